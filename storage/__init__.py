@@ -1,0 +1,1 @@
+"""Errors, devices, and dense, CSR and row_sparse buffers."""
