@@ -1,0 +1,162 @@
+"""What every iterator shares: the description of an input, a batch, and the iteration protocol."""
+
+from __future__ import annotations
+
+import operator
+from collections import namedtuple
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+
+
+class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
+    """The name and shape of an input. It unpacks as that pair, and also carries a dtype and a layout."""
+
+    dtype: Any
+    layout: str | None
+
+    def __new__(cls, name: str, shape: Sequence[int], dtype: Any = np.float32, layout: str | None = "NCHW") -> DataDesc:
+        desc = super().__new__(cls, name, shape)
+        desc.dtype, desc.layout = dtype, layout
+        return desc
+
+    def __repr__(self) -> str:
+        return f"DataDesc[{self.name},{self.shape},{self.dtype},{self.layout}]"
+
+    @staticmethod
+    def get_batch_axis(layout: str | None) -> int:
+        """The position of 'N' in a layout: 0 without a layout, and -1 if it has no 'N'."""
+        return 0 if layout is None else layout.find("N")
+
+    @staticmethod
+    def get_list(
+        shapes: Iterable[tuple[str, Sequence[int]]], types: Iterable[tuple[str, Any]] | None
+    ) -> list[DataDesc]:
+        """Join (name, shape) pairs with (name, dtype) pairs."""
+        if types is None:
+            return [DataDesc(name, shape) for name, shape in shapes]
+        dtypes = dict(types)
+        return [DataDesc(name, shape, dtypes[name]) for name, shape in shapes]
+
+
+class DataBatch:
+    """A list of data arrays and a list of label arrays. Their last `pad` rows only fill the batch."""
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        pad: int | None = None,
+        index: Any = None,
+        bucket_key: Any = None,
+        provide_data: Sequence[Any] | None = None,
+        provide_label: Sequence[Any] | None = None,
+    ) -> None:
+        for role, arrays in (("data", data), ("label", label)):
+            if arrays is not None and not isinstance(arrays, (list, tuple)):
+                raise MXNetTypeError(f"DataBatch: {role} must be a list of arrays, not {type(arrays).__name__}")
+        self.data = data
+        self.label = label
+        self.pad = pad
+        self.index = index
+        self.bucket_key = bucket_key
+        self.provide_data = provide_data
+        self.provide_label = provide_label
+
+    def __str__(self) -> str:
+        data, label = ([array.shape for array in arrays] if arrays else None for arrays in (self.data, self.label))
+        return f"{type(self).__name__}: data shapes: {data} label shapes: {label}"
+
+
+class DataIter:
+    """The base of all iterators.
+
+    A subclass sets `provide_data` and `provide_label`, and defines `reset` and either `next` or else
+    `iter_next` with the `get` methods.
+    """
+
+    provide_data: list[DataDesc]
+    provide_label: list[DataDesc]
+
+    def __init__(self, batch_size: int = 0) -> None:
+        self.batch_size = batch_size
+
+    def __iter__(self) -> DataIter:
+        return self
+
+    def __next__(self) -> DataBatch:
+        return self.next()
+
+    def reset(self) -> None:
+        """Go back to the first batch."""
+
+    def next(self) -> DataBatch:
+        """Return the next batch, or raise StopIteration at the end of the epoch."""
+        if not self.iter_next():
+            raise StopIteration
+        return DataBatch(self.getdata(), self.getlabel(), self.getpad(), self.getindex())
+
+    def iter_next(self) -> bool:
+        """Move to the next batch, and say whether there is one."""
+        return False
+
+    def getdata(self) -> Any:
+        """The data of the current batch."""
+
+    def getlabel(self) -> Any:
+        """The labels of the current batch."""
+
+    def getindex(self) -> Any:
+        """The row numbers of the current batch, where the iterator keeps them."""
+
+    def getpad(self) -> Any:
+        """How many rows at the end of the current batch only fill it."""
+
+
+class WholeBatchIter(DataIter):
+    """An iterator that makes each batch in one piece, in `_read`, and answers the `get` methods from it."""
+
+    _batch: DataBatch | None = None
+
+    def _read(self) -> DataBatch | None:
+        raise NotImplementedError
+
+    def _current(self) -> DataBatch:
+        if self._batch is None:
+            raise MXNetError(f"{type(self).__name__} is not at a batch: call next() or iter_next() first")
+        return self._batch
+
+    def iter_next(self) -> bool:
+        self._batch = self._read()
+        return self._batch is not None
+
+    def next(self) -> DataBatch:
+        if not self.iter_next():
+            raise StopIteration
+        return self._current()
+
+    def getdata(self) -> Any:
+        return self._current().data
+
+    def getlabel(self) -> Any:
+        return self._current().label
+
+    def getindex(self) -> Any:
+        return self._current().index
+
+    def getpad(self) -> Any:
+        return self._current().pad
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """Check a count that the user gave."""
+    try:
+        number = int(value) if isinstance(value, str) else operator.index(value)
+    except (TypeError, ValueError):
+        raise MXNetTypeError(f"{name} must be an integer, not {value!r}") from None
+    if number < least:
+        raise MXNetValueError(f"{name} must be at least {least}, not {number}")
+    return number

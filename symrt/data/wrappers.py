@@ -1,0 +1,116 @@
+"""Iterators that wrap other iterators."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+from symrt.data.batch import DataBatch, DataDesc, DataIter, WholeBatchIter, whole_number
+from symrt.storage.errors import MXNetError, MXNetValueError
+
+Renaming = Sequence[Mapping[str, str]] | None
+
+
+class ResizeIter(WholeBatchIter):
+    """Gives exactly `size` batches an epoch, starting `data_iter` again whenever it runs out.
+
+    With `reset_internal=False` an epoch carries on where the last one stopped.
+    """
+
+    def __init__(self, data_iter: DataIter, size: int, reset_internal: bool = True) -> None:
+        super().__init__(data_iter.batch_size)
+        self.data_iter = data_iter
+        self.size = whole_number("size", size, least=0)
+        self.reset_internal = reset_internal
+        self.provide_data = data_iter.provide_data
+        self.provide_label = data_iter.provide_label
+        self._given = 0
+
+    def reset(self) -> None:
+        self._given = 0
+        if self.reset_internal:
+            self.data_iter.reset()
+
+    def _read(self) -> DataBatch | None:
+        if self._given == self.size:
+            return None
+        batch = _next_or_none(self.data_iter)
+        if batch is None:
+            self.data_iter.reset()
+            batch = _next_or_none(self.data_iter)
+        if batch is None:
+            raise MXNetError("ResizeIter: the iterator that it wraps has no batches")
+        self._given += 1
+        return batch
+
+
+class PrefetchingIter(WholeBatchIter):
+    """Reads one batch ahead on other threads, and joins the batches of several iterators into one.
+
+    `rename_data` and `rename_label` hold one {old name: new name} for each iterator.
+    """
+
+    def __init__(
+        self, iters: DataIter | Sequence[DataIter], rename_data: Renaming = None, rename_label: Renaming = None
+    ) -> None:
+        self.iters = list(iters) if isinstance(iters, (list, tuple)) else [iters]
+        if not self.iters:
+            raise MXNetValueError("PrefetchingIter needs at least one iterator")
+        self.provide_data = _renamed([it.provide_data for it in self.iters], rename_data)
+        self.provide_label = _renamed([it.provide_label or [] for it in self.iters], rename_label)
+        super().__init__(self.provide_data[0].shape[0])
+        self._start_threads()
+        self._read_ahead()
+
+    def reset(self) -> None:
+        if self._process == os.getpid():
+            wait(self._ahead)
+        else:
+            self._start_threads()
+        for it in self.iters:
+            it.reset()
+        self._read_ahead()
+
+    def _start_threads(self) -> None:
+        self._process = os.getpid()
+        self._threads = ThreadPoolExecutor(len(self.iters), "symrt-prefetch")
+
+    def _read_ahead(self) -> None:
+        self._ahead: list[Future[DataBatch | None]] = [self._threads.submit(_next_or_none, it) for it in self.iters]
+
+    def _read(self) -> DataBatch | None:
+        if self._process != os.getpid():
+            raise MXNetError("PrefetchingIter: threads do not survive a fork; call reset() in the new process")
+        batches = [batch for future in self._ahead if (batch := future.result()) is not None]
+        if not batches:
+            return None
+        if len(batches) < len(self.iters) or len({batch.pad or 0 for batch in batches}) > 1:
+            raise MXNetError("PrefetchingIter: the iterators hold different numbers of rows")
+        self._read_ahead()
+        return DataBatch(
+            [array for batch in batches for array in batch.data],
+            [array for batch in batches for array in batch.label or []],
+            batches[0].pad,
+            batches[0].index,
+            provide_data=self.provide_data,
+            provide_label=self.provide_label,
+        )
+
+
+def _next_or_none(data_iter: DataIter) -> DataBatch | None:
+    try:
+        return data_iter.next()
+    except StopIteration:
+        return None
+
+
+def _renamed(inputs: list[list[DataDesc]], renaming: Renaming) -> list[DataDesc]:
+    if renaming is not None and len(renaming) != len(inputs):
+        raise MXNetValueError(f"PrefetchingIter: {len(renaming)} renamings were given for {len(inputs)} iterators")
+    joined = []
+    for descs, names in zip(inputs, renaming or [{}] * len(inputs)):
+        for given in descs:
+            desc = given if isinstance(given, DataDesc) else DataDesc(*given)
+            joined.append(DataDesc(names.get(desc.name, desc.name), desc.shape, desc.dtype, desc.layout))
+    return joined
