@@ -1,0 +1,125 @@
+"""The command line: draws the cases, runs them on both frameworks and reports."""
+
+import argparse
+import sys
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from tools.differential.compare import Difference, differences
+from tools.differential.explained import Explanation, explain
+from tools.differential.families import load_families, load_family
+from tools.differential.observe import Crashed, Raised
+from tools.differential.worker import Step, Worker
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tools.differential", description="Compare symrt with MXNet 1.9.1.")
+    parser.add_argument("--mxnet", required=True, metavar="PYTHON", help="an interpreter that can import mxnet")
+    parser.add_argument("--cases", type=int, default=20_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--family", action="append", choices=sorted(load_families()), help="only this; may be repeated")
+    parser.add_argument("--title", action="append", help="run only the drawn cases with this title; may be repeated")
+    parser.add_argument("--show", nargs="+", metavar="FAMILY:NUMBER", help="replay these cases and print them in full")
+    return parser.parse_args()
+
+
+def draw(name: str, seed: int) -> tuple[str, dict[str, Any]]:
+    """The family and content of the case called FAMILY:NUMBER. They do not depend on what else is run."""
+    family, number = name.split(":")
+    return family, load_family(family).draw(np.random.RandomState([seed, zlib.crc32(family.encode()), int(number)]))
+
+
+def case_names(families: list[str], cases: int) -> Iterator[str]:
+    weights = np.cumsum([0] + [load_family(family).WEIGHT for family in families])
+    for family, count in zip(families, np.diff(weights * cases // weights[-1])):
+        yield from (f"{family}:{number}" for number in range(int(count)))
+
+
+class Pair:
+    def __init__(self, mxnet_python: str) -> None:
+        self.mxnet, self.symrt = Worker(mxnet_python, "mxnet"), Worker(sys.executable, "symrt")
+
+    def run(self, family: str, case: dict[str, Any]) -> tuple[list[Step], list[Step]]:
+        self.mxnet.submit(family, case)
+        self.symrt.submit(family, case)
+        theirs, ours = self.mxnet.collect(), self.symrt.collect()
+        if any(differences(family, case, theirs, ours)) or any(isinstance(value, Crashed) for _, value in theirs):
+            self.mxnet.start_afresh()
+            self.mxnet.submit(family, case)
+            theirs = self.mxnet.collect()
+        return theirs, ours
+
+    def close(self) -> None:
+        self.mxnet.close()
+        self.symrt.close()
+
+
+class Report:
+    def __init__(self) -> None:
+        self.cases = self.both_raised = self.differing = 0
+        self.explained: dict[Explanation, list[str]] = defaultdict(list)
+        self.unexplained: dict[tuple[str, ...], list[tuple[str, Difference]]] = defaultdict(list)
+
+    def add(self, name: str, found: list[Difference], both_raised: bool) -> None:
+        self.cases += 1
+        self.differing += bool(found)
+        self.both_raised += both_raised and not found
+        explanations = [explain(difference) for difference in found]
+        for explanation in dict.fromkeys(filter(None, explanations)):
+            self.explained[explanation].append(name)
+        if None in explanations:
+            first = found[explanations.index(None)]
+            self.unexplained[first.family, first.case.get("title", ""), first.label, first.kind].append((name, first))
+
+    def print(self) -> None:
+        for explanation, names in sorted(self.explained.items(), key=lambda item: -len(item[1])):
+            print(f"{len(names):6} {type(explanation).__name__}: {explanation.reason} ({names[0]})")
+        for (_, title, label, kind), group in sorted(self.unexplained.items()):
+            name, first = group[0]
+            print(f"UNEXPLAINED x{len(group)} {name} {title}, {label}: {kind}")
+            print(f"    MXNet {brief(first.mxnet)}\n    symrt {brief(first.symrt)}")
+        unexplained = sum(map(len, self.unexplained.values()))
+        print(
+            f"{self.cases} cases: {self.cases - self.differing} agree ({self.both_raised} of them on an error), "
+            f"{self.differing - unexplained} differ as explained, {unexplained} unexplained"
+        )
+
+
+def brief(value: Any) -> str:
+    return " ".join(repr(value).split())[:240]
+
+
+def show(pair: Pair, name: str, seed: int) -> None:
+    family, case = draw(name, seed)
+    print(name, case)
+    for difference in differences(family, case, *pair.run(family, case)):
+        explanation = explain(difference)
+        print(f"{difference.label}: {difference.kind}: {explanation.reason if explanation else 'UNEXPLAINED'}")
+        print(f"  MXNet {difference.mxnet!r}\n  symrt {difference.symrt!r}")
+
+
+def main() -> int:
+    options = parse_arguments()
+    report = Report()
+    with closing(Pair(options.mxnet)) as pair:
+        if options.show:
+            for name in options.show:
+                show(pair, name, options.seed)
+            return 0
+        for name in case_names(options.family or sorted(load_families()), options.cases):
+            family, case = draw(name, options.seed)
+            if options.title is None or case.get("title") in options.title:
+                runs = pair.run(family, case)
+                both_raised = all(steps and isinstance(steps[-1][1], Raised | Crashed) for steps in runs)
+                report.add(name, list(differences(family, case, *runs)), both_raised)
+    report.print()
+    return 1 if report.unexplained else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
