@@ -1,0 +1,182 @@
+"""What stands in for the `cupy` module: only the calls that have been read against CuPy's source."""
+
+import functools
+import inspect
+from types import SimpleNamespace
+
+import cupy as real_cupy
+import numpy as np
+
+from tests.cuda import emulator
+from tests.cuda.stand_in import machine
+from tests.cuda.stand_in.array import call, ndarray, operands, unwrap, wrap
+from tests.cuda.stand_in.machine import Device, Misuse, events
+
+# CuPy takes these from NumPy as they are.
+SHARED = """
+    bool_ float16 float32 float64 int8 int16 int32 int64 intp uint8 uint16 uint32 uint64
+    broadcast_shapes dtype finfo iinfo inf nan newaxis pi
+"""
+UFUNCS = """
+    abs absolute add arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil copysign cos cosh degrees divide equal exp
+    expm1 floor floor_divide fmax fmin fmod greater greater_equal hypot isfinite isinf isnan less less_equal log log10
+    log1p log2 logical_and logical_not logical_or logical_xor maximum minimum mod multiply negative not_equal power
+    radians reciprocal remainder rint sign sin sinh sqrt square subtract tan tanh true_divide trunc
+"""
+# These take device arrays only, and do not wait.
+FUNCTIONS = """
+    all any arange argmax argmin array_equal ascontiguousarray broadcast_to clip concatenate copyto count_nonzero
+    cumprod cumsum diagonal dot expand_dims eye flip full full_like linspace max mean min moveaxis ones ones_like prod
+    reshape searchsorted squeeze stack sum swapaxes take take_along_axis tensordot tile transpose var zeros zeros_like
+"""
+# The size of their result depends on the data.
+WAITING = "bincount flatnonzero nonzero unique"
+
+
+def _checked(name, function):
+    """Hold each call to the signature of the installed CuPy's function."""
+    signature = inspect.signature(getattr(real_cupy, name))
+
+    def checked(*args, **kwargs):
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Misuse(f"cupy.{name}{signature}: {error}") from None
+        return function(*args, **kwargs)
+
+    return checked
+
+
+class _Ufunc:
+    def __init__(self, name):
+        self._function = getattr(np, name)
+        self._real = getattr(real_cupy, name)
+
+    def __call__(self, *args, **kwargs):
+        if unknown := set(kwargs) - {"out", "dtype", "casting"}:
+            raise Misuse(f"cupy.{self._real.__name__} does not take {sorted(unknown)}")
+        return call(self._function, *operands(args), **kwargs)
+
+    def at(self, a, indices, b):
+        if self._function is not np.add or a.dtype.name in ("bool", "int8", "uint8"):
+            raise Misuse(f"cupy.{self._real.__name__}.at does not take {a.dtype}")
+        call(np.add.at, a, indices, *operands([b]))
+
+
+def _waiting(function, *args, **kwargs):
+    events["wait"] += 1
+    return call(function, *args, **kwargs)
+
+
+def empty(shape, dtype=float, order="C"):
+    """New memory is NaN, or a number that no index survives. Huge arrays are left alone, to stay unpaged."""
+    contents = np.empty(shape, dtype, order)
+    if contents.nbytes < 2**30:
+        kind = contents.dtype.kind
+        contents.fill(np.nan if kind == "f" else True if kind == "b" else np.iinfo(dtype).max - 1)
+    return ndarray(contents)
+
+
+def empty_like(prototype, dtype=None):
+    return empty(prototype.shape, dtype or prototype.dtype)
+
+
+def array(obj, dtype=None, copy=True, order="K"):
+    if isinstance(obj, ndarray):
+        copy = copy or obj.device.id != machine.current_device() or None
+        return wrap(np.array(obj.contents, dtype, copy=copy, order=order))
+    if hasattr(obj, "__cuda_array_interface__"):
+        memory = SimpleNamespace(__array_interface__=obj.__cuda_array_interface__, owner=obj)
+        return wrap(np.array(memory, dtype, copy=copy or None, order=order))
+    events["upload"] += 1
+    return wrap(np.array(obj, dtype, order=order))
+
+
+def asarray(a, dtype=None, order=None):
+    return array(a, dtype, False, order or "K")
+
+
+def asnumpy(a):
+    return a.get() if isinstance(a, ndarray) else np.asarray(a)
+
+
+def from_dlpack(source):
+    kind, device = source.__dlpack_device__()
+    if kind != 2:
+        raise Misuse("cupy.from_dlpack takes only arrays that are on a GPU")
+    producer = SimpleNamespace(__dlpack__=functools.partial(source.__dlpack__, stream=1))
+    return ndarray(np.from_dlpack(producer), Device(device))
+
+
+def where(condition, x, y):
+    return call(np.where, *operands((condition, x, y)))
+
+
+def repeat(a, repeats, axis=None):
+    events["wait"] += isinstance(repeats, ndarray)
+    return call(np.repeat, a, repeats, axis)
+
+
+def argsort(a, axis=-1, kind=None):
+    """Always stable, and laid out with the sorted axis last."""
+    if kind not in (None, "stable"):
+        raise Misuse(f"CuPy has no {kind} sort")
+    if axis is None:
+        a, axis = a.ravel(), 0
+    order = np.argsort(np.moveaxis(unwrap(a), axis, -1), kind="stable")
+    return wrap(np.moveaxis(np.ascontiguousarray(order), -1, axis))
+
+
+def sort(a, axis=-1, kind=None):
+    return call(np.take_along_axis, a, argsort(a, axis, kind), axis)
+
+
+def matmul(x1, x2, /, out=None):
+    return call(np.matmul, *operands((x1, x2)), out=out)
+
+
+@functools.cache
+def _emulated_kernel(code, name):
+    return emulator.Kernel(code, name)
+
+
+class RawModule:
+    def __init__(self, *, code, name_expressions):
+        self._code, self._names = code, tuple(name_expressions)
+
+    def get_function(self, name):
+        if name not in self._names:
+            raise Misuse(f"{name} is not among the module's name expressions")
+        machine.compiled.add((self._code, name))
+        return functools.partial(_launch, _emulated_kernel(self._code, name))
+
+
+def _launch(kernel, grid, block, args):
+    events["launch"] += 1
+    kernel(grid, block, [emulator.DeviceMemory(unwrap(a)) if isinstance(a, ndarray) else a for a in args])
+
+
+class _Module(SimpleNamespace):
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise Misuse(
+            f"{self.__name__}.{name} is not allowed yet: read it in CuPy's source, then add it to the stand-in"
+        )
+
+
+def _build():
+    names = {name: getattr(real_cupy, name) for name in SHARED.split()}
+    names |= {name: _Ufunc(name) for name in UFUNCS.split()}
+    functions = {name: functools.partial(call, getattr(np, name)) for name in FUNCTIONS.split()}
+    functions |= {name: functools.partial(_waiting, getattr(np, name)) for name in WAITING.split()}
+    functions |= {f.__name__: f for f in (argsort, array, asarray, asnumpy, empty, empty_like, repeat, sort, where)}
+    names |= {name: _checked(name, function) for name, function in functions.items()}
+    runtime = _Module(__name__="cupy.cuda.runtime", getDeviceCount=lambda: machine.DEVICE_COUNT)
+    runtime.CUDARuntimeError = real_cupy.cuda.runtime.CUDARuntimeError
+    cuda = _Module(__name__="cupy.cuda", Device=Device, runtime=runtime)
+    own = {"RawModule": RawModule, "from_dlpack": from_dlpack, "matmul": matmul, "ndarray": ndarray}
+    return _Module(__name__="cupy", cuda=cuda, **own, **names)
+
+
+cupy = _build()

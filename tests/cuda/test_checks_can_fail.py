@@ -1,0 +1,142 @@
+"""Each check of the emulator and the stand-in catches a planted bug, and passes the same code without it."""
+
+import numpy as np
+import pytest
+
+from tests.cuda import nvrtc
+from tests.cuda.emulator import KernelFault
+from tests.cuda.stand_in.machine import Misuse, events
+from tests.cuda.stand_in.namespace import cupy
+
+# Each block of 64 threads reverses its stretch of `x` through shared memory, and writes its first warp's sum.
+SOUND = """
+template <class T>
+__global__ void reverse(const T* x, T* out, T* sums, long long size) {
+  __shared__ T tile[64];
+  long long at = blockIdx.x * 64 + threadIdx.x;
+  tile[threadIdx.x] = at < size ? x[at] : 0;
+  __syncthreads();
+  T value = tile[63 - threadIdx.x];
+  if (at < size) out[at] = value;
+  for (int flip = 16; flip; flip /= 2) value += __shfl_xor_sync(~0u, value, flip);
+  if (threadIdx.x == 0) sums[blockIdx.x] = value;
+}
+"""
+
+# name: (sound text, its replacement, the expected report)
+PLANTED = {
+    "missing barrier": ("__syncthreads();", "", "unset shared memory"),
+    "missing barrier before reuse": (
+        "if (at < size) out",
+        "tile[threadIdx.x] = 0; if (at < size) out",
+        "race on shared",
+    ),
+    "warp barrier for a block's": ("__syncthreads();", "tile[63 - threadIdx.x] = 0; __syncwarp();", "race on shared"),
+    "divergent barrier": ("if (threadIdx.x == 0)", "if (at < 32) __syncthreads(); if (at == 0)", "not every thread"),
+    "shuffle after an exit": ("if (at < size) out[at] = value;", "if (at >= size) return;", "not every lane"),
+    "write past the end": ("if (at < size) out", "if (at <= size) out", "out-of-bounds write"),
+    "write before the start": ("out[at]", "out[at - 1]", "out-of-bounds write"),
+    "read past the end": ("at < size ? x[at] : 0", "x[at]", "out-of-bounds read"),
+    "shared array overrun": ("63 - threadIdx.x", "64 - threadIdx.x", "out-of-bounds index"),
+    "misaligned load": ("x[at] :", "*(const T*)((const char*)x + 2) :", "misaligned"),
+    "two threads write one value": ("if (threadIdx.x == 0) sums", "sums", "race on global"),
+    "two blocks add to one value": ("sums[blockIdx.x] =", "sums[0] +=", "race on global"),
+}
+
+
+def run(source=SOUND, grid=(2,), **replaced):
+    kernel = cupy.RawModule(code=source, name_expressions=["reverse<float>"]).get_function("reverse<float>")
+    arguments = {"x": cupy.arange(100, dtype="f4"), "out": cupy.empty(100, "f4"), "sums": cupy.empty(2, "f4")}
+    arguments |= {"size": 100, **replaced}
+    kernel(grid, (64,), tuple(arguments.values()))
+    return arguments["out"].get(), arguments["sums"].get()
+
+
+def test_sound_kernel_gives_the_right_values():
+    out, sums = run()
+    expected = np.pad(np.arange(100), (0, 28)).reshape(2, 64)[:, ::-1]
+    np.testing.assert_array_equal(out, expected.ravel()[:100])
+    np.testing.assert_array_equal(sums, expected[:, :32].sum(axis=1))
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_planted_kernel_bug_is_caught(bug):
+    sound, broken, report = PLANTED[bug]
+    assert SOUND.count(sound) == 1
+    with pytest.raises(KernelFault, match=report):
+        run(SOUND.replace(sound, broken))
+    run()  # a failure leaves the emulator usable
+
+
+@pytest.mark.parametrize(
+    ("change", "report"),
+    [
+        (lambda: {"size": np.int32(100)}, "must be int64, but is int32"),
+        (lambda: {"size": 100.0}, "must be int64, but is float64"),
+        (lambda: {"size": True}, "must be int64, but is bool"),
+        (lambda: {"size": cupy.ones(100, "i8").sum()}, "must be int64, but is a device array"),
+        (lambda: {"x": np.zeros(100, "f4")}, "must be device array of float32, but is a host array"),
+        (lambda: {"x": np.zeros(1, "f4")}, "must be device array of float32, but is a host array"),
+        (lambda: {"x": cupy.zeros(100, "f8")}, "but is a device array of float64"),
+        (lambda: {"x": cupy.zeros(200, "f4")[::2]}, "but is a strided view"),
+        (lambda: {"extra": 1}, "takes 4 arguments, but got 5"),
+        (lambda: {"grid": (0,)}, "not a non-empty line"),
+    ],
+)
+def test_wrong_launch_is_caught(change, report):
+    with pytest.raises(KernelFault, match=report):
+        run(**change())
+
+
+def on_another_device(x):
+    with cupy.cuda.Device(1):
+        return x + 1
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        np.asarray,
+        on_another_device,
+        lambda x: x + np.ones(4),
+        lambda x: x.__setitem__(..., np.ones(4)),
+        lambda x: x.__setitem__(slice(1, None), x[:-1]),
+        lambda x: x[cupy.array([4])],
+        lambda x: x.sum(where=x > 0),
+        lambda x: cupy.take(x, cupy.array([0]), mode="clip"),
+        lambda x: cupy.add(x, x, where=x > 0),
+        lambda x: cupy.argsort(x, kind="quicksort"),
+        lambda x: cupy.median(x),
+    ],
+)
+def test_misuse_of_cupy_is_caught(misuse):
+    with pytest.raises(Misuse):
+        misuse(cupy.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("read", "waits"),
+    [
+        (lambda x: x.get(), 1),
+        (lambda x: bool(x.any()), 1),
+        (lambda x: x[x > 0], 1),
+        (cupy.unique, 1),
+        (lambda x: cupy.where(x > 0, x, 0).sum(), 0),
+    ],
+)
+def test_waits_are_counted(read, waits):
+    before = events["wait"]
+    read(cupy.ones(4))
+    assert events["wait"] - before == waits
+
+
+def test_new_memory_is_nan():
+    assert np.isnan(cupy.empty((2, 3), "f4").get()).all()
+
+
+def test_nvrtc_refuses_what_only_the_host_compiler_accepts():
+    assert "reverse" in nvrtc.compile_kernels(SOUND, ["reverse<float>"], "sm_80")
+    host_only = SOUND.replace("? x[at] : 0", "? __builtin_fabsf128(x[at]) : 0")
+    run(host_only)
+    with pytest.raises(nvrtc.Refused):
+        nvrtc.compile_kernels(host_only, ["reverse<float>"], "sm_80")
