@@ -1,0 +1,103 @@
+"""What lowerings and gradient rules see: typed values, and a builder that applies operators to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from symrt.ops import formula
+from symrt.ops.attributes import Attrs
+from symrt.ops.formula import Operand
+from symrt.ops.inference import broadcast_shapes, left_pad
+from symrt.ops.record import StorageRule
+from symrt.storage.buffers import DENSE
+from symrt.storage.device import Shape
+
+
+class Value:
+    """An array that a graph will compute. Its type is fully known."""
+
+    __slots__ = ("dtype", "shape", "stype")
+
+    def __init__(self, shape: Shape, dtype: np.dtype, stype: str) -> None:
+        self.shape, self.dtype, self.stype = shape, dtype, stype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True)
+class Application:
+    """One use of an operator. In a lowering, `outputs` give only the types that the results must have."""
+
+    attrs: Attrs
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    rule: StorageRule | None
+    grads: Sequence[Value | None] = ()  # in a gradient rule: what reaches each output, None being zero
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def grad(self) -> Value:
+        """The gradient of the first output. With one output it is never zero: the rule would not be called."""
+        grad = self.grads[0]
+        assert grad is not None
+        return grad
+
+
+class Builder(Protocol):
+    """Sparse values may be given to any operator: where it has no kernel for them, the builder adds the fallback."""
+
+    def apply_all(self, op: str, /, *inputs: Value, **attrs: Any) -> Sequence[Value]:
+        """Apply an operator, and return all its outputs, hidden ones too."""
+
+    def apply(self, op: str, /, *inputs: Value, **attrs: Any) -> Value:
+        """Apply an operator, and return its first output."""
+        return self.apply_all(op, *inputs, **attrs)[0]
+
+    def dense(self, value: Value) -> Value:
+        """`value` in dense storage. If it was sparse, that counts as a fallback."""
+
+    def map(
+        self,
+        function: Callable[..., Operand],
+        *inputs: Value,
+        shape: Shape | None = None,
+        pattern: int | str | None = None,
+    ) -> Value:
+        """Apply a formula elementwise to inputs of one dtype, broadcast together or to `shape`.
+
+        Sparse inputs fall back to dense unless `pattern` says where the result is stored: where the input of that
+        number is, at the "union" or the "intersection" of the inputs' entries, or everywhere ("dense").
+        """
+        expr = formula.trace(function, len(inputs))
+        domain = broadcast_shapes(*(value.shape for value in inputs)) if shape is None else shape
+        if expr is formula.argument(0) and inputs[0].shape == domain and (inputs[0].stype == DENSE or pattern == 0):
+            return inputs[0]
+        if all(value.stype == DENSE for value in inputs):
+            pattern = None
+        return self.apply("_map", *inputs, num_args=len(inputs), expr=expr, domain=domain, pattern=pattern)
+
+    def full(self, shape: Shape, dtype: np.dtype, fill: float) -> Value:
+        return self.apply("_map", num_args=0, expr=formula.constant(fill), domain=shape, dtype=dtype)
+
+    def reshape(self, value: Value, shape: Shape) -> Value:
+        """The same elements in exactly this shape: no size has a special meaning."""
+        return value if value.shape == shape else self.apply("_view", value, shape=shape)
+
+    def cast(self, value: Value, dtype: np.dtype) -> Value:
+        return value if value.dtype == dtype else self.apply("Cast", value, dtype=dtype)
+
+    def sum_to(self, value: Value, shape: Shape) -> Value:
+        """Undo a broadcast from `shape`, by summing over the axes that it added or stretched."""
+        kept = left_pad(shape, value.rank)
+        if kept != value.shape:
+            value = self.apply("_map", value, num_args=1, expr=formula.argument(0), domain=value.shape, kept=kept)
+        return self.reshape(value, shape)

@@ -1,0 +1,127 @@
+"""Compiles kernels on first use, and keeps them in the user's cache folder.
+
+Each specialisation becomes a real file with one signature, named by a hash of all that it depends on. So an edit never
+meets a stale binary, the installation may be read-only, and processes that start together write the same bytes.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import hashlib
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_HERE = Path(__file__).parent
+_SHARED_SOURCES = ("compiler.py", "simd.py", "vector_type.py")
+
+_compiling = threading.RLock()
+if sys.platform != "win32":
+    # A child forked in mid-compilation would inherit Numba's lock, held by a thread that it does not have.
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling._at_fork_reinit  # type: ignore[attr-defined]
+    )
+
+
+class Compiled:
+    """One kernel. Reading `run` imports Numba and loads or compiles it."""
+
+    def __init__(self, source: str, name: str, real: np.dtype | None, index: np.dtype | None) -> None:
+        self.source, self.name = source, name
+        self.types = [None if dtype is None else dtype.name for dtype in (real, index)]
+
+    @functools.cached_property
+    def run(self) -> Callable[..., Any]:
+        text = f"{self.source}\n\nfrom symrt.ops.cpu.compiler import compile_kernel\n\n"
+        text += f"KERNEL = compile_kernel({self.name}, *{self.types})\n"
+        with _compiling:
+            digest = hashlib.sha256((_environment() + text).encode()).hexdigest()[:24]
+            return _load(f"symrt_{self.name}_{digest}", text).KERNEL
+
+
+@functools.cache
+def kernel(
+    template: str | Path, name: str, real: np.dtype | None = None, index: np.dtype | None = None, **constants: Any
+) -> Compiled:
+    """The function `name` of a template: a module in kernels/, or any file of Numba source.
+
+    Its parameters are annotated with the types of compiler.py, where `Reals` and `Indices` stand for flat arrays of
+    `real` and `index`. `constants` replace the template's module-level ones.
+    """
+    return generated(template_source(template, **constants), name, real, index)
+
+
+@functools.cache
+def generated(source: str, name: str, real: np.dtype | None = None, index: np.dtype | None = None) -> Compiled:
+    """The function `name` of generated source."""
+    return Compiled(source, name, real, index)
+
+
+def template_source(template: str | Path, **constants: Any) -> str:
+    path = _HERE / "kernels" / f"{template}.py" if isinstance(template, str) else template
+    return _read(path) + "\n\n" + "".join(f"{name} = {value!r}\n" for name, value in constants.items())
+
+
+@functools.cache
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")
+
+
+@functools.cache
+def _environment() -> str:
+    import llvmlite.binding as llvm
+    import numba
+
+    processor = llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
+    settings = [sys.version, numba.__version__, processor, numba.config.CPU_NAME, numba.config.BOUNDSCHECK]
+    return repr(settings) + "".join(_read(_HERE / name) for name in _SHARED_SOURCES)
+
+
+@functools.cache
+def cache_folder() -> Path:
+    """$SYMRT_CACHE_DIR, or symrt/ in the user's cache folder; if that cannot be written, a temporary one."""
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(os.environ.get("SYMRT_CACHE_DIR") or Path(base, "symrt")).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        folder, owner = Path(tempfile.mkdtemp(prefix="symrt-")), os.getpid()
+        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    return folder
+
+
+def _load(module_name: str, text: str) -> Any:
+    if module_name in sys.modules:
+        return sys.modules[module_name]
+    path = cache_folder() / f"{module_name}.py"
+    if not (path.exists() and path.read_bytes() == text.encode()):
+        _publish(path, text)
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[module_name]
+        raise
+    return module
+
+
+def _publish(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(text.encode())
+    # Numba dates its binaries by the source's time, which must not depend on which process won the race.
+    os.utime(draft, (1e9, 1e9))
+    os.replace(draft, path)

@@ -1,0 +1,1 @@
+"""Numba source, which ops/cpu/jit.py specialises and compiles. Nothing else imports it."""

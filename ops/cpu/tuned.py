@@ -1,0 +1,1 @@
+"""Importing this registers the tuned CPU kernels."""

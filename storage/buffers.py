@@ -1,0 +1,332 @@
+"""Dense, CSR and row_sparse buffers: the memory behind arrays, and what kernels read and write.
+
+A buffer keeps its identity, shape, dtype and storage type for life, so kernels can be bound to it once.
+What it holds may move, so a kernel reads its attributes each time it runs.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from symrt.storage.device import Array, Device, Shape
+from symrt.storage.dtypes import INT64, column_dtype
+from symrt.storage.errors import MXNetError
+
+DENSE, ROW_SPARSE, CSR = STYPES = ("default", "row_sparse", "csr")  # in the order of their codes in files
+
+
+class Buffer:
+    """What all storage types can do."""
+
+    __slots__ = ("device", "dtype", "shape")
+    stype: str
+    device: Device
+    dtype: np.dtype
+    shape: Shape
+
+    def dense_array(self) -> Array:
+        """The content as a dense array of this device, which may share memory with the buffer."""
+        out = self.device.zeros(self.shape, self.dtype)
+        self.add_to(out)
+        return out
+
+    def add_to(self, out: Array) -> None:
+        """Add the content to a dense array of the same shape and device."""
+        raise NotImplementedError
+
+    def clear(self) -> None:
+        """Make every element zero."""
+        raise NotImplementedError
+
+    def assign(self, source: Buffer) -> None:
+        """Take the content of a buffer of the same shape, converting storage type, dtype and device."""
+        if source.shape != self.shape:
+            raise MXNetError(f"cannot copy an array of shape {source.shape} into one of shape {self.shape}")
+        if source is not self:
+            self._assign(source)
+
+    def _assign(self, source: Buffer) -> None:
+        raise NotImplementedError
+
+    def copy(self, stype: str | None = None, dtype: np.dtype | None = None, device: Device | None = None) -> Buffer:
+        dtype = self.dtype if dtype is None else dtype
+        out = allocate(stype or self.stype, self.shape, dtype, device or self.device, zeroed=False)
+        out.assign(self)
+        return out
+
+    def _local(self, array: Array, source: Buffer) -> Array:
+        """One of `source`'s arrays on this buffer's device."""
+        return self.device.fetch(array, source.device)
+
+
+class Dense(Buffer):
+    """A C-contiguous array. `flat` is the same memory in one dimension."""
+
+    __slots__ = ("array", "flat")
+    stype = DENSE
+
+    def __init__(self, array: Array, device: Device) -> None:
+        self.device, self.dtype = device, array.dtype
+        self.point_at(array)
+
+    def point_at(self, array: Array) -> None:
+        """Use other memory. Only the runtime does this, and only to buffers of its own."""
+        self.array, self.flat, self.shape = array, array.reshape(-1), array.shape
+
+    def dense_array(self) -> Array:
+        return self.array
+
+    def add_to(self, out: Array) -> None:
+        out += self.array
+
+    def clear(self) -> None:
+        self.array.fill(0)
+
+    def _assign(self, source: Buffer) -> None:
+        if isinstance(source, Sparse) and source.device is self.device and source.dtype == self.dtype:
+            source.settle()  # a malformed source must fail before anything is overwritten
+            self.clear()
+            source.add_to(self.array)
+        else:
+            self.array[...] = self._local(source.dense_array(), source)
+
+
+class Pending(Protocol):
+    """Content of a sparse buffer that is not ready to be read, such as a gradient kept as its factors."""
+
+    def settle(self, buffer: Sparse) -> None:
+        """Give `buffer` its real content, which clears `buffer.pending`, or raise."""
+
+
+class Sparse(Buffer):
+    __slots__ = ("pending",)
+    pending: Pending | None
+
+    def settle(self) -> None:
+        """Every read passes here, so no kernel meets an unchecked index."""
+        if self.pending is not None:
+            self.pending.settle(self)
+
+
+class Pattern:
+    """Where a CSR matrix stores values: columns ascend within a row. Never modified, so identity means equality."""
+
+    __slots__ = ("indices", "indptr")
+
+    def __init__(self, indptr: Array, indices: Array) -> None:
+        self.indptr, self.indices = indptr, indices
+
+    def entry_rows(self, device: Device) -> Array:
+        """The row number of each stored value."""
+        xp = device.xp
+        if xp is np:
+            return np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
+        # Unlike repeat, this does not wait for a GPU.
+        return xp.searchsorted(self.indptr, xp.arange(len(self.indices)), side="right") - 1
+
+
+class Csr(Sparse):
+    """A CSR matrix. Its parts are replaced, never modified, so copying one costs nothing."""
+
+    __slots__ = ("_pattern", "_values")
+    stype = CSR
+
+    def __init__(self, shape: Shape, dtype: np.dtype, device: Device) -> None:
+        if len(shape) != 2:
+            raise MXNetError(f"a csr array has two dimensions, but the shape is {shape}")
+        self.shape, self.dtype, self.device = shape, dtype, device
+        self.clear()
+
+    @property
+    def pattern(self) -> Pattern:
+        if self.pending is not None:
+            self.settle()
+        return self._pattern
+
+    @property
+    def values(self) -> Array:
+        if self.pending is not None:
+            self.settle()
+        return self._values
+
+    def set(self, pattern: Pattern, values: Array) -> None:
+        """Adopt well-formed parts, which nobody may modify afterwards."""
+        self._pattern, self._values, self.pending = pattern, values, None
+
+    def set_parts(self, indptr: Array, indices: Array, values: Array) -> None:
+        """Like `set`, for arrays of any type and stride."""
+        contiguous = self.device.xp.ascontiguousarray
+        pattern = Pattern(contiguous(indptr, dtype=INT64), contiguous(indices, dtype=column_dtype(self.shape[1])))
+        self.set(pattern, contiguous(values, dtype=self.dtype))
+
+    def set_entries(self, rows: Array, columns: Array, values: Array) -> None:
+        """Like `set_parts`, for distinct coordinates in row-major order."""
+        xp = self.device.xp
+        self.set_parts(xp.searchsorted(rows, xp.arange(self.shape[0] + 1)), columns, values)
+
+    def add_to(self, out: Array) -> None:
+        out[self.pattern.entry_rows(self.device), self.pattern.indices] += self.values
+
+    def clear(self) -> None:
+        device, (rows, width) = self.device, self.shape
+        pattern = Pattern(device.zeros((rows + 1,), INT64), device.empty((0,), column_dtype(width)))
+        self.set(pattern, device.empty((0,), self.dtype))
+
+    def _assign(self, source: Buffer) -> None:
+        if isinstance(source, Csr):
+            pattern = source.pattern
+            if source.device is self.device and source.dtype == self.dtype:
+                self.set(pattern, source._values)
+            else:
+                self.set_parts(*(self._local(a, source) for a in (pattern.indptr, pattern.indices, source._values)))
+            return
+        block = self._local(source.values if isinstance(source, RowSparse) else source.dense_array(), source)
+        rows, columns = self.device.xp.nonzero(block)
+        values = block[rows, columns]
+        if isinstance(source, RowSparse):
+            rows = self._local(source.indices, source)[rows]
+        self.set_entries(rows, columns, values)
+
+
+class RowSparse(Sparse):
+    """Some rows of an array, in ascending order. It owns its memory, which has a capacity and only grows.
+
+    `row_buffer` and the flat `value_buffer` are that memory. When every row is stored, the row numbers are implied.
+    """
+
+    __slots__ = ("_count", "row_buffer", "value_buffer", "width")
+    stype = ROW_SPARSE
+
+    def __init__(self, shape: Shape, dtype: np.dtype, device: Device) -> None:
+        if not shape:
+            raise MXNetError("a row_sparse array has at least one dimension")
+        self.shape, self.dtype, self.device, self.width = shape, dtype, device, math.prod(shape[1:])
+        self.row_buffer, self.value_buffer = device.empty((0,), INT64), device.empty((0,), dtype)
+        self.clear()
+
+    @property
+    def count(self) -> int:
+        """How many rows are stored."""
+        if self.pending is not None:
+            self.settle()
+        return self._count
+
+    @property
+    def is_full(self) -> bool:
+        return self.count == self.shape[0]
+
+    @property
+    def indices(self) -> Array:
+        count = self.count
+        return self.row_buffer[:count] if count <= len(self.row_buffer) else self.device.xp.arange(count, dtype=INT64)
+
+    @property
+    def values(self) -> Array:
+        count = self.count
+        return self.value_buffer[: count * self.width].reshape((count,) + self.shape[1:])
+
+    def resize(self, count: int) -> None:
+        """Make room for `count` rows, which the caller then writes. Growing discards the content."""
+        if count > len(self.row_buffer) or count * self.width > len(self.value_buffer):
+            capacity = max(count, min(count + count // 4, self.shape[0]))
+            values = self.device.empty((capacity * self.width,), self.dtype)
+            self.row_buffer, self.value_buffer = self.device.empty((capacity,), INT64), values
+        self._count, self.pending = count, None
+
+    def set(self, indices: Array, values: Array) -> None:
+        """Copy in ascending, distinct row numbers and their rows."""
+        if len(indices) == self.shape[0]:
+            self._set_all(values)
+            return
+        self.resize(len(indices))
+        self.indices[...] = indices
+        self.values[...] = values
+
+    def _set_all(self, values: Array) -> None:
+        size = self.shape[0] * self.width
+        memory = self.value_buffer if len(self.value_buffer) >= size else self.device.empty((size,), self.dtype)
+        memory[:size].reshape(self.shape)[...] = values
+        self._adopt_all(memory)
+
+    def _adopt_all(self, memory: Array) -> None:
+        self.row_buffer, self.value_buffer = self.device.empty((0,), INT64), memory
+        self._count, self.pending = self.shape[0], None
+
+    def store_all_rows(self) -> None:
+        """Store the absent rows as zeros, after which `values` is the whole table."""
+        if not self.is_full:
+            self._adopt_all(super().dense_array().reshape(-1))
+
+    def locate(self, rows: Array) -> tuple[Array, Array]:
+        """For each of `rows`, its place among the stored rows, and whether it is there. Needs one stored row."""
+        xp, stored = self.device.xp, self.indices
+        places = xp.minimum(xp.searchsorted(stored, rows), len(stored) - 1)
+        return places, stored[places] == rows
+
+    def read_rows(self, rows: Array) -> Array:
+        """A dense copy of the given rows; absent ones are zero."""
+        if self.is_full:
+            return self.values[rows]
+        if not self.count:
+            return self.device.zeros(rows.shape + self.shape[1:], self.dtype)
+        places, found = self.locate(rows)
+        found = found.reshape(found.shape + (1,) * (len(self.shape) - 1))
+        return self.device.xp.where(found, self.values[places], self.dtype.type(0))
+
+    def insert_rows(self, rows: Array) -> Array:
+        """Store any of the ascending `rows` that are absent, as zeros, and return the places of all of them."""
+        if self.is_full:
+            return rows
+        xp = self.device.xp
+        if not (self.count and bool(self.locate(rows)[1].all())):
+            union = xp.unique(xp.concatenate([self.indices, rows]))
+            self.set(union, self.read_rows(union))
+        return xp.searchsorted(self.indices, rows)
+
+    def dense_array(self) -> Array:
+        return self.values if self.is_full else super().dense_array()
+
+    def add_to(self, out: Array) -> None:
+        out[... if self.is_full else self.indices] += self.values
+
+    def clear(self) -> None:
+        self._count, self.pending = 0, None
+
+    def _assign(self, source: Buffer) -> None:
+        xp = self.device.xp
+        if isinstance(source, RowSparse):
+            if source.is_full:
+                self._set_all(self._local(source.values, source))
+            else:
+                self.set(self._local(source.indices, source), self._local(source.values, source))
+        elif isinstance(source, Csr):
+            pattern = source.pattern
+            rows, places = xp.unique(self._local(pattern.entry_rows(source.device), source), return_inverse=True)
+            block = self.device.zeros((len(rows), self.width), self.dtype)
+            block[places, self._local(pattern.indices, source)] = self._local(source.values, source)
+            self.set(rows, block)
+        else:
+            array = self._local(source.dense_array(), source)
+            rows = xp.flatnonzero(array.reshape(self.shape[0], self.width).any(axis=1))
+            self.set(rows, array if len(rows) == len(array) else array[rows])
+
+
+def allocate(stype: str, shape: Shape, dtype: np.dtype, device: Device, zeroed: bool = True) -> Buffer:
+    """A new buffer. A sparse one stores nothing; a dense one is left unset unless `zeroed`."""
+    if min(shape, default=0) < 0:
+        raise MXNetError(f"a shape cannot have a negative size: {shape}")
+    if stype == DENSE:
+        return Dense((device.zeros if zeroed else device.empty)(shape, dtype), device)
+    if stype == CSR:
+        return Csr(shape, dtype, device)
+    if stype == ROW_SPARSE:
+        return RowSparse(shape, dtype, device)
+    raise MXNetError(f"unknown storage type {stype!r}; use one of {', '.join(STYPES)}")
+
+
+def read_rows(table: Buffer, rows: Array) -> Array:
+    """A dense copy of some rows of a dense or row_sparse buffer."""
+    return table.read_rows(rows) if isinstance(table, RowSparse) else table.dense_array()[rows]

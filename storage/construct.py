@@ -1,0 +1,127 @@
+"""Buffers from outside data. Sparse parts are copied and checked here, once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symrt.storage.buffers import Csr, Dense, RowSparse, Sparse
+from symrt.storage.device import CPU, Device, Shape
+from symrt.storage.dtypes import INT64, column_dtype
+from symrt.storage.errors import MXNetError
+
+
+@dataclass(frozen=True)
+class Malformed:
+    """Stands in for parts that failed their check: constructors accept them, and any use raises."""
+
+    reason: str
+
+    def settle(self, buffer: Sparse) -> None:
+        raise MXNetError(f"malformed {buffer.stype} array of shape {buffer.shape}: {self.reason}")
+
+
+def dense_from_host(array: np.ndarray, dtype: np.dtype, device: Device) -> Dense:
+    """A copy of a NumPy array. There are no 0-d arrays: a scalar gets the shape (1,)."""
+    out = Dense(device.empty(array.shape or (1,), dtype), device)
+    with np.errstate(all="ignore"):
+        out.array[...] = array if device.kind == "cpu" else device.from_host(array.astype(dtype, copy=False))
+    return out
+
+
+def csr_from_parts(
+    values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: Shape, dtype: np.dtype, device: Device
+) -> Csr:
+    out = Csr(shape, dtype, device)
+    indices, indptr = _integers(indices), _integers(indptr)
+    if reason := _csr_fault(values, indices, indptr, shape):
+        out.pending = Malformed(reason)
+    else:
+        parts = indptr.astype(INT64), indices.astype(column_dtype(shape[1])), values.astype(dtype)
+        out.set_parts(*map(device.from_host, parts))
+    return out
+
+
+def row_sparse_from_parts(
+    values: np.ndarray, indices: np.ndarray, shape: Shape, dtype: np.dtype, device: Device
+) -> RowSparse:
+    out = RowSparse(shape, dtype, device)
+    indices = _integers(indices)
+    if reason := _row_sparse_fault(values, indices, shape):
+        out.pending = Malformed(reason)
+    elif indices.size:
+        out.set(device.from_host(indices), device.from_host(values.astype(dtype, copy=False)))
+    return out
+
+
+def csr_from_scipy(matrix: Any, dtype: np.dtype, device: Device) -> Csr:
+    """A copy of any SciPy sparse matrix or array, with its columns sorted and repeats summed."""
+    if matrix.ndim != 2:
+        raise MXNetError(f"a csr array has two dimensions, but the SciPy array's shape is {matrix.shape}")
+    if matrix.format == "csr":
+        out = csr_from_parts(matrix.data, matrix.indices, matrix.indptr, matrix.shape, dtype, device)
+        if out.pending is None:
+            return out
+    try:
+        # SciPy's conversions trust their indices, and would write out of bounds on bad ones.
+        matrix = matrix.copy()
+        if matrix.format in ("csr", "csc", "bsr"):
+            matrix.check_format(full_check=True)
+            if (np.diff(matrix.indptr) < 0).any():
+                raise ValueError("indptr decreases")
+        matrix = matrix.tocsr()
+        matrix.has_canonical_format = matrix.has_sorted_indices = False  # the flags go stale when parts are edited
+        matrix.sum_duplicates()
+    except ValueError as error:
+        raise MXNetError(f"malformed SciPy {matrix.format} matrix: {error}") from error
+    return csr_from_parts(matrix.data, matrix.indices, matrix.indptr, matrix.shape, dtype, device)
+
+
+def csr_to_scipy(buffer: Csr) -> Any:
+    """A copy as a `scipy.sparse.csr_matrix`."""
+    parts = buffer.values, buffer.pattern.indices, buffer.pattern.indptr
+    return CPU.sparse.csr_matrix(tuple(map(buffer.device.to_host, parts)), shape=buffer.shape, copy=True)
+
+
+def _integers(array: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return array if array.dtype.kind == "i" else array.astype(INT64)
+
+
+def _range_fault(indices: np.ndarray, size: int, noun: str) -> str | None:
+    for extreme in (indices.min(), indices.max()) if indices.size else ():
+        if not 0 <= int(extreme) < size:
+            return f"{noun} {extreme} is outside 0 to {size - 1}"
+    return None
+
+
+def _csr_fault(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: Shape) -> str | None:
+    if values.ndim != 1 or indices.shape != values.shape:
+        return f"data and indices must be vectors of one length, but have shapes {values.shape} and {indices.shape}"
+    if indptr.shape != (shape[0] + 1,):
+        return f"indptr must have {shape[0] + 1} entries, but has shape {indptr.shape}"
+    if indptr[0] != 0 or indptr[-1] != len(values) or (indptr[1:] < indptr[:-1]).any():
+        return f"indptr must rise from 0 to the number of values, {len(values)}, and never decrease"
+    if reason := _range_fault(indices, shape[1], "column"):
+        return reason
+    in_order = np.ones(len(indices) + 1, bool)
+    np.greater(indices[1:], indices[:-1], out=in_order[1:-1])
+    in_order[indptr] = True
+    if not in_order.all():
+        row = np.searchsorted(indptr, in_order.argmin(), side="right") - 1
+        return f"the column indices of row {row} are not sorted, or one is repeated"
+    return None
+
+
+def _row_sparse_fault(values: np.ndarray, indices: np.ndarray, shape: Shape) -> str | None:
+    if not indices.size and not values.size:
+        return None
+    if indices.ndim != 1:
+        return f"indices must be a vector, but has shape {indices.shape}"
+    if values.shape != (expected := indices.shape + shape[1:]):
+        return f"data must have shape {expected}, one row for each index, but has shape {values.shape}"
+    if (indices[1:] <= indices[:-1]).any():
+        return "the row indices are not sorted, or one is repeated"
+    return _range_fault(indices, shape[0], "row")

@@ -1,0 +1,1 @@
+"""The symbol graph and its inference; the typed graph, with autodiff and rewrites."""

@@ -1,0 +1,109 @@
+"""Shape, dtype and storage-type inference over a symbol graph."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symrt.graph.symbolic import Entry, Node
+from symrt.ops.inference import Dtypes, Facts, Shapes
+from symrt.ops.record import output_stypes
+from symrt.storage.buffers import DENSE, STYPES
+from symrt.storage.device import Shape
+from symrt.storage.dtypes import FLOAT32
+from symrt.storage.errors import MXNetError
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_INPUTS_LISTED = 8
+
+
+class _Propagation:
+    """Runs one kind of rule, forwards and backwards, revisiting only the nodes next to something newly learned."""
+
+    def __init__(self, graph: nx.MultiDiGraph, facts: type[Facts[Any]], given: Mapping[Node, Any]) -> None:
+        self.graph, self.facts, self.kind = graph, facts, facts.noun
+        self.known: dict[Entry, Any] = {entry: None for node in graph for entry in node.outputs}
+        self.waiting = deque(node for node in graph if node.op)
+        self.is_waiting = set(self.waiting)
+        for node in graph:
+            if node.op is None:
+                self.known[Entry(node)] = given.get(node, getattr(node, self.kind))
+
+    def learn(self, changes: Mapping[Entry, Any]) -> None:
+        self.known.update(changes)
+        for source in dict.fromkeys(entry.node for entry in changes):
+            for node in (source, *self.graph.successors(source)):
+                if node.op and node not in self.is_waiting:
+                    self.is_waiting.add(node)
+                    self.waiting.append(node)
+
+    def run(self) -> dict[Entry, Any]:
+        while self.waiting:
+            node = self.waiting.popleft()
+            while changes := self._visit(node):
+                self.learn(changes)
+            self.is_waiting.remove(node)
+        return self.known
+
+    def _visit(self, node: Node) -> dict[Entry, Any]:
+        assert node.op is not None
+        known, outputs = self.known, node.outputs
+        names = node.op.input_names(node.attrs)
+        facts = self.facts(node.attrs, names, [known[e] for e in node.inputs], [known[e] for e in outputs])
+        found: dict[Entry, Any] = {}
+        try:
+            getattr(node.op, self.kind)(facts)
+            for i, entry in enumerate(node.inputs):
+                facts.set_input(i, found.get(entry))  # one entry may feed several inputs
+                found[entry] = facts.inputs[i]
+        except MXNetError as error:
+            raise type(error)(f"{node}: {error}{self._describe_inputs(node)}") from None
+        found.update(zip(outputs, facts.outputs))
+        return {e: fact for e, fact in found.items() if fact is not None and (known[e] is None or known[e] != fact)}
+
+    def _describe_inputs(self, node: Node) -> str:
+        facts = [(entry.node.name, self.known[entry]) for entry in node.inputs[:_INPUTS_LISTED]]
+        listed = [f"{name} {'unknown' if fact is None else self.facts.describe(fact)}" for name, fact in facts]
+        return f" (inputs: {', '.join(listed)})" if listed else ""
+
+
+def infer_shapes(graph: nx.MultiDiGraph, given: Mapping[Node, Shape]) -> dict[Entry, Shape | None]:
+    """All that follows from the variables' shapes. What is given overrides what a variable declares."""
+    completed = {node: (node.shape and Shapes.merge(node.shape, shape)) or shape for node, shape in given.items()}
+    return _Propagation(graph, Shapes, completed).run()
+
+
+def infer_dtypes(
+    graph: nx.MultiDiGraph, given: Mapping[Node, np.dtype], assume_float32: bool = False
+) -> dict[Entry, np.dtype | None]:
+    """All that follows from the variables' dtypes. With `assume_float32`, whatever stays open becomes that."""
+    propagation = _Propagation(graph, Dtypes, given)
+    known = propagation.run()
+    for entry in known if assume_float32 else ():
+        if known[entry] is None:
+            propagation.learn({entry: FLOAT32})
+            propagation.run()
+    return known
+
+
+def infer_stypes(
+    graph: nx.MultiDiGraph, given: Mapping[Node, str], shapes: Mapping[Entry, Shape | None] | None = None
+) -> dict[Entry, str]:
+    """The storage type of every entry. A variable that neither declares nor is given one is dense."""
+    known: dict[Entry, str] = {}
+    for node in graph:
+        if node.op is None:
+            known[Entry(node)] = stype = given.get(node) or node.stype or DENSE
+            if stype not in STYPES:
+                raise MXNetError(f"{node}: unknown storage type {stype!r}; use one of {', '.join(STYPES)}")
+            continue
+        input_shapes = [shapes[entry] if shapes else None for entry in node.inputs]
+        rule = node.op.storage_rule(node.attrs, [known[entry] for entry in node.inputs], input_shapes)
+        outputs = node.outputs
+        known.update(zip(outputs, output_stypes(rule, len(outputs))))
+    return known
