@@ -1,0 +1,1 @@
+"""Module, optimizers, learning-rate schedules, initializers, metrics, callbacks and checkpoints."""

@@ -1,0 +1,157 @@
+"""Learning-rate schedules. Each is a pure function of the update count, so a resumed run needs only that count."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections.abc import Sequence
+
+from symrt.storage.errors import MXNetValueError
+
+__all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorScheduler", "PolyScheduler"]
+
+
+class LRScheduler:
+    """Base of the schedules: calling one with the number of updates so far gives the learning rate.
+
+    For the first `warmup_steps` updates the rate rises from `warmup_begin_lr` to `base_lr` ('linear')
+    or stays at `warmup_begin_lr` ('constant').
+    """
+
+    def __init__(
+        self, base_lr: float = 0.01, warmup_steps: int = 0, warmup_begin_lr: float = 0, warmup_mode: str = "linear"
+    ) -> None:
+        if warmup_steps < 0:
+            raise MXNetValueError(f"warmup_steps must not be negative, got {warmup_steps}")
+        if warmup_begin_lr > base_lr:
+            raise MXNetValueError(f"warmup_begin_lr ({warmup_begin_lr}) must not exceed base_lr ({base_lr})")
+        if warmup_mode not in ("linear", "constant"):
+            raise MXNetValueError(f"warmup_mode must be 'linear' or 'constant', got {warmup_mode!r}")
+        self.base_lr = base_lr
+        self.warmup_steps = warmup_steps
+        self.warmup_begin_lr = warmup_begin_lr
+        self.warmup_final_lr = base_lr
+        self.warmup_mode = warmup_mode
+
+    def get_warmup_lr(self, num_update: int) -> float:
+        """The rate at an update before `warmup_steps`."""
+        if self.warmup_mode == "constant":
+            return self.warmup_begin_lr
+        return self.warmup_begin_lr + (self.warmup_final_lr - self.warmup_begin_lr) * num_update / self.warmup_steps
+
+    def __call__(self, num_update: int) -> float:
+        return self.get_warmup_lr(num_update) if num_update < self.warmup_steps else self._after_warmup(num_update)
+
+    def _after_warmup(self, num_update: int) -> float:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(num_update)")
+
+
+def _checked_factor(factor: float) -> float:
+    if factor > 1:
+        raise MXNetValueError(f"factor must be at most 1, got {factor}")
+    return factor
+
+
+class FactorScheduler(LRScheduler):
+    """Multiply the rate by `factor` after every `step` updates, down to `stop_factor_lr`."""
+
+    def __init__(
+        self,
+        step: int,
+        factor: float = 1,
+        stop_factor_lr: float = 1e-8,
+        base_lr: float = 0.01,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+    ) -> None:
+        super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
+        if step < 1:
+            raise MXNetValueError(f"step must be at least 1, got {step}")
+        self.step = step
+        self.factor = _checked_factor(factor)
+        self.stop_factor_lr = stop_factor_lr
+
+    def _after_warmup(self, num_update: int) -> float:
+        drops = math.ceil(num_update / self.step) - 1
+        return max(self.base_lr * self.factor**drops, self.stop_factor_lr) if drops > 0 else self.base_lr
+
+
+class MultiFactorScheduler(LRScheduler):
+    """Multiply the rate by `factor` after each of the update counts listed in `step`."""
+
+    def __init__(
+        self,
+        step: Sequence[int],
+        factor: float = 1,
+        base_lr: float = 0.01,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+    ) -> None:
+        super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
+        if not isinstance(step, Sequence) or not step or step[0] < 1 or any(a >= b for a, b in itertools.pairwise(step)):
+            raise MXNetValueError(f"step must be a list of increasing update counts, each at least 1, got {step!r}")
+        self.step = list(step)
+        self.factor = _checked_factor(factor)
+
+    def _after_warmup(self, num_update: int) -> float:
+        return self.base_lr * self.factor ** bisect.bisect_left(self.step, num_update)
+
+
+class _Annealing(LRScheduler):
+    """Falls from `base_lr` at the end of the warm-up to `final_lr` at `max_update`, and stays there."""
+
+    def __init__(
+        self,
+        max_update: int,
+        base_lr: float = 0.01,
+        final_lr: float = 0,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+    ) -> None:
+        super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
+        if max_update < 1:
+            raise MXNetValueError(f"max_update must be at least 1, got {max_update}")
+        # An optimizer's learning_rate overwrites base_lr; as in MXNet, these schedules keep their own.
+        self.base_lr_orig = base_lr
+        self.max_update = max_update
+        self.final_lr = final_lr
+
+    def _after_warmup(self, num_update: int) -> float:
+        if num_update >= self.max_update:
+            return self.final_lr
+        progress = (num_update - self.warmup_steps) / (self.max_update - self.warmup_steps)
+        return self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(progress)
+
+    def _remaining(self, progress: float) -> float:
+        raise NotImplementedError
+
+
+class PolyScheduler(_Annealing):
+    """Lower the rate from `base_lr` to `final_lr` at `max_update`, along a polynomial of degree `pwr`."""
+
+    def __init__(
+        self,
+        max_update: int,
+        base_lr: float = 0.01,
+        pwr: float = 2,
+        final_lr: float = 0,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+    ) -> None:
+        super().__init__(max_update, base_lr, final_lr, warmup_steps, warmup_begin_lr, warmup_mode)
+        self.power = pwr
+
+    def _remaining(self, progress: float) -> float:
+        return (1 - progress) ** self.power
+
+
+class CosineScheduler(_Annealing):
+    """Lower the rate from `base_lr` to `final_lr` at `max_update`, along half a cosine wave."""
+
+    def _remaining(self, progress: float) -> float:
+        return (1 + math.cos(math.pi * progress)) / 2

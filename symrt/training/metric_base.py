@@ -1,0 +1,279 @@
+"""What all metrics share: running totals, the registry, composites and wrapped functions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy
+
+from symrt.storage.errors import MXNetIndexError, MXNetValueError
+from symrt.training.registry import Registry
+
+Names = Sequence[str] | None
+
+
+def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:
+    """Raise unless the lengths (with `shape`, the shapes) agree. `wrap` puts a lone array into a list."""
+    of_labels, of_preds = (labels.shape, preds.shape) if shape else (len(labels), len(preds))
+    if of_labels != of_preds:
+        raise MXNetValueError(f"Shape of labels {of_labels} does not match shape of predictions {of_preds}")
+    return (listed(labels), listed(preds)) if wrap else (labels, preds)
+
+
+def listed(arrays: Any) -> Any:
+    return [arrays] if hasattr(arrays, "shape") else arrays
+
+
+def pools_rows(average: str) -> bool:
+    """Whether `average` asks for one value over all rows, instead of the mean of the batches' values."""
+    if average not in ("macro", "micro"):
+        raise MXNetValueError(f"average must be 'macro' or 'micro', got {average!r}")
+    return average == "micro"
+
+
+def to_numpy(array: Any) -> numpy.ndarray:
+    if hasattr(array, "asnumpy"):
+        return array.asnumpy()
+    return array.toarray() if hasattr(array, "toarray") else numpy.asarray(array)
+
+
+def _select(arrays: Mapping[str, Any], names: Names, kind: str) -> list[Any]:
+    if names is None:
+        return list(arrays.values())
+    if missing := [name for name in names if name not in arrays]:
+        raise MXNetValueError(f"the metric asks for the {kind} {missing}, but there are only {list(arrays)}")
+    return [arrays[name] for name in names]
+
+
+class EvalMetric:
+    """Base of the metrics. The value is `sum_metric / num_inst`; a subclass adds to both in `update`.
+
+    `output_names` and `label_names` choose which of a module's outputs and labels the metric sees.
+    """
+
+    # What the current batch counts for in a mean over batches. See `_weighted`.
+    _batch_weight: float = 1
+
+    def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
+        self.name = str(name)
+        self.output_names = output_names
+        self.label_names = label_names
+        self._has_global_stats = kwargs.pop("has_global_stats", False)
+        self._kwargs = kwargs
+        self.reset()
+
+    def __str__(self) -> str:
+        return f"EvalMetric: {dict(self.get_name_value())}"
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments from which `create` builds this metric again."""
+        names = {"output_names": self.output_names, "label_names": self.label_names}
+        return self._kwargs | {"metric": type(self).__name__, "name": self.name} | names
+
+    def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
+        """Add one batch, given as arrays by name."""
+        self.update(_select(label, self.label_names, "labels"), _select(pred, self.output_names, "outputs"))
+
+    def update(self, labels: Any, preds: Any) -> None:
+        """Add one batch: a list of labels and a list of outputs."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(labels, preds)")
+
+    def reset(self) -> None:
+        """Forget everything."""
+        self.num_inst: Any = 0
+        self.sum_metric: Any = 0.0
+        self.global_num_inst: Any = 0
+        self.global_sum_metric: Any = 0.0
+
+    def reset_local(self) -> None:
+        """Start `get` afresh, and let `get_global` carry on."""
+        self.num_inst = 0
+        self.sum_metric = 0.0
+
+    def get(self) -> tuple[Any, Any]:
+        """The name, and the value since the last `reset_local` or `reset`."""
+        return self.name, self._value(self.sum_metric, self.num_inst) if self.num_inst else float("nan")
+
+    def get_global(self) -> tuple[Any, Any]:
+        """The name, and the value since the last `reset`."""
+        if not self._has_global_stats:
+            return self.get()
+        count = self.global_num_inst
+        return self.name, self._value(self.global_sum_metric, count) if count else float("nan")
+
+    def get_name_value(self) -> list[tuple[str, Any]]:
+        """`get` as a list of (name, value) pairs."""
+        return _pairs(*self.get())
+
+    def get_global_name_value(self) -> list[tuple[str, Any]]:
+        """`get_global` as a list of (name, value) pairs."""
+        return _pairs(*self.get_global()) if self._has_global_stats else self.get_name_value()
+
+    def _value(self, total: Any, count: float) -> Any:
+        return total / count
+
+    def _leaves(self) -> list[EvalMetric]:
+        return [self]
+
+    @contextlib.contextmanager
+    def _weighted(self, weight: float) -> Iterator[None]:
+        """Make batches count for `weight` in means over batches, so that a short batch's rows count no more."""
+        leaves = self._leaves()
+        try:
+            for leaf in leaves:
+                leaf._batch_weight = weight
+            yield
+        finally:
+            for leaf in leaves:
+                leaf._batch_weight = 1
+
+
+def _pairs(names: Any, values: Any) -> list[tuple[str, Any]]:
+    return list(zip(names if isinstance(names, list) else [names], values if isinstance(values, list) else [values]))
+
+
+_registry = Registry(EvalMetric, "metric")
+register = _registry.register
+alias = _registry.alias
+
+
+def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
+    """Build a metric from a name, a configuration (a dict or JSON), a function of NumPy arrays, or a list of these."""
+    if isinstance(metric, list | tuple):
+        return CompositeEvalMetric([create(child, *args, **kwargs) for child in metric])
+    if callable(metric) and not isinstance(metric, EvalMetric):
+        return CustomMetric(metric, *args, **kwargs)
+    return _registry.create(metric, *args, **kwargs)
+
+
+class Tally(EvalMetric):
+    """A metric whose whole state is a total and a count, both of which add up over batches and over workers."""
+
+    def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
+        super().__init__(name, output_names, label_names, **({"has_global_stats": True} | kwargs))
+
+    def update(self, labels: Any, preds: Any) -> None:
+        labels, preds = check_label_shapes(listed(labels), listed(preds))
+        for label, pred in zip(labels, preds):
+            label, pred = to_numpy(label), to_numpy(pred)
+            if label.size or pred.size:
+                self._add(*self._measure(label, pred))
+
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> tuple[Any, float]:
+        """One batch's total and count."""
+        raise NotImplementedError
+
+    def _one_batch(self, value: float) -> tuple[float, float]:
+        """The total and count of a value that enters a mean over batches."""
+        return value * self._batch_weight, self._batch_weight
+
+    def _add(self, total: Any, count: float) -> None:
+        self.sum_metric += total
+        self.global_sum_metric += total
+        self.num_inst += count
+        self.global_num_inst += count
+
+
+@register
+@alias("composite")
+class CompositeEvalMetric(EvalMetric):
+    """Several metrics, updated together."""
+
+    def __init__(
+        self,
+        metrics: Iterable[Any] | None = None,
+        name: str = "composite",
+        output_names: Names = None,
+        label_names: Names = None,
+    ) -> None:
+        self.metrics = [create(metric) for metric in metrics or ()]
+        self.name, self.output_names, self.label_names = str(name), output_names, label_names
+        self._has_global_stats, self._kwargs = True, {}
+
+    def add(self, metric: Any) -> None:
+        self.metrics.append(create(metric))
+
+    def get_metric(self, index: int) -> EvalMetric:
+        if not -len(self.metrics) <= index < len(self.metrics):
+            raise MXNetIndexError(f"there is no metric {index} among {len(self.metrics)}")
+        return self.metrics[index]
+
+    def update_dict(self, labels: Mapping[str, Any], preds: Mapping[str, Any]) -> None:
+        if self.label_names is not None:
+            labels = {name: array for name, array in labels.items() if name in self.label_names}
+        if self.output_names is not None:
+            preds = {name: array for name, array in preds.items() if name in self.output_names}
+        for metric in self.metrics:
+            metric.update_dict(labels, preds)
+
+    def update(self, labels: Any, preds: Any) -> None:
+        for metric in self.metrics:
+            metric.update(labels, preds)
+
+    def reset(self) -> None:
+        for metric in self.metrics:
+            metric.reset()
+
+    def reset_local(self) -> None:
+        for metric in self.metrics:
+            metric.reset_local()
+
+    def get(self) -> tuple[list[str], list[Any]]:
+        return _columns([pair for metric in self.metrics for pair in metric.get_name_value()])
+
+    def get_global(self) -> tuple[list[str], list[Any]]:
+        return _columns([pair for metric in self.metrics for pair in metric.get_global_name_value()])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"metrics": [metric.get_config() for metric in self.metrics]}
+
+    def _leaves(self) -> list[EvalMetric]:
+        return [leaf for metric in self.metrics for leaf in metric._leaves()]
+
+
+def _columns(pairs: list[tuple[str, Any]]) -> tuple[list[str], list[Any]]:
+    return [name for name, _ in pairs], [value for _, value in pairs]
+
+
+@register
+class CustomMetric(Tally):
+    """A metric from `feval(label, pred)` on NumPy arrays, which returns a batch's value or a (total, count) pair."""
+
+    def __init__(
+        self,
+        feval: Callable[[numpy.ndarray, numpy.ndarray], Any],
+        name: str | None = None,
+        allow_extra_outputs: bool = False,
+        output_names: Names = None,
+        label_names: Names = None,
+    ) -> None:
+        if name is None:
+            name = getattr(feval, "__name__", type(feval).__name__)
+            name = f"custom({name})" if "<" in name else name
+        super().__init__(name, output_names, label_names)
+        self._feval = feval
+        self._allow_extra_outputs = allow_extra_outputs
+
+    def update(self, labels: Any, preds: Any) -> None:
+        labels, preds = listed(labels), listed(preds)
+        if self._allow_extra_outputs:
+            labels, preds = labels[: len(preds)], preds[: len(labels)]
+        super().update(labels, preds)
+
+    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> tuple[Any, float]:
+        result = self._feval(label, pred)
+        return result if isinstance(result, tuple) else self._one_batch(result)
+
+    def get_config(self) -> dict[str, Any]:
+        raise NotImplementedError("a CustomMetric holds a function, so it has no configuration")
+
+
+def np(
+    numpy_feval: Callable[[numpy.ndarray, numpy.ndarray], Any],
+    name: str | None = None,
+    allow_extra_outputs: bool = False,
+) -> CustomMetric:
+    """Make a metric from a function of a NumPy label and prediction."""
+    return CustomMetric(numpy_feval, name, allow_extra_outputs)

@@ -1,0 +1,32 @@
+"""Evaluation metrics: the names of `mx.metric`."""
+
+from symrt.training.metric_base import (
+    CompositeEvalMetric,
+    CustomMetric,
+    EvalMetric,
+    alias,
+    check_label_shapes,
+    create,
+    np,
+    register,
+)
+from symrt.training.metric_classification import (
+    AUC,
+    F1,
+    MCC,
+    PCC,
+    Accuracy,
+    BinaryAccuracy,
+    CrossEntropy,
+    LogLoss,
+    NegativeLogLikelihood,
+    Perplexity,
+    TopKAccuracy,
+)
+from symrt.training.metric_regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
+
+__all__ = [
+    "AUC", "F1", "MAE", "MCC", "MSE", "PCC", "RMSE", "Accuracy", "BinaryAccuracy", "CompositeEvalMetric", "CrossEntropy",
+    "CustomMetric", "EvalMetric", "LogLoss", "Loss", "NegativeLogLikelihood", "PearsonCorrelation", "Perplexity",
+    "TopKAccuracy", "alias", "check_label_shapes", "create", "np", "register",
+]
