@@ -16,3 +16,7 @@ class MXNetIndexError(MXNetError, IndexError):
 
 class MXNetTypeError(MXNetError, TypeError):
     """An argument has a wrong type."""
+
+
+class MXNetFileError(MXNetError, OSError):
+    """A file cannot be read or written."""
