@@ -106,6 +106,13 @@ def normalize_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def normalize_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    normalized = tuple(normalize_axis(axis, rank) for axis in axes)
+    if len(set(normalized)) < len(normalized):
+        raise MXNetError(f"{tuple(axes)} names an axis twice")
+    return normalized
+
+
 def with_size(shape: Shape, axis: int, *sizes: int) -> Shape:
     """`shape` with the size at `axis` replaced by any number of others. There are no 0-d shapes."""
     axis = normalize_axis(axis, len(shape))
@@ -141,6 +148,11 @@ def all_same(facts: Facts[Any]) -> None:
 def like_input(index: int) -> Callable[[Facts[Any]], object]:
     """The rule that the outputs are like one input. The others, such as ids, are free."""
     return lambda facts: facts.unify([index])
+
+
+def fixed_dtype(dtype: np.dtype) -> DtypeRule:
+    """The rule that the output has this dtype, whatever the inputs have."""
+    return lambda dtypes: dtypes.set_output(0, dtype)
 
 
 def from_inputs(output_shape: Callable[..., Shape], partial: bool = True) -> ShapeRule:

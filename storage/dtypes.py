@@ -25,3 +25,9 @@ def as_dtype(value: Any) -> np.dtype:
 def column_dtype(width: int) -> np.dtype:
     """The type of a CSR matrix's column numbers. It depends on the width alone, so one kernel serves every batch."""
     return INT32 if width < 2**31 else INT64
+
+
+def cast_scalar(value: float, dtype: np.dtype) -> Any:
+    """`value` as a NumPy scalar. As in C, it is truncated or wraps around if it does not fit."""
+    with np.errstate(all="ignore"):
+        return np.array(value).astype(dtype)[()]
