@@ -1,0 +1,5 @@
+"""Attributes for every symbol in a block."""
+
+from symrt.frontend.scopes import AttrScope
+
+__all__ = ["AttrScope"]

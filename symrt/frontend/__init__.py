@@ -1,0 +1,1 @@
+"""NDArray, Symbol and Executor. MXNet's aliases, string attributes and naming end here."""

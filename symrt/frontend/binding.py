@@ -1,0 +1,268 @@
+"""Matching a graph's variables with arrays: those that the user gives, or new ones."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from symrt.frontend import foreign, nodes
+from symrt.frontend.context import Context, device_of
+from symrt.frontend.ndarray import NDArray, dtype_if_ours, writable_buffer
+from symrt.graph.inference import infer_dtypes, infer_shapes
+from symrt.graph.symbolic import Entry, Node, split_variables, to_networkx, topological_order
+from symrt.ops.inference import describe_shape, is_complete
+from symrt.storage.buffers import DENSE, Dense, allocate
+from symrt.storage.device import Device, Shape
+from symrt.storage.dtypes import as_dtype
+from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_NAMES_LISTED = 12
+
+
+def list_names(names: Sequence[str]) -> str:
+    return (", ".join(names[:_NAMES_LISTED]) or "none") + ", ..." * (len(names) > _NAMES_LISTED)
+
+
+class Graph:
+    """A symbol's graph, with its variables in order."""
+
+    def __init__(self, heads: Sequence[Entry]) -> None:
+        self.heads = heads
+        self.nodes = topological_order(heads)
+        self.arguments, self.aux = split_variables(self.nodes)
+        self.variables = self.arguments + self.aux
+
+    @functools.cached_property
+    def network(self) -> nx.MultiDiGraph:
+        return to_networkx(self.heads)
+
+    def by_name(self) -> nx.MultiDiGraph:
+        """See `Symbol.to_networkx`."""
+        import networkx as nx
+
+        network, keys, uses = nx.MultiDiGraph(), {}, Counter[str]()
+        for node in self.nodes:
+            key = node.name
+            while key in network:
+                uses[node.name] += 1
+                key = f"{node.name}#{uses[node.name] + 1}"
+            keys[node] = key
+            network.add_node(key, op=node.op and node.op.name, attrs=dict(node.text or {}), outputs=[])
+            names = node.op.input_names(node.attrs) if node.op else ()
+            for position, entry in enumerate(node.inputs):
+                network.add_edge(keys[entry.node], key, key=position, input=names[position], output=entry.number)
+        for head in self.heads:
+            network.nodes[keys[head.node]]["outputs"].append(head.number)
+        return network
+
+    @staticmethod
+    def match(
+        ordered: Sequence[Node], variables: Sequence[Node], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> dict[Node, Any]:
+        """What a call says about variables, by position in `ordered` or by name. None says nothing."""
+        if args and kwargs:
+            raise MXNetValueError("give the variables by position or by name, not both")
+        names = [node.name for node in variables]
+        if len(args) > len(ordered) or not kwargs.keys() <= set(names):
+            problem = f"{len(args)} are too many" if args else f"none is named {min(kwargs.keys() - set(names))!r}"
+            raise MXNetError(f"the symbol's variables are {list_names(names)}: {problem}")
+        pairs = zip(ordered, args) if args else ((node, kwargs.get(node.name)) for node in variables)
+        return {node: value for node, value in pairs if value is not None}
+
+    def named(self, values: Mapping[str, Any] | None) -> dict[Node, Any]:
+        """Like `match`, but other names are ignored: programs pass one dict to several graphs."""
+        return {node: values[node.name] for node in self.variables if values and values.get(node.name) is not None}
+
+
+@dataclass(frozen=True)
+class Binding:
+    """All that an executor is made from."""
+
+    graph: Graph
+    device: Device
+    arrays: dict[Node, NDArray]  # the arguments and the auxiliary states
+    requests: dict[Node, str]  # "write" or "add", for each gradient that is wanted
+    gradients: dict[Node, NDArray]  # a wanted one that is not here is allocated by the program
+    fallback: str
+
+
+def _check_bindable(graph: Graph, ctx: Context, group2ctx: Any, fallback: str) -> Device:
+    device = device_of(ctx)
+    if fallback not in ("allow", "warn", "error"):
+        raise MXNetValueError(f"fallback must be 'allow', 'warn' or 'error', not {fallback!r:.100}")
+    if group2ctx and any(device_of(other) is not device for other in group2ctx.values()):
+        raise MXNetError("an executor runs on one device: group2ctx is out of scope for symrt")
+    for name, count in Counter(node.name for node in graph.variables).items():
+        if count > 1:
+            raise MXNetValueError(f"{count} different variables are named {name!r}; create it once, and reuse it")
+    return device
+
+
+def _per_variable(variables: Sequence[Node], given: Any, what: str, complete: bool = False) -> dict[Node, Any]:
+    """A list in the order of `variables`, or a dict by their names, as a dict by node."""
+    if given is None or isinstance(given, Mapping):
+        given = [(given or {}).get(node.name) for node in variables]
+    if not isinstance(given, list | tuple):
+        raise MXNetTypeError(f"{what} must be a list or a dict, not {type(given).__name__}")
+    if len(given) != len(variables):
+        names = list_names([node.name for node in variables])
+        raise MXNetValueError(f"{what} has {len(given)} items, but {len(variables)} are needed: {names}")
+    if complete and (missing := [node.name for node, value in zip(variables, given) if value is None]):
+        raise MXNetValueError(f"{what} has no array for {list_names(list(map(repr, missing)))}")
+    return {node: value for node, value in zip(variables, given) if value is not None}
+
+
+def _requests(graph: Graph, grad_req: Any) -> dict[Node, str]:
+    if isinstance(grad_req, str):
+        grad_req = [grad_req] * len(graph.arguments)
+    requests = _per_variable(graph.arguments, grad_req, "grad_req")
+    for node, request in requests.items():
+        if request not in ("write", "add", "null"):
+            raise MXNetValueError(f"grad_req of {node.name!r} must be 'write', 'add' or 'null', not {request!r:.100}")
+    return {node: request for node, request in requests.items() if request != "null"}
+
+
+def _as_arrays(graph: Graph, given: Mapping[Node, Any], device: Device) -> dict[Node, NDArray]:
+    for node, value in given.items():
+        if not foreign.is_array(value):
+            raise MXNetTypeError(f"{node} must be bound to an array, not to {type(value).__name__}")
+    if all(isinstance(value, NDArray) for value in given.values()):
+        return dict(given)
+
+    def infer(dtypes: foreign.Dtypes) -> tuple[foreign.Dtypes, foreign.Dtypes]:
+        known = infer_dtypes(graph.network, {node: dtype for node, dtype in zip(given, dtypes) if dtype is not None})
+        return [known[Entry(node)] for node in given], [known[head] for head in graph.heads]
+
+    def read(node: Node, value: Any, dtype: Any) -> NDArray:
+        # A NumPy array says nothing about storage, so the variable's own declaration holds.
+        array = NDArray._wrap(foreign.copy_in(value, dtype, device))
+        return array.tostype(node.stype) if array.stype == DENSE and node.stype not in (None, DENSE) else array
+
+    dtypes = foreign.choose_dtypes(list(given.values()), [dtype_if_ours(value) for value in given.values()], infer)
+    return {
+        node: value if isinstance(value, NDArray) else read(node, value, dtype)
+        for (node, value), dtype in zip(given.items(), dtypes)
+    }
+
+
+def bind_arrays(
+    graph: Graph, ctx: Context, args: Any, args_grad: Any, grad_req: Any, aux_states: Any, group2ctx: Any, fallback: str
+) -> Binding:
+    device = _check_bindable(graph, ctx, group2ctx, fallback)
+    given = _per_variable(graph.arguments, args, "args", complete=True)
+    arrays = _as_arrays(graph, given | _per_variable(graph.aux, aux_states, "aux_states", complete=True), device)
+    gradients = {
+        node: value if isinstance(value, NDArray) else NDArray._wrap(writable_buffer(value, f"the gradient of {node}"))
+        for node, value in _per_variable(graph.arguments, args_grad, "args_grad").items()
+    }
+    for what, group in (("", arrays), ("the gradient of ", gradients)):
+        for node, array in group.items():
+            if array._buffer.device is not device:
+                raise MXNetError(f"{what}{node} is on {array.context}, but the executor is bound to {device}")
+    requests = {node: request for node, request in _requests(graph, grad_req).items() if node in gradients}
+    for node in requests:
+        wanted, got = (f"{array._buffer.dtype} of shape {array.shape}" for array in (arrays[node], gradients[node]))
+        if got != wanted:
+            raise MXNetError(f"{node} is {wanted}, but the array for its gradient is {got}")
+    return Binding(graph, device, arrays, requests, gradients, fallback)
+
+
+def _partial_shapes(given: Mapping[Node, Any]) -> dict[Node, Shape]:
+    return {node: shape for node, value in given.items() if (shape := nodes.partial_shape(value)) is not None}
+
+
+def bind_shapes(
+    graph: Graph,
+    ctx: Context,
+    grad_req: Any,
+    shape_dict: Mapping[str, Any],
+    type_dict: Mapping[str, Any] | None,
+    stype_dict: Mapping[str, str] | None,
+    group2ctx: Any,
+    shared: tuple[Binding, Sequence[str]] | None,
+    fallback: str,
+) -> Binding:
+    device = _check_bindable(graph, ctx, group2ctx, fallback)
+    requests = _requests(graph, grad_req)
+    shapes = infer_shapes(graph.network, _partial_shapes(graph.named(shape_dict)))
+    if unknown := [node for node in graph.variables if not is_complete(shapes[Entry(node)])]:
+        described = [
+            f"{node.name!r} {describe_shape(shapes[Entry(node)] or ())}".removesuffix(" ()") for node in unknown
+        ]
+        unused = sorted(shape_dict.keys() - {node.name for node in graph.variables})
+        hint = f". No variable is named {list_names(unused)}" if unused else ""
+        raise MXNetError(f"cannot infer the shape of {list_names(described)}; give it to simple_bind or var{hint}")
+    given_dtypes = {node: as_dtype(dtype) for node, dtype in graph.named(type_dict).items()}
+    dtypes = infer_dtypes(graph.network, given_dtypes, assume_float32=True)
+    stypes = graph.named(stype_dict)
+    arrays, gradients = _shared_arrays(graph, requests, *shared) if shared else ({}, {})
+    for node in graph.variables:
+        wanted: Any = stypes.get(node) or node.stype or DENSE, shapes[Entry(node)], dtypes[Entry(node)], device
+        if node not in arrays:
+            try:
+                arrays[node] = NDArray._wrap(allocate(*wanted))
+            except MXNetError as error:
+                raise MXNetError(f"{node}: {error}") from None
+        buffer = arrays[node]._buffer
+        if (found := (buffer.stype, buffer.shape, buffer.dtype, buffer.device)) != wanted:
+            raise MXNetError(f"{node} cannot be shared: it is {found} in shared_exec, but {wanted} here")
+    return Binding(graph, device, arrays, requests, gradients, fallback)
+
+
+def _shared_arrays(
+    graph: Graph, requests: Mapping[Node, str], other: Binding, names: Sequence[str]
+) -> tuple[dict[Node, NDArray], dict[Node, NDArray]]:
+    wanted = {*names, *(node.name for node in graph.aux)}
+    arrays, gradients = (
+        graph.named({node.name: array for node, array in group.items() if node.name in wanted})
+        for group in (other.arrays, other.gradients)
+    )
+    return arrays, {node: array for node, array in gradients.items() if node in requests}
+
+
+def rebind(binding: Binding, shape_dict: Mapping[str, Any], partial_shaping: bool, allow_up_sizing: bool) -> Binding:
+    """See `Executor.reshape`."""
+    graph = binding.graph
+    given = _partial_shapes(graph.named(shape_dict))
+    old = {node: array.shape for node, array in binding.arrays.items()}
+    shapes = infer_shapes(graph.network, given)
+    # What the new shapes leave open stays as it was. One at a time, because each may settle others.
+    for node in graph.variables:
+        if not is_complete(shapes[Entry(node)]):
+            given[node] = _completed(shapes[Entry(node)], old[node])
+            shapes = infer_shapes(graph.network, given)
+    arrays, gradients = dict(binding.arrays), dict(binding.gradients)
+    for node in graph.variables:
+        shape: Any = shapes[Entry(node)]
+        if shape == old[node]:
+            continue
+        change = f"{node} would change from {old[node]} to {shape}"
+        if node.name not in shape_dict and not partial_shaping:
+            raise MXNetError(f"{change}, and no longer be shared; give its shape, or pass partial_shaping=True")
+        if math.prod(shape) > math.prod(old[node]) and not allow_up_sizing:
+            raise MXNetError(f"{change}, which needs new memory; pass allow_up_sizing=True")
+        for group in (arrays, gradients):
+            if node in group:
+                group[node] = _resized(group[node], shape)
+    return replace(binding, arrays=arrays, gradients=gradients)
+
+
+def _completed(partial: Shape | None, old: Shape) -> Shape:
+    if partial is None or len(partial) != len(old):
+        return old
+    return tuple([before if size < 0 else size for size, before in zip(partial, old)])
+
+
+def _resized(array: NDArray, shape: Shape) -> NDArray:
+    """The start of a dense array's memory if that is large enough, or else a new array."""
+    buffer, size = array._buffer, math.prod(shape)
+    if isinstance(buffer, Dense) and size <= array.size:
+        return NDArray._wrap(Dense(buffer.flat[:size].reshape(shape), buffer.device))
+    return NDArray._wrap(allocate(buffer.stype, shape, buffer.dtype, buffer.device))

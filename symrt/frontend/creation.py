@@ -1,0 +1,118 @@
+"""The functions of `nd` that make dense arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symrt.frontend import foreign
+from symrt.frontend.context import Context, device_of
+from symrt.frontend.ndarray import NDArray
+from symrt.ops.attributes import integers
+from symrt.storage.buffers import DENSE, STYPES, allocate
+from symrt.storage.device import Shape
+from symrt.storage.dtypes import FLOAT32, as_dtype
+from symrt.storage.errors import MXNetTypeError, MXNetValueError
+
+_SIZES = integers()
+
+
+def as_shape(shape: Any) -> Shape:
+    """An integer or a sequence of them as a shape. There are no 0-d arrays, so `()` is `(1,)`."""
+    try:
+        return _SIZES.convert(shape) or (1,)
+    except (TypeError, ValueError, OverflowError):
+        raise foreign.MXNetUnreadable(f"a shape is a tuple of integers, not {shape!r:.100}") from None
+
+
+def new_array(shape: Any, ctx: Context | None, dtype: Any, stype: str | None = None, zeroed: bool = True) -> NDArray:
+    if stype is not None and stype not in STYPES:
+        raise MXNetValueError(f"unknown storage type {stype!r}; use one of {', '.join(STYPES)}")
+    dtype = FLOAT32 if dtype is None else as_dtype(dtype)
+    return NDArray._wrap(allocate(stype or DENSE, as_shape(shape), dtype, device_of(ctx), zeroed))
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """A copy of nested lists or of any library's array. A sparse source gives a sparse array.
+
+    Without `dtype`, an NDArray or a sparse matrix keeps its own, and anything else becomes float32.
+    """
+    device = device_of(ctx)
+    if isinstance(source_array, NDArray):
+        return source_array._converted(None, None if dtype is None else as_dtype(dtype), device)
+    if dtype is None:
+        dtype = foreign.own_dtype(source_array) if foreign.is_sparse_matrix(source_array) else FLOAT32
+    return NDArray._wrap(foreign.copy_in(source_array, as_dtype(dtype), device))
+
+
+def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:
+    """A NumPy array as an NDArray of the same dtype. With `zero_copy` the two share their memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise MXNetTypeError(f"from_numpy needs a NumPy array, not {type(ndarray).__name__}")
+    if zero_copy and ndarray.flags.writeable:
+        return NDArray._wrap(foreign.share(ndarray, "the array"))
+    return array(ndarray, Context("cpu"), ndarray.dtype)
+
+
+def from_dlpack(dlpack: Any) -> NDArray:
+    """An NDArray on the memory of an object with `__dlpack__`, or of a capsule. Strided memory is copied."""
+    return NDArray._wrap(foreign.import_dlpack(dlpack))
+
+
+def empty(shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> NDArray:
+    """An array whose values are not set."""
+    return new_array(shape, ctx, dtype, stype, zeroed=False)
+
+
+def zeros(
+    shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **kwargs: Any
+) -> NDArray:
+    """An array of zeros, of any storage type."""
+    return full(shape, 0, ctx, dtype, kwargs["out"]) if _has_out(kwargs) else new_array(shape, ctx, dtype, stype)
+
+
+def ones(shape: Any, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
+    """An array of ones."""
+    return full(shape, 1, ctx, dtype, kwargs["out"] if _has_out(kwargs) else None)
+
+
+def _has_out(options: dict[str, Any]) -> bool:
+    if unknown := options.keys() - {"out", "name"}:
+        raise MXNetTypeError(f"unexpected argument {min(unknown)!r}")
+    return options.get("out") is not None
+
+
+def full(shape: Any, val: Any, ctx: Context | None = None, dtype: Any = np.float32, out: Any = None) -> NDArray:
+    """An array with `val` everywhere."""
+    if out is None:
+        out = empty(shape, ctx, dtype)
+    elif out.shape != as_shape(shape):
+        raise MXNetValueError(f"out has the shape {out.shape}, but {shape} was asked for")
+    out[:] = val
+    return out
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: None = None,
+    ctx: Context | None = None,
+    dtype: Any = np.float32,
+) -> NDArray:
+    """The numbers from `start` up to `stop`, which is left out, each `repeat` times. One bound is `stop`."""
+    return NDArray._function("_arange")(start=start, stop=stop, step=step, repeat=repeat, ctx=ctx, dtype=dtype)
+
+
+def linspace(
+    start: float, stop: float, num: int, endpoint: bool = True, ctx: Context | None = None, dtype: Any = np.float32
+) -> NDArray:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    return NDArray._function("_linspace")(start=start, stop=stop, num=num, endpoint=endpoint, ctx=ctx, dtype=dtype)
+
+
+def eye(N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
+    """An N x M matrix, square if M is 0, with ones on the diagonal that is `k` above the main one."""
+    return NDArray._function("_eye")(N=N, M=M, k=k, ctx=ctx, dtype=dtype, **kwargs)

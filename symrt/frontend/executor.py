@@ -1,0 +1,179 @@
+"""Executor: a symbol that is bound to arrays and compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from symrt.frontend import foreign, nodes
+from symrt.frontend.binding import Binding, list_names, rebind
+from symrt.frontend.ndarray import NDArray
+from symrt.graph.symbolic import Entry, Node
+from symrt.ops.record import OPERATORS
+from symrt.runtime.program import Program, Request
+from symrt.storage.buffers import Buffer, Sparse
+from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+
+if TYPE_CHECKING:
+    from symrt.runtime.explain import Explanation
+
+
+class Executor:
+    """Runs a symbol forward and backward. Make one with `Symbol.bind` or `Symbol.simple_bind`.
+
+    `outputs`, `arg_arrays`, `grad_arrays` and `aux_arrays` are lists in the symbol's order; `output_dict`, `arg_dict`,
+    `grad_dict` and `aux_dict` have the same arrays by name. Each stays the same array for the executor's life, so
+    write into it (`exe.arg_dict["w"][:] = ...`), and copy an output that must outlast the next `forward`.
+    """
+
+    def __init__(self, binding: Binding) -> None:
+        graph, self._binding = binding.graph, binding
+        self._program = self._compile(graph.heads, binding.fallback)
+        for node in binding.requests.keys() - binding.gradients.keys():
+            binding.gradients[node] = NDArray._wrap(self._program.gradients[node])
+        self.outputs = [NDArray._wrap(buffer) for buffer in self._program.outputs]
+        self.arg_dict = {node.name: binding.arrays[node] for node in graph.arguments}
+        self.aux_dict = {node.name: binding.arrays[node] for node in graph.aux}
+        self.grad_dict: dict[str, Any] = {node.name: binding.gradients.get(node) for node in graph.arguments}
+        self.arg_arrays, self.aux_arrays = list(self.arg_dict.values()), list(self.aux_dict.values())
+        self.grad_arrays = list(self.grad_dict.values())
+        self._arguments = {name: array._buffer for name, array in self.arg_dict.items()}
+        self._monitor: Callable[[], None] | None = None
+
+    def _compile(self, heads: Sequence[Entry], fallback: str) -> Program:
+        binding = self._binding
+        variables = {node: array._buffer for node, array in binding.arrays.items()}
+        gradients = {node: array._buffer for node, array in binding.gradients.items()}
+        requests = {node: Request(request, gradients.get(node)) for node, request in binding.requests.items()}
+        return Program(heads, variables, requests, binding.device, fallback)
+
+    @property
+    def output_dict(self) -> dict[str, NDArray]:
+        names = nodes.output_names(self._binding.graph.heads)
+        if len(set(names)) < len(names):
+            raise MXNetValueError(f"some outputs have the same name: {list_names(names)}")
+        return dict(zip(names, self.outputs))
+
+    def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
+        """Copy the given arrays into the arguments of those names, compute the outputs, and return them."""
+        if kwargs:
+            arguments = self._arguments
+            if not kwargs.keys() <= arguments.keys():
+                unknown = min(kwargs.keys() - arguments.keys())
+                raise MXNetTypeError(f"there is no argument {unknown!r}; there are {list_names(list(arguments))}")
+            self._copy_in([(name, arguments[name], value) for name, value in kwargs.items()])
+        self._program.forward(bool(is_train))
+        if self._monitor:
+            self._monitor()
+        return self.outputs
+
+    def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
+        """Compute the gradients for the last `forward`.
+
+        `out_grads` is the gradient of the output, or a list or dict of one for each. Losses need none.
+        """
+        self._program.backward(None if out_grads is None else self._head_gradients(out_grads))
+
+    def _head_gradients(self, given: Any) -> list[Buffer] | None:
+        outputs = self._program.outputs
+        if isinstance(given, Mapping):
+            given = [given.get(name) for name in self.output_dict]
+        elif not isinstance(given, list | tuple):
+            given = [given]
+        if not given:
+            return None
+        if len(given) != len(self.outputs):
+            raise MXNetError(f"backward got {len(given)} gradients for {len(self.outputs)} outputs")
+        heads = [_read(f"the gradient of output {i}", outputs[i], value) for i, value in enumerate(given)]
+        return heads + list(outputs[len(heads) :])  # the outputs that a monitor added ignore their gradients
+
+    def _copy_in(self, items: Sequence[tuple[str, Buffer, Any]]) -> None:
+        """Everything is checked before anything is overwritten."""
+        sources = [_read(name, target, value) for name, target, value in items]
+        with self._binding.device.current():
+            if len(items) > 1:  # as in forward(a=exe.arg_dict["b"], b=exe.arg_dict["a"])
+                targets = [target for _, target, _ in items]
+                sources = [s.copy() if s is not t and s in targets else s for s, t in zip(sources, targets)]
+            for (_, target, _), source in zip(items, sources):
+                target.assign(source)
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, Any],
+        aux_params: Mapping[str, Any] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        """Copy arrays into the arguments and auxiliary states of their names, which keep their dtype and storage."""
+        items = []
+        for noun, ours, given in (
+            ("argument", self.arg_dict, arg_params),
+            ("auxiliary state", self.aux_dict, aux_params),
+        ):
+            for name, value in (given or {}).items():
+                if name in ours:
+                    items.append((name, ours[name]._buffer, value))
+                elif not allow_extra_params:
+                    raise MXNetValueError(f"there is no {noun} {name!r}; allow_extra_params=True would skip it")
+        self._copy_in(items)
+
+    def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Any) -> Executor:
+        """A new executor for other shapes of the named arguments, which shares this one's arrays where they fit.
+
+        Unnamed arguments may change shape only with `partial_shaping`, and arrays may grow only with `allow_up_sizing`.
+        """
+        return Executor(rebind(self._binding, kwargs, partial_shaping, allow_up_sizing))
+
+    def explain(self, timed: bool = False) -> Explanation:
+        """Every step forward and backward, with its shape, storage and kernel, and every array that is made dense.
+
+        Print it for a table. With `timed`, the steps are run, and each has its time.
+        """
+        return self._program.explain(timed)
+
+    def set_monitor_callback(self, callback: Callable[[str, NDArray], object], monitor_all: bool = False) -> None:
+        """After each `forward`, call `callback(name, array)` for every operator's outputs, and inputs if `monitor_all`.
+
+        The executor is compiled again, to keep those arrays. Call `forward` before the next `backward`.
+        """
+        graph, block = self._binding.graph, OPERATORS["BlockGrad"]
+        watched: list[tuple[str, Entry]] = []
+        for node in graph.nodes:
+            if node.op and monitor_all:
+                for name, entry in zip(node.op.input_names(node.attrs), node.inputs):
+                    watched += [(entry.node.name, entry)] * (entry.node.op is None) + [(f"{node.name}_{name}", entry)]
+            if node.op:
+                entries = nodes.visible_entries(node)
+                watched += zip(nodes.output_names(entries), entries)
+        taps = {entry: Entry(Node(name, block, block.parse({}), (entry,))) for name, entry in watched}
+        self._program = self._compile([*graph.heads, *taps.values()], "allow")
+        for array, buffer in zip(self.outputs, self._program.outputs):
+            array._buffer = buffer
+        arrays = dict(zip(taps, map(NDArray._wrap, self._program.outputs[len(self.outputs) :])))
+
+        def report() -> None:
+            for name, entry in watched:
+                callback(name, arrays[entry])
+
+        self._monitor = report
+
+
+class _NotAnArray(MXNetTypeError, MXNetValueError):
+    """MXNet raises ValueError for this in `forward`, and TypeError in `backward`."""
+
+
+def _read(name: str, like: Buffer, value: Any) -> Buffer:
+    """`value` as a well-formed buffer of the shape of `like`."""
+    try:
+        if isinstance(value, NDArray):
+            buffer = value._buffer
+        elif foreign.is_array(value):
+            buffer = foreign.copy_in(value, like.dtype, like.device)
+        else:
+            raise _NotAnArray(f"an array is needed, not {type(value).__name__}")
+        if buffer.shape != like.shape:
+            raise MXNetValueError(f"the shape must be {like.shape}, as when it was bound, but it is {buffer.shape}")
+        if isinstance(buffer, Sparse):
+            buffer.settle()
+    except MXNetError as error:
+        raise type(error)(f"{name}: {error}") from None
+    return buffer

@@ -1,0 +1,183 @@
+"""Other libraries' arrays as buffers: NumPy, SciPy, CuPy, cupyx, and whatever speaks DLPack."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from symrt.storage.buffers import Buffer, Dense
+from symrt.storage.construct import csr_from_scipy, dense_from_host
+from symrt.storage.device import CPU, Device, get_device
+from symrt.storage.dtypes import DTYPES, FLOAT32, FLOAT64, INT64, as_dtype
+from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+
+_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = 1, 2, 3
+Dtypes = Sequence[np.dtype | None]
+
+
+def _is_sparse_of(library: str, value: Any) -> bool:
+    module = sys.modules.get(library)  # if it was never imported, it made no array
+    return module is not None and module.issparse(value)
+
+
+def is_sparse_matrix(value: Any) -> bool:
+    return _is_sparse_of("scipy.sparse", value) or _is_sparse_of("cupyx.scipy.sparse", value)
+
+
+def is_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def is_array(value: Any) -> bool:
+    """Whether `value` is an array of ours or of another library. Lists and numbers are not."""
+    if isinstance(value, np.ndarray):
+        return True
+    if isinstance(value, np.generic | type):
+        return False
+    return hasattr(value, "__array__") or hasattr(value, "__dlpack__") or is_on_gpu(value) or is_sparse_matrix(value)
+
+
+def host_array(value: Any, dtype: np.dtype | None = None) -> np.ndarray:
+    """Anything dense as a NumPy array of numbers. `dtype` is what text and mixed objects are read as."""
+    if is_on_gpu(value) and not hasattr(value, "asnumpy"):
+        device = get_device("gpu", _gpu_number(value))
+        return device.to_host(device.xp.asarray(value))
+    try:
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+        if value is None or array.dtype.kind == "c":
+            raise TypeError
+        return array if array.dtype.kind in "biuf" else array.astype(FLOAT64 if dtype is None else dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise MXNetUnreadable(f"cannot read {value!r:.100} as an array of real numbers. {error}") from None
+
+
+class MXNetUnreadable(MXNetTypeError, MXNetValueError):
+    """MXNet raises TypeError for some values that are not arrays, and ValueError for others."""
+
+
+def nearest_dtype(dtype: Any) -> np.dtype:
+    """The supported dtype that holds the values of any other."""
+    try:
+        dtype = np.dtype(dtype).newbyteorder("=")
+    except TypeError:
+        dtype = np.dtype(str(dtype).rpartition(".")[2])  # such as torch.float32
+    return dtype if dtype in DTYPES else INT64 if dtype.kind in "iu" else FLOAT64
+
+
+def own_dtype(value: Any) -> np.dtype:
+    try:
+        return nearest_dtype(value.dtype)
+    except (AttributeError, TypeError):
+        return nearest_dtype(host_array(value).dtype)
+
+
+def copy_in(value: Any, dtype: np.dtype, device: Device) -> Buffer:
+    """A new buffer with the content of another library's array, or of nested lists."""
+    with device.current():
+        if isinstance(value, np.ndarray):
+            return dense_from_host(host_array(value, dtype), dtype, device)
+        if is_sparse_matrix(value):
+            if value.dtype.kind == "c":
+                raise MXNetTypeError("arrays hold real numbers, but the sparse matrix is complex")
+            # A cupyx matrix passes through the host, where indices are checked.
+            return csr_from_scipy(value.get() if _is_sparse_of("cupyx.scipy.sparse", value) else value, dtype, device)
+        if is_on_gpu(value) and device.kind == "gpu":
+            source = get_device("gpu", _gpu_number(value))
+            array = device.fetch(source.xp.asarray(value), source)
+            out = Dense(device.empty(array.shape or (1,), dtype), device)
+            out.array[...] = array
+            return out
+        return dense_from_host(host_array(value, dtype), dtype, device)
+
+
+def choose_dtypes(
+    values: Sequence[Any], known: Dtypes, infer: Callable[[Dtypes], tuple[Dtypes, Dtypes]]
+) -> list[np.dtype]:
+    """The dtypes in which to read those inputs of an operator or a graph whose dtype is not `known`.
+
+    An input takes the dtype that the others imply. Failing that it is read as `nd.array` reads it, unless no result
+    depends on its dtype, as with ids: then it keeps its own. `infer` gives the dtypes of the inputs and the results.
+    """
+    chosen = list(known)
+    own = {i: own_dtype(value) for i, value in enumerate(values) if known[i] is None}
+    implied, results = infer(chosen)
+    for i in sorted(own, key=lambda i: own[i].kind != "f"):
+        if (dtype := implied[i]) is not None:
+            # Fractions are never dropped silently: the conflict is reported instead.
+            chosen[i] = own[i] if own[i].kind == "f" and dtype.kind != "f" else dtype
+            continue
+        chosen[i] = own[i]
+        now_implied, now_results = infer(chosen)
+        decides = _count_known(now_implied, now_results) > _count_known(implied, results) + 1
+        if decides and own[i] != FLOAT32 and not (own[i].kind == "f" and is_sparse_matrix(values[i])):
+            chosen[i] = FLOAT32
+            now_implied, now_results = infer(chosen)
+        implied, results = now_implied, now_results
+    return chosen  # type: ignore[return-value]
+
+
+def _count_known(*groups: Dtypes) -> int:
+    return sum(dtype is not None for group in groups for dtype in group)
+
+
+def share(array: Any, what: str) -> Dense:
+    """A buffer on the very memory of a NumPy or CuPy array, so that writes to either show in both."""
+    if not (isinstance(array, np.ndarray) or is_on_gpu(array)):
+        raise MXNetTypeError(f"{what} must be an NDArray, or a NumPy or CuPy array, not {type(array).__name__}")
+    device = CPU if isinstance(array, np.ndarray) else get_device("gpu", _gpu_number(array))
+    array = device.xp.asarray(array)
+    as_dtype(array.dtype)
+    if not array.flags.c_contiguous or (device is CPU and not (array.flags.writeable and array.flags.aligned)):
+        raise MXNetValueError(
+            f"{what} must be C-contiguous and writable, to share its memory; nd.array copies any array"
+        )
+    return Dense(array.reshape(array.shape or (1,)), device)
+
+
+def _gpu_number(value: Any) -> int:
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[1]
+    return get_device("gpu", 0).xp.asarray(value).device.id
+
+
+def dlpack_device(device: Device) -> tuple[int, int]:
+    return (_DLPACK_CUDA, device.number) if device.kind == "gpu" else (_DLPACK_CPU, 0)
+
+
+def import_dlpack(source: Any) -> Buffer:
+    """A buffer on the memory of a DLPack object or capsule. Memory that is strided or read-only is copied."""
+    is_capsule = not hasattr(source, "__dlpack__")
+    if is_capsule:
+        capsule, where = source, _capsule_device(source)
+        source = SimpleNamespace(__dlpack__=lambda **options: capsule, __dlpack_device__=lambda: where)
+    kind, number = source.__dlpack_device__()
+    device = CPU if kind in (_DLPACK_CPU, _DLPACK_PINNED) else get_device("gpu", number)
+    try:
+        with device.current():
+            array = device.xp.from_dlpack(source)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise MXNetError(f"cannot import the DLPack array: {error}") from error
+    if is_capsule and device is CPU and array.size:
+        # Such capsules cannot say whether they are writable. NumPy assumes not; their makers mean them to be.
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    try:
+        return share(array, "a DLPack array")
+    except MXNetValueError:
+        return copy_in(array, array.dtype, device)
+
+
+def _capsule_device(capsule: Any) -> tuple[int, int]:
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    try:
+        tensor = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    except ValueError:
+        raise MXNetValueError("from_dlpack needs an object with __dlpack__, or a DLPack capsule not used yet") from None
+    kind, number = (ctypes.c_int32 * 2).from_address(tensor + ctypes.sizeof(ctypes.c_void_p))  # after the data pointer
+    return kind, number

@@ -1,0 +1,133 @@
+"""`x[key]` and `x[key] = value`, on buffers."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from symrt.frontend.foreign import host_array, is_array
+from symrt.ops.record import OPERATORS
+from symrt.runtime.eager import invoke
+from symrt.storage.buffers import Buffer, Csr, Dense, Pattern
+from symrt.storage.device import CPU, Array, Shape
+from symrt.storage.dtypes import BOOL, INT64
+from symrt.storage.errors import MXNetIndexError, MXNetTypeError, MXNetValueError
+
+
+class MXNetKeyError(MXNetIndexError, MXNetTypeError, MXNetValueError):
+    """An index is of a kind that the array does not take. MXNet raises each of these classes for some."""
+
+
+def is_everything(key: Any) -> bool:
+    return key is Ellipsis or (isinstance(key, slice) and key.start is key.stop is key.step is None)
+
+
+def read(buffer: Dense, key: Any) -> Dense:
+    """NumPy's indexing. The result shares memory if the key has no array and selects one contiguous block."""
+    device = buffer.device
+    with device.current():
+        part = _select(buffer, _parse(buffer, key), key)
+        return Dense(device.xp.ascontiguousarray(part).reshape(part.shape or (1,)), device)
+
+
+def write(buffer: Dense, key: Any, value: Array) -> None:
+    """Assign an array of the buffer's device, or a NumPy scalar, broadcasting it."""
+    device, items = buffer.device, _parse(buffer, key)
+    with device.current():
+        if np.ndim(value) and device.xp.may_share_memory(buffer.array, value):
+            value = value.copy()
+        try:
+            buffer.array[items] = value
+        except (IndexError, ValueError, OverflowError) as error:
+            shape = _select(buffer, items, key).shape or (1,)
+            raise MXNetValueError(
+                f"cannot assign an array of shape {value.shape} to a part of shape {shape}"
+            ) from error
+
+
+def _select(buffer: Dense, items: tuple[Any, ...], key: Any) -> Array:
+    try:
+        return buffer.array[items]
+    except (IndexError, ValueError, OverflowError) as error:
+        raise MXNetKeyError(f"cannot index an array of shape {buffer.shape} with {key!r:.100}: {error}") from None
+
+
+def _parse(buffer: Dense, key: Any) -> tuple[Any, ...]:
+    """The key for the device's own indexing, checked: CuPy would wrap a position that is out of range."""
+    items = [_parse_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+    if not any(item is Ellipsis for item in items):
+        items.append(Ellipsis)  # the result is then an array even if it has one element
+    widths = [0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1 for item in items]
+    spare, axis = len(buffer.shape) - sum(widths), 0
+    if spare < 0 or sum(item is Ellipsis for item in items) > 1:
+        raise MXNetKeyError(f"too many indices for an array of shape {buffer.shape}")
+    for item, width in zip(items, widths):
+        if isinstance(item, int | np.ndarray):
+            _check_range(item, buffer.shape, axis)
+        axis += spare if item is Ellipsis else width
+    return tuple([buffer.device.from_host(item) if isinstance(item, np.ndarray) else item for item in items])
+
+
+def _parse_item(item: Any) -> Any:
+    if item is None or item is Ellipsis:
+        return item
+    try:
+        if isinstance(item, slice):
+            item.indices(0)  # raises for a step of 0, and for bounds that are not integers
+            return item
+        if isinstance(item, list | tuple | range) or is_array(item):
+            positions = host_array(item)
+            with CPU.current():
+                return positions if positions.dtype == BOOL else positions.astype(INT64, copy=False)
+        return int(operator.index(item))
+    except (TypeError, ValueError) as error:
+        raise MXNetKeyError(f"cannot index an array with {item!r:.100}: {error}") from None
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype == BOOL
+
+
+def _check_range(item: Any, shape: Shape, axis: int) -> None:
+    if _is_mask(item):
+        if item.shape != shape[axis : axis + item.ndim]:
+            raise MXNetIndexError(f"a mask of shape {item.shape} does not fit an array of shape {shape} at axis {axis}")
+        return
+    for extreme in (item,) if isinstance(item, int) else (item.min(), item.max()) if item.size else ():
+        if not -shape[axis] <= int(extreme) < shape[axis]:
+            raise MXNetIndexError(f"index {extreme} is out of bounds for axis {axis} with size {shape[axis]}")
+
+
+def read_csr_rows(matrix: Csr, key: Any) -> Buffer:
+    """The rows that an integer, a slice, a vector of positions or a mask selects, at the cost of those rows."""
+    if isinstance(key, tuple):
+        raise MXNetKeyError("a csr array is indexed by rows alone; nd.slice selects columns")
+    item, rows = _parse_item(key), matrix.shape[0]
+    if isinstance(item, slice):
+        start, stop, step = item.indices(rows)
+        if step == 1:
+            return _csr_block(matrix, start, max(start, stop))
+        item = np.arange(start, stop, step)
+    if item is None or np.ndim(item) > 1:
+        raise MXNetKeyError("the rows of a csr array are selected by an integer, a slice or a vector")
+    _check_range(item, matrix.shape, 0)
+    if isinstance(item, int):
+        return _csr_block(matrix, item % rows, item % rows + 1)
+    positions = np.flatnonzero(item) if _is_mask(item) else item.reshape(-1)
+    if not positions.size:
+        return _csr_block(matrix, 0, 0)
+    take, device = OPERATORS["take"], matrix.device
+    ids = Dense(device.from_host(np.require(positions, requirements="CW")), device)
+    return invoke(take, take.parse({"mode": "wrap"}), [matrix, ids], device)[0]
+
+
+def _csr_block(matrix: Csr, start: int, stop: int) -> Csr:
+    """CSR parts are never modified, so the block shares them."""
+    pattern, device = matrix.pattern, matrix.device
+    with device.current():
+        out = Csr((stop - start, matrix.shape[1]), matrix.dtype, device)
+        begin, end = int(pattern.indptr[start]), int(pattern.indptr[stop])
+        out.set(Pattern(pattern.indptr[start : stop + 1] - begin, pattern.indices[begin:end]), matrix.values[begin:end])
+    return out

@@ -1,0 +1,328 @@
+"""NDArray, and operators applied to arrays at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from symrt.frontend import foreign, indexing, operand
+from symrt.frontend.context import Context, context_of, device_of
+from symrt.frontend.functions import Arguments, Flavour
+from symrt.frontend.operand import Binary, Operand, is_number
+from symrt.ops.attributes import Attrs
+from symrt.ops.inference import Dtypes
+from symrt.ops.record import OPERATORS, Operator
+from symrt.runtime.eager import invoke
+from symrt.storage.buffers import DENSE, Buffer, Dense
+from symrt.storage.device import CPU, Device, Shape
+from symrt.storage.dtypes import as_dtype
+from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+
+
+def apply(op: Operator, attrs: Attrs, inputs: Sequence[Any], out: Any = None, ctx: Any = None) -> Any:
+    """Run an operator on arrays of any library. One result is an NDArray, and several are a list."""
+    targets = None
+    if out is not None:
+        targets = [writable_buffer(array, "out") for array in (out if isinstance(out, list | tuple) else [out])]
+    ours = [value._buffer for value in inputs if isinstance(value, NDArray)]
+    device = ours[0].device if ours else targets[0].device if targets and not ctx else device_of(ctx)
+    buffers = ours if len(ours) == len(inputs) else _read_inputs(op, attrs, inputs, device)
+    results = invoke(op, attrs, buffers, device, targets)
+    if out is not None:
+        return out
+    return NDArray._wrap(results[0]) if len(results) == 1 else [NDArray._wrap(result) for result in results]
+
+
+def _read_inputs(op: Operator, attrs: Attrs, inputs: Sequence[Any], device: Device) -> list[Buffer]:
+    names = op.input_names(attrs)
+    for position, value in enumerate(inputs):
+        if not foreign.is_array(value):
+            raise MXNetTypeError(f"{op.name}: {names[position]} must be an array, not {type(value).__name__}")
+        if position in (*op.mutated_inputs(attrs), *op.aux_inputs(attrs)) and not isinstance(value, NDArray):
+            raise MXNetTypeError(f"{op.name} writes to {names[position]}, so it must be an NDArray; see nd.from_numpy")
+
+    def infer(known: foreign.Dtypes) -> tuple[foreign.Dtypes, foreign.Dtypes]:
+        facts = Dtypes(attrs, names, list(known), [None] * len(op.output_names(attrs)))
+        try:
+            op.dtype(facts)
+        except MXNetError as error:
+            raise type(error)(f"{op.name}: {error}") from None
+        return facts.inputs, facts.outputs
+
+    dtypes = foreign.choose_dtypes(inputs, [dtype_if_ours(value) for value in inputs], infer)
+    return [as_buffer(value, dtype, device) for value, dtype in zip(inputs, dtypes)]
+
+
+def _run(call: Arguments) -> Any:
+    op, given, out = call.op, call.attrs, call.options["out"]
+    call.count_inputs()
+    ctx = given.pop("ctx", None)
+    if isinstance(out, NDArray) and op.inputs == ():
+        for name in {"shape", "dtype"} & op.attrs.keys():
+            if given.get(name) is None:
+                given[name] = getattr(out, name)
+    attrs = op.parse(given)
+    result = apply(op, attrs, call.inputs(attrs), out, ctx)
+    return result.copy() if op.view and out is None else result  # only the methods of NDArray share memory
+
+
+def _call(name: str, *inputs: Any, out: NDArray | None = None, **attrs: Any) -> Any:
+    op = OPERATORS[name]
+    return apply(op, op.parse(attrs), inputs, out)
+
+
+def combine(rule: Binary, left: Any, right: Any, out: NDArray | None = None, broadcast: bool = True) -> Any:
+    """A function of two arrays or numbers. Unless `broadcast`, arrays of one shape go to the same-shape operator."""
+    if is_number(right):
+        return rule.on_numbers(left, right) if is_number(left) else _call(rule.scalar, left, scalar=right, out=out)
+    if is_number(left):
+        return _call(rule.reflected, right, scalar=left, out=out)
+    same_shape = not broadcast and getattr(left, "shape", None) == getattr(right, "shape", None)
+    return _call(rule.same_shape if same_shape else rule.broadcast, left, right, out=out)
+
+
+def dtype_if_ours(value: Any) -> np.dtype | None:
+    return value._buffer.dtype if isinstance(value, NDArray) else None
+
+
+def as_buffer(value: Any, dtype: np.dtype, device: Device) -> Buffer:
+    """An NDArray's own buffer, whatever its dtype and device, or a copy of any other array in the given ones."""
+    return value._buffer if isinstance(value, NDArray) else foreign.copy_in(value, dtype, device)
+
+
+def writable_buffer(value: Any, what: str) -> Buffer:
+    """The buffer through which results reach `value`."""
+    return value._buffer if isinstance(value, NDArray) else foreign.share(value, what)
+
+
+def assign(target: Buffer, source: Buffer) -> None:
+    with target.device.current():
+        target.assign(source)
+
+
+def _in_place(rule: Binary) -> Any:
+    return lambda self, other: self._combine(rule, self, other, self)
+
+
+class NDArray(Operand):
+    """A dense array on a CPU or a GPU. Make one with `nd.array`, `nd.zeros` or an operator."""
+
+    __slots__ = ("_buffer",)
+    _buffer: Any  # of the class that the storage type implies
+    _classes: ClassVar[dict[str, type[NDArray]]] = {}
+    _flavour = Flavour(
+        "symrt.ndarray",
+        "an NDArray, or a NumPy or SciPy array",
+        {"out": "the array, or list of arrays, to write the result to", "name": "ignored"},
+        foreign.is_array,
+        _run,
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise MXNetTypeError("arrays are made by functions such as nd.array, nd.zeros and nd.sparse.csr_matrix")
+
+    @staticmethod
+    def _wrap(buffer: Buffer) -> NDArray:
+        array = object.__new__(NDArray._classes.get(buffer.stype, NDArray))
+        array._buffer = buffer
+        return array
+
+    @property
+    def shape(self) -> Shape:
+        return self._buffer.shape
+
+    @property
+    def size(self) -> int:
+        """The number of elements, stored or not."""
+        return math.prod(self._buffer.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._buffer.shape)
+
+    @property
+    def dtype(self) -> type:
+        """The class of the elements, such as `np.float32`."""
+        return self._buffer.dtype.type
+
+    @property
+    def stype(self) -> str:
+        """The storage type: "default" (dense), "csr" or "row_sparse"."""
+        return self._buffer.stype
+
+    @property
+    def context(self) -> Context:
+        return context_of(self._buffer.device)
+
+    ctx = context
+
+    @property
+    def T(self) -> NDArray:
+        """A transposed copy. A vector is returned as it is."""
+        return self if self.ndim < 2 else self.transpose()
+
+    def __repr__(self) -> str:
+        values = f"\n{self.asnumpy()}" if self.stype == DENSE else ""
+        return f"{values}\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self.context}>"
+
+    def asnumpy(self) -> np.ndarray:
+        """A dense copy, as a NumPy array."""
+        buffer = self._buffer
+        if buffer.device.kind == "cpu" and buffer.stype == DENSE:
+            return buffer.array.copy()
+        return self._converted(DENSE, None, CPU)._buffer.array
+
+    def asscalar(self) -> Any:
+        """The only element, as a NumPy scalar."""
+        if self.size != 1:
+            raise MXNetValueError(f"an array of shape {self.shape} is not one number")
+        return self.asnumpy().flat[0]
+
+    def __float__(self) -> float:
+        return float(self.asscalar())
+
+    def __int__(self) -> int:
+        return int(self.asscalar())
+
+    def __bool__(self) -> bool:
+        return self.size > 0 and bool(self.asscalar())
+
+    def wait_to_read(self) -> None:
+        """Wait until the device has computed the array."""
+        self._buffer.device.synchronize()
+
+    def _converted(self, stype: str | None, dtype: np.dtype | None, device: Device) -> Self:
+        with device.current():
+            return NDArray._wrap(self._buffer.copy(stype, dtype, device))  # type: ignore[return-value]
+
+    def copy(self) -> Self:
+        """A copy with the same storage type and context."""
+        return self._converted(None, None, self._buffer.device)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Self:
+        """A copy in another dtype. Unless `copy`, an array that has that dtype is returned as it is."""
+        dtype = as_dtype(dtype)
+        return self if not copy and dtype == self._buffer.dtype else self._converted(None, dtype, self._buffer.device)
+
+    def tostype(self, stype: str) -> NDArray:
+        """A copy in the storage type "default", "csr" or "row_sparse"."""
+        return _call("cast_storage", self, stype=stype)
+
+    def copyto(self, other: Any) -> Any:
+        """Copy into an array of the same shape, which keeps its dtype and storage type, or to a context."""
+        if isinstance(other, Context):
+            return self._converted(None, None, other._device)
+        assign(writable_buffer(other, "the target of copyto, unless it is a context,"), self._buffer)
+        return other
+
+    def as_in_context(self, context: Context) -> Self:
+        """This array if it is in `context`, or else a copy there."""
+        device = device_of(context)
+        return self if device is self._buffer.device else self._converted(None, None, device)
+
+    def reshape(self, *sizes: Any, shape: Any = None, reverse: bool = False) -> NDArray:
+        """The same memory in another shape. The sizes 0 to -4 mean what they do to the `reshape` operator."""
+        if bool(sizes) == (shape is not None):
+            raise MXNetTypeError("reshape needs one shape: reshape(2, 3), reshape((2, 3)) or reshape(shape=(2, 3))")
+        try:
+            return _call("Reshape", self, shape=sizes[0] if len(sizes) == 1 else sizes or shape, reverse=reverse)
+        except MXNetError as error:
+            raise MXNetValueError(str(error)) from None
+
+    def _reshaped(self, name: str, inplace: bool, **attrs: Any) -> NDArray:
+        return _call(name, self, **attrs) if inplace else self._function(name)(self, **attrs)
+
+    def flatten(self, inplace: bool = False) -> NDArray:
+        """A matrix with the same first dimension. It is a copy, unless `inplace`."""
+        return self._reshaped("Flatten", inplace)
+
+    def expand_dims(self, axis: int, inplace: bool = False) -> NDArray:
+        """The array with a new axis of size 1. It is a copy, unless `inplace`."""
+        return self._reshaped("expand_dims", inplace, axis=axis)
+
+    def squeeze(self, axis: Any = None, inplace: bool = False) -> NDArray:
+        """The array without the given axes of size 1, or without all. It is a copy, unless `inplace`."""
+        return self._reshaped("squeeze", inplace, axis=axis)
+
+    def broadcast_to(self, shape: Sequence[int]) -> NDArray:
+        """A copy that is stretched to `shape`, which may add leading axes."""
+        added = len(shape) - self.ndim
+        padded = self.reshape((1,) * added + (-2,)) if added > 0 else self
+        try:
+            return _call("broadcast_to", padded, shape=shape)
+        except MXNetError as error:
+            raise MXNetValueError(str(error)) from None
+
+    def _combine(self, rule: Binary, left: Any, right: Any, out: NDArray | None = None) -> Any:
+        return combine(rule, left, right, out)
+
+    __iadd__, __isub__ = _in_place(operand.ADD), _in_place(operand.SUBTRACT)
+    __imul__, __itruediv__ = _in_place(operand.MULTIPLY), _in_place(operand.DIVIDE)
+    __imod__ = _in_place(operand.MODULO)
+
+    def __len__(self) -> int:
+        return self._buffer.shape[0]
+
+    def __iter__(self) -> Iterator[NDArray]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, key: Any) -> NDArray:
+        return NDArray._wrap(indexing.read(self._buffer, key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        target = self._buffer
+        device = target.device
+        if is_number(value):
+            with CPU.current():
+                indexing.write(target, key, foreign.host_array(value).astype(target.dtype)[()])
+            return
+        source = as_buffer(value, target.dtype, device)
+        if indexing.is_everything(key) and source.shape == target.shape:
+            assign(target, source)
+        else:
+            is_ready = isinstance(source, Dense) and source.device is device
+            with device.current():
+                indexing.write(target, key, (source if is_ready else source.copy(DENSE, None, device)).dense_array())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.asnumpy(), self.context)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        # By default a copy: an executor overwrites its outputs, and that must not reach what the user has kept.
+        if copy is not False:
+            return np.asarray(self.asnumpy(), dtype)
+        if self.stype != DENSE or self._buffer.device.kind != "cpu":
+            raise MXNetValueError("only a dense array on a CPU can share its memory with NumPy")
+        return np.asarray(self._buffer.array.view(), dtype, copy=False)
+
+    def _exported(self) -> Any:
+        if self.stype != DENSE:
+            raise MXNetTypeError(f"only a dense array can share its memory, and this one is {self.stype}")
+        return self._buffer.array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        with self._buffer.device.current():
+            return self._exported().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return foreign.dlpack_device(self._buffer.device)
+
+    def to_dlpack_for_read(self) -> Any:
+        """A DLPack capsule that shares this array's memory, once it is computed."""
+        self.wait_to_read()
+        return self.__dlpack__()
+
+    to_dlpack_for_write = to_dlpack_for_read
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.stype != DENSE or self._buffer.device.kind != "gpu":
+            raise AttributeError("only a dense array on a GPU has __cuda_array_interface__")
+        return self._buffer.array.__cuda_array_interface__
+
+
+def _unpickle(values: np.ndarray, ctx: Context) -> NDArray:
+    return NDArray._wrap(foreign.copy_in(values, values.dtype, ctx._device))

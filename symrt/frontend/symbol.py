@@ -1,0 +1,344 @@
+"""Symbol, and operators applied to symbols."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+from symrt.frontend import nodes, operand
+from symrt.frontend.absent import NotImplementedForSymbol
+from symrt.frontend.binding import Graph, bind_arrays, bind_shapes
+from symrt.frontend.context import Context
+from symrt.frontend.executor import Executor
+from symrt.frontend.functions import Arguments, Flavour
+from symrt.frontend.operand import Binary, Operand, is_number
+from symrt.frontend.scopes import choose_name, scoped_attributes
+from symrt.frontend.symbol_json import read_json, write_json
+from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
+from symrt.graph.symbolic import Entry, Node, split_variables, topological_order
+from symrt.ops.inference import is_complete
+from symrt.ops.record import OPERATORS
+from symrt.storage.atomic import Path, atomic_write
+from symrt.storage.dtypes import as_dtype
+from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Inferred = tuple[Any, Any, Any]  # a list each for the arguments, the outputs and the auxiliary states
+
+# What nodes made by Python's operators are named after, where that is not the operator.
+_HINTS = {"elemwise_add": "_plus", "elemwise_sub": "_minus", "elemwise_mul": "_mul", "elemwise_div": "_div"} | {
+    f"_{name}_scalar": f"_{name}scalar"
+    for name in "plus minus rminus mul div rdiv mod rmod power rpower maximum minimum hypot".split()  # noqa: SIM905
+}
+
+
+def _single_entry(value: Any, user: str) -> Entry:
+    if not isinstance(value, Symbol):
+        raise MXNetTypeError(f"{user} takes symbols, not {type(value).__name__}; make a variable and bind arrays to it")
+    if len(value._heads) != 1:
+        raise MXNetError(f"{user} takes symbols with one output, but {value} has {len(value._heads)}; index it")
+    return value._heads[0]
+
+
+def _build(call: Arguments) -> Symbol:
+    op, given, name = call.op, call.attrs, call.options.get("name")
+    if name is not None and not isinstance(name, str):
+        raise MXNetTypeError(f"{op.name}: name must be a string, not {name!r:.100}")
+    if strays := [key for key, value in given.items() if isinstance(value, Symbol)]:
+        raise MXNetError(f"{op.name} has no input {strays[0]!r}")
+    call.count_inputs()
+    notes = scoped_attributes(call.options.get("attr"))
+    # Notes on an operator that has attributes count as attributes, as they will when its file is read.
+    attrs = nodes.parse_parameters(op, notes | given if op.attrs else given)
+    text = {key: nodes.spell(op.attrs.get(key), value) for key, value in given.items() if key != "ctx"}
+    text = {nodes.stored_key(key): value for key, value in (notes | text).items()}
+    name = choose_name(name, call.called_as.lower())
+
+    def create(input_name: str) -> Symbol:
+        init = {"__init__": op.input_init[input_name]} if input_name in op.input_init else {}
+        return Symbol([Entry(nodes.variable_node(f"{name}_{input_name}", init | text))])
+
+    inputs = tuple([_single_entry(value, op.name) for value in call.inputs(attrs, create)])
+    return Symbol(nodes.visible_entries(Node(name, op, attrs, inputs, text)))
+
+
+def combine(rule: Binary, left: Any, right: Any, hint: str | None = None) -> Any:
+    """A function of two symbols of one shape, or numbers."""
+    if is_number(left) and is_number(right):
+        return rule.on_numbers(left, right)
+    if is_number(right):
+        name, inputs, attrs = rule.scalar, [left], {"scalar": right}
+    elif is_number(left):
+        name, inputs, attrs = rule.reflected, [right], {"scalar": left}
+    else:
+        name, inputs, attrs = rule.same_shape, [left, right], {}
+    return _build(Arguments(OPERATORS[name], hint or _HINTS.get(name, name), inputs, {}, attrs, {}))
+
+
+def _needs_values(name: str, alias: str | None = None) -> Callable[..., NoReturn]:
+    def refuse(self: Symbol, *args: Any) -> NoReturn:
+        raise NotImplementedForSymbol(name, alias)
+
+    refuse.__doc__ = "Raises: a symbol has no values."
+    return refuse
+
+
+class Symbol(Operand):
+    """One or more outputs of a graph of operators. Symbols never change: applying an operator makes a new one."""
+
+    __slots__ = ("_heads",)
+    _flavour = Flavour(
+        "symrt.symbol",
+        "Symbol; one that is left out becomes a new variable",
+        {
+            "name": "the node's name; by default one is made up",
+            "attr": "notes on the node, as strings",
+            "out": "ignored",
+        },
+        lambda value: isinstance(value, Symbol),
+        _build,
+    )
+
+    def __init__(self, heads: Iterable[Entry]) -> None:
+        self._heads = tuple(heads)
+
+    @property
+    def _node(self) -> Node | None:
+        """The node that all outputs belong to, unless this is a group."""
+        node = self._heads[0].node
+        return node if all(head.node is node for head in self._heads) else None
+
+    @property
+    def name(self) -> str | None:
+        """The node's name, or None for a group."""
+        return node.name if (node := self._node) else None
+
+    def __repr__(self) -> str:
+        if self._node:
+            return f"<Symbol {self.name}>"
+        return f"<Symbol group [{', '.join(head.node.name for head in self._heads)}]>"
+
+    def list_arguments(self) -> list[str]:
+        """The names of the variables to bind: data, labels and parameters."""
+        return [node.name for node in split_variables(topological_order(self._heads))[0]]
+
+    def list_auxiliary_states(self) -> list[str]:
+        """The names of the variables that operators update themselves, such as BatchNorm's moving mean."""
+        return [node.name for node in split_variables(topological_order(self._heads))[1]]
+
+    def list_inputs(self) -> list[str]:
+        """The names of the arguments and the auxiliary states together."""
+        return [node.name for node in topological_order(self._heads) if node.op is None]
+
+    def list_outputs(self) -> list[str]:
+        """The names of the outputs."""
+        return nodes.output_names(self._heads)
+
+    def get_internals(self) -> Symbol:
+        """A group of every variable and every output in the graph."""
+        return Symbol(entry for node in topological_order(self._heads) for entry in nodes.visible_entries(node))
+
+    def get_children(self) -> Symbol | None:
+        """A group of the inputs of this symbol's nodes, or None if there are none."""
+        inputs = [entry for node in dict.fromkeys(head.node for head in self._heads) for entry in node.inputs]
+        return Symbol(inputs) if inputs else None
+
+    def __len__(self) -> int:
+        return len(self._heads)
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return (Symbol([head]) for head in self._heads)
+
+    def __getitem__(self, index: int | str | slice) -> Symbol:
+        if isinstance(index, slice):
+            if not self._heads[index]:
+                raise MXNetIndexError(f"{index} selects none of the {len(self)} outputs")
+            return Symbol(self._heads[index])
+        if isinstance(index, str):
+            names = self.list_outputs()
+            if names.count(index) != 1:
+                raise MXNetValueError(f"{names.count(index)} outputs are named {index!r}; see list_outputs()")
+            index = names.index(index)
+        if not isinstance(index, numbers.Integral):
+            raise MXNetTypeError(f"a symbol is indexed by the number or name of an output, not by {index!r:.100}")
+        if not -len(self) <= index < len(self):
+            raise MXNetIndexError(f"there is no output {index}: the symbol has {len(self)}")
+        return Symbol([self._heads[index]])
+
+    def attr(self, key: str) -> str | None:
+        """The text of one of the node's attributes, or None."""
+        return self.list_attr().get(key)
+
+    def list_attr(self, recursive: bool = False) -> dict[str, str]:
+        """The node's attributes, as text."""
+        if recursive:
+            raise MXNetValueError("list_attr is not recursive; use attr_dict()")
+        return nodes.with_short_keys(node.text) if (node := self._node) else {}
+
+    def attr_dict(self) -> dict[str, dict[str, str]]:
+        """The attributes of every node that has some, by the node's name."""
+        found: dict[str, dict[str, str]] = {}
+        for node in topological_order(self._heads):
+            if node.text:
+                found.setdefault(node.name, {}).update(nodes.with_short_keys(node.text))
+        return found
+
+    def __call__(self, *args: Symbol, name: str | None = None, **kwargs: Symbol) -> Symbol:
+        """The same graph with symbols in the place of variables, which are given by position or by name."""
+        variables = [node for node in topological_order(self._heads) if node.op is None]
+        given = Graph.match(variables, variables, args, kwargs)
+        heads = nodes.substitute(
+            self._heads, {node: _single_entry(value, "composition") for node, value in given.items()}
+        )
+        if name and (node := Symbol(heads)._node) and node.op:
+            renamed = dataclasses.replace(node, name=name)
+            heads = [Entry(renamed, head.number) for head in heads]
+        return Symbol(heads)
+
+    def _combine(self, rule: Binary, left: Any, right: Any) -> Symbol:
+        return combine(rule, left, right, "_rpower_scalar" if rule is operand.POWER and is_number(left) else None)
+
+    def astype(self, dtype: Any, **kwargs: Any) -> Symbol:
+        """The `cast` operator."""
+        return self._function("cast")(self, dtype, **kwargs)
+
+    def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
+        """The shapes of the arguments, the outputs and the auxiliary states, from those of some arguments.
+
+        A size of 0 is unknown. If anything stays unknown the answer is `(None, None, None)`; a conflict raises.
+        """
+        groups = self._infer(infer_shapes, nodes.partial_shape, args, kwargs)
+        if not all(is_complete(shape) for group in groups for shape in group):
+            return None, None, None
+        return groups
+
+    def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
+        """Like `infer_shape`, but gives what is known: an unknown size is 0, and an unknown rank `()`."""
+        return _each(nodes.public_shape, self._infer(infer_shapes, nodes.partial_shape, args, kwargs))
+
+    def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
+        """The dtypes of the arguments, the outputs and the auxiliary states, or `(None, None, None)`."""
+        groups = self.infer_type_partial(*args, **kwargs)
+        return (None, None, None) if any(None in group for group in groups) else groups
+
+    def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
+        """Like `infer_type`, but gives what is known, and None for the rest."""
+        groups = self._infer(infer_dtypes, as_dtype, args, kwargs)
+        return _each(lambda dtype: None if dtype is None else dtype.type, groups)
+
+    def infer_storage_type(self, *args: str | None, **kwargs: str | None) -> Inferred:
+        """The storage types of the arguments, the outputs and the auxiliary states.
+
+        A variable is dense unless it declares a storage type or is given one here.
+        """
+
+        def infer(graph: nx.MultiDiGraph, given: Mapping[Node, str]) -> Mapping[Entry, str]:
+            return infer_stypes(graph, given, infer_shapes(graph, {}))
+
+        return self._infer(infer, str, args, kwargs)
+
+    def _infer(
+        self, infer: Callable[..., Any], convert: Callable[[Any], Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Inferred:
+        graph = Graph(self._heads)
+        matched = Graph.match(graph.arguments, graph.variables, args, kwargs)
+        given = {node: fact for node, value in matched.items() if (fact := convert(value)) is not None}
+        known = infer(graph.network, given)
+        arguments, aux = ([known[Entry(node)] for node in group] for group in (graph.arguments, graph.aux))
+        return arguments, [known[head] for head in self._heads], aux
+
+    def bind(
+        self,
+        ctx: Context,
+        args: Any,
+        args_grad: Any = None,
+        grad_req: Any = "write",
+        aux_states: Any = None,
+        group2ctx: Any = None,
+        shared_exec: Executor | None = None,
+        *,
+        fallback: str = "warn",
+    ) -> Executor:
+        """An executor on the given arrays, which decide every shape, dtype and storage type.
+
+        `args`, `args_grad` and `aux_states` are lists in this symbol's order, or dicts by name. NumPy and SciPy
+        arguments are copied. `grad_req` is "write", "add" or "null": one for all, or a list or dict of them.
+        `fallback` says what to do where a sparse array must be made dense: "allow", "warn" if it is large, or "error".
+        """
+        return Executor(
+            bind_arrays(Graph(self._heads), ctx, args, args_grad, grad_req, aux_states, group2ctx, fallback)
+        )
+
+    def simple_bind(
+        self,
+        ctx: Context,
+        grad_req: Any = "write",
+        type_dict: Mapping[str, Any] | None = None,
+        stype_dict: Mapping[str, str] | None = None,
+        group2ctx: Any = None,
+        shared_arg_names: Sequence[str] | None = None,
+        shared_exec: Executor | None = None,
+        shared_buffer: Any = None,
+        *,
+        fallback: str = "warn",
+        **kwargs: Any,
+    ) -> Executor:
+        """An executor on new arrays of zeros, given the shapes of enough arguments to infer the rest.
+
+        Each gradient gets the storage type that its operators produce. The arguments in `shared_arg_names`, their
+        gradients and the auxiliary states are those of `shared_exec`. See `bind` for `grad_req` and `fallback`.
+        """
+        shared = (shared_exec._binding, shared_arg_names or ()) if shared_exec else None
+        graph = Graph(self._heads)
+        return Executor(bind_shapes(graph, ctx, grad_req, kwargs, type_dict, stype_dict, group2ctx, shared, fallback))
+
+    def eval(self, ctx: Context | None = None, **kwargs: Any) -> list[Any]:
+        """The outputs for the given arguments. To run a symbol more than once, bind it."""
+        return self.bind(ctx, kwargs).forward()  # type: ignore[arg-type]
+
+    def to_networkx(self) -> nx.MultiDiGraph:
+        """The graph, with the nodes' names as keys, inputs first. A repeated name gets "#2", "#3" and so on.
+
+        A node has `op` (None for a variable), `attrs`, and the `outputs` of it that this symbol returns. An edge's key
+        is the position of the input that it feeds; it has that `input`'s name, and the number of the `output` it reads.
+        """
+        return Graph(self._heads).by_name()
+
+    def tojson(self, remove_amp_cast: bool = True) -> str:
+        """The graph in MXNet's JSON format."""
+        return write_json(self._heads)
+
+    def save(self, fname: Path, remove_amp_cast: bool = True) -> None:
+        """Write `tojson()` to a file, atomically."""
+        content = self.tojson().encode(errors="backslashreplace")
+        with atomic_write(fname) as stream:
+            stream.write(content)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_json, (self.tojson(),)
+
+    def __copy__(self) -> Self:
+        return type(self)(self._heads)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
+    __bool__ = _needs_values("__bool__", "bool()")
+    asnumpy, asscalar, copy = _needs_values("asnumpy"), _needs_values("asscalar"), _needs_values("copy")
+    as_in_context, wait_to_read = _needs_values("as_in_context"), _needs_values("wait_to_read")
+
+
+def _each(convert: Callable[[Any], Any], groups: Inferred) -> Inferred:
+    arguments, outputs, aux = ([convert(fact) for fact in group] for group in groups)
+    return arguments, outputs, aux
+
+
+def load_json(json_str: str) -> Symbol:
+    """The symbol that `tojson` wrote."""
+    if not isinstance(json_str, str):
+        raise MXNetTypeError(f"load_json needs a string, not {type(json_str).__name__}")
+    return Symbol(read_json(json_str, "the text"))

@@ -1,0 +1,136 @@
+"""The functions of `sym` that are not one operator each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from symrt.frontend import nodes, operand
+from symrt.frontend.scopes import scoped_attributes
+from symrt.frontend.symbol import Symbol, combine
+from symrt.frontend.symbol_json import read_json
+from symrt.graph.symbolic import Entry
+from symrt.storage.atomic import Path, file_errors
+from symrt.storage.buffers import STYPES
+from symrt.storage.dtypes import DTYPES, as_dtype
+from symrt.storage.errors import MXNetTypeError, MXNetValueError
+
+
+def var(
+    name: str,
+    attr: Mapping[str, str] | None = None,
+    shape: Any = None,
+    lr_mult: float | None = None,
+    wd_mult: float | None = None,
+    dtype: Any = None,
+    init: Any = None,
+    stype: str | None = None,
+    **kwargs: Any,
+) -> Symbol:
+    """A variable: a place for data or for a parameter.
+
+    In `shape`, 0 is a size to infer. `stype` is "default", "csr" or "row_sparse". `lr_mult` and `wd_mult` scale the
+    optimizer's settings for it, and `init` overrides the initializer. Other keywords are notes, such as `__unit__`.
+    """
+    if not isinstance(name, str):
+        raise MXNetTypeError(f"a variable's name is a string, not {name!r:.100}")
+    if stype is not None and stype not in STYPES:
+        raise MXNetValueError(f"variable {name!r}: unknown storage type {stype!r}; use one of {', '.join(STYPES)}")
+    for key in kwargs:
+        if not (key.startswith("__") and key.endswith("__")):
+            raise MXNetValueError(f"variable {name!r} has no setting {key!r}; write a note of your own as __{key}__")
+    settings = {
+        "__shape__": shape,
+        "__lr_mult__": lr_mult,
+        "__wd_mult__": wd_mult,
+        "__dtype__": None if dtype is None else DTYPES.index(as_dtype(dtype)),
+        "__init__": init if init is None or isinstance(init, str) else init.dumps(),
+        "__storage_type__": None if stype is None else STYPES.index(stype),
+    }
+    text = {key: nodes.render(value) for key, value in (settings | kwargs).items() if value is not None}
+    return Symbol([Entry(nodes.variable_node(name, scoped_attributes(attr) | text))])
+
+
+def Group(symbols: Iterable[Symbol]) -> Symbol:
+    """One symbol with the outputs of all of `symbols`."""
+    symbols = list(symbols) if isinstance(symbols, Iterable) else []
+    if not symbols or not all(isinstance(symbol, Symbol) for symbol in symbols):
+        raise MXNetTypeError("Group needs a list of one or more symbols")
+    return Symbol(head for symbol in symbols for head in symbol._heads)
+
+
+def load(fname: Path) -> Symbol:
+    """The symbol in a JSON file."""
+    with file_errors("read", fname) as name, open(name, "rb") as stream:
+        return Symbol(read_json(stream.read(), name))
+
+
+def _create(op_name: str, dtype: Any, /, **attrs: Any) -> Symbol:
+    return Symbol._function(op_name)(dtype="float32" if dtype is None else dtype, **attrs)
+
+
+def zeros(shape: Any, dtype: Any = None, **kwargs: Any) -> Symbol:
+    """An array of zeros."""
+    return _create("_zeros", dtype, shape=shape, **kwargs)
+
+
+def ones(shape: Any, dtype: Any = None, **kwargs: Any) -> Symbol:
+    """An array of ones."""
+    return _create("_ones", dtype, shape=shape, **kwargs)
+
+
+def full(shape: Any, val: float, dtype: Any = None, **kwargs: Any) -> Symbol:
+    """An array with `val` everywhere."""
+    return _create("_full", dtype, shape=shape, value=float(val) if abs(val) < 2**53 else val, **kwargs)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: bool = False,
+    name: str | None = None,
+    dtype: Any = None,
+) -> Symbol:
+    """The numbers from `start` up to `stop`, which is left out, each `repeat` times. One bound is `stop`."""
+    return _create(
+        "_arange", dtype, start=start, stop=stop, step=step, repeat=repeat, infer_range=infer_range, name=name
+    )
+
+
+def linspace(
+    start: float, stop: float, num: int, endpoint: bool = True, name: str | None = None, dtype: Any = None
+) -> Symbol:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    return _create("_linspace", dtype, start=start, stop=stop, num=num, endpoint=endpoint, name=name)
+
+
+def eye(N: int, M: int = 0, k: int = 0, dtype: Any = None, **kwargs: Any) -> Symbol:
+    """An N x M matrix, square if M is 0, with ones on the diagonal that is `k` above the main one."""
+    return _create("_eye", dtype, N=N, M=M, k=k, **kwargs)
+
+
+def maximum(left: Any, right: Any) -> Any:
+    """The larger of each pair, for symbols of one shape or numbers."""
+    return combine(operand.MAXIMUM, left, right)
+
+
+def minimum(left: Any, right: Any) -> Any:
+    """The smaller of each pair, for symbols of one shape or numbers."""
+    return combine(operand.MINIMUM, left, right)
+
+
+def hypot(left: Any, right: Any) -> Any:
+    """`sqrt(left**2 + right**2)`, for symbols of one shape or numbers."""
+    return combine(operand.HYPOT, left, right)
+
+
+def power(base: Any, exp: Any) -> Any:
+    """`base ** exp`, for symbols of one shape or numbers."""
+    return combine(operand.POWER, base, exp)
+
+
+def split_v2(ary: Symbol, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Symbol:
+    """Split along `axis` into a number of equal parts, or at each of a tuple of positions."""
+    return ary.split_v2(indices_or_sections, axis, squeeze_axis)

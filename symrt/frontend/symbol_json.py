@@ -1,0 +1,140 @@
+"""MXNet's JSON format for symbols, which docs/formats.md describes."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from symrt.frontend.nodes import is_annotation, parse_parameters, stored_key, variable_node
+from symrt.graph.symbolic import Entry, Node, topological_order
+from symrt.ops.attributes import Attrs
+from symrt.ops.record import OPERATORS
+from symrt.storage.errors import MXNetError
+
+_MXNET_VERSION = 10901
+_MAX_SPLIT_OUTPUTS = 1_000_000  # in one file; a few bytes can declare any number
+
+# How many outputs MXNet counts, where it keeps working arrays among them. Readers ignore the count.
+_COUNTED_OUTPUTS: dict[str, Callable[[Attrs], int]] = {
+    **dict.fromkeys(["BatchNorm", "LayerNorm"], lambda attrs: 3),
+    **dict.fromkeys(["Dropout", "L2Normalization", "sort"], lambda attrs: 2),
+    "Pooling": lambda attrs: 1 + (attrs.pool_type == "max"),
+    "LeakyReLU": lambda attrs: 1 + (attrs.act_type == "rrelu"),
+    "topk": lambda attrs: 1 + (attrs.ret_typ in ("value", "both")),
+}
+
+
+def write_json(heads: Sequence[Entry]) -> str:
+    """The graph, laid out as MXNet lays it out, so that a file that is saved again does not change."""
+    nodes = topological_order(heads)
+    number = {node: i for i, node in enumerate(nodes)}
+    fields = {
+        "nodes": "[\n" + ", \n".join(_write_node(node, number) for node in nodes) + "\n  ]",
+        "arg_nodes": _dump([number[node] for node in nodes if node.op is None]),
+        "node_row_ptr": _dump([0, *itertools.accumulate(map(_count_outputs, nodes))]),
+        "heads": _dump([[number[node], output, 0] for node, output in heads]),
+        "attrs": _dump({"mxnet_version": ["int", _MXNET_VERSION]}),
+    }
+    return _write_object(fields, "")
+
+
+def _dump(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)  # MXNet cannot read \u escapes
+
+
+def _write_object(fields: Mapping[str, str], indent: str) -> str:
+    return "{\n" + ", \n".join(f"{indent}  {_dump(key)}: {text}" for key, text in fields.items()) + f"\n{indent}}}"
+
+
+def _write_node(node: Node, number: Mapping[Node, int]) -> str:
+    fields = {"op": _dump(node.op.name if node.op else "null"), "name": _dump(node.name)}
+    if node.text and len(node.text) == 1:
+        fields["attrs"] = _dump(dict(node.text))
+    elif node.text:
+        fields["attrs"] = _write_object({key: _dump(node.text[key]) for key in sorted(node.text)}, " " * 6)
+    updated = node.op.aux_inputs(node.attrs) if node.op else ()
+    fields["inputs"] = _dump([[number[e.node], e.number, int(i in updated)] for i, e in enumerate(node.inputs)])
+    return "    " + _write_object(fields, " " * 4)
+
+
+def _count_outputs(node: Node) -> int:
+    if node.op is None:
+        return 1
+    return _COUNTED_OUTPUTS.get(node.op.name, node.op.visible_outputs)(node.attrs)
+
+
+def read_json(text: str | bytes, source: str) -> list[Entry]:
+    """The heads of the graph in `text`. Errors name `source`."""
+    try:
+        try:
+            document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text, strict=False)
+        except RecursionError:
+            raise MXNetError("its JSON is nested too deeply") from None
+        except ValueError as error:
+            raise MXNetError(f"it is not JSON: {error}") from None
+        return _Reader().graph(document)
+    except MXNetError as error:
+        raise MXNetError(f"cannot load a symbol from {source}: {error}") from None
+
+
+def _field(holder: Any, key: str, kind: type) -> Any:
+    if not isinstance(holder, dict) or not isinstance(holder.get(key), kind):
+        raise MXNetError(f"{key!r} is missing, or is not a {'string' if kind is str else 'list'}")
+    return holder[key]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.output_counts: list[int] = []
+        self.split_outputs = 0
+
+    def graph(self, document: Any) -> list[Entry]:
+        for position, record in enumerate(_field(document, "nodes", list)):
+            try:
+                node = self.node(record)
+            except MXNetError as error:
+                name = f" ({record.get('name')!r:.100})" if isinstance(record, dict) else ""
+                raise MXNetError(f"node {position}{name}: {error}") from None
+            self.nodes.append(node)
+            self.output_counts.append(len(node.op.output_names(node.attrs)) if node.op else 1)
+        heads = [self.entry(item) for item in _field(document, "heads", list)]
+        if not heads:
+            raise MXNetError("it has no outputs")
+        return heads
+
+    def entry(self, item: Any) -> Entry:
+        if not (isinstance(item, list) and len(item) in (2, 3) and all(type(number) is int for number in item)):
+            raise MXNetError("an input or head is not of the form [node, output, version]")
+        if not 0 <= item[0] < len(self.nodes):
+            raise MXNetError(f"it refers to node {item[0]}, which does not exist or does not come before it")
+        if not 0 <= item[1] < self.output_counts[item[0]]:
+            raise MXNetError(f"{self.nodes[item[0]]} has no output {item[1]}")
+        return Entry(self.nodes[item[0]], item[1])
+
+    def node(self, record: Any) -> Node:
+        op_name, name = _field(record, "op", str), _field(record, "name", str)
+        inputs = tuple([self.entry(item) for item in _field(record, "inputs", list)])
+        text: dict[str, str] = {}
+        for part in (record.get(key, {}) for key in ("param", "attr", "attrs")):  # the first two are older names
+            if not isinstance(part, dict) or not all(isinstance(value, str) for value in part.values()):
+                raise MXNetError("its attributes are not strings by name")
+            text |= {stored_key(key): value for key, value in part.items()}
+        if op_name == "null":
+            if inputs:
+                raise MXNetError("a variable has inputs")
+            return variable_node(name, text)
+        op = OPERATORS.get(op_name)
+        if op is None or op.internal:
+            raise MXNetError(f"the operator {op_name!r:.100} is unknown, or out of scope for symrt")
+        # An operator that has no attributes may carry any note.
+        attrs = parse_parameters(op, text if op.attrs else {k: v for k, v in text.items() if is_annotation(k)})
+        self.split_outputs += sum(max(getattr(attrs, key, 0), 0) for key in {"num_outputs", "sections"} & set(op.attrs))
+        if self.split_outputs > _MAX_SPLIT_OUTPUTS:
+            raise MXNetError(f"the graph splits arrays into more than {_MAX_SPLIT_OUTPUTS:,} parts")
+        expected = getattr(attrs, op.variadic) if op.variadic else len(op.input_names(attrs))
+        if len(inputs) != expected or (op.variadic and not inputs):
+            raise MXNetError(f"{op.name} has {len(inputs)} inputs, but needs {expected or 'some'}")
+        return Node(name, op, attrs, inputs, text)

@@ -1,0 +1,1 @@
+"""What `mx.test_utils` offers to the tests of users' programs."""

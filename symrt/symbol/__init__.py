@@ -1,0 +1,50 @@
+"""Symbols, and operators that build a graph. Also called `mx.sym`."""
+
+from symrt.frontend.functions import export_operators
+from symrt.frontend.symbol import Symbol, load_json
+from symrt.frontend.symbol_functions import (
+    Group,
+    arange,
+    eye,
+    full,
+    hypot,
+    linspace,
+    load,
+    maximum,
+    minimum,
+    ones,
+    power,
+    split_v2,
+    var,
+    zeros,
+)
+from symrt.symbol import _internal, contrib, random, sparse
+
+__all__ = [
+    "Group",
+    "Symbol",
+    "Variable",
+    "_internal",
+    "arange",
+    "contrib",
+    "eye",
+    "full",
+    "hypot",
+    "linspace",
+    "load",
+    "load_json",
+    "maximum",
+    "minimum",
+    "ones",
+    "pow",
+    "power",
+    "random",
+    "sparse",
+    "split_v2",
+    "var",
+    "zeros",
+]
+
+Variable, pow = var, power
+
+export_operators(globals(), Symbol._flavour)
