@@ -56,7 +56,7 @@ class Builder(Protocol):
     """Sparse values may be given to any operator: where it has no kernel for them, the builder adds the fallback."""
 
     def apply_all(self, op: str, /, *inputs: Value, **attrs: Any) -> Sequence[Value]:
-        """Apply an operator, and return all its outputs, hidden ones too."""
+        """Apply an operator, and return all its outputs, hidden ones too. A count of inputs may be left out."""
 
     def apply(self, op: str, /, *inputs: Value, **attrs: Any) -> Value:
         """Apply an operator, and return its first output."""
@@ -79,14 +79,23 @@ class Builder(Protocol):
         """
         expr = formula.trace(function, len(inputs))
         domain = broadcast_shapes(*(value.shape for value in inputs)) if shape is None else shape
-        if expr is formula.argument(0) and inputs[0].shape == domain and (inputs[0].stype == DENSE or pattern == 0):
+        dtype, stype = inputs[0].dtype, _stored_as(inputs, pattern)
+        # An input that the formula ignores must not be kept alive, or made dense.
+        used = formula.arguments_used(expr)
+        if stype != DENSE:
+            used = sorted({*used, pattern}) if isinstance(pattern, int) else list(range(len(inputs)))
+        expr = formula.renumber(expr, used)
+        inputs = tuple(inputs[i] for i in used)
+        if expr is formula.argument(0) and len(inputs) == 1 and (inputs[0].shape, inputs[0].stype) == (domain, stype):
             return inputs[0]
-        if all(value.stype == DENSE for value in inputs):
-            pattern = None
-        return self.apply("_map", *inputs, num_args=len(inputs), expr=expr, domain=domain, pattern=pattern)
+        if pattern is None or all(value.stype == DENSE for value in inputs):
+            return self.apply("_map", *inputs, expr=expr, domain=domain, dtype=dtype)
+        if isinstance(pattern, int):
+            pattern = "dense" if stype == DENSE else used.index(pattern)
+        return self.apply("_sparse_map", *inputs, expr=expr, domain=domain, pattern=pattern, stype=stype)
 
     def full(self, shape: Shape, dtype: np.dtype, fill: float) -> Value:
-        return self.apply("_map", num_args=0, expr=formula.constant(fill), domain=shape, dtype=dtype)
+        return self.apply("_map", expr=formula.constant(fill), domain=shape, dtype=dtype)
 
     def reshape(self, value: Value, shape: Shape) -> Value:
         """The same elements in exactly this shape: no size has a special meaning."""
@@ -99,5 +108,18 @@ class Builder(Protocol):
         """Undo a broadcast from `shape`, by summing over the axes that it added or stretched."""
         kept = left_pad(shape, value.rank)
         if kept != value.shape:
-            value = self.apply("_map", value, num_args=1, expr=formula.argument(0), domain=value.shape, kept=kept)
+            if value.stype == DENSE:
+                value = self.apply("_map", value, expr=formula.argument(0), domain=value.shape, kept=kept)
+            else:
+                value = self.apply("_sparse_sum", value, kept=kept)
         return self.reshape(value, shape)
+
+    def store_as(self, value: Value, stype: str) -> Value:
+        """`value` in another storage type, on purpose: this is no fallback."""
+        return value if value.stype == stype else self.apply("cast_storage", value, stype=stype)
+
+
+def _stored_as(inputs: Sequence[Value], pattern: int | str | None) -> str:
+    if isinstance(pattern, int):
+        return inputs[pattern].stype
+    return inputs[0].stype if pattern in ("union", "intersection") else DENSE

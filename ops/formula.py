@@ -93,6 +93,11 @@ def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     return done[expr]
 
 
+def renumber(expr: Expr, order: Sequence[int]) -> Expr:
+    """`expr` with argument `order[i]` as argument `i`."""
+    return substitute(expr, {argument(old): argument(new) for new, old in enumerate(order)})
+
+
 @functools.lru_cache(4096)
 def parts(results: tuple[Expr, ...]) -> tuple[Expr, ...]:
     """Each distinct subexpression, operands first."""

@@ -176,3 +176,6 @@ def dtype_attribute(dtypes: Dtypes) -> None:
         dtypes.set_output(0, dtypes.attrs.dtype)
     elif dtypes.inputs:
         dtypes.unify([0], [0])
+
+
+shape_attribute = from_inputs(lambda attrs, *_: attrs.shape)

@@ -15,7 +15,7 @@ from symrt.ops.record import Operator, StorageRule
 from symrt.storage.buffers import Dense
 from symrt.storage.device import Array, Device
 
-Step = Callable[[], object]
+Step = Callable[..., object]  # takes no arguments, except that of `_update`
 
 
 @dataclass
@@ -96,7 +96,7 @@ def _through_scratch(kernel: Kernel, call: Call) -> Step | None:
     return step
 
 
-def _prepare_reference(call: Call) -> Step:
+def prepare_reference(call: Call) -> Step:
     op = call.op
     if call.rule and call.rule.reference:
         return functools.partial(call.rule.reference, call)
@@ -128,4 +128,4 @@ _NEEDS: dict[str, Callable[[Call], Any]] = {
     "device": lambda call: call.device,
 }
 
-REFERENCE = Kernel("reference", _prepare_reference)
+REFERENCE = Kernel("reference", prepare_reference)

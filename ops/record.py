@@ -90,6 +90,7 @@ class Operator:
     mutates: tuple[int, ...] | Callable[[Attrs], Sequence[int]] = ()  # inputs that running it overwrites
     opaque: bool = False  # runs foreign code, so two equal nodes are not one
     # If row r of the output depends only on row r of some inputs (and on all of the others): those inputs.
+    # Its first size may then be a `Height`, which its lowering and gradient must pass on but not compute with.
     rowwise: Callable[[Application], Sequence[int]] | None = None
     update: Callable[[Attrs], UpdateRule] | None = None  # for optimizer steps
 
@@ -141,6 +142,11 @@ def no_gradient(builder: Builder, node: Application, i: int) -> None:
 
 def pass_gradient(builder: Builder, node: Application, i: int) -> Value:
     return node.grad
+
+
+def every_input(node: Application) -> Sequence[int]:
+    """The `rowwise` of an elementwise operator."""
+    return range(len(node.inputs))
 
 
 OPERATORS: dict[str, Operator] = {}  # by name and by alias

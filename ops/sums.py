@@ -1,0 +1,118 @@
+"""sum, mean and the sum of squares, and the axis rules that all reductions share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from symrt.ops import attributes as attr
+from symrt.ops.attributes import Attrs
+from symrt.ops.builder import Application, Builder, Value
+from symrt.ops.inference import from_inputs, normalize_axis
+from symrt.ops.record import ANY, StorageRule, define
+from symrt.storage.buffers import DENSE, ROW_SPARSE
+from symrt.storage.device import Shape
+from symrt.storage.dtypes import FLOAT16, FLOAT32
+from symrt.storage.errors import MXNetError
+
+REDUCTION_ATTRS = {"axis": attr.integers(None), "keepdims": attr.flag(), "exclude": attr.flag()}
+
+
+def reduced_axes(attrs: Attrs, rank: int) -> tuple[int, ...]:
+    if not attrs.axis:
+        return tuple(range(rank))
+    named = {normalize_axis(axis, rank) for axis in attrs.axis}
+    if len(named) < len(attrs.axis):
+        raise MXNetError(f"axis {attrs.axis} names an axis twice")
+    return tuple(axis for axis in range(rank) if (axis in named) != getattr(attrs, "exclude", False))
+
+
+def kept_shape(attrs: Attrs, shape: Shape) -> Shape:
+    """`shape` with size 1 at each reduced axis."""
+    axes = reduced_axes(attrs, len(shape))
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+@from_inputs
+def reduced_shape(attrs: Attrs, shape: Shape) -> Shape:
+    axes = reduced_axes(attrs, len(shape))
+    return kept_shape(attrs, shape) if attrs.keepdims else tuple(n for axis, n in enumerate(shape) if axis not in axes)
+
+
+def _keeps_rows(node: Application) -> Sequence[int]:
+    return () if 0 in reduced_axes(node.attrs, node.inputs[0].rank) else (0,)
+
+
+def _count(node: Application) -> int:
+    shape = node.inputs[0].shape
+    return math.prod(shape[axis] for axis in reduced_axes(node.attrs, len(shape)))
+
+
+def _sum(builder: Builder, node: Application, data: Value) -> Value:
+    kept = kept_shape(node.attrs, data.shape)
+    if data.stype == DENSE:
+        return builder.sum_to(data, kept)
+    return builder.apply("_sparse_sum", data, kept=kept, stype=node.output.stype)
+
+
+def _spread(builder: Builder, node: Application) -> Value:
+    """The gradient, in a shape that broadcasts to the input's."""
+    return builder.reshape(node.grad, kept_shape(node.attrs, node.inputs[0].shape))
+
+
+def _lower_mean(builder: Builder, node: Application) -> Value:
+    data = node.inputs[0]
+    if data.dtype == FLOAT16:  # the sum may not fit where the mean does
+        data = builder.apply("_convert", data, dtype=FLOAT32)
+    return builder.map(lambda total: total / _count(node), _sum(builder, node, data))
+
+
+def _lower_square_sum(builder: Builder, node: Application) -> Value:
+    return _sum(builder, node, builder.map(lambda x: x * x, node.inputs[0], pattern=0))
+
+
+def _square_sum_gradient(builder: Builder, node: Application, i: int) -> Value:
+    data, grad = node.inputs[0], _spread(builder, node)
+    if data.stype != ROW_SPARSE:
+        return builder.map(lambda g, x: g * 2 * x, grad, data)
+    has_rows = grad.stype == ROW_SPARSE and grad.shape[0] == data.shape[0]
+    return builder.map(lambda g, x: g * 2 * x, grad, data, pattern=0 if has_rows else 1)
+
+
+_FIELDS = {"attrs": REDUCTION_ATTRS, "shape": reduced_shape, "rowwise": _keeps_rows}
+
+define(
+    "sum",
+    "The sum over the given axes, or over all.",
+    aliases=("sum_axis",),
+    storage=[StorageRule(ANY, DENSE)],
+    lower=lambda builder, node: _sum(builder, node, node.inputs[0]),
+    gradient=lambda builder, node, i: builder.map(lambda g: g, _spread(builder, node), shape=node.inputs[0].shape),
+    **_FIELDS,
+)
+define(
+    "mean",
+    "The mean over the given axes, or over all.",
+    storage=[StorageRule(ANY, DENSE)],
+    lower=_lower_mean,
+    gradient=lambda builder, node, i: builder.map(
+        lambda g: g / _count(node), _spread(builder, node), shape=node.inputs[0].shape
+    ),
+    **_FIELDS,
+)
+define(
+    "_square_sum",
+    "The sum of squares over the given axes, or over all. A row_sparse input gets a row_sparse gradient.",
+    storage=[
+        StorageRule(
+            (ROW_SPARSE,),
+            ROW_SPARSE,
+            when=lambda attrs, _: attrs.axis == (1,) and attrs.keepdims and not attrs.exclude,
+            note="axis=1, keepdims=True",
+        ),
+        StorageRule(ANY, DENSE),
+    ],
+    lower=_lower_square_sum,
+    gradient=_square_sum_gradient,
+    **_FIELDS,
+)

@@ -1,0 +1,32 @@
+"""Lookups that are joined side by side write their columns directly, and read their gradients in place."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from symrt.graph.passes.cleanup import remove_dead
+from symrt.graph.typed import Graph, Instruction, Tensor
+from symrt.ops.builder import Value
+from symrt.storage.buffers import DENSE
+
+
+def batch_lookups(graph: Graph, variables: Mapping[Tensor, str]) -> None:
+    readers = graph.readers()
+
+    def visit(join: Instruction) -> Sequence[Value] | None:
+        if join.op.name != "Concat" or join.output.stype != DENSE or join.attrs.dim not in (-1, join.output.rank - 1):
+            return None
+        found = [tensor.made_by("_take_rows") for tensor in join.inputs if len(readers[tensor]) == 1]
+        lookups = [lookup for lookup in found if lookup and lookup.inputs[0].rank == 2]
+        if len(lookups) < len(join.inputs):
+            return None
+        tables, ids = zip(*(lookup.inputs for lookup in lookups))
+        offsets = tuple(itertools.accumulate((table.shape[1] for table in tables[:-1]), initial=0))
+        sparse_grads = tuple(lookup.attrs.sparse_grad for lookup in lookups)
+        results = graph.apply_all("_take_side_by_side", *tables, *ids, offsets=offsets, sparse_grads=sparse_grads)
+        graph.instructions[-1].absorbed = tuple(lookup.origin for lookup in lookups)
+        return results
+
+    graph.rewrite(visit)
+    remove_dead(graph)

@@ -1,0 +1,199 @@
+"""The graph that gets compiled: a list of instructions over tensors whose types are fully known."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from symrt.ops.attributes import Attrs
+from symrt.ops.builder import Application, Builder, Value
+from symrt.ops.inference import UNKNOWN, Dtypes, Shapes
+from symrt.ops.record import OPERATORS, Operator, StorageRule, output_stypes
+from symrt.storage.buffers import DENSE
+from symrt.storage.device import Shape
+from symrt.storage.dtypes import FLOAT32
+from symrt.storage.errors import MXNetError
+
+
+class Tensor(Value):
+    """The output of an instruction or, with no producer, a variable or a head gradient."""
+
+    __slots__ = ("producer",)
+
+    def __init__(self, shape: Shape, dtype: np.dtype, stype: str, producer: Instruction | None = None) -> None:
+        super().__init__(shape, dtype, stype)
+        self.producer = producer
+
+    def made_by(self, op_name: str) -> Instruction | None:
+        return self.producer if self.producer and self.producer.op.name == op_name else None
+
+    @property
+    def base(self) -> Tensor:
+        """The tensor that owns the memory: this one, unless it is a view."""
+        tensor = self
+        while tensor.producer and tensor.producer.op.view:
+            tensor = tensor.producer.inputs[0]
+        return tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The user's node that an instruction works for."""
+
+    name: str
+    operator: str
+    backward: bool = False
+
+    def __str__(self) -> str:
+        node = f"{self.operator} {self.name!r}" if self.name else self.operator
+        return f"the gradient of {node}" if self.backward else node
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    op: Operator
+    attrs: Attrs
+    rule: StorageRule | None
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    origin: Origin
+    absorbed: tuple[Origin, ...] = ()  # the nodes whose work a rewrite moved into this instruction
+    is_fallback: bool = False  # a cast to dense that nobody asked for
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def application(self, grads: Sequence[Value | None] = ()) -> Application:
+        return Application(self.attrs, self.inputs, self.outputs, self.rule, grads)
+
+
+Visitor = Callable[[Instruction], Sequence[Value] | None]
+
+
+class Graph(Builder):
+    """Instructions in running order, forward ones first, and the tensors that are wanted of them."""
+
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self.outputs: list[Tensor] = []
+        self.heads: list[Tensor] = []  # a gradient for each output
+        self.gradients: dict[Tensor, Tensor] = {}  # by variable; one that is absent is zero
+        self.state_updates: dict[Tensor, Tensor] = {}  # what backward stores in auxiliary states
+        self.origin = Origin("", "")  # given to new instructions
+        self.is_lowering = False  # until then, an operator with a gradient rule of its own stays whole
+        self.dense_anyway: set[Value] = set()  # making these dense costs no more than their forward values did
+        self.memo: dict[Any, Sequence[Value]] | None = None  # while set, repeating an application reuses it
+
+    def apply_all(self, op: str, /, *inputs: Value, **attrs: Any) -> Sequence[Value]:
+        operator = OPERATORS[op]
+        if operator.variadic:
+            attrs.setdefault(operator.variadic, len(inputs))
+        parsed = operator.parse(attrs)
+        if self.memo is None:
+            return self.add(operator, parsed, inputs, *infer_outputs(operator, parsed, inputs))
+        key = operator, parsed, inputs
+        if key not in self.memo:
+            self.memo[key] = self.add(operator, parsed, inputs, *infer_outputs(operator, parsed, inputs))
+        return self.memo[key]
+
+    def dense(self, value: Value) -> Value:
+        if value.stype == DENSE:
+            return value
+        result = cast(Tensor, self.store_as(value, DENSE))
+        assert result.producer is not None
+        result.producer.is_fallback = value not in self.dense_anyway
+        return result
+
+    def add(
+        self, op: Operator, attrs: Attrs, inputs: Sequence[Value], shapes: Sequence[Shape], dtypes: Sequence[np.dtype]
+    ) -> list[Tensor]:
+        """Apply an operator whose outputs' shapes and dtypes are known."""
+        rule = op.storage_rule(attrs, [value.stype for value in inputs], [value.shape for value in inputs])
+        operands = cast(list[Tensor], list(inputs if rule else map(self.dense, inputs)))
+        instruction = Instruction(op, attrs, rule, operands, [], self.origin)
+        types = zip(shapes, dtypes, output_stypes(rule, len(shapes)))
+        instruction.outputs = [Tensor(*output_type, instruction) for output_type in types]
+        if op.lower and (self.is_lowering or op.gradient is None):
+            return self.lower(instruction)
+        self.instructions.append(instruction)
+        return instruction.outputs
+
+    def lower(self, instruction: Instruction) -> list[Tensor]:
+        """Add the composition that `instruction` stands for."""
+        assert instruction.op.lower is not None
+        results = instruction.op.lower(self, instruction.application())
+        pairs = zip([results] if isinstance(results, Value) else results, instruction.outputs, strict=True)
+        return [self._conform(result, declared) for result, declared in pairs]
+
+    def _conform(self, value: Value, declared: Value) -> Tensor:
+        value = self.cast(self.reshape(value, declared.shape), declared.dtype)
+        return cast(Tensor, self.dense(value) if declared.stype == DENSE else self.store_as(value, declared.stype))
+
+    def results(self) -> Iterator[Tensor]:
+        yield from self.outputs
+        yield from self.gradients.values()
+        yield from self.state_updates.values()
+
+    def readers(self) -> Mapping[Tensor, list[Instruction | None]]:
+        """The instructions that read each tensor, once for each use. None stands for whoever wants a result."""
+        readers: dict[Tensor, list[Instruction | None]] = defaultdict(list)
+        for instruction in self.instructions:
+            for tensor in instruction.inputs:
+                readers[tensor].append(instruction)
+        for tensor in self.results():
+            readers[tensor].append(None)
+        return readers
+
+    def overwritten(self) -> set[Tensor]:
+        """The memory that instructions modify. What reads it must stay where it is."""
+        return {i.inputs[n].base for i in self.instructions for n in i.op.mutated_inputs(i.attrs)}
+
+    def rewrite(self, visit: Visitor) -> None:
+        """Visit the instructions in order. A visit may add new ones, and return tensors that replace the outputs."""
+        old, self.instructions = self.instructions, []
+        replaced: dict[Tensor, Any] = {}
+        for instruction in old:
+            if replaced:
+                instruction.inputs = [replaced.get(tensor, tensor) for tensor in instruction.inputs]
+            self.origin = instruction.origin
+            try:
+                results = visit(instruction)
+            except MXNetError as error:
+                raise located(error, self.origin) from None
+            if results is None:
+                self.instructions.append(instruction)
+            else:
+                replaced.update(zip(instruction.outputs, results))
+        self.outputs = [replaced.get(tensor, tensor) for tensor in self.outputs]
+        for table in (self.gradients, self.state_updates):
+            table.update({variable: replaced.get(tensor, tensor) for variable, tensor in table.items()})
+
+
+def located(error: MXNetError, origin: object) -> MXNetError:
+    """`error`, naming where it arose."""
+    return type(error)(f"{origin}: {error}").with_traceback(error.__traceback__)
+
+
+def infer_outputs(
+    op: Operator, attrs: Attrs, inputs: Sequence[Any], hints: Sequence[Any] = ()
+) -> tuple[list[Shape], list[np.dtype]]:
+    """The outputs' shapes and dtypes. What the rules leave open comes from `hints`, arrays like the outputs."""
+    names, count = op.input_names(attrs), len(op.output_names(attrs))
+    if len(inputs) != len(names):
+        raise MXNetError(f"{len(names)} inputs are needed ({', '.join(names)}), but there are {len(inputs)}")
+    shapes = Shapes(attrs, names, [value.shape for value in inputs], [None] * count)
+    dtypes = Dtypes(attrs, names, [value.dtype for value in inputs], [None] * count)
+    op.shape(shapes)
+    op.dtype(dtypes)
+    for i, hint in enumerate(hints):
+        shapes.outputs[i] = shapes.outputs[i] or hint.shape
+        dtypes.outputs[i] = hint.dtype if dtypes.outputs[i] is None else dtypes.outputs[i]
+    return (
+        [tuple([0 if size == UNKNOWN else size for size in shape or (1,)]) for shape in shapes.outputs],
+        [FLOAT32 if dtype is None else dtype for dtype in dtypes.outputs],
+    )

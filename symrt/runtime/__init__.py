@@ -1,0 +1,1 @@
+"""Buffer planning, the flat program and its replay, and eager calls."""

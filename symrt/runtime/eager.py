@@ -1,0 +1,108 @@
+"""Runs one operator now, through the same lowerings and kernels as a program."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symrt.graph.passes import lower
+from symrt.graph.typed import Graph, Origin, Tensor, infer_outputs, located
+from symrt.ops.attributes import Attrs
+from symrt.ops.kernel import Call, Mode, bind_kernel
+from symrt.ops.record import Operator
+from symrt.runtime.fallback import Densification, enforce, find_densifications
+from symrt.runtime.memory import allocate_for
+from symrt.storage.buffers import Buffer, Dense
+from symrt.storage.device import Device, Shape
+from symrt.storage.errors import MXNetError
+
+_PREDICTING = Mode()
+
+
+class _Type(NamedTuple):
+    shape: Shape
+    dtype: np.dtype
+    stype: str
+
+
+class _Recipe(NamedTuple):
+    graph: Graph
+    inputs: list[Tensor]
+    densifications: list[Densification]
+
+
+@functools.lru_cache(4096)
+def _recipe(op: Operator, attrs: Attrs, types: tuple[_Type, ...], hints: tuple[_Type, ...]) -> _Recipe:
+    graph, inputs = Graph(), [Tensor(*input_type) for input_type in types]
+    graph.origin = Origin("", op.name)
+    try:
+        outputs = graph.add(op, attrs, inputs, *infer_outputs(op, attrs, inputs, hints))
+    except MXNetError as error:
+        raise located(error, op.name) from None
+    graph.outputs = outputs[: op.visible_outputs(attrs)]
+    lower(graph)
+    return _Recipe(graph, inputs, find_densifications(graph))
+
+
+def _types(buffers: Sequence[Buffer]) -> tuple[_Type, ...]:
+    return tuple([_Type(buffer.shape, buffer.dtype, buffer.stype) for buffer in buffers])
+
+
+def invoke(
+    op: Operator,
+    attrs: Attrs,
+    inputs: Sequence[Buffer],
+    device: Device,
+    out: Sequence[Buffer] | None = None,
+    share: bool = False,
+) -> list[Buffer]:
+    """The visible outputs, in `out` if that is given. Only with `share` may one be an input's memory."""
+    for buffer in (*inputs, *(out or ())):
+        if buffer.device is not device:
+            raise MXNetError(f"{op.name}: its arrays must be on one device, but are on {device} and {buffer.device}")
+    if out is not None and len(out) != op.visible_outputs(attrs):
+        raise MXNetError(f"{op.name} has {op.visible_outputs(attrs)} outputs, but `out` has {len(out)} arrays")
+    graph, variables, densifications = _recipe(op, attrs, _types(inputs), _types(out) if out and not inputs else ())
+    if densifications:
+        enforce("warn", densifications)
+    buffers = dict(zip(variables, inputs))
+    try:
+        for tensor, target in zip(graph.outputs, out or ()):
+            if tensor.shape != target.shape:
+                raise MXNetError(f"the result has shape {tensor.shape}, but `out` has shape {target.shape}")
+            if op.update and (tensor.dtype, tensor.stype) == (target.dtype, target.stype):
+                buffers[tensor] = target
+        with device.current():
+            _run(graph, buffers, device)
+            return _hand_over(graph, buffers, out, share)
+    except MXNetError as error:
+        raise located(error, op.name) from None
+
+
+def _run(graph: Graph, buffers: dict[Tensor, Buffer], device: Device) -> None:
+    for instruction in graph.instructions:
+        inputs = [buffers[tensor] for tensor in instruction.inputs]
+        if instruction.op.view:
+            buffers[instruction.output] = Dense(inputs[0].dense_array().reshape(instruction.output.shape), device)
+            continue
+        for tensor in instruction.outputs:
+            if tensor not in buffers:
+                buffers[tensor] = allocate_for(tensor, device)
+        outputs = [buffers[tensor] for tensor in instruction.outputs]
+        call = Call(instruction.op, instruction.attrs, instruction.rule, inputs, outputs, device, _PREDICTING)
+        bind_kernel(call)[1]()
+
+
+def _hand_over(graph: Graph, buffers: dict[Tensor, Buffer], out: Sequence[Buffer] | None, share: bool) -> list[Buffer]:
+    results, taken = [], set()
+    for tensor in graph.outputs:
+        base, buffer = tensor.base, buffers[tensor]
+        is_shared = base.producer is None or base in taken
+        results.append(buffer.copy() if is_shared and not share else buffer)
+        taken.add(base)
+    for target, result in zip(out or (), results):
+        target.assign(result)
+    return results if out is None else list(out)
