@@ -11,6 +11,8 @@ import numpy as np
 
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
+Order = dict[str, Any]  # Integers and int64 arrays, by name.
+
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
     """The name and shape of an input. It unpacks as that pair, and also carries a dtype and a layout."""
@@ -114,6 +116,13 @@ class DataIter:
 
     def getpad(self) -> Any:
         """How many rows at the end of the current batch only fill it."""
+
+    def _get_order(self) -> Order:
+        """For a checkpoint: all that decides which rows this epoch and later ones give, but for NumPy's generator."""
+        return {}
+
+    def _set_order(self, order: Order) -> None:
+        """Restart the epoch that `_get_order` described, drawing no random numbers. Other data's order is ignored."""
 
 
 class WholeBatchIter(DataIter):

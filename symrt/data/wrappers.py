@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
 
-from symrt.data.batch import DataBatch, DataDesc, DataIter, WholeBatchIter, whole_number
+from symrt.data.batch import DataBatch, DataDesc, DataIter, Order, WholeBatchIter, whole_number
 from symrt.storage.errors import MXNetError, MXNetValueError
 
 Renaming = Sequence[Mapping[str, str]] | None
@@ -26,22 +27,39 @@ class ResizeIter(WholeBatchIter):
         self.provide_data = data_iter.provide_data
         self.provide_label = data_iter.provide_label
         self._given = 0
+        self._taken = 0  # From the inner iterator's current epoch.
+
+    def __len__(self) -> int:
+        return self.size
 
     def reset(self) -> None:
         self._given = 0
         if self.reset_internal:
-            self.data_iter.reset()
+            self._restart()
+
+    def _restart(self) -> None:
+        self._taken = 0
+        self.data_iter.reset()
+
+    def _get_order(self) -> Order:
+        return _joined_order([self.data_iter]) | {"taken": 0 if self.reset_internal else self._taken}
+
+    def _set_order(self, order: Order) -> None:
+        _restore_order([self.data_iter], order)
+        self._given, self._taken = 0, int(order.get("taken", 0))
+        for _ in range(self._taken):
+            _next_or_none(self.data_iter)
 
     def _read(self) -> DataBatch | None:
         if self._given == self.size:
             return None
         batch = _next_or_none(self.data_iter)
         if batch is None:
-            self.data_iter.reset()
+            self._restart()
             batch = _next_or_none(self.data_iter)
         if batch is None:
             raise MXNetError("ResizeIter: the iterator that it wraps has no batches")
-        self._given += 1
+        self._given, self._taken = self._given + 1, self._taken + 1
         return batch
 
 
@@ -54,7 +72,7 @@ class PrefetchingIter(WholeBatchIter):
     def __init__(
         self, iters: DataIter | Sequence[DataIter], rename_data: Renaming = None, rename_label: Renaming = None
     ) -> None:
-        self.iters = list(iters) if isinstance(iters, (list, tuple)) else [iters]
+        self.iters: list[Any] = list(iters) if isinstance(iters, (list, tuple)) else [iters]
         if not self.iters:
             raise MXNetValueError("PrefetchingIter needs at least one iterator")
         self.provide_data = _renamed([it.provide_data for it in self.iters], rename_data)
@@ -70,6 +88,15 @@ class PrefetchingIter(WholeBatchIter):
             self._start_threads()
         for it in self.iters:
             it.reset()
+        self._read_ahead()
+
+    def _get_order(self) -> Order:
+        wait(self._ahead)
+        return _joined_order(self.iters)
+
+    def _set_order(self, order: Order) -> None:
+        wait(self._ahead)
+        _restore_order(self.iters, order)
         self._read_ahead()
 
     def _start_threads(self) -> None:
@@ -103,6 +130,20 @@ def _next_or_none(data_iter: DataIter) -> DataBatch | None:
         return data_iter.next()
     except StopIteration:
         return None
+
+
+def _joined_order(iters: Sequence[Any]) -> Order:
+    orders: list[Order] = [getattr(it, "_get_order", dict)() for it in iters]
+    return {f"{place}.{name}": value for place, order in enumerate(orders) for name, value in order.items()}
+
+
+def _restore_order(iters: Sequence[Any], joined: Order) -> None:
+    for place, it in enumerate(iters):
+        order = {name.partition(".")[2]: value for name, value in joined.items() if name.startswith(f"{place}.")}
+        if order and hasattr(it, "_set_order"):
+            it._set_order(order)
+        else:
+            it.reset()
 
 
 def _renamed(inputs: list[list[DataDesc]], renaming: Renaming) -> list[DataDesc]:
