@@ -33,5 +33,10 @@ if _os.path.exists(_os.path.join(__path__[0], "runtime", "program.py")):
     nd, sym = ndarray, symbol
     __all__ += ["executor", "nd", "ndarray", "operator", "random", "sym", "symbol", "test_utils"]
 
+from symrt import io, viz
+
+visualization = viz
+__all__ += ["io", "visualization", "viz"]
+
 __getattr__ = _absent.missing_from_package
 _absent.explain_absent_imports()
