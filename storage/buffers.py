@@ -30,7 +30,8 @@ class Buffer:
     def dense_array(self) -> Array:
         """The content as a dense array of this device, which may share memory with the buffer."""
         out = self.device.zeros(self.shape, self.dtype)
-        self.add_to(out)
+        with self.device.current():
+            self.add_to(out)
         return out
 
     def add_to(self, out: Array) -> None:
@@ -45,10 +46,23 @@ class Buffer:
         """Take the content of a buffer of the same shape, converting storage type, dtype and device."""
         if source.shape != self.shape:
             raise MXNetError(f"cannot copy an array of shape {source.shape} into one of shape {self.shape}")
-        if source is not self:
+        if source is self:
+            return
+        if self.device.kind == source.device.kind == "cpu":
+            self._assign(source)
+            return
+        if source.device is not self.device:
+            with source.device.current():
+                source = source._moved_to(self.device)
+        with self.device.current():
             self._assign(source)
 
     def _assign(self, source: Buffer) -> None:
+        """`source`'s memory is within this device's reach."""
+        raise NotImplementedError
+
+    def _moved_to(self, device: Device) -> Buffer:
+        """A copy on another device. It keeps the storage type, so only what is stored travels."""
         raise NotImplementedError
 
     def copy(self, stype: str | None = None, dtype: np.dtype | None = None, device: Device | None = None) -> Buffer:
@@ -56,10 +70,6 @@ class Buffer:
         out = allocate(stype or self.stype, self.shape, dtype, device or self.device, zeroed=False)
         out.assign(self)
         return out
-
-    def _local(self, array: Array, source: Buffer) -> Array:
-        """One of `source`'s arrays on this buffer's device."""
-        return self.device.fetch(array, source.device)
 
 
 class Dense(Buffer):
@@ -86,12 +96,15 @@ class Dense(Buffer):
         self.array.fill(0)
 
     def _assign(self, source: Buffer) -> None:
-        if isinstance(source, Sparse) and source.device is self.device and source.dtype == self.dtype:
+        if isinstance(source, Sparse) and source.dtype == self.dtype:
             source.settle()  # a malformed source must fail before anything is overwritten
             self.clear()
             source.add_to(self.array)
         else:
-            self.array[...] = self._local(source.dense_array(), source)
+            self.array[...] = source.dense_array()
+
+    def _moved_to(self, device: Device) -> Buffer:
+        return Dense(device.fetch(self.array, self.device), device)
 
 
 class Pending(Protocol):
@@ -178,17 +191,23 @@ class Csr(Sparse):
     def _assign(self, source: Buffer) -> None:
         if isinstance(source, Csr):
             pattern = source.pattern
-            if source.device is self.device and source.dtype == self.dtype:
+            if source.dtype == self.dtype:
                 self.set(pattern, source._values)
             else:
-                self.set_parts(*(self._local(a, source) for a in (pattern.indptr, pattern.indices, source._values)))
+                self.set_parts(pattern.indptr, pattern.indices, source._values)
             return
-        block = self._local(source.values if isinstance(source, RowSparse) else source.dense_array(), source)
+        block = source.values if isinstance(source, RowSparse) else source.dense_array()
         rows, columns = self.device.xp.nonzero(block)
         values = block[rows, columns]
         if isinstance(source, RowSparse):
-            rows = self._local(source.indices, source)[rows]
+            rows = source.indices[rows]
         self.set_entries(rows, columns, values)
+
+    def _moved_to(self, device: Device) -> Buffer:
+        out, parts = Csr(self.shape, self.dtype, device), (self.pattern.indptr, self.pattern.indices, self._values)
+        indptr, indices, values = (device.fetch(part, self.device) for part in parts)
+        out.set(Pattern(indptr, indices), values)
+        return out
 
 
 class RowSparse(Sparse):
@@ -221,7 +240,10 @@ class RowSparse(Sparse):
     @property
     def indices(self) -> Array:
         count = self.count
-        return self.row_buffer[:count] if count <= len(self.row_buffer) else self.device.xp.arange(count, dtype=INT64)
+        if count <= len(self.row_buffer):
+            return self.row_buffer[:count]
+        with self.device.current():
+            return self.device.xp.arange(count, dtype=INT64)
 
     @property
     def values(self) -> Array:
@@ -299,19 +321,26 @@ class RowSparse(Sparse):
         xp = self.device.xp
         if isinstance(source, RowSparse):
             if source.is_full:
-                self._set_all(self._local(source.values, source))
+                self._set_all(source.values)
             else:
-                self.set(self._local(source.indices, source), self._local(source.values, source))
+                self.set(source.indices, source.values)
         elif isinstance(source, Csr):
             pattern = source.pattern
-            rows, places = xp.unique(self._local(pattern.entry_rows(source.device), source), return_inverse=True)
+            rows, places = xp.unique(pattern.entry_rows(self.device), return_inverse=True)
             block = self.device.zeros((len(rows), self.width), self.dtype)
-            block[places, self._local(pattern.indices, source)] = self._local(source.values, source)
+            block[places, pattern.indices] = source.values
             self.set(rows, block)
         else:
-            array = self._local(source.dense_array(), source)
+            array = source.dense_array()
             rows = xp.flatnonzero(array.reshape(self.shape[0], self.width).any(axis=1))
             self.set(rows, array if len(rows) == len(array) else array[rows])
+
+    def _moved_to(self, device: Device) -> Buffer:
+        out = RowSparse(self.shape, self.dtype, device)
+        out._count, out.value_buffer = self.count, device.fetch(self.values.reshape(-1), self.device)
+        if not self.is_full:
+            out.row_buffer = device.fetch(self.indices, self.device)
+        return out
 
 
 def allocate(stype: str, shape: Shape, dtype: np.dtype, device: Device, zeroed: bool = True) -> Buffer:

@@ -69,7 +69,7 @@ def call(function, /, *args, **kwargs):
 def operands(values):
     """Check what an elementwise kernel is given: it takes device arrays and scalars, and converts nothing."""
     for value in values:
-        if not isinstance(value, (ndarray, np.generic, int, float)):
+        if not (isinstance(value, (ndarray, np.generic)) or type(value) in (bool, int, float)):
             raise Misuse(f"CuPy's elementwise kernels do not take {type(value).__module__}.{type(value).__name__}")
     return values
 
@@ -89,15 +89,19 @@ def _index(key):
 
 
 class ndarray:
-    __slots__ = ("__weakref__", "contents", "device")
+    __slots__ = ("__weakref__", "base", "contents", "device")
     __array_priority__ = 100
     __hash__ = None
 
-    def __init__(self, contents, device=None):
+    def __init__(self, contents, device=None, base=None):
         if contents.dtype.kind not in "biuf":
             raise Misuse(f"symrt has no use for a device array of {contents.dtype}")
         self.contents = contents
         self.device = device or Device()
+        self.base = base
+
+    def _view(self, contents):
+        return ndarray(contents, self.device, self if self.base is None else self.base)
 
     shape = property(lambda self: self.contents.shape)
     strides = property(lambda self: self.contents.strides)
@@ -106,7 +110,7 @@ class ndarray:
     size = property(lambda self: self.contents.size)
     itemsize = property(lambda self: self.contents.itemsize)
     nbytes = property(lambda self: self.contents.nbytes)
-    T = property(lambda self: ndarray(self.contents.T, self.device))
+    T = property(lambda self: self._view(self.contents.T))
     data = property(lambda self: SimpleNamespace(ptr=self.contents.ctypes.data))
 
     @property
@@ -172,7 +176,7 @@ class ndarray:
         key, gathers = _index(key)
         if gathers:
             return call(lambda contents: contents[key].copy(order="C"), self)
-        return ndarray(self.contents[key], self.device)
+        return self._view(self.contents[key])
 
     def __setitem__(self, key, value):
         key, scatters = _index(key)
@@ -211,9 +215,13 @@ def _method(name):
         if name in VIEWS:
             view = getattr(self.contents, name)(*args, **kwargs)
             if not view.size or np.may_share_memory(view, self.contents):
-                return ndarray(view, self.device)  # no kernel runs, so any device may be current
+                return self._view(view)  # no kernel runs, so any device may be current
         if name == "copy":
             return wrap(self.contents.copy(*args, **kwargs))  # also copies from another device
+        if name in ("sum", "mean", "prod", "var", "max", "min", "argmax", "argmin") and len(args) > 2:
+            raise Misuse(f"CuPy's ndarray.{name} orders its later parameters differently")
+        if name == "astype" and kwargs == {"copy": False} and args == (self.dtype,):
+            return self
         return call(getattr(np.ndarray, name), self, *args, **kwargs)
 
     return method

@@ -2,11 +2,16 @@
 
 import functools
 import inspect
+import sys
 from types import SimpleNamespace
 
 import cupy as real_cupy
+import cupyx.scipy.special
 import numpy as np
+import scipy.sparse
+import scipy.special
 
+import symrt.storage.cuda
 from tests.cuda import emulator
 from tests.cuda.stand_in import machine
 from tests.cuda.stand_in.array import call, ndarray, operands, unwrap, wrap
@@ -25,12 +30,12 @@ UFUNCS = """
 """
 # These take device arrays only, and do not wait.
 FUNCTIONS = """
-    all any arange argmax argmin array_equal ascontiguousarray broadcast_to clip concatenate copyto count_nonzero
-    cumprod cumsum diagonal dot expand_dims eye flip full full_like linspace max mean min moveaxis ones ones_like prod
-    reshape searchsorted squeeze stack sum swapaxes take take_along_axis tensordot tile transpose var zeros zeros_like
+    all any arange argmax argmin ascontiguousarray broadcast_to clip concatenate copyto cumsum full max may_share_memory
+    mean min ones prod searchsorted stack sum tile var zeros
 """
+CREATING = ("arange", "full", "ones", "zeros")
 # The size of their result depends on the data.
-WAITING = "bincount flatnonzero nonzero unique"
+WAITING = "flatnonzero nonzero unique"
 
 
 def _checked(name, function):
@@ -48,9 +53,9 @@ def _checked(name, function):
 
 
 class _Ufunc:
-    def __init__(self, name):
-        self._function = getattr(np, name)
-        self._real = getattr(real_cupy, name)
+    def __init__(self, name, library=np, real_library=real_cupy):
+        self._function = getattr(library, name)
+        self._real = getattr(real_library, name)
 
     def __call__(self, *args, **kwargs):
         if unknown := set(kwargs) - {"out", "dtype", "casting"}:
@@ -61,6 +66,13 @@ class _Ufunc:
         if self._function is not np.add or a.dtype.name in ("bool", "int8", "uint8"):
             raise Misuse(f"cupy.{self._real.__name__}.at does not take {a.dtype}")
         call(np.add.at, a, indices, *operands([b]))
+
+
+def _on_device(function, *args, **kwargs):
+    """CuPy's functions call methods of their first argument, so it cannot be a scalar as it can in NumPy."""
+    if function.__name__ not in CREATING and not isinstance(args[0], (ndarray, list, tuple)):
+        raise Misuse(f"cupy.{function.__name__} needs a device array, not {type(args[0]).__name__}")
+    return call(function, *args, **kwargs)
 
 
 def _waiting(function, *args, **kwargs):
@@ -153,7 +165,43 @@ class RawModule:
 
 def _launch(kernel, grid, block, args):
     events["launch"] += 1
+    operands([a for a in args if a is not None and not isinstance(a, np.ndarray)])
     kernel(grid, block, [emulator.DeviceMemory(unwrap(a)) if isinstance(a, ndarray) else a for a in args])
+
+
+class Generator:
+    """CuPy's generator has fewer methods than NumPy's, and stays on the device where it was made."""
+
+    def __init__(self, seed):
+        self._rng, self._device = np.random.default_rng(seed), machine.current_device()
+
+    def _draw(self, name, *args):
+        if self._device != machine.current_device():
+            raise Misuse("a generator was used while another device is current")
+        return call(getattr(self._rng, name), *args)
+
+    def random(self, size=None, dtype=np.float64):
+        return self._draw("random", size, dtype)
+
+    def standard_normal(self, size=None, dtype=np.float64):
+        return self._draw("standard_normal", size, dtype)
+
+    def standard_gamma(self, shape, size=None, dtype=np.float64):
+        if type(shape) not in (int, float, ndarray):
+            raise Misuse(f"standard_gamma does not take a shape of type {type(shape).__name__}")
+        return self._draw("standard_gamma", shape, size, dtype)
+
+
+class SparseMatrix:
+    """A cupyx matrix, which symrt only ever copies out of."""
+
+    def __init__(self, matrix):
+        self._matrix = scipy.sparse.csr_matrix(matrix, copy=True)
+        self.shape, self.ndim, self.dtype = self._matrix.shape, 2, self._matrix.dtype
+
+    def get(self):
+        events["wait"] += 1
+        return self._matrix.copy()
 
 
 class _Module(SimpleNamespace):
@@ -168,7 +216,7 @@ class _Module(SimpleNamespace):
 def _build():
     names = {name: getattr(real_cupy, name) for name in SHARED.split()}
     names |= {name: _Ufunc(name) for name in UFUNCS.split()}
-    functions = {name: functools.partial(call, getattr(np, name)) for name in FUNCTIONS.split()}
+    functions = {name: functools.partial(_on_device, getattr(np, name)) for name in FUNCTIONS.split()}
     functions |= {name: functools.partial(_waiting, getattr(np, name)) for name in WAITING.split()}
     functions |= {f.__name__: f for f in (argsort, array, asarray, asnumpy, empty, empty_like, repeat, sort, where)}
     names |= {name: _checked(name, function) for name, function in functions.items()}
@@ -176,7 +224,24 @@ def _build():
     runtime.CUDARuntimeError = real_cupy.cuda.runtime.CUDARuntimeError
     cuda = _Module(__name__="cupy.cuda", Device=Device, runtime=runtime)
     own = {"RawModule": RawModule, "from_dlpack": from_dlpack, "matmul": matmul, "ndarray": ndarray}
-    return _Module(__name__="cupy", cuda=cuda, **own, **names)
+    random = _Module(__name__="cupy.random", default_rng=Generator)
+    return _Module(__name__="cupy", cuda=cuda, random=random, **own, **names)
 
 
 cupy = _build()
+MODULES = {
+    "cupy": cupy,
+    "cupyx.scipy.special": _Module(
+        __name__="cupyx.scipy.special",
+        **{name: _Ufunc(name, scipy.special, cupyx.scipy.special) for name in ("digamma", "erf", "gamma", "gammaln")},
+    ),
+    "cupyx.scipy.sparse": _Module(
+        __name__="cupyx.scipy.sparse", csr_matrix=SparseMatrix, issparse=lambda x: isinstance(x, SparseMatrix)
+    ),
+}
+
+
+def install():
+    """From now on, `mx.gpu(0)` and `mx.gpu(1)` are emulated."""
+    symrt.storage.cuda.import_cupy = lambda module="cupy": MODULES[module]
+    sys.modules["cupyx.scipy.sparse"] = MODULES["cupyx.scipy.sparse"]

@@ -1,0 +1,95 @@
+"""Formulas over dense arrays, and their sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from symrt.ops import formula
+from symrt.ops.cuda.formulas import print_formula
+from symrt.ops.cuda.launch import FLOATS, FULL_DEVICE, ceil_divide, kernel, structure, team_size, wide_dtype
+from symrt.ops.formula import Expr
+from symrt.ops.kernel import Call, Step, tuned
+from symrt.ops.map import merge_axes
+from symrt.storage.device import Array, Device, Shape
+from symrt.storage.dtypes import INT64
+
+Run = Callable[[Array, Sequence[Array]], None]  # takes the flat output and the inputs
+
+_TERMS_PER_THREAD = 16  # a sum is not cut into parts so small that a thread has fewer
+
+
+class Layout:
+    """A domain with as few axes as will do, and the strides along them of contiguous inputs that broadcast to it."""
+
+    def __init__(self, domain: Shape, inputs: Sequence[Shape], out: Shape) -> None:
+        self.sizes, (out_spans, *spans) = merge_axes(domain, [out, *inputs])
+        axes = range(len(self.sizes))
+        self.kept, self.summed = [a for a in axes if out_spans[a]], [a for a in axes if not out_spans[a]]
+        self._strides = [
+            [math.prod(self.sizes[b] for b in axes[a + 1 :] if spanned[b]) * spanned[a] for a in axes]
+            for spanned in spans or [(False,) * len(axes)]  # C has no empty arrays
+        ]
+
+    def size(self, axes: Sequence[int]) -> int:
+        return math.prod(self.sizes[axis] for axis in axes)
+
+    def argument(self, axes: Sequence[int]) -> np.ndarray:
+        """The kernels' `Axes`. With none, it is one axis that leads nowhere."""
+        return structure([[row[axis] for axis in axes] or [0] for row in (self.sizes, *self._strides)], INT64)
+
+
+def plan_map(device: Device, expr: Expr, dtype: np.dtype, domain: Shape, inputs: Sequence[Shape], add: int = 0) -> Run:
+    """Evaluate `expr` at each place of `domain`, whose first size, if it is not 1, may differ from run to run."""
+    layout, (source, constants) = Layout(domain, inputs, domain), print_formula((expr,), dtype)
+    launch = kernel(device, "elementwise.cu", "map", dtype, len(layout.kept), *[dtype] * len(inputs), generated=source)
+    axes = layout.argument(layout.kept)
+    return lambda out, arrays: launch(out.size, out, out.size, add, axes, constants, *arrays)
+
+
+def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: Layout, count: int, add: int) -> Run:
+    """`dtypes` are that of the `count` inputs and that of the output. A few long sums take two passes."""
+    size, terms, (dtype, out_dtype) = layout.size(layout.kept), layout.size(layout.summed), dtypes
+    team = team_size(terms) if layout.summed[-1] == len(layout.sizes) - 1 else 1
+    parts = max(min(ceil_divide(FULL_DEVICE, size * team), terms // (team * _TERMS_PER_THREAD)), 1)
+    if parts == 1:
+        return _sum_in_parts(device, expr, dtypes, layout, count, team, 1, add)
+    partial = device.empty((parts * size,), wide_dtype(dtype))
+    first = _sum_in_parts(device, expr, (dtype, partial.dtype), layout, count, team, parts, 0)
+    of_parts = Layout((parts, size), [(parts, size)], (1, size))
+    # Few sums have many parts, so the second pass takes wide teams even though their reads do not coalesce.
+    second = _sum_in_parts(
+        device, formula.argument(0), (partial.dtype, out_dtype), of_parts, 1, team_size(parts), 1, add
+    )
+
+    def run(out: Array, arrays: Sequence[Array]) -> None:
+        first(partial, arrays)
+        second(out, [partial])
+
+    return run
+
+
+def _sum_in_parts(
+    device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: Layout, count: int, team: int, parts: int, add: int
+) -> Run:
+    (source, constants), kept, summed = print_formula((expr,), dtypes[0]), layout.kept, layout.summed
+    template = *dtypes, max(len(kept), 1), len(summed), *[dtypes[0]] * count
+    launch, size = kernel(device, "elementwise.cu", "map_sum", *template, generated=source), layout.size(kept)
+    settings = size, layout.size(summed), parts, team, add, layout.argument(kept), layout.argument(summed), constants
+    return lambda out, arrays: launch(size * parts * team, out, *settings, *arrays)
+
+
+@tuned("gpu", "_map", accumulates=True)
+def generated_map(call: Call) -> Step | None:
+    (out,), inputs, expr, add = call.outputs, call.inputs, call.attrs.expr, int(call.accumulate)
+    domain, shapes = tuple(map(int, call.attrs.domain)), [buffer.array.shape for buffer in inputs]
+    if out.dtype not in FLOATS or not math.prod(domain):
+        return None
+    if out.array.shape == domain:
+        run = plan_map(call.device, expr, out.dtype, domain, shapes, add)
+    else:
+        layout = Layout(domain, shapes, out.array.shape)
+        run = _plan_sum(call.device, expr, (out.dtype, out.dtype), layout, len(inputs), add)
+    return lambda: run(out.flat, [buffer.flat for buffer in inputs])

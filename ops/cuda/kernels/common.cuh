@@ -1,0 +1,87 @@
+// What every kernel shares. NVRTC has no system headers, so none is included.
+//
+// CuPy passes a Python int as a long long and a float as a double, and checks nothing.
+// So every scalar parameter is an i64 or a double, and every offset has 64 bits.
+
+typedef long long i64;
+
+constexpr int WARP = 32, BLOCK = 256;
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+struct __half;  // launch.py includes its header only where it is used: that is most of the time to compile
+
+// The type in which arithmetic on T is done.
+template <class T> struct Widened { using type = T; };
+template <> struct Widened<__half> { using type = float; };
+template <> struct Widened<signed char> { using type = int; };
+template <> struct Widened<unsigned char> { using type = int; };
+template <> struct Widened<bool> { using type = int; };
+template <class T> using Wide = typename Widened<T>::type;
+
+__device__ inline i64 thread_number() { return i64(blockIdx.x) * BLOCK + threadIdx.x; }
+
+__device__ inline i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
+
+__device__ inline double infinity() { return __longlong_as_double(0x7ff0000000000000ll); }
+
+template <class T>
+__device__ void deliver(T* out, Wide<T> value, i64 add) {
+  *out = T(add ? Wide<T>(*out) + value : value);
+}
+
+// ---- Teams: neighbouring threads that work on one item. A team is a power of two up to a warp, or a whole block.
+
+// Gives every member the combination of all their values, in a fixed order. Every thread of the block must call it.
+template <class T, class Combine>
+__device__ T team_reduce(T value, int team, Combine combine) {
+  for (int flip = (team < WARP ? team : WARP) / 2; flip; flip /= 2) {
+    value = combine(value, __shfl_xor_sync(ALL_LANES, value, flip));
+  }
+  if (team <= WARP) return value;
+
+  __shared__ T of_warp[BLOCK / WARP];
+  if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
+  __syncthreads();
+  value = of_warp[0];
+  for (int warp = 1; warp < BLOCK / WARP; ++warp) value = combine(value, of_warp[warp]);
+  __syncthreads();  // the next call writes of_warp again
+  return value;
+}
+
+template <class T>
+__device__ T team_sum(T value, int team) {
+  return team_reduce(value, team, [](T a, T b) { return a + b; });
+}
+
+// A team's line along the middle axis of (outer, length, inner). A spare team has no elements, but joins in shuffles.
+struct Line {
+  i64 number, start, first, end, step;  // the last three give this thread's elements
+
+  __device__ Line(i64 lines, i64 length, i64 inner, i64 team) : number(thread_number() / team) {
+    start = number / inner * length * inner + number % inner;
+    first = start + threadIdx.x % team * inner;
+    end = number < lines ? start + length * inner : 0;
+    step = team * inner;
+  }
+};
+
+// ---- Sorted row numbers. A list of them may be padded, by repeating its last row: see rows.py.
+
+// How many of the ascending `values` are less than `value`.
+__device__ inline i64 count_below(const i64* values, i64 length, i64 value) {
+  i64 low = 0, high = length;
+  while (low < high) {
+    i64 middle = (low + high) / 2;
+    if (values[middle] < value) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+__device__ inline bool is_padding(const i64* rows, i64 place) { return place && rows[place] == rows[place - 1]; }
+
+// Where a table keeps `row`, or -1 if it does not. With null `rows`, it keeps the first `count` rows.
+__device__ inline i64 place_of(i64 row, const i64* rows, i64 count) {
+  i64 place = rows ? count_below(rows, count, row) : row;
+  return place < count && (!rows || rows[place] == row) ? place : -1;
+}

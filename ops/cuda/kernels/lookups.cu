@@ -1,0 +1,43 @@
+// Checking ids, and gathering with them. A thread takes each element of the result, so writes coalesce.
+
+enum IdMode { CLIP, WRAP, RAISE, SIGNED };
+
+// Casting a float that is NaN or out of range is undefined, so those are settled first.
+template <class Id>
+__device__ i64 whole_number(Id id) {
+  if constexpr (Id(0.5) != 0) {
+    constexpr Id LIMIT = Id(1ll << 62);
+    id = id > LIMIT ? LIMIT : id > -LIMIT ? id : -LIMIT;
+  }
+  return i64(id);
+}
+
+// A refused id is clipped, so that later kernels are safe, and the first is noted in `fault`.
+template <class Id>
+__global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode, i64* fault) {
+  i64 at = thread_number();
+  if (at >= count) return;
+  i64 id = whole_number(Wide<Id>(ids[at])), position = id;
+  if (id < 0 || id >= size) {
+    if (mode == WRAP || (mode == SIGNED && -size <= id && id < 0)) {
+      position = (id % size + size) % size;
+    } else {
+      position = id < 0 ? 0 : size - 1;
+      if (mode != CLIP && atomicCAS(reinterpret_cast<unsigned long long*>(fault), 0ull, 1ull) == 0) {
+        fault[1] = id;
+        fault[2] = size;
+      }
+    }
+  }
+  out[at] = position;
+}
+
+// Rows of `out` are `stride` apart. Those beyond the ids repeat the last.
+template <class T>
+__global__ void gather_rows(const T* table, const i64* table_rows, i64 table_count, const i64* ids, i64 id_count, T* out,
+                            i64 height, i64 width, i64 stride) {
+  i64 row = thread_number() / width, column = thread_number() % width;
+  if (row >= height) return;
+  i64 place = place_of(ids[lesser(row, id_count - 1)], table_rows, table_count);
+  out[row * stride + column] = place < 0 ? T(Wide<T>(0)) : table[place * width + column];
+}

@@ -1,0 +1,53 @@
+"""Row_sparse buffers whose number of rows only the device knows.
+
+Asking for the number would wait for the device. So a kernel writes as many rows as there could be, and fills the spare
+places by repeating the last row's number. Our kernels recognise those and skip them. Any other reader first settles the
+buffer, which waits and cuts them off.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from symrt.storage.buffers import RowSparse
+from symrt.storage.device import Array
+
+
+@dataclass(frozen=True)
+class Padded:
+    count: int  # with the padding
+
+    def settle(self, buffer: Any) -> None:
+        device, rows = buffer.device, buffer.row_buffer[: self.count]
+        with device.current():
+            (last,) = device.to_host(device.xp.searchsorted(rows, rows[-1:]))
+        buffer.resize(int(last) + 1)
+
+
+class Table(NamedTuple):
+    """A dense or row_sparse buffer as three kernel arguments."""
+
+    values: Array
+    rows: Array | None  # None if they are the first `stored`
+    stored: int
+
+
+def as_table(buffer: Any) -> Table:
+    if not isinstance(buffer, RowSparse):
+        return Table(buffer.flat, None, len(buffer.array))
+    if isinstance(buffer.pending, Padded):
+        count = buffer.pending.count
+    elif (count := int(buffer.count)) in (0, buffer.shape[0]):
+        return Table(buffer.value_buffer[: count * buffer.width], None, count)
+    return Table(buffer.value_buffer[: count * buffer.width], buffer.row_buffer[:count], count)
+
+
+def store_rows(out: RowSparse, rows: Array, padded: bool = True) -> Array:
+    """Make `out` store these rows, and return the memory for their values, which the caller writes."""
+    count = len(rows)
+    out.resize(count)
+    out.row_buffer[:count] = rows
+    if padded and count > 1:
+        out.pending = Padded(count)
+    return out.value_buffer[: count * out.width]

@@ -1,0 +1,140 @@
+"""A CUDA GPU, reached through CuPy. This is the only module that imports CuPy, and only when a GPU is asked for."""
+
+import contextlib
+import importlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from symrt.storage.device import Array, Device, Shape
+from symrt.storage.dtypes import INT64
+from symrt.storage.errors import MXNetError, MXNetIndexError
+
+_NO_DRIVER = (34, 35)  # cudaErrorStubLibrary and cudaErrorInsufficientDriver, which a missing driver also gives
+_NO_DEVICE = 100  # cudaErrorNoDevice
+
+
+def import_cupy(module: str = "cupy") -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MXNetError(
+            f"a GPU needs CuPy, which could not be imported ({error}). "
+            "Install symrt[cuda13] or symrt[cuda12], to match the CUDA version that nvidia-smi shows"
+        ) from error
+
+
+def _count_devices() -> int:
+    runtime = import_cupy().cuda.runtime
+    try:
+        return int(runtime.getDeviceCount())
+    except runtime.CUDARuntimeError as error:
+        if error.status == _NO_DEVICE:
+            return 0
+        if error.status in _NO_DRIVER:
+            raise MXNetError(
+                "a GPU needs an NVIDIA driver, and there is none, or it is older than CuPy's CUDA. "
+                "Install or update the driver; with a CUDA 12 driver, install symrt[cuda12]"
+            ) from error
+        raise MXNetError(f"CUDA could not start: {error}") from error
+
+
+def gpu_count() -> int:
+    """How many GPUs can be used: 0 without CuPy or a driver."""
+    try:
+        return _count_devices()
+    except MXNetError:
+        return 0
+
+
+class CudaDevice(Device):
+    """Work is queued on CuPy's current stream. Only `to_host` and `synchronize` wait for it."""
+
+    kind = "gpu"
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        count = _count_devices()
+        if not 0 <= number < count:
+            found = f"{count} GPU{'s' * (count > 1)}, numbered from 0" if count else "no GPU"
+            raise MXNetError(f"there is no gpu({number}): CUDA finds {found}. See nvidia-smi and CUDA_VISIBLE_DEVICES")
+        self.xp = import_cupy()
+        self._cuda_device = self.xp.cuda.Device(number)
+        # A kernel cannot raise. It notes the first bad id here: whether there is one, the id, and the size it missed.
+        self.fault = self.zeros((3,), INT64)
+        self.may_have_fault = False  # set by whoever launches such a kernel, so that other reads cost nothing more
+
+    def empty(self, shape: Shape, dtype: np.dtype) -> Array:
+        return self._allocate(self.xp.empty, shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: np.dtype) -> Array:
+        return self._allocate(self.xp.zeros, shape, dtype)
+
+    def _allocate(self, allocate: Any, shape: Shape, dtype: np.dtype) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        try:
+            if size >= 2**62:
+                raise MemoryError  # CuPy computes sizes in 64 bits, and does not check for overflow
+            with self._cuda_device:
+                return allocate(shape, dtype)
+        except MemoryError as error:
+            raise MXNetError(
+                f"cannot allocate a dense {dtype} array of shape {shape} on {self}: {size:,} bytes"
+            ) from error
+
+    def from_host(self, array: np.ndarray) -> Array:
+        with self._cuda_device:
+            return self.xp.asarray(array, order="C")  # staged in pinned memory, so it does not wait
+
+    def to_host(self, array: Array) -> np.ndarray:
+        with self._cuda_device:
+            self._raise_fault()
+            return array.get()
+
+    def fetch(self, array: Array, source: Device) -> Array:
+        if source is self or not isinstance(source, CudaDevice):
+            return super().fetch(array, source)
+        # Two GPUs' streams are not ordered: the array must be ready, and must not change or be freed while it is read.
+        with source._cuda_device:
+            array = self.xp.ascontiguousarray(array)
+        source.synchronize()
+        with self._cuda_device:
+            copy = array.copy()
+        self._cuda_device.synchronize()
+        return copy
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        with self._cuda_device, super().current():
+            yield
+
+    def synchronize(self) -> None:
+        with self._cuda_device:
+            self._cuda_device.synchronize()
+            self._raise_fault()
+
+    def _raise_fault(self) -> None:
+        if not self.may_have_fault:
+            return
+        self.may_have_fault = False
+        found, bad_id, size = self.fault.get()
+        if found:
+            self.fault.fill(0)
+            raise MXNetIndexError(
+                f"id {bad_id} is outside 0 to {size - 1}. An earlier operator met it on {self}, "
+                "and every update on that device has been skipped since"
+            )
+
+    @property
+    def special(self) -> Any:
+        return import_cupy("cupyx.scipy.special")
+
+    @property
+    def sparse(self) -> Any:
+        return import_cupy("cupyx.scipy.sparse")
+
+    def seed(self, seed: int | None) -> None:
+        with self._cuda_device:
+            super().seed(seed)
