@@ -7,21 +7,29 @@ from collections.abc import Callable
 from typing import Any
 
 from symrt.ops import formula
-from symrt.ops.attributes import Attrs, choice, element_type, flag, integer, integers, opaque, real
+from symrt.ops.attributes import Attrs, choice, flag, integers, opaque, real
 from symrt.ops.builder import Application, Builder, Value
+from symrt.ops.elementwise import elementwise
 from symrt.ops.formula import Expr, Operand
-from symrt.ops.inference import UNKNOWN, Shapes, dtype_attribute, from_inputs, left_pad, normalize_axes, normalize_axis
+from symrt.ops.inference import (
+    UNKNOWN,
+    Shapes,
+    dtype_attribute,
+    left_pad,
+    normalize_axes,
+    shape_attribute,
+)
 from symrt.ops.record import define
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetError
 
-define(
+elementwise(
     "_softrelu",
     "log(1 + exp(x)), without overflow.",
+    lambda x: formula.maximum(x, 0) + formula.log1p(formula.exp(-abs(x))),
+    lambda g, x, y: g / (1 + formula.exp(-x)),
     internal=True,
-    lower=lambda b, node: b.map(lambda x: formula.maximum(x, 0) + formula.log1p(formula.exp(-abs(x))), *node.inputs),
-    gradient=lambda b, node, i: b.map(lambda x, g: g / (1 + formula.exp(-x)), *node.inputs, node.grad),
 )
 define(
     "Activation",
@@ -138,7 +146,7 @@ def _define_noise(name: str, doc: str, reference: Callable[..., Array], *attrs: 
         internal=True,
         inputs=(),
         attrs={key: opaque() for key in ("shape", "dtype", *attrs)},
-        shape=from_inputs(lambda attrs: attrs.shape),
+        shape=shape_attribute,
         dtype=dtype_attribute,
         reference=reference,
         needs=("rng", "training"),
@@ -190,19 +198,4 @@ define(
     shape=_dropout_shape,
     lower=_lower_dropout,
     gradient=lambda b, node, i: b.map(lambda g, mask: g * mask, node.grad, node.outputs[1]),
-)
-
-
-def _lower_softmin(b: Builder, node: Application) -> Value:
-    attrs, negated = node.attrs, b.apply("negative", *node.inputs)
-    return b.apply("softmax", negated, axis=attrs.axis, temperature=attrs.temperature, dtype=attrs.dtype)
-
-
-define(
-    "softmin",
-    "`softmax` of the negated input.",
-    attrs={"axis": integer(-1), "temperature": real(None), "dtype": element_type(None), "use_length": flag()},
-    shape=lambda shapes: (data := shapes.unify()) and normalize_axis(shapes.attrs.axis, len(data)),
-    dtype=dtype_attribute,
-    lower=_lower_softmin,
 )

@@ -34,9 +34,7 @@ def move_axes(b: Builder, value: Value, order: Sequence[int]) -> Value:
 
 def stretch(b: Builder, value: Value, shape: Shape) -> Value:
     """Broadcast to exactly `shape`, of the same rank: unlike in `broadcast_to`, a size of 0 means empty."""
-    if value.shape == shape:
-        return value
-    return b.full(shape, value.dtype, 0) if 0 in shape else b.apply("broadcast_to", value, shape=shape)
+    return value if value.shape == shape else b.apply("_stretch", value, shape=shape)
 
 
 def _inverse(order: Sequence[int]) -> list[int]:

@@ -11,6 +11,7 @@ import numpy as np
 from symrt.ops import formula
 from symrt.ops.attributes import Attribute, Attrs
 from symrt.ops.builder import Application, Builder, Value
+from symrt.ops.evaluate import working_dtype
 from symrt.ops.formula import Operand
 from symrt.ops.record import Operator, StorageRule, define, every_input
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
@@ -39,11 +40,14 @@ def if_like_input(node: Application, i: int) -> int | None:
     return 0 if node.grad.stype == node.inputs[i].stype != DENSE else None
 
 
-def _settings(attrs: Attrs, names: Sequence[str], dtype: np.dtype) -> dict[str, Any]:
+def _settings(attrs: Attrs, names: Sequence[str], dtype: np.dtype, saturate: bool) -> dict[str, Any]:
     """Attributes take the array's dtype, so an integer array times 1.5 is that array times 1."""
     values = {name: getattr(attrs, name) for name in names}
     if dtype.kind == "f":
         return {name: float(value) for name, value in values.items()}
+    if saturate:
+        limits = np.iinfo(working_dtype(dtype))
+        values = {name: max(limits.min, min(limits.max, value)) for name, value in values.items()}
     return {name: int(value) if np.isfinite(value) else value for name, value in values.items()}
 
 
@@ -56,17 +60,19 @@ def elementwise(
     settings: Mapping[str, Attribute] | None = None,
     attrs: Mapping[str, Attribute] | None = None,
     gradient_pattern: GradientPattern | None = None,
+    saturate: bool = False,
     **fields: Any,
 ) -> Operator:
     """Define an operator from `forward(*inputs, **settings)`.
 
     Each input has a derivative `(gradient, *inputs, output, **settings)`, which gives its gradient; None, or having
-    none, means zero. `attrs` are further attributes, which the formulas do not see.
+    none, means zero. `attrs` are further attributes, which the formulas do not see. With `saturate`, a setting that
+    an integer dtype cannot hold becomes the nearest that it can, instead of wrapping around.
     """
     names = list(settings or ())
 
     def bound(function: Formula, node: Application) -> Formula:
-        return functools.partial(function, **_settings(node.attrs, names, node.output.dtype))
+        return functools.partial(function, **_settings(node.attrs, names, node.output.dtype, saturate))
 
     def lower(builder: Builder, node: Application) -> Value:
         pattern = node.rule.pattern if node.rule else None

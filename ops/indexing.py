@@ -39,8 +39,7 @@ def _where_shape(shapes: Shapes) -> None:
 def _condition(b: Builder, node: Application) -> Value:
     """The condition in the values' dtype and rank. A dense copy costs no more than the result, so it is no fallback."""
     condition, x, _ = node.inputs
-    if condition.stype != DENSE:
-        condition = b.apply("cast_storage", condition, stype=DENSE)
+    condition = b.store_as(condition, DENSE)
     if condition.dtype != x.dtype:
         condition = b.cast(b.map(lambda c: formula.indicator(formula.not_equal(c, 0)), condition), x.dtype)
     return b.reshape(condition, left_pad(condition.shape[::-1], x.rank)[::-1])

@@ -96,7 +96,7 @@ def _stack_shape(shapes: Shapes) -> None:
 
 def _lower_stack(b: Builder, node: Application) -> Value:
     parts = [b.reshape(part, _inserted(part.shape, node.attrs.axis, 1)) for part in node.inputs]
-    return b.apply("Concat", *parts, num_args=len(parts), dim=node.attrs.axis)
+    return b.apply("Concat", *parts, dim=node.attrs.axis)
 
 
 define(
@@ -157,7 +157,7 @@ def _define_split(name: str, doc: str, sizes_of: Callable[[Attrs, int], list[int
             b.full(shape, x.dtype, 0) if grad is None else b.reshape(b.dense(grad), shape)
             for grad, shape in zip(node.grads, shapes)
         ]
-        return b.apply("Concat", *parts, num_args=len(parts), dim=axis)
+        return b.apply("Concat", *parts, dim=axis)
 
     define(name, doc, shape=shape, reference=reference, gradient=gradient, **fields)
 

@@ -10,7 +10,16 @@ from symrt.ops import attributes as attr
 from symrt.ops.attributes import Attrs
 from symrt.ops.builder import Application, Builder, Value
 from symrt.ops.grouped import scatter_rows
-from symrt.ops.inference import Dtypes, Shapes, from_inputs, like_input, normalize_axis, split_at, with_size
+from symrt.ops.inference import (
+    Dtypes,
+    Shapes,
+    fixed_dtype,
+    from_inputs,
+    like_input,
+    normalize_axis,
+    split_at,
+    with_size,
+)
 from symrt.ops.kernel import Call
 from symrt.ops.record import ANY, StorageRule, define, no_gradient
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, read_rows
@@ -45,7 +54,7 @@ define(
     "or refused ('raise'); 'signed' refuses them too, but counts negative ones from the end.",
     internal=True,
     attrs={"size": attr.opaque(), "mode": attr.choice("clip", "wrap", "raise", "signed")},
-    dtype=lambda dtypes: dtypes.set_output(0, INT64),
+    dtype=fixed_dtype(INT64),
     reference=_positions,
     gradient=no_gradient,
 )

@@ -44,6 +44,7 @@ define(
 define(
     "make_loss",
     "Mark the input as a loss. Its gradient is 1.",
+    outputs=("loss",),
     storage=[StorageRule(stype, stype) for stype in (ROW_SPARSE, CSR)],
     lower=_first_input,
     gradient=lambda b, node, i: b.full(node.output.shape, node.output.dtype, 1),

@@ -12,6 +12,7 @@ from symrt.ops.inference import (
     UNKNOWN,
     Dtypes,
     dtype_attribute,
+    fixed_dtype,
     from_inputs,
     normalize_axis,
     product,
@@ -38,7 +39,7 @@ define(
     internal=True,
     attrs={"k": attr.opaque(), "ascending": attr.flag()},
     shape=from_inputs(lambda attrs, shape: with_size(shape, 1, attrs.k)),
-    dtype=lambda dtypes: dtypes.set_output(0, INT64),
+    dtype=fixed_dtype(INT64),
     reference=_rank,
     gradient=no_gradient,
 )
@@ -69,8 +70,8 @@ def _topk_dtype(dtypes: Dtypes) -> None:
     kind = dtypes.attrs.ret_typ
     if kind != "indices":
         dtypes.unify([0], [0])
-    if kind in ("indices", "both"):
-        dtypes.set_output(int(kind == "both"), dtypes.attrs.dtype)
+    if kind != "mask":
+        dtypes.set_output(len(dtypes.outputs) - 1, dtypes.attrs.dtype)
 
 
 def _lower_topk(builder: Builder, node: Application) -> Value | Sequence[Value]:
@@ -79,16 +80,28 @@ def _lower_topk(builder: Builder, node: Application) -> Value | Sequence[Value]:
         ones = builder.full(places.shape, data.dtype, 1)
         return builder.apply("BlockGrad", builder.apply("_scatter_along", ones, places, size=data.shape[1]))
     values, indices = builder.apply("_take_along", data, places), builder.cast(places, node.attrs.dtype)
-    return {"value": [values], "indices": [indices], "both": [values, indices]}[node.attrs.ret_typ]
+    return [indices] if node.attrs.ret_typ == "indices" else [values, indices]
 
 
+def _sort_dtype(dtypes: Dtypes) -> None:
+    dtypes.unify([0], [0])
+    dtypes.set_output(1, INT64)
+
+
+def _lower_sort(builder: Builder, node: Application) -> Sequence[Value]:
+    data, places = _ranked(builder, node)
+    return [builder.apply("_take_along", data, places), places]
+
+
+_PAIR = ("output0", "output1")  # the values and their indices
 _AXIS = attr.integer(-1, nullable=True)
 
 define(
     "topk",
     "The k largest elements along an axis, or with `is_ascend` the smallest: their indices, their values, both, or a "
     "mask of ones. Of equal elements the earlier comes first. A k below 1 means all.",
-    outputs=lambda attrs: ("output0", "output1") if attrs.ret_typ == "both" else ("output",),
+    outputs=lambda attrs: _PAIR if attrs.ret_typ in ("value", "both") else ("output",),
+    hidden_outputs=lambda attrs: int(attrs.ret_typ == "value"),
     attrs={
         "axis": _AXIS,
         "k": attr.integer(1),
@@ -106,9 +119,12 @@ _sorted_shape = from_inputs(lambda attrs, shape: _lines(attrs, shape)[0])
 define(
     "sort",
     "Sorts along an axis or, with axis=None, everything.",
+    outputs=_PAIR,
+    hidden_outputs=1,
     attrs={"axis": _AXIS, "is_ascend": attr.flag(True)},
     shape=_sorted_shape,
-    lower=lambda builder, node: builder.apply("_take_along", *_ranked(builder, node)),
+    dtype=_sort_dtype,
+    lower=_lower_sort,
 )
 define(
     "argsort",

@@ -11,9 +11,9 @@ from symrt.ops.attributes import Attrs
 from symrt.ops.builder import Application, Builder, Value
 from symrt.ops.formula import Expr
 from symrt.ops.inference import Shapes, describe_shape, is_complete, product
-from symrt.ops.record import StorageRule, define
+from symrt.ops.record import ANY, StorageRule, define
 from symrt.ops.unary import sigmoid
-from symrt.storage.buffers import CSR, DENSE
+from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetError
@@ -35,9 +35,9 @@ def _regression_shape(shapes: Shapes) -> None:
 
 def _regression(name: str, doc: str, link: Callable[[Expr], Expr], slope: Callable[[Expr], Expr]) -> None:
     def gradient(builder: Builder, node: Application, i: int) -> Value | None:
-        if i:
-            return None
         out = node.output
+        if i:  # zero, and dense whatever the label's storage
+            return None if node.inputs[1].stype == DENSE else builder.full(node.inputs[1].shape, out.dtype, 0)
         scale = node.attrs.grad_scale / max(math.prod(out.shape[1:]), 1)
         label = builder.reshape(builder.store_as(node.inputs[1], DENSE), out.shape)
         if scale == 1:
@@ -50,7 +50,7 @@ def _regression(name: str, doc: str, link: Callable[[Expr], Expr], slope: Callab
         inputs=("data", "label"),
         attrs={"grad_scale": attr.real(1.0)},
         shape=_regression_shape,
-        storage=[StorageRule((DENSE, CSR), DENSE)],
+        storage=[StorageRule((DENSE, ANY), DENSE)],
         lower=lambda builder, node: builder.map(link, node.inputs[0]),
         gradient=gradient,
         is_loss=True,

@@ -9,34 +9,14 @@ from symrt.ops import formula
 from symrt.ops.attributes import Attrs, element_type, flag, integer, integers
 from symrt.ops.builder import Application, Builder, Value
 from symrt.ops.evaluate import working_dtype
-from symrt.ops.inference import Dtypes, fixed_dtype, from_inputs, normalize_axes
+from symrt.ops.inference import Dtypes, fixed_dtype, from_inputs
 from symrt.ops.kernel import Call, store
 from symrt.ops.record import StorageRule, define, no_gradient
+from symrt.ops.sums import REDUCTION_ATTRS, kept_shape, reduced_axes, reduced_shape
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import FLOAT64, INT64
 from symrt.storage.errors import MXNetError
-
-REDUCTION = {"axis": integers(None), "keepdims": flag(), "exclude": flag()}
-
-
-def reduced_axes(attrs: Attrs, rank: int) -> tuple[int, ...]:
-    """With no axis named, that is all of them, even with `exclude`."""
-    named = (attrs.axis,) if isinstance(attrs.axis, int) else attrs.axis
-    if not named:
-        return tuple(range(rank))
-    axes, exclude = normalize_axes(named, rank), getattr(attrs, "exclude", False)
-    return tuple(axis for axis in range(rank) if (axis in axes) != exclude)
-
-
-def kept_shape(attrs: Attrs, data: Shape) -> Shape:
-    axes = reduced_axes(attrs, len(data))
-    return tuple(1 if axis in axes else size for axis, size in enumerate(data))
-
-
-def reduced_shape(attrs: Attrs, data: Shape) -> Shape:
-    axes = reduced_axes(attrs, len(data))
-    return kept_shape(attrs, data) if attrs.keepdims else tuple(n for axis, n in enumerate(data) if axis not in axes)
 
 
 def _extreme_shape(attrs: Attrs, data: Shape) -> Shape:
@@ -65,7 +45,7 @@ for _name, _word in ("max", "largest"), ("min", "smallest"):
         _name,
         f"The {_word} element along the given axes. In a tie, each gets the whole gradient.",
         aliases=(f"{_name}_axis",),
-        attrs=REDUCTION,
+        attrs=REDUCTION_ATTRS,
         shape=from_inputs(_extreme_shape),
         reference=lambda xp, attrs, x, name=_name: getattr(xp, name)(x, axis=reduced_axes(attrs, x.ndim)),
         gradient=_extreme_gradient,
@@ -105,7 +85,7 @@ def _product_gradient(b: Builder, node: Application, i: int) -> Value:
 define(
     "prod",
     "The product along the given axes.",
-    attrs=REDUCTION,
+    attrs=REDUCTION_ATTRS,
     shape=from_inputs(reduced_shape),
     reference=lambda xp, attrs, x: xp.prod(x.astype(working_dtype(x.dtype)), axis=reduced_axes(attrs, x.ndim)),
     gradient=_product_gradient,
@@ -119,7 +99,7 @@ def _define_skipping_nan(name: str, noun: str, neutral: int) -> None:
         return b.apply(name, numbers, **vars(node.attrs))
 
     doc = f"The {noun} along the given axes, with NaN counting as {neutral}."
-    define(f"nan{name}", doc, attrs=REDUCTION, shape=from_inputs(reduced_shape), lower=lower)
+    define(f"nan{name}", doc, attrs=REDUCTION_ATTRS, shape=from_inputs(reduced_shape), lower=lower)
 
 
 _define_skipping_nan("sum", "sum", 0)
@@ -173,9 +153,7 @@ def _csr_norm(call: Call) -> None:
 
 
 def _norm_gradient(b: Builder, node: Application, i: int) -> Value:
-    (x,), grad = node.inputs, _aligned(b, node, node.grad)
-    if x.stype != DENSE:
-        x = b.apply("cast_storage", x, stype=DENSE)  # as large as the gradient, which is dense, so no fallback
+    x, grad = b.store_as(node.inputs[0], DENSE), _aligned(b, node, node.grad)  # the gradient is dense anyway
     if node.attrs.ord == 1:
         return b.map(lambda x, g: formula.where(x > 0, g, formula.where(x < 0, -g, 0)), x, grad)
     return b.map(

@@ -15,6 +15,7 @@ from symrt.ops.inference import (
     like_input,
     normalize_axes,
     normalize_axis,
+    shape_attribute,
     with_size,
 )
 from symrt.ops.kernel import Call, Step
@@ -83,7 +84,7 @@ define(
     "An array of `fill`, with the input at a range of positions along each axis.",
     internal=True,
     attrs={"shape": opaque(), "ranges": opaque(), "fill": number(0)},
-    shape=from_inputs(lambda attrs, data: attrs.shape),
+    shape=shape_attribute,
     prepare=_prepare_paste,
     gradient=lambda b, node, i: b.apply("_block", b.dense(node.grad), ranges=node.attrs.ranges),
 )
@@ -213,7 +214,7 @@ def _lower_pad(b: Builder, node: Application) -> Value:
                 stretch(b, cut(b, x, {axis: source}), with_size(x.shape, axis, width))
                 for source, width in zip(sources, (before, after))
             )
-            x = b.apply("Concat", first, x, last, num_args=3, dim=axis)
+            x = b.apply("Concat", first, x, last, dim=axis)
     return x
 
 

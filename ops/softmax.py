@@ -1,4 +1,4 @@
-"""softmax and log_softmax."""
+"""softmax, log_softmax and softmin."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def _length_mask(builder: Builder, data: Value, length: Value, axis: int) -> Val
     return builder.cast(builder.apply("broadcast_lesser", places, length), data.dtype)
 
 
-def lower_softmax(builder: Builder, node: Application, log: bool = False, sign: int = 1) -> Value:
+def _lower(builder: Builder, node: Application, log: bool = False, sign: int = 1) -> Value:
     """`sign` is -1 for a softmin."""
     (data, *length), attrs = node.inputs, node.attrs
     if data.dtype.kind != "f" or node.output.dtype.kind != "f":
@@ -91,7 +91,7 @@ def _shape(shapes: Shapes) -> None:
             shapes.set_input(1, lines)
 
 
-SOFTMAX_FIELDS: dict[str, Any] = {
+_FIELDS: dict[str, Any] = {
     "attrs": {
         "axis": attr.integer(-1),
         "temperature": attr.real(None),
@@ -108,12 +108,13 @@ define(
     "of each line take part, and the others give 0.",
     inputs=lambda attrs: ("data", "length")[: 1 + bool(attrs.use_length)],
     all_inputs=("data", "length"),
-    lower=lower_softmax,
-    **SOFTMAX_FIELDS,
+    lower=_lower,
+    **_FIELDS,
 )
 define(
     "log_softmax",
     "The logarithm of softmax, computed without forming it.",
-    lower=lambda builder, node: lower_softmax(builder, node, log=True),
-    **SOFTMAX_FIELDS,
+    lower=lambda builder, node: _lower(builder, node, log=True),
+    **_FIELDS,
 )
+define("softmin", "The softmax of -data.", lower=lambda builder, node: _lower(builder, node, sign=-1), **_FIELDS)

@@ -8,35 +8,32 @@ from collections.abc import Sequence
 from symrt.ops import attributes as attr
 from symrt.ops.attributes import Attrs
 from symrt.ops.builder import Application, Builder, Value
-from symrt.ops.inference import from_inputs, normalize_axis
+from symrt.ops.inference import from_inputs, normalize_axes
 from symrt.ops.record import ANY, StorageRule, define
 from symrt.storage.buffers import DENSE, ROW_SPARSE
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT16, FLOAT32
-from symrt.storage.errors import MXNetError
 
 REDUCTION_ATTRS = {"axis": attr.integers(None), "keepdims": attr.flag(), "exclude": attr.flag()}
 
 
 def reduced_axes(attrs: Attrs, rank: int) -> tuple[int, ...]:
-    if not attrs.axis:
+    """With no axis named, that is all of them, even with `exclude`."""
+    named = (attrs.axis,) if isinstance(attrs.axis, int) else attrs.axis
+    if not named:
         return tuple(range(rank))
-    named = {normalize_axis(axis, rank) for axis in attrs.axis}
-    if len(named) < len(attrs.axis):
-        raise MXNetError(f"axis {attrs.axis} names an axis twice")
-    return tuple(axis for axis in range(rank) if (axis in named) != getattr(attrs, "exclude", False))
+    axes, exclude = normalize_axes(named, rank), getattr(attrs, "exclude", False)
+    return tuple(axis for axis in range(rank) if (axis in axes) != exclude)
 
 
-def kept_shape(attrs: Attrs, shape: Shape) -> Shape:
-    """`shape` with size 1 at each reduced axis."""
-    axes = reduced_axes(attrs, len(shape))
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+def kept_shape(attrs: Attrs, data: Shape) -> Shape:
+    axes = reduced_axes(attrs, len(data))
+    return tuple(1 if axis in axes else size for axis, size in enumerate(data))
 
 
-@from_inputs
-def reduced_shape(attrs: Attrs, shape: Shape) -> Shape:
-    axes = reduced_axes(attrs, len(shape))
-    return kept_shape(attrs, shape) if attrs.keepdims else tuple(n for axis, n in enumerate(shape) if axis not in axes)
+def reduced_shape(attrs: Attrs, data: Shape) -> Shape:
+    axes = reduced_axes(attrs, len(data))
+    return kept_shape(attrs, data) if attrs.keepdims else tuple(n for axis, n in enumerate(data) if axis not in axes)
 
 
 def _keeps_rows(node: Application) -> Sequence[int]:
@@ -79,7 +76,7 @@ def _square_sum_gradient(builder: Builder, node: Application, i: int) -> Value:
     return builder.map(lambda g, x: g * 2 * x, grad, data, pattern=0 if has_rows else 1)
 
 
-_FIELDS = {"attrs": REDUCTION_ATTRS, "shape": reduced_shape, "rowwise": _keeps_rows}
+_FIELDS = {"attrs": REDUCTION_ATTRS, "shape": from_inputs(reduced_shape), "rowwise": _keeps_rows}
 
 define(
     "sum",

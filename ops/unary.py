@@ -131,6 +131,7 @@ elementwise(
     lambda x, a_min, a_max: f.where(x > a_max, a_max, f.where(x < a_min, a_min, x)),
     lambda g, x, y, a_min, a_max: zero_if((x > a_max) | (x < a_min), g),
     settings={"a_min": attr.number(), "a_max": attr.number()},
+    saturate=True,
     storage=keeps_zero(lambda attrs, _: attrs.a_min <= 0 <= attrs.a_max, "a_min <= 0 <= a_max"),
 )
 

@@ -13,7 +13,7 @@ from symrt.ops.attributes import Attrs, choice, flag, integer, integers, opaque
 from symrt.ops.axes import move_axes
 from symrt.ops.builder import Application, Builder, Value
 from symrt.ops.evaluate import working_dtype
-from symrt.ops.inference import UNKNOWN, Shapes, from_inputs, product
+from symrt.ops.inference import UNKNOWN, Shapes, from_inputs, product, shape_attribute
 from symrt.ops.record import define
 from symrt.storage.device import Array, Shape
 from symrt.storage.errors import MXNetError
@@ -82,7 +82,7 @@ define(
     "Add each window back where it came from.",
     internal=True,
     attrs={"sweeps": opaque(), "shape": opaque()},
-    shape=from_inputs(lambda attrs, patches: attrs.shape),
+    shape=shape_attribute,
     reference=_sum_patches,
 )
 

@@ -1,0 +1,254 @@
+"""Layers and losses."""
+
+import numpy as np
+from scipy import special
+
+import symrt as mx
+from tests.operators.record import N, Sample, given, ids, label, positive, real, record
+
+MATRIX, CUBE = real(N, 4), real(2, 3, 4)
+
+
+def fully_connected(x, weight, bias=0, num_hidden=None, no_bias=False, flatten=True):
+    return (x.reshape(len(x), weight.shape[1]) if flatten else x) @ weight.T + bias
+
+
+record(
+    "FullyConnected",
+    fully_connected,
+    Sample(MATRIX, real(3, 4), real(3), num_hidden=3),
+    Sample(CUBE, real(2, 12), num_hidden=2, no_bias=True),
+    Sample(CUBE, real(2, 4), real(2), num_hidden=2, flatten=False),
+)
+
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": special.expit,
+    "tanh": np.tanh,
+    "softrelu": lambda x: np.logaddexp(0, x),
+    "softsign": lambda x: x / (1 + abs(x)),
+}
+record(
+    "Activation",
+    lambda x, act_type: ACTIVATIONS[act_type](x),
+    *(Sample(MATRIX, act_type=name) for name in ACTIVATIONS),
+    Sample(given([-800, 800]), act_type="softrelu"),
+)
+
+
+def leaky_relu(x, gamma=None, act_type="leaky", slope=0.25, lower_bound=0, upper_bound=0):
+    if act_type == "gelu":
+        return x * special.ndtr(x)
+    if act_type == "selu":
+        return 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x))
+    if act_type == "prelu":
+        slope = gamma[:, None] if gamma.ndim == 1 else gamma
+    if act_type == "rrelu":
+        return [np.where(x > 0, x, lower_bound * x), np.full_like(x, lower_bound)]
+    return np.where(x > 0, x, slope * (np.expm1(x) if act_type == "elu" else x))
+
+
+record(
+    "LeakyReLU",
+    leaky_relu,
+    Sample(MATRIX),
+    *(Sample(CUBE, act_type=name, slope=0.1) for name in ("elu", "selu", "gelu")),
+    Sample(CUBE, real(3), act_type="prelu"),
+    Sample(CUBE, real(1, 3, 4), act_type="prelu"),
+    Sample(CUBE, act_type="rrelu", lower_bound=0.25, upper_bound=0.25),
+)
+
+SOFTMAXES = [Sample(MATRIX), Sample(CUBE, axis=1, temperature=0.5), Sample(given([[-900, 0, 900]]))]
+
+
+def softmax(x, length=None, axis=-1, temperature=1, use_length=False):
+    if use_length:
+        x = np.where(np.arange(x.shape[-1]) < length[..., None], x, -np.inf)
+    return special.softmax(x / temperature, axis)
+
+
+record("softmax", softmax, *SOFTMAXES, Sample(CUBE, ids(2, 3, low=1, high=5, dtype="int32"), use_length=True))
+record("softmin", lambda x, **attrs: softmax(-x, **attrs), *SOFTMAXES)
+record("log_softmax", lambda x, axis=-1, temperature=1: special.log_softmax(x / temperature, axis), *SOFTMAXES)
+record("Dropout", lambda x, **attrs: x, Sample(MATRIX, p=0), Sample(CUBE, p=1e-12, mode="always", axes=(1,)))
+
+
+def batch_norm(x, gamma, beta, mean, var, eps=1e-3, fix_gamma=True, axis=1, **attrs):
+    x = np.moveaxis(x, axis, -1)
+    return np.moveaxis((x - mean) / np.sqrt(var + eps) * (1 if fix_gamma else gamma) + beta, -1, axis)
+
+
+def batch_norm_in_training(x, gamma, beta, mean, var, use_global_stats=False, axis=1, **attrs):
+    if not use_global_stats:
+        channels = np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1)
+        mean, var = channels.mean(1), channels.var(1)
+    return batch_norm(x, gamma, beta, mean, var, axis=axis, **attrs)
+
+
+def channel_inputs(count):
+    return real(count), real(count), label(real(count)), label(positive(count))
+
+
+record(
+    "BatchNorm",
+    batch_norm,
+    Sample(MATRIX, *channel_inputs(4), fix_gamma=False),
+    Sample(CUBE, *channel_inputs(3), eps=0.1),
+    Sample(CUBE, *channel_inputs(4), axis=-1, fix_gamma=False, use_global_stats=True),
+    training=batch_norm_in_training,
+    dtypes=("float32", "float64"),
+)
+
+
+def layer_norm(x, gamma, beta, axis=-1, eps=1e-5):
+    x = np.moveaxis(x, axis, -1)
+    normal = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps)
+    return np.moveaxis(normal * gamma + beta, -1, axis)
+
+
+def l2_normalization(x, eps=1e-10, mode="instance"):
+    axes = {"instance": range(1, x.ndim), "channel": [1], "spatial": range(2, x.ndim)}[mode]
+    return x / np.sqrt(np.sum(x * x, tuple(axes), keepdims=True) + eps)
+
+
+record("LayerNorm", layer_norm, Sample(MATRIX, real(4), real(4)), Sample(CUBE, real(3), real(3), axis=1, eps=0.1))
+record(
+    "L2Normalization",
+    l2_normalization,
+    Sample(MATRIX),
+    *(Sample(CUBE, mode=mode, eps=0.1) for mode in ("instance", "channel", "spatial")),
+)
+
+
+def convolution(x, weight, bias=None, *, kernel, num_filter, stride=1, dilate=1, pad=0, num_group=1, no_bias=False):
+    kernel, stride, dilate, pad = np.broadcast_arrays(kernel, stride, dilate, pad)
+    x = np.pad(x, [(0, 0), (0, 0), *zip(pad, pad)])
+    span = (kernel - 1) * dilate + 1
+    result = np.zeros((len(x), num_filter, *((x.shape[2:] - span) // stride + 1)))
+    for row, output, *point in np.ndindex(result.shape):
+        channels = np.split(x[row], num_group)[output * num_group // num_filter]
+        window = channels[:, *map(slice, point * stride, point * stride + span, dilate)]
+        result[row, output, *point] = np.sum(window * weight[output]) + (0 if no_bias else bias[output])
+    return result
+
+
+record(
+    "Convolution",
+    convolution,
+    Sample(real(N, 2, 4), real(3, 2, 2), real(3), kernel=(2,), num_filter=3),
+    Sample(
+        *(real(1, 2, 4, 3), real(4, 1, 2, 2), real(4)),
+        **{"kernel": (2, 2), "num_filter": 4, "num_group": 2, "stride": (2, 1), "dilate": (1, 2), "pad": (1, 0)},
+    ),
+    Sample(real(1, 1, 2, 3, 2), real(1, 1, 2, 2, 1), kernel=(2, 2, 1), num_filter=1, no_bias=True),
+)
+
+
+def pooling(x, kernel=(), pool_type="max", stride=1, pad=0, global_pool=False, layout="", **attrs):
+    if layout.endswith("C"):
+        return np.moveaxis(pooling(np.moveaxis(x, -1, 1), kernel, pool_type, stride, pad, global_pool, **attrs), 1, -1)
+    kernel, stride, pad = np.broadcast_arrays(x.shape[2:] if global_pool else kernel, stride, pad)
+    rounding = np.ceil if attrs.get("pooling_convention") == "full" else np.floor
+    result = np.zeros((*x.shape[:2], *(rounding((x.shape[2:] + 2 * pad - kernel) / stride).astype(int) + 1)))
+    for row, channel, *point in np.ndindex(result.shape):
+        begin = point * stride - pad
+        end = np.minimum(begin + kernel, x.shape[2:] + pad)
+        window = x[row, channel, *map(slice, np.maximum(begin, 0), end)]
+        count = np.prod(end - begin) if attrs.get("count_include_pad", True) else window.size
+        pooled = {"max": window.max(), "sum": window.sum(), "avg": window.sum() / count, "lp": np.linalg.norm(window)}
+        result[row, channel, *point] = pooled[pool_type]
+    return result
+
+
+IMAGE = real(1, 2, 4, 3)
+record(
+    "Pooling",
+    pooling,
+    Sample(real(N, 2, 4), kernel=(2,)),
+    Sample(IMAGE, kernel=(3, 2), stride=(2, 1), pad=(1, 1)),
+    Sample(IMAGE, kernel=(3, 2), stride=(2, 2), pad=(1, 0), pool_type="avg", pooling_convention="full"),
+    Sample(IMAGE, kernel=(2, 2), pad=(1, 1), pool_type="avg", count_include_pad=False),
+    Sample(IMAGE, kernel=(2, 2), pool_type="lp", p_value=2, layout="NHWC"),
+    Sample(real(1, 2, 2, 3, 2), pool_type="sum", global_pool=True),
+)
+
+
+def cross_entropy(x, classes, grad_scale=1, normalization="null", use_ignore=False, ignore_label=-1, **attrs):
+    log_p = special.log_softmax(x, 1)
+    counted = classes != ignore_label if use_ignore else np.ones(classes.shape)
+    losses = -np.take_along_axis(log_p, classes[:, None].astype(int), 1)[:, 0] * counted
+    # With multi_output, MXNet also averages over the positions of each example.
+    positions = np.prod(x.shape[2:])
+    divisor = {"null": positions, "batch": len(x) * positions, "valid": counted.sum()}[normalization]
+    return grad_scale * losses.sum() / divisor
+
+
+CLASSES = label(given([3, 0, 1, 1, 2]))
+record(
+    "SoftmaxOutput",
+    lambda x, classes, **attrs: special.softmax(x, 1),
+    Sample(MATRIX, CLASSES),
+    Sample(MATRIX, CLASSES, grad_scale=3, normalization="batch"),
+    Sample(MATRIX, CLASSES, use_ignore=True, ignore_label=1, normalization="valid"),
+    Sample(CUBE, label(ids(2, 4, high=3)), multi_output=True),
+    loss=cross_entropy,
+)
+record("softmax_cross_entropy", cross_entropy, Sample(MATRIX, CLASSES))
+
+for name, predict, losses in [
+    ("LinearRegressionOutput", np.copy, lambda x, y: (x - y) ** 2 / 2),
+    ("LogisticRegressionOutput", special.expit, lambda x, y: np.logaddexp(0, x) - x * y),
+    ("MAERegressionOutput", np.copy, lambda x, y: abs(x - y)),
+]:
+    record(
+        name,
+        lambda x, y, predict=predict, **attrs: predict(x),
+        Sample(MATRIX, label(real(N, 4, low=0, high=1))),
+        Sample(real(3, 1), label(given([0, 1, 1])), grad_scale=2),
+        loss=lambda x, y, grad_scale=1, losses=losses: grad_scale * losses(x, y.reshape(x.shape)).sum() / x.shape[1],
+    )
+
+
+def made_loss(x, grad_scale=1, valid_thresh=0, normalization="null"):
+    return grad_scale * x.sum() / {"null": 1, "batch": len(x), "valid": max(1, (x > valid_thresh).sum())}[normalization]
+
+
+def hinge(x, classes, margin=1, regularization_coefficient=1, use_linear=False):
+    signs = np.where(classes[:, None] == np.arange(x.shape[1]), 1, -1)
+    return regularization_coefficient * np.sum(np.maximum(margin - signs * x, 0) ** (1 if use_linear else 2))
+
+
+record("make_loss", np.copy, Sample(MATRIX), loss=np.sum)
+record(
+    "MakeLoss",
+    lambda x, **attrs: x,
+    Sample(MATRIX, grad_scale=2),
+    Sample(MATRIX, normalization="batch"),
+    Sample(MATRIX, normalization="valid", valid_thresh=0.5),
+    Sample(MATRIX, normalization="valid", valid_thresh=9),
+    loss=made_loss,
+)
+record(
+    "SVMOutput",
+    lambda x, classes, **attrs: x,
+    Sample(MATRIX, CLASSES),
+    Sample(MATRIX, CLASSES, margin=0.5, regularization_coefficient=3, use_linear=True),
+    loss=hinge,
+)
+
+
+class Cube(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0] * in_data[0] * in_data[0])
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], 3 * out_grad[0] * in_data[0] * in_data[0])
+
+
+@mx.operator.register("recorded_cube")
+class CubeProperties(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        return Cube()
+
+
+record("Custom", lambda x, op_type: x**3, Sample(MATRIX, op_type="recorded_cube"))
