@@ -51,7 +51,8 @@ class _Head:
 
     def feed(self, given: Buffer, can_borrow: bool) -> None:
         own, buffer = self.own, self.buffer
-        if not (can_borrow and (given.stype, given.dtype, given.device) == (DENSE, own.dtype, own.device)):
+        is_alike = given.stype == own.stype == DENSE and (given.dtype, given.device) == (own.dtype, own.device)
+        if not (can_borrow and is_alike):
             own.assign(given)
             given = own
         if isinstance(buffer, Dense) and buffer.array is not (array := given.dense_array()):
