@@ -33,10 +33,14 @@ if _os.path.exists(_os.path.join(__path__[0], "runtime", "program.py")):
     nd, sym = ndarray, symbol
     __all__ += ["executor", "nd", "ndarray", "operator", "random", "sym", "symbol", "test_utils"]
 
-from symrt import io, viz
+from symrt import callback, initializer, io, kvstore, lr_scheduler, metric, model, module, optimizer, viz
 
 visualization = viz
 __all__ += ["io", "visualization", "viz"]
+
+init, kv, mod = initializer, kvstore, module
+__all__ += ["callback", "init", "initializer", "kv", "kvstore", "lr_scheduler", "metric", "mod", "model", "module"]
+__all__ += ["optimizer"]
 
 __getattr__ = _absent.missing_from_package
 _absent.explain_absent_imports()

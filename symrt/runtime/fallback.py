@@ -51,7 +51,7 @@ def enforce(policy: str, densifications: list[Densification]) -> None:
     if policy == "error" and densifications:
         raise MXNetError(f"fallback='error', but {_describe(densifications)}")
     if policy == "warn" and (large := [found for found in densifications if found.nbytes >= WARN_FROM]):
-        warnings.warn(_describe(large), FallbackWarning, stacklevel=_depth_of_caller())
+        warnings.warn(_describe(large), FallbackWarning, stacklevel=depth_of_caller())
 
 
 def _describe(densifications: list[Densification]) -> str:
@@ -59,7 +59,7 @@ def _describe(densifications: list[Densification]) -> str:
     return "; ".join(map(str, densifications[:_LISTED])) + (f"; and {more} more" if more > 0 else "")
 
 
-def _depth_of_caller() -> int:
+def depth_of_caller() -> int:
     """The `stacklevel` of the user's line, which Python then warns about once."""
     frame: FrameType | None = sys._getframe(1)
     depth = 1

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 
 from symrt.storage.errors import MXNetValueError
 
-__all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorScheduler", "PolyScheduler"]
-
 
 class LRScheduler:
     """Base of the schedules: calling one with the number of updates so far gives the learning rate.
@@ -91,7 +89,12 @@ class MultiFactorScheduler(LRScheduler):
         warmup_mode: str = "linear",
     ) -> None:
         super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
-        if not isinstance(step, Sequence) or not step or step[0] < 1 or any(a >= b for a, b in itertools.pairwise(step)):
+        if (
+            not isinstance(step, Sequence)
+            or not step
+            or step[0] < 1
+            or any(a >= b for a, b in itertools.pairwise(step))
+        ):
             raise MXNetValueError(f"step must be a list of increasing update counts, each at least 1, got {step!r}")
         self.step = list(step)
         self.factor = _checked_factor(factor)

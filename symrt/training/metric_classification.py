@@ -21,7 +21,9 @@ def _probability_of_label(label: np.ndarray, pred: np.ndarray) -> np.ndarray:
     ids = _class_ids(label)
     check_label_shapes(ids, pred)
     if pred.ndim < 2:
-        raise MXNetIndexError(f"expected one probability per class, got shape {pred.shape}; 'logloss' takes one per row")
+        raise MXNetIndexError(
+            f"expected one probability per class, got shape {pred.shape}; 'logloss' takes one per row"
+        )
     if ids.min() < -pred.shape[1] or ids.max() >= pred.shape[1]:
         raise MXNetIndexError(f"labels run from {ids.min()} to {ids.max()}, but there are {pred.shape[1]} classes")
     return pred[np.arange(len(ids)), ids].astype(np.float64)
@@ -41,7 +43,7 @@ def _binary(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray
 @register
 @alias("acc")
 class Accuracy(Tally):
-    """The share of rows whose largest score along `axis` is at the label. A prediction shaped as the label is a class."""
+    """The share of rows whose largest score along `axis` is at the label. A label-shaped prediction is a class."""
 
     def __init__(
         self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
@@ -49,7 +51,7 @@ class Accuracy(Tally):
         super().__init__(name, output_names, label_names, axis=axis)
         self.axis = axis
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[int, int]:
+    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, int]:
         if pred.shape != label.shape:
             if not -pred.ndim <= self.axis < pred.ndim:
                 raise MXNetValueError(f"predictions of shape {pred.shape} have no axis {self.axis}")
@@ -74,7 +76,7 @@ class TopKAccuracy(Tally):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"name": self.name.removesuffix(f"_{self.top_k}")}
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[int, int]:
+    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, int]:
         if pred.ndim != 2:
             raise MXNetValueError(f"{self.name} needs scores of shape (rows, classes), got {pred.shape}")
         ids, _ = check_label_shapes(_class_ids(label), pred)
@@ -152,7 +154,7 @@ class BinaryAccuracy(Tally):
         super().__init__(name, output_names, label_names, threshold=threshold)
         self.threshold = threshold
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[int, int]:
+    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, int]:
         label, score = _binary(label, pred)
         return np.count_nonzero((score > self.threshold) == (label > 0.5)), len(label)
 

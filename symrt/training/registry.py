@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
@@ -29,7 +29,7 @@ class Registry(Generic[T]):
         if self.classes.get(key, klass) is not klass:
             warnings.warn(f"{klass.__qualname__} replaces the {self.kind} registered as {key!r}", stacklevel=2)
         self.classes[key] = klass
-        return klass
+        return cast(ClassT, klass)
 
     def alias(self, *aliases: str) -> Callable[[ClassT], ClassT]:
         """Return a decorator that registers a class under further names."""

@@ -1,4 +1,4 @@
-"""Evaluation metrics: the names of `mx.metric`."""
+"""Evaluation metrics."""
 
 from symrt.training.metric_base import (
     CompositeEvalMetric,
@@ -26,7 +26,28 @@ from symrt.training.metric_classification import (
 from symrt.training.metric_regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
 
 __all__ = [
-    "AUC", "F1", "MAE", "MCC", "MSE", "PCC", "RMSE", "Accuracy", "BinaryAccuracy", "CompositeEvalMetric", "CrossEntropy",
-    "CustomMetric", "EvalMetric", "LogLoss", "Loss", "NegativeLogLikelihood", "PearsonCorrelation", "Perplexity",
-    "TopKAccuracy", "alias", "check_label_shapes", "create", "np", "register",
+    "AUC",
+    "F1",
+    "MAE",
+    "MCC",
+    "MSE",
+    "PCC",
+    "RMSE",
+    "Accuracy",
+    "BinaryAccuracy",
+    "CompositeEvalMetric",
+    "CrossEntropy",
+    "CustomMetric",
+    "EvalMetric",
+    "LogLoss",
+    "Loss",
+    "NegativeLogLikelihood",
+    "PearsonCorrelation",
+    "Perplexity",
+    "TopKAccuracy",
+    "alias",
+    "check_label_shapes",
+    "create",
+    "np",
+    "register",
 ]

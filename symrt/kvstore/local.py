@@ -1,0 +1,162 @@
+"""The store of one process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symrt.frontend.context import Context
+from symrt.frontend.ndarray import NDArray
+from symrt.storage.atomic import Path, atomic_write, file_errors
+from symrt.storage.buffers import DENSE, Buffer, RowSparse, read_rows
+from symrt.storage.dtypes import INT64
+from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
+
+Key = int | str
+
+
+def keyed(key: Any, value: Any) -> list[tuple[Key, NDArray]]:
+    """The (key, array) pairs of a call, which takes a key or a list, and for each key an array or a list."""
+    if isinstance(key, list | tuple):
+        if not isinstance(value, list | tuple) or len(value) != len(key):
+            raise MXNetValueError(f"a list of {len(key)} keys needs a list of as many values")
+        return [pair for one in zip(key, value) for pair in keyed(*one)]
+    if not isinstance(key, int | np.integer | str):
+        raise MXNetTypeError(f"a key is an integer or a string, not {type(key).__name__}")
+    arrays = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(array, NDArray) for array in arrays):
+        raise MXNetTypeError(f"the value of the key {key!r} must be an NDArray or a list of them")
+    return [(key if isinstance(key, str) else int(key), array) for array in arrays]
+
+
+def total(arrays: Sequence[NDArray], context: Context) -> NDArray:
+    """The sum in `context`, sparse if every term is. That of one array may be the array itself."""
+    terms = [array.as_in_context(context) for array in arrays]
+    return sum(terms[1:], terms[0])
+
+
+def distinct_rows(key: Key, row_ids: Any, height: int) -> np.ndarray:
+    """Row numbers, checked, sorted and without repeats."""
+    ids = row_ids.asnumpy() if isinstance(row_ids, NDArray) else np.asarray(row_ids)
+    for extreme in (ids.min(), ids.max()) if ids.size else ():
+        if not 0 <= extreme < height:
+            raise MXNetIndexError(f"row {extreme} is outside the {height} rows of the key {key!r}")
+    return np.unique(ids.astype(INT64))
+
+
+class KVStore:
+    """Arrays by key, each on the context where it was initialized. Get one from `create`.
+
+    Calls finish before they return, so `priority` has no effect.
+    """
+
+    def __init__(self, kind: str = "local") -> None:
+        self._kind = kind
+        self._values: dict[Key, NDArray] = {}
+        self._updater: Any = None
+
+    @property
+    def type(self) -> str:
+        return self._kind
+
+    @property
+    def rank(self) -> int:
+        """This process's number among the workers."""
+        return 0
+
+    @property
+    def num_workers(self) -> int:
+        return 1
+
+    def init(self, key: Any, value: Any) -> None:
+        """Store a copy of each value under a new key."""
+        pairs = keyed(key, value)
+        keys = [one for one, _ in pairs]
+        if repeated := [one for place, one in enumerate(keys) if one in self._values or one in keys[:place]]:
+            raise MXNetError(f"the key {repeated[0]!r} is initialized twice")
+        self._values |= {one: array.copy() for one, array in pairs}
+
+    def push(self, key: Any, value: Any, priority: int = 0) -> None:
+        """Sum each key's arrays. The sum is the optimizer's gradient or, without an optimizer, the new value."""
+        terms: dict[Key, list[NDArray]] = {}
+        for one, array in self._checked(key, value):
+            terms.setdefault(one, []).append(array)
+        for one, arrays in terms.items():
+            stored = self._values[one]
+            summed = total(arrays, stored.context)
+            if self._updater is None:
+                summed.copyto(stored)
+            else:
+                # A user's updater may overwrite its gradient, which must not be the caller's array.
+                self._updater(one, summed.copy() if summed is arrays[0] else summed, stored)
+
+    def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
+        """Copy each key's value into its arrays. Sparse ones are skipped unless `ignore_sparse` is False."""
+        for one, array in self._checked(key, out):
+            if array.stype == DENSE or not ignore_sparse:
+                self._values[one].copyto(array)
+
+    def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
+        """`push`, then `pull` into `out` or else into `value`."""
+        self.push(key, value)
+        self.pull(key, value if out is None else out)
+
+    def row_sparse_pull(self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None) -> None:
+        """Make each row_sparse array in `out` hold just the rows in `row_ids`: one array of ids, or one for each."""
+        pairs = self._checked(key, out)
+        is_several = isinstance(row_ids, list | tuple) and not all(map(np.isscalar, row_ids))
+        id_lists = row_ids if is_several else [row_ids]
+        if row_ids is None or len(id_lists) not in (1, len(pairs)):
+            raise MXNetValueError(f"row_ids must be one array of row numbers, or one for each of {len(pairs)} outputs")
+        for place, (one, array) in enumerate(pairs):
+            target = array._buffer
+            if not isinstance(target, RowSparse):
+                raise MXNetError(f"row_sparse_pull needs row_sparse outputs, but that of {one!r} is {array.stype}")
+            self._pull_rows(one, target, distinct_rows(one, id_lists[place % len(id_lists)], target.shape[0]))
+
+    def set_optimizer(self, optimizer: Any) -> None:
+        """From now on `push` takes a step of this optimizer."""
+        if not hasattr(optimizer, "_new_updater"):
+            raise MXNetTypeError(f"expected an Optimizer, got {optimizer!r}")
+        self._updater = optimizer._new_updater()
+
+    def save_optimizer_states(self, fname: Path, dump_optimizer: bool = False) -> None:
+        data = self._stateful_updater().get_states(dump_optimizer)
+        with atomic_write(fname) as stream:
+            stream.write(data)
+
+    def load_optimizer_states(self, fname: Path) -> None:
+        with file_errors("read", fname) as name, open(name, "rb") as stream:
+            self._stateful_updater().set_states(stream.read())
+
+    def _set_updater(self, updater: Callable[[Key, NDArray, NDArray], None]) -> None:
+        """From now on `push` calls `updater(key, sum, stored)`."""
+        self._updater = updater
+
+    def _barrier(self) -> None:
+        """Wait for the other workers."""
+
+    def _stateful_updater(self) -> Any:
+        if not hasattr(self._updater, "get_states"):
+            raise MXNetError("the kvstore has no optimizer: call set_optimizer first")
+        return self._updater
+
+    def _checked(self, key: Any, value: Any) -> list[tuple[Key, NDArray]]:
+        pairs = keyed(key, value)
+        for one, array in pairs:
+            if one not in self._values:
+                raise MXNetError(f"the key {one!r} has not been initialized")
+            if array.shape != (shape := self._values[one].shape):
+                raise MXNetError(f"the key {one!r} has shape {shape}, but the array given has shape {array.shape}")
+        return pairs
+
+    def _pull_rows(self, key: Key, target: RowSparse, rows: np.ndarray) -> None:
+        source: Buffer = self._values[key]._buffer
+        if source is target:  # a Module's own array, which has every row already
+            return
+        with source.device.current():
+            block = read_rows(source, source.device.from_host(rows))
+        with target.device.current():
+            target.set(target.device.from_host(rows), target.device.fetch(block, source.device))

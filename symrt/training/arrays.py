@@ -1,0 +1,132 @@
+"""Small operations on parameters that Module, the optimizers and checkpoints share."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symrt.frontend.foreign import copy_in, own_dtype
+from symrt.frontend.ndarray import NDArray, apply
+from symrt.ops.record import OPERATORS
+from symrt.storage.atomic import Path, file_errors
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, read_rows
+from symrt.storage.device import CPU, Array
+from symrt.storage.errors import MXNetError, MXNetValueError
+from symrt.storage.params import read_params
+
+Named = dict[str, NDArray]
+_BLOCK_BYTES = 1 << 20
+
+
+def to_buffer(array: Any) -> Buffer:
+    """An NDArray's own buffer, or a copy of another library's array in its own dtype."""
+    return array._buffer if isinstance(array, NDArray) else copy_in(array, own_dtype(array), CPU)
+
+
+def clear(array: NDArray) -> None:
+    """Make every element zero. Memory that has never been written stays unused."""
+    buffer = array._buffer
+    if isinstance(buffer, Dense) and buffer.device.kind == "cpu":
+        raw = buffer.flat.view(np.uint8)
+        for start in range(0, len(raw), _BLOCK_BYTES):
+            if (block := raw[start : start + _BLOCK_BYTES]).max():
+                block.fill(0)
+    else:
+        with buffer.device.current():
+            buffer.clear()
+
+
+def concatenate(parts: Sequence[NDArray], axis: int) -> NDArray:
+    """The parts joined in the first one's context. A single part is returned as it is."""
+    if len(parts) == 1:
+        return parts[0]
+    op = OPERATORS["Concat"]
+    moved = [part.as_in_context(parts[0].context) for part in parts]
+    return apply(op, op.parse({"num_args": len(parts), "dim": axis}), moved)
+
+
+def rows_between(array: NDArray, axis: int, start: int, stop: int) -> NDArray:
+    """A range along the batch axis, in the same storage type. A negative axis means that there is none."""
+    if axis < 0 or (start, stop) == (0, array.shape[axis]):
+        return array
+    if array.stype == ROW_SPARSE:
+        return array.tostype(DENSE)[start:stop].tostype(ROW_SPARSE)
+    return array[(slice(None),) * axis + (slice(start, stop),)] if axis else array[start:stop]
+
+
+def copy_rows(target: Buffer, source: Buffer, rows: Array) -> None:
+    """Copy some rows, given in ascending order on `source`'s device, between dense or row_sparse buffers."""
+    with source.device.current():
+        block = read_rows(source, rows)
+    with target.device.current():
+        block, rows = target.device.fetch(block, source.device), target.device.fetch(rows, source.device)
+        if isinstance(target, RowSparse):
+            places = target.insert_rows(rows)
+            target.values[places] = block
+        else:
+            target.dense_array()[rows] = block
+
+
+def nonzero_rows(buffer: Buffer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The numbers and the values of the rows in which any bit is set, on the host, a block at a time."""
+    buffer = buffer.copy(ROW_SPARSE) if isinstance(buffer, Csr) else buffer
+    to_host = buffer.device.to_host
+    values = buffer.values if isinstance(buffer, RowSparse) else buffer.dense_array()
+    numbers = to_host(buffer.indices) if isinstance(buffer, RowSparse) and not buffer.is_full else None
+    if not values.size:
+        return
+    height = max(_BLOCK_BYTES * len(values) // values.nbytes, 1)
+    for start in range(0, len(values), height):
+        block = to_host(values[start : start + height])
+        kept = np.flatnonzero(block.reshape(len(block), -1).view(f"u{block.itemsize}").any(axis=1))
+        yield (
+            kept + start if numbers is None else numbers[kept + start],
+            block if len(kept) == len(block) else block[kept],
+        )
+
+
+def digest(buffers: Mapping[str, Buffer]) -> str:
+    """A SHA-256 of names, types and values, whatever the storage type or the device. docs/training.md defines it."""
+    lines = []
+    for name, buffer in sorted(buffers.items()):
+        of_numbers, of_values = hashlib.sha256(), hashlib.sha256()
+        for numbers, values in nonzero_rows(buffer):
+            of_numbers.update(numbers.astype("<i8", copy=False).data)
+            of_values.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+        lines.append(
+            [name, buffer.dtype.name, list(map(int, buffer.shape)), of_numbers.hexdigest(), of_values.hexdigest()]
+        )
+    return hashlib.sha256(json.dumps(lines).encode()).hexdigest()
+
+
+def tag_params(arg_params: Mapping[str, Any] | None, aux_params: Mapping[str, Any] | None) -> dict[str, Buffer]:
+    """Parameters under the names that they have in a .params file."""
+    groups = {"arg": arg_params or {}, "aux": aux_params or {}}
+    return {f"{tag}:{name}": to_buffer(array) for tag, group in groups.items() for name, array in group.items()}
+
+
+def split_params(arrays: Mapping[str, NDArray], untagged_are_arguments: bool = False) -> tuple[Named, Named]:
+    """The inverse of `tag_params`."""
+    arguments: Named = {}
+    auxiliary: Named = {}
+    for key, array in arrays.items():
+        if key.startswith(("arg:", "aux:")):
+            (arguments if key.startswith("arg:") else auxiliary)[key[4:]] = array
+        elif untagged_are_arguments:
+            arguments[key] = array
+        else:
+            raise MXNetValueError(f"these are not a model's parameters: {key!r} does not start with 'arg:' or 'aux:'")
+    return arguments, auxiliary
+
+
+def load_named(path: Path) -> Named:
+    """The arrays of a .params file that has names, on the CPU."""
+    with file_errors("read", path) as name, open(name, "rb") as stream:
+        buffers, names, _ = read_params(stream, name)
+    if len(names) != len(buffers):
+        raise MXNetError(f"{name} holds a list of arrays, not parameters by name")
+    return dict(zip(names, map(NDArray._wrap, buffers)))

@@ -1,0 +1,292 @@
+"""Initializers. They write in place, a block at a time, so a table never needs twice its memory."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symrt.frontend.ndarray import NDArray, assign
+from symrt.storage.buffers import DENSE, Dense, RowSparse
+from symrt.storage.device import Array, Shape
+from symrt.storage.dtypes import FLOAT32, FLOAT64
+from symrt.storage.errors import MXNetTypeError, MXNetValueError
+from symrt.training.arrays import clear, load_named, split_params, to_buffer
+from symrt.training.registry import Registry
+
+_BLOCK = 1 << 18  # elements
+
+# How a parameter's name ends, and the method that then fills it.
+_METHOD_BY_ENDING = {
+    "weight": "_init_weight",
+    "bias": "_init_bias",
+    "gamma": "_init_gamma",
+    "beta": "_init_beta",
+    "min": "_init_zero",
+    "max": "_init_one",
+    "moving_mean": "_init_zero",
+    "moving_var": "_init_one",
+    "moving_inv_var": "_init_zero",
+    "moving_avg": "_init_zero",
+}
+
+
+class InitDesc(str):
+    """A parameter's name, with its variable's attributes and the initializer of the whole model."""
+
+    attrs: Mapping[str, str]
+    global_init: Any
+    _whole_shape: Shape | None = None  # set when the array to fill is one shard of the parameter
+
+    def __new__(cls, name: str, attrs: Mapping[str, str] | None = None, global_init: Any = None) -> InitDesc:
+        desc = super().__new__(cls, name)
+        desc.attrs, desc.global_init = attrs or {}, global_init
+        return desc
+
+
+class Initializer:
+    """Base of the initializers. Calling one with a name and an array fills the array, according to the name's ending.
+
+    A subclass defines `_init_weight(name, arr)`, and passes its arguments on to `__init__` so that `dumps` has them.
+    """
+
+    _verbose = False
+    _print_func: Callable[[NDArray], Any] | None = None
+
+    def __init__(self, **kwargs: Any) -> None:
+        self._kwargs = kwargs
+
+    def set_verbosity(self, verbose: bool = False, print_func: Callable[[NDArray], Any] | None = None) -> Initializer:
+        """Log `print_func(array)`, by default the root mean square, for each array that is filled."""
+        self._verbose, self._print_func = verbose, print_func
+        return self
+
+    def dumps(self) -> str:
+        """The JSON text from which `create` builds this initializer again."""
+        return json.dumps([type(self).__name__.lower(), self._kwargs], default=_as_list)
+
+    def __call__(self, desc: str, arr: NDArray) -> None:
+        if not isinstance(desc, str):
+            raise MXNetTypeError(f"an initializer takes a name and an array, but the name is {type(desc).__name__}")
+        if isinstance(desc, InitDesc) and desc.global_init is None:
+            desc.global_init = self
+        if own := getattr(desc, "attrs", {}).get("__init__"):
+            create(own)._init_weight(desc, arr)
+        else:
+            methods = (method for ending, method in _METHOD_BY_ENDING.items() if desc.endswith(ending))
+            getattr(self, next(methods, "_init_default"))(desc, arr)
+        if self._verbose:
+            logging.info("Initialized %s: %s", desc, (self._print_func or _root_mean_square)(arr))
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define _init_weight(name, arr)")
+
+    def _init_zero(self, name: str, arr: NDArray) -> None:
+        clear(arr)
+
+    def _init_one(self, name: str, arr: NDArray) -> None:
+        _fill(arr, lambda count: 1)
+
+    _init_bias = _init_beta = _init_zero
+    _init_gamma = _init_one
+
+    def _init_default(self, name: str, arr: NDArray) -> None:
+        raise MXNetValueError(
+            f"Unknown initialization pattern for {name}: a parameter's name must end in 'weight', 'bias', 'gamma' or "
+            "'beta', or its variable must have an `init`. If it is an input, list it in data_names or label_names"
+        )
+
+
+_registry = Registry(Initializer, "initializer")
+register = _registry.register
+alias = _registry.alias
+create = _registry.create
+
+
+def _as_list(value: Any) -> Any:
+    return np.asarray(value.asnumpy() if isinstance(value, NDArray) else value).tolist()
+
+
+def _root_mean_square(arr: NDArray) -> float:
+    return float(np.sqrt(np.square(arr.asnumpy(), dtype=FLOAT64).mean()))
+
+
+def _fill(arr: NDArray, block: Callable[[int], Array | float]) -> None:
+    """Set every element, taking `block(count)` for each run of `count` of them."""
+    buffer = arr._buffer
+    target = buffer if isinstance(buffer, Dense | RowSparse) else buffer.copy(DENSE)
+    with buffer.device.current():
+        if isinstance(target, RowSparse):
+            target.store_all_rows()
+        flat = target.dense_array().reshape(-1)
+        for start in range(0, len(flat), _BLOCK):
+            flat[start : start + _BLOCK] = block(min(_BLOCK, len(flat) - start))
+        buffer.assign(target)
+
+
+def _fill_random(arr: NDArray, distribution: str, scale: float) -> None:
+    """Draw from 'uniform' on [-scale, scale), or from 'normal' with that standard deviation."""
+    rng, dtype = arr._buffer.device.rng, FLOAT64 if arr._buffer.dtype == FLOAT64 else FLOAT32
+    if distribution == "uniform":
+        _fill(arr, lambda count: (rng.random(count, dtype=dtype) - 0.5) * (2 * scale))
+    else:
+        _fill(arr, lambda count: rng.standard_normal(count, dtype=dtype) * scale)
+
+
+def _choice(name: str, value: str, *allowed: str) -> str:
+    if value not in allowed:
+        raise MXNetValueError(f"{name} must be {' or '.join(map(repr, allowed))}, got {value!r}")
+    return value
+
+
+@register
+@alias("zeros")
+class Zero(Initializer):
+    """Zeros."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    _init_weight = Initializer._init_zero
+
+
+@register
+@alias("ones")
+class One(Initializer):
+    """Ones."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    _init_weight = Initializer._init_one
+
+
+@register
+class Constant(Initializer):
+    """A number, or an array that broadcasts to the parameter's shape."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value=value)
+        self.value = value
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        if np.isscalar(self.value) and self.value != 0:
+            _fill(arr, lambda count: self.value)
+        elif np.isscalar(self.value):
+            self._init_zero(name, arr)
+        else:
+            arr[:] = self.value if isinstance(self.value, NDArray) else np.asarray(self.value)
+
+
+@register
+class Uniform(Initializer):
+    """Uniform on [-scale, scale)."""
+
+    def __init__(self, scale: float = 0.07) -> None:
+        super().__init__(scale=scale)
+        self.scale = scale
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        _fill_random(arr, "uniform", self.scale)
+
+
+@register
+class Normal(Initializer):
+    """Normal, with mean 0 and standard deviation `sigma`."""
+
+    def __init__(self, sigma: float = 0.01) -> None:
+        super().__init__(sigma=sigma)
+        self.sigma = sigma
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        _fill_random(arr, "normal", self.sigma)
+
+
+@register
+class Xavier(Initializer):
+    """'uniform' or 'gaussian' at the scale sqrt(magnitude / fan), where fan is the fan 'in', 'out' or their 'avg'."""
+
+    def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
+        super().__init__(rnd_type=rnd_type, factor_type=factor_type, magnitude=magnitude)
+        self.rnd_type = _choice("rnd_type", rnd_type, "uniform", "gaussian")
+        self.factor_type = _choice("factor_type", factor_type, "avg", "in", "out")
+        self.magnitude = float(magnitude)
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        shape = getattr(name, "_whole_shape", None) or arr.shape
+        if len(shape) < 2:
+            raise MXNetValueError(f"{type(self).__name__} needs two or more dimensions, but {name} has shape {shape}")
+        fan_in, fan_out = math.prod(shape[1:]), shape[0] * math.prod(shape[2:])
+        fan = {"avg": (fan_in + fan_out) / 2, "in": fan_in, "out": fan_out}[self.factor_type]
+        if fan:
+            _fill_random(arr, "uniform" if self.rnd_type == "uniform" else "normal", math.sqrt(self.magnitude / fan))
+
+
+@register
+class MSRAPrelu(Xavier):
+    """Gaussian `Xavier` with the magnitude 2 / (1 + slope ** 2), which suits a leaky ReLU of that slope."""
+
+    def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
+        super().__init__("gaussian", factor_type, 2 / (1 + slope**2))
+        self._kwargs = {"factor_type": factor_type, "slope": slope}
+
+
+@register
+class Orthogonal(Initializer):
+    """`scale` times a random matrix whose rows, or columns if those are fewer, are orthonormal."""
+
+    def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
+        super().__init__(scale=scale, rand_type=rand_type)
+        self.scale = scale
+        self.rand_type = _choice("rand_type", rand_type, "uniform", "normal")
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        _fill_random(arr, self.rand_type, 1)
+        left, _, right = np.linalg.svd(arr.asnumpy().astype(FLOAT64).reshape(arr.shape[0], -1), full_matrices=False)
+        arr[:] = (self.scale * left @ right).reshape(arr.shape)
+
+
+class Mixed:
+    """Uses the initializer beside the first regular expression that matches the start of the name."""
+
+    def __init__(self, patterns: Sequence[str], initializers: Sequence[Callable[[str, NDArray], None]]) -> None:
+        if len(patterns) != len(initializers):
+            raise MXNetValueError(f"Mixed got {len(patterns)} patterns but {len(initializers)} initializers")
+        self.map = list(zip(map(re.compile, patterns), initializers))
+
+    def __call__(self, name: str, arr: NDArray) -> None:
+        for pattern, initializer in self.map:
+            if pattern.match(name):
+                return initializer(name, arr)
+        raise MXNetValueError(f"no pattern matches the parameter {name}; end the list with '.*' to give a default")
+
+
+class Load:
+    """Takes values from a .params file or a dict, and uses `default_init` for the names that it lacks."""
+
+    def __init__(
+        self, param: Any, default_init: Callable[[str, NDArray], None] | None = None, verbose: bool = False
+    ) -> None:
+        arrays = param if isinstance(param, Mapping) else load_named(param)
+        arguments, auxiliary = split_params(arrays, untagged_are_arguments=True)
+        self.param = arguments | auxiliary
+        self.default_init = default_init
+        self.verbose = verbose
+
+    def __call__(self, name: str, arr: NDArray) -> None:
+        if name in self.param:
+            source = to_buffer(self.param[name])
+            if source.shape != arr.shape:
+                raise MXNetValueError(f"{name} has shape {arr.shape}, but the loaded value has {source.shape}")
+            assign(arr._buffer, source)
+        elif self.default_init is None:
+            raise MXNetValueError(f"{name} is not among the loaded values, and there is no default_init")
+        else:
+            self.default_init(name, arr)
+        if self.verbose:
+            logging.info("Initialized %s %s", name, "by loading" if name in self.param else "by default")
