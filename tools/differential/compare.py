@@ -24,6 +24,8 @@ class Difference:
     kind: str  # refused (by MXNet alone), failed (symrt alone), crashed (MXNet), error class, shape, dtype or value.
     mxnet: Any
     symrt: Any
+    mxnet_steps: dict[str, Any]  # The whole of each run, by label.
+    symrt_steps: dict[str, Any]
 
     def refused(self, pattern: str = "") -> bool:
         """Whether MXNet alone raised, with a class name or message that matches `pattern`."""
@@ -41,7 +43,7 @@ def differences(family: str, case: dict[str, Any], mxnet: list[Step], symrt: lis
         ended = their_label != our_label
         label = our_label if ended and isinstance(theirs, Raised | Crashed) else their_label
         for path, kind, left, right in _compare(label, theirs, ours, case.get("tolerance")):
-            yield Difference(family, case, path, kind, left, right)
+            yield Difference(family, case, path, kind, left, right, dict(mxnet), dict(symrt))
         if ended:
             return
 
@@ -77,9 +79,9 @@ def _kind_of_difference(theirs: Any, ours: Any, tolerance: float | None) -> str 
             return "shape"
         if theirs.dtype != ours.dtype:
             return "dtype"
-        return None if _close(theirs, ours, tolerance) else "value"
+        return None if close(theirs, ours, tolerance) else "value"
     if isinstance(theirs, float) and isinstance(ours, float | int):
-        return None if _close(np.array(theirs), np.array(ours), tolerance or TOLERANCES["float32"]) else "value"
+        return None if close(np.array(theirs), np.array(ours), tolerance or TOLERANCES["float32"]) else "value"
     if isinstance(theirs, np.ndarray | list | dict) or isinstance(ours, np.ndarray | list | dict):
         return "value"
     return None if theirs == ours else "value"
@@ -91,7 +93,7 @@ def _is_fitting_error(theirs: Raised | Crashed, ours: Raised) -> bool:
     return promised <= set(ours.classes) and bool({"MXNetError", their_classes[0]}.intersection(ours.classes))
 
 
-def _close(theirs: np.ndarray, ours: np.ndarray, tolerance: float | None) -> bool:
+def close(theirs: np.ndarray, ours: np.ndarray, tolerance: float | None) -> bool:
     if theirs.dtype.kind != "f":
         return np.array_equal(theirs, ours)
     tolerance = max(tolerance or 0, TOLERANCES[theirs.dtype.name])

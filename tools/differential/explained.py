@@ -5,34 +5,16 @@ refuses without need; the report names a case of each, which `--show` replays wi
 Keep each condition narrow: a broad one hides symrt's own faults.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 from tools.differential.compare import Difference
-
-
-@dataclass(frozen=True)
-class Explanation:
-    reason: str
-    covers: Callable[[Difference], bool]
-
-
-class Promised(Explanation):
-    """A documented way in which symrt differs."""
-
-
-class Fault(Explanation):
-    """MXNet answers wrongly, crashes, or refuses something reasonable."""
-
+from tools.differential.explained_operators import OPERATOR_CALLS
+from tools.differential.explanation import Explanation, Fault, Promised  # noqa: F401
 
 # The explanations that apply to each family, by the name of its file.
 BY_FAMILY: dict[str, list[Explanation]] = {}
 
 # Operators
 
-BY_FAMILY["eager"] = BY_FAMILY["executors"] = BY_FAMILY["inference"] = [
-    Promised("CSR and row_sparse convert into each other", lambda d: d.refused("cast_storage|CastStorage")),
-]
+BY_FAMILY["eager"] = BY_FAMILY["executors"] = BY_FAMILY["inference"] = OPERATOR_CALLS
 
 # Arrays and symbols
 

@@ -9,6 +9,7 @@ from tools.differential.families._draw import FLOATS, Rng, choose, to_nd
 from tools.differential.families._operators import build_symbol, draw_call
 
 WEIGHT = 30
+START = 3  # What a dense gradient buffer holds before backward.
 
 
 def draw(rng: Rng) -> dict[str, Any]:
@@ -24,22 +25,35 @@ def run(mx: Any, case: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     variables = [mx.sym.var(name, stype=given["stype"], dtype=given["values"].dtype) for name, given in inputs.items()]
     symbol = build_symbol(mx, case, variables)
     yield "symbol", symbol
-    executor = symbol.simple_bind(
-        mx.cpu(),
-        grad_req={name: inputs[name]["req"] for name in symbol.list_arguments()} or "null",
-        **{name: given["values"].shape for name, given in inputs.items()},
-    )
+    reqs = {name: inputs[name]["req"] for name in symbol.list_arguments()}
+    # Each gradient is first written, so that a fault in adding is told from one in the gradient itself.
+    executor, gradients = bind(mx, symbol, inputs, {name: req.replace("add", "write") for name, req in reqs.items()})
+    yield "prediction", executor.forward(is_train=False)
+    yield "outputs", executor.forward(is_train=True)
+    if gradients:
+        backward(mx, executor, case["head_seed"])
+        yield "auxiliary", executor.aux_dict
+        yield "gradient", gradients
+    if "add" in reqs.values():
+        executor, gradients = bind(mx, symbol, inputs, reqs)
+        executor.forward(is_train=True)
+        backward(mx, executor, case["head_seed"])
+        yield "added", {name: array for name, array in gradients.items() if reqs[name] == "add"}
+
+
+def bind(mx: Any, symbol: Any, inputs: dict[str, Any], reqs: dict[str, str]) -> tuple[Any, dict[str, Any]]:
+    shapes = {name: given["values"].shape for name, given in inputs.items()}
+    executor = symbol.simple_bind(mx.cpu(), grad_req=reqs or "null", **shapes)
     for name, array in (executor.arg_dict | executor.aux_dict).items():
         to_nd(mx, inputs[name]["values"], inputs[name]["stype"]).copyto(array)
     gradients = {name: array for name, array in executor.grad_dict.items() if array is not None}
     for gradient in gradients.values():
         if gradient.stype == "default":
-            gradient[:] = 3
-    yield "prediction", executor.forward(is_train=False)
-    outputs = executor.forward(is_train=True)
-    yield "outputs", outputs
-    if gradients:
-        rng = np.random.RandomState(case["head_seed"])
-        executor.backward([to_nd(mx, rng.uniform(1, 2, out.shape).astype(out.dtype), out.stype) for out in outputs])
-        yield "gradient", gradients
-        yield "auxiliary", executor.aux_dict
+            gradient[:] = START
+    return executor, gradients
+
+
+def backward(mx: Any, executor: Any, seed: int) -> None:
+    rng = np.random.RandomState(seed)
+    heads = [to_nd(mx, rng.uniform(1, 2, out.shape).astype(out.dtype), out.stype) for out in executor.outputs]
+    executor.backward(heads)

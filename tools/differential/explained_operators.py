@@ -1,0 +1,171 @@
+"""The differences that are meant in calls of single operators. `explained.py` says how to write one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tools.differential.compare import Difference, close
+from tools.differential.explanation import Explanation, Fault, Promised
+from tools.differential.families.executors import START
+
+Condition = Callable[[Difference], Any]
+LOSSES = "LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput SoftmaxOutput SVMOutput"
+
+
+def on(names: str, condition: Condition) -> Callable[[Difference], bool]:
+    return lambda d: d.case["title"] in names.split() and bool(condition(d))
+
+
+def refusal(names: str, message: str, what: str) -> Fault:
+    return Fault(f"MXNet refuses {what}", on(names, lambda d: d.refused(message)))
+
+
+def attribute(d: Difference, name: str) -> str:
+    """As text, in which form a tenth of the cases give it."""
+    return str(d.case["attrs"].get(name))
+
+
+def values(d: Difference, position: int) -> np.ndarray:
+    return d.case["inputs"][position]["values"]
+
+
+def stypes(d: Difference) -> list[str]:
+    return [given["stype"] for given in d.case["inputs"]]
+
+
+def is_gradient(d: Difference, name: str = "") -> bool:
+    return d.kind == "value" and d.label.startswith(f"gradient/{name}") and d.label.endswith("/values")
+
+
+def is_structure(d: Difference) -> bool:
+    """Which entries are stored. The values are compared apart from that."""
+    return d.label.endswith(("/indices", "/indptr"))
+
+
+def differs_only_where(d: Difference, excused: np.ndarray) -> bool:
+    return close(d.mxnet[~excused], d.symrt[~excused], d.case["tolerance"])
+
+
+def adds_what_it_writes(d: Difference) -> bool:
+    """symrt's sum is the buffer's start plus the gradient that it wrote, which has been compared with MXNet's."""
+    if not d.label.startswith(("added", "after gradient")) or d.kind == "failed":
+        return False
+    written = d.symrt_steps["gradient"]
+    return all(
+        close(array["values"], written[name]["values"] + START * (array["stype"] == "default"), d.case["tolerance"])
+        for name, array in d.symrt_steps["added"].items()
+    )
+
+
+def is_finite_where_mxnet_is_not(d: Difference) -> bool:
+    return is_gradient(d) and differs_only_where(d, ~np.isfinite(d.mxnet) & np.isfinite(d.symrt))
+
+
+def divides_integers_by_zero(d: Difference) -> bool:
+    divisor = float(attribute(d, "scalar")) if d.case["title"] == "_div_scalar" else values(d, -1)
+    return values(d, 0).dtype.kind != "f" and not np.trunc(divisor).all() and d.kind in ("crashed", "value")
+
+
+def fits(partial: list[int] | None, shape: list[int]) -> bool:
+    return not partial or (len(partial) == len(shape) and all(n in (0, size) for n, size in zip(partial, shape)))
+
+
+def deduces_at_least_as_much(d: Difference) -> bool:
+    """All that symrt deduces is true, and MXNet either raises, deduces less, or deduces something false."""
+    if not d.label.startswith(("partial shapes", "after dtypes")) or d.kind == "failed":
+        return False
+    ours, truth = d.symrt_steps["partial shapes"], d.symrt_steps["shapes"]
+    if not all(fits(*pair) for groups in zip(ours, truth) for pair in zip(*groups)):
+        return False
+    if d.kind != "value":
+        return d.kind in ("refused", "crashed")
+    _, group, position, *_ = d.label.split("/")
+    theirs = d.mxnet_steps["partial shapes"][int(group)][int(position)]
+    mine, whole = ours[int(group)][int(position)], truth[int(group)][int(position)]
+    return not fits(theirs, whole) or not theirs or (bool(mine) and fits(theirs, mine))
+
+
+OPERATOR_CALLS: list[Explanation] = [
+    Promised("CSR and row_sparse convert into each other", lambda d: d.refused("cast_storage|CastStorage")),
+    Promised("grad_req='add' works for every operator and every buffer storage", adds_what_it_writes),
+    Promised("Gradients are finite wherever a finite subgradient exists", is_finite_where_mxnet_is_not),
+    Promised(
+        "With sparse_grad=True an out-of-range id raises, whatever the table's storage",
+        on(
+            "Embedding _contrib_SparseEmbedding",
+            lambda d: (
+                d.failed("out of range") and (attribute(d, "sparse_grad") == "True" or "Sparse" in d.case["title"])
+            ),
+        ),
+    ),
+    Promised(
+        "A negative or out-of-range index means the same in backward as in forward",
+        on("take gather_nd", lambda d: is_gradient(d) and (values(d, 1) < 0).any()),
+    ),
+    Promised(
+        "A 0 in an array's shape means empty",
+        on("_arange diag", lambda d: d.refused("Invalid range|Diagonal does not exist")),
+    ),
+    Fault("MXNet deduces less from partial shapes, deduces something false, or raises", deduces_at_least_as_much),
+    Fault(
+        "MXNet does not check the ids if a row_sparse table stores nothing",
+        on("Embedding", lambda d: d.failed("out of range") and stypes(d)[1] == "row_sparse" and not values(d, 1).any()),
+    ),
+    Fault(
+        "MXNet gives a csr array that stores nothing no indptr",
+        lambda d: is_structure(d) and "indptr" in d.label and not d.mxnet.size,
+    ),
+    Fault(
+        "MXNet does not write a gradient that is zero",
+        lambda d: is_gradient(d) and (d.mxnet == START).all() and not d.symrt.any(),
+    ),
+    Fault(
+        "MXNet crashes on an integer division by zero, or gives the lowest integer",
+        on("elemwise_div broadcast_div _div_scalar _rdiv_scalar", divides_integers_by_zero),
+    ),
+    Fault(
+        "MXNet's BatchNorm overwrites gamma outside training too",
+        on("BatchNorm", lambda d: d.label == "inputs afterwards/1/values" and (d.mxnet == 1).all()),
+    ),
+    Fault(
+        "MXNet leaves the slopes of rrelu unset outside training",
+        on("LeakyReLU", lambda d: d.label in ("result/1/values", "prediction/1/values")),
+    ),
+    Fault(
+        "MXNet's nag_mom_update decays the momentum by the weight that it has just overwritten",
+        on("nag_mom_update", lambda d: d.label == "inputs afterwards/2/values" and "wd" in d.case["attrs"]),
+    ),
+    Fault(
+        "MXNet's unravel_index mishandles offsets of several dimensions",
+        on("unravel_index", lambda d: values(d, 0).ndim > 1 and d.kind != "failed"),
+    ),
+    Fault(
+        "MXNet's _split_v2 squeezes a vector to no dimensions",
+        on(
+            "_split_v2",
+            lambda d: values(d, 0).ndim == 1 and attribute(d, "squeeze_axis") == "True" and d.kind != "failed",
+        ),
+    ),
+    Fault("MXNet's _split_v2 makes unequal sections", on("_split_v2", lambda d: d.failed("equal parts"))),
+    Fault(
+        "MXNet's SoftmaxOutput reads only the first labels if there are too many",
+        on("SoftmaxOutput", lambda d: d.failed("labels are needed")),
+    ),
+    refusal("BatchNorm", "fix_gamma=True is not supported for sparse", "fix_gamma with sparse data"),
+    refusal("L2Normalization", "3 dimensions required in channel mode", "the channel mode for matrices"),
+    refusal("LeakyReLU", "Cannot broadcast gamma", "some slopes that broadcast"),
+    refusal("Pooling", "Currently 'same' supports|must be in range", "'same' for all but one-dimensional max pooling"),
+    refusal("_contrib_getnnz", "axis = 0 is not supported", "to count by column"),
+    refusal("_full", "IndexError", "_full without `out`"),
+    refusal("_sparse_adagrad_update", "not implemented", "AdaGrad with decay, or with a dense gradient"),
+    refusal("_sparse_retain clip _square_sum", "not implemented|only supports equal", "some storage types"),
+    refusal("sort argsort topk batch_dot dot", "float16", "float16"),
+    refusal("elemwise_add elemwise_sub", "only supports 32-bit and 64-bit floating", "sparse integers"),
+    refusal("norm", "data type do not match", "out_dtype in a norm of everything"),
+    refusal("broadcast_like", "unexpected keyword|Empty axes", "axes in the method, and empty ones"),
+    refusal("dot", "Cannot transpose vectors", "to transpose a vector"),
+    refusal("flip reverse transpose", r"index = -\d must be in range", "negative axes"),
+    refusal("softmax", "must be in range", "lengths along some axes"),
+    refusal("argmax_channel batch_take", "non-differentiable", "a gradient"),
+]
