@@ -93,7 +93,7 @@ class Binding:
     fallback: str
 
 
-def _check_bindable(graph: Graph, ctx: Context, group2ctx: Any, fallback: str) -> Device:
+def check_bindable(graph: Graph, ctx: Context, group2ctx: Any, fallback: str) -> Device:
     device = device_of(ctx)
     if fallback not in ("allow", "warn", "error"):
         raise MXNetValueError(f"fallback must be 'allow', 'warn' or 'error', not {fallback!r:.100}")
@@ -119,7 +119,7 @@ def _per_variable(variables: Sequence[Node], given: Any, what: str, complete: bo
     return {node: value for node, value in zip(variables, given) if value is not None}
 
 
-def _requests(graph: Graph, grad_req: Any) -> dict[Node, str]:
+def requests_of(graph: Graph, grad_req: Any) -> dict[Node, str]:
     if isinstance(grad_req, str):
         grad_req = [grad_req] * len(graph.arguments)
     requests = _per_variable(graph.arguments, grad_req, "grad_req")
@@ -155,22 +155,14 @@ def _as_arrays(graph: Graph, given: Mapping[Node, Any], device: Device) -> dict[
 def bind_arrays(
     graph: Graph, ctx: Context, args: Any, args_grad: Any, grad_req: Any, aux_states: Any, group2ctx: Any, fallback: str
 ) -> Binding:
-    device = _check_bindable(graph, ctx, group2ctx, fallback)
+    device = check_bindable(graph, ctx, group2ctx, fallback)
     given = _per_variable(graph.arguments, args, "args", complete=True)
     arrays = _as_arrays(graph, given | _per_variable(graph.aux, aux_states, "aux_states", complete=True), device)
     gradients = {
         node: value if isinstance(value, NDArray) else NDArray._wrap(writable_buffer(value, f"the gradient of {node}"))
         for node, value in _per_variable(graph.arguments, args_grad, "args_grad").items()
     }
-    for what, group in (("", arrays), ("the gradient of ", gradients)):
-        for node, array in group.items():
-            if array._buffer.device is not device:
-                raise MXNetError(f"{what}{node} is on {array.context}, but the executor is bound to {device}")
-    requests = {node: request for node, request in _requests(graph, grad_req).items() if node in gradients}
-    for node in requests:
-        wanted, got = (f"{array._buffer.dtype} of shape {array.shape}" for array in (arrays[node], gradients[node]))
-        if got != wanted:
-            raise MXNetError(f"{node} is {wanted}, but the array for its gradient is {got}")
+    requests = {node: request for node, request in requests_of(graph, grad_req).items() if node in gradients}
     return Binding(graph, device, arrays, requests, gradients, fallback)
 
 
@@ -189,8 +181,8 @@ def bind_shapes(
     shared: tuple[Binding, Sequence[str]] | None,
     fallback: str,
 ) -> Binding:
-    device = _check_bindable(graph, ctx, group2ctx, fallback)
-    requests = _requests(graph, grad_req)
+    device = check_bindable(graph, ctx, group2ctx, fallback)
+    requests = requests_of(graph, grad_req)
     shapes = infer_shapes(graph.network, _partial_shapes(graph.named(shape_dict)))
     if unknown := [node for node in graph.variables if not is_complete(shapes[Entry(node)])]:
         described = [

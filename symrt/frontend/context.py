@@ -24,7 +24,8 @@ class Context(Scope):
 
     def __init__(self, device_type: str | Context, device_id: int = 0) -> None:
         if isinstance(device_type, Context):
-            device_type, device_id = device_type.device_type, device_type.device_id
+            device_id = device_type.device_id
+            device_type = device_type.device_type
         if device_type not in ("cpu", "gpu"):
             raise MXNetValueError(f"unknown device type {device_type!r}; use 'cpu' or 'gpu'")
         if not isinstance(device_id, numbers.Integral) or not 0 <= device_id < 2**31:

@@ -70,7 +70,7 @@ class CustomOpProp:
         return CustomOp()
 
 
-_REGISTERED: dict[str, type[CustomOpProp]] = {}
+_REGISTERED: dict[str, Callable[..., CustomOpProp]] = {}
 Prop = TypeVar("Prop", bound=type[CustomOpProp])
 
 
@@ -101,9 +101,9 @@ def _prop(attrs: Attrs) -> CustomOpProp:
 
 
 @functools.lru_cache(256)
-def _construct(prop_class: type[CustomOpProp], attrs: Attrs) -> CustomOpProp:
+def _construct(prop_class: Callable[..., CustomOpProp], attrs: Attrs) -> CustomOpProp:
     with _users_code(attrs.op_type, "its constructor"):
-        return prop_class(**{key: value for key, value in vars(attrs).items() if key != "op_type"})  # type: ignore[arg-type]
+        return prop_class(**{key: value for key, value in vars(attrs).items() if key != "op_type"})
 
 
 def _input_names(attrs: Attrs) -> list[str]:

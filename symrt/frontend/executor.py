@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from symrt.frontend import foreign, nodes
 from symrt.frontend.binding import Binding, list_names, rebind
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.record import OPERATORS
+from symrt.runtime.explain import Explanation
+from symrt.runtime.fallback import WARN_FROM
 from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import Buffer, Sparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
-
-if TYPE_CHECKING:
-    from symrt.runtime.explain import Explanation
 
 
 class Executor:
@@ -74,22 +74,23 @@ class Executor:
         """
         self._program.backward(None if out_grads is None else self._head_gradients(out_grads))
 
-    def _head_gradients(self, given: Any) -> list[Buffer] | None:
-        outputs = self._program.outputs
+    def _head_gradients(self, given: Any) -> list[Any]:
+        if isinstance(given, NDArray):
+            return [given._buffer]
         if isinstance(given, Mapping):
             given = [given.get(name) for name in self.output_dict]
         elif not isinstance(given, list | tuple):
             given = [given]
-        if not given:
-            return None
-        if len(given) != len(self.outputs):
+        if len(given) > len(self.outputs):
             raise MXNetError(f"backward got {len(given)} gradients for {len(self.outputs)} outputs")
-        heads = [_read(f"the gradient of output {i}", outputs[i], value) for i, value in enumerate(given)]
-        return heads + list(outputs[len(heads) :])  # the outputs that a monitor added ignore their gradients
+        return [
+            None if value is None else _as_buffer("a head gradient", output._buffer, value)
+            for value, output in zip(given, self.outputs)
+        ]
 
     def _copy_in(self, items: Sequence[tuple[str, Buffer, Any]]) -> None:
         """Everything is checked before anything is overwritten."""
-        sources = [_read(name, target, value) for name, target, value in items]
+        sources = [_source_for(name, target, value) for name, target, value in items]
         with self._binding.device.current():
             if len(items) > 1:  # as in forward(a=exe.arg_dict["b"], b=exe.arg_dict["a"])
                 targets = [target for _, target, _ in items]
@@ -121,7 +122,9 @@ class Executor:
 
         Unnamed arguments may change shape only with `partial_shaping`, and arrays may grow only with `allow_up_sizing`.
         """
-        return Executor(rebind(self._binding, kwargs, partial_shaping, allow_up_sizing))
+        binding = rebind(self._binding, kwargs, partial_shaping, allow_up_sizing)
+        has_warned = binding.fallback == "warn" and any(d.nbytes >= WARN_FROM for d in self._program.densifications)
+        return Executor(dataclasses.replace(binding, fallback="allow") if has_warned else binding)
 
     def explain(self, timed: bool = False) -> Explanation:
         """Every step forward and backward, with its shape, storage and kernel, and every array that is made dense.
@@ -161,19 +164,22 @@ class _NotAnArray(MXNetTypeError, MXNetValueError):
     """MXNet raises ValueError for this in `forward`, and TypeError in `backward`."""
 
 
-def _read(name: str, like: Buffer, value: Any) -> Buffer:
-    """`value` as a well-formed buffer of the shape of `like`."""
+def _as_buffer(name: str, like: Buffer, value: Any) -> Buffer:
+    if isinstance(value, NDArray):
+        return value._buffer
+    if not foreign.is_array(value):
+        raise _NotAnArray(f"{name}: an array is needed, not {type(value).__name__}")
+    return foreign.copy_in(value, like.dtype, like.device)
+
+
+def _source_for(name: str, target: Buffer, value: Any) -> Buffer:
+    """`value` as a buffer that can be assigned to `target` without fail."""
+    source = _as_buffer(name, target, value)
     try:
-        if isinstance(value, NDArray):
-            buffer = value._buffer
-        elif foreign.is_array(value):
-            buffer = foreign.copy_in(value, like.dtype, like.device)
-        else:
-            raise _NotAnArray(f"an array is needed, not {type(value).__name__}")
-        if buffer.shape != like.shape:
-            raise MXNetValueError(f"the shape must be {like.shape}, as when it was bound, but it is {buffer.shape}")
-        if isinstance(buffer, Sparse):
-            buffer.settle()
+        if source.shape != target.shape:
+            raise MXNetValueError(f"the shape must be {target.shape}, as when it was bound, but it is {source.shape}")
+        if isinstance(source, Sparse):
+            source.settle()
     except MXNetError as error:
         raise type(error)(f"{name}: {error}") from None
-    return buffer
+    return source

@@ -119,7 +119,7 @@ def read_csr_rows(matrix: Csr, key: Any) -> Buffer:
     if not positions.size:
         return _csr_block(matrix, 0, 0)
     take, device = OPERATORS["take"], matrix.device
-    ids = Dense(device.from_host(np.require(positions, requirements="CW")), device)
+    ids = Dense(device.from_host(np.require(positions, requirements=["C", "W"])), device)
     return invoke(take, take.parse({"mode": "wrap"}), [matrix, ids], device)[0]
 
 

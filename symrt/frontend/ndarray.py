@@ -22,7 +22,9 @@ from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
 
-def apply(op: Operator, attrs: Attrs, inputs: Sequence[Any], out: Any = None, ctx: Any = None) -> Any:
+def apply(
+    op: Operator, attrs: Attrs, inputs: Sequence[Any], out: Any = None, ctx: Any = None, share: bool = False
+) -> Any:
     """Run an operator on arrays of any library. One result is an NDArray, and several are a list."""
     targets = None
     if out is not None:
@@ -30,7 +32,7 @@ def apply(op: Operator, attrs: Attrs, inputs: Sequence[Any], out: Any = None, ct
     ours = [value._buffer for value in inputs if isinstance(value, NDArray)]
     device = ours[0].device if ours else targets[0].device if targets and not ctx else device_of(ctx)
     buffers = ours if len(ours) == len(inputs) else _read_inputs(op, attrs, inputs, device)
-    results = invoke(op, attrs, buffers, device, targets)
+    results = invoke(op, attrs, buffers, device, targets, share)
     if out is not None:
         return out
     return NDArray._wrap(results[0]) if len(results) == 1 else [NDArray._wrap(result) for result in results]
@@ -65,13 +67,12 @@ def _run(call: Arguments) -> Any:
             if given.get(name) is None:
                 given[name] = getattr(out, name)
     attrs = op.parse(given)
-    result = apply(op, attrs, call.inputs(attrs), out, ctx)
-    return result.copy() if op.view and out is None else result  # only the methods of NDArray share memory
+    return apply(op, attrs, call.inputs(attrs), out, ctx)
 
 
-def _call(name: str, *inputs: Any, out: NDArray | None = None, **attrs: Any) -> Any:
+def _call(name: str, *inputs: Any, out: NDArray | None = None, share: bool = False, **attrs: Any) -> Any:
     op = OPERATORS[name]
-    return apply(op, op.parse(attrs), inputs, out)
+    return apply(op, op.parse(attrs), inputs, out, share=share)
 
 
 def combine(rule: Binary, left: Any, right: Any, out: NDArray | None = None, broadcast: bool = True) -> Any:
@@ -227,30 +228,28 @@ class NDArray(Operand):
         """The same memory in another shape. The sizes 0 to -4 mean what they do to the `reshape` operator."""
         if bool(sizes) == (shape is not None):
             raise MXNetTypeError("reshape needs one shape: reshape(2, 3), reshape((2, 3)) or reshape(shape=(2, 3))")
+        shape = sizes[0] if len(sizes) == 1 else sizes or shape
         try:
-            return _call("Reshape", self, shape=sizes[0] if len(sizes) == 1 else sizes or shape, reverse=reverse)
+            return _call("Reshape", self, share=True, shape=shape, reverse=reverse)
         except MXNetError as error:
             raise MXNetValueError(str(error)) from None
 
-    def _reshaped(self, name: str, inplace: bool, **attrs: Any) -> NDArray:
-        return _call(name, self, **attrs) if inplace else self._function(name)(self, **attrs)
-
     def flatten(self, inplace: bool = False) -> NDArray:
         """A matrix with the same first dimension. It is a copy, unless `inplace`."""
-        return self._reshaped("Flatten", inplace)
+        return _call("Flatten", self, share=inplace)
 
     def expand_dims(self, axis: int, inplace: bool = False) -> NDArray:
         """The array with a new axis of size 1. It is a copy, unless `inplace`."""
-        return self._reshaped("expand_dims", inplace, axis=axis)
+        return _call("expand_dims", self, share=inplace, axis=axis)
 
     def squeeze(self, axis: Any = None, inplace: bool = False) -> NDArray:
         """The array without the given axes of size 1, or without all. It is a copy, unless `inplace`."""
-        return self._reshaped("squeeze", inplace, axis=axis)
+        return _call("squeeze", self, share=inplace, axis=axis)
 
     def broadcast_to(self, shape: Sequence[int]) -> NDArray:
         """A copy that is stretched to `shape`, which may add leading axes."""
         added = len(shape) - self.ndim
-        padded = self.reshape((1,) * added + (-2,)) if added > 0 else self
+        padded = _call("_view", self, share=True, shape=(1,) * added + self.shape) if added > 0 else self
         try:
             return _call("broadcast_to", padded, shape=shape)
         except MXNetError as error:

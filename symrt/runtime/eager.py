@@ -65,7 +65,8 @@ def invoke(
             raise MXNetError(f"{op.name}: its arrays must be on one device, but are on {device} and {buffer.device}")
     if out is not None and len(out) != op.visible_outputs(attrs):
         raise MXNetError(f"{op.name} has {op.visible_outputs(attrs)} outputs, but `out` has {len(out)} arrays")
-    graph, variables, densifications = _recipe(op, attrs, _types(inputs), _types(out) if out and not inputs else ())
+    recipe = _recipe.__wrapped__ if op.opaque else _recipe  # foreign code has state, which calls must not share
+    graph, variables, densifications = recipe(op, attrs, _types(inputs), _types(out) if out and not inputs else ())
     if densifications:
         enforce("warn", densifications)
     buffers = dict(zip(variables, inputs))
@@ -73,7 +74,9 @@ def invoke(
         for tensor, target in zip(graph.outputs, out or ()):
             if tensor.shape != target.shape:
                 raise MXNetError(f"the result has shape {tensor.shape}, but `out` has shape {target.shape}")
-            if op.update and (tensor.dtype, tensor.stype) == (target.dtype, target.stype):
+            if tensor.dtype != target.dtype:
+                raise MXNetError(f"the result has dtype {tensor.dtype}, but `out` has dtype {target.dtype}")
+            if op.update and tensor.stype == target.stype:
                 buffers[tensor] = target
         with device.current():
             _run(graph, buffers, device)

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symrt.data.batch import DataDesc
-from symrt.frontend.binding import Binding, Graph, list_names
-from symrt.frontend.binding import _check_bindable as check_bindable
-from symrt.frontend.binding import _requests as requests_of
+from symrt.frontend.binding import Binding, Graph, check_bindable, list_names, requests_of
 from symrt.frontend.context import Context
 from symrt.frontend.executor import Executor
 from symrt.frontend.foreign import is_array

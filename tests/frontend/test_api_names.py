@@ -40,9 +40,9 @@ SPARSE_OPERATORS = """
     ElementWiseSum Embedding FullyConnected LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput abs
     adagrad_update adam_update add_n arccos arccosh arcsin arcsinh arctan arctanh broadcast_add broadcast_div
     broadcast_minus broadcast_mul broadcast_plus broadcast_sub cast_storage cbrt ceil clip concat cos cosh degrees dot
-    elemwise_add elemwise_div elemwise_mul elemwise_sub exp expm1 fix floor ftrl_update gamma gammaln log log10 log1p log2
-    make_loss mean negative norm radians relu retain rint round rsqrt sgd_mom_update sgd_update sigmoid sign sin sinh
-    slice sqrt square stop_gradient sum tan tanh trunc where zeros_like
+    elemwise_add elemwise_div elemwise_mul elemwise_sub exp expm1 fix floor ftrl_update gamma gammaln log log10 log1p
+    log2 make_loss mean negative norm radians relu retain rint round rsqrt sgd_mom_update sgd_update sigmoid sign sin
+    sinh slice sqrt square stop_gradient sum tan tanh trunc where zeros_like
 """
 MODULES = {
     "": "cpu gpu Context current_context MXNetError AttrScope",
@@ -68,21 +68,24 @@ MODULES = {
         NDArrayIter LibSVMIter PrefetchingIter CSVIter ResizeIter load_libsvm""",
     "optimizer": "create register get_updater Optimizer SGD Adam AdaGrad Ftrl NAG RMSProp AdaDelta Adamax",
     "lr_scheduler": "LRScheduler FactorScheduler MultiFactorScheduler PolyScheduler CosineScheduler",
-    "init": "Initializer.dumps InitDesc Zero One Constant Uniform Normal Xavier Mixed Load Orthogonal MSRAPrelu register",
-    "metric": """create register alias check_label_shapes EvalMetric CompositeEvalMetric Accuracy MSE RMSE MAE CrossEntropy
-        NegativeLogLikelihood Loss F1 MCC PCC PearsonCorrelation Perplexity TopKAccuracy CustomMetric np""",
+    "init": """Initializer.dumps InitDesc Zero One Constant Uniform Normal Xavier Mixed Load Orthogonal MSRAPrelu
+        register""",
+    "metric": """create register alias check_label_shapes EvalMetric CompositeEvalMetric Accuracy MSE RMSE MAE
+        CrossEntropy NegativeLogLikelihood Loss F1 MCC PCC PearsonCorrelation Perplexity TopKAccuracy CustomMetric
+        np""",
     "callback": "Speedometer do_checkpoint module_checkpoint log_train_metric",
     "kv": "create KVStore",
-    "mod.Module": """bind init_params get_params set_params init_optimizer prepare forward backward forward_backward update
-        update_metric get_outputs get_input_grads fit score predict reshape save_checkpoint load save_optimizer_states
-        load_optimizer_states symbol data_names label_names output_names data_shapes label_shapes output_shapes""",
+    "mod.Module": """bind init_params get_params set_params init_optimizer prepare forward backward forward_backward
+        update update_metric get_outputs get_input_grads fit score predict reshape save_checkpoint load
+        save_optimizer_states load_optimizer_states symbol data_names label_names output_names data_shapes label_shapes
+        output_shapes""",
     "operator": """register CustomOp.forward CustomOp.backward CustomOp.assign CustomOpProp.list_arguments
         CustomOpProp.list_outputs CustomOpProp.infer_shape CustomOpProp.infer_type CustomOpProp.create_operator""",
-    "test_utils": """default_context assert_almost_equal almost_equal same rand_ndarray rand_sparse_ndarray rand_shape_2d
-        rand_shape_3d rand_shape_nd check_symbolic_forward check_symbolic_backward check_numeric_gradient assert_allclose
-        assert_almost_equal_ignore_nan assert_exception check_consistency compare_optimizer compare_ndarray_tuple
-        create_sparse_array create_sparse_array_zd assign_each np_reduce random_arrays random_sample default_dtype
-        default_rtols default_numeric_eps discard_stderr environment""",
+    "test_utils": """default_context assert_almost_equal almost_equal same rand_ndarray rand_sparse_ndarray
+        rand_shape_2d rand_shape_3d rand_shape_nd check_symbolic_forward check_symbolic_backward check_numeric_gradient
+        assert_allclose assert_almost_equal_ignore_nan assert_exception check_consistency compare_optimizer
+        compare_ndarray_tuple create_sparse_array create_sparse_array_zd assign_each np_reduce random_arrays
+        random_sample default_dtype default_rtols default_numeric_eps discard_stderr environment""",
     "viz": "print_summary plot_network",
 }
 INSTANCES = {

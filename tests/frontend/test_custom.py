@@ -76,7 +76,7 @@ def test_names_and_inference():
     assert net.list_outputs() == ["c_product", "c_total"]
     assert net.infer_shape(x=(2, 3)) == ([(2, 3)] * 2, [(2, 3)] * 2, [(1,)])
     assert net.infer_shape() == (None, None, None)
-    assert net.infer_type(x="float64") == ([np.float64] * 2, [np.float64] * 2, [np.float64])
+    assert net.infer_type("float64", "float64") == ([np.float64] * 2, [np.float64] * 2, [np.float64])
 
 
 def test_eagerly():

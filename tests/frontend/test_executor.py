@@ -82,7 +82,7 @@ def test_simple_bind_shares_the_named_arguments():
         (lambda: PRODUCT.bind(CPU, [X, X]), "product"),
         (lambda: PRODUCT.bind(CPU, [mx.nd.array(X), mx.nd.array(W, dtype="float64")]), "product"),
         (lambda: PRODUCT.bind(CPU, [X, mx.nd.array(W, mx.cpu(1))]), r"'w' is on cpu\(1\).*cpu\(0\)"),
-        (lambda: PRODUCT.bind(CPU, [X, W], {"w": mx.nd.array(X)}), "'w' is float32 of shape"),
+        (lambda: PRODUCT.bind(CPU, [X, W], {"w": mx.nd.array(X)}), "gradient array of 'w'"),
         (lambda: PRODUCT.bind([X, W], None), "ctx must be a context"),
         (lambda: bound(grad_req="plus"), "'plus'"),
         (lambda: bound(fallback="never"), "'never'"),
@@ -111,7 +111,7 @@ MALFORMED = mx.nd.sparse.row_sparse_array((W[:1], [6]), shape=W.shape)
         (lambda e: e.backward(HEAD), RuntimeError, "forward"),
         (lambda e: (e.forward(True), e.backward()), RuntimeError, "product"),
         (lambda e: (e.forward(True), e.backward([HEAD, HEAD])), RuntimeError, "2 gradients for 1 outputs"),
-        (lambda e: (e.forward(True), e.backward(HEAD.T)), RuntimeError, r"\(4, 2\).*\(2, 4\)"),
+        (lambda e: (e.forward(True), e.backward(HEAD.T)), RuntimeError, r"product.*\(2, 4\).*\(4, 2\)"),
     ],
 )
 def test_an_error_changes_nothing_and_leaves_the_executor_usable(attempt, error, words):
@@ -178,8 +178,8 @@ def test_fallback_is_explained_forbidden_or_warned_about():
     assert len(explanation.densifications) == 1 and "needs_dense" in str(explanation)
     with pytest.raises(mx.MXNetError, match="needs_dense"):
         net.simple_bind(CPU, "null", x=(4, 6), fallback="error")
-    with pytest.warns(Warning, match="needs_dense") as caught:
-        net.simple_bind(CPU, "null", x=(1000, 100_000))
+    with pytest.warns(mx.FallbackWarning, match="needs_dense") as caught:
+        net.simple_bind(CPU, "null", x=(100, 100_000)).reshape(x=(50, 100_000))
     assert [warning.filename for warning in caught] == [__file__]
 
 

@@ -126,7 +126,9 @@ def check_numeric_gradient(
     requests = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, "write")
     location = {name: array.copy() for name, array in _arrays(sym.list_arguments(), location, ctx, dtype).items()}
     executor = _bind(sym, location, aux_states, ctx, dtype, requests, grad_stype_dict)
-    weights = [(np.random.random_sample(out.shape) + 0.1).astype(out.dtype) for out in executor.outputs]
+    weights: list[np.ndarray] = [
+        (np.random.random_sample(out.shape) + 0.1).astype(out.dtype) for out in executor.outputs
+    ]
     before = {name: executor.grad_dict[name].asnumpy() for name in requests}
     executor.forward(is_train=use_forward_train)
     executor.backward(weights)
@@ -187,7 +189,9 @@ def check_consistency(
         return (values * scale).astype(rand_type)
 
     arguments = {name: draw(array.shape) for name, array in executors[0].arg_dict.items()} | dict(arg_params or {})
-    heads = [np.random.standard_normal(output.shape).astype(coarsest) for output in executors[0].outputs]
+    heads: list[np.ndarray] = [
+        np.random.standard_normal(output.shape).astype(coarsest) for output in executors[0].outputs
+    ]
     results = []
     for executor in executors:
         executor.copy_params_from(arguments, aux_params, allow_extra_params=True)
