@@ -160,8 +160,6 @@ class _Reader:
         stored = () if stype == DENSE else self.shape()
         # The oldest files have no magic number: an array starts with its rank.
         shape = self.shape() if _BEFORE_SPARSE <= first <= _NUMPY_SHAPES else self.shape(first, "I")
-        if not shape and first != _NUMPY_SHAPES:
-            raise MXNetError("an array has no shape: it was saved before it had content")
         device_code, device_number = self.numbers("2i", "a device")
         gpu = device_number if device_code == _DEVICE_CODES["gpu"] else None
         dtype = self.dtype()

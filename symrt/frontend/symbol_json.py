@@ -14,15 +14,15 @@ from symrt.ops.record import OPERATORS
 from symrt.storage.errors import MXNetError
 
 _MXNET_VERSION = 10901
+_ITEMS_ON_ONE_LINE = 10
 _MAX_SPLIT_OUTPUTS = 1_000_000  # in one file; a few bytes can declare any number
 
 # How many outputs MXNet counts, where it keeps working arrays among them. Readers ignore the count.
 _COUNTED_OUTPUTS: dict[str, Callable[[Attrs], int]] = {
     **dict.fromkeys(["BatchNorm", "LayerNorm"], lambda attrs: 3),
-    **dict.fromkeys(["Dropout", "L2Normalization", "sort"], lambda attrs: 2),
+    **dict.fromkeys(["Dropout", "L2Normalization"], lambda attrs: 2),
     "Pooling": lambda attrs: 1 + (attrs.pool_type == "max"),
     "LeakyReLU": lambda attrs: 1 + (attrs.act_type == "rrelu"),
-    "topk": lambda attrs: 1 + (attrs.ret_typ in ("value", "both")),
 }
 
 
@@ -31,21 +31,30 @@ def write_json(heads: Sequence[Entry]) -> str:
     nodes = topological_order(heads)
     number = {node: i for i, node in enumerate(nodes)}
     fields = {
-        "nodes": "[\n" + ", \n".join(_write_node(node, number) for node in nodes) + "\n  ]",
-        "arg_nodes": _dump([number[node] for node in nodes if node.op is None]),
-        "node_row_ptr": _dump([0, *itertools.accumulate(map(_count_outputs, nodes))]),
-        "heads": _dump([[number[node], output, 0] for node, output in heads]),
+        "nodes": _write_lines("[]", [_write_node(node, number) for node in nodes], 1),
+        "arg_nodes": _write_list([number[node] for node in nodes if node.op is None], 1),
+        "node_row_ptr": _write_list([0, *itertools.accumulate(map(_count_outputs, nodes))], 1),
+        "heads": _write_list([[number[node], output, 0] for node, output in heads], 1),
         "attrs": _dump({"mxnet_version": ["int", _MXNET_VERSION]}),
     }
-    return _write_object(fields, "")
+    return _write_object(fields, 0)
 
 
 def _dump(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)  # MXNet cannot read \u escapes
 
 
-def _write_object(fields: Mapping[str, str], indent: str) -> str:
-    return "{\n" + ", \n".join(f"{indent}  {_dump(key)}: {text}" for key, text in fields.items()) + f"\n{indent}}}"
+def _write_lines(brackets: str, items: Sequence[str], depth: int) -> str:
+    margin = "\n" + "  " * depth
+    return brackets[0] + ", ".join(f"{margin}  {item}" for item in items) + margin + brackets[1]
+
+
+def _write_list(items: list[Any], depth: int) -> str:
+    return _dump(items) if len(items) <= _ITEMS_ON_ONE_LINE else _write_lines("[]", list(map(_dump, items)), depth)
+
+
+def _write_object(fields: Mapping[str, str], depth: int) -> str:
+    return _write_lines("{}", [f"{_dump(key)}: {text}" for key, text in fields.items()], depth)
 
 
 def _write_node(node: Node, number: Mapping[Node, int]) -> str:
@@ -53,16 +62,18 @@ def _write_node(node: Node, number: Mapping[Node, int]) -> str:
     if node.text and len(node.text) == 1:
         fields["attrs"] = _dump(dict(node.text))
     elif node.text:
-        fields["attrs"] = _write_object({key: _dump(node.text[key]) for key in sorted(node.text)}, " " * 6)
+        fields["attrs"] = _write_object({key: _dump(node.text[key]) for key in sorted(node.text)}, 3)
     updated = node.op.aux_inputs(node.attrs) if node.op else ()
-    fields["inputs"] = _dump([[number[e.node], e.number, int(i in updated)] for i, e in enumerate(node.inputs)])
-    return "    " + _write_object(fields, " " * 4)
+    inputs = [[number[entry.node], entry.number, int(i in updated)] for i, entry in enumerate(node.inputs)]
+    fields["inputs"] = _write_list(inputs, 3)
+    return _write_object(fields, 2)
 
 
 def _count_outputs(node: Node) -> int:
     if node.op is None:
         return 1
-    return _COUNTED_OUTPUTS.get(node.op.name, node.op.visible_outputs)(node.attrs)
+    count = _COUNTED_OUTPUTS.get(node.op.name)
+    return count(node.attrs) if count else len(node.outputs)
 
 
 def read_json(text: str | bytes, source: str) -> list[Entry]:
