@@ -7,6 +7,7 @@ import importlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,6 +53,7 @@ class Kernel:
     accumulates: bool = False
 
 
+USE_TUNED = ContextVar("use_tuned", default=True)  # tests switch this off to get the references' results
 _TUNED: dict[tuple[str, str], list[Kernel]] = defaultdict(list)
 _PACKAGES = {"cpu": "symrt.ops.cpu.tuned", "gpu": "symrt.ops.cuda"}
 
@@ -75,7 +77,7 @@ def tuned_kernels(device_kind: str, op_name: str) -> tuple[Kernel, ...]:
 
 def bind_kernel(call: Call) -> tuple[str, Step]:
     """The name and the step of the best kernel that accepts `call`."""
-    for kernel in (*tuned_kernels(call.device.kind, call.op.name), REFERENCE):
+    for kernel in (*(tuned_kernels(call.device.kind, call.op.name) if USE_TUNED.get() else ()), REFERENCE):
         step = _through_scratch(kernel, call) if call.accumulate and not kernel.accumulates else kernel.prepare(call)
         if step is not None:
             return kernel.name, step

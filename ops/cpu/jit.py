@@ -11,6 +11,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -22,18 +23,41 @@ from typing import Any
 import numpy as np
 
 _HERE = Path(__file__).parent
-_SHARED_SOURCES = ("compiler.py", "simd.py", "vector_type.py")
+_SHARED_SOURCES = ("compiler.py", "sharing.py", "simd.py", "vector_type.py")
+
+# The entry point of a range kernel, which takes chunks of the range until none is left.
+_SHARED = """
+import numba
+from symrt.ops.cpu.sharing import next_chunk
+
+body = numba.njit(inline="always")({name})
+
+def shared(announced: Int64s, counters: Int64s, job: int, total: int, chunk: int, {parameters}):
+    done = 0
+    while True:
+        number = next_chunk(announced, counters, job, (total + chunk - 1) // chunk, done)
+        if number < 0:
+            return
+        body(number * chunk, min(number * chunk + chunk, total), {arguments})
+        done += 1
+
+"""
 
 _compiling = threading.RLock()
 if sys.platform != "win32":
     # A child forked in mid-compilation would inherit Numba's lock, held by a thread that it does not have.
     os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling._at_fork_reinit  # type: ignore[attr-defined]
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
     )
 
 
 class Compiled:
-    """One kernel. Reading `run` imports Numba and loads or compiles it."""
+    """One kernel. Reading `run` imports Numba and loads or compiles it.
+
+    One whose first parameters are `start` and `stop` is a range kernel, to be called through `threads.run_range`.
+    """
 
     def __init__(self, source: str, name: str, real: np.dtype | None, index: np.dtype | None) -> None:
         self.source, self.name = source, name
@@ -41,8 +65,12 @@ class Compiled:
 
     @functools.cached_property
     def run(self) -> Callable[..., Any]:
-        text = f"{self.source}\n\nfrom symrt.ops.cpu.compiler import compile_kernel\n\n"
-        text += f"KERNEL = compile_kernel({self.name}, *{self.types})\n"
+        entry, text = self.name, f"{self.source}\n\nfrom symrt.ops.cpu.compiler import compile_kernel\n\n"
+        if found := re.search(rf"^def {self.name}\(\s*start: int,\s*stop: int,([^)]*)\)", self.source, re.MULTILINE):
+            parameters = " ".join(found[1].split())
+            entry = "shared"
+            text += _SHARED.format(name=self.name, parameters=parameters, arguments=re.sub(r": \w+", "", parameters))
+        text += f"KERNEL = compile_kernel({entry}, *{self.types})\n"
         with _compiling:
             digest = hashlib.sha256((_environment() + text).encode()).hexdigest()[:24]
             return _load(f"symrt_{self.name}_{digest}", text).KERNEL

@@ -1,1 +1,236 @@
-"""Explicit vectors for kernels."""
+"""The vector functions that kernels are written with. Numba's own vectorizer cannot keep a row's sum in registers.
+
+Each function here runs at compile time: it takes Numba types, and returns a signature and a code generator.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from symrt.ops.cpu.vector_type import INT32, INT64, Span, Vector, as_vector, common_vector, repeat
+
+_CACHE_LINE = 64
+
+
+def call(builder: Any, name: str, result: Any, *operands: Any, **options: Any) -> Any:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands, **options)
+
+
+def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+def _suffix(vector: Any) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def _inside(builder: Any, count: Any, lanes: int) -> Any:
+    count = builder.trunc(builder.select(builder.icmp_signed("<", count, INT64(lanes)), count, INT64(lanes)), INT32)
+    numbers = ir.Constant(ir.VectorType(INT32, lanes), list(range(lanes)))
+    return builder.icmp_signed("<", numbers, repeat(builder, count, lanes))
+
+
+@intrinsic
+def at(typing: Any, array: Any, index: Any) -> Any:
+    """`array[index]`, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(address(context, builder, array, *values))
+
+    return array.dtype(array, types.int64), generate
+
+
+@intrinsic
+def put(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """`array[index] = value`, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        converted = context.cast(builder, values[2], value, array.dtype)
+        builder.store(converted, address(context, builder, array, *values[:2]))
+
+    return types.void(array, types.int64, value), generate
+
+
+@intrinsic(prefer_literal=True)
+def span(typing: Any, count: Any, lanes: Any) -> Any:
+    """The first `count` lanes of a vector. `lanes` is a constant."""
+    return Span(lanes.literal_value)(types.int64, lanes), lambda context, builder, signature, values: values[0]
+
+
+@intrinsic
+def inside(typing: Any, part: Any) -> Any:
+    """The mask of a span."""
+    mask = Vector(types.boolean, part.lanes)
+    return mask(part), lambda context, builder, signature, values: _inside(builder, values[0], part.lanes)
+
+
+@intrinsic
+def full(typing: Any, like: Any, value: Any, part: Any) -> Any:
+    """`value` in every lane, as an element of the array `like`."""
+    vector = Vector(like.dtype, part.lanes)
+    return vector(like, value, part), lambda context, builder, _, values: as_vector(
+        context, builder, values[1], value, vector
+    )
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any, part: Any) -> Any:
+    """The elements from `index` on. The lanes outside the span are zero."""
+    vector = Vector(array.dtype, part.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = context.get_value_type(vector)
+        pointer = builder.bitcast(address(context, builder, array, *values[:2]), result.as_pointer())
+        slot = cgutils.alloca_once(builder, result)
+        # Not every processor has a fast masked load.
+        with builder.if_else(builder.icmp_signed(">=", values[2], INT64(part.lanes))) as (whole, partial):
+            with whole:
+                builder.store(builder.load(pointer, align=1), slot)
+            with partial:
+                name, mask = f"llvm.masked.load.{_suffix(result)}.p0", _inside(builder, values[2], part.lanes)
+                builder.store(call(builder, name, result, pointer, INT32(1), mask, result(None)), slot)
+        return builder.load(slot)
+
+    return vector(array, types.int64, part), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any, part: Any) -> Any:
+    """Write the lanes inside the span from `index` on, rounding float64 if the array is narrower."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        stored = context.get_value_type(Vector(array.dtype, part.lanes))
+        value = values[2] if vector.dtype == array.dtype else builder.fptrunc(values[2], stored)
+        pointer = builder.bitcast(address(context, builder, array, *values[:2]), stored.as_pointer())
+        with builder.if_else(builder.icmp_signed(">=", values[3], INT64(part.lanes))) as (whole, partial):
+            with whole:
+                builder.store(value, pointer, align=1)
+            with partial:
+                mask = _inside(builder, values[3], part.lanes)
+                call(builder, f"llvm.masked.store.{_suffix(stored)}.p0", ir.VoidType(), value, pointer, INT32(1), mask)
+
+    return types.void(array, types.int64, vector, part), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any, part: Any) -> Any:
+    """Start fetching what `load` would read. Any index is safe."""
+    size = array.dtype.bitwidth // 8
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def fetch(offset: Any) -> None:
+            pointer = address(context, builder, array, values[0], builder.add(values[1], offset))
+            pointer = builder.bitcast(pointer, ir.IntType(8).as_pointer())
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
+
+        for lane in range(0, part.lanes, _CACHE_LINE // size):
+            fetch(INT64(lane))
+        with builder.if_then(builder.icmp_signed("<", values[2], INT64(part.lanes))):
+            fetch(builder.sub(values[2], INT64(1)))  # such rows do not start on a cache line
+
+    return types.void(array, types.int64, part), generate
+
+
+@intrinsic
+def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    vector = common_vector(chosen, other)
+    assert vector is not None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        options = (as_vector(context, builder, v, t, vector) for v, t in zip(values[1:], (chosen, other)))
+        return builder.select(values[0], *options)
+
+    return vector(mask, chosen, other), generate
+
+
+@intrinsic
+def widen(typing: Any, vector: Any) -> Any:
+    """As float64."""
+    wide = Vector(types.float64, vector.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return values[0] if vector == wide else builder.fpext(values[0], context.get_value_type(wide))
+
+    return wide(vector), generate
+
+
+def _lanewise(build: Callable[[Any, Any], Any]) -> Any:
+    return intrinsic(lambda typing, vector: (vector(vector), lambda _, builder, __, values: build(builder, values[0])))
+
+
+def _library(name: str) -> Callable[[Any, Any], Any]:
+    return lambda builder, x: call(builder, f"llvm.{name}.{_suffix(x.type)}", x.type, x)
+
+
+def _extreme(symbol: str) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b = values
+        return builder.select(
+            builder.or_(builder.fcmp_ordered(symbol, a, b), builder.fcmp_unordered("uno", a, a)), a, b
+        )
+
+    return intrinsic(lambda typing, a, b: (a(a, b), generate))
+
+
+def _reduction(build: Callable[[Any, Any], Any]) -> Any:
+    return intrinsic(lambda typing, vector: (vector.dtype(vector), lambda _, builder, __, xs: build(builder, xs[0])))
+
+
+def _total(builder: Any, x: Any) -> Any:
+    name = f"llvm.vector.reduce.fadd.{_suffix(x.type)}"
+    return call(builder, name, x.type.element, x.type.element(-0.0), x, fastmath=["reassoc"])
+
+
+def _largest(builder: Any, x: Any) -> Any:
+    return call(builder, f"llvm.vector.reduce.fmax.{_suffix(x.type)}", x.type.element, x, fastmath=["nnan"])
+
+
+def _any(builder: Any, mask: Any) -> Any:
+    return call(builder, f"llvm.vector.reduce.or.{_suffix(mask.type)}", mask.type.element, mask)
+
+
+def _exp(builder: Any, x: Any) -> Any:
+    """For float32: exp(x) = 2**n * exp(r), with |r| <= log(2) / 2 and a Taylor series, to about one unit in the last place."""
+    if not isinstance(x.type.element, ir.FloatType):
+        return _library("exp")(builder, x)
+    real, whole = x.type, ir.VectorType(INT32, x.type.count)
+
+    def constant(value: float, of: Any = real) -> Any:
+        return ir.Constant(of, [value] * of.count)
+
+    def multiply_add(a: Any, b: Any, c: Any) -> Any:
+        return call(builder, f"llvm.fmuladd.{_suffix(real)}", real, a, b, c)
+
+    # Results too small to be normal are 0: subnormal numbers are slow, and mean nothing here.
+    vanishes = builder.fcmp_ordered("<", x, constant(-87.3))
+    x = builder.select(
+        vanishes, constant(0), builder.select(builder.fcmp_ordered(">", x, constant(89)), constant(89), x)
+    )
+    rounder = constant(1.5 * 2**23)  # adding this leaves the nearest integer in the lowest bits
+    shifted = multiply_add(x, constant(1 / math.log(2)), rounder)
+    n, log2_high = builder.fsub(shifted, rounder), 355 / 512
+    r = multiply_add(n, constant(log2_high - math.log(2)), multiply_add(n, constant(-log2_high), x))
+    series = constant(1 / math.factorial(7))
+    for power in range(6, -1, -1):
+        series = multiply_add(series, r, constant(1 / math.factorial(power)))
+    # 2**128 is no float32, so the scaling takes two steps.
+    exponent = builder.sub(builder.bitcast(shifted, whole), builder.bitcast(rounder, whole))
+    half = builder.ashr(exponent, constant(1, whole))
+    for part in (half, builder.sub(exponent, half)):
+        scale = builder.shl(builder.add(part, constant(127, whole)), constant(23, whole))
+        series = builder.fmul(series, builder.bitcast(scale, real))
+    return builder.select(vanishes, constant(0), series)
+
+
+absolute, sqrt, exp = _lanewise(_library("fabs")), _lanewise(_library("sqrt")), _lanewise(_exp)
+maximum, minimum = _extreme(">"), _extreme("<")  # both pass a NaN on
+total, any_lane = _reduction(_total), _reduction(_any)
+largest = _reduction(_largest)  # of lanes that are not NaN

@@ -1,0 +1,41 @@
+"""Kernels on ids and CSR structure."""
+
+from __future__ import annotations
+
+from symrt.ops.cpu.compiler import Indices, Int64s, Reals
+from symrt.ops.cpu.simd import at, put
+
+CLIP, WRAP, RAISE, SIGNED = range(4)
+MODE = CLIP
+FLOATING = True
+
+
+def positions(ids: Reals, size: int, out: Int64s) -> int:
+    """As `_positions`. Returns where the first refused id is, or -1."""
+    refused = False
+    for i in range(len(ids)):
+        given = at(ids, i)
+        value = int(min(given, 2.0**62) if given > -(2.0**62) else -(2.0**62)) if FLOATING else int(given)
+        if MODE == WRAP:
+            value %= size
+        elif MODE == CLIP:
+            value = min(max(value, 0), size - 1)
+        elif MODE == SIGNED and value < 0:
+            value += size
+        refused |= (value < 0) | (value >= size)
+        put(out, i, value)
+    for i in range(len(ids) if refused else 0):
+        if not 0 <= at(out, i) < size:
+            return i
+    return -1
+
+
+def take_csr_rows(
+    ids: Int64s, indptr: Int64s, columns: Indices, values: Reals, out_columns: Indices, out_values: Reals
+) -> None:
+    place = 0
+    for i in range(len(ids)):
+        for entry in range(at(indptr, at(ids, i)), at(indptr, at(ids, i) + 1)):
+            put(out_columns, place, at(columns, entry))
+            put(out_values, place, at(values, entry))
+            place += 1

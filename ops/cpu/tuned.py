@@ -1,1 +1,0 @@
-"""Importing this registers the tuned CPU kernels."""

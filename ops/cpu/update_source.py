@@ -1,0 +1,59 @@
+"""Writes the kernel of an optimizer's rule: one pass over the weight, the gradient and the states."""
+
+from __future__ import annotations
+
+import functools
+
+from symrt.ops import formula
+from symrt.ops.cpu.map_source import Source
+from symrt.ops.formula import Code
+from symrt.ops.update_rule import FIRST_STATE, UpdateRule
+
+_AHEAD = 16  # rows
+
+
+@functools.lru_cache(256)
+def update_code(rule: UpdateRule) -> Code:
+    """The rule's results and then, if it has one, the formula to average over the row."""
+    return formula.print_code("vector", *rule.results, *([rule.row_mean_of] if rule.row_mean_of is not None else []))
+
+
+@functools.lru_cache(256)
+def update_source(rule: UpdateRule, lazy: bool, lanes: int, exact: bool) -> str:
+    """Unless `lazy`, `rows` is unused. A row ends where the gradient does, so dense arrays may be cut into any rows."""
+    code, states, per_row = update_code(rule), range(len(rule.results) - 1), rule.row_mean_of is not None
+    source = Source(
+        "def update(start: int, stop: int, lr: float, wd: float, rescale: float, constants: Reals, width: int, "
+        f"count: int, rows: Int64s, grad: Reals, weight: Reals{''.join(f', s{i}: Reals' for i in states)}):"
+    )
+    source.add(f"whole = simd.span({lanes}, {lanes})", f"size = {lanes if exact else 'width'}")
+    source.add(*(f"c{i} = simd.full(weight, at(constants, {i}), whole)" for i in range(len(code.constants))))
+    source.add(*(f"x{i} = simd.full(weight, {name}, whole)" for i, name in enumerate(("lr", "wd", "rescale", "0"), 2)))
+    source.open("for i in range(start, stop):")
+    source.add("row = at(rows, i)" if lazy else "row = i")
+    source.add("end = size" if lazy else "end = min(size, len(grad) - i * size)")
+    if lazy:
+        source.add(f"later = at(rows, min(i + {_AHEAD}, count - 1))")
+    tables = {"weight": 0} | ({} if per_row else {f"s{i}": FIRST_STATE + i for i in states})
+
+    def over_the_row() -> None:
+        source.open(f"for left in range(0, end, {lanes}):")
+        source.add(f"part = simd.span(end - left, {lanes})", "x1 = simd.load(grad, i * size + left, part)")
+        source.add(*(f"x{number} = simd.load({name}, row * size + left, part)" for name, number in tables.items()))
+        source.assign(code)  # the compiler drops what each loop does not use
+
+    if per_row:
+        source.add(*(f"x{FIRST_STATE + i} = simd.full(weight, at(s{i}, row), whole)" for i in states))
+        source.add(*(f"simd.prefetch(s{i}, later, simd.span(1, 1))" for i in states if lazy))
+        source.add("total = simd.full(weight, 0, whole)")
+        over_the_row()
+        source.add(f"total += simd.where(simd.inside(part), {code.results[-1]}, 0)")
+        source.depth -= 1
+        source.add("x5 = simd.full(weight, simd.total(total) / size, whole)")
+    over_the_row()
+    source.add(*(f"simd.prefetch({name}, later * size + left, part)" for name in tables if lazy))
+    source.add(
+        *(f"simd.store({name}, row * size + left, {result}, part)" for name, result in zip(tables, code.results))
+    )
+    source.add(*(f"simd.store(s{i}, row, {code.results[1 + i]}, simd.span(1, {lanes}))" for i in states if per_row))
+    return str(source)
