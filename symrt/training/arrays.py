@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,6 +39,14 @@ def clear(array: NDArray) -> None:
     else:
         with buffer.device.current():
             buffer.clear()
+
+
+def store_all_rows(weight: NDArray) -> None:
+    """Then a row is found without a search, and none is ever inserted. Rows not yet written cost no memory."""
+    if isinstance(weight._buffer, RowSparse):
+        # A table too large even to address keeps only its stored rows.
+        with contextlib.suppress(MXNetError), weight._buffer.device.current():
+            weight._buffer.store_all_rows()
 
 
 def concatenate(parts: Sequence[NDArray], axis: int) -> NDArray:

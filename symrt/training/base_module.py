@@ -213,7 +213,7 @@ class BaseModule:
         sources: dict[str, Buffer] = {}
         for names, given, role in groups:
             if given is not None:
-                sources |= self._checked_values(names, given, role, allow_missing, allow_extra)
+                sources |= self._checked_values(names, given, role, allow_missing)
             elif initializer is None and names and not allow_missing:
                 raise MXNetError(f"{role} is None and there is no initializer, so {names[0]!r} would have no value")
         initializer = create_initializer(initializer) if isinstance(initializer, str) else initializer
@@ -233,7 +233,13 @@ class BaseModule:
         force_init: bool = True,
         allow_extra: bool = False,
     ) -> None:
-        """Copy values into the parameters and the auxiliary states. On an error, none has changed."""
+        """Copy values into the parameters and the auxiliary states. On an error, none has changed.
+
+        Names that the symbol lacks are skipped, except that with `allow_missing` this takes `allow_extra`.
+        """
+        extra = {*(arg_params or ()), *(aux_params or ())}.difference(self._symbol.list_inputs())
+        if extra and allow_missing and not allow_extra:
+            raise MXNetValueError(f"the symbol has no {sorted(extra)}; give allow_extra=True to skip them")
         self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
 
     def get_params(self) -> tuple[Named, Named]:
@@ -396,14 +402,10 @@ class BaseModule:
         return names
 
     def _checked_values(
-        self, names: list[str], given: Mapping[str, Any], role: str, allow_missing: bool, allow_extra: bool
+        self, names: list[str], given: Mapping[str, Any], role: str, allow_missing: bool
     ) -> dict[str, Any]:
         if not allow_missing and (missing := [name for name in names if name not in given]):
             raise MXNetError(f"{role} lacks {missing}; give allow_missing=True if that is meant")
-        if not allow_extra and (extra := given.keys() - self._symbol.list_inputs()):
-            raise MXNetValueError(
-                f"{role} has {sorted(extra)}, which the symbol lacks; give allow_extra=True to skip them"
-            )
         sources = {name: to_buffer(given[name]) for name in names if name in given}
         for name, source in sources.items():
             if source.shape != (shape := self._exec_group.copies[name][0].shape):

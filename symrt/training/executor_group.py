@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from symrt.data.batch import DataDesc
+from symrt.data.batch import DataBatch, DataDesc
 from symrt.frontend.binding import Binding, Graph, check_bindable, list_names, requests_of
 from symrt.frontend.context import Context
 from symrt.frontend.executor import Executor
@@ -151,6 +151,8 @@ class ExecutorGroup:
     def buffers_of(self, batch: Any) -> list[Buffer]:
         """A batch's data, then its labels if it has any and the module takes them."""
         try:
+            if type(batch) is list:
+                batch = self.joined(batch)
             data, labels, layout = batch.data, getattr(batch, "label", None), self._layout
             if len(data) == len(layout.data) and isinstance(data, (list, tuple)):
                 arrays = [*data, *labels] if labels and layout.labels else data
@@ -162,6 +164,12 @@ class ExecutorGroup:
         raise MXNetValueError(
             f"expected a DataBatch whose data has one array for each of {[d.name for d in layout.data]}"
         )
+
+    def joined(self, parts: list[Any]) -> DataBatch:
+        """One batch from a list of one for each context."""
+        data = _merged([part.data for part in parts], list(map(_axis, self._layout.data)), merge=True)
+        labels = _merged([part.label or () for part in parts], list(map(_axis, self._layout.labels)), merge=True)
+        return DataBatch(data, labels, sum(part.pad or 0 for part in parts))
 
     def forward(self, buffers: list[Buffer], is_train: bool) -> None:
         signature = [(buffer.shape, buffer.stype, buffer.dtype) for buffer in buffers]

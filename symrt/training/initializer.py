@@ -16,7 +16,7 @@ from symrt.storage.buffers import DENSE, Dense, RowSparse
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import FLOAT32, FLOAT64
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
-from symrt.training.arrays import clear, load_named, split_params, to_buffer
+from symrt.training.arrays import clear, load_named, split_params, store_all_rows, to_buffer
 from symrt.training.registry import Registry
 
 _BLOCK = 1 << 18  # elements
@@ -88,6 +88,7 @@ class Initializer:
 
     def _init_zero(self, name: str, arr: NDArray) -> None:
         clear(arr)
+        store_all_rows(arr)
 
     def _init_one(self, name: str, arr: NDArray) -> None:
         _fill(arr, lambda count: 1)
@@ -180,7 +181,8 @@ class Constant(Initializer):
         elif np.isscalar(self.value):
             self._init_zero(name, arr)
         else:
-            arr[:] = self.value if isinstance(self.value, NDArray) else np.asarray(self.value)
+            value = self.value.asnumpy() if isinstance(self.value, NDArray) else np.asarray(self.value)
+            arr[:] = value if arr.stype == DENSE else np.broadcast_to(value, arr.shape)
 
 
 @register
@@ -248,7 +250,7 @@ class Orthogonal(Initializer):
     def _init_weight(self, name: str, arr: NDArray) -> None:
         _fill_random(arr, self.rand_type, 1)
         left, _, right = np.linalg.svd(arr.asnumpy().astype(FLOAT64).reshape(arr.shape[0], -1), full_matrices=False)
-        arr[:] = (self.scale * left @ right).reshape(arr.shape)
+        arr[:] = (self.scale * (left if len(left) >= right.shape[1] else right)).reshape(arr.shape)
 
 
 class Mixed:

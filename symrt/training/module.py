@@ -279,6 +279,8 @@ class Module(BaseModule):
         bound = [desc.name for desc in self.data_shapes]
         order = [names.index(name) for name in bound] if names != bound and sorted(names) == sorted(bound) else None
         for batch in self._parameters.batches(itertools.islice(data, limit)):
+            if type(batch) is list:
+                batch = self._exec_group.joined(batch)
             self.prepare(batch, row_ids)
             if order:
                 batch = copy.copy(batch)

@@ -129,7 +129,8 @@ class Ftrl(RuleOptimizer):
     """Follow the regularised leader, with the L1 penalty `lamda1`. It is lazy only for a row_sparse weight."""
 
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
+        super().__init__(**kwargs)
+        self.lr = learning_rate  # as in MXNet, a scheduler keeps its own base_lr
         self.lamda1, self.beta = lamda1, beta
 
     def _rule(self) -> Rule:

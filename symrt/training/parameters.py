@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -13,9 +12,8 @@ from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import KVStore, total
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
 from symrt.storage.atomic import Path, atomic_write
-from symrt.storage.buffers import ROW_SPARSE, Buffer, RowSparse
-from symrt.storage.errors import MXNetError
-from symrt.training.arrays import Named, digest, tag_params
+from symrt.storage.buffers import ROW_SPARSE, Buffer
+from symrt.training.arrays import Named, digest, store_all_rows, tag_params
 from symrt.training.checkpoint import Checkpoint
 from symrt.training.clipping import scale_to_norm, sum_of_squares
 from symrt.training.executor_group import ExecutorGroup
@@ -52,7 +50,7 @@ class Parameters:
         first, *others = self.group.copies[name]
         write(first)
         if name in self.group.grads and self.updater is not None:
-            _store_all_rows(first)
+            store_all_rows(first)
         for array in others:
             first.copyto(array)
 
@@ -106,7 +104,7 @@ class Parameters:
         self._collected = 0  # batches in the totals
         for name in group.grads:
             for array in group.copies[name]:
-                _store_all_rows(array)
+                store_all_rows(array)
         arrays = [(self.indices[name], grad, group.copies[name][0]) for name, grad in self._totals.items()]
         self._updates = BoundUpdates(self.updater, arrays)
         group.factor_gradients(self._is_direct and _is_plain_descent(self.updater.optimizer))
@@ -200,11 +198,3 @@ class Parameters:
 
 def _is_plain_descent(optimizer: Optimizer) -> bool:
     return isinstance(optimizer, SGD) and optimizer._is_replayable() and optimizer._settings() == SGD()._settings()
-
-
-def _store_all_rows(weight: NDArray) -> None:
-    """Then a row is found without a search, and none is ever inserted. Rows not yet written cost no memory."""
-    if isinstance(weight._buffer, RowSparse):
-        # A table too large even to address keeps only its stored rows.
-        with contextlib.suppress(MXNetError), weight._buffer.device.current():
-            weight._buffer.store_all_rows()

@@ -75,6 +75,14 @@ def test_head_gradients_and_input_gradients(context):
     np.testing.assert_allclose(module.get_grads()["fc_weight"].asnumpy(), head.T @ x, atol=1e-6)
 
 
+def test_a_batch_may_come_already_split():
+    module, parts = bound(context=[mx.cpu(0), mx.cpu(1)]), [batch(4, 1), batch(4, 2)]
+    module.forward(parts)
+    module.update_metric(metric := mx.metric.MAE(), [part.label for part in parts], pre_sliced=True)
+    errors = [probabilities(start(), part.data[0].asnumpy())[:, 0] - part.label[0].asnumpy() for part in parts]
+    assert metric.get()[1] == pytest.approx(np.abs(errors).mean())
+
+
 def test_a_factored_gradient_is_whole_when_it_is_read():
     module, one = bound(), batch(8)
     module.init_optimizer()
@@ -207,13 +215,13 @@ def test_moving_statistics_are_averaged_over_contexts():
     [
         ({"w_weight": np.zeros((FEATURES, 1))}, "lacks .'b_bias'"),
         ({"b_bias": np.zeros(1), "w_weight": np.zeros((FEATURES, 2))}, r"'w_weight' has shape \(30, 2\)"),
-        ({"b_bias": np.zeros(1), "w_weight": np.zeros((FEATURES, 1)), "v": np.zeros(1)}, "'v'.*allow_extra"),
+        ({"b_bias": np.zeros(1), "v": np.zeros(1)}, "'v'.*allow_extra"),
     ],
 )
 def test_bad_parameters_change_nothing(params, message):
     module = bound()
     with pytest.raises(mx.MXNetError, match=message):
-        module.set_params(params, {})
+        module.set_params(params, {}, allow_missing="v" in params)
     assert_same_bits(values(module), start())
 
 

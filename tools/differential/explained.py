@@ -5,9 +5,13 @@ refuses without need; the report names a case of each, which `--show` replays wi
 Keep each condition narrow: a broad one hides symrt's own faults.
 """
 
+from typing import Any
+
+import numpy as np
+
 from tools.differential.compare import Difference
 from tools.differential.explained_operators import OPERATOR_CALLS
-from tools.differential.explanation import Explanation, Fault, Promised  # noqa: F401
+from tools.differential.explanation import Explanation, Fault, Promised
 
 # The explanations that apply to each family, by the name of its file.
 BY_FAMILY: dict[str, list[Explanation]] = {}
@@ -19,6 +23,77 @@ BY_FAMILY["eager"] = BY_FAMILY["executors"] = BY_FAMILY["inference"] = OPERATOR_
 # Arrays and symbols
 
 # Training
+
+
+def _uses_nesterov_with_decay(case: dict[str, Any]) -> bool:
+    settings = case["settings"]
+    return case.get("optimizer", case["title"]) == "nag" and all(map(settings.get, ("momentum", "wd")))
+
+
+def _only_nans_differ(theirs: np.ndarray, ours: np.ndarray) -> bool:
+    return np.allclose(np.where(np.isnan(theirs), ours, theirs), ours, atol=2e-2 if ours.dtype == np.float16 else 2e-4)
+
+
+_NESTEROV = Fault(
+    "nag_mom_update decays its state with the new weight if it works in place, and with the old one if not",
+    lambda d: d.kind == "value" and _uses_nesterov_with_decay(d.case),
+)
+BY_FAMILY["optimizers"] = [
+    _NESTEROV,
+    Promised(
+        "weight decay works with every lazy optimizer",
+        lambda d: d.refused("_sparse_adagrad_update") and d.case["settings"].get("wd", 0) != 0,
+    ),
+    Fault(
+        "some optimizers make float32 states, and then refuse their float64 weight",
+        lambda d: d.refused("expected float64, got float32|expected float32, got float64"),
+    ),
+    Fault(
+        "Adamax turns a weight into NaN while all its gradients have been 0",
+        lambda d: d.case["title"] == "adamax" and d.kind == "value" and _only_nans_differ(d.mxnet, d.symrt),
+    ),
+    Fault(
+        "with multi_precision, SGD ignores lazy_update",
+        lambda d: (
+            d.kind == "value"
+            and d.case["title"] in ("sgd", "nag")
+            and d.case["stypes"][1] == "row_sparse"
+            and d.case["settings"].get("multi_precision", False)
+            and d.case["settings"].get("lazy_update", True)
+        ),
+    ),
+]
+BY_FAMILY["modules"] = [
+    _NESTEROV,
+    Fault(
+        "with kvstore=None the contexts' gradients are not summed, and their copies of the model drift apart",
+        lambda d: d.kind == "value" and d.case["kvstore"] is None and len(d.case["workload"]) > 1,
+    ),
+]
+BY_FAMILY["metrics"] = [
+    Fault("PCC takes fewer labels than predictions", lambda d: d.case["title"] == "pcc" and d.failed("does not match")),
+    Fault("a top_k above the number of classes is refused", lambda d: d.refused("kth.*out of bounds")),
+    Fault(
+        "Pearson's correlation refuses labels (n,) for predictions (n, 1), which regression outputs have",
+        lambda d: d.case["title"] == "pearsonr" and d.refused(r"\(\d+,\) does not match.*, 1\)"),
+    ),
+    Fault(
+        "Pearson's correlation with average='micro' has a global value of 0, and ignores reset_local",
+        lambda d: (
+            (d.case["title"], d.case["settings"].get("average"), d.kind) == ("pearsonr", "micro", "value")
+            and (d.label.startswith("global") or any(batch["reset"] for batch in d.case["batches"]))
+        ),
+    ),
+]
+BY_FAMILY["initializers"] = [
+    Fault(
+        "Orthogonal refuses a vector, and a float64 row_sparse array",
+        lambda d: d.case["title"] == "Orthogonal" and d.refused("Expected: double v.s. given float|expect Shape"),
+    ),
+]
+BY_FAMILY["kvstore"] = [
+    Fault("pushing from several CPU contexts can crash", lambda d: d.kind == "crashed" and d.label == "pushed arrays"),
+]
 
 # Data
 

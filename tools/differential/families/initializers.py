@@ -53,4 +53,4 @@ def run(mx: Any, case: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     yield "type", (array.stype, array.dtype)
     yield "log of the size", float(np.log(size)) if size else None
     # The mean magnitude tells a uniform distribution (0.87) from a normal one (0.80).
-    yield "shape", [float(filled.mean() / size), float(10 * np.abs(filled).mean() / size - 8)] if size else None
+    yield "shape", [float(filled.mean() / size), float(3 * np.abs(filled).mean() / size - 2.4)] if size else None

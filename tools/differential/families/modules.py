@@ -26,7 +26,7 @@ def draw(rng: Rng) -> dict[str, Any]:
         "fixed": choose(rng, [None, None, ["fc_bias"]]),
         "grad_req": choose(rng, ["write", "write", "write", "add"]) if title == "default" else "write",
         "params": {
-            "v": values(rng, (FEATURES, 4)),
+            "v": values(rng, (FEATURES, 4)) / 4,  # in a saturated tanh, Adam would magnify rounding errors
             "fc_weight": values(rng, (CLASSES, 4)),
             "fc_bias": values(rng, (CLASSES,)),
         },

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+import symrt as mx
+from symrt.initializer import InitDesc
+
+
+def filled(initializer, name="a_weight", shape=(3, 2), stype="default", **attrs):
+    array = mx.nd.full(shape, 9).tostype(stype)
+    initializer(InitDesc(name, attrs), array)
+    assert array.stype == stype
+    return array.asnumpy()
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+@pytest.mark.parametrize(
+    ("initializer", "deviation", "is_uniform"),
+    [
+        (mx.init.Uniform(3), 3**0.5, True),
+        (mx.init.Normal(2), 2, False),
+        (mx.init.Xavier(), (2 / (4000 + 300)) ** 0.5, True),
+        (mx.init.Xavier("gaussian", "out", 2), (2 / 4000) ** 0.5, False),
+        (mx.init.MSRAPrelu("in", 1), (1 / 300) ** 0.5, False),
+    ],
+)
+def test_distributions(initializer, deviation, is_uniform, stype):
+    mx.random.seed(1)
+    drawn = filled(initializer, shape=(1000, 75, 4), stype=stype) / deviation  # more than one block
+    assert (drawn.mean(), drawn.std()) == pytest.approx((0, 1), abs=0.01)
+    assert (np.abs(drawn).max() < 1.7321) == is_uniform
+    assert len(np.unique(drawn.reshape(-1, 2), axis=0)) == drawn.size // 2
+    mx.random.seed(1)
+    np.testing.assert_array_equal(filled(mx.init.create(initializer.dumps()), shape=drawn.shape) / deviation, drawn)
+
+
+@pytest.mark.parametrize("shape", [(3, 8), (8, 3), (4, 2, 2)])
+def test_orthogonal(shape):
+    matrix = filled(mx.init.Orthogonal(2), shape=shape).reshape(shape[0], -1)
+    np.testing.assert_allclose(np.linalg.svd(matrix, compute_uv=False), 2, 1e-5)
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse", "csr"])
+def test_the_name_or_the_variable_decides(stype):
+    for name, value in {"weight": 5, "a_bias": 0, "a_beta": 0, "a_gamma": 1, "a_moving_var": 1}.items():
+        assert (filled(mx.init.Constant(5), name, stype=stype) == value).all()
+    own = mx.init.Constant(np.array([1.0, 2])).dumps()
+    assert filled(mx.init.Zero(), "v", stype=stype, __init__=own).tolist() == [[1, 2]] * 3
+    assert (filled(mx.init.Zero(), "a_bias", stype=stype, __init__="ones") == 1).all()
+
+
+def test_mixed_and_load(tmp_path):
+    mx.nd.save(tmp_path / "p", {"arg:a_weight": mx.nd.full((3, 2), 4)})
+    initializer = mx.init.Load(tmp_path / "p", mx.init.Mixed(["b", "[bc]"], [mx.init.One(), mx.init.Constant(2)]))
+    assert [filled(initializer, f"{name}_weight")[0, 0] for name in "abc"] == [4, 1, 2]
+    with pytest.raises(ValueError, match="no pattern matches the parameter d_weight"):
+        filled(initializer, "d_weight")
+    with pytest.raises(ValueError, match=r"\(2,\), but the loaded value has \(3, 2\)"):
+        filled(initializer, shape=(2,))
+
+
+def test_a_registered_initializer_serves_a_variable():
+    @mx.init.register
+    class Counting(mx.init.Initializer):
+        def __init__(self, first):
+            super().__init__(first=first)
+            self.first = first
+
+        def _init_weight(self, name, arr):
+            arr[:] = self.first + np.arange(arr.size)
+
+    module = mx.mod.Module(mx.sym.Variable("data") + mx.sym.Variable("v", init=Counting(5)), label_names=None)
+    module.bind([("data", (3,))])
+    module.init_params()
+    assert module.get_params()[0]["v"].asnumpy().tolist() == [5, 6, 7]
+
+
+def test_what_cannot_be_filled_is_named():
+    with pytest.raises(ValueError, match="pattern for v"):
+        filled(mx.init.Uniform(), "v")
+    with pytest.raises(ValueError, match="two or more dimensions"):
+        filled(mx.init.Xavier(), shape=(3,))
