@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from symrt.frontend.ndarray import NDArray
-from symrt.storage.buffers import Buffer, Csr, Dense, RowSparse
+from symrt.storage.buffers import Buffer, Csr, Dense
 from symrt.storage.device import Array
 from symrt.storage.dtypes import FLOAT64
 from symrt.storage.errors import MXNetValueError
@@ -36,7 +39,7 @@ def sum_of_squares(buffers: Sequence[Buffer]) -> Array:
     total = home.zeros((1,), FLOAT64)
     for buffer in buffers:
         with buffer.device.current():
-            own = buffer.device.xp.square(_stored(buffer), dtype=FLOAT64).sum(keepdims=True)
+            own = _own_squares(buffer)
         with home.current():
             total += home.fetch(own, buffer.device)
     return total
@@ -51,7 +54,7 @@ def scale_to_norm(buffers: Sequence[Buffer], squares: Array, max_norm: float) ->
         return
     for buffer in buffers:
         with buffer.device.current():
-            values = _stored(buffer)
+            values, _ = _stored(buffer)
             scale = buffer.device.fetch(factor, home)
             if isinstance(buffer, Csr):  # other arrays may share its values
                 buffer.set(buffer.pattern, (values * scale).astype(buffer.dtype))
@@ -59,6 +62,24 @@ def scale_to_norm(buffers: Sequence[Buffer], squares: Array, max_norm: float) ->
                 values *= scale
 
 
-def _stored(buffer: Buffer) -> Array:
-    assert isinstance(buffer, Dense | RowSparse | Csr)
-    return buffer.flat if isinstance(buffer, Dense) else buffer.values.reshape(-1)
+def _stored(buffer: Any) -> tuple[Array, Array | None]:
+    """The flat values and, if some of their rows may be a GPU's padding, which repeats a row number, those numbers."""
+    if isinstance(buffer, Csr):
+        return buffer.values, None
+    if buffer.device.kind == "gpu":
+        from symrt.ops.cuda.rows import as_table
+
+        return as_table(buffer)[:2]
+    return buffer.flat if isinstance(buffer, Dense) else buffer.values.reshape(-1), None
+
+
+def _own_squares(buffer: Buffer) -> Array:
+    xp, (values, rows) = buffer.device.xp, _stored(buffer)
+    if xp is np:
+        return np.einsum("i,i", values, values, dtype=FLOAT64)[None]  # with no temporary as large as the values
+    wide = values.astype(FLOAT64)
+    squares = wide * wide
+    if rows is not None:
+        squares = squares.reshape(len(rows), -1).sum(axis=1)
+        squares[1:] = xp.where(rows[1:] != rows[:-1], squares[1:], 0.0)
+    return squares.sum(keepdims=True)

@@ -10,6 +10,7 @@ from typing import Any
 from symrt.frontend.context import cpu
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import KVStore, total
+from symrt.runtime.delivery import delivery_step
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
 from symrt.storage.atomic import Path, atomic_write
 from symrt.storage.buffers import ROW_SPARSE, Buffer
@@ -119,14 +120,19 @@ class Parameters:
         if self._is_direct:
             self._updates()
             return
-        for name, grad in self.gradients().items():
-            if self._collected:
-                self._totals[name] += grad
-            else:
-                grad.copyto(self._totals[name])
+        self._collect()
         self._collected += 1
         if self._collected >= self.accumulate:
             self.flush()
+
+    def _collect(self) -> None:
+        """Write the latest gradients to the totals or, if those hold earlier batches, add them."""
+        req = "add" if self._collected else "write"
+        for name, grad in self.gradients().items():
+            source, target = grad._buffer, self._totals[name]._buffer
+            if source is not target:
+                with target.device.current():
+                    delivery_step(source, target, req)()
 
     def flush(self) -> None:
         """Take a step with the batches collected so far, if there are any."""
