@@ -17,6 +17,7 @@ from symrt.frontend.foreign import host_array, is_array, is_on_gpu, is_sparse_ma
 from symrt.frontend.indexing import read_csr_rows
 from symrt.frontend.ndarray import NDArray
 from symrt.storage.buffers import Buffer, Csr, RowSparse, read_rows
+from symrt.storage.device import Array
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 _LAST_BATCH_HANDLES = ("pad", "discard", "roll_over")
@@ -27,10 +28,12 @@ _GATHERED_VALUES = 1 << 16
 class NDArrayIter(WholeBatchIter):
     """Batches of NDArrays, NumPy arrays or SciPy sparse matrices, given alone, in a list or in a dict by name.
 
-    CSR data gives CSR batches. An NDArray keeps its dtype and device; anything else becomes float32. `shuffle` draws
-    a new order each epoch from NumPy's global generator, and copies only the rows about to be used. Rows that do not
+    CSR data gives CSR batches. `shuffle` draws a new order each epoch from NumPy's global generator. Rows that do not
     fill the last batch are completed from the first ones ("pad"), left out ("discard"), or put at the start of the
     next epoch ("roll_over"). `len()` is the number of batches in the current epoch.
+
+    An NDArray keeps its dtype and device; anything else becomes float32. As in MXNet, `shuffle` makes dense NDArrays
+    float32 too, but not integers that it would round, and not if every array is float64.
     """
 
     def __init__(
@@ -51,6 +54,9 @@ class NDArrayIter(WholeBatchIter):
         self.data, self.label = _named_arrays(data, data_name), _named_arrays(label, label_name)
         if not self.data:
             raise MXNetValueError("NDArrayIter needs at least one data array")
+        if shuffle and any(array.dtype != np.float64 for _, array in self.data + self.label):
+            self.data = [(name, _as_shuffled(array)) for name, array in self.data]
+            self.label = [(name, _as_shuffled(array)) for name, array in self.label]
         self._axis = DataDesc.get_batch_axis(layout)
         self.num_data = self._count_rows()
         self.provide_data, self.provide_label = self._describe(self.data), self._describe(self.label)
@@ -162,6 +168,21 @@ def _stored_values(buffer: Buffer) -> int:
     return len(buffer.values) if isinstance(buffer, Csr) else int(np.prod(buffer.shape))
 
 
+def _would_round(array: Array) -> bool:
+    """Whether these are integers too large for float32."""
+    return array.dtype.kind in "iu" and array.size > 0 and int(array.max()) > 2**24
+
+
+def _as_shuffled(array: Any) -> Any:
+    """MXNet's shuffle makes all but CSR data float32, and programs that give it integer labels depend on that."""
+    buffer = array._buffer
+    if isinstance(buffer, Csr) or buffer.dtype == np.float32:
+        return array
+    with buffer.device.current():
+        are_ids = _would_round(buffer.values if isinstance(buffer, RowSparse) else buffer.array)
+    return array if are_ids else array.astype("float32")
+
+
 def _named_arrays(given: Any, default_name: str) -> list[tuple[str, Any]]:
     if isinstance(given, Mapping):
         names = list(given) if isinstance(given, OrderedDict) else sorted(given)
@@ -180,7 +201,7 @@ def _as_ndarray(name: str, given: Any) -> Any:
         raise MXNetTypeError(f"{name!r} must be an array of numbers, not {type(given).__name__}")
     if not (is_sparse_matrix(given) or is_on_gpu(given)):
         given = host_array(given)
-        if given.dtype.kind in "iu" and given.size and int(given.max()) > 2**24:
+        if _would_round(given):
             warnings.warn(
                 f"{name!r} holds integers above 2**24, which float32 rounds; "
                 "to keep ids exact, pass mx.nd.array(ids, dtype='int64')",

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symrt.data.batch import DataBatch, DataDesc, WholeBatchIter, whole_number
-from symrt.data.files import Part
+from symrt.data.files import WHOLE, Part
 from symrt.data.rows import Rows, join, to_ndarray
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
@@ -21,6 +22,9 @@ _TUNING = frozenset({"ctx", "device_id", "prefetch_buffer", "preprocess_threads"
 class FileIter(WholeBatchIter):
     """Holds one chunk of a file at a time. The last batch of an epoch is filled from the first rows."""
 
+    _path: Any
+    _part = WHOLE
+
     def __init__(self, data: list[DataDesc], label: list[DataDesc], tuning: Mapping[str, Any]) -> None:
         if unknown := sorted(tuning.keys() - _TUNING):
             raise MXNetTypeError(f"{type(self).__name__} has no parameter {unknown[0]!r}")
@@ -30,6 +34,8 @@ class FileIter(WholeBatchIter):
         # Reading a batch now reports a missing or wrong file where its name was given.
         self._batches = self._epoch()
         self._batch = self._unread = next(self._batches, None)
+        if self._batch is None and self._part == WHOLE:
+            warnings.warn(f"{self._path} holds no rows", stacklevel=3)
 
     def _chunks(self) -> Iterator[Chunk]:
         """The data and then the labels, from the first row on."""

@@ -8,6 +8,7 @@ import io
 import itertools
 import math
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ Column = str | int
 
 _TEXT = np.dtypes.StringDType()
 _CHUNK_FIELDS = 1 << 15
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "?")
 
 
@@ -154,7 +156,7 @@ def _read_file(path: str, options: Options) -> Iterator[Table]:
     width, first_line = dialect.width, dialect.lines_above + 1
     fields: list[str] = []
     starts: list[int] = []
-    line = first_line
+    line, last = first_line, (0, "")
 
     def table() -> Table:
         return Table(path, dialect, np.array(fields, _TEXT).reshape(len(starts), width), np.array(starts, np.int64))
@@ -164,6 +166,7 @@ def _read_file(path: str, options: Options) -> Iterator[Table]:
             if row and (row[0].strip() or not is_blank(row)):
                 fields += row if len(row) == width else _fitted(row, dialect)
                 starts.append(line)
+                last = line, row[0]
                 if len(fields) >= _CHUNK_FIELDS:
                     yield table()
                     fields, starts = [], []
@@ -171,6 +174,8 @@ def _read_file(path: str, options: Options) -> Iterator[Table]:
     except csv.Error as error:
         unclosed = "end of data" in str(error) or first_line + source.line_num > line + 1
         raise line_error(path, line, "a quote is not closed" if unclosed else str(error)) from None
+    if _TOTAL.fullmatch(last[1].strip()):
+        warnings.warn(f"{path}, line {last[0]}: the last row looks like totals, but is read as data", stacklevel=1)
     yield table()
 
 
@@ -209,7 +214,7 @@ def _plain(name: str) -> str:
 
 def _number(text: str, dtype: Any, missing: float | None, finite: bool) -> float:
     """One cell that needs care. The ValueError ends a sentence about it."""
-    text = text.strip()
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
     if text.lower() in _MISSING and (finite or text.lower() != "nan"):
         if missing is None:
             raise ValueError("is a missing value, where a number is needed")

@@ -57,9 +57,8 @@ class ResizeIter(WholeBatchIter):
         if batch is None:
             self._restart()
             batch = _next_or_none(self.data_iter)
-        if batch is None:
-            raise MXNetError("ResizeIter: the iterator that it wraps has no batches")
-        self._given, self._taken = self._given + 1, self._taken + 1
+        if batch is not None:
+            self._given, self._taken = self._given + 1, self._taken + 1
         return batch
 
 

@@ -90,6 +90,21 @@ def test_names_and_dtypes():
     assert mx.io.NDArrayIter(x, [0, 1, 0, 1], 2).provide_label == [("softmax_label", (2,))]
 
 
+@pytest.mark.parametrize(
+    ("given", "largest", "expected"),
+    [
+        (("uint8", "int32"), 9, ("float32", "float32")),
+        (("float64", "float32"), 9, ("float32", "float32")),
+        (("float64", "float64"), 9, ("float64", "float64")),
+        (("int64", "int32"), 2**24 + 1, ("int64", "int32")),
+    ],
+)
+def test_shuffling_gives_float32_as_in_mxnet_but_spoils_no_ids(given, largest, expected):
+    batch = next(mx.io.NDArrayIter(*(mx.nd.array([largest], dtype=dtype) for dtype in given), shuffle=True))
+    arrays = [array.asnumpy() for array in batch.data + batch.label]
+    assert [(array.dtype.name, array.item()) for array in arrays] == [(dtype, largest) for dtype in expected]
+
+
 def test_ids_that_float32_would_round_get_a_warning():
     with pytest.warns(UserWarning, match="'data' holds integers above 2") as caught:
         mx.io.NDArrayIter(np.array([2**24 + 1]))

@@ -23,6 +23,7 @@ SPELLINGS = {
     "quoted": '"a,1","b","c"\n"1","2.5",-3\n4,"0","6e2"\n7,8,".25"\n',
     "empty rows": "\n" + CLEAN.replace("\n", "\n,,\n\n"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "typeset minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
@@ -74,6 +75,11 @@ def test_shapes_labels_and_dtypes(write):
 def test_an_error_names_the_line_and_the_cause(write, text, options, cause):
     with pytest.raises(mx.MXNetError, match=f"data, {cause}"):
         list(mx.io.CSVIter(write(text), 2, batch_size=1, **options))
+
+
+def test_a_row_of_totals_is_not_read_silently(write):
+    with pytest.warns(UserWarning, match="line 4: the last row looks like totals"):
+        assert len(mx.io.load_csv(write("user,rating\na,1\nb,2\nTotal,3\n"))) == 3
 
 
 def test_options_settle_what_is_ambiguous(write):
@@ -149,4 +155,4 @@ def test_streaming_ten_times_the_file_takes_no_more_memory(write, monkeypatch):
         finally:
             tracemalloc.stop()
 
-    assert peak(100) <= 1.1 * peak(10)
+    assert peak(100) <= peak(10) + 2**17  # Room for Python's free lists. The rows are 1.4 MB as text cells.

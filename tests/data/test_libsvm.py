@@ -96,7 +96,8 @@ def test_several_labels_and_query_ids(write):
 def test_a_file_without_rows(write):
     features, labels = mx.io.load_libsvm(write("# nothing\n"), 3)
     assert (features.shape, labels.shape) == ((0, 3), (0,))
-    assert list(mx.io.LibSVMIter(write(""), 3, batch_size=2)) == []
+    with pytest.warns(UserWarning, match="data holds no rows"):
+        assert list(mx.io.LibSVMIter(write(""), 3, batch_size=2)) == []
 
 
 @pytest.mark.parametrize("block_bytes", [16, files.BLOCK_BYTES])

@@ -82,7 +82,7 @@ READERS = {
 }
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*holds no rows")
 @pytest.mark.parametrize("reader", READERS)
 def test_only_mxnet_errors_escape(tmp_path, reader):
     sample, read = READERS[reader]

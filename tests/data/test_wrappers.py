@@ -22,8 +22,7 @@ def firsts(iterator):
 def test_resize(reset_internal, second):
     rows = mx.io.ResizeIter(counting(3), 4, reset_internal)
     assert [firsts(rows), firsts(rows)] == [[0, 1, 2, 0], second]
-    with pytest.raises(mx.MXNetError, match="no batches"):
-        next(mx.io.ResizeIter(counting(0), 1))
+    assert firsts(mx.io.ResizeIter(counting(0), 1)) == []
 
 
 def test_prefetching_joins_and_renames():
