@@ -98,5 +98,73 @@ BY_FAMILY["kvstore"] = [
 # Data
 
 
+def _is_after_borrowed_rows(d: Difference) -> bool:
+    """MXNet fills a file's last batch from its first rows, and starts the next epoch after them."""
+    options = d.case["options"]
+    may_borrow = "num_parts" in options or d.case["rows"] % d.case["batch_size"]
+    later = any(f"epoch {epoch}" in d.label for epoch in (1, 2))
+    return "files" in d.case and later and may_borrow and options.get("round_batch", True) and d.kind != "failed"
+
+
+def _has_few_rows(d: Difference) -> bool:
+    parts = d.case["options"].get("num_parts", 1)
+    return "files" in d.case and d.case["rows"] < (d.case["batch_size"] + parts - 1) * parts
+
+
+def _is_all_float64(d: Difference) -> bool:
+    members = [member for _, group in d.case.get("groups", ()) for member in group]
+    return all(values.dtype == "float64" and kind != "numpy" for values, kind in members)
+
+
+BY_FAMILY["iterators"] = [
+    Promised("CSR batches stay CSR, with any last_batch_handle", lambda d: d.refused("only supports ``CSRNDArray")),
+    Promised("CSR batches stay CSR", lambda d: "/stypes/" in d.label and (d.mxnet, d.symrt) == ("default", "csr")),
+    Promised("reset() returns a file iterator to its first row", _is_after_borrowed_rows),
+    Fault(
+        "A file, or a part of one, with fewer rows than a batch is refused or ends the process",
+        lambda d: (
+            d.refused("must be bigger than batch size")
+            or (_has_few_rows(d) and (d.kind == "crashed" or d.refused("StopIteration")))
+        ),
+    ),
+    Fault(
+        "With fewer rows than a batch, roll_over fails or loses them",
+        lambda d: (
+            d.case["options"].get("last_batch_handle") == "roll_over"
+            and d.case["rows"] < d.case["batch_size"]
+            and (d.refused("Invalid end") or (d.kind == "value" and d.mxnet == []))
+        ),
+    ),
+    Fault(
+        "Rows that roll over are counted as padding, which score and predict would leave out",
+        lambda d: d.case["options"].get("last_batch_handle") == "roll_over" and "/pad" in d.label and d.symrt == 0,
+    ),
+    Fault(
+        "A label of shape (1, n) loses all but its first value",
+        lambda d: (
+            d.case["options"].get("label_shape", ())[:-1] == (1,)
+            and (d.label == "provides/1/1" or (d.label.endswith("values/1") and d.kind == "shape"))
+        ),
+    ),
+    Fault(
+        "Shuffling rounds data that is all float64 to float32",
+        lambda d: (
+            d.case["options"].get("shuffle", False)
+            and _is_all_float64(d)
+            and (d.kind == "dtype" or (d.label.startswith("provides") and d.label.endswith("/2")))
+        ),
+    ),
+    Fault(
+        "LibSVMIter takes a dtype, but fails or ends the process on any but float32",
+        lambda d: (
+            d.case["title"] == "LibSVMIter"
+            and d.case["options"].get("dtype") == "float64"
+            and (d.kind == "crashed" or d.refused("data type do not match"))
+        ),
+    ),
+    Fault("Shuffling fails on float16 CSR data", lambda d: d.refused("Output dtype not compatible")),
+]
+
+
 def explain(difference: Difference) -> Explanation | None:
     return next((entry for entry in BY_FAMILY.get(difference.family, ()) if entry.covers(difference)), None)
