@@ -1,0 +1,92 @@
+"""Wide & deep (Cheng and others, 2016) on a raw click log in CSV.
+
+Every field is hashed, and a number first becomes the name of its size. The wide part is linear in the hashed fields;
+the deep part embeds them. Without --data it predicts whether a MovieLens rating is 4 or more.
+"""
+
+import argparse
+import contextlib
+import re
+from typing import Any
+
+import common
+import numpy as np
+
+import symrt as mx
+
+USUAL_LABELS = ["label", "click", "clicked", "is_click", "target", "y"]
+
+
+def wide_and_deep(width: int) -> mx.sym.Symbol:
+    weight = mx.sym.Variable("wide_weight", shape=(width, 1), stype="row_sparse", init=mx.init.Zero())
+    wide = mx.sym.dot(mx.sym.Variable("wide", stype="csr"), weight)
+    table = mx.sym.Variable("table_weight", init=mx.init.Normal(0.01))
+    deep = mx.sym.Embedding(mx.sym.Variable("ids"), table, input_dim=width, output_dim=8, sparse_grad=True)
+    for units in (64, 32):
+        deep = mx.sym.relu(mx.sym.FullyConnected(deep, num_hidden=units))
+    return mx.sym.LogisticRegressionOutput(wide + mx.sym.FullyConnected(deep, num_hidden=1), mx.sym.Variable("label"))
+
+
+def read(options: argparse.Namespace) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each field by its name, as numbers or as text, and the labels."""
+    if not options.data:
+        frame = common.movielens()
+        fields = {name: frame[name].to_numpy().astype(str) for name in ["userId", "movieId", "year", "genres"]}
+        return fields, frame.rating.to_numpy() >= 4
+    table = mx.io.load_csv(options.data)
+    label = options.label or next((name for name in USUAL_LABELS if name in table), None)
+    if label is None:
+        raise ValueError(f"name the label's column with --label; the file has {table.names}")
+    skipped = {common.position(table, name) for name in [label, *options.ignore, *(["id"] if "id" in table else [])]}
+    codes = {common.position(table, name) for name in options.categorical}
+    fields = {}
+    for place, name in enumerate(map(str, table.names)):
+        if place not in skipped and (text := table.text(place)).any():
+            fields[name] = text
+            if place not in codes and not re.search(r"(_id|_ID|[a-z]I[dD])$", name):
+                with contextlib.suppress(mx.MXNetError):  # numbers, if the whole column is
+                    fields[name] = table.numbers(place, missing=np.nan)
+    return fields, table.numbers(common.position(table, label))
+
+
+def size_names(numbers: np.ndarray) -> np.ndarray:
+    """Numbers rounded to two binary digits: 1, 2, 3, 4, 6, 8, 12, 16 and so on, in either direction."""
+    fraction, exponent = np.frexp(numbers)
+    return np.ldexp(np.round(fraction * 4) / 4, exponent)
+
+
+def inputs(fields: dict[str, np.ndarray], rows: np.ndarray, encoding: dict[str, Any]) -> dict[str, mx.nd.NDArray]:
+    values = {name: fields[name][rows] for name in encoding["fields"]}
+    values |= {name: size_names(values[name]) for name in encoding["numeric"]}
+    return {"wide": mx.io.hash_features(values, encoding["width"]), "ids": mx.io.hash_ids(values, encoding["width"])}
+
+
+def main(options: argparse.Namespace) -> None:
+    fields, labels = read(options)
+    labels, test = common.binary(labels), common.every_fifth(len(labels))
+    numeric = [name for name, values in fields.items() if values.dtype.kind == "f"]
+    encoding = {"fields": list(fields), "numeric": numeric, "width": options.width}
+    print(f"{(~test).sum():,} rows of {len(fields)} fields ({len(numeric)} numeric), and {test.sum():,} to test on")
+    module = common.train(
+        wide_and_deep(options.width),
+        mx.io.NDArrayIter(inputs(fields, ~test, encoding), {"label": labels[~test]}, batch_size=64, shuffle=True),
+        mx.io.NDArrayIter(inputs(fields, test, encoding), {"label": labels[test]}, batch_size=64),
+        mx.metric.LogLoss,
+        options,
+        initializer=mx.init.Xavier(),
+        optimizer="adagrad",
+        optimizer_params={"learning_rate": options.learning_rate},
+    )
+    common.save(module, options.model, encoding)
+
+    new_rows = inputs(fields, test, common.load_encoding(options.model))
+    common.report_binary(labels[test], common.predict(options.model, new_rows, options.device))
+
+
+if __name__ == "__main__":
+    parser = common.option_parser(__doc__, "a CSV file with a column of labels", epochs=1, learning_rate=0.01)
+    parser.add_argument("--label", metavar="COLUMN", help=f"a name or a position from 0 ({', '.join(USUAL_LABELS)})")
+    parser.add_argument("--ignore", nargs="+", default=[], metavar="COLUMN", help="columns to leave out, besides id")
+    parser.add_argument("--categorical", nargs="+", default=[], metavar="COLUMN", help="numbers that are codes")
+    parser.add_argument("--width", type=common.count, default=2**18, help="rows of the hashed tables (%(default)s)")
+    common.run(main, parser)
