@@ -123,7 +123,7 @@ class CudaDevice(Device):
         if found:
             self.fault.fill(0)
             raise MXNetIndexError(
-                f"id {bad_id} is outside 0 to {size - 1}. An earlier operator met it on {self}, "
+                f"the index {bad_id} is out of range for a size of {size}. An earlier operator met it on {self}, "
                 "and every update on that device has been skipped since"
             )
 

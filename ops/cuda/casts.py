@@ -7,7 +7,7 @@ from typing import Any
 
 from symrt.ops.cuda.launch import WARP, kernel
 from symrt.ops.cuda.lookups import gather
-from symrt.ops.cuda.rows import as_table, store_rows
+from symrt.ops.cuda.rows import Padded, as_table, store_rows
 from symrt.ops.kernel import Call, Step, tuned
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Csr, Dense, Pattern, RowSparse
 from symrt.storage.device import Array
@@ -27,10 +27,8 @@ def add_to_dense(source: Any, out: Dense) -> None:
 
 
 def to_dense(source: Any, out: Dense) -> None:
-    if isinstance(source, Csr):
+    if source.stype != DENSE and not isinstance(source.pending, Padded):
         source.settle()  # a malformed source must fail before anything is overwritten
-    elif isinstance(source, RowSparse):
-        as_table(source)
     out.clear()
     add_to_dense(source, out)
 
@@ -76,10 +74,10 @@ _CASTS: dict[tuple[str, str], Any] = {
 }
 
 
-@tuned("gpu", "cast_storage", "_convert")
+@tuned("gpu", "cast_storage", "_convert", accumulates=True)
 def cast_storage(call: Call) -> Step | None:
     (source,), (out,) = call.inputs, call.outputs
-    cast = _CASTS.get((source.stype, out.stype))
+    cast: Any = add_to_dense if call.accumulate else _CASTS.get((source.stype, out.stype))
     if cast is None or (source.dtype != out.dtype and cast is not _copy_rows):
         return None
     return functools.partial(cast, source, out)

@@ -9,7 +9,7 @@ import numpy as np
 
 from symrt.ops import formula
 from symrt.ops.cuda.formulas import print_formula
-from symrt.ops.cuda.launch import FLOATS, FULL_DEVICE, ceil_divide, kernel, structure, team_size, wide_dtype
+from symrt.ops.cuda.launch import FLOATS, FULL_DEVICE, MOST_INPUTS, ceil_divide, kernel, structure, team_size, wide_dtype
 from symrt.ops.formula import Expr
 from symrt.ops.kernel import Call, Step, tuned
 from symrt.ops.map import merge_axes
@@ -19,6 +19,11 @@ from symrt.storage.dtypes import INT64
 Run = Callable[[Array, Sequence[Array]], None]  # takes the flat output and the inputs
 
 _TERMS_PER_THREAD = 16  # a sum is not cut into parts so small that a thread has fewer
+
+
+def has_kernel(call: Call) -> bool:
+    """Whether the call's formula can be generated. Integers are left to CuPy, which keeps NumPy's rules for them."""
+    return call.outputs[0].dtype in FLOATS and len(call.inputs) <= MOST_INPUTS
 
 
 class Layout:
@@ -53,7 +58,7 @@ def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: La
     """`dtypes` are that of the `count` inputs and that of the output. A few long sums take two passes."""
     size, terms, (dtype, out_dtype) = layout.size(layout.kept), layout.size(layout.summed), dtypes
     team = team_size(terms) if layout.summed[-1] == len(layout.sizes) - 1 else 1
-    parts = max(min(ceil_divide(FULL_DEVICE, size * team), terms // (team * _TERMS_PER_THREAD)), 1)
+    parts = max(min(ceil_divide(FULL_DEVICE, MOST_INPUTS, size * team), terms // (team * _TERMS_PER_THREAD)), 1)
     if parts == 1:
         return _sum_in_parts(device, expr, dtypes, layout, count, team, 1, add)
     partial = device.empty((parts * size,), wide_dtype(dtype))
@@ -85,7 +90,7 @@ def _sum_in_parts(
 def generated_map(call: Call) -> Step | None:
     (out,), inputs, expr, add = call.outputs, call.inputs, call.attrs.expr, int(call.accumulate)
     domain, shapes = tuple(map(int, call.attrs.domain)), [buffer.array.shape for buffer in inputs]
-    if out.dtype not in FLOATS or not math.prod(domain):
+    if not (has_kernel(call) and math.prod(domain)):
         return None
     if out.array.shape == domain:
         run = plan_map(call.device, expr, out.dtype, domain, shapes, add)

@@ -15,6 +15,7 @@ from symrt.storage.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, I
 
 WARP, BLOCK = 32, 256  # as in common.cuh
 FULL_DEVICE = 2**17  # about how many threads keep a large GPU busy
+MOST_INPUTS = 32  # of a generated kernel, whose arguments must fit in 4 KiB
 FLOATS = (FLOAT32, FLOAT64, FLOAT16)
 C_TYPES = {
     FLOAT32: "float",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symrt.ops.cuda.launch import FLOATS, WARP, Launch, ceil_divide, kernel, warp_team, wide_dtype
+from symrt.ops.cuda.launch import WARP, Launch, ceil_divide, kernel, warp_team, wide_dtype
 from symrt.ops.cuda.rows import as_table, store_rows
 from symrt.ops.kernel import Call, Step, tuned
 from symrt.storage.buffers import RowSparse
@@ -27,10 +27,8 @@ def _over_tiles(launch: Launch, *arguments: Any, height: int, width: int, terms:
 
 
 @tuned("gpu", "_csr_dot", accumulates=True)
-def csr_dot(call: Call) -> Step | None:
+def csr_dot(call: Call) -> Step:
     (matrix, table), (out,), add = call.inputs, call.outputs, int(call.accumulate)
-    if out.dtype not in FLOATS:
-        return None
     launch = kernel(call.device, "row_sums.cu", "csr_dot", out.dtype, column_dtype(matrix.shape[1]))
     height, width = len(out.array), math.prod(out.array.shape[1:])
 

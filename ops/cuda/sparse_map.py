@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from symrt.ops.cuda.casts import add_to_dense, to_dense
-from symrt.ops.cuda.elementwise import plan_map
+from symrt.ops.cuda.elementwise import has_kernel, plan_map
 from symrt.ops.cuda.grouping import group
-from symrt.ops.cuda.launch import FLOATS
 from symrt.ops.cuda.lookups import gather
 from symrt.ops.cuda.rows import as_table, store_rows
 from symrt.ops.kernel import Call, Step, prepare_reference, tuned
@@ -24,7 +23,7 @@ _SOME = 2  # stands for a number of rows or entries that changes from run to run
 def map_entries(call: Call) -> Step | None:
     """CSR matrices that share one pattern."""
     (out,), inputs, device = call.outputs, call.inputs, call.device
-    if out.dtype not in FLOATS or any((buffer.stype, buffer.shape) != (CSR, out.shape) for buffer in (out, *inputs)):
+    if not has_kernel(call) or any((buffer.stype, buffer.shape) != (CSR, out.shape) for buffer in (out, *inputs)):
         return None
     run = plan_map(device, call.attrs.expr, out.dtype, (_SOME,), [(_SOME,)] * len(inputs))
     reference = prepare_reference(call)
@@ -47,7 +46,7 @@ def map_rows(call: Call) -> Step | None:
     (out,), inputs, pattern, device = call.outputs, call.inputs, call.attrs.pattern, call.device
     has_rows = [len(buffer.shape) == len(out.shape) and buffer.shape[0] == out.shape[0] for buffer in inputs]
     fits = all(buffer.stype == DENSE or (buffer.stype == ROW_SPARSE and rows) for buffer, rows in zip(inputs, has_rows))
-    if out.stype != ROW_SPARSE or out.dtype not in FLOATS or pattern == "intersection" or not (fits and out.width):
+    if out.stype != ROW_SPARSE or not has_kernel(call) or pattern == "intersection" or not (fits and out.width):
         return None
     shapes = [(_SOME,) + buffer.shape[1:] if rows else buffer.shape for buffer, rows in zip(inputs, has_rows)]
     run = plan_map(device, call.attrs.expr, out.dtype, (_SOME,) + out.shape[1:], shapes)

@@ -12,7 +12,7 @@ import numpy as np
 
 from symrt.storage.buffers import Buffer, Dense
 from symrt.storage.construct import csr_from_scipy, dense_from_host
-from symrt.storage.device import CPU, Device, get_device
+from symrt.storage.device import CPU, Array, Device, get_device
 from symrt.storage.dtypes import DTYPES, FLOAT32, FLOAT64, INT64, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
@@ -45,8 +45,8 @@ def is_array(value: Any) -> bool:
 def host_array(value: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """Anything dense as a NumPy array of numbers. `dtype` is what text and mixed objects are read as."""
     if is_on_gpu(value) and not hasattr(value, "asnumpy"):
-        device = get_device("gpu", _gpu_number(value))
-        return device.to_host(device.xp.asarray(value))
+        array, device = _gpu_array(value)
+        return device.to_host(array)
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
@@ -88,8 +88,7 @@ def copy_in(value: Any, dtype: np.dtype, device: Device) -> Buffer:
             # A cupyx matrix passes through the host, where indices are checked.
             return csr_from_scipy(value.get() if _is_sparse_of("cupyx.scipy.sparse", value) else value, dtype, device)
         if is_on_gpu(value) and device.kind == "gpu":
-            source = get_device("gpu", _gpu_number(value))
-            array = device.fetch(source.xp.asarray(value), source)
+            array = device.fetch(*_gpu_array(value))
             out = Dense(device.empty(array.shape or (1,), dtype), device)
             out.array[...] = array
             return out
@@ -130,8 +129,7 @@ def share(array: Any, what: str) -> Dense:
     """A buffer on the very memory of a NumPy or CuPy array, so that writes to either show in both."""
     if not (isinstance(array, np.ndarray) or is_on_gpu(array)):
         raise MXNetTypeError(f"{what} must be an NDArray, or a NumPy or CuPy array, not {type(array).__name__}")
-    device = CPU if isinstance(array, np.ndarray) else get_device("gpu", _gpu_number(array))
-    array = device.xp.asarray(array)
+    array, device = (np.asarray(array), CPU) if isinstance(array, np.ndarray) else _gpu_array(array)
     as_dtype(array.dtype)
     if not array.flags.c_contiguous or (device is CPU and not (array.flags.writeable and array.flags.aligned)):
         raise MXNetValueError(
@@ -140,10 +138,12 @@ def share(array: Any, what: str) -> Dense:
     return Dense(array.reshape(array.shape or (1,)), device)
 
 
-def _gpu_number(value: Any) -> int:
-    if hasattr(value, "__dlpack_device__"):
-        return value.__dlpack_device__()[1]
-    return get_device("gpu", 0).xp.asarray(value).device.id
+def _gpu_array(value: Any) -> tuple[Array, Device]:
+    """A CuPy array on the memory of any library's GPU array, and its device."""
+    # With no DLPack to ask, the array is brought to gpu(0).
+    device = get_device("gpu", value.__dlpack_device__()[1] if hasattr(value, "__dlpack_device__") else 0)
+    with device.current():  # CuPy copies an array that is not on the current device
+        return device.xp.asarray(value), device
 
 
 def dlpack_device(device: Device) -> tuple[int, int]:

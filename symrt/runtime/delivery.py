@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -68,10 +67,19 @@ def delivery_step(source: Buffer | None, target: Buffer, req: str) -> Step:
     if source is None:
         return target.clear
     if req == "write":
-        return functools.partial(target.assign, source)
-    if isinstance(target, Dense):
+        return _copying(source, target)
+    if not isinstance(target, Dense):
+        return _sparse_addition(source, target)
+    if target.device.kind == "cpu" or isinstance(source, Dense):
         return lambda: source.add_to(target.array)
-    return _sparse_addition(source, target)
+    return _copying(source, target, accumulate=True)
+
+
+def _copying(source: Buffer, target: Buffer, accumulate: bool = False) -> Step:
+    """Through a kernel, because on a GPU a buffer's own methods wait to learn how many rows it stores."""
+    op = OPERATORS["cast_storage"]
+    attrs = op.parse({"stype": target.stype})
+    return bind_kernel(Call(op, attrs, None, [source], [target], target.device, Mode(), accumulate, replayed=True))[1]
 
 
 def _sparse_addition(source: Buffer, target: Buffer) -> Step:
@@ -81,10 +89,11 @@ def _sparse_addition(source: Buffer, target: Buffer) -> Step:
     op, expr = OPERATORS["_sparse_map"], formula.trace(operator.add, 2)
     attrs = op.parse({"num_args": 2, "expr": expr, "domain": target.shape, "pattern": "union", "stype": target.stype})
     _, add = bind_kernel(Call(op, attrs, None, [target, term], [total], target.device, Mode(), replayed=True))
+    store = _copying(total, target)
 
     def step() -> None:
         term.assign(source)
         add()
-        target.assign(total)
+        store()
 
     return step

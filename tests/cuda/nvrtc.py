@@ -1,9 +1,15 @@
 """Compiling with the real NVRTC, as CuPy would, on a machine with no driver."""
 
+import itertools
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+
 import cupy
 from cupy.cuda import nvrtc
 
 ARCHITECTURES = ("sm_80", "sm_90")
+HALF_HEADER = "#include <cuda_fp16.h>\n"
+SOURCES_PER_PROGRAM = 40
 
 
 class Refused(AssertionError):
@@ -30,3 +36,24 @@ def compile_kernels(source, names, architecture):
         return nvrtc.getProgramLog(program)
     finally:
         nvrtc.destroyProgram(program)
+
+
+def compile_all(kernels, jobs):
+    """Compile each (source, name) for each architecture. Many share a program, as starting one is most of the cost."""
+    names_of = defaultdict(list)
+    for source, name in kernels:
+        names_of[source].append(name)
+    sources, programs = sorted(names_of), []
+    for first in range(0, len(sources), SOURCES_PER_PROGRAM):
+        batch = sources[first : first + SOURCES_PER_PROGRAM]
+        # A source that needs the header but lacks it must still fail, so the two kinds are kept apart.
+        for header, group in itertools.groupby(batch, lambda source: HALF_HEADER * source.startswith(HALF_HEADER)):
+            text, names = header, []
+            for i, source in enumerate(group):
+                # Inside a namespace, the declaration of __half would hide the header's type.
+                body = source.removeprefix(header).replace("struct __half;", "" if header else "struct __half;")
+                text += f"namespace k{i} {{\n{body}\n}}\n"
+                names += [f"k{i}::{name}".replace("i64", f"k{i}::i64") for name in names_of[source]]
+            programs += [(text, names, architecture) for architecture in ARCHITECTURES]
+    with ProcessPoolExecutor(jobs) as pool:
+        list(pool.map(compile_kernels, *zip(*programs)))

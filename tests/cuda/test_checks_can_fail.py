@@ -8,6 +8,8 @@ from tests.cuda.emulator import KernelFault
 from tests.cuda.stand_in.machine import Misuse, events
 from tests.cuda.stand_in.namespace import cupy
 
+pytestmark = pytest.mark.emulated
+
 # Each block of 64 threads reverses its stretch of `x` through shared memory, and writes its first warp's sum.
 SOUND = """
 template <class T>

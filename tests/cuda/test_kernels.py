@@ -6,9 +6,12 @@ import scipy.sparse
 import scipy.special
 
 import symrt as mx
+from symrt.ops.cuda.launch import kernel
 from symrt.ops.record import OPERATORS
 from symrt.runtime.update import bind_update
 from symrt.storage.dtypes import DTYPES
+from tests.operators.calling import all_to_nd, call
+from tests.operators.record import load_records
 
 FLOATS = ("float32", "float64", "float16")
 every_dtype = pytest.mark.parametrize("dtype", [dtype.name for dtype in DTYPES])
@@ -66,7 +69,7 @@ def crowded_ids(rng, count, rows):
 
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 @pytest.mark.parametrize(
-    ("dtype", "width"), [("float32", 1), ("float32", 5), ("float32", 70), ("float64", 32), ("float16", 3)]
+    ("dtype", "width"), [("float32", 1), ("float32", 5), ("float32", 70), ("float64", 32), ("float16", 3), ("int8", 2)]
 )
 def test_csr_times_table_and_its_transpose(dtype, width, stype, rng, ctx):
     x, w, head = (with_holes(rng, shape, dtype) for shape in [(300, 41), (41, width), (300, width)])
@@ -235,8 +238,6 @@ def test_digamma_everywhere(ctx):
 
 
 def test_changing_a_constant_compiles_nothing(ctx):
-    from symrt.ops.cuda.launch import kernel
-
     x = mx.nd.ones(3, ctx)
     equal(x * 2, [2, 2, 2])
     before = kernel.cache_info().misses
@@ -299,3 +300,35 @@ def test_an_update_inserts_rows_that_a_weight_lacks(rng, ctx):
     mx.nd.sgd_update(weight, put(grad, ctx, "row_sparse"), lr=0.5, out=weight)
     equal(weight, w - 0.5 * grad)
     equal(weight.indices, np.flatnonzero(w.any(axis=1) | grad.any(axis=1)))
+
+
+# ---- References, which run on CuPy
+
+
+@pytest.mark.parametrize("record", [r for r in load_records().values() if r.samples[0].variable_positions() and not r.updates], ids=lambda r: r.name)
+def test_integers_give_what_they_do_on_the_cpu(record, ctx):
+    sample = record.samples[0]
+
+    def run(dtype, where):
+        arrays = [np.abs(a * 3).astype(dtype) + 1 if spec.is_real else a for a, spec in zip(sample.arrays("f4"), sample.inputs)]
+        return [out.asnumpy() for out in call(record.name, all_to_nd(arrays, where, record.stypes), sample.attrs, where)]
+
+    for dtype in ("uint8", "int64"):
+        try:
+            want = run(dtype, mx.cpu())
+        except mx.MXNetError:
+            with pytest.raises(mx.MXNetError):
+                run(dtype, ctx)
+        else:
+            for got, expected in zip(run(dtype, ctx), want, strict=True):
+                np.testing.assert_allclose(got, expected, rtol=1e-5, strict=True)
+
+
+def test_large_integers_divide_exactly(ctx):
+    a, b = np.array([2**62 + 1, -(2**62) - 1, 7, -7, 5]), np.array([3, 3, -2, -2, 0])
+    equal(put(a, ctx) / put(b, ctx), [(2**62 + 1) // 3, -((2**62 + 1) // 3), -3, 3, 0])
+    equal(put(a, ctx) % put(b, ctx), [2, 1, -1, -1, 0])
+
+
+def test_a_sum_of_hundreds_of_arrays(ctx):
+    equal(mx.nd.add_n(*[mx.nd.ones(2, ctx)] * 600), [600, 600])

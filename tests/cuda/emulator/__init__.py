@@ -109,6 +109,8 @@ class Kernel:
         if len(arguments) != len(self._parameters):
             raise KernelFault(f"{self.name} takes {len(self._parameters)} arguments, but got {len(arguments)}")
         values = [self._pack(position, argument) for position, argument in enumerate(arguments)]
+        if sum(value.nbytes for value in values) > 4096:
+            raise KernelFault(f"{self.name}: the arguments pass the 4 KiB that every driver allows")
         addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         arrays = [argument.array for argument in arguments if isinstance(argument, DeviceMemory)]
         regions = np.array([*_regions(arrays), self._shared], np.int64)
@@ -123,8 +125,8 @@ class Kernel:
         if argument is None:
             value, given, fits = np.zeros(1, np.uintp), "a null pointer", parameter.is_pointer
         elif isinstance(argument, DeviceMemory):
-            array = argument.array
-            value, given = np.array(array.ctypes.data, np.uintp), f"a device array of {array.dtype}"
+            array = argument.array  # in CuPy, an empty one may be a null pointer
+            value, given = np.array(array.ctypes.data if array.size else 0, np.uintp), f"a device array of {array.dtype}"
             fits = parameter.is_pointer and parameter.holds(array.dtype)
             if not array.flags.c_contiguous:
                 given, fits = "a strided view", False

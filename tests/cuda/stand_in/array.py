@@ -28,6 +28,7 @@ METHODS = {
     "squeeze": "axis",
     "sum": "axis dtype out keepdims",
     "swapaxes": "axis1 axis2",
+    "take": "axis out",
     "transpose": "",
     "var": "axis dtype out ddof keepdims",
     "view": "dtype",

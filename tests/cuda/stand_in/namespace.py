@@ -60,6 +60,8 @@ class _Ufunc:
     def __call__(self, *args, **kwargs):
         if unknown := set(kwargs) - {"out", "dtype", "casting"}:
             raise Misuse(f"cupy.{self._real.__name__} does not take {sorted(unknown)}")
+        if self._function is np.fmod and np.result_type(*unwrap(args)) == np.int64:
+            raise Misuse("cupy.fmod rounds int64 to float64 first")
         return call(self._function, *operands(args), **kwargs)
 
     def at(self, a, indices, b):
@@ -89,10 +91,6 @@ def empty(shape, dtype=float, order="C"):
     return ndarray(contents)
 
 
-def empty_like(prototype, dtype=None):
-    return empty(prototype.shape, dtype or prototype.dtype)
-
-
 def array(obj, dtype=None, copy=True, order="K"):
     if isinstance(obj, ndarray):
         copy = copy or obj.device.id != machine.current_device() or None
@@ -108,10 +106,6 @@ def asarray(a, dtype=None, order=None):
     return array(a, dtype, False, order or "K")
 
 
-def asnumpy(a):
-    return a.get() if isinstance(a, ndarray) else np.asarray(a)
-
-
 def from_dlpack(source):
     kind, device = source.__dlpack_device__()
     if kind != 2:
@@ -121,12 +115,9 @@ def from_dlpack(source):
 
 
 def where(condition, x, y):
+    if not hasattr(condition, "astype"):
+        raise Misuse("cupy.where needs a condition that has a dtype")
     return call(np.where, *operands((condition, x, y)))
-
-
-def repeat(a, repeats, axis=None):
-    events["wait"] += isinstance(repeats, ndarray)
-    return call(np.repeat, a, repeats, axis)
 
 
 def argsort(a, axis=-1, kind=None):
@@ -218,7 +209,7 @@ def _build():
     names |= {name: _Ufunc(name) for name in UFUNCS.split()}
     functions = {name: functools.partial(_on_device, getattr(np, name)) for name in FUNCTIONS.split()}
     functions |= {name: functools.partial(_waiting, getattr(np, name)) for name in WAITING.split()}
-    functions |= {f.__name__: f for f in (argsort, array, asarray, asnumpy, empty, empty_like, repeat, sort, where)}
+    functions |= {f.__name__: f for f in (argsort, array, asarray, empty, sort, where)}
     names |= {name: _checked(name, function) for name, function in functions.items()}
     runtime = _Module(__name__="cupy.cuda.runtime", getDeviceCount=lambda: machine.DEVICE_COUNT)
     runtime.CUDARuntimeError = real_cupy.cuda.runtime.CUDARuntimeError
