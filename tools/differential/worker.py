@@ -17,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tools.differential.families import load_family
+from tools.differential.families import load_families, load_family
 from tools.differential.observe import Crashed, Raised, decode, encode, observe
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -63,9 +63,22 @@ class Worker:
         try:
             while (step := decode(self._channel.recv_bytes())) != CASE_DONE:
                 steps.append(step)
+            if steps and isinstance(steps[-1][1], Crashed):
+                self._discard_late_answers()
         except (EOFError, ConnectionError):
             raise SystemExit(f"{self._process.args!r} stopped:\n{self._log.read_text()[-2000:]}") from None
         return steps
+
+    def _discard_late_answers(self) -> None:
+        """A child may die between two cases. Its successor then answers the case that was reported as crashed."""
+        token = self._send_token()
+        while (message := decode(self._channel.recv_bytes())) != token:
+            if isinstance(message, tuple) and isinstance(message[1], Crashed):
+                token = self._send_token()
+
+    def _send_token(self) -> bytes:
+        self._channel.send_bytes(encode(token := os.urandom(8)))
+        return token
 
     def start_afresh(self) -> None:
         """Forget the earlier cases: one of them may have damaged the heap."""
@@ -91,6 +104,9 @@ def _run_case(mx: ModuleType, channel: Connection, family: str, case: dict[str, 
 def _serve(mx: ModuleType, channel: Connection) -> int:
     try:
         while (request := decode(channel.recv_bytes())) != START_AFRESH:
+            if isinstance(request, bytes):
+                channel.send_bytes(encode(request))
+                continue
             signal.alarm(SECONDS_PER_CASE)
             _run_case(mx, channel, *request)
             signal.alarm(0)
@@ -102,6 +118,7 @@ def _serve(mx: ModuleType, channel: Connection) -> int:
 def main(framework: str, descriptor: str) -> None:
     warnings.simplefilter("ignore")
     mx = importlib.import_module(framework)
+    load_families()  # once, and not in every child
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     channel = Connection(int(descriptor))

@@ -4,13 +4,12 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from tools.differential.families._calls import find
 from tools.differential.families._draw import Rng, choose, shape, to_nd, values
 
 WEIGHT = 4
 IN_PLACE = "iadd isub imul itruediv imod".split()  # noqa: SIM905
 PYTHON = "add sub mul truediv mod pow eq ne lt le gt ge".split() + IN_PLACE  # noqa: SIM905
-FUNCTIONS = "maximum minimum power modulo logical_and logical_or logical_xor".split()  # noqa: SIM905
+FUNCTIONS = ["maximum", "minimum", "power", "modulo", "logical_and", "logical_or", "logical_xor"]
 FUNCTIONS += [f"sparse.{name}" for name in ("add", "subtract", "multiply", "divide")]
 
 
@@ -31,7 +30,7 @@ def draw(rng: Rng) -> dict[str, Any]:
 def run(mx: Any, case: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     name = case["title"]
     operands = [value if form == "number" else to_nd(mx, value, form) for form, value in case["operands"]]
-    result = (getattr(operator, name) if name in PYTHON else find(mx.nd, name))(*operands)
+    result = (getattr(operator, name) if name in PYTHON else operator.attrgetter(name)(mx.nd))(*operands)
     yield "result", result
     yield "is the left operand", result is operands[0]
     yield "operands afterwards", operands
