@@ -11,7 +11,7 @@ from symrt.frontend.context import Context, device_of
 from symrt.frontend.creation import as_shape, new_array
 from symrt.frontend.ndarray import NDArray, as_buffer, assign, combine
 from symrt.frontend.operand import Binary, is_number
-from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Dense, Sparse, allocate
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Dense, allocate
 from symrt.storage.construct import csr_from_parts, csr_to_scipy, row_sparse_from_parts
 from symrt.storage.device import CPU, Array, Shape
 from symrt.storage.dtypes import FLOAT32, INT64, as_dtype
@@ -122,8 +122,8 @@ NDArray._classes.update({CSR: CSRNDArray, ROW_SPARSE: RowSparseNDArray})
 def csr_matrix(arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: Any = None) -> Any:
     """A CSR matrix, from `(data, indices, indptr)`, `(data, (rows, columns))`, a shape, or any 2-d array.
 
-    Without `dtype`, an array keeps its own and a list becomes float32. Repeated coordinates are summed.
-    Malformed parts raise at `check_format` or at the first use.
+    Without `dtype`, an array keeps its own and a list becomes float32; beside coordinates, which are summed if
+    they repeat, a list is read as NumPy reads it. Malformed parts raise at `check_format` or at the first use.
     """
     if not isinstance(arg1, tuple):
         return _from_array(CSR, arg1, shape, ctx, dtype)
@@ -131,10 +131,11 @@ def csr_matrix(arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: 
         return _from_shape(CSR, arg1, shape, ctx, dtype)
     if len(arg1) not in (2, 3):
         raise MXNetValueError("csr_matrix takes (data, indices, indptr), (data, (rows, columns)), a shape or an array")
+    if len(arg1) == 2:
+        values = foreign.host_array(arg1[0])
+        return _from_coordinates(values, arg1[1], shape, ctx, _dtype_for(values, dtype))
     dtype = _dtype_for(arg1[0], dtype)
     values = foreign.host_array(arg1[0], dtype)
-    if len(arg1) == 2:
-        return _from_coordinates(values, arg1[1], shape, ctx, dtype)
     indices, indptr = map(foreign.host_array, arg1[1:])
     shape = as_shape((max(indptr.size - 1, 0), _extent(indices)) if shape is None else shape)
     if len(shape) != 2 or (values.ndim, indices.ndim, indptr.ndim) != (1, 1, 1):
@@ -205,9 +206,9 @@ def _from_array(stype: str, source: Any, shape: Any, ctx: Context | None, dtype:
     device = source._buffer.device if ctx is None and is_dense_of_ours else device_of(ctx)
     buffer = as_buffer(source, dtype, device)
     _check_shape(buffer.shape, shape)
-    if isinstance(buffer, Sparse) and buffer.stype == stype and not isinstance(source, NDArray):
-        return NDArray._wrap(buffer)
-    return NDArray._wrap(buffer)._converted(stype, dtype, device)
+    result = NDArray._wrap(buffer).astype(dtype, copy=False)  # first, because that may turn values into zeros
+    is_new = not isinstance(source, NDArray)
+    return result if is_new and result.stype == stype else result._converted(stype, None, device)
 
 
 def _from_coordinates(values: np.ndarray, where: Any, shape: Any, ctx: Context | None, dtype: np.dtype) -> NDArray:

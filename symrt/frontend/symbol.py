@@ -171,13 +171,13 @@ class Symbol(Operand):
 
     def attr(self, key: str) -> str | None:
         """The text of one of the node's attributes, or None."""
-        return self.list_attr().get(key)
+        return self.list_attr().get(key) if self._node else None
 
     def list_attr(self, recursive: bool = False) -> dict[str, str]:
-        """The node's attributes, as text."""
+        """The attributes of the node, or of a group's first node, as text."""
         if recursive:
             raise MXNetValueError("list_attr is not recursive; use attr_dict()")
-        return nodes.with_short_keys(node.text) if (node := self._node) else {}
+        return nodes.with_short_keys(self._heads[0].node.text)
 
     def attr_dict(self) -> dict[str, dict[str, str]]:
         """The attributes of every node that has some, by the node's name."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tools.differential.compare import Difference
+from tools.differential.explained_arrays import ARITHMETIC, ASSIGNMENT, CONSTRUCTORS, INDEXING
 from tools.differential.explained_operators import OPERATOR_CALLS
 from tools.differential.explanation import Explanation, Fault, Promised
 
@@ -21,6 +22,8 @@ BY_FAMILY: dict[str, list[Explanation]] = {}
 BY_FAMILY["eager"] = BY_FAMILY["executors"] = BY_FAMILY["inference"] = OPERATOR_CALLS
 
 # Arrays and symbols
+
+BY_FAMILY.update(indexing=INDEXING, assignment=ASSIGNMENT, constructors=CONSTRUCTORS, arithmetic=ARITHMETIC)
 
 # Training
 
