@@ -19,6 +19,9 @@ from symrt.storage.device import Array, Device
 Step = Callable[..., object]  # takes no arguments, except that of `_update`
 
 
+LARGE = 4096  # elements; on fewer, NumPy is quick enough that compiling a kernel does not pay
+
+
 @dataclass
 class Mode:
     """Settings that may change between runs of a step."""
@@ -39,6 +42,7 @@ class Call:
     mode: Mode
     accumulate: bool = False  # add to the only output, which is dense, instead of overwriting it
     replayed: bool = False  # the step belongs to a program, so it may be worth generating code for
+    beside_large: bool = False  # that program has large arrays and few steps, so its small steps are worth it too
 
 
 @dataclass(frozen=True)

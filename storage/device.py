@@ -5,6 +5,7 @@ import importlib
 import math
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,15 @@ class Device:
         if self._rng is None:
             self.seed(_global_seed)
         return self._rng
+
+    @contextlib.contextmanager
+    def apart_from_the_generator(self) -> Iterator[None]:
+        """Random numbers drawn inside do not change those drawn afterwards."""
+        kept, self._rng = self._rng, None
+        try:
+            yield
+        finally:
+            self._rng = kept
 
     def seed(self, seed: int | None) -> None:
         entropy = None if seed is None else (seed % 2**64, self.number)

@@ -17,7 +17,8 @@ Int64s: TypeAlias = Any
 Float64s: TypeAlias = Any
 Bytes: TypeAlias = Any
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+# Kernels allocate nothing, so they need no reference counts, which Numba would otherwise update inside inner loops.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ from symrt.ops.cpu.simd import address, call
 from symrt.ops.cpu.vector_type import INT32
 
 _TAKEN, _TAKEN_FROM_BACK, _FINISHED = range(3)  # the counters of a job
+_LOOKS_BEFORE_GIVING_WAY = 500_000  # longer than a chunk takes: on a busy machine, giving way costs milliseconds
 _WAITS_BEFORE_SLEEP = 2000  # about half a millisecond, which spans the gaps between a step's kernels
 
 
@@ -30,15 +31,22 @@ def _add(typing: Any, counters: Any, index: Any, amount: Any) -> Any:
 
 
 @intrinsic
-def _read_after_yielding(typing: Any, counters: Any, index: Any) -> Any:
-    """A waiting thread gives way to any other that wants its core, such as BLAS's."""
-
+def _read(typing: Any, counters: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if sys.platform != "win32":
-            call(builder, "sched_yield", INT32)
         return builder.load_atomic(address(context, builder, counters, *values), "seq_cst", 8)
 
     return types.int64(counters, types.int64), generate
+
+
+@intrinsic
+def _give_way(typing: Any) -> Any:
+    """Let any other thread have the core, such as one of BLAS's."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        if sys.platform != "win32":
+            call(builder, "sched_yield", INT32)
+
+    return types.void(), generate
 
 
 @helper
@@ -55,10 +63,13 @@ def next_chunk(announced: Int64s, counters: Int64s, job: int, chunks: int, done:
         _add(announced, 0, 1)
     if _add(counters, _TAKEN, 1) < chunks:
         return done if job > 0 else chunks - 1 - _add(counters, _TAKEN_FROM_BACK, 1)
-    finished = _add(counters, _FINISHED, done) + done
-    while job > 0 and finished < chunks:
-        finished = _read_after_yielding(counters, _FINISHED)
-    for _ in range(_WAITS_BEFORE_SLEEP if job < 0 else 0):
-        if _read_after_yielding(announced, 0) > -job:
-            break
+    _add(counters, _FINISHED, done)
+    looks = 0
+    while job > 0 and _read(counters, _FINISHED) < chunks:
+        looks += 1
+        if looks > _LOOKS_BEFORE_GIVING_WAY:
+            _give_way()
+    while job < 0 and _read(announced, 0) <= -job and looks < _WAITS_BEFORE_SLEEP:
+        looks += 1
+        _give_way()
     return -1

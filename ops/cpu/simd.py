@@ -60,6 +60,21 @@ def put(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
+def on_stack(typing: Any, dtype: Any, count: Any) -> Any:
+    """Unset memory of the running thread's own, for the functions of this module. `count` is a constant."""
+    array = types.Array(getattr(dtype, "instance_type", None) or dtype.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        memory = cgutils.alloca_once(builder, context.get_data_type(array.dtype), count.literal_value)
+        memory.align = _CACHE_LINE
+        result = context.make_array(array)(context, builder)
+        result.data = memory
+        return result._getvalue()
+
+    return array(dtype, count), generate
+
+
+@intrinsic(prefer_literal=True)
 def span(typing: Any, count: Any, lanes: Any) -> Any:
     """The first `count` lanes of a vector. `lanes` is a constant."""
     return Span(lanes.literal_value)(types.int64, lanes), lambda context, builder, signature, values: values[0]
@@ -198,7 +213,7 @@ def _any(builder: Any, mask: Any) -> Any:
 
 
 def _exp(builder: Any, x: Any) -> Any:
-    """For float32: exp(x) = 2**n * exp(r), with |r| <= log(2) / 2 and a Taylor series, to about one unit in the last place."""
+    """For float32, exp(x) = 2**n * exp(r) with |r| <= log(2) / 2, by a Taylor series, to about the last place."""
     if not isinstance(x.type.element, ir.FloatType):
         return _library("exp")(builder, x)
     real, whole = x.type, ir.VectorType(INT32, x.type.count)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from symrt.graph.symbolic import Node
+from symrt.graph.typed import Tensor
 from symrt.runtime.fallback import Densification
+from symrt.runtime.heights import CompactStep
+from symrt.runtime.tasks import Task
 from symrt.storage.device import Shape
 
 
@@ -51,3 +55,32 @@ class Explanation:
 
 def _one_line(name: str) -> str:
     return name if name.isprintable() else repr(name)
+
+
+def explain(
+    tasks: Sequence[Task],
+    seconds: Sequence[float | None],
+    nodes: Mapping[Node, Tensor],
+    densifications: Sequence[Densification],
+) -> Explanation:
+    rows = list(map(_row, tasks, seconds))
+    listed = {name for row in rows if not row.backward for name in (row.node, *row.includes)}
+    idle = [
+        Row(False, node.name, node.op.name, t.shape, t.dtype.name, t.stype, "none", note="needs no work of its own")
+        for node, t in nodes.items()
+        if node.op and node.name not in listed
+    ]
+    forward = sum(not row.backward for row in rows)
+    return Explanation(rows[:forward] + idle + rows[forward:], densifications)
+
+
+def _row(task: Task, seconds: float | None) -> Row:
+    origin, result, instruction = task.origin, task.result, task.instruction
+    kernel = task.step.kernel if isinstance(task.step, CompactStep) else task.kernel
+    if instruction and task.step:
+        kernel = f"{instruction.op.name.lstrip('_')} ({kernel})"
+    absorbed = instruction.absorbed if instruction else ()
+    includes = tuple(dict.fromkeys(other.name for other in absorbed if other.name != origin.name))
+    note = "DENSE FALLBACK" if instruction and instruction.is_fallback else ""
+    types = result.shape, result.dtype.name, result.stype
+    return Row(origin.backward, origin.name, origin.operator, *types, kernel, includes, note, seconds)

@@ -11,6 +11,7 @@ from symrt.ops.cpu.compiler import Int64s, Reals
 from symrt.ops.cpu.simd import at, put
 
 LANES = 16
+ROOM = 2048  # at least `count * LANES`
 SHARED_POSITIONS = False  # the positions are the same for every line
 
 
@@ -43,13 +44,15 @@ def rank_across(start: int, stop: int, data: Reals, size: int, inner: int, count
 
     Those are the lines with a NaN, or with too few elements above minus infinity.
     """
-    best, places = np.empty(count * LANES, data.dtype), np.empty(count * LANES, np.int32)
+    best, places = simd.on_stack(data.dtype, ROOM), simd.on_stack(np.int32, ROOM)
     tiles, whole = (inner + LANES - 1) // LANES, simd.span(LANES, LANES)
     for task in range(start, stop):
         outer, left = task // tiles, task % tiles * LANES
         part = simd.span(inner - left, LANES)
-        best[:], places[:] = -math.inf, -1
         lowest = simd.full(data, -math.inf, whole)
+        for slot in range(0, count * LANES, LANES):
+            simd.store(best, slot, lowest, whole)
+            simd.store(places, slot, simd.full(places, -1, whole), whole)
         is_nan = lowest != lowest
         for j in range(size):
             source = (outer * size + j) * inner + left
@@ -79,7 +82,7 @@ def rank_across(start: int, stop: int, data: Reals, size: int, inner: int, count
 
 def rank_within(start: int, stop: int, data: Reals, size: int, inner: int, count: int, sign: int, out: Int64s) -> None:
     """The same for contiguous lines, which skips LANES elements at once if none of them can enter."""
-    best = np.empty(count, data.dtype)
+    best = simd.on_stack(data.dtype, ROOM)
     for line in range(start, stop):
         for slot in range(count):
             put(best, slot, -math.inf)

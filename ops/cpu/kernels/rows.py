@@ -1,4 +1,4 @@
-"""Kernels that read or write rows of a table at random. A row's sum stays in registers, and later rows are prefetched."""
+"""Kernels that reach rows of a table at random. A row's sum stays in registers, and later rows are prefetched."""
 
 from __future__ import annotations
 
@@ -51,6 +51,7 @@ def segment_sum(
     rows: Int64s,
     out: Reals,
     adds_to_table: bool,
+    values_are_sorted: bool,
 ) -> None:
     """`pairs` has each sorted entry's number and owner, and more than AHEAD valid pairs after the last."""
     size = LANES if EXACT else width
@@ -61,7 +62,7 @@ def segment_sum(
             for place in range(at(starts, group), at(starts, group + 1)):
                 simd.prefetch(terms, at(pairs, 2 * (place + AHEAD) + 1) * stride + offset + left, part)
                 term = simd.load(terms, at(pairs, 2 * place + 1) * stride + offset + left, part)
-                total += term * at(values, at(pairs, 2 * place)) if WEIGHTED else term
+                total += term * at(values, place if values_are_sorted else at(pairs, 2 * place)) if WEIGHTED else term
             if adds_to_table:
                 target = at(rows, group) * size + left
                 simd.store(out, target, simd.load(out, target, part) + total, part)

@@ -9,15 +9,15 @@ from typing import Any
 
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.threads import run_range
-from symrt.ops.cpu.tuned.common import MISS, REALS, TUNED_FROM
-from symrt.ops.kernel import Call, Step, prepare_reference, tuned
+from symrt.ops.cpu.tuned.common import MISS, REALS
+from symrt.ops.kernel import LARGE, Call, Step, prepare_reference, tuned
 
 _MOST_RANKED = 128  # beyond this, sorting beats inserting
 
 
 def _launcher(call: Call, name: str, lines: Any, picked: Any, work: int) -> Callable[..., None] | None:
     (source, positions), (out,), (outer, size, inner), count = call.inputs, call.outputs, lines.shape, picked.shape[1]
-    if out.dtype not in REALS or outer * max(size, count) * inner < TUNED_FROM:
+    if out.dtype not in REALS or outer * max(size, count) * inner < LARGE:
         return None
     run = kernel("along_axis", name, out.dtype, SHARED_POSITIONS=positions.shape != picked.shape).run
     work += math.prod(picked.shape) * MISS // 4
@@ -40,10 +40,11 @@ def scatter_add(call: Call) -> Step | None:
 def running_best(call: Call) -> Step | None:
     (data,), (out,), count = call.inputs, call.outputs, call.attrs.k
     outer, size, inner = data.shape
-    if data.dtype not in REALS or data.flat.size < TUNED_FROM or count > _MOST_RANKED or size >= 2**31:
+    if data.dtype not in REALS or data.flat.size < LARGE or count > _MOST_RANKED or size >= 2**31:
         return None
     lanes = 64 // data.dtype.itemsize
-    run = kernel("along_axis", "rank_within" if inner == 1 else "rank_across", data.dtype, LANES=lanes).run
+    name = "rank_within" if inner == 1 else "rank_across"
+    run = kernel("along_axis", name, data.dtype, LANES=lanes, ROOM=_MOST_RANKED * lanes).run
     tasks, sign, reference = outer * -(-inner // lanes), -1 if call.attrs.ascending else 1, prepare_reference(call)
 
     def step() -> None:

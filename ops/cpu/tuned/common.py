@@ -13,7 +13,6 @@ from symrt.storage.buffers import Buffer, Dense
 from symrt.storage.dtypes import FLOAT32, FLOAT64
 
 REALS = (FLOAT32, FLOAT64)
-TUNED_FROM = 4096  # elements; on fewer, NumPy is quick enough, and nothing has to be compiled
 MISS = 32  # the work of reaching a row at random, in elements streamed
 
 

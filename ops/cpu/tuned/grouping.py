@@ -72,6 +72,24 @@ def stable_sort(call: Call) -> Step | None:
     return step
 
 
+class _SortedValues:
+    """While one matrix stays bound, as a graph's does, its values are kept in the grouping's order."""
+
+    def __init__(self, grouping: Grouping) -> None:
+        self.grouping = grouping
+        self.pattern: object = None
+        self.values: np.ndarray | None = None
+        self.sorted: np.ndarray | None = None
+
+    def of(self, values: np.ndarray) -> tuple[np.ndarray, bool]:
+        if values is not self.values or self.grouping.source is not self.pattern:
+            self.pattern, self.values, self.sorted = self.grouping.source, values, None
+            return values, False
+        if self.sorted is None:
+            self.sorted = values[self.grouping.order[: len(values)]]
+        return self.sorted, True
+
+
 @tuned("cpu", "_segment_sum", accumulates=True)
 def sorted_segments(call: Call) -> Step | None:
     (grouping, terms, *weights), (out,), attrs = call.inputs, call.outputs, call.attrs
@@ -81,9 +99,11 @@ def sorted_segments(call: Call) -> Step | None:
     stride, offset, is_sparse = attrs.stride or width, attrs.offset, out.stype == ROW_SPARSE
     adds_to_table, clears = not (is_sparse or attrs.compact), not call.accumulate
 
+    sorted_values = _SortedValues(grouping)
+
     def step() -> None:
         count, rows, flat = grouping.count, grouping.rows, terms.flat
-        values = weights[0].values if weights else flat
+        values, are_sorted = sorted_values.of(weights[0].values) if weights else (flat, False)
         if is_sparse:
             out.resize(count)
             out.row_buffer[:count], target = rows[:count], out.value_buffer
@@ -94,7 +114,20 @@ def sorted_segments(call: Call) -> Step | None:
         work = len(values) * (width + MISS // 4) if weights else len(flat) * width // stride
         pairs = grouping.scratch.pairs
         run_range(
-            run, count, work, grouping.starts, pairs, values, flat, stride, offset, width, rows, target, adds_to_table
+            run,
+            count,
+            work,
+            grouping.starts,
+            pairs,
+            values,
+            flat,
+            stride,
+            offset,
+            width,
+            rows,
+            target,
+            adds_to_table,
+            are_sorted,
         )
 
     return step

@@ -8,8 +8,8 @@ import numpy as np
 
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.threads import run_range
-from symrt.ops.cpu.tuned.common import MISS, REALS, TUNED_FROM, has_real_rows, row_kernel, row_width, whole_table
-from symrt.ops.kernel import Call, Step, prepare_reference, tuned
+from symrt.ops.cpu.tuned.common import MISS, REALS, has_real_rows, row_kernel, row_width, whole_table
+from symrt.ops.kernel import LARGE, Call, Step, prepare_reference, tuned
 from symrt.ops.lookups import out_of_range
 from symrt.ops.sparse_map import SUM
 from symrt.storage.buffers import CSR, ROW_SPARSE, Pattern, RowSparse
@@ -21,7 +21,7 @@ _MODES = ("clip", "wrap", "raise", "signed")
 @tuned("cpu", "_positions")
 def checked_ids(call: Call) -> Step | None:
     (ids,), (out,), size = call.inputs, call.outputs, call.attrs.size
-    if ids.dtype not in (*REALS, INT32, INT64) or not (call.replayed or ids.flat.size >= TUNED_FROM):
+    if ids.dtype not in (*REALS, INT32, INT64) or not (call.replayed or ids.flat.size >= LARGE):
         return None
     run = kernel("ids", "positions", ids.dtype, MODE=_MODES.index(call.attrs.mode), FLOATING=ids.dtype in REALS).run
 
@@ -70,7 +70,7 @@ def _lookup(table: Any, out: Any, stride: int, offset: int) -> Step:
 @tuned("cpu", "_take_rows")
 def gather(call: Call) -> Step | None:
     (table, ids), (out,) = call.inputs, call.outputs
-    if table.stype == CSR or not has_real_rows(table) or not (call.replayed or out.flat.size >= TUNED_FROM):
+    if table.stype == CSR or not has_real_rows(table) or not (call.replayed or out.flat.size >= LARGE):
         return None
     copy = _lookup(table, out, row_width(table), 0)
     return lambda: copy(ids.flat)
@@ -87,7 +87,7 @@ def gather_csr(call: Call) -> Step | None:
         pattern, rows = table.pattern, ids.flat
         indptr = np.zeros(len(rows) + 1, INT64)
         np.cumsum(pattern.indptr[rows + 1] - pattern.indptr[rows], out=indptr[1:])
-        if indptr[-1] < TUNED_FROM:
+        if indptr[-1] < LARGE:
             reference()
             return
         columns, values = np.empty(indptr[-1], pattern.indices.dtype), np.empty(indptr[-1], table.dtype)

@@ -7,15 +7,15 @@ from typing import Any
 
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.threads import run_range
-from symrt.ops.cpu.tuned.common import REALS, TUNED_FROM, tiling
+from symrt.ops.cpu.tuned.common import REALS, tiling
 from symrt.ops.inference import split_at
-from symrt.ops.kernel import Call, Step, tuned
+from symrt.ops.kernel import LARGE, Call, Step, tuned
 
 
 def _launcher(call: Call, name: str) -> Callable[..., None] | None:
     (out,), attrs = call.outputs, call.attrs
     rows, width, inner = split_at(out.shape, attrs.axis)
-    if out.dtype not in REALS or inner != 1 or rows * width < TUNED_FROM:
+    if out.dtype not in REALS or inner != 1 or rows * width < LARGE:
         return None
     run = kernel("softmax", name, out.dtype, LOG=attrs.log, **tiling(width, out.dtype, 128)).run
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from symrt.ops.cpu.jit import generated
 from symrt.ops.cpu.threads import run_range
-from symrt.ops.cpu.tuned.common import MISS, TUNED_FROM, has_real_rows, row_kernel, row_width, tiling, whole_table
+from symrt.ops.cpu.tuned.common import MISS, has_real_rows, row_kernel, row_width, tiling, whole_table
 from symrt.ops.cpu.update_source import update_code, update_source
-from symrt.ops.kernel import Call, Step, prepare_reference, tuned
+from symrt.ops.kernel import LARGE, Call, Step, prepare_reference, tuned
 from symrt.ops.update_step import is_lazy
 from symrt.storage.buffers import CSR, DENSE, Dense
 from symrt.storage.dtypes import INT64
@@ -24,7 +24,7 @@ def fused_update(call: Call) -> Step | None:
     (weight, grad, *states), rule = call.inputs, call.attrs.rule
     if not has_real_rows(weight) or any(b.dtype != weight.dtype or b.stype == CSR for b in call.inputs):
         return None
-    if not call.replayed and math.prod(weight.shape) < TUNED_FROM:
+    if not call.replayed and math.prod(weight.shape) < LARGE:
         return None
     lazy, tables = is_lazy(rule, weight, grad), (weight, *states)
     width = row_width(weight) if lazy or rule.row_mean_of is not None else 128 // weight.dtype.itemsize
