@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from symrt.storage.device import Array, Device
 
 
@@ -17,10 +19,17 @@ class Primitive:
     on_arrays: Callable[[Device], Callable[..., Array]] | None = None  # by default, the namesake in `xp`
 
 
+def _fmod(xp: Any, a: Array, b: Array) -> Array:
+    if xp is np or "f" in (a.dtype.kind, b.dtype.kind):
+        return xp.fmod(a, b)
+    rest = xp.remainder(a, b)  # CuPy's fmod would round large integers to float64
+    return xp.where((rest != 0) & xp.not_equal(a < 0, b < 0), xp.subtract(rest, b), rest)
+
+
 def _divide(xp: Any, a: Array, b: Array) -> Array:
     if "f" in (a.dtype.kind, b.dtype.kind):
         return xp.divide(a, b)
-    return xp.floor_divide(a - xp.fmod(a, b), b)  # integers divide towards zero
+    return xp.floor_divide(a - _fmod(xp, a, b), b)  # integers divide towards zero
 
 
 def _power(xp: Any, a: Array, b: Array) -> Array:
@@ -59,7 +68,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "where": Primitive("{0} ? {1} : {2}", "simd.where({0}, {1}, {2})"),
     "power": Primitive("pow({0}, {1})", on_arrays=lambda device: functools.partial(_power, device.xp)),
     "hypot": Primitive("hypot({0}, {1})"),
-    "fmod": Primitive("fmod({0}, {1})"),
+    "fmod": Primitive("fmod({0}, {1})", on_arrays=lambda device: functools.partial(_fmod, device.xp)),
     **{name: Primitive(name + "({0})") for name in _SAME_IN_C.split()},
     **{"arc" + name: Primitive("a" + name + "({0})") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "erf": _special("erf", "erf({0})"),

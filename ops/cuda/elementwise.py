@@ -9,7 +9,16 @@ import numpy as np
 
 from symrt.ops import formula
 from symrt.ops.cuda.formulas import print_formula
-from symrt.ops.cuda.launch import FLOATS, FULL_DEVICE, MOST_INPUTS, ceil_divide, kernel, structure, team_size, wide_dtype
+from symrt.ops.cuda.launch import (
+    FLOATS,
+    FULL_DEVICE,
+    MOST_INPUTS,
+    ceil_divide,
+    kernel,
+    structure,
+    team_size,
+    wide_dtype,
+)
 from symrt.ops.formula import Expr
 from symrt.ops.kernel import Call, Step, tuned
 from symrt.ops.map import merge_axes
@@ -58,7 +67,7 @@ def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: La
     """`dtypes` are that of the `count` inputs and that of the output. A few long sums take two passes."""
     size, terms, (dtype, out_dtype) = layout.size(layout.kept), layout.size(layout.summed), dtypes
     team = team_size(terms) if layout.summed[-1] == len(layout.sizes) - 1 else 1
-    parts = max(min(ceil_divide(FULL_DEVICE, MOST_INPUTS, size * team), terms // (team * _TERMS_PER_THREAD)), 1)
+    parts = max(min(ceil_divide(FULL_DEVICE, size * team), terms // (team * _TERMS_PER_THREAD)), 1)
     if parts == 1:
         return _sum_in_parts(device, expr, dtypes, layout, count, team, 1, add)
     partial = device.empty((parts * size,), wide_dtype(dtype))

@@ -305,13 +305,22 @@ def test_an_update_inserts_rows_that_a_weight_lacks(rng, ctx):
 # ---- References, which run on CuPy
 
 
-@pytest.mark.parametrize("record", [r for r in load_records().values() if r.samples[0].variable_positions() and not r.updates], ids=lambda r: r.name)
+@pytest.mark.parametrize(
+    "record",
+    [r for r in load_records().values() if r.samples[0].variable_positions() and not r.updates],
+    ids=lambda r: r.name,
+)
 def test_integers_give_what_they_do_on_the_cpu(record, ctx):
     sample = record.samples[0]
 
     def run(dtype, where):
-        arrays = [np.abs(a * 3).astype(dtype) + 1 if spec.is_real else a for a, spec in zip(sample.arrays("f4"), sample.inputs)]
-        return [out.asnumpy() for out in call(record.name, all_to_nd(arrays, where, record.stypes), sample.attrs, where)]
+        arrays = [
+            np.abs(a * 3).astype(dtype) + 1 if spec.is_real else a
+            for a, spec in zip(sample.arrays("f4"), sample.inputs)
+        ]
+        return [
+            out.asnumpy() for out in call(record.name, all_to_nd(arrays, where, record.stypes), sample.attrs, where)
+        ]
 
     for dtype in ("uint8", "int64"):
         try:

@@ -126,7 +126,10 @@ class Kernel:
             value, given, fits = np.zeros(1, np.uintp), "a null pointer", parameter.is_pointer
         elif isinstance(argument, DeviceMemory):
             array = argument.array  # in CuPy, an empty one may be a null pointer
-            value, given = np.array(array.ctypes.data if array.size else 0, np.uintp), f"a device array of {array.dtype}"
+            value, given = (
+                np.array(array.ctypes.data if array.size else 0, np.uintp),
+                f"a device array of {array.dtype}",
+            )
             fits = parameter.is_pointer and parameter.holds(array.dtype)
             if not array.flags.c_contiguous:
                 given, fits = "a strided view", False

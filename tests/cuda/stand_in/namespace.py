@@ -23,10 +23,9 @@ SHARED = """
     broadcast_shapes dtype finfo iinfo inf nan newaxis pi
 """
 UFUNCS = """
-    abs absolute add arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil copysign cos cosh degrees divide equal exp
-    expm1 floor floor_divide fmax fmin fmod greater greater_equal hypot isfinite isinf isnan less less_equal log log10
-    log1p log2 logical_and logical_not logical_or logical_xor maximum minimum mod multiply negative not_equal power
-    radians reciprocal remainder rint sign sin sinh sqrt square subtract tan tanh true_divide trunc
+    abs absolute add arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos cosh divide equal exp expm1 floor
+    floor_divide fmod hypot isfinite less less_equal log log10 log1p log2 logical_and logical_not logical_or maximum
+    minimum multiply negative not_equal power remainder sin sinh sqrt square subtract tan tanh trunc
 """
 # These take device arrays only, and do not wait.
 FUNCTIONS = """
