@@ -134,13 +134,14 @@ class NDArrayIter(WholeBatchIter):
         return np.concatenate([carried, self.idx[places % max(self.num_data, 1)]])
 
     def _select(self, buffer: Buffer, chosen: slice | np.ndarray) -> Rows:
-        if isinstance(buffer, Csr):
-            return rows_of(read_csr_rows(buffer, chosen))
-        if isinstance(buffer, RowSparse):
-            return read_rows(buffer, buffer.device.from_host(np.r_[chosen]))
-        if isinstance(chosen, slice):
-            return buffer.dense_array()[(slice(None),) * self._axis + (chosen,)]
-        return buffer.dense_array().take(buffer.device.from_host(chosen), axis=self._axis)
+        with buffer.device.current():
+            if isinstance(buffer, Csr):
+                return rows_of(read_csr_rows(buffer, chosen))
+            if isinstance(buffer, RowSparse):
+                return read_rows(buffer, buffer.device.from_host(np.r_[chosen]))
+            if isinstance(chosen, slice):
+                return buffer.dense_array()[(slice(None),) * self._axis + (chosen,)]
+            return buffer.dense_array().take(buffer.device.from_host(chosen), axis=self._axis)
 
     def _count_rows(self) -> int:
         first_name, first = self.data[0]

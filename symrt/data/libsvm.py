@@ -12,8 +12,8 @@ import numpy as np
 
 from symrt.data.batch import DataDesc, whole_number
 from symrt.data.files import WHOLE, Block, Part, Paths, file_names, quoted, read_blocks
-from symrt.data.rows import SparseRows, to_ndarray
-from symrt.data.stream import Chunk, FileIter, join_chunks, row_shape, side_by_side, value_dtype
+from symrt.data.rows import Pile, SparseRows, to_ndarray
+from symrt.data.stream import Chunk, FileIter, row_shape, side_by_side, value_dtype
 from symrt.ops.cpu.jit import kernel
 from symrt.storage.dtypes import column_dtype
 from symrt.storage.errors import MXNetError, MXNetValueError
@@ -50,9 +50,11 @@ def load_libsvm(
         classes=_width("num_classes", num_classes) if multilabel else 0,
         dtype=value_dtype(dtype),
     )
-    chunks = list(parser.read(path, Part.checked(part_index, num_parts)))
-    features, labels, queries = join_chunks(chunks or [parser.parse(Block(bytearray(), "", 0, 0, 0))])
-    del chunks
+    piles = [Pile(empty) for empty in parser.parse(Block(bytearray(), "", 0, 0, 0), np.empty(0))]
+    for chunk in parser.read(path, Part.checked(part_index, num_parts)):
+        for pile, rows in zip(piles, chunk):
+            pile.add(rows)
+    features, labels, queries = (pile.rows() for pile in piles)
     if num_features is None:
         features.width = int(features.indices.max(initial=-1)) + 1
     if multilabel and num_classes is None:
@@ -115,14 +117,18 @@ class _Parser:
     dtype: Any
 
     def read(self, path: Paths, part: Part = WHOLE) -> Iterator[Chunk]:
-        return (self.parse(block) for name in file_names(path) for block in read_blocks(name, part))
+        scratch = np.empty(0)  # Kept from block to block, because fresh pages are slow to touch.
+        for block in (block for name in file_names(path) for block in read_blocks(name, part)):
+            if len(scratch) < len(block.text) // 2:
+                scratch = np.empty(len(block.text) * 5 // 8)
+            yield self.parse(block, scratch)
 
-    def parse(self, block: Block) -> Chunk:
-        """The block's features, labels and query ids."""
+    def parse(self, block: Block, scratch: np.ndarray) -> Chunk:
+        """The block's features, labels and query ids. `scratch` has one element for every 2 bytes."""
         text = np.frombuffer(block.text, np.uint8)
         # With its separator, a label takes at least 2 bytes and a pair 4. Pages that stay unused cost nothing.
         labels = np.empty(len(text) // 2 if self.classes else block.lines)
-        indices, values = np.empty(len(text) // 4, np.int64), np.empty(len(text) // 4)
+        indices, values = scratch[: len(text) // 4].view(np.int64), scratch[len(text) // 4 :]
         table = np.zeros((block.lines + 1, 4), np.int64)
         status, at, rows, ascending = kernel(_TEMPLATE, "scan").run(
             text, self.base, self.width, self.classes, table.ravel(), labels, indices, values

@@ -57,6 +57,13 @@ def rows_of(buffer: Buffer) -> Rows:
 
 def to_ndarray(rows: Rows, device: Device = CPU) -> Any:
     """An array that adopts the memory of `rows`, which is on `device`."""
+    if device.kind == "cpu":  # It needs no context, which would cost as much as the rest.
+        return _adopt(rows, device)
+    with device.current():
+        return _adopt(rows, device)
+
+
+def _adopt(rows: Rows, device: Device) -> Any:
     if not isinstance(rows, SparseRows):
         return NDArray._wrap(Dense(device.xp.ascontiguousarray(rows), device))
     buffer = Csr((len(rows), rows.width), rows.values.dtype, device)
@@ -77,3 +84,40 @@ def join(pieces: Sequence[Rows]) -> Rows:
         np.concatenate([[0]] + [piece.indptr[1:] + offset for piece, offset in zip(pieces, offsets)]),
         max(piece.width for piece in pieces),
     )
+
+
+class Pile:
+    """Like `join` for a long stream of pieces, without holding them all beside the result."""
+
+    def __init__(self, empty: Rows) -> None:
+        self._width = empty.width if isinstance(empty, SparseRows) else None
+        parts = [empty] if self._width is None else [empty.values, empty.indices, empty.indptr]
+        self._parts = [_Vector(part) for part in parts]
+
+    def add(self, rows: Rows) -> None:
+        arrays = [rows] if self._width is None else [rows.values, rows.indices, rows.indptr[1:] + self._parts[0].size]
+        for part, array in zip(self._parts, arrays):
+            part.extend(array)
+
+    def rows(self) -> Rows:
+        first, *others = (part.array() for part in self._parts)
+        return first if self._width is None else SparseRows(first, others[0], others[1], self._width)
+
+
+class _Vector:
+    """A growing array. A bytearray grows by realloc, which moves large blocks without copying them."""
+
+    def __init__(self, start: np.ndarray) -> None:
+        self._dtype, self._bytes = start.dtype, bytearray(start.tobytes())
+
+    @property
+    def size(self) -> np.int64:
+        return np.int64(len(self._bytes) // self._dtype.itemsize)
+
+    def extend(self, array: np.ndarray) -> None:
+        if array.itemsize > self._dtype.itemsize:
+            self._dtype, self._bytes = array.dtype, bytearray(self.array().astype(array.dtype).data)
+        self._bytes += np.ascontiguousarray(array, self._dtype).data
+
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self._bytes, self._dtype)

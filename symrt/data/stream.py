@@ -88,13 +88,13 @@ def regroup(chunks: Iterator[Chunk], size: int) -> Iterator[Chunk]:
             missing -= stop - start
             start = stop
             if not missing:
-                yield join_chunks(waiting)
+                yield _join_chunks(waiting)
                 waiting, missing = [], size
     if waiting:
-        yield join_chunks(waiting)
+        yield _join_chunks(waiting)
 
 
-def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
+def _join_chunks(chunks: Sequence[Chunk]) -> Chunk:
     return chunks[0] if len(chunks) == 1 else tuple(join(pieces) for pieces in zip(*chunks))
 
 
