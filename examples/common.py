@@ -76,6 +76,7 @@ def binary(labels: np.ndarray) -> np.ndarray:
     classes, numbers = np.unique(labels, return_inverse=True)
     if len(classes) != 2:
         raise ValueError(f"the labels must take two values, but they take {len(classes)}: {classes[:5].tolist()}")
+    print(f"predicting {classes.tolist()[1]!a} against {classes.tolist()[0]!a}")
     return numbers
 
 

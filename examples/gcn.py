@@ -1,6 +1,6 @@
 """A two-layer graph convolutional network (Kipf and Welling, 2017) that classifies a graph's nodes.
 
---data is a folder of these files, with any extension. Nodes are numbered from 0.
+--data is a folder of these files, with any extension. A node is any whole number.
   net          an edge on each line: two nodes
   label        a node and its class on each line; not every node needs one
   feature      optional, in libsvm format, with the node in place of the label
@@ -50,9 +50,11 @@ def read(folder: Path | None) -> tuple[Any, Any, np.ndarray, np.ndarray, list[np
     files = {path.name.partition(".")[0]: path for path in sorted(folder.iterdir())}
     if not {"net", "label"} <= files.keys():
         raise ValueError(f"{folder} must hold files called net and label; see --help")
+    if ("train" in files) != ("test" in files):
+        raise ValueError(f"{folder} must hold both of train and test, or neither")
 
     def nodes(table: mx.io.Table, column: int = 0) -> np.ndarray:
-        return table.numbers(column, dtype="uint32").astype(int)
+        return table.numbers(column, dtype="int64")
 
     net, label = mx.io.load_csv(files["net"]), mx.io.load_csv(files["label"])
     split = [nodes(mx.io.load_csv(files[name])) for name in ("train", "test") if name in files]
@@ -68,12 +70,12 @@ def normalized_graph(edges: np.ndarray, size: int) -> Any:
     return scale @ linked @ scale
 
 
-def normalized_features(features: Any, size: int) -> Any:
+def normalized_features(features: Any, nodes: np.ndarray) -> Any:
     """A row for each node, scaled to sum to 1. With no features, each node is its own."""
     if features is None:
-        return sp.eye_array(size)
-    x, nodes = sp.coo_array(features[0].asscipy()), features[1].asnumpy().astype(int)
-    x = sp.csr_array((x.data, (nodes[x.row], x.col)), shape=(size, x.shape[1]))
+        return sp.eye_array(len(nodes))
+    x, rows = sp.coo_array(features[0].asscipy()), nodes.searchsorted(features[1].asnumpy())
+    x = sp.csr_array((x.data, (rows[x.row], x.col)), shape=(len(nodes), x.shape[1]))
     return sp.diags_array(1 / np.maximum(abs(x).sum(axis=1), 1e-12)) @ x
 
 
@@ -84,13 +86,17 @@ def accuracy(labels: np.ndarray, probabilities: np.ndarray) -> float:
 
 def main(options: argparse.Namespace) -> None:
     edges, features, labelled, names, split = read(options.data)
-    size = 1 + int(max(edges.max(), labelled.max(), features[1].asnumpy().max() if features else 0))
-    inputs = {"graph": normalized_graph(edges, size), "x": normalized_features(features, size)}
+    described = features[1].asnumpy().astype(int) if features else labelled
+    nodes = np.unique(np.concatenate([edges.ravel(), labelled, described]))
+    size, rows = len(nodes), nodes.searchsorted(labelled)
+    inputs = {"graph": normalized_graph(nodes.searchsorted(edges), size), "x": normalized_features(features, nodes)}
     classes, numbers = np.unique(names, return_inverse=True)
-    is_test = np.isin(labelled, split[1]) if len(split) == 2 else common.every_fifth(len(labelled))
-    is_train = np.isin(labelled, split[0]) if len(split) == 2 else ~is_test
+    is_test = np.isin(labelled, split[1]) if split else common.every_fifth(len(labelled))
+    is_train = np.isin(labelled, split[0]) if split else ~is_test
+    if not (is_train.any() and is_test.any()):
+        raise ValueError("some training nodes and some test nodes must have labels")
     train, test = np.full((2, size), UNLABELLED)
-    train[labelled[is_train]], test[labelled[is_test]] = numbers[is_train], numbers[is_test]
+    train[rows[is_train]], test[rows[is_test]] = numbers[is_train], numbers[is_test]
     print(f"{size:,} nodes in {len(classes)} classes: {is_train.sum():,} to train on and {is_test.sum():,} to test on")
 
     scores = []
@@ -106,7 +112,7 @@ def main(options: argparse.Namespace) -> None:
             optimizer="adam",
             optimizer_params={"learning_rate": options.learning_rate, "wd": 5e-4, "rescale_grad": 1},
         )
-        common.save(module, options.model, {"classes": classes.tolist()})
+        common.save(module, options.model, {"nodes": nodes.tolist(), "classes": classes.tolist()})
         scores.append(accuracy(test, common.predict(options.model, inputs, options.device, batch_size=size)))
     if options.runs > 1:
         print("each run:", " ".join(f"{score:.3f}" for score in scores))

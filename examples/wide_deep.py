@@ -46,7 +46,9 @@ def read(options: argparse.Namespace) -> tuple[dict[str, np.ndarray], np.ndarray
             if place not in codes and not re.search(r"(_id|_ID|[a-z]I[dD])$", name):
                 with contextlib.suppress(mx.MXNetError):  # numbers, if the whole column is
                     fields[name] = table.numbers(place, missing=np.nan)
-    return fields, table.numbers(common.position(table, label))
+    place = common.position(table, label)
+    are_words = re.search(r"[^-+.,\d]", "".join(table.text(place)[:10]))  # such as yes and no
+    return fields, table.text(place) if are_words else table.numbers(place)
 
 
 def size_names(numbers: np.ndarray) -> np.ndarray:

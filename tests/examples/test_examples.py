@@ -78,7 +78,7 @@ def test_logistic_regression_takes_labels_of_minus_one_and_a_wider_test_file(run
 def test_wide_deep_learns_an_interaction(run):
     rng = np.random.default_rng(0)
     sites, prices = rng.choice(["a", "b"], 1000), rng.choice(["", "0.3", "250"], 1000)
-    rows = [(n, s, int((s == "a") != (p == "250")), p) for n, (s, p) in enumerate(zip(sites, prices))]
+    rows = [(n, s, "yes" if (s == "a") != (p == "250") else "no", p) for n, (s, p) in enumerate(zip(sites, prices))]
     write_rows("log.csv", rows, "id,site,click,price\n")
     output = run("wide_deep", "--data", "log.csv", "--epochs", 10, "--width", 1000)
     assert "2 fields (1 numeric)" in output
@@ -86,8 +86,8 @@ def test_wide_deep_learns_an_interaction(run):
 
 
 def test_gcn_needs_only_edges_and_labels(run):
-    write_rows("net.csv", [(a, b) for a in range(30) for b in range(a) if a % 3 == b % 3], "from,to\n")
-    write_rows("label.csv", [(node, "xyz"[node % 3]) for node in range(30)])
+    write_rows("net.csv", [(a * 10**9, b * 10**9) for a in range(30) for b in range(a) if a % 3 == b % 3], "from,to\n")
+    write_rows("label.csv", [(node * 10**9, "xyz"[node % 3]) for node in range(30)])
     assert figure(run("gcn", "--data", ".", "--epochs", 50), "test accuracy") == 1
     assert figure(run("gcn", "--epochs", 50), "test accuracy") > 0.8
 
