@@ -55,7 +55,7 @@ class Network:
         return None if shape is None or UNKNOWN in shape else math.prod(shape)
 
     def shape_text(self, entry: Entry) -> str:
-        return " x ".join("?" if size == UNKNOWN else str(size) for size in self.shapes[entry] or ())
+        return " x ".join("?" if size == UNKNOWN else f"{size:,}" for size in self.shapes[entry] or ())
 
     def made_dense(self, node: Node) -> set[Entry]:
         """The sparse inputs for which the node's operator has no kernel, in the forward pass."""
