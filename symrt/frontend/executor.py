@@ -160,15 +160,11 @@ class Executor:
         self._monitor = report
 
 
-class _NotAnArray(MXNetTypeError, MXNetValueError):
-    """MXNet raises ValueError for this in `forward`, and TypeError in `backward`."""
-
-
 def _as_buffer(name: str, like: Buffer, value: Any) -> Buffer:
     if isinstance(value, NDArray):
         return value._buffer
     if not foreign.is_array(value):
-        raise _NotAnArray(f"{name}: an array is needed, not {type(value).__name__}")
+        raise foreign.MXNetUnreadable(f"{name}: an array is needed, not {type(value).__name__}")
     return foreign.copy_in(value, like.dtype, like.device)
 
 

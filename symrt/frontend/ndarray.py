@@ -62,6 +62,8 @@ def _run(call: Arguments) -> Any:
     op, given, out = call.op, call.attrs, call.options["out"]
     call.count_inputs()
     ctx = given.pop("ctx", None)
+    if "dtype" not in op.attrs and given.get("dtype", "") is None:
+        del given["dtype"]  # np.mean(x) calls x.mean(dtype=None)
     if isinstance(out, NDArray) and op.inputs == ():
         for name in {"shape", "dtype"} & op.attrs.keys():
             if given.get(name) is None:
@@ -254,6 +256,10 @@ class NDArray(Operand):
             return _call("broadcast_to", padded, shape=shape)
         except MXNetError as error:
             raise MXNetValueError(str(error)) from None
+
+    def broadcast_like(self, other: Any, **kwargs: Any) -> NDArray:
+        """A copy that is stretched to the shape of `other`."""
+        return self._function("broadcast_like")(self, other, **kwargs)
 
     def _combine(self, rule: Binary, left: Any, right: Any, out: NDArray | None = None) -> Any:
         return combine(rule, left, right, out)

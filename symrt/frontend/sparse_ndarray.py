@@ -52,8 +52,8 @@ class BaseSparseNDArray(NDArray):
         target = self._buffer
         if not is_number(value):
             assign(target, as_buffer(value, target.dtype, target.device))
-        elif value == 0 and self.stype == CSR:
-            target.clear()
+        elif value == 0:
+            target.clear()  # `gradient[:] = 0` must not cost the whole table
         else:
             with target.device.current():
                 filled = NDArray._wrap(allocate(DENSE, self.shape, target.dtype, target.device, zeroed=False))

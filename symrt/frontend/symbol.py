@@ -206,6 +206,18 @@ class Symbol(Operand):
         """The `cast` operator."""
         return self._function("cast")(self, dtype, **kwargs)
 
+    def flatten(self, inplace: bool = False, **kwargs: Any) -> Symbol:
+        """The `flatten` operator. `inplace` means nothing to a symbol."""
+        return self._function("flatten")(self, **kwargs)
+
+    def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> Symbol:
+        """The `expand_dims` operator. `inplace` means nothing to a symbol."""
+        return self._function("expand_dims")(self, axis, **kwargs)
+
+    def squeeze(self, axis: Any = None, inplace: bool = False, **kwargs: Any) -> Symbol:
+        """The `squeeze` operator. `inplace` means nothing to a symbol."""
+        return self._function("squeeze")(self, axis, **kwargs)
+
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
         """The shapes of the arguments, the outputs and the auxiliary states, from those of some arguments.
 

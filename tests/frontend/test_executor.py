@@ -51,6 +51,19 @@ def test_the_number_of_nonzeros_may_change_on_every_call():
         assert_array_equal(executor.grad_dict["w"].indices, np.unique(batch.indices))
 
 
+def test_accumulated_rows_are_merged_and_assigning_zero_forgets_them():
+    net = sym.Embedding(sym.var("ids"), sym.var("w"), input_dim=2**40, output_dim=2, sparse_grad=True)
+    executor = net.simple_bind(CPU, {"w": "add"}, {"ids": "int64"}, {"w": "row_sparse"}, ids=(2,))
+    gradient = executor.grad_dict["w"]
+    for _ in range(2):
+        gradient[:] = 0
+        for ids, head in (([2**39 + 1, 6], HEAD[:2]), ([6, 0], HEAD[2:])):
+            executor.forward(is_train=True, ids=np.array(ids))
+            executor.backward(head)
+        assert_array_equal(gradient.indices, [0, 6, 2**39 + 1])
+        close(gradient.data, [HEAD[3], HEAD[1] + HEAD[2], HEAD[0]])
+
+
 def test_bind_follows_the_arrays_and_not_the_declarations():
     declared = sym.var("x", shape=(9,), dtype="int8", stype="row_sparse").square()
     out = declared.eval(x=mx.nd.array(X).tostype("csr"))[0]

@@ -73,6 +73,7 @@ def test_numpy_reads_our_arrays():
     x = mx.nd.array(COUNTS)
     assert_array_equal(np.asarray(x.tostype("csr"), np.int8), COUNTS.astype(np.int8), strict=True)
     assert np.linalg.norm(x) == pytest.approx(14**0.5)
+    assert_array_equal([np.sum(x), np.mean(x), np.max(x)], [[6], [1], [3]])
     np.asarray(x, copy=False)[0, 0] = 4
     assert x[0, 0].asscalar() == 4
 

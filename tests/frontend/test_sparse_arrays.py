@@ -1,5 +1,8 @@
 """Sparse arrays: constructors, parts, malformed input, assignment and arithmetic."""
 
+import itertools
+import operator
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -137,6 +140,30 @@ def test_arithmetic_stays_sparse(stype):
         assert_array_equal(got, want)
     assert_array_equal((x - x).indices, x.indices)
     assert_array_equal(sparse.add(x, mx.nd.ones((1, 4))), DENSE + 1)
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "iadd", "isub", "imul"])
+@pytest.mark.parametrize("stypes", list(itertools.product([*STYPES, "default"], repeat=2)), ids="-".join)
+def test_results_are_right_and_well_formed_even_if_an_operand_stores_nothing(name, stypes):
+    rng, apply = np.random.RandomState(0), getattr(operator, name)
+    for densities in itertools.product([0, 0.3, 1], repeat=2):
+        operands = [rng.randint(1, 5, (5, 6)) * (rng.rand(5, 6) < density) for density in densities]
+        got = apply(*(mx.nd.array(values).tostype(stype) for values, stype in zip(operands, stypes)))
+        assert_array_equal(got, apply(*operands))
+        if got.stype == "csr":
+            sparse.csr_matrix((got.data, got.indices, got.indptr), got.shape).check_format()
+        elif got.stype == "row_sparse":
+            sparse.row_sparse_array((got.data, got.indices), got.shape).check_format()
+
+
+@pytest.mark.parametrize("stype", [*STYPES, "default"])
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
+def test_a_zero_in_a_shape_means_empty(stype, shape):
+    x = mx.nd.array(np.zeros(shape)).tostype(stype)
+    for same in (x * 2, x + x, x.copy(), mx.sym.var("x").square().eval(x=x)[0], x.tostype("csr")):
+        assert same.asnumpy().shape == shape
+    assert_array_equal(mx.nd.concat(x, mx.nd.ones((3, 3)), dim=shape.index(0)), np.ones((3, 3)))
+    assert x.sum().asscalar() == 0
 
 
 def test_the_logical_size_may_be_huge():

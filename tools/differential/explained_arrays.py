@@ -106,6 +106,12 @@ INDEXING = [
 ]
 
 ASSIGNMENT = [
+    Fault(
+        "Assigning 0 to a row_sparse array stores every row, so clearing a gradient costs the whole table",
+        lambda d: (
+            d.label == "array/indices" and d.case["form"] == "number" and d.case["value"] == 0 and _writes_right(d)
+        ),
+    ),
     *_for_keys(_writes_right),
     Promised(
         "CSR and row_sparse convert into each other",

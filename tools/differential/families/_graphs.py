@@ -18,6 +18,7 @@ PLAIN: dict[str, Step] = {
     "comparisons": lambda s, a, b: (a > b) + (a <= 1) + (0 != b) + (a == a),  # noqa: SIM300
     "extremes": lambda s, a, b: s.maximum(a, b) + s.minimum(1, a) + s.hypot(a, 2) + s.pow(2, b.tanh()),
     "methods": lambda s, a, b: a.reshape((2, -1)).reshape(shape=[4, 4]).transpose().clip(-5, 5),
+    "axes": lambda s, a, b: a.expand_dims(0).squeeze().flatten(),
     "split_v2": lambda s, a, b: s.concat(*s.split_v2(a, (1, 3), axis=1), dim=1),
     "constants": lambda s, a, b: a * s.ones(SHAPE) + s.full(SHAPE, 2) - s.eye(4) + s.arange(16).reshape(SHAPE),
 }
