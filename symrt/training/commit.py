@@ -9,10 +9,11 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Mapping
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from symrt.storage.atomic import atomic_write, file_errors, sync_folder
 
+T = TypeVar("T")
 Writer = Callable[[BinaryIO], object]
 
 
@@ -27,6 +28,16 @@ class FileSet:
         """Where the committed content of one of the files is. Reading repairs nothing, so it needs no write access."""
         is_committed = not os.path.exists(self.staging[self.lead])
         return self.staging[path] if is_committed and os.path.exists(self.staging[path]) else path
+
+    def read(self, path: str, reader: Callable[[str], T]) -> T:
+        """Call `reader` with the current path of a file, which a writer may be about to rename."""
+        current = self.current(path)
+        try:
+            return reader(current)
+        except OSError:
+            if current == path or os.path.exists(current):
+                raise
+            return reader(path)
 
     def replace(self, writers: Mapping[str, Writer]) -> None:
         """Replace the lead file and any of the others. After a failure or a kill, all are old or all are new."""

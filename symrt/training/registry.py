@@ -26,7 +26,9 @@ class Registry(Generic[T]):
         if not (isinstance(klass, type) and issubclass(klass, self.base)):
             raise MXNetTypeError(f"only a subclass of {self.base.__name__} can be registered, not {klass!r}")
         key = (name or klass.__name__).lower()
-        if self.classes.get(key, klass) is not klass:
+        old = self.classes.get(key, klass)
+        # MXNet programs bring their own 'auc' or 'log_loss', which is no mistake.
+        if old is not klass and not old.__module__.startswith("symrt."):
             warnings.warn(f"{klass.__qualname__} replaces the {self.kind} registered as {key!r}", stacklevel=2)
         self.classes[key] = klass
         return cast(ClassT, klass)
