@@ -27,11 +27,10 @@ from symrt.frontend.array_functions import (
 from symrt.frontend.creation import arange, array, empty, eye, from_dlpack, from_numpy, full, linspace, ones, zeros
 from symrt.frontend.functions import export_operators
 from symrt.frontend.ndarray import NDArray
-from symrt.ndarray import _internal, contrib, random, sparse
+from symrt.ndarray import _internal, contrib, random, sparse  # noqa: F401
 
 __all__ = [
     "NDArray",
-    "_internal",
     "add",
     "arange",
     "array",

@@ -18,13 +18,12 @@ from symrt.frontend.symbol_functions import (
     var,
     zeros,
 )
-from symrt.symbol import _internal, contrib, random, sparse
+from symrt.symbol import _internal, contrib, random, sparse  # noqa: F401
 
 __all__ = [
     "Group",
     "Symbol",
     "Variable",
-    "_internal",
     "arange",
     "contrib",
     "eye",

@@ -4,6 +4,7 @@ import functools
 import importlib
 import inspect
 import pydoc
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -191,3 +192,17 @@ def test_importing_loads_no_heavy_library():
     code = f"import sys, symrt; print(sorted({heavy} & sys.modules.keys()))"
     root = Path(__file__).resolve().parents[2]
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "[]"
+
+
+def test_the_docs_list_exactly_the_public_names():
+    """A name in `__all__` is a promise, so adding one must be a decision."""
+    page = (Path(__file__).resolve().parents[2] / "docs" / "api.md").read_text()
+    rows = re.findall(r"^\| (`.*`) \| (`.*`) \|$", page.partition("## Arrays")[0], re.MULTILINE)
+    listed = {mx.sym.sparse: set(), mx.sym.contrib: set()}
+    for spellings, names in rows:
+        (module,) = {find(mx, path.removeprefix("mx")) for path in re.findall(r"`(.*?)`", spellings)}
+        listed[module] = set(re.findall(r"`(.*?)`", names))
+    for module, names in listed.items():
+        operators = [name for name in module.__all__ if hasattr(getattr(module, name), "__signature__")]
+        exported = {name: getattr(module, name) for name in module.__all__ if name not in operators}
+        assert {name for name, value in exported.items() if value not in list(listed)} == names, module.__name__
