@@ -79,7 +79,7 @@ class CudaDevice(Device):
                 raise MemoryError  # CuPy computes sizes in 64 bits, and does not check for overflow
             with self._cuda_device:
                 return allocate(shape, dtype)
-        except MemoryError as error:
+        except (MemoryError, ValueError) as error:
             raise MXNetError(
                 f"cannot allocate a dense {dtype} array of shape {shape} on {self}: {size:,} bytes"
             ) from error

@@ -23,8 +23,10 @@ SUITE_SECONDS, TOTAL_SECONDS = 300, 465
 def run_suite(gpu, jobs, folder, seconds=None):
     """Each process takes a share of the tests. Returns whether all passed."""
     deadline, shares = seconds and time.monotonic() + seconds, []
+    # Other files are not even imported, as they may need packages that a GPU machine lacks.
+    files = [p for p in sorted(ROOT.glob("tests/**/test_*.py")) if p.parent.name == "cuda" or "ctx" in p.read_text()]
     for job in range(jobs):
-        command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.cuda.plugin", "-p", "no:cacheprovider"]
+        command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.cuda.plugin", "-p", "no:cacheprovider", *files]
         command += [f"--gpu={gpu}", f"--share={job}/{jobs}", f"--basetemp={folder / str(job)}"]
         command += [f"--kernel-list={folder / f'{job}.json'}"] * (gpu == "emulated")
         with open(folder / f"{job}.log", "w") as log:

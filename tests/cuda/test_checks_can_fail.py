@@ -3,12 +3,21 @@
 import numpy as np
 import pytest
 
+import symrt as mx
+from symrt.ops.cuda import launch
 from tests.cuda import nvrtc
 from tests.cuda.emulator import KernelFault
+from tests.cuda.stand_in import machine
 from tests.cuda.stand_in.machine import Misuse, events
 from tests.cuda.stand_in.namespace import cupy
 
 pytestmark = pytest.mark.emulated
+
+
+@pytest.fixture(autouse=True)
+def _planted_kernels_are_not_listed(monkeypatch):
+    monkeypatch.setattr(machine, "compiled", set())
+
 
 # Each block of 64 threads reverses its stretch of `x` through shared memory, and writes its first warp's sum.
 SOUND = """
@@ -68,6 +77,44 @@ def test_planted_kernel_bug_is_caught(bug):
     with pytest.raises(KernelFault, match=report):
         run(SOUND.replace(sound, broken))
     run()  # a failure leaves the emulator usable
+
+
+def long_softmax(ctx):
+    mx.nd.softmax(mx.nd.ones(3000, ctx))
+
+
+def long_topk(ctx):
+    mx.nd.topk(mx.nd.ones(3000, ctx), k=2)
+
+
+def scatter(ctx):
+    mx.nd.dot(mx.nd.ones((300, 3), ctx).tostype("csr"), mx.nd.ones((300, 2), ctx), transpose_a=True)
+
+
+@pytest.mark.parametrize(
+    ("file", "sound", "broken", "use", "report"),
+    [
+        ("common.cuh", "__syncthreads();\n  value", "value", long_softmax, "shared memory"),
+        ("common.cuh", "__syncthreads();  // the next", "//", long_topk, "race on shared"),
+        ("grouping.cu", "__syncthreads();\n      for", "for", scatter, "shared memory"),
+        ("grouping.cu", "__syncthreads();\n}", "}", scatter, "race on shared"),
+        ("grouping.cu", "__syncthreads();\n  while", "while", scatter, "shared memory"),
+        ("grouping.cu", "__syncthreads();\n  for (int at", "for (int at", scatter, "race on global|out-of-bounds"),
+        ("row_sums.cu", "return exists && band", "return band", scatter, "out-of-bounds|race on global"),
+        ("softmax.cu", "i64 is_log,", "int is_log,", long_softmax, "must be int32, but is int64"),
+    ],
+)
+def test_a_bug_planted_in_a_real_kernel_is_caught(file, sound, broken, use, report, ctx, monkeypatch):
+    use(ctx)
+    read = launch._read
+    assert sound in read(file)
+    monkeypatch.setattr(launch, "_read", lambda name: read(name).replace(sound, broken) if name == file else read(name))
+    launch.kernel.cache_clear()
+    try:
+        with pytest.raises(KernelFault, match=report):
+            use(ctx)
+    finally:
+        launch.kernel.cache_clear()
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,16 @@ def test_wild_ids_mean_what_they_do_on_the_cpu(mode, dtype, ctx):
     equal(mx.nd.take(put(table, ctx), put(ids, ctx), mode=mode), want.asnumpy())
 
 
+@both_requests
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_a_sparse_gradient_passes_through_a_reshape(stype, req, rng, ctx):
+    x, w, start, head = (with_holes(rng, shape) for shape in [(5, 6), (12, 2), (12, 2), (5, 4)])
+    x[:, 1:4] = 0
+    grad, symbol = put(start, ctx, stype), mx.sym.dot(mx.sym.var("x", stype="csr"), W.reshape((6, 4)))
+    equal(step(symbol, ctx, head, grad, req, x=put(x, ctx, "csr"), w=put(w, ctx)), x @ w.reshape(6, 4))
+    equal(grad, (x.T @ head).reshape(12, 2) + start * (req == "add"))
+
+
 def test_row_sparse_gradients_of_two_batches_are_merged(rng, ctx):
     ids, other, w, head = rng.integers(0, 40, 30), rng.integers(20, 60, 30), whole(rng, (90, 4)), whole(rng, (30, 4))
     symbol = mx.sym.take(W, X, sparse_grad=True) + mx.sym.take(W, mx.sym.var("y"), sparse_grad=True)
