@@ -49,7 +49,7 @@ def differs_only_where(d: Difference, excused: np.ndarray) -> bool:
 
 def adds_what_it_writes(d: Difference) -> bool:
     """symrt's sum is the buffer's start plus the gradient that it wrote, which has been compared with MXNet's."""
-    if not d.label.startswith(("added", "after gradient")) or d.kind == "failed":
+    if not d.label.startswith("added") or "added" not in d.symrt_steps:
         return False
     written = d.symrt_steps["gradient"]
     return all(
@@ -73,7 +73,7 @@ def fits(partial: list[int] | None, shape: list[int]) -> bool:
 
 def deduces_at_least_as_much(d: Difference) -> bool:
     """All that symrt deduces is true, and MXNet either raises, deduces less, or deduces something false."""
-    if not d.label.startswith(("partial shapes", "after dtypes")) or d.kind == "failed":
+    if not d.label.startswith("partial shapes") or "partial shapes" not in d.symrt_steps:
         return False
     ours, truth = d.symrt_steps["partial shapes"], d.symrt_steps["shapes"]
     if not all(fits(*pair) for groups in zip(ours, truth) for pair in zip(*groups)):
