@@ -107,7 +107,8 @@ _WITH_DENSE = [pair for stype in SPARSE for pair in ((DENSE, stype), (stype, DEN
 _DENSE_RESULT = [StorageRule(pair, DENSE, pattern="dense") for pair in _WITH_DENSE]
 _ROWS_TO_DENSE = [*_DENSE_RESULT, StorageRule(ROW_SPARSE, DENSE, pattern="dense")]
 _PRODUCT = [
-    *(StorageRule(stype, stype, pattern="intersection") for stype in SPARSE),
+    StorageRule(ROW_SPARSE, ROW_SPARSE, pattern="union"),  # results are not pruned
+    StorageRule(CSR, CSR, pattern="intersection"),
     *(StorageRule((DENSE, stype), stype, pattern=1) for stype in SPARSE),
     *(StorageRule((stype, DENSE), stype, pattern=0) for stype in SPARSE),
 ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from symrt.ops import formula
 from symrt.ops.attributes import choice, flag, real
 from symrt.ops.builder import Application, Builder, Value
@@ -21,7 +23,9 @@ def _made_loss_gradient(b: Builder, node: Application, i: int) -> Value:
     (x,), attrs = node.inputs, node.attrs
     if attrs.normalization != "valid":
         return b.full(
-            x.shape, x.dtype, attrs.grad_scale / (max(x.shape[0], 1) if attrs.normalization == "batch" else 1)
+            x.shape,
+            x.dtype,
+            attrs.grad_scale / (max(math.prod(x.shape[:-1]), 1) if attrs.normalization == "batch" else 1),
         )
     is_valid = b.map(lambda x: formula.indicator(x > attrs.valid_thresh), x)
     count = b.sum_to(b.cast(is_valid, working_dtype(x.dtype)), (1,))
@@ -30,8 +34,8 @@ def _made_loss_gradient(b: Builder, node: Application, i: int) -> Value:
 
 define(
     "MakeLoss",
-    "Mark the input as a loss. Its gradient is `grad_scale`, divided by the batch size ('batch') or by the number of "
-    "elements above `valid_thresh` ('valid').",
+    "Mark the input as a loss. Its gradient is `grad_scale`, divided by the number of elements above `valid_thresh` "
+    "('valid') or by the batch size ('batch'). All axes but the last count as the batch, so a vector is a batch of one.",
     attrs={
         "grad_scale": real(1.0),
         "valid_thresh": real(0.0),

@@ -37,7 +37,7 @@ def _regression(name: str, doc: str, link: Callable[[Expr], Expr], slope: Callab
     def gradient(builder: Builder, node: Application, i: int) -> Value | None:
         out = node.output
         if i:  # zero, and dense whatever the label's storage
-            return None if node.inputs[1].stype == DENSE else builder.full(node.inputs[1].shape, out.dtype, 0)
+            return builder.full(node.inputs[1].shape, out.dtype, 0)
         scale = node.attrs.grad_scale / max(math.prod(out.shape[1:]), 1)
         label = builder.reshape(builder.store_as(node.inputs[1], DENSE), out.shape)
         if scale == 1:
@@ -61,9 +61,9 @@ _regression("LinearRegressionOutput", "Gives data, and trains it on half the squ
 _regression("LogisticRegressionOutput", "Gives sigmoid(data), and trains it on cross-entropy.", sigmoid, lambda e: e)
 _regression(
     "MAERegressionOutput",
-    "Gives data, and trains it on the absolute error.",
+    "Gives data, and trains it on the absolute error, whose slope at 0 is taken as -1.",
     lambda x: x,
-    lambda e: f.where(e > 0, 1, f.where(e < 0, -1, 0)),
+    lambda e: f.where(e > 0, 1, -1),
 )
 
 

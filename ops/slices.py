@@ -105,7 +105,13 @@ def _define_slice(name: str, doc: str, cuts_of: Callable[..., Cuts], **fields: A
     def lower(b: Builder, node: Application) -> Value:
         return cut(b, node.inputs[0], cuts_of(node.attrs, *(value.shape for value in node.inputs)))
 
-    define(name, doc, shape=shape, lower=lower, **fields)
+    def gradient(b: Builder, node: Application, i: int) -> Value:
+        x = node.inputs[i]
+        if i:
+            return b.full(x.shape, x.dtype, 0)
+        return _paste(b, node.grad, x.shape, cuts_of(node.attrs, *(value.shape for value in node.inputs)))
+
+    define(name, doc, shape=shape, lower=lower, gradient=gradient, **fields)
 
 
 def _cut_size(size: int, part: slice) -> int:

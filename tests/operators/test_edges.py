@@ -35,6 +35,7 @@ KINKS = [
     ("_power_scalar", [[0, 2]], {"scalar": 0}, [0, 0]),
     ("_power", [[0, 0], [0, 2]], {}, [0, 0]),
     ("_rpower_scalar", [[1, 2]], {"scalar": 0}, [0, 0]),
+    ("MAERegressionOutput", [[1, 2], [1, 1]], {}, [-1, 1]),
     ("nanprod", [[np.nan, 0, 2]], {}, [0, 2, 0]),
     ("Pooling", [[[[2, 2, 1, 1]]]], {"kernel": (2,), "stride": (2,)}, [[[1, 0, 1, 0]]]),
     ("Pooling", [[[[0, 0]]]], {"kernel": (2,), "pool_type": "lp", "p_value": 2}, [[[0, 0]]]),

@@ -1,6 +1,7 @@
 """The command line: draws the cases, runs them on both frameworks and reports."""
 
 import argparse
+import itertools
 import sys
 import zlib
 from collections import defaultdict
@@ -14,7 +15,10 @@ from tools.differential.compare import Difference, differences
 from tools.differential.explained import Explanation, explain
 from tools.differential.families import load_families, load_family
 from tools.differential.observe import Crashed, Raised
-from tools.differential.worker import Step, Worker
+from tools.differential.worker import Case, Step, Worker
+
+BATCH = 2000
+Runs = tuple[list[Step], list[Step]]  # MXNet's and symrt's
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def draw(name: str, seed: int) -> tuple[str, dict[str, Any]]:
+def draw(name: str, seed: int) -> Case:
     """The family and content of the case called FAMILY:NUMBER. They do not depend on what else is run."""
     family, number = name.split(":")
     return family, load_family(family).draw(np.random.RandomState([seed, zlib.crc32(family.encode()), int(number)]))
@@ -40,19 +44,25 @@ def case_names(families: list[str], cases: int) -> Iterator[str]:
         yield from (f"{family}:{number}" for number in range(int(count)))
 
 
+def is_suspect(case: Case, theirs: list[Step], ours: list[Step]) -> bool:
+    return any(isinstance(value, Crashed) for _, value in theirs) or not all(
+        map(explain, differences(*case, theirs, ours))
+    )
+
+
 class Pair:
     def __init__(self, mxnet_python: str) -> None:
         self.mxnet, self.symrt = Worker(mxnet_python, "mxnet"), Worker(sys.executable, "symrt")
 
-    def run(self, family: str, case: dict[str, Any]) -> tuple[list[Step], list[Step]]:
-        self.mxnet.submit(family, case)
-        self.symrt.submit(family, case)
+    def run(self, cases: list[Case]) -> list[Runs]:
+        self.mxnet.submit(cases)
+        self.symrt.submit(cases)
         theirs, ours = self.mxnet.collect(), self.symrt.collect()
-        if any(differences(family, case, theirs, ours)) or any(isinstance(value, Crashed) for _, value in theirs):
-            self.mxnet.start_afresh()
-            self.mxnet.submit(family, case)
-            theirs = self.mxnet.collect()
-        return theirs, ours
+        # An earlier case may have damaged MXNet's heap, so what looks wrong is tried again in a fresh process.
+        suspects = [at for at, case in enumerate(cases) if is_suspect(case, theirs[at], ours[at])]
+        self.mxnet.submit([cases[at] for at in suspects], isolated=True)
+        again = dict(zip(suspects, self.mxnet.collect()))
+        return [(again.get(at, steps), ours[at]) for at, steps in enumerate(theirs)]
 
     def close(self) -> None:
         self.mxnet.close()
@@ -97,7 +107,7 @@ def brief(value: Any) -> str:
 def show(pair: Pair, name: str, seed: int) -> None:
     family, case = draw(name, seed)
     print(name, case)
-    for difference in differences(family, case, *pair.run(family, case)):
+    for difference in differences(family, case, *pair.run([(family, case)])[0]):
         explanation = explain(difference)
         print(f"{difference.label}: {difference.kind}: {explanation.reason if explanation else 'UNEXPLAINED'}")
         print(f"  MXNet {difference.mxnet!r}\n  symrt {difference.symrt!r}")
@@ -111,12 +121,13 @@ def main() -> int:
             for name in options.show:
                 show(pair, name, options.seed)
             return 0
-        for name in case_names(options.family or sorted(load_families()), options.cases):
-            family, case = draw(name, options.seed)
-            if options.title is None or case.get("title") in options.title:
-                runs = pair.run(family, case)
+        names = case_names(options.family or sorted(load_families()), options.cases)
+        drawn = ((name, draw(name, options.seed)) for name in names)
+        chosen = (item for item in drawn if options.title is None or item[1][1].get("title") in options.title)
+        while batch := dict(itertools.islice(chosen, BATCH)):
+            for (name, case), runs in zip(batch.items(), pair.run(list(batch.values()))):
                 both_raised = all(steps and isinstance(steps[-1][1], Raised | Crashed) for steps in runs)
-                report.add(name, list(differences(family, case, *runs)), both_raised)
+                report.add(name, list(differences(*case, *runs)), both_raised)
     report.print()
     return 1 if report.unexplained else 0
 

@@ -5,6 +5,7 @@ refuses without need; the report names a case of each, which `--show` replays wi
 Keep each condition narrow: a broad one hides symrt's own faults.
 """
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -170,4 +171,9 @@ BY_FAMILY["iterators"] = [
 
 
 def explain(difference: Difference) -> Explanation | None:
-    return next((entry for entry in BY_FAMILY.get(difference.family, ()) if entry.covers(difference)), None)
+    for entry in BY_FAMILY.get(difference.family, ()):
+        # A condition that cannot even read the difference does not cover it, and must not end a long run.
+        with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
+            if entry.covers(difference):
+                return entry
+    return None

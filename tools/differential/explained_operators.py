@@ -67,6 +67,32 @@ def divides_integers_by_zero(d: Difference) -> bool:
     return values(d, 0).dtype.kind != "f" and not np.trunc(divisor).all() and d.kind in ("crashed", "value")
 
 
+def falls_back(d: Difference) -> bool:
+    """Whether MXNet has no kernel for this sparse product, or skips it."""
+    left, right = stypes(d)
+    is_plain = "True" not in (attribute(d, "transpose_a"), attribute(d, "transpose_b"))
+    if not (values(d, 0).any() and values(d, 1).any()):
+        return True
+    if attribute(d, "forward_stype") == "csr" or (attribute(d, "forward_stype") == "None" and right == "csr"):
+        return not (is_plain and (left, right) == ("default", "csr"))
+    return not (
+        left == "csr" != right
+        and (attribute(d, "transpose_a"), attribute(d, "transpose_b") == "True") == ("True", False)
+    )
+
+
+def stores_nothing(d: Difference) -> bool:
+    return any(stype != "default" and not values(d, at).any() for at, stype in enumerate(stypes(d)))
+
+
+def gradient(d: Difference) -> np.ndarray:
+    return d.symrt_steps["gradient"][d.label.split("/")[1]]["values"]
+
+
+def is_pole(x: np.ndarray) -> np.ndarray:
+    return (x <= 0) & (x == np.floor(x))
+
+
 def fits(partial: list[int] | None, shape: list[int]) -> bool:
     return not partial or (len(partial) == len(shape) and all(n in (0, size) for n, size in zip(partial, shape)))
 
@@ -78,8 +104,8 @@ def deduces_at_least_as_much(d: Difference) -> bool:
     ours, truth = d.symrt_steps["partial shapes"], d.symrt_steps["shapes"]
     if not all(fits(*pair) for groups in zip(ours, truth) for pair in zip(*groups)):
         return False
-    if d.kind != "value":
-        return d.kind in ("refused", "crashed")
+    if d.kind != "value" or d.mxnet is None:  # None: it found nothing at all
+        return d.kind in ("refused", "crashed", "value")
     _, group, position, *_ = d.label.split("/")
     theirs = d.mxnet_steps["partial shapes"][int(group)][int(position)]
     mine, whole = ours[int(group)][int(position)], truth[int(group)][int(position)]
@@ -101,11 +127,11 @@ OPERATOR_CALLS: list[Explanation] = [
     ),
     Promised(
         "A negative or out-of-range index means the same in backward as in forward",
-        on("take gather_nd", lambda d: is_gradient(d) and (values(d, 1) < 0).any()),
+        on("take gather_nd", lambda d: (is_gradient(d) or d.kind == "crashed") and (values(d, 1) < 0).any()),
     ),
     Promised(
         "A 0 in an array's shape means empty",
-        on("_arange diag", lambda d: d.refused("Invalid range|Diagonal does not exist")),
+        on("_arange diag slice_axis", lambda d: d.refused("Invalid range|Invalid begin, end|Diagonal does not exist")),
     ),
     Fault("MXNet deduces less from partial shapes, deduces something false, or raises", deduces_at_least_as_much),
     Fault(
@@ -122,7 +148,7 @@ OPERATOR_CALLS: list[Explanation] = [
     ),
     Fault(
         "MXNet crashes on an integer division by zero, or gives the lowest integer",
-        on("elemwise_div broadcast_div _div_scalar _rdiv_scalar", divides_integers_by_zero),
+        on("elemwise_div broadcast_div _div_scalar _rdiv_scalar reciprocal", divides_integers_by_zero),
     ),
     Fault(
         "MXNet's BatchNorm overwrites gamma outside training too",
@@ -141,9 +167,9 @@ OPERATOR_CALLS: list[Explanation] = [
         on("unravel_index", lambda d: values(d, 0).ndim > 1 and d.kind != "failed"),
     ),
     Fault(
-        "MXNet's _split_v2 squeezes a vector to no dimensions",
+        "MXNet's splits squeeze a vector to no dimensions",
         on(
-            "_split_v2",
+            "_split_v2 split SliceChannel",
             lambda d: values(d, 0).ndim == 1 and attribute(d, "squeeze_axis") == "True" and d.kind != "failed",
         ),
     ),
@@ -152,15 +178,101 @@ OPERATOR_CALLS: list[Explanation] = [
         "MXNet's SoftmaxOutput reads only the first labels if there are too many",
         on("SoftmaxOutput", lambda d: d.failed("labels are needed")),
     ),
+    Fault(
+        "MXNet's elementwise results of two csr arrays are malformed, or store other zeros",
+        on(
+            "_maximum _minimum _hypot elemwise_add elemwise_sub elemwise_mul",
+            lambda d: stypes(d) == ["csr", "csr"] and is_structure(d),
+        ),
+    ),
+    Fault(
+        "MXNet's dot stores other zeros after a fallback",
+        on("dot", lambda d: is_structure(d) and d.label.startswith(("result", "out", "prediction")) and falls_back(d)),
+    ),
+    Fault(
+        "MXNet's dot leaves some gradients unwritten if an operand is sparse",
+        on(
+            "dot",
+            lambda d: is_gradient(d) and (d.mxnet == START).all() and set(stypes(d)) != {"default"},
+        ),
+    ),
+    Fault(
+        "MXNet stores no zeros in the gradients of sign, and of _square_sum of nothing",
+        on("sign _square_sum", lambda d: is_structure(d) and d.label.startswith("gradient") and not gradient(d).any()),
+    ),
+    Fault(
+        "MXNet drops the gradients of the mean and deviation that LayerNorm gives",
+        on("LayerNorm", lambda d: is_gradient(d, "x0") and attribute(d, "output_mean_var") == "True"),
+    ),
+    Fault(
+        "MXNet's rrelu fails in an executor",
+        on(
+            "LeakyReLU",
+            lambda d: attribute(d, "act_type") == "rrelu" and (d.refused("kTempSpace") or d.kind == "crashed"),
+        ),
+    ),
+    Fault(
+        "At its poles, the slope of gammaln has no sign to agree on",
+        on("gammaln gamma", lambda d: is_gradient(d) and differs_only_where(d, is_pole(values(d, 0)))),
+    ),
+    Fault(
+        "MXNet crashes on a csr array to which it gave no indptr",
+        lambda d: d.kind == "crashed" and any(s == "csr" and not values(d, at).any() for at, s in enumerate(stypes(d))),
+    ),
+    refusal("_contrib_SparseEmbedding Embedding", "only supports 32-bit and 64-bit", "a sparse float16 gradient"),
+    refusal("sort", "Invalid Parameter format for axis", "the gradient of sort unless `axis` is given"),
+    Fault(
+        "MXNet's gradient of selu leaves out a factor below 0",
+        on(
+            "LeakyReLU",
+            lambda d: attribute(d, "act_type") == "selu" and is_gradient(d) and differs_only_where(d, values(d, 0) < 0),
+        ),
+    ),
+    Fault(
+        "With out_grad, MXNet's SoftmaxOutput multiplies by its output instead of the head gradient",
+        on("SoftmaxOutput", lambda d: attribute(d, "out_grad") == "True" and is_gradient(d, "x0")),
+    ),
+    Fault(
+        "MXNet truncates the start and step of a float16 range",
+        on(
+            "_arange",
+            lambda d: attribute(d, "dtype") == "float16" and d.kind == "value" and not (d.symrt % 1 == 0).all(),
+        ),
+    ),
+    Fault(
+        "MXNet leaves `out` as it was if a sparse input stores nothing",
+        lambda d: d.label.startswith("out/") and stores_nothing(d) and (d.mxnet_steps["out"]["values"] == 1).all(),
+    ),
+    Fault(
+        "MXNet drops rows of zeros when an update falls back to dense",
+        lambda d: d.case["title"].endswith("_update") and is_structure(d) and d.mxnet.size < d.symrt.size,
+    ),
+    Fault(
+        "MXNet infers a shape for a call that it cannot run",
+        on(
+            "argmax_channel softmax log_softmax softmin Reshape reshape",
+            lambda d: d.label == "shapes" and d.failed("out of range|cannot reshape"),
+        ),
+    ),
+    refusal(
+        "broadcast_add broadcast_sub broadcast_plus broadcast_minus broadcast_mul broadcast_div",
+        r"csr.shape\(\)",
+        "to stretch a csr array",
+    ),
+    refusal("FullyConnected", "Shape inconsistent", "`out` for a vector"),
     refusal("BatchNorm", "fix_gamma=True is not supported for sparse", "fix_gamma with sparse data"),
     refusal("L2Normalization", "3 dimensions required in channel mode", "the channel mode for matrices"),
     refusal("LeakyReLU", "Cannot broadcast gamma", "some slopes that broadcast"),
-    refusal("Pooling", "Currently 'same' supports|must be in range", "'same' for all but one-dimensional max pooling"),
+    refusal(
+        "Pooling",
+        "Currently 'same' supports|Same pooling convention|must be in range",
+        "'same' for all but unpadded, one-dimensional max pooling",
+    ),
     refusal("_contrib_getnnz", "axis = 0 is not supported", "to count by column"),
     refusal("_full", "IndexError", "_full without `out`"),
     refusal("_sparse_adagrad_update", "not implemented", "AdaGrad with decay, or with a dense gradient"),
     refusal("_sparse_retain clip _square_sum", "not implemented|only supports equal", "some storage types"),
-    refusal("sort argsort topk batch_dot dot", "float16", "float16"),
+    refusal("sort argsort topk batch_dot dot FullyConnected", "float16", "float16"),
     refusal("elemwise_add elemwise_sub", "only supports 32-bit and 64-bit floating", "sparse integers"),
     refusal("norm", "data type do not match", "out_dtype in a norm of everything"),
     refusal("broadcast_like", "unexpected keyword|Empty axes", "axes in the method, and empty ones"),

@@ -1,10 +1,14 @@
 """Runs cases on one framework, in a process of its own, and outlives that framework's crashes.
 
-The process imports the framework once and forks a child to run the cases. When the child dies another is forked.
+The process imports the framework once and forks a child for each batch of cases. The child keeps a journal of its
+steps; if it dies, another one carries on with the next case.
 """
 
+import contextlib
 import importlib
+import io
 import os
+import pickle
 import resource
 import signal
 import socket
@@ -15,7 +19,7 @@ import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import IO, Any
 
 from tools.differential.families import load_families, load_family
 from tools.differential.observe import Crashed, Raised, decode, encode, observe
@@ -31,9 +35,9 @@ ENVIRONMENT = {
     "MXNET_MKLDNN_ENABLED": "0",
     "MXNET_STORAGE_FALLBACK_LOG_VERBOSE": "0",
 }
-START_AFRESH, CASE_DONE = "start afresh", "case done"
-EXIT_STOPPED, EXIT_FOR_FRESH_CHILD = 70, 71
+CASE_DONE = "case done"
 
+Case = tuple[str, dict[str, Any]]  # the family, and what it drew
 Step = tuple[str, Any]
 
 
@@ -55,34 +59,15 @@ class Worker:
             )
         self._channel = Connection(ours.detach())
 
-    def submit(self, family: str, case: dict[str, Any]) -> None:
-        self._channel.send_bytes(encode((family, case)))
+    def submit(self, cases: list[Case], isolated: bool = False) -> None:
+        """With `isolated` each case gets a fresh process, whose heap no earlier case can have damaged."""
+        self._channel.send_bytes(encode((cases, isolated)))
 
-    def collect(self) -> list[Step]:
-        steps = []
+    def collect(self) -> list[list[Step]]:
         try:
-            while (step := decode(self._channel.recv_bytes())) != CASE_DONE:
-                steps.append(step)
-            if steps and isinstance(steps[-1][1], Crashed):
-                self._discard_late_answers()
+            return decode(self._channel.recv_bytes())
         except (EOFError, ConnectionError):
             raise SystemExit(f"{self._process.args!r} stopped:\n{self._log.read_text()[-2000:]}") from None
-        return steps
-
-    def _discard_late_answers(self) -> None:
-        """A child may die between two cases. Its successor then answers the case that was reported as crashed."""
-        token = self._send_token()
-        while (message := decode(self._channel.recv_bytes())) != token:
-            if isinstance(message, tuple) and isinstance(message[1], Crashed):
-                token = self._send_token()
-
-    def _send_token(self) -> bytes:
-        self._channel.send_bytes(encode(token := os.urandom(8)))
-        return token
-
-    def start_afresh(self) -> None:
-        """Forget the earlier cases: one of them may have damaged the heap."""
-        self._channel.send_bytes(encode(START_AFRESH))
 
     def close(self) -> None:
         self._channel.close()
@@ -90,29 +75,39 @@ class Worker:
         self._scratch.cleanup()
 
 
-def _run_case(mx: ModuleType, channel: Connection, family: str, case: dict[str, Any]) -> None:
+def _run_case(mx: ModuleType, journal: IO[bytes], family: str, case: dict[str, Any]) -> None:
+    signal.alarm(SECONDS_PER_CASE)
     label = "start"
     try:
         with mx.name.NameManager():
             for label, value in load_family(family).run(mx, case):
-                channel.send_bytes(encode((label, observe(value))))
+                journal.write(encode((label, observe(value))))
     except Exception as error:
-        channel.send_bytes(encode((f"after {label}", Raised.of(error))))
-    channel.send_bytes(encode(CASE_DONE))
+        journal.write(encode((f"after {label}", Raised.of(error))))
+    journal.write(encode(CASE_DONE))
 
 
-def _serve(mx: ModuleType, channel: Connection) -> int:
-    try:
-        while (request := decode(channel.recv_bytes())) != START_AFRESH:
-            if isinstance(request, bytes):
-                channel.send_bytes(encode(request))
-                continue
-            signal.alarm(SECONDS_PER_CASE)
-            _run_case(mx, channel, *request)
-            signal.alarm(0)
-    except (EOFError, ConnectionError):
-        return EXIT_STOPPED
-    return EXIT_FOR_FRESH_CHILD
+def _run_in_child(mx: ModuleType, cases: list[Case]) -> list[list[Step]]:
+    """The steps of each case, up to and including one that ends the child."""
+    with tempfile.TemporaryFile(buffering=0) as journal:
+        if (child := os.fork()) == 0:
+            try:
+                for case in cases:
+                    _run_case(mx, journal, *case)
+            finally:
+                os._exit(0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        journal.seek(0)
+        entries = io.BytesIO(journal.read())
+    runs: list[list[Step]] = [[]]
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            if (step := pickle.load(entries)) == CASE_DONE:
+                runs.append([])
+            else:
+                runs[-1].append(step)
+    runs[-1].append(("crash", Crashed(status)))
+    return runs[: len(cases)]
 
 
 def main(framework: str, descriptor: str) -> None:
@@ -122,15 +117,13 @@ def main(framework: str, descriptor: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     channel = Connection(int(descriptor))
-    while True:
-        if (child := os.fork()) == 0:
-            os._exit(_serve(mx, channel))
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if status == EXIT_STOPPED:
-            return
-        if status != EXIT_FOR_FRESH_CHILD:
-            channel.send_bytes(encode(("crash", Crashed(status))))
-            channel.send_bytes(encode(CASE_DONE))
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            cases, isolated = decode(channel.recv_bytes())
+            runs: list[list[Step]] = []
+            while remaining := cases[len(runs) :]:
+                runs += _run_in_child(mx, remaining[:1] if isolated else remaining)
+            channel.send_bytes(encode(runs))
 
 
 if __name__ == "__main__":

@@ -210,7 +210,11 @@ for name, predict, losses in [
 
 
 def made_loss(x, grad_scale=1, valid_thresh=0, normalization="null"):
-    return grad_scale * x.sum() / {"null": 1, "batch": len(x), "valid": max(1, (x > valid_thresh).sum())}[normalization]
+    return (
+        grad_scale
+        * x.sum()
+        / {"null": 1, "batch": x[..., 0].size, "valid": max(1, (x > valid_thresh).sum())}[normalization]
+    )
 
 
 def hinge(x, classes, margin=1, regularization_coefficient=1, use_linear=False):
@@ -223,7 +227,7 @@ record(
     "MakeLoss",
     lambda x, **attrs: x,
     Sample(MATRIX, grad_scale=2),
-    Sample(MATRIX, normalization="batch"),
+    *(Sample(x, normalization="batch") for x in (MATRIX, CUBE, real(3))),
     Sample(MATRIX, normalization="valid", valid_thresh=0.5),
     Sample(MATRIX, normalization="valid", valid_thresh=9),
     loss=made_loss,

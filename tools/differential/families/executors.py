@@ -9,6 +9,8 @@ from tools.differential.families._draw import FLOATS, Rng, choose, to_nd
 from tools.differential.families._operators import build_symbol, draw_call
 
 WEIGHT = 30
+# The storage in which the gradient reaches the operator, where that is not the storage of its output.
+HEAD_STYPES = [None] * 5 + ["default", "row_sparse", "row_sparse"]
 START = 3  # What a dense gradient buffer holds before backward.
 
 
@@ -17,7 +19,7 @@ def draw(rng: Rng) -> dict[str, Any]:
     for given in case["inputs"]:
         wanted = given["wants_gradient"] and given["values"].dtype.name in FLOATS
         given["req"] = choose(rng, ["write", "write", "write", "add", "null"]) if wanted else "null"
-    return case | {"head_seed": int(rng.randint(1000))}
+    return case | {"head_seed": int(rng.randint(1000)), "head_stype": choose(rng, HEAD_STYPES)}
 
 
 def run(mx: Any, case: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -25,6 +27,8 @@ def run(mx: Any, case: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     variables = [mx.sym.var(name, stype=given["stype"], dtype=given["values"].dtype) for name, given in inputs.items()]
     symbol = build_symbol(mx, case, variables)
     yield "symbol", symbol
+    if case["head_stype"] and len(symbol.list_outputs()) == 1:
+        symbol = mx.sym.cast_storage(symbol, stype=case["head_stype"])
     reqs = {name: inputs[name]["req"] for name in symbol.list_arguments()}
     # Each gradient is first written, so that a fault in adding is told from one in the gradient itself.
     executor, gradients = bind(mx, symbol, inputs, {name: req.replace("add", "write") for name, req in reqs.items()})
