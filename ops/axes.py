@@ -28,13 +28,13 @@ def move_axes(b: Builder, value: Value, order: Sequence[int]) -> Value:
     """Transpose, without a copy if only axes of size 1 move."""
     moved = [axis for axis in order if value.shape[axis] != 1]
     if moved == sorted(moved):
-        return b.reshape(value, tuple(value.shape[axis] for axis in order))
+        return b.view(value, tuple(value.shape[axis] for axis in order))
     return b.apply("transpose", value, axes=tuple(order))
 
 
 def stretch(b: Builder, value: Value, shape: Shape) -> Value:
     """Broadcast to exactly `shape`, of the same rank: unlike in `broadcast_to`, a size of 0 means empty."""
-    return value if value.shape == shape else b.apply("_stretch", value, shape=shape)
+    return b.apply("_stretch", value, shape=shape)
 
 
 def _inverse(order: Sequence[int]) -> list[int]:

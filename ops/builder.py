@@ -99,7 +99,11 @@ class Builder(Protocol):
 
     def reshape(self, value: Value, shape: Shape) -> Value:
         """The same elements in exactly this shape: no size has a special meaning."""
-        return value if value.shape == shape else self.apply("_view", value, shape=shape)
+        return value if value.shape == shape else self.view(value, shape)
+
+    def view(self, value: Value, shape: Shape) -> Value:
+        """Like `reshape`, but the gradient is dense even if the shape stays: it must not depend on such a chance."""
+        return self.apply("_view", value, shape=shape)
 
     def cast(self, value: Value, dtype: np.dtype) -> Value:
         return value if value.dtype == dtype else self.apply("Cast", value, dtype=dtype)

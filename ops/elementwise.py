@@ -32,7 +32,7 @@ def keeps_zero(
 
 
 def as_it_arrives(node: Application, i: int) -> int:
-    """For a linear operator: a sparse gradient stays sparse."""
+    """A sparse gradient stays sparse."""
     return 0
 
 

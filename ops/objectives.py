@@ -35,7 +35,7 @@ def _made_loss_gradient(b: Builder, node: Application, i: int) -> Value:
 define(
     "MakeLoss",
     "Mark the input as a loss. Its gradient is `grad_scale`, divided by the number of elements above `valid_thresh` "
-    "('valid') or by the batch size ('batch'). All axes but the last count as the batch, so a vector is a batch of one.",
+    "('valid') or by the batch size ('batch'). All axes but the last count as the batch: a vector is a batch of one.",
     attrs={
         "grad_scale": real(1.0),
         "valid_thresh": real(0.0),

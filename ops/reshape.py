@@ -27,7 +27,7 @@ define(
     attrs={"shape": attr.opaque()},
     shape=shape_attribute,
     view=True,
-    gradient=lambda builder, node, i: builder.reshape(node.grad, node.inputs[0].shape),
+    gradient=lambda builder, node, i: builder.reshape(builder.dense(node.grad), node.inputs[0].shape),
     rowwise=_same_rows,
 )
 
@@ -107,7 +107,7 @@ define(
         "keep_highest": attr.flag(),
     },
     shape=_reshape_rule,
-    lower=lambda builder, node: builder.reshape(node.inputs[0], node.output.shape),
+    lower=lambda builder, node: builder.view(node.inputs[0], node.output.shape),
 )
 
 

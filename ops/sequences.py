@@ -61,7 +61,7 @@ def _by_step(b: Builder, node: Application, function: Callable[[Expr, Expr], Exp
 def _lower_mask(b: Builder, node: Application) -> Value:
     x, attrs = node.inputs[0], node.attrs
     if not attrs.use_sequence_length:
-        return x
+        return b.view(x, x.shape)
     inside = _by_step(b, node, lambda step, length: formula.indicator(step < length), x.shape[attrs.axis])
     return b.apply("where", inside, x, b.full(x.shape, x.dtype, cast_scalar(attrs.value, x.dtype).item()))
 

@@ -190,6 +190,7 @@ define(
     attrs={"axis": integers()},
     shape=lambda shapes: (data := shapes.unify()) and _reversing_cuts(shapes.attrs, data),
     lower=lambda b, node: cut(b, node.inputs[0], _reversing_cuts(node.attrs, node.output.shape)),
+    gradient=lambda b, node, i: b.apply("reverse", node.grad, axis=node.attrs.axis),
 )
 
 
@@ -221,7 +222,7 @@ def _lower_pad(b: Builder, node: Application) -> Value:
                 for source, width in zip(sources, (before, after))
             )
             x = b.apply("Concat", first, x, last, dim=axis)
-    return x
+    return b.view(x, x.shape)
 
 
 define(

@@ -71,7 +71,7 @@ define(
     "Remove the given axes, which must have size 1, or every axis of size 1.",
     attrs={"axis": integers(None)},
     shape=_squeeze_shape,
-    lower=_as_output,
+    lower=lambda b, node: b.view(node.inputs[0], node.output.shape),
 )
 
 
@@ -120,7 +120,7 @@ define(
 define(
     "shape_array",
     "The input's shape, as an int64 vector.",
-    shape=from_inputs(lambda attrs, data: (len(data),)),
+    shape=lambda shapes: shapes.set_output(0, (len(shapes.inputs[0] or ()) or UNKNOWN,)),
     dtype=fixed_dtype(INT64),
     storage=[StorageRule(ANY, DENSE)],
     lower=lambda b, node: b.apply("_integers", values=node.inputs[0].shape),

@@ -232,7 +232,7 @@ def _lower_pooling(b: Builder, node: Application) -> list[Value]:
             out = b.apply("_div_scalar", out, scalar=count)
     else:
         sweeps = _sweeps(attrs, x.shape[2:])
-        lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(working_dtype(x.dtype)).min
+        lowest = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(working_dtype(x.dtype)).min
         patches = b.apply("_patches", x, sweeps=sweeps, fill=lowest if attrs.pool_type == "max" else 0)
         out = b.reshape(_pool(b, attrs, patches, 1), shape)
         if attrs.pool_type == "avg":

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import symrt as mx
-from tests.operators.calling import all_to_nd, assert_close, bind, call, to_nd
+from tests.operators.calling import all_to_nd, assert_close, bind, call, symbol_of, to_nd
 
 
 def arrays(*values, dtype="float32"):
@@ -187,3 +187,29 @@ REFUSED = [
 def test_bad_calls_say_what_is_wrong(name, shapes, attrs, message, ctx):
     with pytest.raises(mx.MXNetError, match=message):
         call(name, [mx.nd.ones(shape, ctx) for shape in shapes], attrs, ctx)[0].asnumpy()
+
+
+PASSED_ON = [("exp", {}), ("negative", {}), ("Flatten", {}), ("_mul_scalar", {"scalar": 2})]
+MADE_DENSE = [
+    ("Reshape", {"shape": (0, 0)}),
+    ("squeeze", {}),
+    ("SwapAxis", {}),
+    ("broadcast_axis", {}),
+    ("SequenceMask", {}),
+    ("slice", {"begin": (None,), "end": (None,)}),
+    ("Pad", {"mode": "edge", "pad_width": (0, 0, 0, 0)}),
+    ("tanh", {}),
+]
+
+
+@pytest.mark.parametrize(("name", "attrs"), PASSED_ON + MADE_DENSE)
+def test_the_operator_decides_the_storage_of_a_gradient_even_when_it_changes_nothing(name, attrs, ctx):
+    product = mx.sym.dot(mx.sym.var("batch", stype="csr"), symbol_of(name, 1, attrs))
+    executor = product.simple_bind(ctx, grad_req={"x0": "write"}, batch=(2, 4), x0=(4, 3))
+    assert executor.grad_dict["x0"].stype == ("row_sparse" if (name, attrs) in PASSED_ON else "default")
+
+
+def test_a_product_of_row_sparse_arrays_keeps_the_rows_of_both(ctx):
+    left, right = all_to_nd(arrays([1, 2, 0, 0], [3, 0, 4, 0]), ctx, ["row_sparse"] * 2)
+    product = mx.nd.elemwise_mul(left, right)
+    assert (product.indices.asnumpy().tolist(), product.data.asnumpy().tolist()) == ([0, 1, 2], [3, 0, 0])

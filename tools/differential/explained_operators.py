@@ -64,7 +64,7 @@ def is_finite_where_mxnet_is_not(d: Difference) -> bool:
 
 def divides_integers_by_zero(d: Difference) -> bool:
     divisor = float(attribute(d, "scalar")) if d.case["title"] == "_div_scalar" else values(d, -1)
-    return values(d, 0).dtype.kind != "f" and not np.trunc(divisor).all() and d.kind in ("crashed", "value")
+    return values(d, 0).dtype.kind != "f" and not np.trunc(divisor).all() and d.kind in ("crashed", "value", "shape")
 
 
 def falls_back(d: Difference) -> bool:
@@ -87,6 +87,12 @@ def stores_nothing(d: Difference) -> bool:
 
 def gradient(d: Difference) -> np.ndarray:
     return d.symrt_steps["gradient"][d.label.split("/")[1]]["values"]
+
+
+def orders_long_ties(d: Difference) -> bool:
+    x = values(d, 0)
+    is_long = attribute(d, "axis") == "None" and "axis" in d.case["attrs"] and x.size > 16
+    return is_long and np.unique(x).size < x.size and d.kind in ("value", "shape") and not d.label.endswith("stype")
 
 
 def is_pole(x: np.ndarray) -> np.ndarray:
@@ -219,7 +225,7 @@ OPERATOR_CALLS: list[Explanation] = [
         "MXNet crashes on a csr array to which it gave no indptr",
         lambda d: d.kind == "crashed" and any(s == "csr" and not values(d, at).any() for at, s in enumerate(stypes(d))),
     ),
-    refusal("_contrib_SparseEmbedding Embedding", "only supports 32-bit and 64-bit", "a sparse float16 gradient"),
+    refusal("_contrib_SparseEmbedding Embedding dot", "only supports 32-bit and 64-bit", "sparse float16 work"),
     refusal("sort", "Invalid Parameter format for axis", "the gradient of sort unless `axis` is given"),
     Fault(
         "MXNet's gradient of selu leaves out a factor below 0",
@@ -260,6 +266,22 @@ OPERATOR_CALLS: list[Explanation] = [
         "to stretch a csr array",
     ),
     refusal("FullyConnected", "Shape inconsistent", "`out` for a vector"),
+    Fault(
+        "With multi_output, MXNet's SoftmaxOutput ignores smooth_alpha",
+        on(
+            "SoftmaxOutput",
+            lambda d: is_gradient(d, "x0") and {"multi_output", "smooth_alpha"} <= d.case["attrs"].keys(),
+        ),
+    ),
+    Fault(
+        "MXNet orders equal elements arbitrarily in lines of more than 16", on("sort argsort topk", orders_long_ties)
+    ),
+    refusal("take", "only supports one-dimensional indices", "a matrix of indices into a csr array"),
+    refusal(
+        "Embedding _contrib_SparseEmbedding Flatten flatten reshape_like _square_sum",
+        r"is unknown|\[unknown, unknown|output->shape\(\) == inputs|ograd.shape\(\).ndim",
+        "a sparse gradient from above",
+    ),
     refusal("BatchNorm", "fix_gamma=True is not supported for sparse", "fix_gamma with sparse data"),
     refusal("L2Normalization", "3 dimensions required in channel mode", "the channel mode for matrices"),
     refusal("LeakyReLU", "Cannot broadcast gamma", "some slopes that broadcast"),
