@@ -61,7 +61,7 @@ define(
 
 
 def positions(builder: Builder, ids: Value, size: int, mode: str) -> Value:
-    if not size and math.prod(ids.shape):
+    if not size and 0 not in ids.shape:
         raise MXNetError("cannot index an axis of size 0")
     return builder.apply("_positions", ids, size=size, mode=mode)
 

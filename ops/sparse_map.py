@@ -38,7 +38,7 @@ def _combine(xp: Any, pattern: str, keys: Sequence[Array]) -> Array:
 
 def _map_rows(call: Call, evaluate: Callable[..., list[Array]]) -> None:
     (out,), pattern, xp = call.outputs, call.attrs.pattern, call.device.xp
-    leader = call.inputs[pattern] if isinstance(pattern, int) else None
+    leader: Any = call.inputs[pattern] if isinstance(pattern, int) else None
     rows = leader.indices if leader else _combine(xp, pattern, [buffer.indices for buffer in call.inputs])
 
     def block(buffer: Any) -> Array:

@@ -3,6 +3,14 @@ from pathlib import Path
 
 import pytest
 
+import symrt as mx
+
+
+@pytest.fixture
+def ctx():
+    """The context under test. `make test-cuda-emulated` runs every test that takes it on a GPU too."""
+    return mx.cpu()
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -17,6 +17,7 @@ class _Head:
     def __init__(self, tensor: Tensor, device: Device) -> None:
         self.own = allocate(tensor.stype, tensor.shape, tensor.dtype, device, zeroed=False)
         self.views = [Dense(self.own.dense_array(), device)] if tensor.stype == DENSE else []
+        self.buffer = self.views[0] if self.views else self.own
 
     def feed(self, given: Buffer, can_borrow: bool) -> None:
         own = self.own
@@ -35,7 +36,7 @@ class Heads:
         self._graph, self._names, self._written = graph, names, set(map(memory_id, written))
         readers = graph.readers()
         self.needed = {i: _Head(tensor, device) for i, tensor in enumerate(graph.heads) if tensor in readers}
-        self.buffers = {graph.heads[i]: (head.views or [head.own])[0] for i, head in self.needed.items()}
+        self.buffers = {graph.heads[i]: head.buffer for i, head in self.needed.items()}
 
     def adopt_views(self, buffers: Mapping[Tensor, Buffer]) -> None:
         """The views of a head must move when it does."""

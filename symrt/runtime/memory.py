@@ -81,11 +81,11 @@ def plan_buffers(graph: Graph, given: Mapping[Tensor, Buffer], device: Device) -
         if instruction.op.view:
             bases[instruction.output] = bases.get(instruction.inputs[0], instruction.inputs[0])
     owners = [t for i in graph.instructions for t in i.outputs if t not in bases and t not in given]
-    planned = {tensor for tensor in owners if tensor.stype == DENSE and height_of(tensor) is None}
+    planned = {tensor for tensor in owners if tensor.stype == DENSE and height_of(tensor) is None and _nbytes(tensor)}
     buffers = dict(given)
     for block in _assign_blocks(graph, planned, bases):
-        memory = device.empty((max(map(_nbytes, block)),), UINT8) if len(block) > 1 else None
-        for tensor in block if memory is not None else ():
+        memory = device.empty((max(map(_nbytes, block)),), UINT8)
+        for tensor in block:
             buffers[tensor] = Dense(memory[: _nbytes(tensor)].view(tensor.dtype).reshape(tensor.shape), device)
     for tensor in (*owners, *bases):
         if height_of(tensor) is not None:

@@ -16,6 +16,7 @@ from symrt.runtime.memory import height_of
 from symrt.storage.buffers import DENSE, Buffer, Dense
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetError
+from symrt.storage.grouping import Grouping
 
 _MOST_FORMULAS = 24  # each takes about a third of a second to compile, once
 
@@ -82,7 +83,7 @@ def bind_tasks(
         except MXNetError as error:
             raise located(error, instruction.origin) from None
         if op.name == "_group" and attrs.height is not None:
-            compact[attrs.height] = CompactArrays(outputs[0])
+            compact[attrs.height] = CompactArrays(cast(Grouping, outputs[0]))
             step = functools.partial(_both, step, compact[attrs.height].resize)
         tasks.append(Task(step, instruction.origin, kernel, out, instruction))
     return tasks

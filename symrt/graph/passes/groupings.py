@@ -16,7 +16,7 @@ def layout_sources(graph: Graph) -> dict[Tensor, Tensor]:
         is_map = instruction.op.name == "_sparse_map"
         pattern = instruction.attrs.pattern if is_map else instruction.rule and instruction.rule.pattern
         if instruction.op.view or (isinstance(pattern, int) and instruction.output.stype == CSR):
-            source = instruction.inputs[pattern or 0]
+            source = instruction.inputs[pattern if isinstance(pattern, int) else 0]
             sources[instruction.output] = sources.get(source, source)
     return sources
 

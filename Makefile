@@ -1,0 +1,40 @@
+# Each target makes the environment that it needs in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint test-cuda-emulated test-cuda bench differential
+
+demo: $(VENV)/has-examples
+	$(BIN)/python examples/factorization_machine.py
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+lint: $(VENV)/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/python tools/typecheck.py
+
+test-cuda-emulated: $(VENV)/has-test $(VENV)/has-test-cuda
+	$(BIN)/python -m tests.cuda emulated
+
+# For a machine with a GPU. It installs nothing: PYTHON must have the dependencies, pytest and CuPy.
+test-cuda:
+	$(PYTHON) -m tests.cuda real
+
+# PEERS names interpreters that have them: PEERS="--mxnet PYTHON --torch PYTHON --fbgemm PYTHON"
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.compare $(PEERS)
+	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.parsing
+
+differential: $(VENV)/has-test
+	$(BIN)/python -m tools.differential --mxnet $(MXNET_PYTHON) --cases 20000
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
