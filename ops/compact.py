@@ -42,9 +42,7 @@ def _gather_gradient(builder: Builder, node: Application, i: int) -> Value | Non
     if i:
         return None
     grad = builder.apply("_spread_rows", builder.dense(node.grad), grouping, shape=table.shape)
-    if node.attrs.sparse_grad:
-        return grad
-    return builder.store_as(grad, DENSE) if table.stype == DENSE else builder.dense(grad)
+    return builder.dense(grad) if node.attrs.falls_back else builder.store_as(grad, node.attrs.grad_stype)
 
 
 define(
@@ -53,7 +51,7 @@ define(
     "from it is as finite as the rest, and a gradient of zero cancels it.",
     internal=True,
     inputs=("table", "grouping"),
-    attrs={"shape": attr.opaque(), "sparse_grad": attr.flag()},
+    attrs={"shape": attr.opaque(), "grad_stype": attr.opaque(), "falls_back": attr.flag()},
     shape=shape_attribute,
     dtype=like_input(0),
     storage=[StorageRule(ANY, DENSE)],

@@ -26,11 +26,13 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
-def compile_kernel(function: Callable[..., Any], real: str | None, index: str | None) -> Callable[..., Any]:
+def compile_kernel(
+    function: Callable[..., Any], real: str | None, index: str | None, cached: bool
+) -> Callable[..., Any]:
     """Compile for the one signature in the annotations, which must be strings. Other argument types then raise."""
     elements = {"Reals": real, "Indices": index, "Int32s": "int32", "Int64s": "int64"}
     elements |= {"Float64s": "float64", "Bytes": "uint8"}
     types = {name: getattr(numba, element)[::1] for name, element in elements.items() if element}
     types |= {"int": numba.int64, "float": numba.float64, "bool": numba.boolean}
     signature = tuple(types[parameter.annotation] for parameter in inspect.signature(function).parameters.values())
-    return numba.njit(signature, cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(signature, cache=cached, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)

@@ -6,16 +6,15 @@ meets a stale binary, the installation may be read-only, and processes that star
 
 from __future__ import annotations
 
-import atexit
+import contextlib
 import functools
 import hashlib
-import importlib.util
 import os
 import re
-import shutil
 import sys
 import tempfile
 import threading
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -63,17 +62,20 @@ class Compiled:
         self.source, self.name = source, name
         self.types = [None if dtype is None else dtype.name for dtype in (real, index)]
 
-    @functools.cached_property
-    def run(self) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        # Not a cached_property, whose lock a forked child could inherit.
+        if name != "run":
+            raise AttributeError(name)
         entry, text = self.name, f"{self.source}\n\nfrom symrt.ops.cpu.compiler import compile_kernel\n\n"
         if found := re.search(rf"^def {self.name}\(\s*start: int,\s*stop: int,([^)]*)\)", self.source, re.MULTILINE):
             parameters = " ".join(found[1].split())
             entry = "shared"
             text += _SHARED.format(name=self.name, parameters=parameters, arguments=re.sub(r": \w+", "", parameters))
-        text += f"KERNEL = compile_kernel({entry}, *{self.types})\n"
+        text += f"KERNEL = compile_kernel({entry}, *{self.types}, cached='__file__' in globals())\n"
         with _compiling:
             digest = hashlib.sha256((_environment() + text).encode()).hexdigest()[:24]
-            return _load(f"symrt_{self.name}_{digest}", text).KERNEL
+            self.run = _load(f"symrt_{self.name}_{digest}", text).KERNEL
+        return self.run
 
 
 @functools.cache
@@ -114,39 +116,33 @@ def _environment() -> str:
     return repr(settings) + "".join(_read(_HERE / name) for name in _SHARED_SOURCES)
 
 
-@functools.cache
 def cache_folder() -> Path:
-    """$SYMRT_CACHE_DIR, or symrt/ in the user's cache folder; if that cannot be written, a temporary one."""
+    """$SYMRT_CACHE_DIR, or symrt/ in the user's cache folder."""
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(os.environ.get("SYMRT_CACHE_DIR") or Path(base, "symrt")).absolute()
-    try:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        folder = Path(tempfile.mkdtemp(prefix="symrt-"))
-        atexit.register(_remove, folder, os.getpid())
-    return folder
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # not in a forked child
-        shutil.rmtree(folder, ignore_errors=True)
+    return Path(os.environ.get("SYMRT_CACHE_DIR") or Path(base, "symrt")).absolute()
 
 
 def _load(module_name: str, text: str) -> Any:
-    if module_name in sys.modules:
+    if hasattr(sys.modules.get(module_name), "KERNEL"):
         return sys.modules[module_name]
     path = cache_folder() / f"{module_name}.py"
-    if not (path.exists() and path.read_bytes() == text.encode()):
-        _publish(path, text)
-    spec = importlib.util.spec_from_file_location(module_name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[module_name]
-        raise
+        if not (path.exists() and path.read_bytes() == text.encode()):
+            _publish(path, text)
+        return _execute(module_name, text, path)
+    except Exception:
+        # The cache cannot be written, or is damaged. An error in the kernel itself will simply happen again.
+        with contextlib.suppress(OSError):
+            for binary in path.parent.glob(f"__pycache__/{module_name}.*"):
+                binary.unlink()
+    return _execute(module_name, text, None)
+
+
+def _execute(module_name: str, text: str, path: Path | None) -> Any:
+    module = sys.modules[module_name] = types.ModuleType(module_name)
+    if path:
+        module.__file__ = str(path)
+    exec(compile(text, path or f"<{module_name}>", "exec", dont_inherit=True), vars(module))
     return module
 
 

@@ -56,12 +56,16 @@ class _Restriction:
         self.restricted = self._find_restricted()
         self.groupings: dict[tuple[Tensor, int], tuple[Value, Height]] = {}
         self.compact: dict[tuple[Tensor, Value], Value] = {}
-        # A table that is gathered anyway is read from its compact array, where its gradients can also be summed.
-        self.gathered = {
-            (leaf, self._batch(read))
+        starts = [
+            (leaf, read)
             for read, table in reads.items()
             if read.inputs[table] in self.restricted
             for leaf in self._chain(read.inputs[table])[1]
+        ]
+        # A table that is gathered anyway is read from its compact array, where its gradients can also be summed.
+        self.gathered = {(leaf, self._batch(read)) for leaf, read in starts}
+        self.sparsely_trained = {
+            leaf for leaf, read in starts if leaf.base.producer is None and getattr(read.attrs, "sparse_grad", True)
         }
 
     def _find_restricted(self) -> dict[Tensor, Sequence[int]]:
@@ -133,9 +137,12 @@ class _Restriction:
 
     def _rows_of(self, original: Tensor, current: Tensor, grouping: Value, height: Height) -> Value:
         if (original, grouping) not in self.compact:
-            shape, sparse_grad = (height, *original.shape[1:]), self.grad_stypes.get(original) == ROW_SPARSE
-            gathered = self.graph.apply("_gather_rows", current, grouping, shape=shape, sparse_grad=sparse_grad)
-            self.compact[original, grouping] = gathered
+            # The gradient keeps the storage that it has without this rewrite. If that makes a parameter's sparse
+            # gradient dense, it is now the one step that costs the whole table, and the user must hear of it.
+            stype = ROW_SPARSE if self.grad_stypes.get(original) == ROW_SPARSE else DENSE
+            falls_back = stype == DENSE and (original.stype != DENSE or original in self.sparsely_trained)
+            settings = {"shape": (height, *original.shape[1:]), "grad_stype": stype, "falls_back": falls_back}
+            self.compact[original, grouping] = self.graph.apply("_gather_rows", current, grouping, **settings)
         return self.compact[original, grouping]
 
     def _restrict(self, step: Instruction, originals: list[Tensor], grouping: Value, height: Height) -> None:

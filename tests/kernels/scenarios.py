@@ -1,0 +1,39 @@
+"""What test_processes.py runs, each in a process of its own."""
+
+import hashlib
+import multiprocessing
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import symrt as mx
+from benchmarks import symbolic, workloads
+
+
+def digest(names=("fm_b1024", "wide_deep_b1024")):
+    state = hashlib.sha256()
+    for name in names:
+        run = symbolic.prepare(workloads.make(name, 0.3, batches=3), "cpu")
+        for number in range(5):
+            run.step(number)
+        state.update(run.result().tobytes())
+    return state.hexdigest()
+
+
+def main(scenario):
+    if scenario == "train":
+        print(digest(workloads.MODELS[2:] + workloads.OPERATORS), threading.active_count())
+    elif scenario == "compile":
+        from numba.core import event
+
+        with event.install_recorder("numba:compile") as compilations:
+            total = mx.nd.dot(mx.nd.ones((2, 3)).tostype("csr"), mx.nd.ones((3, 2))).sum().asscalar()
+        print(total, len(compilations.buffer))
+    else:
+        print(digest())
+        with ThreadPoolExecutor(3) if scenario == "threads" else multiprocessing.get_context(scenario).Pool(3) as pool:
+            print(*pool.map(digest, [("fm_b1024", "wide_deep_b1024")] * 3))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

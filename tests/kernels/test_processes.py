@@ -1,0 +1,56 @@
+"""Threads, worker processes and the cache of compiled kernels."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def start(scenario, **environment):
+    command = [sys.executable, "-m", "tests.kernels.scenarios", scenario]
+    variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | {name: str(value) for name, value in environment.items()}
+    return subprocess.Popen(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    try:
+        output = process.communicate(timeout=600)[0]
+    finally:
+        process.kill()
+    assert process.returncode == 0
+    return output.split()
+
+
+def test_the_bits_do_not_depend_on_the_number_of_threads():
+    results = [finish(start("train", OMP_NUM_THREADS=threads)) for threads in (1, 2, 3)]
+    assert [threads for _, threads in results] == ["1", "2", "3"]
+    assert len({digest for digest, _ in results}) == 1
+
+
+@pytest.mark.parametrize("scenario", ["threads", "fork", "spawn"])
+def test_workers_get_what_the_main_thread_gets(scenario):
+    digests = finish(start(scenario, OMP_NUM_THREADS=2))
+    assert len(digests) == 4 and len(set(digests)) == 1
+
+
+def test_processes_may_start_at_once_and_a_later_one_compiles_nothing(tmp_path):
+    racing = [finish(process) for process in [start("compile", SYMRT_CACHE_DIR=tmp_path) for _ in range(3)]]
+    assert {total for total, _ in racing} == {"12.0"} and any(int(compiled) for _, compiled in racing)
+    assert finish(start("compile", SYMRT_CACHE_DIR=tmp_path)) == ["12.0", "0"]
+
+
+def test_kernels_run_where_no_cache_can_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    assert finish(start("compile", SYMRT_CACHE_DIR=tmp_path / "file" / "cache"))[0] == "12.0"
+
+
+def test_a_damaged_cache_is_rebuilt(tmp_path):
+    finish(start("compile", SYMRT_CACHE_DIR=tmp_path))
+    for path in tmp_path.rglob("*.nb?"):
+        path.write_bytes(path.read_bytes()[:100])
+    results = [finish(start("compile", SYMRT_CACHE_DIR=tmp_path)) for _ in range(3)]
+    assert [total for total, _ in results] == ["12.0"] * 3 and results[-1][1] == "0"

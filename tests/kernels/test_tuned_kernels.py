@@ -1,0 +1,158 @@
+"""The tuned CPU kernels against NumPy and SciPy, at sizes that end in partial vectors and that threads share."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import symrt as mx
+from symrt import sym
+from symrt.ops.kernel import USE_TUNED
+from symrt.runtime.update import bind_update
+
+WIDTHS = [(1, "float32"), (10, "float32"), (16, "float32"), (50, "float32"), (300, "float32"), (10, "float64")]
+
+
+def normal(shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def skewed_ids(size, count):
+    return (size ** np.random.default_rng(count).random(count)).astype(np.int64) * 7919 % size
+
+
+def run(net, args, head, kernels, req="write"):
+    """The output and the gradient of `w`, less what the buffer held. The named kernels must have run."""
+    types, shapes = ({name: getattr(value, key) for name, value in args.items()} for key in ("dtype", "shape"))
+    executor = net.simple_bind(mx.cpu(), {"w": req}, types, **shapes)
+    start = normal(shapes["w"], types["w"], 9) * (req == "add")
+    executor.grad_dict["w"][:] = start if req == "add" else 5
+    output = executor.forward(True, **args)[0].asnumpy()
+    executor.backward(head)
+    assert all(f"({name})" in str(executor.explain()) for name in kernels)
+    return output, executor.grad_dict["w"].asnumpy() - start
+
+
+def close(found, expected):
+    tolerance = 1e-10 if found.dtype == np.float64 else 3e-5
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("height", [700, 70_000], ids=["counted", "radix"])
+@pytest.mark.parametrize(("width", "dtype"), WIDTHS)
+def test_csr_products(width, dtype, height):
+    rows = np.random.default_rng(1).integers(0, 900, 14_000) // 2 * 2  # every other row is empty
+    x = scipy.sparse.csr_matrix((normal(14_000, dtype), (rows, skewed_ids(height, 14_000))), (901, height))
+    w, head = normal((height, width), dtype, 2), normal((901, width), dtype, 3)
+    net = sym.dot(sym.var("x", stype="csr"), sym.var("w"))
+    output, grad = run(net, {"x": x, "w": w}, head, ["row_sums", "stable_sort", "sorted_segments"])
+    close(output, x.astype(float) @ w)
+    close(grad, x.T.astype(float) @ head)
+
+
+@pytest.mark.parametrize(("height", "req"), [(700, "add"), (70_000, "write")])
+@pytest.mark.parametrize(("width", "dtype"), WIDTHS[:4])
+def test_lookups(width, dtype, height, req):
+    ids, w, head = skewed_ids(height, 9001), normal((height, width), dtype), normal((9001, width), dtype, 1)
+    net = sym.Embedding(sym.var("ids"), sym.var("w"), height, width)
+    output, grad = run(net, {"ids": ids, "w": w}, head, ["checked_ids", "gather", "sorted_segments"], req)
+    expected = np.zeros(w.shape)
+    np.add.at(expected, ids, head)
+    np.testing.assert_array_equal(output, w[ids])
+    close(grad, expected)
+
+
+@pytest.mark.parametrize("mode", ["clip", "wrap"])
+def test_wild_ids_stay_inside_the_table(mode):
+    ids = np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, -0.5, 6.9, -1, 8])
+    net = sym.take(sym.var("w"), sym.var("ids"), mode=mode)
+    found = net.bind(mx.cpu(), {"w": np.arange(7.0), "ids": ids}).forward()[0].asnumpy()
+    assert set(found) <= set(range(7))
+    assert found[5:].tolist() == ([0, 6, 0, 6] if mode == "clip" else [0, 6, 6, 1])
+
+
+@pytest.mark.parametrize(
+    ("shape", "w_shape", "req"),
+    [
+        ((70, 1001), (1001,), "write"),
+        ((7001, 10), (7001, 1), "add"),
+        ((9, 11, 13, 70), (11, 1, 70), "add"),
+        ((9, 11, 13, 70), (9, 1, 13, 1), "write"),
+        ((200_003,), (1,), "write"),
+    ],
+)
+def test_fused_formulas(shape, w_shape, req):
+    x, w, head = normal(shape), normal(w_shape, seed=1), normal(shape, seed=2)
+    net = sym.sigmoid(sym.broadcast_mul(sym.var("x"), sym.var("w"))) + 1
+    output, grad = run(net, {"x": x, "w": w}, head, ["fused_loop"], req)
+    y, padded = 1 / (1 + np.exp(-np.float64(x) * w)), (1,) * (len(shape) - len(w_shape)) + w_shape
+    close(output, y + 1)
+    close(grad, (head * y * (1 - y) * x).sum(tuple(i for i, n in enumerate(padded) if n == 1)).reshape(w_shape))
+
+
+def test_the_vector_exponential_over_its_whole_range():
+    x = np.float32([*np.linspace(-87, 88.7, 100_000), 89, 1e30, np.inf, -np.inf, -200, np.nan])
+    found = sym.exp(sym.var("x")).bind(mx.cpu(), {"x": x}).forward()[0].asnumpy()
+    np.testing.assert_allclose(found[:-6], np.exp(np.float64(x[:-6])), rtol=2e-7)
+    np.testing.assert_array_equal(found[-6:], [np.inf, np.inf, np.inf, 0, 0, np.nan])
+
+
+def test_a_long_sum_loses_nothing():
+    total = sym.sum(sym.var("x")).bind(mx.cpu(), {"x": np.full(5_000_000, 0.1, np.float32)}).forward()[0]
+    assert total.asscalar() == pytest.approx(500_000, rel=1e-6)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((3001, 7), "float32"), ((101, 1000), "float32"), ((300, 21), "float64")])
+def test_softmax_with_huge_and_masked_elements(shape, dtype):
+    w, head = normal(shape, dtype) * 4, normal(shape, dtype, 1)
+    w[::2, 3], w[5, 1] = -np.inf, 1e30
+    net = sym.softmax(sym.var("w"), temperature=3)
+    output, grad = run(net, {"w": w}, head, ["vector_rows", "vector_row_gradients"], "add")
+    powers = np.exp((np.float64(w) - w.max(1, keepdims=True)) / 3)
+    p = powers / powers.sum(1, keepdims=True)
+    close(output, p)
+    close(grad, p * (head - (head * p).sum(1, keepdims=True)) / 3)
+
+
+@pytest.mark.parametrize("special", [None, np.nan, -np.inf])
+@pytest.mark.parametrize("ascending", [False, True])
+@pytest.mark.parametrize("inner", [1, 3, 37])
+def test_ranking_with_ties(inner, ascending, special):
+    w = np.round(normal((50, 90, inner)) * 5)
+    if special is not None:
+        w[7, 4:, 0] = special
+    net = sym.topk(sym.var("w"), axis=1, k=9, is_ascend=ascending)
+    executor = net.bind(mx.cpu(), {"w": w})
+    keys = np.where(np.isnan(w), 1e9, w) * (1 if ascending else -1)
+    np.testing.assert_array_equal(executor.forward()[0].asnumpy(), np.argsort(keys, 1, kind="stable")[:, :9])
+    assert "running_best" in str(executor.explain())
+
+
+@pytest.mark.parametrize(("rows", "features", "width"), [(1001, 130, 50), (5000, 33, 8), (700, 32, 1)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_skinny_products(rows, features, width, transposed):
+    x, w, head = normal((rows, features)), normal((features, width), seed=1), normal((rows, width), seed=2)
+    net = sym.dot(sym.var("x"), sym.var("w"), transpose_b=transposed)
+    output, grad = run(net, {"x": x, "w": w.T.copy() if transposed else w}, head, ["skinny_product"])
+    close(output, np.float64(x) @ w)
+    close(grad.T if transposed else grad, np.float64(x).T @ head)
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+@pytest.mark.parametrize("width", [1, 50])
+@pytest.mark.parametrize(("rule", "states"), [("adam_update", 2), ("_rowwise_adagrad_update", 1)])
+def test_updates_match_their_references(rule, states, width, stype):
+    """tests/operators and tests/training check the references themselves."""
+    shape = (3001, width)
+    grad = mx.nd.array(normal(shape) * (np.arange(3001) % 3 > 0)[:, None]).tostype(stype)
+
+    def updated(is_tuned):
+        shapes = [shape] + [shape[:1] if "rowwise" in rule else shape] * states
+        weight, *rest = arrays = [mx.nd.array(abs(normal(each, seed=i + 1))) for i, each in enumerate(shapes)]
+        token = USE_TUNED.set(is_tuned)
+        step = bind_update(rule, {"clip_gradient": 0.5}, weight._buffer, grad._buffer, [s._buffer for s in rest])
+        USE_TUNED.reset(token)
+        step(0.1, 0.01, 0.7)
+        return [array.asnumpy() for array in arrays]
+
+    for found, expected in zip(updated(True), updated(False)):
+        close(found, expected)
