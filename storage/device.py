@@ -15,6 +15,7 @@ from symrt.storage.errors import MXNetError
 Array = Any  # a NumPy or CuPy array
 Shape = tuple[int, ...]
 
+MAX_RANK = 32  # NumPy and CuPy stop at 64, and kernels add axes of their own
 CACHE_LINE = 64
 _ALIGNED_FROM = 1024  # bytes; aligning costs a microsecond, which smaller arrays do not earn back
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, STYPES, Buffer, Csr, Dense, RowSparse
 from symrt.storage.construct import csr_from_parts, row_sparse_from_parts
-from symrt.storage.device import CPU, Array, Device, Shape
+from symrt.storage.device import CPU, MAX_RANK, Array, Device, Shape
 from symrt.storage.dtypes import BOOL, DTYPES, INT64
 from symrt.storage.errors import MXNetError
 
@@ -20,7 +20,6 @@ _FILE_MAGIC = 0x112
 _BEFORE_SPARSE, _CURRENT, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DEVICE_CODES = {"cpu": 1, "gpu": 2}
 _INDEX_ARRAYS = {DENSE: 0, ROW_SPARSE: 1, CSR: 2}
-_MAX_RANK = 32
 
 
 def write_params(stream: BinaryIO, buffers: Sequence[Buffer], names: Sequence[str] = ()) -> None:
@@ -129,7 +128,7 @@ class _Reader:
 
     def shape(self, rank: int | None = None, size_code: str = "q") -> Shape:
         rank = self.number("i", "a shape") if rank is None else rank
-        if not 0 <= rank <= _MAX_RANK:
+        if not 0 <= rank <= MAX_RANK:
             raise MXNetError(f"an array has {rank:,} dimensions")
         shape = self.numbers(f"{rank}{size_code}", "a shape")
         if min(shape, default=0) < 0:

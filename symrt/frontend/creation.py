@@ -11,7 +11,7 @@ from symrt.frontend.context import Context, device_of
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.attributes import integers
 from symrt.storage.buffers import DENSE, STYPES, allocate
-from symrt.storage.device import Shape
+from symrt.storage.device import MAX_RANK, Shape
 from symrt.storage.dtypes import FLOAT32, as_dtype
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
@@ -21,9 +21,12 @@ _SIZES = integers()
 def as_shape(shape: Any) -> Shape:
     """An integer or a sequence of them as a shape. There are no 0-d arrays, so `()` is `(1,)`."""
     try:
-        return _SIZES.convert(shape) or (1,)
+        sizes = _SIZES.convert(shape) or (1,)
     except (TypeError, ValueError, OverflowError):
         raise foreign.MXNetUnreadable(f"a shape is a tuple of integers, not {shape!r:.100}") from None
+    if len(sizes) > MAX_RANK:
+        raise MXNetValueError(f"an array has at most {MAX_RANK} dimensions, but the shape has {len(sizes):,}")
+    return sizes
 
 
 def new_array(shape: Any, ctx: Context | None, dtype: Any, stype: str | None = None, zeroed: bool = True) -> NDArray:

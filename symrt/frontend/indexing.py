@@ -11,7 +11,7 @@ from symrt.frontend.foreign import host_array, is_array
 from symrt.ops.record import OPERATORS
 from symrt.runtime.eager import invoke
 from symrt.storage.buffers import Buffer, Csr, Dense, Pattern
-from symrt.storage.device import CPU, Array, Shape
+from symrt.storage.device import CPU, MAX_RANK, Array, Shape
 from symrt.storage.dtypes import BOOL, INT64
 from symrt.storage.errors import MXNetIndexError, MXNetTypeError, MXNetValueError
 
@@ -28,7 +28,7 @@ def read(buffer: Dense, key: Any) -> Dense:
     """NumPy's indexing. The result shares memory if the key has no array and selects one contiguous block."""
     device = buffer.device
     with device.current():
-        part = _select(buffer, _parse(buffer, key), key)
+        part = buffer.array[_parse(buffer, key)]
         return Dense(device.xp.ascontiguousarray(part).reshape(part.shape or (1,)), device)
 
 
@@ -40,18 +40,11 @@ def write(buffer: Dense, key: Any, value: Array) -> None:
             value = value.copy()
         try:
             buffer.array[items] = value
-        except (IndexError, ValueError, OverflowError) as error:
-            shape = _select(buffer, items, key).shape or (1,)
+        except (TypeError, ValueError) as error:
+            shape = buffer.array[items].shape or (1,)
             raise MXNetValueError(
                 f"cannot assign an array of shape {value.shape} to a part of shape {shape}"
             ) from error
-
-
-def _select(buffer: Dense, items: tuple[Any, ...], key: Any) -> Array:
-    try:
-        return buffer.array[items]
-    except (IndexError, ValueError, OverflowError) as error:
-        raise MXNetKeyError(f"cannot index an array of shape {buffer.shape} with {key!r:.100}: {error}") from None
 
 
 def _parse(buffer: Dense, key: Any) -> tuple[Any, ...]:
@@ -61,12 +54,17 @@ def _parse(buffer: Dense, key: Any) -> tuple[Any, ...]:
         items.append(Ellipsis)  # the result is then an array even if it has one element
     widths = [0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1 for item in items]
     spare, axis = len(buffer.shape) - sum(widths), 0
-    if spare < 0 or sum(item is Ellipsis for item in items) > 1:
+    if spare < 0 or len(items) > MAX_RANK or sum(item is Ellipsis for item in items) > 1:
         raise MXNetKeyError(f"too many indices for an array of shape {buffer.shape}")
     for item, width in zip(items, widths):
         if isinstance(item, int | np.ndarray):
             _check_range(item, buffer.shape, axis)
         axis += spare if item is Ellipsis else width
+    if len(arrays := [item for item in items if isinstance(item, np.ndarray)]) > 1:
+        try:
+            np.broadcast_shapes(*((item.sum(),) if _is_mask(item) else item.shape for item in arrays))
+        except ValueError:
+            raise MXNetKeyError(f"the arrays in the key {key!r:.100} cannot be broadcast together") from None
     return tuple([buffer.device.from_host(item) if isinstance(item, np.ndarray) else item for item in items])
 
 

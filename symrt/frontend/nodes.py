@@ -20,7 +20,6 @@ from symrt.storage.errors import MXNetError, MXNetValueError
 
 # These may be written with or without double underscores, and are stored with them.
 SETTINGS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
-_MAX_RANK = 32
 
 
 def is_annotation(key: str) -> bool:
@@ -65,7 +64,7 @@ def partial_shape(shape: Any) -> Shape | None:
     if shape is None or (isinstance(shape, str) and shape == "None") or render(shape) in ("()", "[]"):
         return None
     sizes = as_shape(shape)
-    if min(sizes) < UNKNOWN or len(sizes) > _MAX_RANK:
+    if min(sizes) < UNKNOWN:
         raise MXNetValueError(f"{shape!r:.100} is not a shape")
     return tuple([size or UNKNOWN for size in sizes])
 

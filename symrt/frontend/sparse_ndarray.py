@@ -216,7 +216,9 @@ def _from_coordinates(values: np.ndarray, where: Any, shape: Any, ctx: Context |
         raise MXNetValueError("the coordinates of a csr array are a pair: (rows, columns)")
     with CPU.current():
         rows, columns = (foreign.host_array(part).astype(INT64) for part in where)
-        values = values.astype(FLOAT32 if dtype == np.float16 else dtype)  # SciPy has no float16
+        # Repeats are summed before anything is rounded to `dtype`. SciPy has no float16.
+        wide = np.result_type(values, dtype)
+        values = values.astype(FLOAT32 if wide == np.float16 else wide)
     shape = as_shape((_extent(rows), _extent(columns)) if shape is None else shape)
     try:
         matrix = CPU.sparse.coo_matrix((values, (rows, columns)), shape=shape)

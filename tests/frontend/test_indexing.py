@@ -10,7 +10,24 @@ import symrt as mx
 CUBE = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
 S = np.s_
 KEYS = [
-    *(1, -1, np.int64(2), S[:], S[1:], S[::-2], S[2:2], S[-9:9], ..., None, (), S[0, 1, 2], S[:, 1], S[..., -1]),
+    *(
+        1,
+        -1,
+        np.int64(2),
+        S[:],
+        S[1:],
+        S[::-2],
+        S[2:2],
+        S[-9:9],
+        S[-(2**70) : 2**70],
+        np.array(1),
+        ...,
+        None,
+        (),
+        S[0, 1, 2],
+        S[:, 1],
+        S[..., -1],
+    ),
     *(S[1, ::2, None], S[None, ..., 1:3], [2, 0], [], S[[0, 2], :, [1, 3]], S[:, [[0], [3]], [1, 2]], S[1, [0, -1]]),
     *(np.array([True, False, True]), CUBE > 30, S[:, CUBE[0] > 7], S[(0, 1), 2]),
 ]
@@ -54,7 +71,7 @@ def test_a_position_out_of_range_is_an_index_error(key):
     assert_array_equal(x, CUBE)
 
 
-@pytest.mark.parametrize("key", [1.0, "a", S[::0], S[0.5:], S[..., ...], S[[0, 1], [0, 1, 2]], {}])
+@pytest.mark.parametrize("key", [1.0, "a", S[::0], S[0.5:], S[..., ...], S[[0, 1], [0, 1, 2]], {}, (None,) * 99])
 def test_a_meaningless_key_is_an_error(key):
     with pytest.raises(mx.MXNetError):
         mx.nd.array(CUBE)[key]
@@ -64,6 +81,8 @@ def test_a_value_that_does_not_fit_changes_nothing():
     x = mx.nd.array(CUBE)
     with pytest.raises(ValueError, match=r"\(3,\).*\(4, 5\)"):
         x[0] = [1, 2, 3]
+    with pytest.raises(mx.MXNetError, match=r"\(29,\)"):
+        x[CUBE > 30] = CUBE
     assert_array_equal(x, CUBE)
 
 

@@ -60,6 +60,10 @@ def test_values_that_a_dtype_turns_into_zero_are_not_stored():
     assert_array_equal(sparse.csr_matrix(mx.nd.array([[0.5, 1.5]]), dtype="int32").indices, [1])
 
 
+def test_repeated_coordinates_are_summed_before_they_are_rounded():
+    assert sparse.csr_matrix(([0.75, 0.75], ([0, 0], [0, 0])), dtype="int32").asscalar() == 1
+
+
 def test_parts_are_copied_in_and_out():
     values, columns = np.ones(1, np.float32), np.array([2], np.int32)
     x = sparse.csr_matrix((values, columns, [0, 1]), shape=(1, 3))

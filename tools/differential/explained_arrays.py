@@ -81,8 +81,8 @@ def _for_keys(right: Covers) -> list[Explanation]:
     return [
         Promised("A 0 in an array's shape means empty", lambda d: _selects_nothing(d) and right(d)),
         Fault(
-            "None puts its axis in the wrong place, beside an array of positions or when a value is broadcast",
-            lambda d: _has_new_axis(d) and (bool(_positions(d)) or d.refused("broadcast")) and right(d),
+            "None puts its axis in the wrong place, beside an array of positions or when an array is assigned",
+            lambda d: _has_new_axis(d) and (bool(_positions(d)) or d.refused("broadcast|cannot reshape")) and right(d),
         ),
         Fault(
             "A position out of range is not noticed, or another error is raised first",
@@ -203,15 +203,6 @@ ARITHMETIC = [
     Fault(
         "A product or quotient of a csr and a dense array is wrong if the csr array has one row or one column",
         lambda d: _forms(d) == ["csr", "default"] and 1 in d.case["operands"][0][1].shape and _only_mxnet_errs(d),
-    ),
-    Fault(
-        "A product of row_sparse arrays with no row in common stores rows of zeros",
-        lambda d: (
-            _forms(d) == ["row_sparse"] * 2
-            and d.label.endswith("/indices")
-            and np.size(d.symrt) == 0
-            and _computes_right(d)
-        ),
     ),
     Fault(
         "Some pairings of a csr and a dense array are refused",
