@@ -5,7 +5,6 @@ the deep part embeds them. Without --data it predicts whether a MovieLens rating
 """
 
 import argparse
-import contextlib
 import re
 from typing import Any
 
@@ -42,13 +41,21 @@ def read(options: argparse.Namespace) -> tuple[dict[str, np.ndarray], np.ndarray
     fields = {}
     for place, name in enumerate(map(str, table.names)):
         if place not in skipped and (text := table.text(place)).any():
-            fields[name] = text
-            if place not in codes and not re.search(r"(_id|_ID|[a-z]I[dD])$", name):
-                with contextlib.suppress(mx.MXNetError):  # numbers, if the whole column is
-                    fields[name] = table.numbers(place, missing=np.nan)
+            is_code = place in codes or re.search(r"(_id|_ID|[a-z]I[dD])$", name)
+            fields[name] = text if is_code else numbers_or_text(table, place)
     place = common.position(table, label)
     are_words = re.search(r"[^-+.,\d]", "".join(table.text(place)[:10]))  # such as yes and no
     return fields, table.text(place) if are_words else table.numbers(place)
+
+
+def numbers_or_text(table: mx.io.Table, place: int) -> np.ndarray:
+    try:
+        return table.numbers(place, missing=np.nan)
+    except mx.MXNetError as error:
+        text = table.text(place)
+        if np.mean([bool(re.fullmatch(r"\W*\d[\d\W]*", value)) for value in text[text != ""][:1000]]) > 0.9:
+            print(f"note: {error}; so the column is read as categories")
+        return text
 
 
 def size_names(numbers: np.ndarray) -> np.ndarray:

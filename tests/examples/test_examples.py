@@ -85,6 +85,11 @@ def test_wide_deep_learns_an_interaction(run):
     assert figure(output, "test accuracy") == 1
 
 
+def test_wide_deep_says_when_a_stray_cell_turns_numbers_into_categories(run):
+    write_rows("log.csv", [(row % 2, row) for row in range(20)] + [(1, "#DIV/0!")], "label,price\n")
+    assert "line 22: '#DIV/0!' in column 'price' is not a number; so" in run("wide_deep", "--data", "log.csv")
+
+
 def test_gcn_needs_only_edges_and_labels(run):
     write_rows("net.csv", [(a * 10**9, b * 10**9) for a in range(30) for b in range(a) if a % 3 == b % 3], "from,to\n")
     write_rows("label.csv", [(node * 10**9, "xyz"[node % 3]) for node in range(30)])
