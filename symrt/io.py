@@ -1,5 +1,7 @@
 """Readers of files, and the iterators that feed a Module."""
 
+import typing as _typing
+
 from symrt.data.array_iter import NDArrayIter
 from symrt.data.batch import DataBatch, DataDesc, DataIter
 from symrt.data.csv_iters import CSVIter, HashedCSVIter
@@ -7,6 +9,7 @@ from symrt.data.hashing import hash_features, hash_ids
 from symrt.data.libsvm import LibSVMIter, load_libsvm
 from symrt.data.table import Table, load_csv
 from symrt.data.wrappers import PrefetchingIter, ResizeIter
+from symrt.frontend import absent as _absent
 
 __all__ = [
     "CSVIter",
@@ -24,3 +27,9 @@ __all__ = [
     "load_csv",
     "load_libsvm",
 ]
+
+
+def __getattr__(name: str) -> _typing.NoReturn:
+    if name == "MNISTIter" or name.startswith(("ImageRecord", "ImageDetRecord")):
+        raise _absent.AbsentName(f"mx.io.{name} is out of scope for symrt: decode the images, and use NDArrayIter")
+    raise AttributeError(f"module 'symrt.io' has no attribute {name!r}")

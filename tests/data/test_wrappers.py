@@ -93,3 +93,9 @@ def test_a_restored_order_continues_as_the_original_does(write, wrap, source):
     np.random.set_state(state)
     restored._set_order(order)
     assert [firsts(restored) for _ in range(3)] == expected
+
+
+def test_image_iterators_are_out_of_scope():
+    assert not hasattr(mx.io, "MNISTIter")
+    with pytest.raises(mx.MXNetError, match="out of scope"):
+        mx.io.ImageRecordIter()
