@@ -26,7 +26,8 @@ def _agrees_with(reference: Callable[[dict[str, Any]], np.ndarray]) -> Covers:
                 want = reference(d.case)
         except (IndexError, ValueError):
             return "MXNetError" in getattr(d.symrt, "classes", ())
-        step = d.symrt_steps.get(d.label.partition("/")[0])
+        # Damage to MXNet's heap may show only after the last step.
+        step = d.symrt_steps.get(next(reversed(d.symrt_steps)) if d.label == "end" else d.label.partition("/")[0])
         return isinstance(step, dict) and step["values"].shape == want.shape and close(want, step["values"], None)
 
     return agrees
