@@ -26,13 +26,17 @@ def write_params(stream: BinaryIO, buffers: Sequence[Buffer], names: Sequence[st
     """Write the buffers, with a name for each or for none."""
     stream.write(file_header(len(buffers)))
     for buffer in buffers:
-        values, *indices = _parts(buffer)
-        index_shapes = [index.shape for index in indices]
-        stream.write(array_header(buffer.stype, buffer.shape, buffer.dtype, buffer.device, values.shape, index_shapes))
-        for part, dtype in [(values, buffer.dtype)] + [(index, INT64) for index in indices]:
-            host = np.ascontiguousarray(buffer.device.to_host(part), dtype.newbyteorder("<"))
-            stream.write(host.reshape(-1).view(np.uint8).data)
+        write_array(stream, buffer)
     stream.write(file_footer(names))
+
+
+def write_array(stream: BinaryIO, buffer: Buffer) -> None:
+    values, *indices = _parts(buffer)
+    index_shapes = [index.shape for index in indices]
+    stream.write(array_header(buffer.stype, buffer.shape, buffer.dtype, buffer.device, values.shape, index_shapes))
+    for part, dtype in [(values, buffer.dtype)] + [(index, INT64) for index in indices]:
+        host = np.ascontiguousarray(buffer.device.to_host(part), dtype.newbyteorder("<"))
+        stream.write(host.reshape(-1).view(np.uint8).data)
 
 
 def file_header(arrays: int) -> bytes:

@@ -92,6 +92,11 @@ def run_range(kernel: Callable[..., None], total: int, work: int, *arguments: An
         pool.in_use.release()
 
 
+def limit(count: int) -> None:
+    """Use no more threads than this, as each of several ranks on one machine must."""
+    _pool.size = min(_pool.size, count)
+
+
 def _start_afresh() -> None:
     global _pool
     _pool = _Pool()

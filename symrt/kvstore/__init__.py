@@ -1,7 +1,7 @@
 """Key-value stores, which sum gradients over contexts or processes and apply an optimizer: the names of `mx.kv`."""
 
-import importlib
-
+from symrt.kvstore import job as _job
+from symrt.kvstore.distributed import DistributedKVStore as _DistributedKVStore
 from symrt.kvstore.local import KVStore
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
@@ -19,6 +19,7 @@ def create(name: str = "local") -> KVStore:
     if kind in _LOCAL:
         return KVStore(kind)
     if kind in _DISTRIBUTED:
-        return importlib.import_module("symrt.kvstore.distributed").DistributedKVStore(kind)
+        job = _job.start()
+        return _DistributedKVStore(kind, job) if job.ranks.size > 1 else KVStore(kind)
     reason = "is out of symrt's scope" if "async" in kind else "is unknown"
     raise MXNetValueError(f"the kvstore {name!r} {reason}; use 'local', 'device' or 'dist_sync'")

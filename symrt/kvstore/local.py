@@ -9,8 +9,9 @@ import numpy as np
 
 from symrt.frontend.context import Context
 from symrt.frontend.ndarray import NDArray
-from symrt.storage.atomic import Path, atomic_write, file_errors
+from symrt.storage.atomic import Path, atomic_write
 from symrt.storage.buffers import DENSE, Buffer, RowSparse, read_rows
+from symrt.storage.device import Shape
 from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
 
@@ -70,20 +71,20 @@ class KVStore:
     def num_workers(self) -> int:
         return 1
 
+    @property
+    def bytes_sent(self) -> int:
+        """The bytes of rows, row numbers and gradients that this process has sent to other workers so far."""
+        return 0
+
     def init(self, key: Any, value: Any) -> None:
         """Store a copy of each value under a new key."""
         pairs = keyed(key, value)
-        keys = [one for one, _ in pairs]
-        if repeated := [one for place, one in enumerate(keys) if one in self._values or one in keys[:place]]:
-            raise MXNetError(f"the key {repeated[0]!r} is initialized twice")
+        self._check_new([one for one, _ in pairs])
         self._values |= {one: array.copy() for one, array in pairs}
 
     def push(self, key: Any, value: Any, priority: int = 0) -> None:
         """Sum each key's arrays. The sum is the optimizer's gradient or, without an optimizer, the new value."""
-        terms: dict[Key, list[NDArray]] = {}
-        for one, array in self._checked(key, value):
-            terms.setdefault(one, []).append(array)
-        for one, arrays in terms.items():
+        for one, arrays in self._terms(key, value).items():
             stored = self._values[one]
             summed = total(arrays, stored.context)
             if self._updater is None:
@@ -96,7 +97,7 @@ class KVStore:
         """Copy each key's value into its arrays. Sparse ones are skipped unless `ignore_sparse` is False."""
         for one, array in self._checked(key, out):
             if array.stype == DENSE or not ignore_sparse:
-                self._values[one].copyto(array)
+                self._value_of(one).copyto(array)
 
     def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
         """`push`, then `pull` into `out` or else into `value`."""
@@ -128,15 +129,42 @@ class KVStore:
             stream.write(data)
 
     def load_optimizer_states(self, fname: Path) -> None:
-        with file_errors("read", fname) as name, open(name, "rb") as stream:
-            self._stateful_updater().set_states(stream.read())
+        self._stateful_updater()._load(fname)
+
+    def barrier(self) -> None:
+        """Wait for the other workers, serving their reads and their steps in the meantime."""
+
+    def reduce_metric(self, metric: Any) -> None:
+        """On all workers together, add to a metric what the others have measured with theirs."""
+        if not hasattr(metric, "_leaves"):
+            raise MXNetTypeError(f"expected an EvalMetric, got {metric!r}")
 
     def _set_updater(self, updater: Callable[[Key, NDArray, NDArray], None]) -> None:
         """From now on `push` calls `updater(key, sum, stored)`."""
         self._updater = updater
 
     def _barrier(self) -> None:
-        """Wait for the other workers."""
+        """MXNet's name for `barrier`."""
+        self.barrier()
+
+    def _sum_over_workers(self, number: int) -> int:
+        return number
+
+    def _shape_of(self, key: Key) -> Shape | None:
+        return self._values[key].shape if key in self._values else None
+
+    def _value_of(self, key: Key) -> NDArray:
+        return self._values[key]
+
+    def _check_new(self, keys: list[Key]) -> None:
+        if repeated := [one for place, one in enumerate(keys) if self._shape_of(one) or one in keys[:place]]:
+            raise MXNetError(f"the key {repeated[0]!r} is initialized twice")
+
+    def _terms(self, key: Any, value: Any) -> dict[Key, list[NDArray]]:
+        terms: dict[Key, list[NDArray]] = {}
+        for one, array in self._checked(key, value):
+            terms.setdefault(one, []).append(array)
+        return terms
 
     def _stateful_updater(self) -> Any:
         if not hasattr(self._updater, "get_states"):
@@ -146,9 +174,9 @@ class KVStore:
     def _checked(self, key: Any, value: Any) -> list[tuple[Key, NDArray]]:
         pairs = keyed(key, value)
         for one, array in pairs:
-            if one not in self._values:
+            if (shape := self._shape_of(one)) is None:
                 raise MXNetError(f"the key {one!r} has not been initialized")
-            if array.shape != (shape := self._values[one].shape):
+            if array.shape != shape:
                 raise MXNetError(f"the key {one!r} has shape {shape}, but the array given has shape {array.shape}")
         return pairs
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,16 @@ def rows_between(array: NDArray, axis: int, start: int, stop: int) -> NDArray:
     if array.stype == ROW_SPARSE:
         return array.tostype(DENSE)[start:stop].tostype(ROW_SPARSE)
     return array[(slice(None),) * axis + (slice(start, stop),)] if axis else array[start:stop]
+
+
+def map_arrays(state: Any, function: Callable[[NDArray], Any]) -> Any:
+    """An optimizer's state, with each of its arrays replaced by what `function` makes of it."""
+    if isinstance(state, list | tuple):
+        items = [map_arrays(item, function) for item in state]
+        return items if isinstance(state, list) else tuple(items)
+    if isinstance(state, dict):
+        return {key: map_arrays(item, function) for key, item in state.items()}
+    return function(state) if isinstance(state, NDArray) else state
 
 
 def copy_rows(target: Buffer, source: Buffer, rows: Array) -> None:

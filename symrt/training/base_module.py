@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import operator
 import warnings
@@ -13,6 +12,8 @@ from symrt import kvstore as stores
 from symrt.data.batch import DataDesc, whole_number
 from symrt.frontend.context import Context, cpu
 from symrt.frontend.symbol import Symbol
+from symrt.kvstore.elsewhere import source_of
+from symrt.kvstore.job import known_size
 from symrt.storage.buffers import Buffer, Sparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.training import optimizer_base
@@ -22,6 +23,7 @@ from symrt.training.executor_group import ExecutorGroup
 from symrt.training.initializer import InitDesc, Uniform
 from symrt.training.initializer import create as create_initializer
 from symrt.training.input_checks import label_variables
+from symrt.training.job_parameters import JobParameters
 from symrt.training.metric_base import EvalMetric
 from symrt.training.optimizer_base import Index, Optimizer
 from symrt.training.parameters import Parameters
@@ -169,9 +171,13 @@ class BaseModule:
             fallback,
             held,
             loaded,
+            placeholders=not held and known_size() > 1,
         )
+        shared = None if shared_module is None else shared_module._parameters
         if self.binded:
             self._parameters.attach(group)
+        elif group.has_placeholders or isinstance(shared, JobParameters):
+            self._parameters = JobParameters(group, loaded, shared)
         else:
             self._parameters = Parameters(group)
         self._exec_group, self._loaded = group, None
@@ -222,7 +228,7 @@ class BaseModule:
             if name in sources:
                 self._parameters.assign(name, sources[name])
             elif initializer is not None:
-                self._parameters.fill(name, functools.partial(initializer, InitDesc(name, attrs.get(name))))
+                self._parameters.initialize(InitDesc(name, attrs.get(name)), initializer)
         self.params_initialized = True
 
     def set_params(
@@ -276,7 +282,8 @@ class BaseModule:
         indices: dict[str, Index] = {name: name if store else place for place, name in enumerate(self._param_names)}
         names = dict(enumerate(self._param_names)) | {index: name for name, index in indices.items()}
         if isinstance(optimizer, str):
-            rows = self._exec_group.batch_size * accumulate * (store.num_workers if store else 1)
+            rows = self._exec_group.batch_size * accumulate
+            rows = store._sum_over_workers(rows) if store else rows
             settings = {"rescale_grad": 1 / max(rows, 1), "sym": self._symbol, "param_idx2name": names}
             optimizer = optimizer_base.create(optimizer, **settings | dict(optimizer_params or ()))
         updater = Updater(optimizer)
@@ -351,9 +358,14 @@ class BaseModule:
         self._exec_group.update_metric(eval_metric, labels, pre_sliced)
 
     def _start_optimizer(self, store: stores.KVStore | None, *settings: Any) -> None:
-        self._parameters = self._parameters.for_store(store)
+        self._use_store(store)
         self._parameters.start(store, *settings)
         self.optimizer_initialized = True
+
+    def _use_store(self, store: stores.KVStore | None) -> None:
+        if store is not None and store.num_workers > 1 and not isinstance(self._parameters, JobParameters):
+            self._parameters = JobParameters(self._exec_group, {})
+        self._parameters.use_store(store)
 
     def _require(self, stage: str) -> None:
         for flag, method in _STAGES.items():
@@ -410,7 +422,7 @@ class BaseModule:
         for name, source in sources.items():
             if source.shape != (shape := self._exec_group.copies[name][0].shape):
                 raise MXNetError(f"{role}: {name!r} has shape {source.shape}, but the module needs {shape}")
-            if isinstance(source, Sparse):
+            if isinstance(source, Sparse) and not source_of(source):
                 source.settle()
         return sources
 

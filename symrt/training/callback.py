@@ -105,7 +105,7 @@ class EarlyStopping:
     best_value: float | None
     best_epoch: int | None
     stopped_epoch: int | None
-    _best_params: Any
+    _put_best_back: Any
 
     def __init__(
         self,
@@ -131,8 +131,8 @@ class EarlyStopping:
         if gain > self.min_delta and not math.isnan(value):
             self.best_value, self.best_epoch, self._waited = value, param.epoch, 0
             if self.restore_best:
-                self._best_params = None  # so that there are never two copies
-                self._best_params = param.locals["self"].get_params()
+                self._put_best_back = None  # so that there are never two copies
+                self._put_best_back = param.locals["self"]._parameters.remember()
             return
         self._waited += 1
         if self._waited >= self.patience:
@@ -140,13 +140,13 @@ class EarlyStopping:
             raise StopTraining(f"{name} has not improved since epoch {self.best_epoch}")
 
     def _begin(self) -> None:
-        self.best_value = self.best_epoch = self.stopped_epoch = self._best_params = None
+        self.best_value = self.best_epoch = self.stopped_epoch = self._put_best_back = None
         self._waited = 0
 
-    def _finish(self, module: Any) -> None:
-        if self._best_params is not None and self._waited:
-            module.set_params(*self._best_params)
-        self._best_params = None
+    def _finish(self) -> None:
+        if self._put_best_back is not None and self._waited:
+            self._put_best_back()
+        self._put_best_back = None
 
     def _watched(self, names: list[str]) -> str:
         if self.metric is not None and self.metric not in names:

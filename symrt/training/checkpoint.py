@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import json
 import logging
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from symrt.frontend.symbol import Symbol
+from symrt.frontend.ndarray import NDArray
+from symrt.frontend.symbol import Symbol, load_json
 from symrt.frontend.symbol_functions import load
+from symrt.kvstore.elsewhere import source_of, stream_params
+from symrt.kvstore.ranks import Ranks
 from symrt.storage.atomic import Path, file_errors
+from symrt.storage.buffers import Buffer
 from symrt.storage.errors import MXNetError, MXNetTypeError
-from symrt.storage.params import write_params
 from symrt.training.arrays import Named, digest, load_named, split_params, tag_params
 from symrt.training.commit import FileSet, Writer
+from symrt.training.shard_files import SavedArray, SavedShards, Shards, holds_shards, remove_shards, save_shards
+from symrt.training.sharded_states import states_in, usable
 from symrt.training.states_file import load_states, write_states
 
 
 class Checkpoint:
-    """The files of one epoch. All epochs of a prefix share the symbol file."""
+    """The files of one epoch. All epochs of a prefix share the symbol file.
+
+    Several ranks write the folder `shards` instead. While it is committed, it is the checkpoint.
+    """
 
     def __init__(self, prefix: Path, epoch: int) -> None:
         try:
@@ -31,12 +41,34 @@ class Checkpoint:
         with file_errors("use the prefix", prefix) as name:
             stem = f"{name}-{epoch:04d}"
         self.params, self.states, self.symbol = f"{stem}.params", f"{stem}.states", f"{name}-symbol.json"
+        self.prefix, self.epoch, self.shards = name, epoch, f"{stem}.shards"
         staging = {self.params: self.params, self.states: self.states, self.symbol: f"{stem}.json"}
         self.files = FileSet({path: f"{staged}.next" for path, staged in staging.items()})
 
+    @property
+    def location(self) -> str:
+        return self.shards if holds_shards(self.shards) else self.params
+
     def save(self, symbol: Symbol | None, arg_params: Any, aux_params: Any, states: dict[str, Any] | None) -> None:
         buffers = tag_params(arg_params, aux_params)
-        writers: dict[str, Writer] = {self.params: lambda s: write_params(s, list(buffers.values()), list(buffers))}
+        for source in map(source_of, buffers.values()):
+            if save_in_shards := getattr(source, "save_in_shards", None):
+                save_in_shards(self, symbol, buffers)
+                return
+        self.write_files(symbol, buffers, states)
+        if holds_shards(self.shards):
+            remove_shards(self.shards)
+
+    def save_sharded(self, ranks: Ranks, shards: Shards, model: Any, states: dict[str, Any] | None, own: Any) -> None:
+        """On all ranks together. Some give `model`: the symbol's text, all the names, and the unsharded arrays."""
+        save_shards(ranks, self.shards, shards, model and model | {"optimizer": states}, own)
+        for path in (self.params, self.states):  # what they held has been replaced
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        ranks.share(None)  # or a slow rank might remove what a quick one merges next
+
+    def write_files(self, symbol: Symbol | None, buffers: dict[str, Buffer], states: dict[str, Any] | None) -> None:
+        writers: dict[str, Writer] = {self.params: lambda stream: stream_params(stream, buffers)}
         ties = {}
         if symbol is not None:
             text = symbol.tojson().encode()
@@ -47,13 +79,26 @@ class Checkpoint:
         self.files.replace(writers)
 
     def load_symbol(self) -> Symbol:
+        if self.sharded and (text := self.sharded.content["symbol"]):
+            return load_json(text)
         return load(self.files.current(self.symbol))
 
     def load_params(self) -> tuple[Named, Named]:
-        return split_params(load_named(self.files.current(self.params)))
+        return split_params(self.from_shards(usable) if self.sharded else load_named(self.files.current(self.params)))
+
+    @functools.cached_property
+    def sharded(self) -> SavedShards | None:
+        return SavedShards(self.shards) if holds_shards(self.shards) else None
+
+    def from_shards(self, read: Callable[[SavedArray], NDArray]) -> Named:
+        assert self.sharded is not None
+        content, tables = self.sharded.content, self.sharded.arrays
+        return {name: read(tables[name]) if name in tables else content["params"][name] for name in content["names"]}
 
     def load_states(self, arg_params: Named, aux_params: Named) -> dict[str, Any]:
         """The optimizer's states, provided that they were saved with these parameters and this symbol."""
+        if self.sharded:
+            return states_in(self.sharded)
         states = load_states(self.files.current(self.states))
         if "params_digest" in states and states["params_digest"] != digest(tag_params(arg_params, aux_params)):
             raise self._mismatch(self.params)
@@ -88,7 +133,7 @@ def save_checkpoint(
     """Write PREFIX-symbol.json and PREFIX-EPOCH.params, both or neither."""
     checkpoint = Checkpoint(prefix, epoch)
     checkpoint.save(symbol, arg_params, aux_params, None)
-    logging.info('Saved checkpoint to "%s"', checkpoint.params)
+    logging.info('Saved checkpoint to "%s"', checkpoint.location)
 
 
 def load_checkpoint(prefix: Path, epoch: int) -> tuple[Symbol, Named, Named]:
@@ -100,3 +145,21 @@ def load_checkpoint(prefix: Path, epoch: int) -> tuple[Symbol, Named, Named]:
 def load_params(prefix: Path, epoch: int) -> tuple[Named, Named]:
     """The arguments and the auxiliary states of a checkpoint."""
     return Checkpoint(prefix, epoch).load_params()
+
+
+def merge_checkpoint(prefix: Path, epoch: int, new_prefix: Path | None = None) -> None:
+    """Write a sharded checkpoint as PREFIX-symbol.json and PREFIX-EPOCH.params, a block at a time, in one process.
+
+    The shards stay. The new files have `new_prefix` if it is given.
+    """
+    source = Checkpoint(prefix, epoch)
+    target = source if new_prefix is None else Checkpoint(new_prefix, epoch)
+    if source.sharded:
+        params = split_params(source.from_shards(SavedArray.stand_in))
+        symbol = source.load_symbol() if source.sharded.content["symbol"] else None
+    else:
+        params, symbol = source.load_params(), source.load_symbol()
+    if os.path.realpath(target.shards) != os.path.realpath(source.shards):
+        target.save(symbol, *params, None)
+    elif source.sharded:
+        target.write_files(symbol, tag_params(*params), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,15 +16,17 @@ from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol
 from symrt.graph.inference import infer_dtypes, infer_shapes
 from symrt.graph.symbolic import Entry, Node
+from symrt.ops.builder import Value
 from symrt.ops.inference import is_complete
 from symrt.runtime.fallback import WARN_FROM
-from symrt.storage.buffers import DENSE, Buffer, allocate
+from symrt.storage.buffers import DENSE, Buffer, RowSparse, allocate
 from symrt.storage.device import Device
 from symrt.storage.dtypes import FLOAT32, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.training.arrays import clear, concatenate, rows_between, to_buffer
 from symrt.training.input_checks import Check, NegativeLabels, RoundedIds, label_variables, report_densified
 from symrt.training.metric_base import EvalMetric
+from symrt.training.table_reads import Reads
 
 _SIZES_KEPT = 4  # a full and a last batch, for training and for validation
 
@@ -58,7 +60,11 @@ class ExecutorGroup:
     """`copies` has each parameter and auxiliary state, and `grads` each trained one's gradient, once for each context.
 
     Of the arrays in `held`, one for each context, none is copied. Those in `loaded` are given up to the group.
+    With `placeholders`, a table is an empty row_sparse array however it is declared, and nothing is loaded into it.
     """
+
+    # If set, it is called with the executors and `is_train`, once they have been fed a batch.
+    before_run: Callable[[Sequence[Executor], bool], None] | None = None
 
     def __init__(
         self,
@@ -72,6 +78,7 @@ class ExecutorGroup:
         fallback: str,
         held: Mapping[str, list[NDArray]],
         loaded: Mapping[str, NDArray],
+        placeholders: bool = False,
     ) -> None:
         self.symbol, self.contexts, self.workload = symbol, contexts, workload
         self.param_names, self.aux_names = param_names, symbol.list_auxiliary_states()
@@ -98,6 +105,7 @@ class ExecutorGroup:
         self._requests = requests_of(self._graph, grad_req)
         if len(contexts) > 1 and any(start == stop for start, stop in self._spans(_batch_size(data))):
             raise MXNetValueError(f"a batch of {_batch_size(data)} rows is too small to split among {contexts}")
+        self.has_placeholders = placeholders and self._place_holders(data + labels)
         self.reshape(data, labels)
         self._loaded = {}
 
@@ -140,6 +148,16 @@ class ExecutorGroup:
             for executor in layout.executors:
                 executor._program.factor_gradients = enabled
 
+    def table_stypes(self) -> dict[str, str]:
+        """The tables, which are the parameters whose gradients are row_sparse, and how each was declared."""
+        return {node.name: node.stype or DENSE for node in self._tables(self._layout.data + self._layout.labels)}
+
+    def replace_arrays(self, copies: Mapping[str, list[NDArray]]) -> None:
+        """Bind again, to other arrays for the parameters."""
+        self.copies |= {name: list(copies[name]) for name in self.copies}
+        self._layouts.clear()
+        self.reshape(self._layout.data, self._layout.labels)
+
     def reshape(self, data: list[DataDesc], labels: list[DataDesc]) -> None:
         key = tuple((desc.name, desc.shape, desc.dtype, desc.layout) for desc in data + labels)
         self._layout = self._layouts.pop(key) if key in self._layouts else self._new_layout(data, labels)
@@ -181,15 +199,20 @@ class ExecutorGroup:
         if self._is_direct:
             for target, position in self._feeds[0]:
                 target.assign(buffers[position])
+            if self.before_run is not None:
+                self.before_run(self._layout.executors, is_train)
             self._layout.executors[0].forward(is_train)
             return
         layout = self._layout
         axes = [_axis(desc) for desc in layout.data + layout.labels]
-        for executor, span, feeds in zip(layout.executors, layout.spans, self._feeds):
+        for span, feeds in zip(layout.spans, self._feeds):
             for target, position in feeds:
                 source = NDArray._wrap(buffers[position])
                 part = source if len(layout.spans) == 1 else rows_between(source, axes[position], *span)
                 part.copyto(NDArray._wrap(target))
+        if self.before_run is not None:
+            self.before_run(layout.executors, is_train)
+        for executor in layout.executors:
             executor.forward(is_train)
 
     def backward(self, out_grads: Any) -> None:
@@ -284,6 +307,20 @@ class ExecutorGroup:
             if source.dtype.kind == "i" and source.dtype.itemsize >= 4 and target.dtype == FLOAT32:
                 kinds.append(RoundedIds)
             self._checks += [self._known_checks.setdefault((kind, name), kind(name, place)) for kind in kinds]
+
+    def _tables(self, inputs: list[DataDesc]) -> dict[Node, Value]:
+        types = {node: Value(*found, node.stype or DENSE) for node, found in self._infer(inputs).items()}
+        parameters = [node for node in self._kept if node.name not in self.aux_names]
+        tables = Reads(self._graph.heads, types).tables(parameters, self._requests)
+        return {node: types[node] for node in parameters if node in tables}
+
+    def _place_holders(self, inputs: list[DataDesc]) -> bool:
+        """Returns whether there are any tables."""
+        for node, table in (tables := self._tables(inputs)).items():
+            for by_name in (self.copies, self.grads) if node in self._requests else (self.copies,):
+                buffers = [RowSparse(table.shape, table.dtype, context._device) for context in self.contexts]
+                by_name[node.name] = list(map(NDArray._wrap, buffers))
+        return bool(tables)
 
     def _spans(self, size: int) -> list[tuple[int, int]]:
         counts = [round(share * size / sum(self.workload)) for share in self.workload[:-1]]

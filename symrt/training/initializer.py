@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray, assign
+from symrt.kvstore.tables import host_rows
 from symrt.storage.buffers import DENSE, Dense, RowSparse
-from symrt.storage.device import Array, Shape
+from symrt.storage.device import CPU, Array, Shape
 from symrt.storage.dtypes import FLOAT32, FLOAT64
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 from symrt.training.arrays import clear, load_named, split_params, store_all_rows, to_buffer
@@ -41,7 +42,9 @@ class InitDesc(str):
 
     attrs: Mapping[str, str]
     global_init: Any
-    _whole_shape: Shape | None = None  # set when the array to fill is one shard of the parameter
+    # If the array to fill is only part of the parameter: the parameter's shape, and which of its rows the array is.
+    _whole_shape: Shape | None = None
+    _rows = slice(None)
 
     def __new__(cls, name: str, attrs: Mapping[str, str] | None = None, global_init: Any = None) -> InitDesc:
         desc = super().__new__(cls, name)
@@ -182,6 +185,8 @@ class Constant(Initializer):
             self._init_zero(name, arr)
         else:
             value = self.value.asnumpy() if isinstance(self.value, NDArray) else np.asarray(self.value)
+            if whole := getattr(name, "_whole_shape", None):
+                value = np.broadcast_to(value, whole)[name._rows]  # type: ignore[attr-defined]
             arr[:] = value if arr.stype == DENSE else np.broadcast_to(value, arr.shape)
 
 
@@ -248,6 +253,8 @@ class Orthogonal(Initializer):
         self.rand_type = _choice("rand_type", rand_type, "uniform", "normal")
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
+        if (getattr(name, "_whole_shape", None) or arr.shape) != arr.shape:
+            raise MXNetValueError(f"Orthogonal cannot fill {name} a part at a time, as a large sharded table needs")
         _fill_random(arr, self.rand_type, 1)
         left, _, right = np.linalg.svd(arr.asnumpy().astype(FLOAT64).reshape(arr.shape[0], -1), full_matrices=False)
         arr[:] = (self.scale * (left if len(left) >= right.shape[1] else right)).reshape(arr.shape)
@@ -283,8 +290,10 @@ class Load:
     def __call__(self, name: str, arr: NDArray) -> None:
         if name in self.param:
             source = to_buffer(self.param[name])
-            if source.shape != arr.shape:
-                raise MXNetValueError(f"{name} has shape {arr.shape}, but the loaded value has {source.shape}")
+            if source.shape != (shape := getattr(name, "_whole_shape", None) or arr.shape):
+                raise MXNetValueError(f"{name} has shape {shape}, but the loaded value has {source.shape}")
+            if isinstance(name, InitDesc) and shape != arr.shape:
+                source = Dense(host_rows(source, np.arange(*name._rows.indices(shape[0]))), CPU)
             assign(arr._buffer, source)
         elif self.default_init is None:
             raise MXNetValueError(f"{name} is not among the loaded values, and there is no default_init")

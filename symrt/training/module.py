@@ -13,12 +13,11 @@ from typing import Any, Self
 from symrt.data.batch import DataBatch, whole_number
 from symrt.frontend.foreign import is_array
 from symrt.frontend.ndarray import NDArray
-from symrt.storage.atomic import Path, atomic_write
+from symrt.storage.atomic import Path
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
-from symrt.storage.params import write_params
 from symrt.training import metric_base
-from symrt.training.arrays import concatenate, load_named, split_params, tag_params
+from symrt.training.arrays import concatenate, load_named, split_params
 from symrt.training.base_module import (
     DEFAULT_INITIALIZER,
     DEFAULT_OPTIMIZER_PARAMS,
@@ -32,7 +31,7 @@ from symrt.training.metric_base import EvalMetric
 from symrt.training.optimizer_base import Optimizer
 from symrt.training.progress import ProgressBar
 from symrt.training.random_state import get_random_state, set_random_state
-from symrt.training.states_file import load_states
+from symrt.training.sharded_states import load_any_states
 
 
 class Module(BaseModule):
@@ -96,12 +95,12 @@ class Module(BaseModule):
                 )
             self.bind(train_data.provide_data, train_data.provide_label, force_rebind=True, fallback=fallback)
         if not self.optimizer_initialized:
-            self._parameters = self._parameters.for_store(store)  # before the tables are filled
+            self._use_store(store)  # before the tables are filled
         if force_init or arg_params or aux_params or not self.params_initialized:
             self.init_params(initializer, arg_params, aux_params, allow_missing, force_init)
         self.init_optimizer(store, optimizer, optimizer_params, False, clip_global_norm, accumulate)
         self._resume_data(epochs.start, {"eval": eval_data, "train": train_data})
-        bar = ProgressBar(progress if self._parameters.rank == 0 else False, train_data)
+        bar = ProgressBar(progress if self._parameters.is_leader else False, train_data)
         try:
             for epoch in epochs:
                 self._between_epochs = None
@@ -114,6 +113,7 @@ class Module(BaseModule):
                     eval_data.reset()
                     batches = self._batches(eval_data, None, sparse_row_id_fn)
                     count = self._measure(epoch, batches, validation, _as_list(eval_batch_end_callback))
+                    self._parameters.reduce_metric(validation)
                     scores = self._log(epoch, "Validation", validation.get_name_value())
                     bar.close(results + [(f"val_{name}", value) for name, value in scores])
                     self._mark(epoch + 1, train_data, ["train"])
@@ -128,7 +128,7 @@ class Module(BaseModule):
         finally:
             bar.close()
         for stopper in stoppers:
-            stopper._finish(self)
+            stopper._finish()
 
     def score(
         self,
@@ -144,7 +144,10 @@ class Module(BaseModule):
         """The metric's (name, value) pairs over the data, each row counted once."""
         metric = metric_base.create(eval_metric)
         batches = self._start_pass(eval_data, num_batch, reset, sparse_row_id_fn)
+        is_shared = self._parameters.all_will_score()
         count = self._measure(epoch, batches, metric, _as_list(batch_end_callback))
+        if is_shared:
+            self._parameters.reduce_metric(metric)
         _call(_as_list(score_end_callback), BatchEndParam(epoch, count, metric, locals()))
         return metric.get_name_value()
 
@@ -205,15 +208,12 @@ class Module(BaseModule):
         else:
             self._require("optimizer_initialized" if save_optimizer_states else "params_initialized")
             self._parameters.save_checkpoint(prefix, epoch, self._progress() if save_optimizer_states else None)
-        self.logger.info('Saved checkpoint to "%s"', Checkpoint(prefix, epoch).params)
+        self.logger.info('Saved checkpoint to "%s"', Checkpoint(prefix, epoch).location)
 
     def save_params(self, fname: Path) -> None:
         """Write the parameters and the auxiliary states to one .params file."""
         self._require("params_initialized")
-        buffers = tag_params(*self._parameters.gather(copy=False))
-        if self._parameters.rank == 0:
-            with atomic_write(fname) as stream:
-                write_params(stream, list(buffers.values()), list(buffers))
+        self._parameters.save_params(fname)
 
     def load_params(self, fname: Path) -> None:
         self.set_params(*split_params(load_named(fname)))
@@ -226,8 +226,8 @@ class Module(BaseModule):
     def load_optimizer_states(self, fname: Path) -> None:
         """Continue from saved states. Load their parameters first: with any others, this warns."""
         self._require("optimizer_initialized")
-        states = load_states(fname)
-        if "params_digest" in states and states["params_digest"] != self._parameters.digest():
+        states = load_any_states(fname)
+        if "params_digest" in states and not self._parameters.has_digest(states["params_digest"]):
             warnings.warn(f"{os.fsdecode(fname)} was saved with other parameters than the module has now", stacklevel=2)
         self._restore(states)
 
@@ -242,7 +242,7 @@ class Module(BaseModule):
         return {"random": get_random_state(self._devices()), "fit": self._between_epochs}
 
     def _restore(self, states: dict[str, Any]) -> None:
-        self._parameters.restore_states(states)
+        states = self._parameters.restore_states(states)
         if "random" in states:
             set_random_state(states["random"], self._devices())
             self._resumed = {key: states[key] for key in ("random", "fit", "num_update")}
@@ -278,7 +278,7 @@ class Module(BaseModule):
         names = [desc[0] for desc in getattr(data, "provide_data", None) or ()]
         bound = [desc.name for desc in self.data_shapes]
         order = [names.index(name) for name in bound] if names != bound and sorted(names) == sorted(bound) else None
-        for batch in self._parameters.batches(itertools.islice(data, limit)):
+        for batch in itertools.islice(data, limit):
             if type(batch) is list:
                 batch = self._exec_group.joined(batch)
             self.prepare(batch, row_ids)
@@ -301,9 +301,7 @@ class Module(BaseModule):
                 self._count_rows(eval_metric, data_batch, full_size)
             if callbacks:
                 _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
-        self._parameters.flush()
-        if eval_metric is not None:
-            self._parameters.reduce_metric(eval_metric)
+        self._parameters.end_epoch(eval_metric)
         results = self._log(epoch, "Train", [] if eval_metric is None else eval_metric.get_global_name_value())
         self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.perf_counter() - start)
         return results
@@ -318,7 +316,6 @@ class Module(BaseModule):
             self._count_rows(eval_metric, eval_batch, full_size)
             if callbacks:
                 _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
-        self._parameters.reduce_metric(eval_metric)
         return nbatch + 1
 
     def _count_rows(self, metric: EvalMetric, batch: Any, full_size: int) -> None:

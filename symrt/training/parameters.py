@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from symrt.frontend.context import cpu
 from symrt.frontend.ndarray import NDArray
+from symrt.kvstore.elsewhere import stream_params
 from symrt.kvstore.local import KVStore, total
 from symrt.runtime.delivery import delivery_step
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
@@ -18,6 +20,7 @@ from symrt.training.arrays import Named, digest, store_all_rows, tag_params
 from symrt.training.checkpoint import Checkpoint
 from symrt.training.clipping import scale_to_norm, sum_of_squares
 from symrt.training.executor_group import ExecutorGroup
+from symrt.training.initializer import InitDesc
 from symrt.training.metric_base import EvalMetric
 from symrt.training.optimizer_base import Index, Optimizer, RuleOptimizer
 from symrt.training.optimizers import SGD, Ftrl
@@ -30,7 +33,7 @@ class Parameters:
 
     # If set, it is called with the buffers of every batch before they are fed.
     before_forward: Callable[[list[Buffer]], None] | None = None
-    rank, num_workers = 0, 1
+    _updates: Callable[[], object]
 
     def __init__(self, group: ExecutorGroup) -> None:
         self.group = group
@@ -40,9 +43,13 @@ class Parameters:
         self.max_norm: float | None = None
         self.accumulate = 1  # how many calls of `update` make one step
 
-    def for_store(self, store: KVStore | None) -> Parameters:
-        """The strategy that suits a kvstore, holding the same values."""
-        return self
+    def use_store(self, store: KVStore | None) -> None:
+        """Hold the parameters in the way that suits a kvstore."""
+
+    @property
+    def is_leader(self) -> bool:
+        """Whether this process speaks for all the workers."""
+        return True
 
     # Values
 
@@ -55,6 +62,9 @@ class Parameters:
         for array in others:
             first.copyto(array)
 
+    def initialize(self, desc: InitDesc, initializer: Any) -> None:
+        self.fill(str(desc), functools.partial(initializer, desc))
+
     def assign(self, name: str, source: Buffer) -> None:
         self.fill(name, NDArray._wrap(source).copyto)
 
@@ -64,12 +74,22 @@ class Parameters:
         for name in group.aux_names if len(group.contexts) > 1 else ():
             arrays = group.copies[name]
             self.assign(name, (total(arrays, arrays[0].context) / len(arrays))._buffer)
-
-        def read(name: str) -> NDArray:
-            array = group.copies[name][0]
-            return array.copyto(cpu()) if copy else array.as_in_context(cpu())
-
+        read = functools.partial(self._on_cpu, copy=copy)
         return {name: read(name) for name in group.param_names}, {name: read(name) for name in group.aux_names}
+
+    def _on_cpu(self, name: str, copy: bool) -> NDArray:
+        array = self.group.copies[name][0]
+        return array.copyto(cpu()) if copy else array.as_in_context(cpu())
+
+    def remember(self) -> Callable[[], None]:
+        """Copy the values, and return a function that puts them back."""
+        arguments, auxiliary = self.gather(copy=True)
+
+        def put_back() -> None:
+            for name, array in (arguments | auxiliary).items():
+                self.assign(name, array._buffer)
+
+        return put_back
 
     def gradients(self) -> Named:
         """Each trained parameter's gradient, summed over the contexts."""
@@ -103,6 +123,11 @@ class Parameters:
             if self.accumulate > 1 or group.grad_req[name] == "add":
                 self._totals[name] = grad.copy()
         self._collected = 0  # batches in the totals
+        self._bind_updates()
+
+    def _bind_updates(self) -> None:
+        assert self.updater is not None
+        group = self.group
         for name in group.grads:
             for array in group.copies[name]:
                 store_all_rows(array)
@@ -136,10 +161,13 @@ class Parameters:
 
     def flush(self) -> None:
         """Take a step with the batches collected so far, if there are any."""
-        if not self._collected:
-            return
+        if self._collected:
+            self._collected = 0
+            self._apply()
+
+    def _apply(self) -> None:
         assert self.updater is not None
-        optimizer, group, self._collected = self.updater.optimizer, self.group, 0
+        optimizer, group = self.updater.optimizer, self.group
         if self.max_norm is not None and optimizer.rescale_grad and self._totals:
             buffers = [grad._buffer for grad in self._totals.values()]
             scale_to_norm(buffers, sum_of_squares(buffers), self.max_norm / abs(optimizer.rescale_grad))
@@ -154,7 +182,7 @@ class Parameters:
         if self.group.fallback == "allow" or not isinstance(optimizer, RuleOptimizer) or not optimizer._is_replayable():
             return
         for name, (grad, *_) in self.group.grads.items():
-            weight = self.group.copies[name][0]._buffer
+            weight = self._updated(name)
             size = math.prod(weight.shape) * weight.dtype.itemsize
             if grad.stype == ROW_SPARSE and size >= WARN_FROM and not optimizer._is_lazy(weight, grad._buffer):
                 cure = "declare it with stype='row_sparse'" if isinstance(optimizer, Ftrl) else "give lazy_update=True"
@@ -166,6 +194,10 @@ class Parameters:
                 )
                 return
 
+    def _updated(self, name: str) -> Buffer:
+        """The array that the optimizer changes."""
+        return self.group.copies[name][0]._buffer
+
     # Files. `progress` is the rest of a run's state: random generators and the order of the data.
 
     def save_checkpoint(self, prefix: Path, epoch: int, progress: dict[str, Any] | None) -> None:
@@ -173,30 +205,47 @@ class Parameters:
         states = None if progress is None else self._snapshot() | progress
         Checkpoint(prefix, epoch).save(self.group.symbol, *self.gather(copy=False), states)
 
+    def save_params(self, path: Path) -> None:
+        buffers = tag_params(*self.gather(copy=False))
+        with atomic_write(path) as stream:
+            stream_params(stream, buffers)
+
     def save_states(self, path: Path, progress: dict[str, Any]) -> None:
         with atomic_write(path) as stream:
-            write_states(stream, self._snapshot() | progress | {"params_digest": self.digest()})
+            write_states(stream, self._snapshot() | progress | {"params_digest": self._digest()})
 
-    def restore_states(self, states: dict[str, Any]) -> None:
+    def restore_states(self, states: dict[str, Any]) -> dict[str, Any]:
+        """Returns the states with the progress that is this process's."""
         assert self.updater is not None
         self.updater._restore(states, self.indices)
         self._collected = states.get("collected", 0) if self.accumulate > 1 else 0
         for name, grad in self._totals.items() if self._collected else ():
             states["gradients"].get(name, grad * 0).copyto(grad)
+        return states
 
-    def digest(self) -> str:
+    def has_digest(self, expected: str) -> bool:
+        return self._digest() == expected
+
+    def _digest(self) -> str:
         return digest(tag_params(*self.gather(copy=False)))
 
     def _snapshot(self) -> dict[str, Any]:
         assert self.updater is not None
         snapshot = self.updater._snapshot(names={index: name for name, index in self.indices.items()})
-        return snapshot | ({"collected": self._collected, "gradients": self._totals} if self._collected else {})
+        return snapshot | self._unapplied()
+
+    def _unapplied(self) -> dict[str, Any]:
+        return {"collected": self._collected, "gradients": self._totals} if self._collected else {}
 
     # Loops
 
-    def batches(self, iterator: Iterable[Any]) -> Iterable[Any]:
-        """The batches for one pass of `fit`, `score` or `predict`."""
-        return iterator
+    def end_epoch(self, metric: EvalMetric | None) -> None:
+        """Finish the epoch's steps, the other workers' too, and add what they have measured."""
+        self.flush()
+
+    def all_will_score(self) -> bool:
+        """Whether there are other workers, and they are all starting to score too."""
+        return False
 
     def reduce_metric(self, metric: EvalMetric) -> None:
         """At the end of a pass, add what the other workers have measured."""

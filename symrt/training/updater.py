@@ -11,9 +11,14 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray, assign
+from symrt.kvstore.ranks import Ranks
+from symrt.kvstore.tables import Table
+from symrt.storage.atomic import Path
 from symrt.storage.buffers import allocate
 from symrt.storage.errors import MXNetError, MXNetTypeError
+from symrt.training.arrays import map_arrays
 from symrt.training.optimizer_base import Index, Optimizer, RuleOptimizer, Step, each_parameter
+from symrt.training.sharded_states import deal_out, load_any_states, save_states
 from symrt.training.states_file import read_states, write_states
 
 # Attributes that are saved apart, or that describe the model instead of the optimizer.
@@ -44,11 +49,18 @@ class Updater:
         """Continue from the result of `get_states`."""
         self._restore(read_states(io.BytesIO(states), "the given data"))
 
+    # These two are for the kvstore, which stands below this package.
+    def _load(self, path: Path, table_of: Callable[[Any, bool], Table | None] = lambda *_: None) -> None:
+        self._restore(deal_out(load_any_states(path), table_of))
+
+    def _save_sharded(self, ranks: Ranks, path: Path, tables: Mapping[Any, Table], dump_optimizer: bool) -> None:
+        save_states(ranks, path, self._snapshot(dump_optimizer, names={}), tables, None)
+
     def _state(self, index: Index, weight: NDArray) -> Any:
         if index not in self.states:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         elif index in self._on_host:
-            self.states[index] = _map_arrays(self.states[index], lambda array: array.as_in_context(weight.context))
+            self.states[index] = map_arrays(self.states[index], lambda array: array.as_in_context(weight.context))
             self._on_host.remove(index)
         return self.states[index]
 
@@ -172,17 +184,8 @@ def _settings(owner: Any) -> dict[str, Any]:
     return {name: copy.deepcopy(value) for name, value in attributes if name not in _NOT_SETTINGS and _is_plain(value)}
 
 
-def _map_arrays(state: Any, function: Callable[[NDArray], Any]) -> Any:
-    if isinstance(state, list | tuple):
-        items = [_map_arrays(item, function) for item in state]
-        return items if isinstance(state, list) else tuple(items)
-    if isinstance(state, dict):
-        return {key: _map_arrays(item, function) for key, item in state.items()}
-    return function(state) if isinstance(state, NDArray) else state
-
-
 def _outline(state: Any) -> list[str]:
     """The dtype and shape of each array in a state."""
     found: list[str] = []
-    _map_arrays(state, lambda array: found.append(f"{array._buffer.dtype}{list(array.shape)}"))
+    map_arrays(state, lambda array: found.append(f"{array._buffer.dtype}{list(array.shape)}"))
     return found

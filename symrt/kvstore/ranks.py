@@ -1,0 +1,169 @@
+"""The processes of an MPI job: starting them off, moving data among them, and ending them all when one fails."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from symrt.storage.dtypes import INT64
+from symrt.storage.errors import MXNetError
+
+T = TypeVar("T")
+Parcel = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows in the order of their ranks; how many to each; from each
+
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")  # set by mpiexec
+_POLLS_AWAKE = 20_000
+_NAP = 0.0005  # seconds
+_LAST_WORDS = 0.2  # seconds for mpiexec to pass on a message, which an abort would cut off
+_yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
+
+
+def launched_size() -> int:
+    """How many ranks mpiexec says that it started. Asking does not start MPI."""
+    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
+    return next((int(size) for size in sizes if size.isdecimal()), 1)
+
+
+def last_words(message: str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # a closed stream must not keep the job alive
+        print(f"symrt: {message}", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+    time.sleep(_LAST_WORDS)
+
+
+class Ranks:
+    """Every rank calls each method together with the others, but for `abort`."""
+
+    def __init__(self) -> None:
+        try:
+            self._mpi = importlib.import_module("mpi4py.MPI")
+        except (ImportError, RuntimeError) as error:
+            raise MXNetError(
+                f"a 'dist_sync' kvstore needs mpi4py and an MPI library, which could not be loaded ({error}). "
+                "Run: pip install 'symrt[mpi]', and, if the machine has no MPI, pip install mpich"
+            ) from None
+        self._comm = self._mpi.COMM_WORLD.Dup()  # so that the program's own messages never meet ours
+        self.rank: int = self._comm.Get_rank()
+        self.size: int = self._comm.Get_size()
+        self.bytes_sent = 0
+        self.shared_error: BaseException | None = None  # the latest that every rank raised at the same point
+        if self.size == 1 < launched_size():
+            raise MXNetError(
+                f"mpiexec started {launched_size()} ranks, but MPI sees only one: "
+                "use the mpiexec of the MPI library that mpi4py loads"
+            )
+        if self.size > 1:
+            self._share_cores()
+
+    def _share_cores(self) -> None:
+        """Divide a machine's cores among the ranks that may run on them."""
+        from symrt.ops.cpu import threads
+
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+        machine = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED)
+        rivals = sum(not cores.isdisjoint(others) for others in machine.allgather(cores))
+        machine.Free()
+        if rivals > 1 and "OMP_NUM_THREADS" not in os.environ:
+            share = max(len(cores) // rivals, 1)
+            os.environ["OMP_NUM_THREADS"] = str(share)  # for the libraries that are not loaded yet
+            threads.limit(share)
+            try:
+                importlib.import_module("threadpoolctl").threadpool_limits(share)
+            except ImportError:
+                raise MXNetError("ranks share BLAS's cores through threadpoolctl: pip install 'symrt[mpi]'") from None
+
+    @property
+    def is_running(self) -> bool:
+        """False if the program has finalized MPI itself."""
+        return not self._mpi.Is_finalized()
+
+    def abort(self, reason: str) -> NoReturn:
+        last_words(f"rank {self.rank} of {self.size} ends the job: {reason}")
+        self._comm.Abort(1)
+        os._exit(1)
+
+    # Raw buffers, for the steps
+
+    def announce(self, number: int) -> list[int]:
+        """Each rank's number. The others may be long in coming, so in the end this sleeps between looks."""
+        own, numbers = np.array([number], INT64), np.empty(self.size, INT64)
+        request, polls = self._comm.Iallgather(own, numbers), 0
+        while not request.Test():
+            polls += 1
+            if polls < _POLLS_AWAKE:
+                _yield_core()
+            else:
+                time.sleep(_NAP)
+        self.bytes_sent += own.nbytes * (self.size - 1)
+        return numbers.tolist()
+
+    def transpose(self, counts: np.ndarray) -> np.ndarray:
+        """Send row r of a matrix to rank r. Row r of the result came from rank r."""
+        received = np.empty_like(counts)
+        self._wait([self._comm.Ialltoall(counts, received)])
+        self.bytes_sent += counts[0].nbytes * (self.size - 1)
+        return received
+
+    def exchange(self, parcels: Sequence[Parcel], summed: Sequence[np.ndarray] = ()) -> list[np.ndarray]:
+        """An all-to-all for each parcel and an all-reduce in place for each of `summed`, all under way at once."""
+        mpi, requests, results = self._mpi, [], []
+        for rows, sent, received in parcels:
+            size = math.prod(rows.shape[1:]) * rows.itemsize
+            outgoing, incoming = (sent * size).tolist(), (received * size).tolist()
+            results.append(np.empty((int(received.sum()), *rows.shape[1:]), rows.dtype))
+            requests.append(self._comm.Ialltoallv([rows, outgoing, mpi.BYTE], [results[-1], incoming, mpi.BYTE]))
+            self.bytes_sent += rows.nbytes - outgoing[self.rank]
+        for array in summed:
+            requests.append(self._comm.Iallreduce(mpi.IN_PLACE, array))
+            self.bytes_sent += array.nbytes
+        self._wait(requests)
+        return results
+
+    def broadcast(self, array: np.ndarray) -> None:
+        """Overwrite an array with rank 0's."""
+        self._wait([self._comm.Ibcast([array, self._mpi.BYTE])])
+
+    def _wait(self, requests: list[Any]) -> None:
+        # MPI's own waiting spins, and takes a whole time slice from any rank that shares the core.
+        while not self._mpi.Request.Testall(requests):
+            _yield_core()
+
+    # Python objects, for the rest
+
+    def share(self, value: T) -> list[T]:
+        """Each rank's value."""
+        return self._comm.allgather(value)
+
+    def common(self, value: T | None, what: str) -> T:
+        """The value that some ranks give, while any others give None. They must give the same."""
+        (first, chosen), *others = ((rank, one) for rank, one in enumerate(self.share(value)) if one is not None)
+        for rank, other in others:
+            if other != chosen:
+                found = f"rank {first} has {chosen!r:.500}, but rank {rank} has {other!r:.500}"
+                self.fail(MXNetError(f"the ranks must agree on {what}: {found}"))
+        return chosen
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """Do some work of this rank's own. If it raises on any rank, this raises on all."""
+        try:
+            result = work()
+        except Exception as error:
+            self.share(str(error) or type(error).__name__)
+            self.fail(error)
+        for rank, message in enumerate(self.share(None)):
+            if message:
+                self.fail(MXNetError(f"on rank {rank}: {message}"))
+        return result
+
+    def fail(self, error: BaseException) -> NoReturn:
+        """Raise what every rank is now raising, so that the program may catch it and carry on."""
+        self.shared_error = error
+        raise error

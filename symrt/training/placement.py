@@ -1,0 +1,238 @@
+"""Where a model's parameters are kept, in a job of several ranks.
+
+A module learns of its kvstore only in `init_optimizer`, after it has been bound and initialized. So until then its
+tables are not allocated, and the values for its parameters wait. Then they are either sharded or kept whole.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symrt.frontend.ndarray import NDArray
+from symrt.kvstore.distributed import copy_from_first_rank
+from symrt.kvstore.elsewhere import Rows, block_height, source_of
+from symrt.kvstore.job import Action, Job
+from symrt.kvstore.local import total
+from symrt.kvstore.tables import NO_ROWS, Table, Tables, blocks_of, pull, set_rows
+from symrt.storage.atomic import Path
+from symrt.storage.buffers import ROW_SPARSE, Buffer, Dense, allocate
+from symrt.storage.device import Device
+from symrt.storage.dtypes import FLOAT64
+from symrt.training.arrays import clear
+from symrt.training.checkpoint import Checkpoint
+from symrt.training.executor_group import ExecutorGroup
+from symrt.training.initializer import InitDesc
+from symrt.training.shard_files import SavedArray
+from symrt.training.sharded_states import rows_to_give, save_states, take_apart
+
+DRAWN_IN_ORDER_UP_TO = 1 << 26  # elements
+_DRAWN_AT_ONCE = 1 << 24  # bytes
+
+
+class Drawing(NamedTuple):
+    """A value that an initializer will make."""
+
+    desc: InitDesc
+    initializer: Callable[[InitDesc, NDArray], object]
+
+
+class Placement:
+    """Modules that share their parameters share this. The job keeps it for as long as another rank may need it."""
+
+    tables: Tables  # once they are sharded
+
+    def __init__(self, group: ExecutorGroup, loaded: Mapping[str, NDArray]) -> None:
+        self.groups = weakref.WeakSet([group])
+        self.copies, self.aux_names = dict(group.copies), group.aux_names
+        self.stypes = group.table_stypes()
+        self.is_sharded = False
+        self.waiting: dict[str, Buffer | Drawing] | None = None
+        if group.has_placeholders:
+            self.waiting = {name: loaded[name]._buffer for name in self.stypes if name in loaded}
+        self.snapshot: Callable[[], dict[str, Any]] | None = None  # of the optimizer, once there is one
+
+    @property
+    def is_from_shards(self) -> bool:
+        waiting = (self.waiting or {}).values()
+        return any(isinstance(one, Buffer) and isinstance(source_of(one), SavedArray) for one in waiting)
+
+    def keep_whole(self) -> None:
+        """Settle for an ordinary module, unless the tables are sharded already."""
+        if self.waiting is not None:
+            waiting = self.waiting
+            self._replace_tables(self.stypes)
+            for name, value in waiting.items():
+                self._write(name, value)
+
+    def shard(self, job: Job, owner: object) -> None:
+        """On all ranks together. Every parameter gets rank 0's value."""
+        if self.is_sharded:
+            return
+        self.tables, ranks = Tables(job), job.ranks
+        self.tables.service = job.offer(
+            owner,
+            {
+                Action.FETCH: self._fetch,
+                Action.PULL: self.tables.serve_pull,
+                Action.GATHER: self._gather,
+                Action.SAVE: self._save,
+                Action.SAVE_STATES: self._save_states,
+            },
+        )
+        buffers = {name: arrays[0]._buffer for name, arrays in self.copies.items()}
+        types = [(b.shape, b.dtype.name, name in self.stypes and name) for name, b in buffers.items()]
+        ranks.common(types, "the parameters' shapes and types")
+
+        def allocate_shards() -> None:
+            for name, stype in self.stypes.items():
+                like = buffers[name]
+                self.tables.by_name[name] = Table(ranks, like.shape, like.dtype, stype, like.device)
+
+        ranks.attempt(allocate_shards)
+        values = self.waiting
+        if values is None:
+            values = {name: buffers[name] for name in self.stypes}
+            self._replace_tables(dict.fromkeys(self.stypes, ROW_SPARSE))
+        self.waiting, self.is_sharded = None, True
+        for name, value in values.items():
+            self.set(name, value)
+        for name in self.copies:
+            if name not in values and name not in self.stypes:
+                self._copy_from_first_rank(name)
+
+    def _replace_tables(self, stypes: Mapping[str, str]) -> None:
+        for name, stype in stypes.items():
+            likes = [array._buffer for array in self.copies[name]]
+            self.copies[name] = [NDArray._wrap(allocate(stype, b.shape, b.dtype, b.device)) for b in likes]
+        self.waiting = None
+        for group in self.groups if stypes else ():
+            group.replace_arrays(self.copies)
+
+    # Values
+
+    def set(self, name: str, value: Buffer | Drawing) -> None:
+        """Give a value to a parameter that is waiting or sharded."""
+        if isinstance(value, Buffer) and not isinstance(source := source_of(value), SavedArray):
+            if self.waiting is not None:
+                value = value.copy()  # the caller may change it in the meantime
+            elif source:
+                value = source.whole()._buffer
+        if self.waiting is not None:
+            self.waiting.pop(name, None)
+            self.waiting[name] = value
+            return
+        ranks, table = self.tables.job.ranks, self.tables.by_name.get(name)
+        self.tables.job.meet(Action.SET_VALUES)
+        ranks.common((table and name, isinstance(value, Drawing)), "which parameter to set, and how")
+        if table is None:
+            ranks.attempt(lambda: self._write(name, value))
+            self._copy_from_first_rank(name)
+        elif isinstance(value, Buffer):
+            shard = table.shard._buffer
+            clear(NDArray._wrap(Dense(shard.dense_array(), shard.device)))
+            table.scatter(rows_to_give(ranks, value))
+        elif math.prod(table.shape) <= DRAWN_IN_ORDER_UP_TO:
+            table.scatter(() if ranks.rank else _drawn_in_order(table, value))
+        else:
+            with _own_generators(table):
+                ranks.attempt(lambda: _draw(value, table, slice(ranks.rank, None, ranks.size), table.shard))
+            table.store_all_rows()
+
+    def _write(self, name: str, value: Buffer | Drawing) -> None:
+        first, *others = self.copies[name]
+        if isinstance(value, Drawing):
+            value.initializer(value.desc, first)
+        else:
+            NDArray._wrap(value).copyto(first)
+        for array in others:
+            first.copyto(array)
+
+    def _copy_from_first_rank(self, name: str) -> None:
+        first = self.copies[name][0]._buffer
+        copy_from_first_rank(self.tables.job.ranks, first)
+        self._write(name, first)
+
+    def average_aux(self) -> None:
+        """On all ranks together. Between these calls each rank keeps statistics of its own batches."""
+        ranks = self.tables.job.ranks
+        for name in self.aux_names:
+            arrays = self.copies[name]
+            mean = total(arrays, arrays[0].context).asnumpy().astype(FLOAT64) / (len(arrays) * ranks.size)
+            ranks.exchange([], [mean])
+            for array in arrays:
+                array[:] = mean
+
+    def perform(self, action: Action, *arguments: Any) -> Any:
+        return self.tables.job.perform(self.tables.service, action, *arguments)
+
+    # The job's handlers, which ranks that only serve call without arguments
+
+    def _fetch(self, rows: Mapping[str, np.ndarray] | None = None) -> None:
+        tables, rows = self.tables.by_name, rows or {}
+        values = pull(self.tables.job.ranks, list(tables.values()), [rows.get(name, NO_ROWS) for name in tables])
+        for name, block in zip(tables, values):
+            for array in self.copies[name] if name in rows else ():
+                set_rows(array._buffer, rows[name], block)
+
+    def _gather(self, is_caller: bool = False) -> int:
+        """Returns the first rank that asked."""
+        self.average_aux()
+        return self.tables.job.ranks.share(is_caller).index(True)
+
+    def _save(self, request: Any = None, model: Any = None, own: Any = None) -> None:
+        """`request` has the prefix, the epoch, the names of the tables, and whether to save the optimizer's states."""
+        ranks, tables = self.tables.job.ranks, self.tables.by_name
+        prefix, epoch, names, with_states = ranks.common(request, "the prefix, epoch and contents of a checkpoint")
+        self.average_aux()
+        shards = {label: (tables[name].shard._buffer, tables[name].shape[0]) for label, name in names.items()}
+        snapshot = self._optimizer_snapshot(own) if with_states else None
+        shards |= take_apart(snapshot, tables) if snapshot else {}
+        Checkpoint(prefix, epoch).save_sharded(ranks, shards, model, snapshot, own)
+
+    def _save_states(self, path: Path | None = None, own: Any = None) -> None:
+        ranks = self.tables.job.ranks
+        path = ranks.common(path, "the file for the optimizer's states")
+        save_states(ranks, path, self._optimizer_snapshot(own), self.tables.by_name, own)
+
+    def _optimizer_snapshot(self, own: Any) -> dict[str, Any]:
+        assert self.snapshot is not None
+        return self.snapshot() | {"is_within_step": any(self.tables.job.ranks.share("collected" in (own or ())))}
+
+
+def _draw(drawing: Drawing, table: Table, rows: slice, array: NDArray) -> None:
+    desc = InitDesc(drawing.desc, drawing.desc.attrs)
+    desc._whole_shape, desc._rows = table.shape, rows
+    drawing.initializer(desc, array)
+
+
+def _drawn_in_order(table: Table, drawing: Drawing) -> Iterator[Rows]:
+    """The values that one process would draw, so that a seed gives the same run on any number of ranks."""
+    height, step = table.shape[0], block_height(table.shape, table.dtype, _DRAWN_AT_ONCE)
+    for start in range(0, height, step):
+        shape = (min(step, height - start), *table.shape[1:])
+        block = NDArray._wrap(allocate(table.stype, shape, table.dtype, table.shard._buffer.device))
+        _draw(drawing, table, slice(start, start + step), block)
+        yield from blocks_of(Dense(block._buffer.dense_array(), block._buffer.device), start)
+
+
+@contextlib.contextmanager
+def _own_generators(table: Table) -> Iterator[None]:
+    """Ranks that were seeded alike must not draw the same rows, from the device's generator or from NumPy's."""
+    device: Device = table.shard._buffer.device
+    with device.current():
+        drawn = int(device.to_host(device.rng.random(1, dtype=FLOAT64))[0] * 2**53)
+    seeds = np.random.SeedSequence([drawn, table.ranks.rank]).generate_state(4)
+    generator, numpy_state = device.rng, np.random.get_state()
+    device.seed(int(seeds[:2].view(np.uint64)[0]))
+    np.random.seed(seeds[2:])
+    try:
+        yield
+    finally:
+        device._rng = generator
+        np.random.set_state(numpy_state)
