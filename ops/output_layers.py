@@ -10,7 +10,7 @@ from symrt.ops import formula as f
 from symrt.ops.attributes import Attrs
 from symrt.ops.builder import Application, Builder, Value
 from symrt.ops.formula import Expr
-from symrt.ops.inference import Shapes, describe_shape, is_complete, product
+from symrt.ops.inference import UNKNOWN, Shapes, describe_shape, is_complete, product
 from symrt.ops.record import ANY, StorageRule, define
 from symrt.ops.unary import sigmoid
 from symrt.storage.buffers import DENSE
@@ -29,7 +29,8 @@ def _fit_label(shapes: Shapes, usual: Shape) -> None:
 
 
 def _regression_shape(shapes: Shapes) -> None:
-    if (data := shapes.unify([0])) is not None:
+    # A width that is not known yet may turn out to be 1, which makes the label a vector.
+    if (data := shapes.unify([0])) is not None and data[1:] != (UNKNOWN,):
         _fit_label(shapes, data[:1] if data[1:] == (1,) else data)
 
 

@@ -222,7 +222,7 @@ def _window_sizes(b: Builder, attrs: Attrs, x: Value, sweeps: tuple[_Sweep, ...]
     return b.apply("_maximum_scalar", counts, scalar=1)
 
 
-def _lower_pooling(b: Builder, node: Application) -> list[Value]:
+def _lower_pooling(b: Builder, node: Application) -> Value:
     (x,), attrs = node.inputs, node.attrs
     x, shape = move_axes(b, x, _channels_first(attrs, x.rank)), _standard(attrs, node.output.shape)
     if attrs.global_pool:
@@ -237,20 +237,13 @@ def _lower_pooling(b: Builder, node: Application) -> list[Value]:
         out = b.reshape(_pool(b, attrs, patches, 1), shape)
         if attrs.pool_type == "avg":
             out = b.apply("broadcast_div", out, _window_sizes(b, attrs, x, sweeps))
-    return [move_axes(b, out, _in_layout(attrs, range(x.rank)))] * len(node.outputs)
-
-
-def _has_workspace(attrs: Attrs) -> bool:
-    """MXNet's symbol files count a second, hidden output for these settings."""
-    return attrs.pool_type == "max" and bool(attrs.kernel) and not (attrs.layout or "").endswith("C")
+    return move_axes(b, out, _in_layout(attrs, range(x.rank)))
 
 
 define(
     "Pooling",
     "The maximum, average, sum or p-norm of each window. Windows that overhang the end are dropped ('valid') or kept "
     "('full'); 'same' starts one at every stride.",
-    outputs=lambda attrs: ("output", "workspace")[: 1 + _has_workspace(attrs)],
-    hidden_outputs=_has_workspace,
     attrs={
         "kernel": integers(()),
         "pool_type": choice("avg", "lp", "max", "sum", default="max"),

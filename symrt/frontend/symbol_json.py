@@ -19,10 +19,7 @@ _MAX_SPLIT_OUTPUTS = 1_000_000  # in one file; a few bytes can declare any numbe
 
 # How many outputs MXNet counts, where it keeps working arrays among them. Readers ignore the count.
 _COUNTED_OUTPUTS: dict[str, Callable[[Attrs], int]] = {
-    **dict.fromkeys(["BatchNorm", "LayerNorm"], lambda attrs: 3),
-    **dict.fromkeys(["Dropout", "L2Normalization"], lambda attrs: 2),
-    "Pooling": lambda attrs: 1 + (attrs.pool_type == "max"),
-    "LeakyReLU": lambda attrs: 1 + (attrs.act_type == "rrelu"),
+    "Pooling": lambda a: 1 + (a.pool_type == "max" and bool(a.kernel) and not (a.layout or "").endswith("C")),
 }
 
 

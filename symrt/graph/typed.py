@@ -18,6 +18,8 @@ from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetError
 
+_MOST_DIMENSIONS = 64  # NumPy's limit
+
 
 class Tensor(Value):
     """The output of an instruction or, with no producer, a variable or a head gradient."""
@@ -190,6 +192,8 @@ def infer_outputs(
     dtypes = Dtypes(attrs, names, [value.dtype for value in inputs], [None] * count)
     op.shape(shapes)
     op.dtype(dtypes)
+    if any(len(shape or ()) > _MOST_DIMENSIONS for shape in shapes.outputs):
+        raise MXNetError(f"it needs an array of more than {_MOST_DIMENSIONS} dimensions")
     for i, hint in enumerate(hints):
         shapes.outputs[i] = shapes.outputs[i] or hint.shape
         dtypes.outputs[i] = hint.dtype if dtypes.outputs[i] is None else dtypes.outputs[i]

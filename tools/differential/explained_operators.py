@@ -105,17 +105,25 @@ def fits(partial: list[int] | None, shape: list[int]) -> bool:
 
 def deduces_at_least_as_much(d: Difference) -> bool:
     """All that symrt deduces is true, and MXNet either raises, deduces less, or deduces something false."""
-    if not d.label.startswith("partial shapes") or "partial shapes" not in d.symrt_steps:
+    step = d.label.split("/")[0]
+    if not step.startswith("partial shapes") or d.kind == "failed":
         return False
-    ours, truth = d.symrt_steps["partial shapes"], d.symrt_steps["shapes"]
+    ours, truth = d.symrt_steps[step], d.symrt_steps["shapes"]
     if not all(fits(*pair) for groups in zip(ours, truth) for pair in zip(*groups)):
         return False
     if d.kind != "value" or d.mxnet is None:  # None: it found nothing at all
         return d.kind in ("refused", "crashed", "value")
     _, group, position, *_ = d.label.split("/")
-    theirs = d.mxnet_steps["partial shapes"][int(group)][int(position)]
+    theirs = d.mxnet_steps[step][int(group)][int(position)]
     mine, whole = ours[int(group)][int(position)], truth[int(group)][int(position)]
     return not fits(theirs, whole) or not theirs or (bool(mine) and fits(theirs, mine))
+
+
+def deduces_more_dtypes(d: Difference) -> bool:
+    """All that symrt deduces is true, and MXNet raises or leaves this dtype open."""
+    pairs = [pair for groups in zip(d.symrt_steps["partial dtypes"], d.symrt_steps["dtypes"]) for pair in zip(*groups)]
+    is_true = all(dtype in (None, truth) for dtype, truth in pairs)
+    return d.label.startswith("partial dtypes") and is_true and (d.kind == "refused" or d.mxnet is None)
 
 
 OPERATOR_CALLS: list[Explanation] = [
@@ -256,7 +264,7 @@ OPERATOR_CALLS: list[Explanation] = [
     Fault(
         "MXNet infers a shape for a call that it cannot run",
         on(
-            "argmax_channel softmax log_softmax softmin Reshape reshape",
+            "argmax_channel softmax log_softmax softmin Reshape reshape flip reverse",
             lambda d: d.label == "shapes" and d.failed("out of range|cannot reshape"),
         ),
     ),
@@ -281,6 +289,18 @@ OPERATOR_CALLS: list[Explanation] = [
         "Embedding _contrib_SparseEmbedding Flatten flatten reshape_like _square_sum",
         r"is unknown|\[unknown, unknown|output->shape\(\) == inputs|ograd.shape\(\).ndim",
         "a sparse gradient from above",
+    ),
+    Fault("MXNet deduces less from partial dtypes, or raises", deduces_more_dtypes),
+    Fault(
+        "MXNet guesses that the input of a softmax has the dtype asked of the output",
+        on(
+            "softmax log_softmax softmin",
+            lambda d: d.label == "partial dtypes/0/0" and d.mxnet == attribute(d, "dtype"),
+        ),
+    ),
+    Fault(
+        "MXNet leaves a partial shape open where slopes or labels, which may have several shapes, get the usual one",
+        on("LeakyReLU SoftmaxOutput", lambda d: d.label.startswith("partial shapes") and d.mxnet in (0, [])),
     ),
     refusal("BatchNorm", "fix_gamma=True is not supported for sparse", "fix_gamma with sparse data"),
     refusal("L2Normalization", "3 dimensions required in channel mode", "the channel mode for matrices"),
