@@ -81,10 +81,10 @@ class Checkpoint:
     def load_symbol(self) -> Symbol:
         if self.sharded and (text := self.sharded.content["symbol"]):
             return load_json(text)
-        return load(self.files.current(self.symbol))
+        return self.files.read(self.symbol, load)
 
     def load_params(self) -> tuple[Named, Named]:
-        return split_params(self.from_shards(usable) if self.sharded else load_named(self.files.current(self.params)))
+        return split_params(self.from_shards(usable) if self.sharded else self.files.read(self.params, load_named))
 
     @functools.cached_property
     def sharded(self) -> SavedShards | None:
@@ -99,13 +99,11 @@ class Checkpoint:
         """The optimizer's states, provided that they were saved with these parameters and this symbol."""
         if self.sharded:
             return states_in(self.sharded)
-        states = load_states(self.files.current(self.states))
+        states = self.files.read(self.states, load_states)
         if "params_digest" in states and states["params_digest"] != digest(tag_params(arg_params, aux_params)):
             raise self._mismatch(self.params)
-        if "symbol_digest" in states:
-            with file_errors("read", self.files.current(self.symbol)) as name, open(name, "rb") as stream:
-                if states["symbol_digest"] != _graph_digest(stream.read()):
-                    raise self._mismatch(self.symbol)
+        if "symbol_digest" in states and states["symbol_digest"] != _graph_digest(self.files.read(self.symbol, _read)):
+            raise self._mismatch(self.symbol)
         return states
 
     def _mismatch(self, other: str) -> MXNetError:
@@ -113,6 +111,11 @@ class Checkpoint:
             f"{self.states} was not saved with {os.path.basename(other)} as it is now: one of them has been replaced "
             "or damaged. To start the optimizer afresh, load without load_optimizer_states"
         )
+
+
+def _read(path: str) -> bytes:
+    with file_errors("read", path), open(path, "rb") as stream:
+        return stream.read()
 
 
 def _graph_digest(text: bytes) -> str:

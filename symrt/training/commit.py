@@ -24,20 +24,16 @@ class FileSet:
         self.staging = staging
         self.lead, *self.followers = staging
 
-    def current(self, path: str) -> str:
-        """Where the committed content of one of the files is. Reading repairs nothing, so it needs no write access."""
-        is_committed = not os.path.exists(self.staging[self.lead])
-        return self.staging[path] if is_committed and os.path.exists(self.staging[path]) else path
-
     def read(self, path: str, reader: Callable[[str], T]) -> T:
-        """Call `reader` with the current path of a file, which a writer may be about to rename."""
-        current = self.current(path)
-        try:
-            return reader(current)
-        except OSError:
-            if current == path or os.path.exists(current):
-                raise
-            return reader(path)
+        """Call `reader` with the place of a file's committed content. It repairs nothing, so needs no write access."""
+        staged = self.staging[path]
+        if os.path.exists(staged) and not os.path.exists(self.staging[self.lead]):
+            try:
+                return reader(staged)
+            except OSError:
+                if os.path.exists(staged):  # else the writer has just renamed it
+                    raise
+        return reader(path)
 
     def replace(self, writers: Mapping[str, Writer]) -> None:
         """Replace the lead file and any of the others. After a failure or a kill, all are old or all are new."""

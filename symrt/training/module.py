@@ -88,7 +88,7 @@ class Module(BaseModule):
         )
         stoppers = _start_stoppers(after_batch + after_epoch, after_eval, eval_data, validation)
         store = find_store(kvstore)
-        if force_rebind or not self.for_training:
+        if force_rebind or not self.for_training or fallback not in ("warn", self._exec_group.fallback):
             if not hasattr(train_data, "provide_data"):
                 raise MXNetTypeError(
                     f"train_data must be a DataIter such as mx.io.NDArrayIter, not {type(train_data).__name__}"
@@ -104,7 +104,9 @@ class Module(BaseModule):
         try:
             for epoch in epochs:
                 self._between_epochs = None
-                batches = bar.watch(self._batches(train_data, None, sparse_row_id_fn), f"Epoch {epoch}", metric)
+                batches = bar.watch(
+                    self._batches(train_data, None, sparse_row_id_fn, epoch == begin_epoch), f"Epoch {epoch}", metric
+                )
                 results = self._train_epoch(epoch, batches, metric, after_batch)
                 self._mark(epoch + 1, train_data, ["eval", "train"])
                 for callback in after_epoch:
@@ -273,12 +275,14 @@ class Module(BaseModule):
             data.reset()
         return self._batches(data, limit, row_ids)
 
-    def _batches(self, data: Any, limit: int | None, row_ids: RowIdFunction | None) -> Iterator[Any]:
+    def _batches(
+        self, data: Any, limit: int | None, row_ids: RowIdFunction | None, rewind: bool = False
+    ) -> Iterator[Any]:
         """Prepared batches, with their inputs in the bound order even if the iterator lists them in another."""
         names = [desc[0] for desc in getattr(data, "provide_data", None) or ()]
         bound = [desc.name for desc in self.data_shapes]
         order = [names.index(name) for name in bound] if names != bound and sorted(names) == sorted(bound) else None
-        for batch in itertools.islice(data, limit):
+        for batch in itertools.islice(_rewound_if_spent(data) if rewind else data, limit):
             if type(batch) is list:
                 batch = self._exec_group.joined(batch)
             self.prepare(batch, row_ids)
@@ -331,6 +335,16 @@ class Module(BaseModule):
         for name, value in values:
             self.logger.info("Epoch[%d] %s-%s=%f", epoch, phase, name, value)
         return values
+
+
+def _rewound_if_spent(data: Any) -> Iterator[Any]:
+    """An iterator that was just scored stands at its end, and would give `fit` an epoch of nothing."""
+    batch = None
+    for batch in data:
+        yield batch
+    if batch is None:
+        data.reset()
+        yield from data
 
 
 def _pad(batch: Any) -> int:

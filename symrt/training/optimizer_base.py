@@ -197,6 +197,7 @@ class RuleOptimizer(Optimizer):
     """An optimizer whose step is one of the runtime's update rules, so that it can be bound once and replayed."""
 
     lazy_update = True
+    _is_lazy_by_default = True
 
     def _rule(self) -> Rule:
         raise NotImplementedError

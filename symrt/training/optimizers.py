@@ -33,6 +33,7 @@ class SGD(RuleOptimizer):
 class NAG(SGD):
     """Nesterov's accelerated gradient. Unless `lazy_update` says otherwise, it is lazy only without momentum."""
 
+    _is_lazy_by_default = False
     _rule_with_momentum = "nag_mom_update"
 
     def __init__(self, momentum: float = 0.0, *, lazy_update: bool | None = None, **kwargs: Any) -> None:
@@ -128,6 +129,8 @@ class RowWiseAdaGrad(AdaGrad):
 class Ftrl(RuleOptimizer):
     """Follow the regularised leader, with the L1 penalty `lamda1`. It is lazy only for a row_sparse weight."""
 
+    _is_lazy_by_default = False
+
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.lr = learning_rate  # as in MXNet, a scheduler keeps its own base_lr
@@ -146,6 +149,8 @@ class Ftrl(RuleOptimizer):
 @register
 class RMSProp(RuleOptimizer):
     """RMSProp with the decay rate `gamma1`; if `centered`, Graves's version, with the momentum `gamma2`."""
+
+    _is_lazy_by_default = False
 
     def __init__(
         self,
@@ -179,6 +184,8 @@ class RMSProp(RuleOptimizer):
 class AdaDelta(RuleOptimizer):
     """AdaDelta, which has no learning rate."""
 
+    _is_lazy_by_default = False
+
     def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, *, lazy_update: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.rho, self.epsilon = rho, epsilon
@@ -194,6 +201,8 @@ class AdaDelta(RuleOptimizer):
 @register
 class Adamax(RuleOptimizer):
     """Adam with a decaying maximum in place of the second moment."""
+
+    _is_lazy_by_default = False
 
     def __init__(
         self,

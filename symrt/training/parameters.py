@@ -59,6 +59,7 @@ class Parameters:
         write(first)
         if name in self.group.grads and self.updater is not None:
             store_all_rows(first)
+            self.updater._follow(self.indices[name], first)
         for array in others:
             first.copyto(array)
 
@@ -180,6 +181,8 @@ class Parameters:
     def _report_whole_table_updates(self) -> None:
         optimizer = self.updater and self.updater.optimizer
         if self.group.fallback == "allow" or not isinstance(optimizer, RuleOptimizer) or not optimizer._is_replayable():
+            return
+        if optimizer._is_lazy_by_default:  # then the user asked for it
             return
         for name, (grad, *_) in self.group.grads.items():
             weight = self._updated(name)

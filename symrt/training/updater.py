@@ -16,7 +16,7 @@ from symrt.kvstore.tables import Table
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import allocate
 from symrt.storage.errors import MXNetError, MXNetTypeError
-from symrt.training.arrays import map_arrays
+from symrt.training.arrays import map_arrays, store_all_rows
 from symrt.training.optimizer_base import Index, Optimizer, RuleOptimizer, Step, each_parameter
 from symrt.training.sharded_states import deal_out, load_any_states, save_states
 from symrt.training.states_file import read_states, write_states
@@ -63,6 +63,15 @@ class Updater:
             self.states[index] = map_arrays(self.states[index], lambda array: array.as_in_context(weight.context))
             self._on_host.remove(index)
         return self.states[index]
+
+    def _follow(self, index: Index, weight: NDArray) -> None:
+        """After a weight was set from outside, bring its float32 master into line wherever the two now disagree."""
+        if index in self.states and self.optimizer._has_master(weight):
+            master, _ = self.optimizer._split_master(self._state(index, weight))
+            store_all_rows(master)
+            with weight._buffer.device.current():
+                wide, narrow = master._buffer.dense_array(), weight._buffer.dense_array()
+                wide[...] = weight._buffer.device.xp.where(wide.astype(narrow.dtype) == narrow, wide, narrow)
 
     def _owners(self) -> dict[str, Any]:
         scheduler = self.optimizer.lr_scheduler

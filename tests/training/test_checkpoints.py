@@ -4,6 +4,7 @@ import contextlib
 import errno
 import io
 import itertools
+import json
 import os
 import pickle
 import resource
@@ -17,6 +18,7 @@ import pytest
 
 import symrt as mx
 from symrt.training import states_file
+from symrt.training.commit import FileSet
 from tests.training.models import (
     FEATURES,
     assert_close,
@@ -134,6 +136,31 @@ def test_a_loaded_module_predicts_without_labels_and_holds_one_copy(prefix):
     module.bind([("data", (3, FEATURES))], for_training=False)
     assert module._exec_group.execs[0].arg_dict["w_weight"] is table
     np.testing.assert_array_equal(module.predict(iterator()).asnumpy(), first.predict(iterator()).asnumpy())
+
+
+@pytest.mark.parametrize(
+    "name", ["sparse_linear", "factorization_machine", "wide_deep", "matrix_factorization", "conv_batchnorm"]
+)
+def test_a_module_loads_what_mxnet_saved(shared, name):
+    recorded = np.load(shared / "compat" / "checkpoints" / f"{name}.npz")
+    stypes = json.loads(str(recorded["meta"]))["stypes"]
+    inputs = {key.removeprefix("input:"): recorded[key] for key in recorded if key.startswith("input:")}
+    module = mx.mod.Module.load(shared / "compat" / "checkpoints" / name, 0, data_names=list(inputs), label_names=None)
+    module.bind([(key, array.shape) for key, array in inputs.items()])
+    module.forward_backward(mx.io.DataBatch([mx.nd.array(array).tostype(stypes[key]) for key, array in inputs.items()]))
+    want = {key.removeprefix("grad:"): recorded[key] for key in recorded if key.startswith("grad:")}
+    assert_close({key: grad.asnumpy() for key, grad in module.get_grads().items()}, want, 1e-4)
+
+
+def test_a_reader_follows_a_file_that_is_renamed_under_it(tmp_path):
+    def read_late(path):
+        with contextlib.suppress(FileNotFoundError):
+            os.replace(tmp_path / "b.next", tmp_path / "b")
+        return Path(path).read_text()
+
+    (tmp_path / "b.next").write_text("new")
+    files = FileSet({f"{tmp_path}/{name}": f"{tmp_path}/{name}.next" for name in "ab"})
+    assert files.read(f"{tmp_path}/b", read_late) == "new"
 
 
 def test_version_1_of_the_format_still_loads():

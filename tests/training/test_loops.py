@@ -195,6 +195,21 @@ def test_the_progress_bar_is_for_terminals(monkeypatch, is_terminal, progress, s
     assert all(part in text for part in ("Epoch 1", "7/7", "val_logloss=")) if shown else text == ""
 
 
+def test_fit_on_an_iterator_that_was_just_scored_loses_no_epoch():
+    module, data = bound(), iterator()
+    module.score(data, "mse")
+    module.fit(data, eval_metric=None, num_epoch=2)
+    assert_same_bits(values(module), values(fit()))
+
+
+def test_fit_applies_its_fallback_policy_to_a_bound_module():
+    net = mx.sym.FullyConnected(mx.sym.exp(mx.sym.Variable("data", stype="csr"), name="e"), num_hidden=1)
+    module = mx.mod.Module(mx.sym.LinearRegressionOutput(net, mx.sym.Variable("label")), label_names=["label"])
+    module.bind(iterator().provide_data, iterator().provide_label)
+    with pytest.raises(mx.MXNetError, match="'e'"):
+        module.fit(iterator(), num_epoch=1, fallback="error")
+
+
 def test_fit_after_prediction_binds_for_training():
     module = mx.mod.Module(logistic(), label_names=["label"])
     module.bind([("data", (3, FEATURES))], for_training=False)

@@ -332,6 +332,8 @@ def test_nothing_turns_dense_unseen():
         undeclared.forward(empty)
     with pytest.warns(FallbackWarning, match="lazy_update=True"):
         bound(features=wide).init_optimizer(optimizer="rmsprop")
+    with warnings.catch_warnings(action="error"):
+        bound(features=wide).init_optimizer(optimizer_params={"lazy_update": False})
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])

@@ -152,9 +152,11 @@ def test_multi_precision_keeps_updates_too_small_for_float16(name, through_modul
         )
         module = mx.mod.Module(mx.sym.MakeLoss(lookup), label_names=None)
         module.bind([("data", (1,))])
-        module.set_params({"e_weight": weight}, {})
+        module.init_params()
         module.init_optimizer(optimizer=optimizer)
+        module.set_params({"e_weight": weight}, {})  # the master must take these values
         for _ in range(50):
+            module.set_params(*module.get_params())  # and must keep its precision through this
             module.forward_backward(mx.io.DataBatch([ids]))
             module.update()
         weight = module.get_params()[0]["e_weight"]
