@@ -50,6 +50,8 @@ def _put(value: Any, device: str) -> Any:
 
 
 class Training:
+    wait = staticmethod(wait)
+
     def __init__(self, model: Model, device: str) -> None:
         self._kind, params, batches = model.kind, dict(model.params), model.batches
         if model.kind == "wide_deep":
@@ -113,6 +115,8 @@ class Training:
 
 
 class Differentiation:
+    wait = staticmethod(wait)
+
     def __init__(self, operation: Operation, device: str) -> None:
         self._kind, self._head = operation.kind, _put(operation.head, device)
         self._w = w = _put(operation.w, device).requires_grad_()
@@ -136,6 +140,31 @@ class Differentiation:
         return self._w.grad.to_dense().cpu().numpy().copy()
 
 
-def prepare(workload: Model | Operation, device: str) -> Training | Differentiation:
+class CsrProduct:
+    """On the CPU, SciPy's transpose and a second product are several times faster than autograd and coalesce."""
+
+    wait = staticmethod(wait)
+
+    def __init__(self, operation: Operation) -> None:
+        self._w, self._head = torch.tensor(operation.w), torch.tensor(operation.head)
+        self._xs = [(x, Bags(x, "cpu")) for x in operation.xs]
+
+    def step(self, number: int) -> None:
+        x, bags = self._xs[number % len(self._xs)]
+        bags.times(self._w, sparse=False)
+        turned = x.tocsc()
+        self._rows = np.flatnonzero(np.diff(turned.indptr))
+        owners, starts, values = map(torch.from_numpy, (turned.indices, turned.indptr[self._rows], turned.data))
+        self._sums = functional.embedding_bag(owners, self._head, starts, mode="sum", per_sample_weights=values)
+
+    def result(self) -> np.ndarray:
+        grad = np.zeros(self._w.shape, np.float32)
+        grad[self._rows] = self._sums.numpy()
+        return grad
+
+
+def prepare(workload: Model | Operation, device: str) -> Training | Differentiation | CsrProduct:
+    if isinstance(workload, Operation) and (workload.kind, device) == ("csr_dot", "cpu"):
+        return CsrProduct(workload)
     device = "cuda" if device == "gpu" else device
     return Training(workload, device) if isinstance(workload, Model) else Differentiation(workload, device)

@@ -67,8 +67,8 @@ def real(args, folder):
         print(f"Skipped, because no GPU can be used: {error}")
         return 0
     passed = run_suite("real", args.jobs, folder, SUITE_SECONDS)
-    each = (TOTAL_SECONDS - (time.monotonic() - start)) / 2
-    command = [sys.executable, "-m", "benchmarks.gpu", "--torch", args.torch, "--seconds", str(each)]
+    left = TOTAL_SECONDS - (time.monotonic() - start)
+    command = [sys.executable, "-m", "benchmarks.compare", "--device=gpu", "--torch", args.torch, f"--seconds={left}"]
     return subprocess.call(command, cwd=ROOT) or int(not passed)
 
 
