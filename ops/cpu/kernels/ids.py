@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from symrt.ops.cpu.compiler import Indices, Int64s, Reals
+from symrt.ops.cpu.compiler import Indices, Int32s, Int64s, Reals
 from symrt.ops.cpu.simd import at, put
 
 CLIP, WRAP, RAISE, SIGNED = range(4)
 MODE = CLIP
 FLOATING = True
+
+SCRAMBLE = 0x61C8864680B583EB  # 2**64 / the golden ratio squared; products wrap around
 
 
 def positions(ids: Reals, size: int, out: Int64s) -> int:
@@ -39,3 +41,23 @@ def take_csr_rows(
             put(out_columns, place, at(columns, entry))
             put(out_values, place, at(values, entry))
             place += 1
+
+
+def locate(ids: Indices, stored: Int64s, slots: Int32s, out: Indices) -> bool:
+    """Find each id's place in `stored`, and say whether all are there. `slots`, a hash table, is a longer power of 2."""
+    mask = len(slots) - 1
+    for slot in range(len(slots)):
+        put(slots, slot, -1)
+    for place in range(len(stored)):
+        slot = (at(stored, place) * SCRAMBLE >> 32) & mask
+        while at(slots, slot) >= 0:
+            slot = (slot + 1) & mask
+        put(slots, slot, place)
+    for i in range(len(ids)):
+        slot = (at(ids, i) * SCRAMBLE >> 32) & mask
+        while at(slots, slot) >= 0 and at(stored, at(slots, slot)) != at(ids, i):
+            slot = (slot + 1) & mask
+        if at(slots, slot) < 0:
+            return False
+        put(out, i, at(slots, slot))
+    return True

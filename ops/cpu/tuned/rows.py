@@ -34,6 +34,16 @@ def checked_ids(call: Call) -> Step | None:
     return step
 
 
+def _stored_part(table: RowSparse, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For a table that lacks some rows: flat memory that has all the rows at `ids`, and their places in it."""
+    if table.count <= len(ids):  # as when it holds just the rows that were pulled for this batch
+        places, slots = np.empty_like(ids), np.empty(4 << table.count.bit_length(), INT32)
+        if kernel("ids", "locate", None, ids.dtype).run(ids, table.indices, slots, places):
+            return table.value_buffer, places
+    used, places = np.unique(ids, return_inverse=True)
+    return table.read_rows(used).reshape(-1), places.astype(ids.dtype)
+
+
 @tuned("cpu", "_csr_dot")
 def row_sums(call: Call) -> Step | None:
     (matrix, table), (out,) = call.inputs, call.outputs
@@ -44,9 +54,8 @@ def row_sums(call: Call) -> Step | None:
     def step() -> None:
         pattern, values, memory = matrix.pattern, matrix.values, whole_table(table)
         columns = pattern.indices
-        if memory is None:  # only the rows that the batch needs, whether they are stored or not
-            used, places = np.unique(columns, return_inverse=True)
-            columns, memory = places.astype(columns.dtype), table.read_rows(used).reshape(-1)
+        if memory is None:
+            memory, columns = _stored_part(table, columns)
         run_range(
             run, rows, len(values) * (width + MISS // 4), pattern.indptr, columns, values, memory, width, out.flat
         )
@@ -61,7 +70,7 @@ def _lookup(table: Any, out: Any, stride: int, offset: int) -> Step:
     def copy(ids: np.ndarray) -> None:
         memory = whole_table(table)
         if memory is None:
-            memory, ids = table.read_rows(ids).reshape(-1), np.arange(len(ids))
+            memory, ids = _stored_part(table, ids)
         run_range(run, len(ids), len(ids) * (width + MISS), ids, memory, width, out.flat, stride, offset)
 
     return copy
