@@ -15,12 +15,16 @@ from tqdm import tqdm
 import symrt as mx
 
 
-def option_parser(about: str, data: str, epochs: int, learning_rate: float) -> argparse.ArgumentParser:
+def option_parser(
+    about: str, data: str, epochs: int, learning_rate: float, plots: bool = True
+) -> argparse.ArgumentParser:
     name = Path(sys.argv[0]).stem
     parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, help=data)
     parser.add_argument("--device", type=device, default="cpu", help="cpu (the default), gpu or gpu:N")
-    parser.add_argument("--plot", nargs="?", const=f"{name}.png", metavar="FILE", help="draw the learning curve")
+    parser.set_defaults(plot=None)
+    if plots:
+        parser.add_argument("--plot", nargs="?", const=f"{name}.png", metavar="FILE", help="draw the learning curve")
     parser.add_argument("--model", default=f"models/{name}", metavar="PREFIX", help="where to save (%(default)s)")
     parser.add_argument("--epochs", type=count, default=epochs, help="(%(default)s)")
     parser.add_argument("--learning-rate", type=float, default=learning_rate, help="(%(default)s)")

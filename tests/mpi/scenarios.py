@@ -261,8 +261,8 @@ def pushed(rank, step):
     return gradient
 
 
-def _new_store(rank):
-    store, start = mx.kv.create("dist_sync"), mx.nd.ones((11, 2, 3)) * (rank + 1)
+def _new_store(rank, ctx=None):
+    store, start = mx.kv.create("dist_sync"), mx.nd.ones((11, 2, 3), ctx) * (rank + 1)
     store.init(["sparse", "declared dense", 3], [start.tostype("row_sparse"), start, start])
     return store
 
@@ -272,8 +272,8 @@ def _pulled(store, key):
     return out.asnumpy()
 
 
-def _push_step(store, step):
-    gradient = mx.nd.array(pushed(store.rank, step))
+def _push_step(store, step, ctx=None):
+    gradient = mx.nd.array(pushed(store.rank, step), ctx)
     sparse = gradient.tostype("row_sparse")
     store.push(["sparse", "declared dense", 3], [[sparse, sparse], sparse, gradient])
 
@@ -294,14 +294,27 @@ def plain_store(kv, folder):
     return found
 
 
-def store_with_optimizer(kv, folder):
+def expected_of_the_store(ranks):
+    def trained(scale, is_lazy):
+        weight, momentum = np.ones((11, 2, 3)), np.zeros((11, 2, 3))
+        for step in range(3):
+            gradient = scale * sum(pushed(rank, step) for rank in range(ranks))
+            rows = gradient.any(axis=(1, 2)) | (not is_lazy)
+            momentum[rows] = 0.5 * momentum[rows] - 0.25 * gradient[rows]
+            weight[rows] += momentum[rows]
+        return weight
+
+    return np.array([trained(2, True), trained(1, True), trained(1, False)])
+
+
+def store_with_optimizer(kv, folder, ctx=None):
     """The store is replaced by a new one half way, with the states that it saved."""
-    store, keys, path = _new_store(kv.rank), ["sparse", "declared dense", 3], folder / f"store-{kv.num_workers}"
+    store, keys, path = _new_store(kv.rank, ctx), ["sparse", "declared dense", 3], folder / f"store-{kv.num_workers}"
     store.set_optimizer(mx.optimizer.SGD(momentum=0.5, learning_rate=0.25))
     for step in range(2):
-        _push_step(store, step)
+        _push_step(store, step, ctx)
     store.save_optimizer_states(path)
-    arrays, store = [mx.nd.array(_pulled(store, key)) for key in keys], mx.kv.create("dist_sync")
+    arrays, store = [mx.nd.array(_pulled(store, key), ctx) for key in keys], mx.kv.create("dist_sync")
     store.init(keys, [arrays[0].tostype("row_sparse"), *arrays[1:]])
     store.set_optimizer(mx.optimizer.SGD(momentum=0.5, learning_rate=0.25))
     store.load_optimizer_states(path)

@@ -3,18 +3,14 @@
 import numpy as np
 import pytest
 
-from tests.mpi.scenarios import pushed
+from tests.mpi.scenarios import expected_of_the_store, pushed
 
 pytestmark = pytest.mark.parametrize("ranks", [1, 2, 3])
 
 
-def summed(ranks, step):
-    return sum(pushed(rank, step) for rank in range(ranks))
-
-
 def test_rank_zero_initializes_and_a_push_stores_the_sum(runs, ranks):
     for rank, found in enumerate(runs[ranks]["plain_store"]):
-        total = summed(ranks, 0)
+        total = sum(pushed(other, 0) for other in range(ranks))
         assert found["type"] == "dist_sync"
         assert np.array_equal(found["initial"], np.ones((2, 11, 2, 3)))
         assert np.array_equal(found["assigned"], [2 * total, total, total])
@@ -29,17 +25,8 @@ def test_sums_keep_their_precision(runs, ranks):
 
 
 def test_the_sum_is_applied_once_and_states_survive_a_save(runs, ranks):
-    def trained(scale, is_lazy):
-        weight, momentum = np.ones((11, 2, 3)), np.zeros((11, 2, 3))
-        for step in range(3):
-            gradient = scale * summed(ranks, step)
-            rows = gradient.any(axis=(1, 2)) | (not is_lazy)
-            momentum[rows] = 0.5 * momentum[rows] - 0.25 * gradient[rows]
-            weight[rows] += momentum[rows]
-        return weight
-
     for pulled, sharded in runs[ranks]["store_with_optimizer"]:
-        assert np.array_equal(pulled, [trained(2, True), trained(1, True), trained(1, False)])
+        assert np.array_equal(pulled, expected_of_the_store(ranks))
         assert sharded == ["declared dense", "sparse"] * (ranks > 1)
 
 
