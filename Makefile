@@ -26,6 +26,7 @@ test-cuda:
 # PEERS names interpreters that have them: PEERS="--mxnet PYTHON --torch PYTHON --fbgemm PYTHON"
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.compare $(PEERS)
+	$(BIN)/python -m benchmarks.floors
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.parsing
 

@@ -6,10 +6,13 @@ With no `indptr`, the keys are ids and each is its own owner.
 
 from __future__ import annotations
 
+from symrt.ops.cpu import simd
 from symrt.ops.cpu.compiler import Indices, Int32s, Int64s
 from symrt.ops.cpu.simd import at, put
 
 WEIGHTED = True  # the batch is a CSR matrix, not ids
+
+AHEAD = 32  # entries
 
 
 def group_by_counting(
@@ -17,6 +20,7 @@ def group_by_counting(
     indptr: Int64s,
     size: int,
     cursors: Int32s,
+    places: Int32s,
     rows: Int64s,
     starts: Int32s,
     pairs: Int32s,
@@ -26,7 +30,9 @@ def group_by_counting(
     for key in range(size):
         put(cursors, key, 0)
     for entry in range(len(keys)):
-        put(cursors, at(keys, entry), at(cursors, at(keys, entry)) + 1)
+        earlier = at(cursors, at(keys, entry))
+        put(cursors, at(keys, entry), earlier + 1)
+        put(places, entry, earlier)
     count = place = 0
     for key in range(size):
         entries = at(cursors, key)
@@ -35,13 +41,17 @@ def group_by_counting(
         put(cursors, key, place)
         count, place = count + (entries > 0), place + entries
     put(starts, count, place)
+    # Knowing every place before moving anything lets the moves be prefetched.
+    for entry in range(len(keys)):
+        put(places, entry, at(places, entry) + at(cursors, at(keys, entry)))
+    for place in range(2 * len(keys)):
+        put(pairs, place, 0)  # a sweep brings this into the cache far faster than the scattered moves would
     for owner in range(len(indptr) - 1 if WEIGHTED else len(keys)):
         for entry in range(at(indptr, owner) if WEIGHTED else owner, at(indptr, owner + 1) if WEIGHTED else owner + 1):
-            key = at(keys, entry)
-            target = at(cursors, key)
-            put(cursors, key, target + 1)
-            put(pairs, 2 * target, entry)
-            put(pairs, 2 * target + 1, owner)
+            simd.prefetch(pairs, 2 * at(places, entry + AHEAD), simd.span(1, 1))
+            place = at(places, entry)
+            put(pairs, 2 * place, entry)
+            put(pairs, 2 * place + 1, owner)
     if len(slots):
         for group in range(count):
             put(cursors, at(rows, group), group)
@@ -82,8 +92,9 @@ def group_by_digits(
         for i in range(source, source + total):
             item = at(work, i)
             digit = (item >> shift) & (digits - 1)
-            put(work, at(cursors, digit), item)
-            put(cursors, digit, at(cursors, digit) + 1)
+            place = at(cursors, digit)
+            put(cursors, digit, place + 1)
+            put(work, place, item)
         source, target = target, source
     for owner in range(len(indptr) - 1):
         for entry in range(at(indptr, owner), at(indptr, owner + 1)):

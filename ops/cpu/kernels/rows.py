@@ -43,15 +43,15 @@ def segment_sum(
     stop: int,
     starts: Int32s,
     pairs: Int32s,
+    rows: Int64s,
     values: Reals,
+    values_are_sorted: bool,
     terms: Reals,
     stride: int,
     offset: int,
     width: int,
-    rows: Int64s,
     out: Reals,
     adds_to_table: bool,
-    values_are_sorted: bool,
 ) -> None:
     """`pairs` has each sorted entry's number and owner, and more than AHEAD valid pairs after the last."""
     size = LANES if EXACT else width

@@ -18,8 +18,8 @@ def softmax(start: int, stop: int, data: Reals, width: int, scale: float, out: R
         peaks, sums = simd.full(data, -math.inf, whole), simd.full(data, 0, whole)
         for left in range(0, size, LANES):
             part = simd.span(size - left, LANES)
-            x = simd.load(data, row + left, part) * scale
-            peaks = simd.where(simd.inside(part) & (x > peaks), x, peaks)
+            x = simd.where(simd.inside(part), simd.load(data, row + left, part) * scale, -math.inf)
+            peaks = simd.where(x > peaks, x, peaks)
         peak = simd.largest(peaks)
         for left in range(0, size, LANES):
             part = simd.span(size - left, LANES)
@@ -29,6 +29,7 @@ def softmax(start: int, stop: int, data: Reals, width: int, scale: float, out: R
             sums += powers
             simd.store(out, row + left, shifted if LOG else powers, part)
             simd.prefetch(data, row + size + left, whole)
+            simd.prefetch(out, row + size + left, whole)
         total = simd.total(sums)
         correction = math.log(total) if LOG else 1 / total
         for left in range(0, size, LANES):

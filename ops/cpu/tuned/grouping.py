@@ -30,7 +30,7 @@ class _Memory:
         room, empty = self.capacity + _SLACK, grouping.device.empty
         self.pairs = grouping.device.zeros((2 * room,), INT32)
         self.cursors = empty((max(min(room * _COUNTED_UP_TO, grouping.shape[0]), 2**_MOST_DIGIT_BITS),), INT32)
-        self.work, self.owners = empty((2 * room,), INT64), empty((room,), INT32)
+        self.work, self.by_entry = empty((2 * room,), INT64), empty((room,), INT32)
         grouping.rows, grouping.starts = empty((room,), INT64), empty((room,), INT32)
         grouping.order, grouping.owners = self.pairs[::2], self.pairs[1::2]
         grouping.slots = empty((room,), INT32) if has_slots else _NO_SLOTS
@@ -60,12 +60,12 @@ def stable_sort(call: Call) -> Step | None:
         if memory is None or entries > memory.capacity:
             memory = out.scratch = _Memory(out, entries, call.attrs.height is not None)
         if size <= entries * _COUNTED_UP_TO:
-            out.count = by_counting.run(keys, indptr, size, memory.cursors, *memory.filled)
+            out.count = by_counting.run(keys, indptr, size, memory.cursors, memory.by_entry, *memory.filled)
         else:
             passes = -(-key_bits // min(max(entries.bit_length(), 6), _MOST_DIGIT_BITS))
             bits = -(-key_bits // passes)
             out.count = by_digits.run(
-                keys, indptr, passes, bits, memory.cursors, memory.work, memory.owners, *memory.filled
+                keys, indptr, passes, bits, memory.cursors, memory.work, memory.by_entry, *memory.filled
             )
         out.source = pattern
 
@@ -112,22 +112,7 @@ def sorted_segments(call: Call) -> Step | None:
             if clears:
                 target[0 if adds_to_table else count * width :] = 0
         work = len(values) * (width + MISS // 4) if weights else len(flat) * width // stride
-        pairs = grouping.scratch.pairs
-        run_range(
-            run,
-            count,
-            work,
-            grouping.starts,
-            pairs,
-            values,
-            flat,
-            stride,
-            offset,
-            width,
-            rows,
-            target,
-            adds_to_table,
-            are_sorted,
-        )
+        groups = grouping.starts, grouping.scratch.pairs, rows
+        run_range(run, count, work, *groups, values, are_sorted, flat, stride, offset, width, target, adds_to_table)
 
     return step
