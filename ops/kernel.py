@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from symrt.ops.attributes import Attrs
 from symrt.ops.record import Operator, StorageRule
 from symrt.storage.buffers import Dense
@@ -122,6 +124,8 @@ def prepare_reference(call: Call) -> Step:
 
 def store(out: Dense, result: Array) -> None:
     """Write a reference's result, reshaping or broadcasting it."""
+    if isinstance(result, np.generic):  # unlike an array, a scalar that does not fit would raise
+        result = result.astype(out.dtype)
     shape = getattr(result, "shape", ())
     fits = shape and shape != out.shape and math.prod(shape) == out.flat.size
     out.array[...] = result.reshape(out.shape) if fits else result

@@ -137,7 +137,7 @@ def _lower_take(builder: Builder, node: Application) -> Value:
     (data, ids), attrs = node.inputs, node.attrs
     axis = normalize_axis(attrs.axis, data.rank)
     mode = attrs.mode or ("raise" if attrs.sparse_grad else "clip")
-    ids = positions(builder, ids, data.shape[axis], "signed" if mode == "raise" and not attrs.sparse_grad else mode)
+    ids = positions(builder, ids, data.shape[axis], mode)
     if axis == 0:
         return builder.apply("_take_rows", data, ids, sparse_grad=attrs.sparse_grad)
     if attrs.sparse_grad:

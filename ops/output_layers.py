@@ -79,7 +79,7 @@ def _class_layout(attrs: Attrs, shape: Shape) -> Shape:
 
 def _softmax_shape(shapes: Shapes) -> None:
     data, label, attrs = shapes.unify([0]), shapes.inputs[1], shapes.attrs
-    if data is None or (label is not None and label == data):
+    if data is None or (label is not None and Shapes.merge(label, data)):  # they may be probabilities
         return
     if attrs.multi_output:
         _fit_label(shapes, data[:1] + data[2:])

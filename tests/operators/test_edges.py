@@ -99,6 +99,19 @@ def test_clip_takes_bounds_that_an_integer_dtype_cannot_hold(ctx):
     assert [x.clip(*bounds).asnumpy().tolist() for bounds in [(-1, 9), (1, 300)]] == [[0, 7, 9], [1, 7, 255]]
 
 
+@pytest.mark.parametrize("name", ["sum", "nansum", "prod", "nanprod"])
+def test_a_whole_reduction_wraps_around_like_any_integer_arithmetic(name, ctx):
+    x = np.array([101, 103, 107], "int8")
+    assert call(name, [to_nd(x, ctx)], {}, ctx)[0].asscalar() == getattr(np, name)(x, dtype="int8")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("index", [-1, 3])
+def test_take_can_refuse_an_index_on_either_side(index, axis, ctx):
+    with pytest.raises(mx.MXNetError, match="out of range"):
+        mx.nd.take(mx.nd.ones((3, 3), ctx), mx.nd.array([index], ctx), axis=axis, mode="raise").asnumpy()
+
+
 def test_a_dense_embedding_clips_its_ids_both_ways(ctx):
     inputs = arrays([-3, 1, 9, 2], [[10], [20], [30]])
     out, gradient = step("Embedding", inputs, {"input_dim": 3, "output_dim": 1}, ctx, at=1)

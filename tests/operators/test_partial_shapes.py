@@ -28,6 +28,7 @@ CASES = [
     ("Convolution", CONVOLUTION, [(0, 0, 0), (0, 2, 0)], (5, 0, 6), [(5, 2, 8), (4, 2, 3)], (5, 4, 6)),
     ("SequenceLast", {"use_sequence_length": True}, [(7, 0, 0), ()], (2, 3), [(7, 2, 3), (2,)], (2, 3)),
     ("LinearRegressionOutput", {}, [(4, 0), ()], (0, 1), [(4, 1), (4,)], (4, 1)),
+    ("SoftmaxOutput", {}, [(2, 0), (2, 4)], (), [(2, 0), (2, 4)], (2, 0)),
     ("_zeros", {"shape": (0, 3)}, [], (2, 0), [], (2, 3)),
     ("_random_normal", {}, [], (2, 3), [], (2, 3)),
     ("_arange", {"start": 1, "infer_range": True}, [], (4,), [], (4,)),

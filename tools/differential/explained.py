@@ -129,6 +129,7 @@ BY_FAMILY["iterators"] = [
         lambda d: (
             d.refused("must be bigger than batch size")
             or (_has_few_rows(d) and (d.kind == "crashed" or d.refused("StopIteration")))
+            or ("num_parts" in d.case["options"] and d.refused("StopIteration"))  # parts are cut by bytes
         ),
     ),
     Fault(

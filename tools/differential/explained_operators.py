@@ -211,8 +211,13 @@ OPERATOR_CALLS: list[Explanation] = [
         ),
     ),
     Fault(
-        "MXNet stores no zeros in the gradients of sign, and of _square_sum of nothing",
-        on("sign _square_sum", lambda d: is_structure(d) and d.label.startswith("gradient") and not gradient(d).any()),
+        "MXNet stores no zeros in the gradient of sign, or in that of an array that stores nothing",
+        lambda d: (
+            is_structure(d)
+            and d.label.startswith("gradient")
+            and not gradient(d).any()
+            and (d.case["title"] == "sign" or stores_nothing(d))
+        ),
     ),
     Fault(
         "MXNet drops the gradients of the mean and deviation that LayerNorm gives",
@@ -231,7 +236,7 @@ OPERATOR_CALLS: list[Explanation] = [
     ),
     Fault(
         "MXNet crashes on a csr array to which it gave no indptr",
-        lambda d: d.kind == "crashed" and any(s == "csr" and not values(d, at).any() for at, s in enumerate(stypes(d))),
+        lambda d: d.kind == "crashed" and "csr" in stypes(d) and stores_nothing(d),
     ),
     refusal("_contrib_SparseEmbedding Embedding dot", "only supports 32-bit and 64-bit", "sparse float16 work"),
     refusal("sort", "Invalid Parameter format for axis", "the gradient of sort unless `axis` is given"),
@@ -284,10 +289,10 @@ OPERATOR_CALLS: list[Explanation] = [
     Fault(
         "MXNet orders equal elements arbitrarily in lines of more than 16", on("sort argsort topk", orders_long_ties)
     ),
-    refusal("take", "only supports one-dimensional indices", "a matrix of indices into a csr array"),
+    refusal("take", r"only supports one-dimensional indices|dns->shape_", "a matrix of indices into a csr array"),
     refusal(
         "Embedding _contrib_SparseEmbedding Flatten flatten reshape_like _square_sum",
-        r"is unknown|\[unknown, unknown|output->shape\(\) == inputs|ograd.shape\(\).ndim",
+        r"is unknown|\[unknown, unknown|output->shape\(\) == inputs|ograd.shape\(\).ndim|when ograd_stype",
         "a sparse gradient from above",
     ),
     Fault("MXNet deduces less from partial dtypes, or raises", deduces_more_dtypes),
@@ -302,6 +307,7 @@ OPERATOR_CALLS: list[Explanation] = [
         "MXNet leaves a partial shape open where slopes or labels, which may have several shapes, get the usual one",
         on("LeakyReLU SoftmaxOutput", lambda d: d.label.startswith("partial shapes") and d.mxnet in (0, [])),
     ),
+    refusal("norm", "Not implmented", "the norm of a sparse float16 array"),
     refusal("BatchNorm", "fix_gamma=True is not supported for sparse", "fix_gamma with sparse data"),
     refusal("L2Normalization", "3 dimensions required in channel mode", "the channel mode for matrices"),
     refusal("LeakyReLU", "Cannot broadcast gamma", "some slopes that broadcast"),
@@ -315,7 +321,11 @@ OPERATOR_CALLS: list[Explanation] = [
     refusal("_sparse_adagrad_update", "not implemented", "AdaGrad with decay, or with a dense gradient"),
     refusal("_sparse_retain clip _square_sum", "not implemented|only supports equal", "some storage types"),
     refusal("sort argsort topk batch_dot dot FullyConnected", "float16", "float16"),
-    refusal("elemwise_add elemwise_sub", "only supports 32-bit and 64-bit floating", "sparse integers"),
+    refusal(
+        "elemwise_add elemwise_sub elemwise_mul broadcast_add broadcast_plus broadcast_sub broadcast_minus",
+        "only supports 32-bit and 64-bit floating",
+        "sparse integers and float16",
+    ),
     refusal("norm", "data type do not match", "out_dtype in a norm of everything"),
     refusal("broadcast_like", "unexpected keyword|Empty axes", "axes in the method, and empty ones"),
     refusal("dot", "Cannot transpose vectors", "to transpose a vector"),
