@@ -45,12 +45,15 @@ def csr_from_parts(
 
 
 def row_sparse_from_parts(
-    values: np.ndarray, indices: np.ndarray, shape: Shape, dtype: np.dtype, device: Device
+    values: np.ndarray, indices: np.ndarray, shape: Shape, dtype: np.dtype, device: Device, adopt: bool = False
 ) -> RowSparse:
+    """With `adopt` the caller gives up `values`, which are of `dtype` and on `device`: a whole table is not copied."""
     out = RowSparse(shape, dtype, device)
     indices = _integers(indices)
     if reason := _row_sparse_fault(values, indices, shape):
         out.pending = Malformed(reason)
+    elif adopt and indices.size and len(indices) == shape[0]:
+        out._adopt_all(values.reshape(-1))
     elif indices.size:
         out.set(device.from_host(indices), device.from_host(values.astype(dtype, copy=False)))
     return out

@@ -180,7 +180,7 @@ class _Reader:
         indices = [self.values(index_shape, index_dtype) for index_dtype, index_shape in index_types]
         buffer: Csr | RowSparse
         if stype == ROW_SPARSE:
-            buffer = row_sparse_from_parts(values, indices[0], shape, dtype, CPU)
+            buffer = row_sparse_from_parts(values, indices[0], shape, dtype, CPU, adopt=True)
         elif len(shape) == 2 and indices[0].shape == (shape[0] + 1,):
             buffer = csr_from_parts(values, indices[1], indices[0], shape, dtype, CPU)
         else:

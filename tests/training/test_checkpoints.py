@@ -11,6 +11,7 @@ import resource
 import shutil
 import signal
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -161,6 +162,18 @@ def test_a_reader_follows_a_file_that_is_renamed_under_it(tmp_path):
     (tmp_path / "b.next").write_text("new")
     files = FileSet({f"{tmp_path}/{name}": f"{tmp_path}/{name}.next" for name in "ab"})
     assert files.read(f"{tmp_path}/b", read_late) == "new"
+
+
+def test_loading_a_row_sparse_table_never_holds_it_twice(prefix):
+    table = mx.nd.ones((10_000, 64)).tostype("row_sparse")
+    mx.model.save_checkpoint(prefix, 1, None, {"v": table}, {})
+    tracemalloc.start()
+    try:
+        loaded, _ = mx.model.load_params(prefix, 1)
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * 4 * table.size
+    finally:
+        tracemalloc.stop()
+    assert loaded["v"].stype == "row_sparse" and (loaded["v"].asnumpy() == 1).all()
 
 
 def test_version_1_of_the_format_still_loads():
