@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -20,6 +20,7 @@ _FILE_MAGIC = 0x112
 _BEFORE_SPARSE, _CURRENT, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DEVICE_CODES = {"cpu": 1, "gpu": 2}
 _INDEX_ARRAYS = {DENSE: 0, ROW_SPARSE: 1, CSR: 2}
+_ROWS_AT_ONCE = 1 << 20
 
 
 def write_params(stream: BinaryIO, buffers: Sequence[Buffer], names: Sequence[str] = ()) -> None:
@@ -71,9 +72,18 @@ def _parts(buffer: Buffer) -> list[Array]:
     return [buffer.dense_array()]
 
 
-def read_params(stream: BinaryIO, source: str) -> tuple[list[Buffer], list[str], list[int | None]]:
-    """The buffers, on the CPU; their names, if any; and the GPU that each was saved from. Errors name `source`."""
-    reader = _Reader(stream if stream.seekable() else io.BytesIO(stream.read()))
+# Given an array's storage type, shape, dtype and the position of its values: a buffer that will read them, or None.
+Defer = Callable[[str, Shape, np.dtype, int], Buffer | None]
+
+
+def read_params(
+    stream: BinaryIO, source: str, defer: Defer | None = None
+) -> tuple[list[Buffer], list[str], list[int | None]]:
+    """The buffers, on the CPU; their names, if any; and the GPU that each was saved from. Errors name `source`.
+
+    `defer` is offered each array that stores all of its rows.
+    """
+    reader = _Reader(stream, defer) if stream.seekable() else _Reader(io.BytesIO(stream.read()), None)
     try:
         return reader.file()
     except MXNetError as error:
@@ -83,8 +93,8 @@ def read_params(stream: BinaryIO, source: str) -> tuple[list[Buffer], list[str],
 class _Reader:
     """Believes no size until it has seen that the file holds that many bytes."""
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self.stream, self.position = stream, stream.tell()
+    def __init__(self, stream: BinaryIO, defer: Defer | None) -> None:
+        self.stream, self.defer, self.position = stream, defer, stream.tell()
         self.end = stream.seek(0, io.SEEK_END)
         stream.seek(self.position)
 
@@ -157,6 +167,13 @@ class _Reader:
             np.minimum(raw, 1, out=raw)
         return array if np.little_endian else array.byteswap(inplace=True)
 
+    def skipped(self, stype: str, shape: Shape, dtype: np.dtype) -> Buffer | None:
+        size = math.prod(shape) * dtype.itemsize
+        self.expect(size, f"an array of shape {shape}")
+        if buffer := self.defer and self.defer(stype, shape, dtype, self.position):
+            self.position = self.stream.seek(size, io.SEEK_CUR)
+        return buffer
+
     def array(self) -> tuple[Buffer, int | None]:
         first = self.number("I", "an array")
         stype = STYPES[self.code(STYPES, "storage type")] if first in (_CURRENT, _NUMPY_SHAPES) else DENSE
@@ -167,7 +184,7 @@ class _Reader:
         gpu = device_number if device_code == _DEVICE_CODES["gpu"] else None
         dtype = self.dtype()
         if stype == DENSE:
-            return Dense(self.values(shape or (1,), dtype), CPU), gpu
+            return self.skipped(DENSE, shape, dtype) or Dense(self.values(shape or (1,), dtype), CPU), gpu
         return self.sparse(stype, shape, dtype, stored), gpu
 
     def sparse(self, stype: str, shape: Shape, dtype: np.dtype, stored: Shape) -> Buffer:
@@ -176,6 +193,13 @@ class _Reader:
             raise MXNetError(f"the indices of a {stype} array are not integers")
         if math.prod(filter(None, shape[1:])) * dtype.itemsize >= 2**63:
             raise MXNetError(f"the rows of the shape {shape} are too large")
+        is_full = (stype, stored, index_types) == (ROW_SPARSE, shape, [(INT64, shape[:1])])
+        if is_full and (deferred := self.skipped(stype, shape, dtype)):
+            for start in range(0, shape[0], _ROWS_AT_ONCE):
+                rows = np.arange(start, min(start + _ROWS_AT_ONCE, shape[0]))
+                if not np.array_equal(self.values(rows.shape, INT64), rows):
+                    raise MXNetError("the rows of a row_sparse array are out of order or out of range")
+            return deferred
         values = self.values(stored, dtype)
         indices = [self.values(index_shape, index_dtype) for index_dtype, index_shape in index_types]
         buffer: Csr | RowSparse

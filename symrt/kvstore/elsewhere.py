@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import math
+import os
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO
 
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
+from symrt.kvstore.job import known_size
+from symrt.storage.atomic import file_errors
 from symrt.storage.buffers import DENSE, Buffer, RowSparse, Sparse, allocate
 from symrt.storage.device import CPU, Shape
 from symrt.storage.dtypes import INT64
-from symrt.storage.params import array_header, file_footer, file_header, write_array
+from symrt.storage.errors import MXNetError
+from symrt.storage.params import Defer, array_header, file_footer, file_header, write_array
 
 Rows = tuple[np.ndarray, np.ndarray]  # row numbers and their values, on the host
 BLOCK_BYTES = 1 << 22
+LEFT_IN_FILE_FROM = 1 << 24  # bytes
 
 
 def block_height(shape: Shape, dtype: np.dtype, size: int = BLOCK_BYTES) -> int:
@@ -63,6 +69,41 @@ class Elsewhere:
         step = block_height((height,), INT64)
         for start in range(0, height if indices else 0, step):
             stream.write(np.arange(start, min(start + step, height), dtype="<i8").tobytes())
+
+
+class _InFile(Elsewhere):
+    """An array in a .params file. The file stays open, so it may be replaced or removed in the meantime."""
+
+    def __init__(self, stream: BinaryIO, stype: str, shape: Shape, dtype: np.dtype, position: int) -> None:
+        self.name, self.stype, self.shape, self.dtype, self.position = stream.name, stype, shape, dtype, position
+        self.descriptor = os.dup(stream.fileno())
+        weakref.finalize(self, os.close, self.descriptor)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        height, step = self.shape[0], block_height(self.shape, self.dtype)
+        row = math.prod(self.shape[1:]) * self.dtype.itemsize
+        for start in range(0, height, step):
+            size = min(step, height - start) * row
+            with file_errors("read", self.name), open(self.descriptor, "rb", closefd=False) as stream:
+                stream.seek(self.position + start * row)
+                if len(data := stream.read(size)) < size:
+                    raise MXNetError(f"{self.name} shrank after it was loaded")
+            yield np.frombuffer(data, self.dtype.newbyteorder("<")).astype(self.dtype).reshape(-1, *self.shape[1:])
+
+
+def leave_in_file(stream: BinaryIO) -> Defer | None:
+    """For `read_params`. A rank of several gets stand-ins for a file's large arrays, as it may need only a part."""
+
+    def defer(stype: str, shape: Shape, dtype: np.dtype, position: int) -> Buffer | None:
+        is_large = dtype.kind == "f" and math.prod(shape) * dtype.itemsize >= LEFT_IN_FILE_FROM
+        return _InFile(stream, stype, shape, dtype, position).stand_in()._buffer if is_large else None
+
+    return defer if known_size() > 1 else None
+
+
+def own_copy(array: NDArray) -> NDArray:
+    """A copy that, if the array is a stand-in, has the table's own storage type."""
+    return source.whole() if (source := source_of(array._buffer)) else array.copy()
 
 
 def source_of(buffer: Buffer) -> Elsewhere | None:

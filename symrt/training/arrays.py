@@ -12,6 +12,7 @@ import numpy as np
 
 from symrt.frontend.foreign import copy_in, own_dtype
 from symrt.frontend.ndarray import NDArray, apply
+from symrt.kvstore.elsewhere import leave_in_file, source_of
 from symrt.ops.record import OPERATORS
 from symrt.storage.atomic import Path, file_errors
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, read_rows
@@ -92,6 +93,12 @@ def copy_rows(target: Buffer, source: Buffer, rows: Array) -> None:
 
 def nonzero_rows(buffer: Buffer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The numbers and the values of the rows in which any bit is set, on the host, a block at a time."""
+    if source := source_of(buffer):
+        first = 0
+        for block in source.blocks():
+            yield from ((rows + first, values) for rows, values in nonzero_rows(Dense(block, CPU)))
+            first += len(block)
+        return
     buffer = buffer.copy(ROW_SPARSE) if isinstance(buffer, Csr) else buffer
     to_host = buffer.device.to_host
     values = buffer.values if isinstance(buffer, RowSparse) else buffer.dense_array()
@@ -142,10 +149,10 @@ def split_params(arrays: Mapping[str, NDArray], untagged_are_arguments: bool = F
     return arguments, auxiliary
 
 
-def load_named(path: Path) -> Named:
-    """The arrays of a .params file that has names, on the CPU."""
+def load_named(path: Path, stand_ins: bool = False) -> Named:
+    """The arrays of a .params file that has names, on the CPU. For `stand_ins`, see `leave_in_file`."""
     with file_errors("read", path) as name, open(name, "rb") as stream:
-        buffers, names, _ = read_params(stream, name)
+        buffers, names, _ = read_params(stream, name, leave_in_file(stream) if stand_ins else None)
     if len(names) != len(buffers):
         raise MXNetError(f"{name} holds a list of arrays, not parameters by name")
     return dict(zip(names, map(NDArray._wrap, buffers)))

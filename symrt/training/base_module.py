@@ -12,7 +12,7 @@ from symrt import kvstore as stores
 from symrt.data.batch import DataDesc, whole_number
 from symrt.frontend.context import Context, cpu
 from symrt.frontend.symbol import Symbol
-from symrt.kvstore.elsewhere import source_of
+from symrt.kvstore.elsewhere import own_copy, source_of
 from symrt.kvstore.job import known_size
 from symrt.storage.buffers import Buffer, Sparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
@@ -251,7 +251,7 @@ class BaseModule:
     def get_params(self) -> tuple[Named, Named]:
         """Copies, on the CPU, of the parameters and of the auxiliary states."""
         if self._loaded is not None:
-            arguments, auxiliary = ({name: array.copy() for name, array in part.items()} for part in self._loaded)
+            arguments, auxiliary = ({name: own_copy(array) for name, array in part.items()} for part in self._loaded)
             return arguments, auxiliary
         self._require("params_initialized")
         return self._parameters.gather(copy=True)

@@ -83,8 +83,10 @@ class Checkpoint:
             return load_json(text)
         return self.files.read(self.symbol, load)
 
-    def load_params(self) -> tuple[Named, Named]:
-        return split_params(self.from_shards(usable) if self.sharded else self.files.read(self.params, load_named))
+    def load_params(self, stand_ins: bool = False) -> tuple[Named, Named]:
+        if self.sharded:
+            return split_params(self.from_shards(usable))
+        return split_params(self.files.read(self.params, functools.partial(load_named, stand_ins=stand_ins)))
 
     @functools.cached_property
     def sharded(self) -> SavedShards | None:
@@ -99,7 +101,7 @@ class Checkpoint:
         """The optimizer's states, provided that they were saved with these parameters and this symbol."""
         if self.sharded:
             return states_in(self.sharded)
-        states = self.files.read(self.states, load_states)
+        states = self.files.read(self.states, functools.partial(load_states, stand_ins=True))
         if "params_digest" in states and states["params_digest"] != digest(tag_params(arg_params, aux_params)):
             raise self._mismatch(self.params)
         if "symbol_digest" in states and states["symbol_digest"] != _graph_digest(self.files.read(self.symbol, _read)):

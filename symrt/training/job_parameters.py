@@ -299,7 +299,7 @@ class JobParameters(Parameters):
 
     def restore_states(self, states: dict[str, Any]) -> dict[str, Any]:
         if self._is_whole:
-            return super().restore_states(deal_out(states, lambda name, was_sharded: None))
+            return super().restore_states(states)
         self._job.meet(Action.SET_VALUES)
         ranks = self._job.ranks
         if OWN in states:

@@ -196,7 +196,7 @@ class Module(BaseModule):
         """
         checkpoint = Checkpoint(prefix, epoch)
         module = cls(checkpoint.load_symbol(), **kwargs)
-        module._loaded, module.params_initialized = checkpoint.load_params(), True
+        module._loaded, module.params_initialized = checkpoint.load_params(stand_ins=True), True
         if load_optimizer_states:
             module._loaded_states = checkpoint.load_states(*module._loaded)
         return module
@@ -218,7 +218,7 @@ class Module(BaseModule):
         self._parameters.save_params(fname)
 
     def load_params(self, fname: Path) -> None:
-        self.set_params(*split_params(load_named(fname)))
+        self.set_params(*split_params(load_named(fname, stand_ins=True)))
 
     def save_optimizer_states(self, fname: Path) -> None:
         """Write all that a run needs to continue, but for the parameters."""

@@ -24,6 +24,7 @@ from symrt.training.initializer import InitDesc
 from symrt.training.metric_base import EvalMetric
 from symrt.training.optimizer_base import Index, Optimizer, RuleOptimizer
 from symrt.training.optimizers import SGD, Ftrl
+from symrt.training.sharded_states import deal_out
 from symrt.training.states_file import write_states
 from symrt.training.updater import BoundUpdates, Updater
 
@@ -220,7 +221,7 @@ class Parameters:
     def restore_states(self, states: dict[str, Any]) -> dict[str, Any]:
         """Returns the states with the progress that is this process's."""
         assert self.updater is not None
-        self.updater._restore(states, self.indices)
+        self.updater._restore(deal_out(states), self.indices)
         self._collected = states.get("collected", 0) if self.accumulate > 1 else 0
         for name, grad in self._totals.items() if self._collected else ():
             states["gradients"].get(name, grad * 0).copyto(grad)

@@ -16,10 +16,10 @@ import numpy as np
 
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.distributed import copy_from_first_rank
-from symrt.kvstore.elsewhere import Rows, block_height, source_of
+from symrt.kvstore.elsewhere import Rows, block_height, own_copy, source_of
 from symrt.kvstore.job import Action, Job
 from symrt.kvstore.local import total
-from symrt.kvstore.tables import NO_ROWS, Table, Tables, blocks_of, pull, set_rows
+from symrt.kvstore.tables import NO_ROWS, Spread, Table, Tables, blocks_of, pull, set_rows
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import ROW_SPARSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
@@ -118,11 +118,11 @@ class Placement:
 
     def set(self, name: str, value: Buffer | Drawing) -> None:
         """Give a value to a parameter that is waiting or sharded."""
-        if isinstance(value, Buffer) and not isinstance(source := source_of(value), SavedArray):
-            if self.waiting is not None:
-                value = value.copy()  # the caller may change it in the meantime
-            elif source:
-                value = source.whole()._buffer
+        if isinstance(value, Buffer):
+            source = source_of(value)
+            # The caller may change an array while it waits, and a live table cannot be read while one is being set.
+            if isinstance(source, Spread) or (source is None and self.waiting is not None):
+                value = own_copy(NDArray._wrap(value))._buffer
         if self.waiting is not None:
             self.waiting.pop(name, None)
             self.waiting[name] = value

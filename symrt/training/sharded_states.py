@@ -47,7 +47,7 @@ def save_states(ranks: Ranks, path: Path, snapshot: dict[str, Any], tables: Mapp
 def load_any_states(path: Path) -> dict[str, Any]:
     """From the file of one process, or from the folder of several ranks."""
     with file_errors("read", path) as name:
-        return states_in(SavedShards(name)) if holds_shards(name) else load_states(name)
+        return states_in(SavedShards(name)) if holds_shards(name) else load_states(name, stand_ins=True)
 
 
 def usable(array: SavedArray) -> NDArray:
@@ -79,10 +79,10 @@ def rows_to_give(ranks: Ranks, source: Buffer) -> Iterable[Rows]:
     return () if ranks.rank else nonzero_rows(source)
 
 
-def deal_out(snapshot: dict[str, Any], table_of: Callable[[Any, bool], Table | None]) -> dict[str, Any]:
-    """The snapshot with only this rank's rows of the tables' states. All ranks call this together.
+def deal_out(snapshot: dict[str, Any], table_of: Callable[[Any, bool], Table | None] | None = None) -> dict[str, Any]:
+    """The snapshot with only this rank's rows of the tables' states, and with no stand-ins.
 
-    `table_of` is given a parameter's name and whether it was sharded when it was saved.
+    `table_of` is given a parameter's name and whether it was sharded when it was saved. With it, all ranks must call.
     """
 
     def own_part(table: Table | None, array: NDArray) -> NDArray:
@@ -95,7 +95,7 @@ def deal_out(snapshot: dict[str, Any], table_of: Callable[[Any, bool], Table | N
         return part.shard
 
     def dealt(entry: dict[str, Any]) -> dict[str, Any]:
-        table = table_of(entry["name"], entry.get("is_sharded", False))
+        table = table_of and table_of(entry["name"], entry.get("is_sharded", False))
         return entry | {"state": map_arrays(entry["state"], lambda array: own_part(table, array))}
 
     return snapshot | {"parameters": list(map(dealt, snapshot["parameters"]))}

@@ -8,13 +8,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
+from symrt.kvstore.elsewhere import leave_in_file
 from symrt.storage.atomic import Path, file_errors
 from symrt.storage.buffers import Buffer, Dense, RowSparse
 from symrt.storage.construct import dense_from_host
 from symrt.storage.device import CPU
 from symrt.storage.dtypes import UINT8, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError
-from symrt.storage.params import read_params, write_params
+from symrt.storage.params import Defer, read_params, write_params
 from symrt.training.arrays import digest, nonzero_rows
 
 FORMAT, VERSION = "symrt optimizer states", 1
@@ -31,7 +32,7 @@ def write_states(stream: BinaryIO, content: dict[str, Any]) -> None:
     write_params(stream, list(buffers.values()), list(buffers))
 
 
-def read_states(stream: BinaryIO, source: str) -> dict[str, Any]:
+def read_states(stream: BinaryIO, source: str, defer: Defer | None = None) -> dict[str, Any]:
     """The content given to `write_states`, with its arrays on the CPU. Errors name `source`."""
     if stream.read(1) == _PICKLE:
         raise MXNetError(
@@ -39,7 +40,7 @@ def read_states(stream: BinaryIO, source: str) -> dict[str, Any]:
             "load the parameters alone"
         )
     stream.seek(0)
-    arrays, names, _ = read_params(stream, source)
+    arrays, names, _ = read_params(stream, source, defer)
     buffers = dict(zip(names, arrays))
     if not {"header", "digest"} <= buffers.keys():
         raise MXNetError(f"{source} does not hold optimizer states")
@@ -54,9 +55,9 @@ def read_states(stream: BinaryIO, source: str) -> dict[str, Any]:
         raise MXNetError(f"the optimizer states in {source} are corrupt: {error}") from None
 
 
-def load_states(path: Path) -> dict[str, Any]:
+def load_states(path: Path, stand_ins: bool = False) -> dict[str, Any]:
     with file_errors("read", path) as name, open(name, "rb") as stream:
-        return read_states(stream, name)
+        return read_states(stream, name, leave_in_file(stream) if stand_ins else None)
 
 
 def _from_text(text: str) -> Buffer:

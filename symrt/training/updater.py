@@ -50,7 +50,7 @@ class Updater:
         self._restore(read_states(io.BytesIO(states), "the given data"))
 
     # These two are for the kvstore, which stands below this package.
-    def _load(self, path: Path, table_of: Callable[[Any, bool], Table | None] = lambda *_: None) -> None:
+    def _load(self, path: Path, table_of: Callable[[Any, bool], Table | None] | None = None) -> None:
         self._restore(deal_out(load_any_states(path), table_of))
 
     def _save_sharded(self, ranks: Ranks, path: Path, tables: Mapping[Any, Table], dump_optimizer: bool) -> None:

@@ -67,6 +67,13 @@ def with_dense_gradient():
     return _logistic(mx.sym.dot(x, mx.sym.max(w, axis=1, keepdims=True)))
 
 
+def mixed_precision():
+    ids, settings = mx.sym.Variable("ids"), {"input_dim": HEIGHT, "output_dim": 4, "sparse_grad": True}
+    half, double = (mx.sym.Embedding(ids, dtype=dtype, name=dtype, **settings) for dtype in ("float16", "float64"))
+    double = mx.sym.FullyConnected(double, num_hidden=12, name="wide")
+    return _logistic(_head(mx.sym.Flatten(half).astype("float32") + double.astype("float32")))
+
+
 def noisy():
     features = mx.sym.BatchNorm(mx.sym.Flatten(_embed(mx.sym.Variable("ids"), "item")), name="bn")
     return _logistic(_head(mx.sym.Dropout(features, p=0.3)))

@@ -1,5 +1,6 @@
 """What the ranks do. Each scenario takes the kvstore and a folder, and returns what the tests then judge."""
 
+import contextlib
 import functools
 import gc
 import warnings
@@ -9,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 import symrt as mx
+from symrt.kvstore import elsewhere
 from symrt.training import placement
 from tests.mpi import models
 from tests.mpi.models import BATCH, HEIGHT, Batches, dealt, new_module, values
@@ -127,6 +129,20 @@ def uneven_loop(kv, folder):
 def unequal_batch_sizes(kv, folder):
     sizes = [[2 + 3 * rank] * 2 for rank in range(kv.num_workers)]
     return values(fit(models.linear(), dealt(sizes, kv.rank), kv, sizes[kv.rank][0], **MOMENTUM))
+
+
+def other_settings(kv, parts, batch_size=BATCH):
+    """A fixed table with gradients that add up, and tables of other precisions."""
+    module = new_module(models.wide_deep(), fixed_param_names=["item_weight"])
+    data = Batches(module.symbol, [], batch_size)
+    module.bind(data.provide_data, data.provide_label, grad_req="add")
+    found = [values(fit(module.symbol, parts, kv, batch_size, module, **MOMENTUM))]
+    options = optimizer("sgd", 0.5, momentum=0.9, multi_precision=True)
+    return [*found, values(fit(models.mixed_precision(), parts, kv, batch_size, **options))]
+
+
+def unusual(kv, folder):
+    return other_settings(kv, dealt(UNEVEN[1] * kv.num_workers, kv.rank))
 
 
 def two_contexts(kv, folder):
@@ -363,11 +379,30 @@ def relay(kv, folder):
     return found
 
 
+@contextlib.contextmanager
+def tables_left_in_files():
+    """The small tables here count as large. They must be read from their files in blocks, and never whole."""
+    blocks = mock.patch.object(elsewhere._InFile, "blocks", autospec=True, side_effect=elsewhere._InFile.blocks)
+    whole = mock.patch.object(elsewhere._InFile, "settle", side_effect=AssertionError("a table was read whole"))
+    with mock.patch.object(elsewhere, "LEFT_IN_FILE_FROM", 4 * HEIGHT), blocks as read, whole:
+        yield
+    assert read.called or mx.kv.create("dist_sync").rank
+
+
+def kept_whole_from_a_file(kv, folder):
+    """One rank of several may use an ordinary checkpoint in an ordinary module."""
+    with mock.patch.object(elsewhere, "LEFT_IN_FILE_FROM", 16):
+        module = load(folder / "one", 1, "wide_deep")
+    assert [array.stype for array in module.get_params()[0].values()].count("row_sparse") == 1
+    return values(fit_epochs(mx.kv.create(), "wide_deep", 1, 2, module))
+
+
 def from_one_process(kv, folder):
     if kv.rank == 0:
         fit_epochs(mx.kv.create(), "wide_deep", 0, 1).save_checkpoint(folder / "one", 1, True)
     kv.barrier()
-    return values(fit_epochs(kv, "wide_deep", 1, 2, load(folder / "one", 1, "wide_deep")))
+    with tables_left_in_files():
+        return values(fit_epochs(kv, "wide_deep", 1, 2, load(folder / "one", 1, "wide_deep")))
 
 
 def separate_files(kv, folder):
@@ -375,7 +410,8 @@ def separate_files(kv, folder):
     module.save_params(folder / "separate.params")
     module.save_optimizer_states(folder / "separate.states")
     module = started(models.wide_deep(), kv, BATCH // kv.num_workers, ADAM)
-    module.load_params(folder / "separate.params")
+    with tables_left_in_files():
+        module.load_params(folder / "separate.params")
     module.load_optimizer_states(folder / "separate.states")
     return values(loop(module, share_of_steps(kv)))
 
@@ -424,9 +460,9 @@ def within_a_step(kv, folder):
 
 _ON_ANY = [cases, uneven_fit, uneven_loop, plain_store, store_with_optimizer, module_through_store, relay]
 _ON_TWO = [two_contexts, used_before_the_store, sharing, rank_zero_alone, prepared, early_stopping, disagreements]
-_ON_THREE = [unequal_batch_sizes, shapes, large_initializers, loaded_without_training]
+_ON_THREE = [unequal_batch_sizes, unusual, shapes, large_initializers, loaded_without_training]
 FOR_RANKS = {
     2: [*_ON_ANY, *_ON_TWO, bytes_of_a_step, release, threads, exact_resume, within_a_step],
-    3: [*_ON_ANY, *_ON_THREE, from_one_process, separate_files, within_a_step],
+    3: [*_ON_ANY, *_ON_THREE, from_one_process, kept_whole_from_a_file, separate_files, within_a_step],
     1: _ON_ANY,
 }

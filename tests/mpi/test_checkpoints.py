@@ -26,7 +26,7 @@ def test_a_run_passes_from_two_ranks_to_three_to_one(runs, name):
         assert_close(runs[ranks]["relay"][0][name], values(fit_epochs(ALONE, name, 0, epochs)))
 
 
-@pytest.mark.parametrize("scenario", ["from_one_process", "separate_files"])
+@pytest.mark.parametrize("scenario", ["from_one_process", "kept_whole_from_a_file", "separate_files"])
 def test_other_ways_to_resume(runs, scenario):
     for trained in runs[3][scenario]:
         assert_close(trained, values(fit_epochs(ALONE, "wide_deep", 0, 2)))

@@ -13,22 +13,26 @@ from tests.mpi.scenarios import fit_epochs
 FAILURES = {
     "raises": ("rank 1 of 2 ends the job: ZeroDivisionError", 1),
     "exits": ("rank 1 is leaving by sys.exit", 1),
-    "killed_in_training": ("9", 1),
-    "killed_writing_its_shard": ("9", 1),
-    "killed_before_the_commit": ("9", 1),
-    "killed_after_the_commit": ("9", 2),
+    "killed_in_training": ("signal 9", 1),
+    "killed_writing_its_shard": ("signal 9", 1),
+    "killed_before_the_commit": ("signal 9", 1),
+    "killed_after_the_commit": ("signal 9", 2),
 }
 
 
-@pytest.fixture(scope="module")
-def jobs(mpi, tmp_path_factory):
-    parent, jobs = tmp_path_factory.mktemp("failures"), {}
+def run_failures(parent):
+    jobs = {}
     for name in (*FAILURES, "afterwards"):
         (parent / name).mkdir()
     for name in FAILURES:
         jobs[name] = Run(2, parent / name, f"failures.{name}")
     later = "failures.resume_all", "failures.full_disk", "failures.outlives_the_others"
     return jobs | {"afterwards": Run(3, parent / "afterwards", *later)}
+
+
+@pytest.fixture(scope="module")
+def jobs(once):
+    return once(run_failures)
 
 
 def trained(epochs):

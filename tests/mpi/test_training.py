@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import symrt as mx
 from tests.mpi import models
 from tests.mpi.models import BATCH, HEIGHT, Batches, assert_close, assert_same_bits, joined, values
-from tests.mpi.scenarios import ADAM, CASES, METRICS, MOMENTUM, UNEVEN, even, fit, loop, started
+from tests.mpi.scenarios import ADAM, CASES, METRICS, MOMENTUM, UNEVEN, even, fit, loop, other_settings, started
 
 DENSE_LAYERS = "hidden_weight", "hidden_bias", "top_weight", "top_bias"
 RANKS = pytest.mark.parametrize("ranks", [1, 2, 3])
@@ -75,6 +75,14 @@ def test_own_loop_with_unequal_and_empty_batches(runs, ranks):
 def test_the_mean_is_over_all_ranks_rows(runs):
     want = fit(models.linear(), joined([[2, 2], [5, 5], [8, 8]]), "local", 15, **MOMENTUM)
     assert_all_hold(runs[3]["unequal_batch_sizes"], values(want))
+
+
+def test_fixed_tables_added_gradients_and_mixed_precision(runs):
+    added, mixed = other_settings("local", joined(UNEVEN[1] * 3), 3 * BATCH)
+    for found in runs[3]["unusual"]:
+        assert_close(found[0], added)
+        assert_close(found[1], mixed, 1e-3)
+    assert {array.dtype.name for array in mixed.values()} == {"float16", "float32", "float64"}
 
 
 def test_two_contexts_in_each_rank(runs):

@@ -44,7 +44,7 @@ def take_csr_rows(
 
 
 def locate(ids: Indices, stored: Int64s, slots: Int32s, out: Indices) -> bool:
-    """Find each id's place in `stored`, and say whether all are there. `slots`, a hash table, is a longer power of 2."""
+    """Find each id's place in `stored`, and say whether all are there. `len(slots)` is a larger power of 2."""
     mask = len(slots) - 1
     for slot in range(len(slots)):
         put(slots, slot, -1)
