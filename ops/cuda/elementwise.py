@@ -99,7 +99,7 @@ def _sum_in_parts(
 def generated_map(call: Call) -> Step | None:
     (out,), inputs, expr, add = call.outputs, call.inputs, call.attrs.expr, int(call.accumulate)
     domain, shapes = tuple(map(int, call.attrs.domain)), [buffer.array.shape for buffer in inputs]
-    if not (has_kernel(call) and math.prod(domain)):
+    if not has_kernel(call) or 0 in domain:
         return None
     if out.array.shape == domain:
         run = plan_map(call.device, expr, out.dtype, domain, shapes, add)

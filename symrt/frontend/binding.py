@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections import Counter
@@ -225,7 +226,11 @@ def rebind(binding: Binding, shape_dict: Mapping[str, Any], partial_shaping: boo
     given = _partial_shapes(graph.named(shape_dict))
     old = {node: array.shape for node, array in binding.arrays.items()}
     shapes = infer_shapes(graph.network, given)
-    # What the new shapes leave open stays as it was. One at a time, because each may settle others.
+    # What the new shapes leave open stays as it was: all of it if that fits, or else one variable at a time.
+    with contextlib.suppress(MXNetError):
+        partial = {node: shapes[Entry(node)] for node in graph.variables}
+        kept = {node: _completed(shape, old[node]) for node, shape in partial.items() if not is_complete(shape)}
+        shapes = infer_shapes(graph.network, given | kept)
     for node in graph.variables:
         if not is_complete(shapes[Entry(node)]):
             given[node] = _completed(shapes[Entry(node)], old[node])

@@ -93,8 +93,8 @@ class Executor:
         sources = [_source_for(name, target, value) for name, target, value in items]
         with self._binding.device.current():
             if len(items) > 1:  # as in forward(a=exe.arg_dict["b"], b=exe.arg_dict["a"])
-                targets = [target for _, target, _ in items]
-                sources = [s.copy() if s is not t and s in targets else s for s, t in zip(sources, targets)]
+                targets = {target for _, target, _ in items}
+                sources = [s.copy() if s in targets and s is not item[1] else s for s, item in zip(sources, items)]
             for (_, target, _), source in zip(items, sources):
                 target.assign(source)
 

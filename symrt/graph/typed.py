@@ -35,11 +35,8 @@ class Tensor(Value):
 
     @property
     def base(self) -> Tensor:
-        """The tensor that owns the memory: this one, unless it is a view."""
-        tensor = self
-        while tensor.producer and tensor.producer.op.view:
-            tensor = tensor.producer.inputs[0]
-        return tensor
+        """The tensor that owns the memory: this one, unless it is a view. A view's input is never a view."""
+        return self.producer.inputs[0] if self.producer and self.producer.op.view else self
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +114,7 @@ class Graph(Builder):
         """Apply an operator whose outputs' shapes and dtypes are known."""
         rule = op.storage_rule(attrs, [value.stype for value in inputs], [value.shape for value in inputs])
         operands = cast(list[Tensor], list(inputs if rule else map(self.dense, inputs)))
-        instruction = Instruction(op, attrs, rule, operands, [], self.origin)
+        instruction = Instruction(op, attrs, rule, [operands[0].base] if op.view else operands, [], self.origin)
         types = zip(shapes, dtypes, output_stypes(rule, len(shapes)))
         instruction.outputs = [Tensor(*output_type, instruction) for output_type in types]
         if op.lower and (self.is_lowering or op.gradient is None):
@@ -162,6 +159,8 @@ class Graph(Builder):
         for instruction in old:
             if replaced:
                 instruction.inputs = [replaced.get(tensor, tensor) for tensor in instruction.inputs]
+                if instruction.op.view:
+                    instruction.inputs = [instruction.inputs[0].base]
             self.origin = instruction.origin
             try:
                 results = visit(instruction)

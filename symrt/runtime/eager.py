@@ -76,7 +76,7 @@ def invoke(
                 raise MXNetError(f"the result has shape {tensor.shape}, but `out` has shape {target.shape}")
             if tensor.dtype != target.dtype:
                 raise MXNetError(f"the result has dtype {tensor.dtype}, but `out` has dtype {target.dtype}")
-            if op.update and tensor.stype == target.stype:
+            if op.update and target is inputs[0]:  # any other target may be an input that is still needed
                 buffers[tensor] = target
         with device.current():
             _run(graph, buffers, device)

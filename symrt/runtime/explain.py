@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from symrt.graph.symbolic import Node
-from symrt.graph.typed import Tensor
+from symrt.graph.typed import Instruction, Tensor
 from symrt.runtime.fallback import Densification
 from symrt.runtime.heights import CompactStep
 from symrt.runtime.tasks import Task
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Shape
+
+_FALLBACK, _DENSE_RESULT = "DENSE FALLBACK", "dense result of sparse input"
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,11 @@ class Explanation:
         widths = [max(map(len, column)) for column in zip(*table)]
         lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
         total = sum(found.nbytes for found in self.densifications)
-        lines += ["", f"Densified on each step: {total:,} bytes" if self.densifications else "Nothing is densified."]
-        return "\n".join(lines + [f"- {found}" for found in self.densifications])
+        lines += ["", f"Densified on each step: {total:,} bytes" if self.densifications else "No dense fallback."]
+        lines += [f"- {found}" for found in self.densifications]
+        if nodes := dict.fromkeys(_one_line(row.node) for row in self.rows if row.note == _DENSE_RESULT):
+            lines.append(f"Dense by their nature, or on request, though an input is sparse: {', '.join(nodes)}")
+        return "\n".join(lines)
 
     __repr__ = __str__
 
@@ -81,6 +88,18 @@ def _row(task: Task, seconds: float | None) -> Row:
         kernel = f"{instruction.op.name.lstrip('_')} ({kernel})"
     absorbed = instruction.absorbed if instruction else ()
     includes = tuple(dict.fromkeys(other.name for other in absorbed if other.name != origin.name))
-    note = "DENSE FALLBACK" if instruction and instruction.is_fallback else ""
+    note = _note(instruction) if instruction else ""
     types = result.shape, result.dtype.name, result.stype
     return Row(origin.backward, origin.name, origin.operator, *types, kernel, includes, note, seconds)
+
+
+def _note(instruction: Instruction) -> str:
+    if instruction.is_fallback:
+        return _FALLBACK
+    out = instruction.output
+    is_filled_in = any(
+        tensor.stype in (CSR, ROW_SPARSE) and math.prod(tensor.shape) == math.prod(out.shape)
+        for tensor in instruction.inputs
+    )
+    is_elementwise = instruction.op.name in ("cast_storage", "_sparse_map")
+    return _DENSE_RESULT if is_elementwise and is_filled_in and out.stype == DENSE else ""

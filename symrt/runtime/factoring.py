@@ -9,7 +9,7 @@ from symrt.storage.factors import Factors
 from symrt.storage.grouping import Grouping
 
 
-def factorable(graph: Graph, placed: dict[Tensor, Buffer]) -> tuple[list[Instruction], list[Instruction]]:
+def factorable(graph: Graph, placed: dict[Tensor, Buffer]) -> tuple[set[Instruction], set[Instruction]]:
     """The scatter-adds that only fill a row_sparse gradient buffer, and the groupings that nothing else needs."""
     readers = graph.readers()
     scatters = [
@@ -18,9 +18,10 @@ def factorable(graph: Graph, placed: dict[Tensor, Buffer]) -> tuple[list[Instruc
         if (scatter := tensor.made_by("_segment_sum")) and tensor.stype == ROW_SPARSE and readers[tensor] == [None]
     ]
     groups = {scatter.inputs[0].producer for scatter in scatters}
-    unneeded = [group for group in groups if group and set(readers[group.output]) <= set(scatters)]
+    all_scatters = set(scatters)
+    unneeded = {group for group in groups if group and all_scatters.issuperset(readers[group.output])}
     # With the grouping at hand, the ordinary way touches each row only once.
-    return [scatter for scatter in scatters if scatter.inputs[0].producer in unneeded], unneeded
+    return {scatter for scatter in scatters if scatter.inputs[0].producer in unneeded}, unneeded
 
 
 def factoring_step(scatter: Instruction, buffers: dict[Tensor, Buffer]) -> Step:

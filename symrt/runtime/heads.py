@@ -45,7 +45,6 @@ class Heads:
             if instruction.op.view and (head := head_of.get(instruction.inputs[0])):
                 view = buffers[instruction.output]
                 assert isinstance(view, Dense)
-                head_of[instruction.output] = head
                 head.views.append(view)
 
     def feed(self, given: Sequence[Buffer | None]) -> None:

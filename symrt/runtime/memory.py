@@ -31,13 +31,13 @@ def _nbytes(tensor: Tensor) -> int:
     return math.prod(tensor.shape) * tensor.dtype.itemsize
 
 
-def _last_reads(graph: Graph, bases: Mapping[Tensor, Tensor]) -> Mapping[int, list[Tensor]]:
+def _last_reads(graph: Graph) -> Mapping[int, list[Tensor]]:
     """By instruction number, the memory that is not read after it. Whatever backward reads of forward stays."""
     last: dict[Tensor, int] = {}
-    kept = {bases.get(tensor, tensor) for tensor in graph.results()}
+    kept = {tensor.base for tensor in graph.results()}
     for number, instruction in enumerate(graph.instructions):
         for tensor in (*instruction.inputs, *instruction.outputs):
-            base = bases.get(tensor, tensor)
+            base = tensor.base
             last[base] = number
             if base.producer and base.producer.origin.backward != instruction.origin.backward:
                 kept.add(base)
@@ -48,13 +48,13 @@ def _last_reads(graph: Graph, bases: Mapping[Tensor, Tensor]) -> Mapping[int, li
     return released
 
 
-def _assign_blocks(graph: Graph, planned: Collection[Tensor], bases: Mapping[Tensor, Tensor]) -> list[list[Tensor]]:
+def _assign_blocks(graph: Graph, planned: Collection[Tensor]) -> list[list[Tensor]]:
     """Divide `planned` into sets that can share one block of memory."""
     blocks: list[list[Tensor]] = []
     sizes: list[int] = []
     block_of: dict[Tensor, int] = {}
     free: list[tuple[int, int]] = []  # sizes and numbers of blocks, sorted
-    released = _last_reads(graph, bases)
+    released = _last_reads(graph)
     for number, instruction in enumerate(graph.instructions):
         for tensor in instruction.outputs:
             if tensor not in planned:
@@ -76,23 +76,20 @@ def _assign_blocks(graph: Graph, planned: Collection[Tensor], bases: Mapping[Ten
 
 def plan_buffers(graph: Graph, given: Mapping[Tensor, Buffer], device: Device) -> dict[Tensor, Buffer]:
     """A buffer for each tensor. Compact arrays start with no rows."""
-    bases: dict[Tensor, Tensor] = {}
-    for instruction in graph.instructions:
-        if instruction.op.view:
-            bases[instruction.output] = bases.get(instruction.inputs[0], instruction.inputs[0])
-    owners = [t for i in graph.instructions for t in i.outputs if t not in bases and t not in given]
+    tensors = [tensor for instruction in graph.instructions for tensor in instruction.outputs if tensor not in given]
+    owners, views = [t for t in tensors if t.base is t], [t for t in tensors if t.base is not t]
     planned = {tensor for tensor in owners if tensor.stype == DENSE and height_of(tensor) is None and _nbytes(tensor)}
     buffers = dict(given)
-    for block in _assign_blocks(graph, planned, bases):
+    for block in _assign_blocks(graph, planned):
         memory = device.empty((max(map(_nbytes, block)),), UINT8)
         for tensor in block:
             buffers[tensor] = Dense(memory[: _nbytes(tensor)].view(tensor.dtype).reshape(tensor.shape), device)
-    for tensor in (*owners, *bases):
+    for tensor in (*owners, *views):
         if height_of(tensor) is not None:
             shape = tuple(0 if isinstance(size, Height) else size for size in tensor.shape)
             buffers[tensor] = Dense(device.empty(shape, tensor.dtype), device)
-        elif tensor in bases and tensor not in buffers:
-            buffers[tensor] = Dense(buffers[bases[tensor]].dense_array().reshape(tensor.shape), device)
+        elif tensor.base is not tensor:
+            buffers[tensor] = Dense(buffers[tensor.base].dense_array().reshape(tensor.shape), device)
         elif tensor not in buffers:
             buffers[tensor] = allocate_for(tensor, device)
     return buffers

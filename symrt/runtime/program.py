@@ -13,12 +13,12 @@ from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
 from symrt.ops.kernel import Mode, Step
-from symrt.ops.record import OPERATORS
 from symrt.runtime.delivery import Request, delivery_step, plan_delivery
 from symrt.runtime.explain import Explanation, explain
 from symrt.runtime.factoring import factorable, factoring_step
 from symrt.runtime.fallback import enforce, find_densifications
 from symrt.runtime.heads import Heads
+from symrt.runtime.isolation import isolate
 from symrt.runtime.memory import plan_buffers
 from symrt.runtime.tasks import Task, bind_tasks, find_constants
 from symrt.storage.buffers import DENSE, Buffer, Dense, allocate
@@ -47,7 +47,7 @@ class Program:
         wanted = {tensors[Entry(node)]: node for node in requests}
         names = {tensor: node.name for tensor, node in wanted.items()}
         compile_graph(graph, names, lambda: _convert_gradients(graph, wanted, requests))
-        _separate_outputs(graph, heads)
+        isolate(graph, heads)
         self.densifications = find_densifications(graph)
         enforce(fallback, self.densifications)
 
@@ -105,7 +105,7 @@ class Program:
     def factor_gradients(self, value: bool) -> None:
         if value == self._factored or self.device.kind != "cpu":
             return
-        scatters, skipped = map(set, factorable(self._graph, self._delivery.placed) if value else ((), ()))
+        scatters, skipped = factorable(self._graph, self._delivery.placed) if value else (set(), set())
         self._factored, tasks = value, []
         for task in self._tasks:
             if task.instruction in scatters:
@@ -190,18 +190,3 @@ def _convert_gradients(graph: Graph, wanted: Mapping[Tensor, Node], requests: Ma
         if req == "write" and isinstance(buffer, Dense):
             graph.origin = Origin(wanted[variable].name, "variable", backward=True)
             graph.gradients[variable] = cast(Tensor, graph.store_as(gradient, DENSE))
-
-
-def _separate_outputs(graph: Graph, heads: Sequence[Entry]) -> None:
-    """An operator's output has memory of its own, even where the rewrites found it equal to something else."""
-    owners: dict[Tensor, Entry] = {}
-    backward = [instruction for instruction in graph.instructions if instruction.origin.backward]
-    del graph.instructions[len(graph.instructions) - len(backward) :]
-    op = OPERATORS["cast_storage"]
-    for i, (head, tensor) in enumerate(zip(heads, graph.outputs)):
-        if head.node.op and (tensor.base.producer is None or owners.setdefault(tensor.base, head) != head):
-            graph.origin = Origin(head.node.name, head.node.op.name)
-            (graph.outputs[i],) = graph.add(
-                op, op.parse({"stype": tensor.stype}), [tensor], [tensor.shape], [tensor.dtype]
-            )
-    graph.instructions += backward

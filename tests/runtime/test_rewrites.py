@@ -101,6 +101,16 @@ def test_only_a_large_fallback_warns_and_it_warns_once():
     assert [(found.node, found.nbytes) for found in small.explain().densifications] == [("first", 400), ("second", 400)]
 
 
+def test_a_dense_result_of_a_sparse_input_is_marked():
+    layer = sym.FullyConnected(sym.var("a"), sym.var("w", stype="row_sparse"), num_hidden=3, no_bias=True, name="layer")
+    net = sym.Group(
+        [sym._internal._plus_scalar(X, scalar=1, name="shift"), sym.dot(X, sym.var("b"), name="dot"), layer]
+    )
+    explanation = net.simple_bind(mx.cpu(), "null", x=(4, 6), a=(4, 6), b=(6, 6), fallback="error").explain()
+    assert {row.node for row in explanation.rows if row.note == "dense result of sparse input"} == {"shift", "layer"}
+    assert str(explanation).endswith("shift, layer")
+
+
 def test_a_chain_and_its_sum_become_one_step_and_every_node_is_explained():
     net = sym.sum(sym.sigmoid(sym.var("a") * sym.var("b") + 1), axis=1)
     executor = net.simple_bind(mx.cpu(), "null", a=(3, 4))

@@ -25,7 +25,8 @@ def merge_duplicates(graph: Graph) -> None:
 
     def visit(instruction: Instruction) -> Sequence[Value] | None:
         op, attrs, inputs = instruction.op, instruction.attrs, instruction.inputs
-        if not op.is_pure(attrs) or (overwritten and any(tensor.base in overwritten for tensor in inputs)):
+        is_overwritten = overwritten and any(tensor.base in overwritten for tensor in (*inputs, *instruction.outputs))
+        if is_overwritten or not op.is_pure(attrs):
             return None
         types = [(tensor.shape, tensor.dtype) for tensor in instruction.outputs]
         first = seen.setdefault((op, attrs, *inputs, *types), instruction)

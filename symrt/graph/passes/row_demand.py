@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import cast
 
@@ -56,69 +57,63 @@ class _Restriction:
         self.restricted = self._find_restricted()
         self.groupings: dict[tuple[Tensor, int], tuple[Value, Height]] = {}
         self.compact: dict[tuple[Tensor, Value], Value] = {}
-        starts = [
-            (leaf, read)
-            for read, table in reads.items()
-            if read.inputs[table] in self.restricted
-            for leaf in self._chain(read.inputs[table])[1]
-        ]
+        self.chains: dict[Instruction, list[tuple[Instruction, list[Tensor]]]] = {}
         # A table that is gathered anyway is read from its compact array, where its gradients can also be summed.
-        self.gathered = {(leaf, self._batch(read)) for leaf, read in starts}
-        self.sparsely_trained = {
-            leaf for leaf, read in starts if leaf.base.producer is None and getattr(read.attrs, "sparse_grad", True)
-        }
+        self.gathered: set[tuple[Tensor, tuple[Tensor, int]]] = set()
+        self.sparsely_trained: set[Tensor] = set()
+        traced: dict[object, set[Tensor]] = defaultdict(set)
+        for read, table in reads.items():
+            if read.inputs[table] in self.restricted:
+                batch, is_sparse = self._batch(read), getattr(read.attrs, "sparse_grad", True)
+                chain, leaves = self._chain(read.inputs[table], traced[batch, is_sparse])
+                self.chains[read] = [(step, list(step.inputs)) for step in chain]  # rewriting replaces inputs
+                self.gathered.update((leaf, batch) for leaf in leaves)
+                self.sparsely_trained.update(leaf for leaf in leaves if is_sparse and leaf.base.producer is None)
 
     def _find_restricted(self) -> dict[Tensor, Sequence[int]]:
         """The tensors of which nobody needs every row, with their producers' row inputs."""
-        readers, overwritten = self.graph.readers(), self.graph.overwritten()
+        needed_whole, overwritten = set(self.graph.results()), self.graph.overwritten()
         restricted: dict[Tensor, Sequence[int]] = {}
-
-        def needs_few_rows(reader: Instruction | None, tensor: Tensor) -> bool:
-            if reader is None or not reader.outputs:
-                return False
-            allowed = [self.reads[reader]] if reader in self.reads else restricted.get(reader.output, ())
-            return all(i in allowed for i, source in enumerate(reader.inputs) if source is tensor)
-
         for instruction in reversed(self.graph.instructions):
+            read_in_part = {self.reads[instruction]} if instruction in self.reads else set()
             if (numbers := _row_inputs(instruction)) and not any(t.base in overwritten for t in instruction.inputs):
                 out = instruction.output
                 # Such a gradient stores every row, and under lazy updates that decides what is learned.
                 stores_all_rows = self.grad_stypes.get(out) == DENSE and any(
                     self.grad_stypes.get(instruction.inputs[i]) == ROW_SPARSE for i in numbers
                 )
-                if not stores_all_rows and all(needs_few_rows(reader, out) for reader in readers[out]):
-                    restricted[out] = numbers
+                if not stores_all_rows and out not in needed_whole:
+                    restricted[out], read_in_part = numbers, set(numbers)
+            needed_whole.update(tensor for i, tensor in enumerate(instruction.inputs) if i not in read_in_part)
         return restricted
 
     def _batch(self, read: Instruction) -> tuple[Tensor, int]:
         source, table = read.inputs[1 - self.reads[read]], read.inputs[self.reads[read]]
         return self.layouts.get(source, source), table.shape[0]
 
-    def _chain(self, table: Tensor) -> tuple[list[Instruction], list[Tensor]]:
-        """The row-wise instructions that compute `table`, in order, and the whole arrays that they start from."""
-        chain, leaves, stack, seen = [], [], [table], {table}
+    def _chain(self, table: Tensor, traced: set[Tensor]) -> tuple[list[Instruction], list[Tensor]]:
+        """The row-wise instructions that compute `table`, in order, and the whole arrays that they start from.
+
+        What earlier reads have `traced` is left out.
+        """
+        chain, leaves, stack = [], [], [table]
         while stack:
             tensor = stack.pop()
-            if tensor.producer is None or tensor not in self.restricted:
-                leaves.append(tensor)
+            if tensor in traced:
                 continue
-            chain.append(tensor.producer)
-            fresh = dict.fromkeys(t for i in self.restricted[tensor] if (t := tensor.producer.inputs[i]) not in seen)
-            seen.update(fresh)
-            stack.extend(fresh)
+            traced.add(tensor)
+            if tensor.producer and tensor in self.restricted:
+                chain.append(tensor.producer)
+                stack.extend(tensor.producer.inputs[i] for i in self.restricted[tensor])
+            else:
+                leaves.append(tensor)
         return sorted(chain, key=self.position.__getitem__), leaves
 
     def run(self) -> None:
         originals = {read: (read.inputs[table], self._batch(read)) for read, table in self.reads.items()}
-        # Rewriting replaces inputs, so the chains are traced first.
-        chains = {
-            read: [(step, list(step.inputs)) for step in self._chain(table)[0]]
-            for read, (table, batch) in originals.items()
-            if table in self.restricted or (table, batch) in self.gathered
-        }
 
         def visit(read: Instruction) -> Sequence[Value] | None:
-            if read not in chains:
+            if read not in self.chains and originals.get(read) not in self.gathered:
                 return None
             (table, batch), number = originals[read], self.reads[read]
             source, out = read.inputs[1 - number], read.output
@@ -126,7 +121,7 @@ class _Restriction:
                 height = Height(batch[1])
                 self.groupings[batch] = self.graph.apply("_group", source, size=batch[1], height=height), height
             grouping, height = self.groupings[batch]
-            for step, inputs in chains[read]:
+            for step, inputs in self.chains.get(read, ()):
                 self._restrict(step, inputs, grouping, height)
             self.graph.origin = read.origin
             compact = self._rows_of(table, read.inputs[number], grouping, height)
