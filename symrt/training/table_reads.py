@@ -85,7 +85,7 @@ class Reads:
         if (name, position) in (("Embedding", 1), ("_contrib_SparseEmbedding", 1), ("_sparse_retain", 0)):
             return Read(node.inputs[1 - position])
         if (name, position) == ("take", 0) and attrs.axis % self.tensors[node.inputs[0]].rank == 0:
-            return Read(node.inputs[1], wraps=attrs.mode in ("wrap", "raise"))
+            return Read(node.inputs[1], wraps=attrs.mode == "wrap")
         if (name, position) == ("dot", 1) and not (attrs.transpose_a or attrs.transpose_b):
             return Read(node.inputs[0], is_product=True) if self.tensors[node.inputs[0]].stype == CSR else None
         return None

@@ -197,7 +197,7 @@ def test_importing_loads_no_heavy_library():
 def test_the_docs_list_exactly_the_public_names():
     """A name in `__all__` is a promise, so adding one must be a decision."""
     page = (Path(__file__).resolve().parents[2] / "docs" / "api.md").read_text()
-    rows = re.findall(r"^\| (`.*`) \| (`.*`) \|$", page.partition("## Arrays")[0], re.MULTILINE)
+    rows = re.findall(r"^\| (`.*`) \| (`.*`) \|$", page.partition("## Classes")[0], re.MULTILINE)
     listed = {mx.sym.sparse: set(), mx.sym.contrib: set()}
     for spellings, names in rows:
         (module,) = {find(mx, path.removeprefix("mx")) for path in re.findall(r"`(.*?)`", spellings)}

@@ -31,7 +31,7 @@ def bound(symbol, ids):
         (embed(S.slice_axis(IDS, axis=1, begin=1, end=2)), TAME),
         (S.take(TABLE, IDS, mode="clip"), WILD),
         (S.take(TABLE, IDS, mode="wrap"), WILD),
-        (S.take(TABLE, IDS, mode="raise"), [[-1, -40, 2]]),
+        (S.take(TABLE, IDS, mode="raise"), [[39, 0, 2]]),
         (S.sparse.retain(TABLE, IDS), [30, 2]),
     ],
 )
