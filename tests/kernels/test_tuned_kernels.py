@@ -137,6 +137,14 @@ def test_skinny_products(rows, features, width, transposed):
     close(grad.T if transposed else grad, np.float64(x).T @ head)
 
 
+def test_a_deep_skinny_product_rounds_no_worse_than_a_shallow_one():
+    x, w = normal((1024, 4096)), normal((4096, 16), seed=1)
+    executor, exact = sym.dot(sym.var("x"), sym.var("w")).bind(mx.cpu(), {"x": x, "w": w}), np.float64(x) @ w
+    error = np.linalg.norm(executor.forward()[0].asnumpy() - exact) / np.linalg.norm(exact)
+    assert "skinny_product" in str(executor.explain())
+    assert error < 4e-7  # one running sum gives 1.1e-6
+
+
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 @pytest.mark.parametrize("width", [1, 50])
 @pytest.mark.parametrize(("rule", "states"), [("adam_update", 2), ("_rowwise_adagrad_update", 1)])
