@@ -45,6 +45,7 @@ class Call:
     accumulate: bool = False  # add to the only output, which is dense, instead of overwriting it
     replayed: bool = False  # the step belongs to a program, so it may be worth generating code for
     beside_large: bool = False  # that program has large arrays and few steps, so its small steps are worth it too
+    meanwhile: Step | None = None  # serial work of the backward pass, which may be done beside this step's threads
 
 
 @dataclass(frozen=True)

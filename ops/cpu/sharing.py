@@ -60,7 +60,7 @@ def next_chunk(announced: Int64s, counters: Int64s, job: int, chunks: int, done:
     if job == 0:
         return done if done < chunks else -1
     if job > 0 and done == 0:
-        _add(announced, 0, 1)
+        _add(announced, 0, job - _read(announced, 0))
     if _add(counters, _TAKEN, 1) < chunks:
         return done if job > 0 else chunks - 1 - _add(counters, _TAKEN_FROM_BACK, 1)
     _add(counters, _FINISHED, done)

@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from symrt.ops.kernel import Step
+
 MOST_THREADS = 8
 SHARED_FROM = 100_000  # units of work, each about one element streamed: some 20 microseconds
 _CHUNKS_PER_THREAD = 16
@@ -32,13 +34,15 @@ class _Pool:
     def __init__(self) -> None:
         self.size = thread_count()
         self.in_use = threading.Lock()
-        self.announced = np.zeros(1, np.int64)  # the number of the latest job, which its kernel counts up
+        self.announced = np.zeros(1, np.int64)  # the number of the latest job, which its kernel sets
         self.job: tuple[Any, ...] | None = None
         self.helpers: list[threading.Thread] = []
         self.asleep: list[None] = []
         self.alarms: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
-    def share(self, kernel: Callable[..., None], total: int, arguments: tuple[Any, ...]) -> None:
+    def share(
+        self, kernel: Callable[..., None], total: int, arguments: tuple[Any, ...], meanwhile: Step | None
+    ) -> None:
         if len(self.helpers) < self.size - 1:
             self._start_helper()
         number, counters = self.announced.item() + 1, np.zeros(3, np.int64)
@@ -47,7 +51,12 @@ class _Pool:
         while self.asleep:
             self.asleep.pop()
             self.alarms.put(True)
-        kernel(self.announced, counters, number, total, chunk, *arguments)
+        try:
+            if meanwhile:
+                self.announced[0] = number
+                meanwhile()
+        finally:
+            kernel(self.announced, counters, number, total, chunk, *arguments)
 
     def _start_helper(self) -> None:
         helper = threading.Thread(target=self._help, name="symrt-kernels", daemon=True)
@@ -79,14 +88,19 @@ class _Pool:
 _pool = _Pool()
 
 
-def run_range(kernel: Callable[..., None], total: int, work: int, *arguments: Any) -> None:
-    """Run a range kernel over `range(total)`, on several threads if there is enough `work`."""
+def run_range(
+    kernel: Callable[..., None], total: int, work: int, *arguments: Any, meanwhile: Step | None = None
+) -> None:
+    """Run a range kernel over `range(total)`, on several threads if there is enough `work`.
+
+    Only in that case the caller runs `meanwhile`, while the helpers make a start.
+    """
     pool = _pool
     if work < SHARED_FROM or pool.size == 1 or total < 2 or not pool.in_use.acquire(False):
         kernel(_NOTHING, _NOTHING, 0, total, total or 1, *arguments)
         return
     try:
-        pool.share(kernel, total, arguments)
+        pool.share(kernel, total, arguments, meanwhile)
     finally:
         pool.job = None
         pool.in_use.release()

@@ -20,7 +20,7 @@ from symrt.runtime.fallback import enforce, find_densifications
 from symrt.runtime.heads import Heads
 from symrt.runtime.isolation import isolate
 from symrt.runtime.memory import plan_buffers
-from symrt.runtime.tasks import Task, bind_tasks, find_constants
+from symrt.runtime.tasks import Task, bind_tasks, find_constants, offer_sorts_early
 from symrt.storage.buffers import DENSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetError
@@ -93,6 +93,7 @@ class Program:
 
     def _list_steps(self, tasks: list[Task]) -> None:
         self._active = tasks
+        offer_sorts_early(tasks)
         self._forward = [task.step for task in tasks if task.step and not task.origin.backward]
         self._backward = [task.step for task in tasks if task.step and task.origin.backward]
 

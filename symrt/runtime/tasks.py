@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -30,6 +30,7 @@ class Task:
     kernel: str
     result: Tensor | Buffer
     instruction: Instruction | None = None
+    call: Call | None = None
 
 
 def find_constants(graph: Graph) -> set[Tensor]:
@@ -85,8 +86,17 @@ def bind_tasks(
         if op.name == "_group" and attrs.height is not None:
             compact[attrs.height] = CompactArrays(cast(Grouping, outputs[0]))
             step = functools.partial(_both, step, compact[attrs.height].resize)
-        tasks.append(Task(step, instruction.origin, kernel, out, instruction))
+        tasks.append(Task(step, instruction.origin, kernel, out, instruction, call))
     return tasks
+
+
+def offer_sorts_early(tasks: Sequence[Task]) -> None:
+    """Let a forward product sort its CSR batch for backward. Sorting the same pattern again then costs nothing."""
+    calls = [(task, task.call) for task in tasks if task.call]
+    sorts = {call.inputs[0]: task.step for task, call in calls if call.op.name == "_group" and task.origin.backward}
+    for task, call in calls:
+        if call.op.name == "_csr_dot" and not task.origin.backward:
+            call.meanwhile = sorts.pop(call.inputs[0], None)
 
 
 def _both(first: Step, second: Step) -> None:

@@ -49,6 +49,19 @@ def test_csr_products(width, dtype, height):
     close(grad, x.T.astype(float) @ head)
 
 
+def test_backward_ignores_what_an_earlier_forward_sorted():
+    batches = [scipy.sparse.random(500, 900, 0.03, "csr", "float32", seed) for seed in range(4)]
+    w, head = normal((900, 16)), normal((500, 16), seed=1)
+    executor = sym.dot(sym.var("x", stype="csr"), sym.var("w")).simple_bind(
+        mx.cpu(), {"w": "write"}, x=(500, 900), w=w.shape
+    )
+    for abandoned, x, is_train in zip(batches[::2], batches[1::2], (True, False)):
+        executor.forward(True, x=abandoned, w=w)
+        close(executor.forward(is_train, x=x)[0].asnumpy(), x.astype(float) @ w)
+        executor.backward(head)
+        close(executor.grad_dict["w"].asnumpy(), x.T.astype(float) @ head)
+
+
 @pytest.mark.parametrize(("height", "req"), [(700, "add"), (70_000, "write")])
 @pytest.mark.parametrize(("width", "dtype"), WIDTHS[:4])
 def test_lookups(width, dtype, height, req):

@@ -59,8 +59,12 @@ def segment_sum(
         for left in range(0, size, LANES):
             part = simd.span(size - left, LANES)
             total = simd.full(terms, 0, part)
+            if not adds_to_table:
+                simd.prefetch(out, (group + AHEAD) * size + left, part)
             for place in range(at(starts, group), at(starts, group + 1)):
                 simd.prefetch(terms, at(pairs, 2 * (place + AHEAD) + 1) * stride + offset + left, part)
+                if WEIGHTED and not values_are_sorted:
+                    simd.prefetch(values, at(pairs, 2 * (place + AHEAD)), simd.span(1, 1))
                 term = simd.load(terms, at(pairs, 2 * place + 1) * stride + offset + left, part)
                 total += term * at(values, place if values_are_sorted else at(pairs, 2 * place)) if WEIGHTED else term
             if adds_to_table:

@@ -56,9 +56,8 @@ def row_sums(call: Call) -> Step | None:
         columns = pattern.indices
         if memory is None:
             memory, columns = _stored_part(table, columns)
-        run_range(
-            run, rows, len(values) * (width + MISS // 4), pattern.indptr, columns, values, memory, width, out.flat
-        )
+        work, meanwhile = len(values) * (width + MISS // 4), call.meanwhile if call.mode.training else None
+        run_range(run, rows, work, pattern.indptr, columns, values, memory, width, out.flat, meanwhile=meanwhile)
 
     return step
 
