@@ -79,15 +79,18 @@ def batch() -> None:
         print(f"{name}, batch 10 times the size: {large / small:.1f} times the time, {many / few:.1f} times the memory")
 
 
+def _with_width(model: Model, size: int) -> Model:
+    rng, tables = np.random.default_rng(0), {k: v for k, v in model.params.items() if v.shape[1:] > (1,)}
+    resized = {k: rng.standard_normal((len(v), size), np.float32) / 100 for k, v in tables.items()}
+    return replace(model, params=model.params | resized)
+
+
 def width() -> None:
-    widths = (8, 10, 16, 32, 50, 64, 100, 128)
     for name in ("fm_b1024", "mf_b1024"):
-        model, rng = _model(name), np.random.default_rng(0)
-        cells = []
-        for size in widths:
-            tables = {k: v for k, v in model.params.items() if v.shape[1:] > (1,)}
-            resized = {k: rng.standard_normal((len(v), size), np.float32) / 100 for k, v in tables.items()}
-            cells.append(f"{size}: {_times(replace(model, params=model.params | resized))[0] * 1e3:.2f}")
+        model, cells = _model(name), []
+        for pair in ((10, 16), (50, 64), (100, 128)):
+            times = _times(*(_with_width(model, size) for size in pair))
+            cells += [f"{size}: {seconds * 1e3:.2f}" for size, seconds in zip(pair, times)]
         print(f"{name}, ms by width:", ", ".join(cells))
 
 

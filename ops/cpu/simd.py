@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -17,6 +17,8 @@ from numba.extending import intrinsic
 from symrt.ops.cpu.vector_type import INT32, INT64, Span, Vector, as_vector, common_vector, repeat
 
 _CACHE_LINE = 64
+# Without AVX-512, a masked store may cost as much as dozens of plain ones.
+_HAS_FAST_MASKS = binding.get_host_cpu_features().get("avx512f")
 
 
 def call(builder: Any, name: str, result: Any, *operands: Any, **options: Any) -> Any:
@@ -117,6 +119,36 @@ def load(typing: Any, array: Any, index: Any, part: Any) -> Any:
     return vector(array, types.int64, part), generate
 
 
+def _store_masked(builder: Any, value: Any, pointer: Any, count: Any) -> None:
+    mask = _inside(builder, count, value.type.count)
+    call(builder, f"llvm.masked.store.{_suffix(value.type)}.p0", ir.VoidType(), value, pointer, INT32(1), mask)
+
+
+def _store_by_halves(builder: Any, value: Any, pointer: Any, count: Any) -> None:
+    """One plain store for each bit of `count`. The branches go the same way for every row."""
+    while (lanes := value.type.count) > 1:
+        half = 1 << (lanes - 1).bit_length() - 1
+        low, high = (
+            builder.shuffle_vector(value, value, ir.VectorType(INT32, half)(list(range(first, first + half))))
+            for first in (0, half)
+        )
+        pointer, fits = builder.bitcast(pointer, low.type.as_pointer()), builder.icmp_signed(">=", count, INT64(half))
+        before = builder.block
+        with builder.if_then(fits):
+            builder.store(low, pointer, align=1)
+            after, rest, stored = builder.gep(pointer, [INT64(1)]), builder.sub(count, INT64(half)), builder.block
+        value, pointer, count = (
+            _either(builder, {before: old, stored: new}) for old, new in ((low, high), (pointer, after), (count, rest))
+        )
+
+
+def _either(builder: Any, by_block: dict[Any, Any]) -> Any:
+    joined = builder.phi(next(iter(by_block.values())).type)
+    for block, value in by_block.items():
+        joined.add_incoming(value, block)
+    return joined
+
+
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any, part: Any) -> Any:
     """Write the lanes inside the span from `index` on, rounding float64 if the array is narrower."""
@@ -129,8 +161,7 @@ def store(typing: Any, array: Any, index: Any, vector: Any, part: Any) -> Any:
             with whole:
                 builder.store(value, pointer, align=1)
             with partial:
-                mask = _inside(builder, values[3], part.lanes)
-                call(builder, f"llvm.masked.store.{_suffix(stored)}.p0", ir.VoidType(), value, pointer, INT32(1), mask)
+                (_store_masked if _HAS_FAST_MASKS else _store_by_halves)(builder, value, pointer, values[3])
 
     return types.void(array, types.int64, vector, part), generate
 

@@ -62,6 +62,17 @@ def test_backward_ignores_what_an_earlier_forward_sorted():
         close(executor.grad_dict["w"].asnumpy(), x.T.astype(float) @ head)
 
 
+def test_a_row_of_any_width_is_stored_whole_and_spares_its_neighbours():
+    x = scipy.sparse.csr_matrix(normal((5, 40)) * (np.arange(40) % 2 > 0))
+    net = sym.dot(sym.var("x", stype="csr"), sym.var("w"))
+    for width in range(1, 49):
+        w, head = normal((40, width), seed=1), normal((5, width), seed=2)
+        executor = net.bind(mx.cpu(), {"x": x, "w": w}, {"w": mx.nd.array(w)}, {"w": "add"})
+        close(executor.forward(True)[0].asnumpy(), x @ w)
+        executor.backward(head)
+        close(executor.grad_dict["w"].asnumpy(), w + x.T @ head)
+
+
 @pytest.mark.parametrize(("height", "req"), [(700, "add"), (70_000, "write")])
 @pytest.mark.parametrize(("width", "dtype"), WIDTHS[:4])
 def test_lookups(width, dtype, height, req):
