@@ -78,7 +78,8 @@ def on_stack(typing: Any, dtype: Any, count: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def span(typing: Any, count: Any, lanes: Any) -> Any:
-    """The first `count` lanes of a vector. `lanes` is a constant."""
+    """The first `count` lanes of a vector. `lanes` is a constant power of two."""
+    assert lanes.literal_value.bit_count() == 1
     return Span(lanes.literal_value)(types.int64, lanes), lambda context, builder, signature, values: values[0]
 
 
@@ -126,8 +127,7 @@ def _store_masked(builder: Any, value: Any, pointer: Any, count: Any) -> None:
 
 def _store_by_halves(builder: Any, value: Any, pointer: Any, count: Any) -> None:
     """One plain store for each bit of `count`. The branches go the same way for every row."""
-    while (lanes := value.type.count) > 1:
-        half = 1 << (lanes - 1).bit_length() - 1
+    while half := value.type.count // 2:
         low, high = (
             builder.shuffle_vector(value, value, ir.VectorType(INT32, half)(list(range(first, first + half))))
             for first in (0, half)
@@ -177,10 +177,12 @@ def prefetch(typing: Any, array: Any, index: Any, part: Any) -> Any:
             pointer = builder.bitcast(pointer, ir.IntType(8).as_pointer())
             call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
 
-        for lane in range(0, part.lanes, _CACHE_LINE // size):
-            fetch(INT64(lane))
+        last = builder.sub(values[2], INT64(1))
+        fetch(INT64(0))
+        for lane in map(INT64, range(_CACHE_LINE // size, part.lanes, _CACHE_LINE // size)):
+            fetch(builder.select(builder.icmp_signed("<", lane, last), lane, last))
         with builder.if_then(builder.icmp_signed("<", values[2], INT64(part.lanes))):
-            fetch(builder.sub(values[2], INT64(1)))  # such rows do not start on a cache line
+            fetch(last)  # such rows do not start on a cache line
 
     return types.void(array, types.int64, part), generate
 

@@ -16,11 +16,12 @@ REALS = (FLOAT32, FLOAT64)
 MISS = 32  # the work of reaching a row at random, in elements streamed
 
 
-def tiling(width: int, dtype: np.dtype, most_bytes: int = 512) -> dict[str, Any]:
-    """The constants of a kernel that covers a row of `width` in the fewest vectors of at most `most_bytes`."""
-    register = 64 // dtype.itemsize
-    tiles = max(-(-width * dtype.itemsize // most_bytes), 1)
-    lanes = -(-width // (tiles * register)) * register if width > register else 1 << max(width - 1, 0).bit_length()
+def tiling(width: int, dtype: np.dtype, most_bytes: int = 256) -> dict[str, Any]:
+    """The constants of a kernel that covers a row of `width` in the fewest vectors of at most `most_bytes`.
+
+    Their length is a power of two. LLVM carries any other vector through a loop as scalars, ten times slower.
+    """
+    lanes = min(1 << max(width - 1, 0).bit_length(), most_bytes // dtype.itemsize)
     return {"LANES": lanes, "EXACT": lanes == width}
 
 
