@@ -23,12 +23,16 @@ test-cuda-emulated: $(VENV)/has-test $(VENV)/has-test-cuda
 test-cuda:
 	$(PYTHON) -m tests.cuda real
 
-# PEERS names interpreters that have them: PEERS="--mxnet PYTHON --torch PYTHON --fbgemm PYTHON"
+# MXNET_PYTHON, TORCH_PYTHON and FBGEMM_PYTHON name interpreters that have the peers. Any may be left out.
+MXNET := $(addprefix --mxnet ,$(MXNET_PYTHON))
+PEERS := $(MXNET) $(addprefix --torch ,$(TORCH_PYTHON)) $(addprefix --fbgemm ,$(FBGEMM_PYTHON))
+
 bench: $(VENV)/has-bench
-	$(BIN)/python -m benchmarks.compare $(PEERS)
+	$(BIN)/python -m benchmarks.compare --details $(PEERS)
+	$(if $(TORCH_PYTHON),$(TORCH_PYTHON) -m benchmarks.by_hand)
 	$(BIN)/python -m benchmarks.floors
 	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/python -m benchmarks.parsing
+	$(BIN)/python -m benchmarks.parsing $(MXNET)
 
 differential: $(VENV)/has-test
 	$(BIN)/python -m tools.differential --mxnet $(MXNET_PYTHON) --cases 20000
