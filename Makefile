@@ -28,11 +28,11 @@ MXNET := $(addprefix --mxnet ,$(MXNET_PYTHON))
 PEERS := $(MXNET) $(addprefix --torch ,$(TORCH_PYTHON)) $(addprefix --fbgemm ,$(FBGEMM_PYTHON))
 
 bench: $(VENV)/has-bench
-	$(BIN)/python -m benchmarks.compare --details $(PEERS)
 	$(if $(TORCH_PYTHON),$(TORCH_PYTHON) -m benchmarks.by_hand)
 	$(BIN)/python -m benchmarks.floors
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.parsing $(MXNET)
+	$(BIN)/python -m benchmarks.compare --details $(PEERS)
 
 differential: $(VENV)/has-test
 	$(BIN)/python -m tools.differential --mxnet $(MXNET_PYTHON) --cases 20000
