@@ -29,6 +29,11 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def given_stype(self) -> str:
+        """The storage type before any fallback."""
+        return self.stype
+
 
 @dataclass(frozen=True)
 class Application:

@@ -37,7 +37,7 @@ def as_it_arrives(node: Application, i: int) -> int:
 
 
 def if_like_input(node: Application, i: int) -> int | None:
-    return 0 if node.grad.stype == node.inputs[i].stype != DENSE else None
+    return 0 if node.grad.stype == node.inputs[i].given_stype != DENSE else None
 
 
 def _settings(attrs: Attrs, names: Sequence[str], dtype: np.dtype, saturate: bool) -> dict[str, Any]:

@@ -34,6 +34,10 @@ class Tensor(Value):
         return self.producer if self.producer and self.producer.op.name == op_name else None
 
     @property
+    def given_stype(self) -> str:
+        return self.producer.inputs[0].stype if self.producer and self.producer.is_fallback else self.stype
+
+    @property
     def base(self) -> Tensor:
         """The tensor that owns the memory: this one, unless it is a view. A view's input is never a view."""
         return self.producer.inputs[0] if self.producer and self.producer.op.view else self

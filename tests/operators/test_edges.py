@@ -226,3 +226,16 @@ def test_a_product_of_row_sparse_arrays_keeps_the_rows_of_both(ctx):
     left, right = all_to_nd(arrays([1, 2, 0, 0], [3, 0, 4, 0]), ctx, ["row_sparse"] * 2)
     product = mx.nd.elemwise_mul(left, right)
     assert (product.indices.asnumpy().tolist(), product.data.asnumpy().tolist()) == ([0, 1, 2], [3, 0, 0])
+
+
+@pytest.mark.parametrize("stype", ["row_sparse", "csr"])
+@pytest.mark.parametrize(("name", "slope"), [("cos", lambda x: -np.sin(x)), ("cosh", np.sinh)])
+def test_a_sparse_gradient_stays_sparse_though_forward_fell_back(name, slope, stype, ctx):
+    x, head = np.random.default_rng(0).uniform(1, 2, (2, 4, 3)).astype("float32")
+    x[1] = head[2] = 0
+    net = mx.sym.cast_storage(getattr(mx.sym, name)(mx.sym.var("x", stype=stype)), stype=stype)
+    executor = net.simple_bind(ctx, x=x.shape)
+    executor.forward(True, x=mx.nd.array(x, ctx).tostype(stype))
+    executor.backward(mx.nd.array(head, ctx).tostype(stype))
+    assert executor.grad_dict["x"].stype == stype
+    np.testing.assert_allclose(executor.grad_dict["x"].asnumpy(), head * slope(x), rtol=1e-5)

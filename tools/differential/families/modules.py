@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from tools.differential.families._draw import Rng, chance, choose, integer, some, to_nd, values
 
 WEIGHT = 1
@@ -27,7 +29,8 @@ def draw(rng: Rng) -> dict[str, Any]:
         "grad_req": choose(rng, ["write", "write", "write", "add"]) if title == "default" else "write",
         "params": {
             "v": values(rng, (FEATURES, 4)) / 4,  # in a saturated tanh, Adam would magnify rounding errors
-            "fc_weight": values(rng, (CLASSES, 4)),
+            # It would also magnify them in the zero gradient behind a column of equal weights.
+            "fc_weight": values(rng, (CLASSES, 4)) + np.arange(CLASSES, dtype="float32")[:, None] / 7,
             "fc_bias": values(rng, (CLASSES,)),
         },
         "batches": [
