@@ -37,6 +37,11 @@ def as_it_arrives(node: Application, i: int) -> int:
 
 
 def if_like_input(node: Application, i: int) -> int | None:
+    return 0 if node.grad.stype == node.inputs[i].stype != DENSE else None
+
+
+def if_like_given_input(node: Application, i: int) -> int | None:
+    """For an operator whose forward pass falls back to dense."""
     return 0 if node.grad.stype == node.inputs[i].given_stype != DENSE else None
 
 

@@ -13,6 +13,7 @@ from symrt.ops.elementwise import (
     Formula,
     as_it_arrives,
     elementwise,
+    if_like_given_input,
     if_like_input,
     keeps_zero,
     zero_if,
@@ -90,8 +91,10 @@ elementwise("log", "The natural logarithm.", f.log, lambda g, x, y: g / x)
 elementwise("log2", "The logarithm to base 2.", f.log2, lambda g, x, y: g / (x * math.log(2)))
 elementwise("log10", "The logarithm to base 10.", f.log10, lambda g, x, y: g / (x * math.log(10)))
 elementwise("sigmoid", "1 / (1 + exp(-x)).", sigmoid, lambda g, x, y: g * y * (1 - y))
-elementwise("cos", "The cosine.", f.cos, lambda g, x, y: -g * f.sin(x), gradient_pattern=if_like_input)
-elementwise("cosh", "The hyperbolic cosine.", f.cosh, lambda g, x, y: g * f.sinh(x), gradient_pattern=if_like_input)
+elementwise("cos", "The cosine.", f.cos, lambda g, x, y: -g * f.sin(x), gradient_pattern=if_like_given_input)
+elementwise(
+    "cosh", "The hyperbolic cosine.", f.cosh, lambda g, x, y: g * f.sinh(x), gradient_pattern=if_like_given_input
+)
 elementwise("arccos", "The inverse cosine.", f.arccos, lambda g, x, y: -g / f.sqrt(1 - x * x))
 elementwise("arccosh", "The inverse hyperbolic cosine.", f.arccosh, lambda g, x, y: g / f.sqrt(x * x - 1))
 elementwise("rsqrt", "1 / sqrt(x).", lambda x: 1 / f.sqrt(x), lambda g, x, y: g * -0.5 * y / x)
