@@ -96,7 +96,10 @@ BY_FAMILY["initializers"] = [
     ),
 ]
 BY_FAMILY["kvstore"] = [
-    Fault("pushing from several CPU contexts can crash", lambda d: d.kind == "crashed" and d.label == "pushed arrays"),
+    Fault(
+        "pushing from several CPU contexts can crash, or find a garbage shape",
+        lambda d: d.label == "pushed arrays" and (d.kind == "crashed" or d.refused(r"to\.shape=\[\d{10,}\]")),
+    ),
 ]
 
 # Data

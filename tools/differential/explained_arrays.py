@@ -197,6 +197,8 @@ _computes_right = _agrees_with(_computed)
 
 def _only_mxnet_errs(d: Difference) -> bool:
     is_product = d.case["title"].endswith(("mul", "multiply", "div", "divide"))
+    if d.case["title"].startswith("i") and d.label == "operands afterwards/0/values":
+        d = replace(d, label="result/values")  # in place, the left operand is the result
     return is_product and _computes_right(d) and not _computes_right(replace(d, symrt_steps=d.mxnet_steps))
 
 
