@@ -116,6 +116,13 @@ def _environment() -> str:
     return repr(settings) + "".join(_read(_HERE / name) for name in _SHARED_SOURCES)
 
 
+@functools.cache
+def has_avx512() -> bool:
+    import llvmlite.binding as llvm
+
+    return bool(llvm.get_host_cpu_features().get("avx512f"))
+
+
 def cache_folder() -> Path:
     """$SYMRT_CACHE_DIR, or symrt/ in the user's cache folder."""
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

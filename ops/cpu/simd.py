@@ -9,16 +9,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from symrt.ops.cpu.jit import has_avx512
 from symrt.ops.cpu.vector_type import INT32, INT64, Span, Vector, as_vector, common_vector, repeat
 
 _CACHE_LINE = 64
-# Without AVX-512, a masked store may cost as much as dozens of plain ones.
-_HAS_FAST_MASKS = binding.get_host_cpu_features().get("avx512f")
 
 
 def call(builder: Any, name: str, result: Any, *operands: Any, **options: Any) -> Any:
@@ -161,7 +160,8 @@ def store(typing: Any, array: Any, index: Any, vector: Any, part: Any) -> Any:
             with whole:
                 builder.store(value, pointer, align=1)
             with partial:
-                (_store_masked if _HAS_FAST_MASKS else _store_by_halves)(builder, value, pointer, values[3])
+                # Without AVX-512, a masked store may cost as much as dozens of plain ones.
+                (_store_masked if has_avx512() else _store_by_halves)(builder, value, pointer, values[3])
 
     return types.void(array, types.int64, vector, part), generate
 

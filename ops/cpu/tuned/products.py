@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
-from symrt.ops.cpu.jit import kernel
+from symrt.ops.cpu.jit import has_avx512, kernel
 from symrt.ops.cpu.threads import run_range
 from symrt.ops.cpu.tuned.common import REALS, tiling
 from symrt.ops.kernel import LARGE, Call, Step, tuned
@@ -16,12 +14,9 @@ _SLAB = 128  # of the depth, at least
 _MOST_SLABS = 64
 
 
-@functools.cache
 def _row_bytes() -> int:
     """How wide six rows of sums may be, and all stay in registers."""
-    import llvmlite.binding as llvm
-
-    return 256 if llvm.get_host_cpu_features().get("avx512f") else 64
+    return 256 if has_avx512() else 64
 
 
 @tuned("cpu", "_matmul")
