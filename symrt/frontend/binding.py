@@ -230,7 +230,8 @@ def rebind(binding: Binding, shape_dict: Mapping[str, Any], partial_shaping: boo
     with contextlib.suppress(MXNetError):
         partial = {node: shapes[Entry(node)] for node in graph.variables}
         kept = {node: _completed(shape, old[node]) for node, shape in partial.items() if not is_complete(shape)}
-        shapes = infer_shapes(graph.network, given | kept)
+        if kept:
+            shapes = infer_shapes(graph.network, given | kept)
     for node in graph.variables:
         if not is_complete(shapes[Entry(node)]):
             given[node] = _completed(shapes[Entry(node)], old[node])
