@@ -7,28 +7,25 @@ from __future__ import annotations
 
 import os
 
-import numpy as np
 import torch
 
 from benchmarks import workloads
 from benchmarks.compare import seconds_per_step
+from benchmarks.eager_torch import Bags
 from benchmarks.workloads import Model
 
 
 class LinearByHand:
     def __init__(self, model: Model) -> None:
         self.rate, self.weight, self.bias = model.lr, torch.tensor(model.params["w_weight"][:, 0]), torch.zeros(1)
-        self.batches = []
-        for batch in model.batches:
-            x, rows = batch["x"], np.int64(batch["x"].tocoo().row)
-            parts = np.int64(x.indices), np.int64(x.indptr[:-1]), rows, x.data, batch["label"]
-            self.batches.append([torch.from_numpy(part) for part in parts])
+        self.batches = [(Bags(batch["x"], "cpu"), torch.from_numpy(batch["label"])) for batch in model.batches]
 
     def step(self, number: int) -> None:
-        columns, starts, rows, values, label = self.batches[number % len(self.batches)]
-        sums = torch.embedding_bag(self.weight[:, None], columns, starts, per_sample_weights=values)[0]
+        x, label = self.batches[number % len(self.batches)]
+        # Not `x.times`, whose checks add a tenth to a small batch's step.
+        sums = torch.embedding_bag(self.weight[:, None], x.columns, x.starts, per_sample_weights=x.values)[0]
         change = (label - torch.sigmoid(sums[:, 0] + self.bias)) * (self.rate / len(label))
-        self.weight.scatter_add_(0, columns, change.index_select(0, rows) * values)
+        self.weight.scatter_add_(0, x.columns, change.index_select(0, x.rows) * x.values)
         self.bias += change.sum()
 
     def wait(self) -> None:
