@@ -1,6 +1,6 @@
 """Learning-rate schedules."""
 
-from symrt.training.lr_scheduler import (
+from symrt.training.optimizers.schedules import (
     CosineScheduler,
     FactorScheduler,
     LRScheduler,

@@ -1,6 +1,6 @@
 """Evaluation metrics."""
 
-from symrt.training.metric_base import (
+from symrt.training.metrics.base import (
     CompositeEvalMetric,
     CustomMetric,
     EvalMetric,
@@ -10,7 +10,7 @@ from symrt.training.metric_base import (
     np,
     register,
 )
-from symrt.training.metric_classification import (
+from symrt.training.metrics.classification import (
     AUC,
     F1,
     MCC,
@@ -23,7 +23,7 @@ from symrt.training.metric_classification import (
     Perplexity,
     TopKAccuracy,
 )
-from symrt.training.metric_regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
+from symrt.training.metrics.regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
 
 __all__ = [
     "AUC",

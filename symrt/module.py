@@ -1,6 +1,6 @@
 """Module, which trains a symbol and predicts with it."""
 
-from symrt.training.base_module import BaseModule
-from symrt.training.module import Module
+from symrt.training.module.base import BaseModule
+from symrt.training.module.loops import Module
 
 __all__ = ["BaseModule", "Module"]

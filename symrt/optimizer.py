@@ -1,9 +1,20 @@
 """Optimizers. Each takes dense and row_sparse gradients alike."""
 
-from symrt.training.clipping import clip_global_norm
-from symrt.training.optimizer_base import Optimizer, create, register
-from symrt.training.optimizers import NAG, SGD, AdaDelta, AdaGrad, Adam, Adamax, AdamW, Ftrl, RMSProp, RowWiseAdaGrad
-from symrt.training.updater import Updater, get_updater
+from symrt.training.optimizers.base import Optimizer, create, register
+from symrt.training.optimizers.builtin import (
+    NAG,
+    SGD,
+    AdaDelta,
+    AdaGrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Ftrl,
+    RMSProp,
+    RowWiseAdaGrad,
+)
+from symrt.training.optimizers.clipping import clip_global_norm
+from symrt.training.optimizers.updater import Updater, get_updater
 
 __all__ = [
     "NAG",

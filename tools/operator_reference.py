@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import symrt  # noqa: F401 (registers Custom)
-from symrt.ops.attributes import REQUIRED, Attribute
-from symrt.ops.record import OPERATORS, Operator, StorageRule
+from symrt.ops.core.attributes import REQUIRED, Attribute
+from symrt.ops.core.record import OPERATORS, Operator, StorageRule
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 INTRODUCTION = """\

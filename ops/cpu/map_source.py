@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from symrt.ops import formula
-from symrt.ops.formula import Code, Expr
+from symrt.ops.core import formula
+from symrt.ops.core.formula import Code, Expr
 
 HEADER = """from __future__ import annotations
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from symrt.ops.kernel import Step
+from symrt.ops.core.kernel import Step
 
 MOST_THREADS = 8
 SHARED_FROM = 100_000  # units of work, each about one element streamed: some 20 microseconds

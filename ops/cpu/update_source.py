@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 
-from symrt.ops import formula
+from symrt.ops.core import formula
+from symrt.ops.core.formula import Code
+from symrt.ops.core.update_rule import FIRST_STATE, UpdateRule
 from symrt.ops.cpu.map_source import Source
-from symrt.ops.formula import Code
-from symrt.ops.update_rule import FIRST_STATE, UpdateRule
 
 _AHEAD = 16  # rows
 

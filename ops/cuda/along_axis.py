@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.cuda.grouping import group
 from symrt.ops.cuda.launch import kernel, line_team
 from symrt.ops.cuda.row_sums import GroupSums
-from symrt.ops.kernel import Call, Step, tuned
 from symrt.storage.dtypes import FLOAT16, INT64
 from symrt.storage.grouping import Grouping
 

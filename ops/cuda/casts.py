@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.cuda.launch import WARP, kernel
 from symrt.ops.cuda.lookups import gather
 from symrt.ops.cuda.rows import Padded, as_table, store_rows
-from symrt.ops.kernel import Call, Step, tuned
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Csr, Dense, Pattern, RowSparse
 from symrt.storage.device import Array
 from symrt.storage.dtypes import INT64, column_dtype

@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from symrt.ops import formula
+from symrt.ops.core import formula
+from symrt.ops.core.formula import Expr
+from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.cuda.formulas import print_formula
 from symrt.ops.cuda.launch import (
     FLOATS,
@@ -19,9 +21,7 @@ from symrt.ops.cuda.launch import (
     team_size,
     wide_dtype,
 )
-from symrt.ops.formula import Expr
-from symrt.ops.kernel import Call, Step, tuned
-from symrt.ops.map import merge_axes
+from symrt.ops.internal.map import merge_axes
 from symrt.storage.device import Array, Device, Shape
 from symrt.storage.dtypes import INT64
 

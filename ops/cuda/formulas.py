@@ -6,10 +6,10 @@ import functools
 
 import numpy as np
 
-from symrt.ops import formula
+from symrt.ops.core import formula
+from symrt.ops.core.evaluate import working_dtype
+from symrt.ops.core.formula import Expr
 from symrt.ops.cuda.launch import structure
-from symrt.ops.evaluate import working_dtype
-from symrt.ops.formula import Expr
 
 _STRUCT = """
 struct {name} {{

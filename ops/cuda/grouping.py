@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.cuda.launch import BLOCK, kernel
 from symrt.ops.cuda.rows import store_rows
-from symrt.ops.kernel import Call, Step, tuned
 from symrt.storage.buffers import Csr
 from symrt.storage.device import Array, Device
 from symrt.storage.dtypes import INT32, INT64

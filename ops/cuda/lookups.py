@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.cuda.launch import fault_record, kernel
 from symrt.ops.cuda.rows import as_table
-from symrt.ops.kernel import Call, Step, tuned
 from symrt.storage.buffers import CSR
 from symrt.storage.device import Array
 

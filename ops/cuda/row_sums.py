@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.cuda.launch import WARP, Launch, ceil_divide, kernel, warp_team, wide_dtype
 from symrt.ops.cuda.rows import as_table, store_rows
-from symrt.ops.kernel import Call, Step, tuned
 from symrt.storage.buffers import RowSparse
 from symrt.storage.device import Array
 from symrt.storage.dtypes import column_dtype

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from symrt.ops.core.inference import split_at
+from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.cuda.launch import FLOATS, kernel, line_team
-from symrt.ops.inference import split_at
-from symrt.ops.kernel import Call, Step, tuned
 
 
 @tuned("gpu", "_softmax", "_softmax_backward", accumulates=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from symrt.ops.core.kernel import Call, Step, prepare_reference, tuned
 from symrt.ops.cuda.casts import add_to_dense, to_dense
 from symrt.ops.cuda.elementwise import has_kernel, plan_map
 from symrt.ops.cuda.grouping import group
 from symrt.ops.cuda.lookups import gather
 from symrt.ops.cuda.rows import as_table, store_rows
-from symrt.ops.kernel import Call, Step, prepare_reference, tuned
-from symrt.ops.sparse_map import SUM
+from symrt.ops.internal.sparse_map import SUM
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Array
 from symrt.storage.dtypes import INT64

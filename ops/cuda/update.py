@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any, cast
 
-from symrt.ops import formula
+from symrt.ops.core import formula
+from symrt.ops.core.kernel import Call, Step, prepare_reference, tuned
 from symrt.ops.cuda.formulas import print_formula
 from symrt.ops.cuda.launch import FLOATS, kernel, warp_team
 from symrt.ops.cuda.rows import as_table
-from symrt.ops.kernel import Call, Step, prepare_reference, tuned
-from symrt.ops.update_step import is_lazy
+from symrt.ops.internal.apply_rule import is_lazy
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.cuda import CudaDevice
 

@@ -15,7 +15,7 @@ from symrt.frontend.context import Context, device_of
 from symrt.frontend.ndarray import NDArray, dtype_if_ours, writable_buffer
 from symrt.graph.inference import infer_dtypes, infer_shapes
 from symrt.graph.symbolic import Entry, Node, split_variables, to_networkx, topological_order
-from symrt.ops.inference import describe_shape, is_complete
+from symrt.ops.core.inference import describe_shape, is_complete
 from symrt.storage.buffers import DENSE, Dense, allocate
 from symrt.storage.device import Device, Shape
 from symrt.storage.dtypes import as_dtype

@@ -9,7 +9,7 @@ import numpy as np
 from symrt.frontend import foreign
 from symrt.frontend.context import Context, device_of
 from symrt.frontend.ndarray import NDArray
-from symrt.ops.attributes import integers
+from symrt.ops.core.attributes import integers
 from symrt.storage.buffers import DENSE, STYPES, allocate
 from symrt.storage.device import MAX_RANK, Shape
 from symrt.storage.dtypes import FLOAT32, as_dtype

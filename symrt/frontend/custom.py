@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from symrt.frontend import nodes
 from symrt.frontend.context import Context, context_of
 from symrt.frontend.ndarray import NDArray
-from symrt.ops.attributes import Attrs, opaque, text
-from symrt.ops.builder import Application, Builder, Value
-from symrt.ops.inference import Dtypes, Facts, Shapes, is_complete
-from symrt.ops.kernel import Call, Step
-from symrt.ops.record import define
+from symrt.ops.core.attributes import Attrs, opaque, text
+from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.inference import Dtypes, Facts, Shapes, is_complete
+from symrt.ops.core.kernel import Call, Step
+from symrt.ops.core.record import define
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 

@@ -10,7 +10,7 @@ from symrt.frontend import foreign, nodes
 from symrt.frontend.binding import Binding, list_names, rebind
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.symbolic import Entry, Node
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 from symrt.runtime.explain import Explanation
 from symrt.runtime.fallback import WARN_FROM
 from symrt.runtime.program import Program, Request

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from symrt.frontend.absent import AbsentName
-from symrt.ops.attributes import REQUIRED, Attribute, Attrs
-from symrt.ops.record import OPERATORS, Operator
+from symrt.ops.core.attributes import REQUIRED, Attribute, Attrs
+from symrt.ops.core.record import OPERATORS, Operator
 from symrt.storage.errors import MXNetError, MXNetTypeError
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.foreign import host_array, is_array
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 from symrt.runtime.eager import invoke
 from symrt.storage.buffers import Buffer, Csr, Dense, Pattern
 from symrt.storage.device import CPU, MAX_RANK, Array, Shape

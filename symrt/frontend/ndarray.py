@@ -12,9 +12,9 @@ from symrt.frontend import foreign, indexing, operand
 from symrt.frontend.context import Context, context_of, device_of
 from symrt.frontend.functions import Arguments, Flavour
 from symrt.frontend.operand import Binary, Operand, is_number
-from symrt.ops.attributes import Attrs
-from symrt.ops.inference import Dtypes
-from symrt.ops.record import OPERATORS, Operator
+from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.inference import Dtypes
+from symrt.ops.core.record import OPERATORS, Operator
 from symrt.runtime.eager import invoke
 from symrt.storage.buffers import DENSE, Buffer, Dense
 from symrt.storage.device import CPU, Device, Shape

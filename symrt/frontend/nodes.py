@@ -10,9 +10,9 @@ import numpy as np
 
 from symrt.frontend.creation import as_shape
 from symrt.graph.symbolic import Entry, Node, topological_order
-from symrt.ops.attributes import Attribute, Attrs
-from symrt.ops.inference import UNKNOWN
-from symrt.ops.record import Operator
+from symrt.ops.core.attributes import Attribute, Attrs
+from symrt.ops.core.inference import UNKNOWN
+from symrt.ops.core.record import Operator
 from symrt.storage.buffers import STYPES
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import DTYPES

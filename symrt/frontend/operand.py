@@ -14,7 +14,7 @@ import numpy as np
 
 from symrt.frontend.absent import needs_autograd
 from symrt.frontend.functions import Flavour
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 
 METHODS = """
     abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes broadcast_like

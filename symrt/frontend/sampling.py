@@ -8,7 +8,7 @@ from typing import Any
 
 from symrt.frontend.context import Context, device_of
 from symrt.frontend.operand import Operand, is_number
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 from symrt.storage.device import seed_all
 from symrt.storage.errors import MXNetValueError
 

@@ -18,8 +18,8 @@ from symrt.frontend.scopes import choose_name, scoped_attributes
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
 from symrt.graph.symbolic import Entry, Node, split_variables, topological_order
-from symrt.ops.inference import is_complete
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.inference import is_complete
+from symrt.ops.core.record import OPERATORS
 from symrt.storage.atomic import Path, atomic_write
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError

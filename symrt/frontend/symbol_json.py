@@ -9,8 +9,8 @@ from typing import Any
 
 from symrt.frontend.nodes import is_annotation, parse_parameters, stored_key, variable_node
 from symrt.graph.symbolic import Entry, Node, topological_order
-from symrt.ops.attributes import Attrs
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.record import OPERATORS
 from symrt.storage.errors import MXNetError
 
 _MXNET_VERSION = 10901

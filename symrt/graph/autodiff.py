@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import cast
 
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
-from symrt.ops.binary import add_all
-from symrt.ops.builder import Value
+from symrt.ops.core.builder import Value
+from symrt.ops.library.binary import add_all
 from symrt.storage.buffers import DENSE
 from symrt.storage.errors import MXNetError
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symrt.graph.symbolic import Entry, Node
-from symrt.ops.inference import Dtypes, Facts, Shapes
-from symrt.ops.record import output_stypes
+from symrt.ops.core.inference import Dtypes, Facts, Shapes
+from symrt.ops.core.record import output_stypes
 from symrt.storage.buffers import DENSE, STYPES
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32

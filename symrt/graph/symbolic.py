@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from symrt.ops.attributes import Attrs
-from symrt.ops.record import Operator
+from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.record import Operator
 from symrt.storage.device import Shape
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 from symrt.graph.inference import infer_dtypes, infer_shapes
 from symrt.graph.symbolic import Entry, Node, to_networkx
 from symrt.graph.typed import Graph, Origin, Tensor, located
-from symrt.ops.inference import is_complete
+from symrt.ops.core.inference import is_complete
 from symrt.storage.errors import MXNetError
 
 

@@ -9,10 +9,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from symrt.ops.attributes import Attrs
-from symrt.ops.builder import Application, Builder, Value
-from symrt.ops.inference import UNKNOWN, Dtypes, Shapes
-from symrt.ops.record import OPERATORS, Operator, StorageRule, output_stypes
+from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes
+from symrt.ops.core.record import OPERATORS, Operator, StorageRule, output_stypes
 from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32

@@ -16,7 +16,7 @@ from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.elsewhere import Elsewhere, Rows, block_height
 from symrt.kvstore.job import Action, Job
 from symrt.kvstore.ranks import Ranks
-from symrt.ops.evaluate import working_dtype
+from symrt.ops.core.evaluate import working_dtype
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowSparse, allocate, read_rows
 from symrt.storage.device import CPU, Device, Shape
 from symrt.storage.dtypes import INT64, column_dtype

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symrt.graph.typed import Graph, Origin, Tensor
-from symrt.ops import formula
-from symrt.ops.kernel import Call, Mode, Step, bind_kernel
-from symrt.ops.record import OPERATORS
+from symrt.ops.core import formula
+from symrt.ops.core.kernel import Call, Mode, Step, bind_kernel
+from symrt.ops.core.record import OPERATORS
 from symrt.storage.buffers import DENSE, Buffer, Dense, allocate
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from symrt.graph.passes import lower
 from symrt.graph.typed import Graph, Origin, Tensor, infer_outputs, located
-from symrt.ops.attributes import Attrs
-from symrt.ops.kernel import Call, Mode, bind_kernel
-from symrt.ops.record import Operator
+from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.kernel import Call, Mode, bind_kernel
+from symrt.ops.core.record import Operator
 from symrt.runtime.fallback import Densification, enforce, find_densifications
 from symrt.runtime.memory import allocate_for
 from symrt.storage.buffers import Buffer, Dense

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from symrt.graph.typed import Graph, Instruction, Tensor
-from symrt.ops.kernel import Call, Mode, Step, bind_kernel
+from symrt.ops.core.kernel import Call, Mode, Step, bind_kernel
 from symrt.storage.buffers import ROW_SPARSE, Buffer, allocate
 from symrt.storage.factors import Factors
 from symrt.storage.grouping import Grouping

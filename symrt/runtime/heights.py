@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from symrt.graph.typed import Tensor
-from symrt.ops.attributes import Attrs
-from symrt.ops.compact import Height
-from symrt.ops.kernel import Call, Step, bind_kernel
+from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.kernel import Call, Step, bind_kernel
+from symrt.ops.internal.compact import Height
 from symrt.storage.buffers import Dense
 from symrt.storage.device import Array, Shape
 from symrt.storage.grouping import Grouping

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from symrt.graph.symbolic import Entry
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 from symrt.storage.buffers import CSR
 
 

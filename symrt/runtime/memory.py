@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from symrt.graph.typed import Graph, Tensor
-from symrt.ops.compact import Height
+from symrt.ops.internal.compact import Height
 from symrt.storage.buffers import DENSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
 from symrt.storage.dtypes import UINT8

@@ -12,7 +12,7 @@ from symrt.graph.passes import compile_graph
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
-from symrt.ops.kernel import Mode, Step
+from symrt.ops.core.kernel import Mode, Step
 from symrt.runtime.delivery import Request, delivery_step, plan_delivery
 from symrt.runtime.explain import Explanation, explain
 from symrt.runtime.factoring import factorable, factoring_step

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import cast
 
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
-from symrt.ops.compact import Height
-from symrt.ops.kernel import LARGE, Call, Mode, Step, bind_kernel
+from symrt.ops.core.kernel import LARGE, Call, Mode, Step, bind_kernel
+from symrt.ops.internal.compact import Height
 from symrt.runtime.heights import CompactArrays, CompactStep
 from symrt.runtime.memory import height_of
 from symrt.storage.buffers import DENSE, Buffer, Dense

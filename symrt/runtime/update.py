@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from symrt.ops.record import find_operator
-from symrt.ops.update_step import bind_rule
+from symrt.ops.core.record import find_operator
+from symrt.ops.internal.apply_rule import bind_rule
 from symrt.storage.buffers import Buffer
 
 

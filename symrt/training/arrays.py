@@ -13,7 +13,7 @@ import numpy as np
 from symrt.frontend.foreign import copy_in, own_dtype
 from symrt.frontend.ndarray import NDArray, apply
 from symrt.kvstore.elsewhere import leave_in_file, source_of
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 from symrt.storage.atomic import Path, file_errors
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, read_rows
 from symrt.storage.device import CPU, Array

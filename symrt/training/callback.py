@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from symrt.storage.atomic import Path
 from symrt.storage.errors import MXNetValueError
-from symrt.training.checkpoint import save_checkpoint
+from symrt.training.checkpoints.checkpoint import save_checkpoint
 
 # Parts of the names of the metrics for which more is better.
 _SCORES = ("acc", "auc", "f1", "mcc", "pcc", "pearson")

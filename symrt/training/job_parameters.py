@@ -26,17 +26,17 @@ from symrt.storage.buffers import Buffer
 from symrt.storage.dtypes import FLOAT64
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import Named, tag_params
-from symrt.training.checkpoint import Checkpoint
-from symrt.training.clipping import scale_to_norm, sum_of_squares
-from symrt.training.executor_group import ExecutorGroup
+from symrt.training.checkpoints.checkpoint import Checkpoint
+from symrt.training.checkpoints.sharded_states import OWN, deal_out
 from symrt.training.initializer import InitDesc
-from symrt.training.metric_base import EvalMetric
-from symrt.training.optimizer_base import Index
-from symrt.training.parameters import Parameters
+from symrt.training.metrics.base import EvalMetric
+from symrt.training.module.executor_group import ExecutorGroup
+from symrt.training.module.parameters import Parameters
+from symrt.training.optimizers.base import Index
+from symrt.training.optimizers.clipping import scale_to_norm, sum_of_squares
+from symrt.training.optimizers.updater import BoundUpdates, Updater
 from symrt.training.placement import Drawing, Placement
-from symrt.training.sharded_states import OWN, deal_out
 from symrt.training.table_reads import RowFinder, distinct
-from symrt.training.updater import BoundUpdates, Updater
 
 
 class _Lease:

@@ -25,11 +25,11 @@ from symrt.storage.buffers import ROW_SPARSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
 from symrt.storage.dtypes import FLOAT64
 from symrt.training.arrays import clear
-from symrt.training.checkpoint import Checkpoint
-from symrt.training.executor_group import ExecutorGroup
+from symrt.training.checkpoints.checkpoint import Checkpoint
+from symrt.training.checkpoints.shard_files import SavedArray
+from symrt.training.checkpoints.sharded_states import rows_to_give, save_states, take_apart
 from symrt.training.initializer import InitDesc
-from symrt.training.shard_files import SavedArray
-from symrt.training.sharded_states import rows_to_give, save_states, take_apart
+from symrt.training.module.executor_group import ExecutorGroup
 
 DRAWN_IN_ORDER_UP_TO = 1 << 26  # elements
 _DRAWN_AT_ONCE = 1 << 24  # bytes

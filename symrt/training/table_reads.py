@@ -13,9 +13,9 @@ from symrt.graph.autodiff import gradient_stypes
 from symrt.graph.passes.groupings import layout_sources
 from symrt.graph.symbolic import Entry, Node, topological_order
 from symrt.graph.translate import translate
-from symrt.ops.attributes import Attrs
-from symrt.ops.builder import Application, Value
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.builder import Application, Value
+from symrt.ops.core.record import OPERATORS
 from symrt.runtime.program import Program
 from symrt.storage.buffers import CSR, ROW_SPARSE, Buffer, Csr
 from symrt.storage.dtypes import column_dtype

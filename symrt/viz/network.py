@@ -14,7 +14,7 @@ from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
 from symrt.graph.passes import compile_graph
 from symrt.graph.symbolic import Entry, Node, split_variables, to_networkx
 from symrt.graph.translate import translate
-from symrt.ops.inference import UNKNOWN, is_complete
+from symrt.ops.core.inference import UNKNOWN, is_complete
 from symrt.runtime.fallback import find_densifications
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.errors import MXNetTypeError, MXNetValueError

@@ -6,8 +6,8 @@ import scipy.sparse
 import scipy.special
 
 import symrt as mx
+from symrt.ops.core.record import OPERATORS
 from symrt.ops.cuda.launch import kernel
-from symrt.ops.record import OPERATORS
 from symrt.runtime.update import bind_update
 from symrt.storage.dtypes import DTYPES
 from tests.operators.calling import all_to_nd, call

@@ -6,7 +6,7 @@ import scipy.sparse
 
 import symrt as mx
 from symrt import sym
-from symrt.ops.kernel import USE_TUNED
+from symrt.ops.core.kernel import USE_TUNED
 from symrt.runtime.update import bind_update
 
 WIDTHS = [(1, "float32"), (10, "float32"), (16, "float32"), (50, "float32"), (300, "float32"), (10, "float64")]

@@ -6,7 +6,7 @@ import sys
 from unittest import mock
 
 import symrt as mx
-from symrt.training import shard_files
+from symrt.training.checkpoints import shard_files
 from tests.mpi import scenarios
 from tests.mpi.models import new_module, values, wide_deep
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import symrt as mx
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 from tests.operators.calling import all_to_nd, bind, call
 from tests.operators.record import load_records
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import symrt as mx
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 from tests.operators.calling import TOLERANCES, all_to_nd, as_list, assert_close, bind, call, symbol_of, to_nd
 from tests.operators.record import N, load_records
 

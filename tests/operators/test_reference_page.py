@@ -1,4 +1,4 @@
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 from tools.operator_reference import PAGE, render
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import symrt as mx
-from symrt.ops.record import OPERATORS
+from symrt.ops.core.record import OPERATORS
 from tests.operators.calling import all_to_nd, call, function_of
 
 SHARED = os.environ.get("SYMRT_SHARED")

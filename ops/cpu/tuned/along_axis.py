@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from symrt.ops.core.kernel import LARGE, Call, Step, prepare_reference, tuned
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.threads import run_range
 from symrt.ops.cpu.tuned.common import MISS, REALS
-from symrt.ops.kernel import LARGE, Call, Step, prepare_reference, tuned
 
 _MOST_RANKED = 128  # beyond this, sorting beats inserting
 

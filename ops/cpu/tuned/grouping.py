@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.threads import run_range
 from symrt.ops.cpu.tuned.common import MISS, has_real_rows, row_kernel, row_width
-from symrt.ops.kernel import Call, Step, tuned
 from symrt.storage.buffers import CSR, ROW_SPARSE
 from symrt.storage.dtypes import INT32, INT64, column_dtype
 from symrt.storage.errors import MXNetError

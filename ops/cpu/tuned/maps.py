@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from symrt.ops import formula
+from symrt.ops.core import formula
+from symrt.ops.core.kernel import LARGE, Call, Step, tuned
 from symrt.ops.cpu.jit import generated
 from symrt.ops.cpu.map_source import map_source, task_count
 from symrt.ops.cpu.threads import run_range
 from symrt.ops.cpu.tuned.common import REALS, tiling
-from symrt.ops.kernel import LARGE, Call, Step, tuned
-from symrt.ops.map import merge_axes
+from symrt.ops.internal.map import merge_axes
 from symrt.storage.dtypes import INT64
 
 _WIDE_FROM = 256  # terms in one sum

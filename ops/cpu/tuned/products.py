@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from symrt.ops.core.kernel import LARGE, Call, Step, tuned
 from symrt.ops.cpu.jit import has_avx512, kernel
 from symrt.ops.cpu.threads import run_range
 from symrt.ops.cpu.tuned.common import REALS, tiling
-from symrt.ops.kernel import LARGE, Call, Step, tuned
 
 _CACHED_BYTES = 256 * 1024  # what is read over and over must stay in the second-level cache
 _SLAB = 128  # of the depth, at least

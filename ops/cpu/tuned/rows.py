@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from symrt.ops.core.kernel import LARGE, Call, Step, prepare_reference, tuned
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.threads import run_range
 from symrt.ops.cpu.tuned.common import MISS, REALS, has_real_rows, row_kernel, row_width, whole_table
-from symrt.ops.kernel import LARGE, Call, Step, prepare_reference, tuned
-from symrt.ops.lookups import out_of_range
-from symrt.ops.sparse_map import SUM
+from symrt.ops.internal.sparse_map import SUM
+from symrt.ops.library.lookups import out_of_range
 from symrt.storage.buffers import CSR, ROW_SPARSE, Pattern, RowSparse
 from symrt.storage.dtypes import INT32, INT64, column_dtype
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from symrt.ops.core.inference import split_at
+from symrt.ops.core.kernel import LARGE, Call, Step, tuned
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.threads import run_range
 from symrt.ops.cpu.tuned.common import REALS, tiling
-from symrt.ops.inference import split_at
-from symrt.ops.kernel import LARGE, Call, Step, tuned
 
 
 def _launcher(call: Call, name: str) -> Callable[..., None] | None:

@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
+from symrt.ops.core.kernel import LARGE, Call, Step, prepare_reference, tuned
 from symrt.ops.cpu.jit import generated
 from symrt.ops.cpu.threads import run_range
 from symrt.ops.cpu.tuned.common import MISS, has_real_rows, row_kernel, row_width, tiling, whole_table
 from symrt.ops.cpu.update_source import update_code, update_source
-from symrt.ops.kernel import LARGE, Call, Step, prepare_reference, tuned
-from symrt.ops.update_step import is_lazy
+from symrt.ops.internal.apply_rule import is_lazy
 from symrt.storage.buffers import CSR, DENSE, Dense
 from symrt.storage.dtypes import INT64
 from symrt.storage.factors import Factors

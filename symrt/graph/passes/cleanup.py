@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symrt.graph.typed import Graph, Instruction
-from symrt.ops.builder import Value
+from symrt.ops.core.builder import Value
 from symrt.storage.buffers import DENSE
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from symrt.graph.typed import Graph, Instruction, Tensor
-from symrt.ops import formula
-from symrt.ops.formula import Expr
+from symrt.ops.core import formula
+from symrt.ops.core.formula import Expr
 
 MAX_INPUTS = 8
 MAX_OPERATIONS = 24

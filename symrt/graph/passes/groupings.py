@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symrt.graph.typed import Graph, Instruction, Tensor
-from symrt.ops.builder import Value
+from symrt.ops.core.builder import Value
 from symrt.storage.buffers import CSR
 
 

@@ -11,8 +11,8 @@ from symrt.graph.autodiff import depending_on, gradient_stypes
 from symrt.graph.passes.cleanup import remove_dead
 from symrt.graph.passes.groupings import layout_sources
 from symrt.graph.typed import Graph, Instruction, Tensor
-from symrt.ops.builder import Value
-from symrt.ops.compact import Height
+from symrt.ops.core.builder import Value
+from symrt.ops.internal.compact import Height
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 
 

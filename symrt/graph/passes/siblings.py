@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from symrt.graph.passes.cleanup import remove_dead
 from symrt.graph.typed import Graph, Instruction, Tensor
-from symrt.ops.builder import Value
+from symrt.ops.core.builder import Value
 from symrt.storage.buffers import DENSE
 
 

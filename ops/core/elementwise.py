@@ -1,0 +1,101 @@
+"""Makes an elementwise operator's record from its formula and its derivatives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symrt.ops.core import formula
+from symrt.ops.core.attributes import Attribute, Attrs
+from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.evaluate import working_dtype
+from symrt.ops.core.formula import Operand
+from symrt.ops.core.record import Operator, StorageRule, define, every_input
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
+from symrt.storage.device import Shape
+
+Formula = Callable[..., Operand]
+# Where the gradient of input i is stored, as `Builder.map` takes it over (gradient, *inputs, output).
+GradientPattern = Callable[[Application, int], int | None]
+
+SPARSE = (ROW_SPARSE, CSR)
+
+
+def keeps_zero(
+    when: Callable[[Attrs, Sequence[Shape | None]], bool] | None = None, note: str = ""
+) -> list[StorageRule]:
+    """The storage rules of a function that maps 0 to 0."""
+    return [StorageRule((stype,), stype, when=when, note=note, pattern=0) for stype in SPARSE]
+
+
+def as_it_arrives(node: Application, i: int) -> int:
+    """A sparse gradient stays sparse."""
+    return 0
+
+
+def if_like_input(node: Application, i: int) -> int | None:
+    return 0 if node.grad.stype == node.inputs[i].stype != DENSE else None
+
+
+def if_like_given_input(node: Application, i: int) -> int | None:
+    """For an operator whose forward pass falls back to dense."""
+    return 0 if node.grad.stype == node.inputs[i].given_stype != DENSE else None
+
+
+def _settings(attrs: Attrs, names: Sequence[str], dtype: np.dtype, saturate: bool) -> dict[str, Any]:
+    """Attributes take the array's dtype, so an integer array times 1.5 is that array times 1."""
+    values = {name: getattr(attrs, name) for name in names}
+    if dtype.kind == "f":
+        return {name: float(value) for name, value in values.items()}
+    if saturate:
+        limits = np.iinfo(working_dtype(dtype))
+        values = {name: max(limits.min, min(limits.max, value)) for name, value in values.items()}
+    return {name: int(value) if np.isfinite(value) else value for name, value in values.items()}
+
+
+def elementwise(
+    name: str,
+    doc: str,
+    forward: Formula,
+    *derivatives: Formula | None,
+    inputs: Sequence[str] = ("data",),
+    settings: Mapping[str, Attribute] | None = None,
+    attrs: Mapping[str, Attribute] | None = None,
+    gradient_pattern: GradientPattern | None = None,
+    saturate: bool = False,
+    **fields: Any,
+) -> Operator:
+    """Define an operator from `forward(*inputs, **settings)`.
+
+    Each input has a derivative `(gradient, *inputs, output, **settings)`, which gives its gradient; None, or having
+    none, means zero. `attrs` are further attributes, which the formulas do not see. With `saturate`, a setting that
+    an integer dtype cannot hold becomes the nearest that it can, instead of wrapping around.
+    """
+    names = list(settings or ())
+
+    def bound(function: Formula, node: Application) -> Formula:
+        return functools.partial(function, **_settings(node.attrs, names, node.output.dtype, saturate))
+
+    def lower(builder: Builder, node: Application) -> Value:
+        pattern = node.rule.pattern if node.rule else None
+        return builder.map(bound(forward, node), *node.inputs, shape=node.output.shape, pattern=pattern)
+
+    def gradient(builder: Builder, node: Application, i: int) -> Value | None:
+        derivative = derivatives[i] if derivatives else None
+        if derivative is None:
+            return None
+        pattern = gradient_pattern(node, i) if gradient_pattern else None
+        if pattern is not None and (node.grad, *node.inputs)[pattern].stype == DENSE:
+            pattern = None
+        return builder.map(bound(derivative, node), node.grad, *node.inputs, node.output, pattern=pattern)
+
+    fields.setdefault("rowwise", every_input)
+    all_attrs = {**(settings or {}), **(attrs or {})}
+    return define(name, doc, inputs=inputs, attrs=all_attrs, lower=lower, gradient=gradient, **fields)
+
+
+def zero_if(mask: formula.Expr, value: Operand) -> formula.Expr:
+    return formula.where(mask, 0, value)

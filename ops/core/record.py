@@ -1,0 +1,169 @@
+"""The operator record, which says everything about one operator, and the registry of records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from symrt.ops.core.attributes import Attribute, Attrs, parse_attributes
+from symrt.ops.core.inference import DtypeRule, ShapeRule, all_same
+from symrt.storage.buffers import DENSE
+from symrt.storage.device import Shape
+from symrt.storage.errors import MXNetError
+
+if TYPE_CHECKING:
+    from symrt.ops.core.builder import Application, Builder, Value
+    from symrt.ops.core.kernel import Call, Step
+    from symrt.ops.core.update_rule import UpdateRule
+
+ANY = "any"  # in a storage rule, matches every storage type
+
+Names = Sequence[str] | Callable[[Attrs], Sequence[str]]
+Lowering = Callable[["Builder", "Application"], "Value | Sequence[Value]"]
+Gradient = Callable[["Builder", "Application", int], "Value | None"]
+
+
+@dataclass(frozen=True)
+class StorageRule:
+    """One row of an operator's storage table: these inputs give this output, without being made dense."""
+
+    inputs: tuple[str, ...] | str  # one name stands for all inputs; entries for absent optional inputs are ignored
+    output: str  # of the first output; any others are dense
+    reference: Callable[[Call], object] | None = None  # computes the result from buffers, unless the operator lowers
+    when: Callable[[Attrs, Sequence[Shape | None]], bool] | None = None  # the shapes may be None: not known
+    note: str = ""  # `when`, in words
+    pattern: int | str | None = None  # for elementwise operators: see `Builder.map`
+
+    def matches(self, attrs: Attrs, stypes: Sequence[str], shapes: Sequence[Shape | None]) -> bool:
+        wanted = (self.inputs,) * len(stypes) if isinstance(self.inputs, str) else self.inputs
+        if len(wanted) < len(stypes) or any(want not in (ANY, stype) for want, stype in zip(wanted, stypes)):
+            return False
+        return self.when is None or self.when(attrs, shapes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operator:
+    """An operator computes in one of four ways: `lower`, `view`, `reference` or `prepare`."""
+
+    name: str
+    doc: str
+    aliases: tuple[str, ...] = ()
+    internal: bool = False  # only the runtime creates it: it is in no namespace and no file
+
+    # The signature.
+    inputs: Names = ("data",)
+    all_inputs: tuple[str, ...] = ()  # if the attributes decide `inputs`: every possible name, for the signature
+    variadic: str | None = None  # the attribute that counts the inputs, if there may be any number
+    outputs: Names = ("output",)
+    hidden_outputs: int | Callable[[Attrs], int] = 0  # how many trailing outputs the user does not see
+    attrs: Mapping[str, Attribute] = field(default_factory=dict)
+    free_attrs: bool = False  # undeclared attributes are kept, as text
+    aux: tuple[int, ...] | Callable[[Attrs], Sequence[int]] = ()  # the inputs that are auxiliary states
+    input_init: Mapping[str, str] = field(default_factory=dict)  # `__init__` of a variable created for an input
+
+    # Inference. With no matching storage rule, sparse inputs are made dense and the outputs are dense.
+    shape: ShapeRule = all_same
+    dtype: DtypeRule = all_same
+    storage: Sequence[StorageRule] = ()
+
+    # A composition of other operators. Without `gradient`, the composition is what gets differentiated.
+    lower: Lowering | None = None
+    # The output is the first input's memory in another shape.
+    view: bool = False
+    # reference(xp, attrs, *dense_arrays) returns an array or a tuple of them. Each is cast to its output's dtype,
+    # and reshaped or broadcast to its shape.
+    reference: Callable[..., Any] | None = None
+    # Keywords that `reference` also gets: "rng", "training", "shape" (of the first output), "device".
+    needs: tuple[str, ...] = ()
+    # For an operator that works on buffers, or keeps state between runs.
+    prepare: Callable[[Call], Step] | None = None
+
+    # gradient(builder, node, i) gives the gradient of input i, or None for zero. It is called only for the inputs
+    # that are asked for. The result may have the broadcast shape: the engine sums it back.
+    gradient: Gradient | None = None
+    is_loss: bool = False  # the gradient ignores what comes from above
+    # New values for auxiliary inputs, by position, stored when backward runs after a training forward pass.
+    after_backward: Callable[[Builder, Application], Mapping[int, Value]] | None = None
+
+    # What rewrites need to know.
+    mutates: tuple[int, ...] | Callable[[Attrs], Sequence[int]] = ()  # inputs that running it overwrites
+    opaque: bool = False  # runs foreign code, so two equal nodes are not one
+    # If row r of the output depends only on row r of some inputs (and on all of the others): those inputs.
+    # Its first size may then be a `Height`, which its lowering and gradient must pass on but not compute with.
+    rowwise: Callable[[Application], Sequence[int]] | None = None
+    update: Callable[[Attrs], UpdateRule] | None = None  # for optimizer steps
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+    def parse(self, given: Mapping[str, Any]) -> Attrs:
+        """Check attributes, convert them from values or strings, and fill in the defaults."""
+        if not self.free_attrs:
+            return parse_attributes(self.name, self.attrs, given)
+        declared = parse_attributes(self.name, self.attrs, {k: v for k, v in given.items() if k in self.attrs})
+        return Attrs(vars(declared) | {k: str(given[k]) for k in sorted(given) if k not in self.attrs})
+
+    def input_names(self, attrs: Attrs) -> Sequence[str]:
+        if callable(self.inputs):
+            return self.inputs(attrs)
+        return [f"arg{i}" for i in range(getattr(attrs, self.variadic))] if self.variadic else self.inputs
+
+    def output_names(self, attrs: Attrs) -> Sequence[str]:
+        return _resolve(self.outputs, attrs)
+
+    def visible_outputs(self, attrs: Attrs) -> int:
+        return len(self.output_names(attrs)) - _resolve(self.hidden_outputs, attrs)
+
+    def aux_inputs(self, attrs: Attrs) -> Sequence[int]:
+        return _resolve(self.aux, attrs)
+
+    def mutated_inputs(self, attrs: Attrs) -> Sequence[int]:
+        return _resolve(self.mutates, attrs)
+
+    def is_pure(self, attrs: Attrs) -> bool:
+        return not (self.opaque or "rng" in self.needs or self.mutated_inputs(attrs))
+
+    def storage_rule(self, attrs: Attrs, stypes: Sequence[str], shapes: Sequence[Shape | None]) -> StorageRule | None:
+        return next((rule for rule in self.storage if rule.matches(attrs, stypes, shapes)), None)
+
+
+def _resolve(setting: Any, attrs: Attrs) -> Any:
+    return setting(attrs) if callable(setting) else setting
+
+
+def output_stypes(rule: StorageRule | None, count: int) -> list[str]:
+    return [rule.output if rule and i == 0 else DENSE for i in range(count)]
+
+
+def no_gradient(builder: Builder, node: Application, i: int) -> None:
+    """The gradient rule of an operator whose derivative is zero. With no rule at all, asking for one is an error."""
+
+
+def pass_gradient(builder: Builder, node: Application, i: int) -> Value:
+    return node.grad
+
+
+def every_input(node: Application) -> Sequence[int]:
+    """The `rowwise` of an elementwise operator."""
+    return range(len(node.inputs))
+
+
+OPERATORS: dict[str, Operator] = {}  # by name and by alias
+
+
+def define(name: str, doc: str, **fields: Any) -> Operator:
+    """Create and register an operator."""
+    operator = Operator(name, doc, **fields)
+    for key in (name, *operator.aliases):
+        if key in OPERATORS:
+            raise ValueError(f"the operator name {key!r} is taken")
+        OPERATORS[key] = operator
+    return operator
+
+
+def find_operator(name: str) -> Operator:
+    try:
+        return OPERATORS[name]
+    except KeyError:
+        raise MXNetError(f"symrt has no operator named {name!r}") from None

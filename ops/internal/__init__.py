@@ -1,0 +1,1 @@
+"""The few operators that everything else is lowered to."""

@@ -1,0 +1,1 @@
+"""The public operators, in a file per family."""

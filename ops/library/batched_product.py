@@ -1,0 +1,64 @@
+"""The product of each pair of matrices in two batches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symrt.ops.core.attributes import Attrs, choice, flag
+from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.evaluate import working_dtype
+from symrt.ops.core.inference import UNKNOWN, Shapes
+from symrt.ops.core.record import define
+from symrt.storage.buffers import STYPES
+from symrt.storage.device import Array, Shape
+from symrt.storage.errors import MXNetError
+
+
+def _oriented(shape: Shape, transposed: bool) -> Shape:
+    return (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
+
+
+def _shape(shapes: Shapes) -> None:
+    attrs = shapes.attrs
+    known = next((shape for shape in shapes.inputs + shapes.outputs if shape is not None), None)
+    if known is None:
+        return
+    if len(known) < 3:
+        raise MXNetError("the inputs need at least three dimensions: a batch of matrices")
+    blank = (UNKNOWN,) * len(known)
+    lhs = rhs = out = blank
+    for _ in range(2):  # the second round tells the first input what the others know
+        shapes.set_input(0, _oriented((*out[:-1], rhs[-2]), attrs.transpose_a))
+        lhs = _oriented(shapes.inputs[0] or blank, attrs.transpose_a)
+        shapes.set_input(1, _oriented((*lhs[:-2], lhs[-1], out[-1]), attrs.transpose_b))
+        rhs = _oriented(shapes.inputs[1] or blank, attrs.transpose_b)
+        shapes.set_output(0, (*rhs[:-2], lhs[-2], rhs[-1]))
+        out = shapes.outputs[0] or blank
+
+
+def _multiply(xp: Any, attrs: Attrs, lhs: Array, rhs: Array) -> Array:
+    lhs, rhs = (x.astype(working_dtype(x.dtype), copy=False) for x in (lhs, rhs))
+    return xp.matmul(
+        lhs.swapaxes(-1, -2) if attrs.transpose_a else lhs, rhs.swapaxes(-1, -2) if attrs.transpose_b else rhs
+    )
+
+
+def _gradient(b: Builder, node: Application, i: int) -> Value:
+    flips = [node.attrs.transpose_a, node.attrs.transpose_b]
+    other, grad = (node.inputs[1 - i], not flips[1 - i]), (node.grad, False)
+    factors = [grad, other] if i == 0 else [other, grad]
+    if flips[i]:  # the transpose of a product is the product of the transposes, in reverse order
+        factors = [(value, not flip) for value, flip in reversed(factors)]
+    (left, flip_left), (right, flip_right) = factors
+    return b.apply("batch_dot", left, right, transpose_a=flip_left, transpose_b=flip_right)
+
+
+define(
+    "batch_dot",
+    "The matrix product over the last two axes, for each index of the axes before them.",
+    inputs=("lhs", "rhs"),
+    attrs={"transpose_a": flag(), "transpose_b": flag(), "forward_stype": choice(*STYPES, default=None)},
+    shape=_shape,
+    reference=_multiply,
+    gradient=_gradient,
+)

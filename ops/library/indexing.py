@@ -1,0 +1,264 @@
+"""Operators that choose elements by a condition or by coordinates, and that convert between forms of an index."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from symrt.ops.core import formula
+from symrt.ops.core.attributes import Attrs, element_type, integer, integers, number, opaque
+from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.inference import (
+    UNKNOWN,
+    Dtypes,
+    Shapes,
+    describe_shape,
+    dtype_attribute,
+    fixed_dtype,
+    from_inputs,
+    left_pad,
+    like_input,
+)
+from symrt.ops.core.record import StorageRule, define, no_gradient
+from symrt.storage.buffers import CSR, DENSE
+from symrt.storage.device import Array, Shape
+from symrt.storage.dtypes import INT32, INT64, cast_scalar
+from symrt.storage.errors import MXNetError, MXNetIndexError
+
+
+def _where_shape(shapes: Shapes) -> None:
+    condition, values = shapes.inputs[0], shapes.unify([1, 2])
+    if condition is not None and len(condition) > 1:
+        shapes.unify()
+    elif condition is not None and values is not None:
+        shapes.set_input(0, values[:1])
+        shapes.set_input(1, (shapes.inputs[0] or ()) + values[1:])
+        shapes.unify([1, 2])
+
+
+def _condition(b: Builder, node: Application) -> Value:
+    """The condition in the values' dtype and rank. A dense copy costs no more than the result, so it is no fallback."""
+    condition, x, _ = node.inputs
+    condition = b.store_as(condition, DENSE)
+    if condition.dtype != x.dtype:
+        condition = b.cast(b.map(lambda c: formula.indicator(formula.not_equal(c, 0)), condition), x.dtype)
+    return b.reshape(condition, left_pad(condition.shape[::-1], x.rank)[::-1])
+
+
+def _choose(condition: formula.Expr, x: formula.Operand, y: formula.Operand) -> formula.Expr:
+    return formula.where(formula.not_equal(condition, 0), x, y)
+
+
+def _where_gradient(b: Builder, node: Application, i: int) -> Value | None:
+    if i == 0:
+        return None
+    return b.map(lambda c, g: _choose(c, g, 0) if i == 1 else _choose(c, 0, g), _condition(b, node), node.grad)
+
+
+define(
+    "where",
+    "`x` where the condition is not 0, and `y` elsewhere. A vector of conditions chooses whole rows.",
+    inputs=("condition", "x", "y"),
+    shape=_where_shape,
+    dtype=lambda dtypes: dtypes.unify([1, 2]),
+    storage=[StorageRule((CSR, DENSE, DENSE), DENSE)],
+    lower=lambda b, node: b.map(_choose, _condition(b, node), *node.inputs[1:]),
+    gradient=_where_gradient,
+)
+
+
+def _one_hot_shape(shapes: Shapes) -> None:
+    if (indices := shapes.inputs[0]) is not None:
+        shapes.set_output(0, indices + (shapes.attrs.depth,))
+    if (out := shapes.outputs[0]) is not None:
+        shapes.set_input(0, out[:-1] or (1,))
+
+
+def _one_hot(xp: Any, attrs: Attrs, indices: Array) -> Array:
+    on, off = cast_scalar(attrs.on_value, attrs.dtype), cast_scalar(attrs.off_value, attrs.dtype)
+    return xp.where(indices.astype(INT64)[..., None] == xp.arange(attrs.depth), on, off)
+
+
+define(
+    "one_hot",
+    "For each index, `depth` values: `on_value` at that position, if it is in range, and `off_value` at the others.",
+    inputs=("indices",),
+    attrs={
+        "depth": integer(minimum=0),
+        "on_value": number(1),
+        "off_value": number(0),
+        "dtype": element_type("float32"),
+    },
+    shape=_one_hot_shape,
+    dtype=dtype_attribute,
+    reference=_one_hot,
+    gradient=no_gradient,
+)
+
+
+def _offsets(xp: Any, coordinates: Array, sizes: Shape) -> Array:
+    """The row-major offset of each point. As in NumPy, a negative coordinate counts from the end."""
+    coordinates = coordinates.astype(INT64)
+    offsets = xp.zeros(coordinates.shape[1:], INT64)
+    for axis, size in enumerate(sizes):
+        at = coordinates[axis]
+        if bool((outside := (at < -size) | (at >= size)).any()):
+            bad = int(at.reshape(-1)[outside.reshape(-1).argmax()])
+            raise MXNetIndexError(f"index {bad} is out of range for axis {axis}, of size {size}")
+        offsets = offsets * size + xp.where(at < 0, at + size, at)
+    return offsets
+
+
+define(
+    "_offsets",
+    "The row-major offsets of coordinates.",
+    internal=True,
+    attrs={"sizes": opaque()},
+    shape=from_inputs(lambda attrs, indices: indices[1:]),
+    dtype=fixed_dtype(INT64),
+    reference=lambda xp, attrs, indices: _offsets(xp, indices, attrs.sizes),
+    gradient=no_gradient,
+)
+
+
+def _gathered_shape(data: Shape, indices: Shape) -> Shape | None:
+    if indices[0] == UNKNOWN:
+        return None
+    if not 0 < indices[0] <= len(data):
+        raise MXNetError(f"indices has {indices[0]} coordinates a point, for an array of shape {describe_shape(data)}")
+    return indices[1:] + data[indices[0] :] or (1,)
+
+
+def _gather_shape(shapes: Shapes) -> None:
+    data, indices = shapes.inputs
+    if data is not None and indices is not None:
+        shapes.set_output(0, _gathered_shape(data, indices))
+
+
+def _lower_gather(b: Builder, node: Application) -> Value:
+    x, indices = node.inputs
+    sizes, rest = x.shape[: indices.shape[0]], x.shape[indices.shape[0] :]
+    table = b.reshape(x, (math.prod(sizes), math.prod(rest)))
+    return b.reshape(b.apply("take", table, b.apply("_offsets", indices, sizes=sizes)), node.output.shape)
+
+
+define(
+    "gather_nd",
+    "`data[indices[0], indices[1], ...]`. An index out of range raises.",
+    inputs=("data", "indices"),
+    shape=_gather_shape,
+    dtype=like_input(0),
+    lower=_lower_gather,
+)
+
+
+def _scatter_shape(shapes: Shapes) -> None:
+    shape, indices = shapes.attrs.shape, shapes.inputs[1]
+    if min(shape, default=-1) < 0:
+        raise MXNetError(f"{shape} is not the shape of an array")
+    shapes.set_output(0, shape)
+    if indices is not None:
+        shapes.set_input(0, _gathered_shape(shape, indices))
+
+
+def _scatter(xp: Any, attrs: Attrs, x: Array, indices: Array) -> Array:
+    sizes, width = attrs.shape[: len(indices)], math.prod(attrs.shape[len(indices) :])
+    rows = _offsets(xp, indices, sizes).reshape(-1)
+    out = xp.zeros((math.prod(sizes), width), x.dtype)
+    out[rows] = x.reshape(len(rows), width)
+    return out.reshape(attrs.shape)
+
+
+define(
+    "scatter_nd",
+    "Zeros of the given shape, with `data` at `[indices[0], indices[1], ...]`. Of a repeated point, one value is kept.",
+    inputs=("data", "indices"),
+    attrs={"shape": integers()},
+    shape=_scatter_shape,
+    dtype=like_input(0),
+    reference=_scatter,
+    gradient=lambda b, node, i: None if i else b.apply("gather_nd", node.grad, node.inputs[1]),
+)
+
+
+def _batch_take_shape(shapes: Shapes) -> None:
+    rows, data = shapes.unify([1]), shapes.inputs[0]
+    if data is None:
+        return
+    if len(data) < 2:
+        raise MXNetError("the array needs at least two dimensions")
+    if rows is None or len(rows) == len(data) - 1:
+        shapes.set_input(1, data[:-1])
+        shapes.set_input(0, (shapes.unify([1]) or ()) + data[-1:])
+    elif UNKNOWN not in data + rows and math.prod(rows) != math.prod(data[:-1]):
+        raise MXNetError(f"an array of shape {data} needs one index for each row, not {math.prod(rows)}")
+
+
+def _batch_take_dtype(dtypes: Dtypes) -> None:
+    dtypes.unify([0])
+    if dtypes.inputs[1] is None:
+        dtypes.set_input(1, INT32)
+
+
+def _lower_batch_take(b: Builder, node: Application) -> Value:
+    x, indices = node.inputs
+    rows = math.prod(indices.shape)
+    return b.reshape(b.apply("pick", b.reshape(x, (rows, x.shape[-1])), b.reshape(indices, (rows,))), indices.shape)
+
+
+define(
+    "batch_take",
+    "`a[i, indices[i]]` for each row `i`. An index out of range is clipped.",
+    inputs=("a", "indices"),
+    shape=_batch_take_shape,
+    dtype=_batch_take_dtype,
+    lower=_lower_batch_take,
+)
+
+
+def _strides(attrs: Attrs) -> list[int]:
+    """The first size is never needed, so it may be -1."""
+    if not attrs.shape or min(attrs.shape[1:], default=1) < 1 or math.prod(attrs.shape[1:]) >= 2**63:
+        raise MXNetError(f"{attrs.shape} is not the shape of an array with elements")
+    return [math.prod(attrs.shape[axis + 1 :]) for axis in range(len(attrs.shape))]
+
+
+def _ravel_shape(shapes: Shapes) -> None:
+    rank = len(_strides(shapes.attrs))
+    if (coordinates := shapes.inputs[0]) is not None:
+        shapes.set_input(0, (rank,) + coordinates[1:])
+        shapes.set_output(0, coordinates[1:] or (1,))
+    if (offsets := shapes.outputs[0]) is not None and coordinates != (rank,):
+        shapes.set_input(0, (rank,) + offsets)
+
+
+def _unravel_shape(shapes: Shapes) -> None:
+    if (offsets := shapes.inputs[0]) is not None:
+        shapes.set_output(0, (len(_strides(shapes.attrs)),) + offsets)
+    if (coordinates := shapes.outputs[0]) is not None:
+        shapes.set_input(0, coordinates[1:] or (1,))
+
+
+def _unravel(xp: Any, attrs: Attrs, offsets: Array) -> Array:
+    first, *others = (offsets.astype(INT64) // stride for stride in _strides(attrs))
+    return xp.stack([first, *(at % size for at, size in zip(others, attrs.shape[1:]))])
+
+
+define(
+    "_ravel_multi_index",
+    "The row-major offsets, in an array of `shape`, of the points whose coordinates run along the first axis.",
+    aliases=("ravel_multi_index",),
+    attrs={"shape": integers(None)},
+    shape=_ravel_shape,
+    reference=lambda xp, attrs, at: sum(at[axis].astype(INT64) * n for axis, n in enumerate(_strides(attrs))),
+    gradient=no_gradient,
+)
+define(
+    "_unravel_index",
+    "The coordinates, along a new first axis, of row-major offsets into an array of `shape`.",
+    aliases=("unravel_index",),
+    attrs={"shape": integers(None)},
+    shape=_unravel_shape,
+    reference=_unravel,
+    gradient=no_gradient,
+)

@@ -1,0 +1,220 @@
+"""Looking up rows by id. Ids are checked and made integers once, so forward and backward agree on what each means."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from symrt.ops.core import attributes as attr
+from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.inference import (
+    Dtypes,
+    Shapes,
+    fixed_dtype,
+    from_inputs,
+    like_input,
+    normalize_axis,
+    split_at,
+    with_size,
+)
+from symrt.ops.core.kernel import Call
+from symrt.ops.core.record import ANY, StorageRule, define, no_gradient
+from symrt.ops.internal.grouped import scatter_rows
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, read_rows
+from symrt.storage.device import Array
+from symrt.storage.dtypes import FLOAT32, FLOAT64, INT64
+from symrt.storage.errors import MXNetError, MXNetIndexError
+
+_HUGE = 2.0**62  # floats are limited to this before they become integers
+
+
+def out_of_range(value: object, size: int) -> MXNetIndexError:
+    return MXNetIndexError(f"the index {value} is out of range for a size of {size}")
+
+
+def _positions(xp: Any, attrs: Attrs, ids: Array) -> Array:
+    size, mode, given = attrs.size, attrs.mode, ids
+    if ids.dtype.kind == "f":
+        ids = xp.where(ids != ids, -_HUGE, xp.clip(ids.astype(FLOAT64), -_HUGE, _HUGE))
+    ids = ids.astype(INT64)
+    if mode == "clip":
+        return xp.clip(ids, 0, size - 1)
+    if mode != "wrap":
+        bad = (ids >= size) | (ids < (-size if mode == "signed" else 0))
+        if bool(bad.any()):
+            raise out_of_range(given[bad][0].item(), size)
+    return ids % max(size, 1)
+
+
+define(
+    "_positions",
+    "Ids as int64 positions below `size`. Floats are truncated, and NaN is far below zero. Others are clipped, wrapped "
+    "or refused ('raise'); 'signed' refuses them too, but counts negative ones from the end.",
+    internal=True,
+    attrs={"size": attr.opaque(), "mode": attr.choice("clip", "wrap", "raise", "signed")},
+    dtype=fixed_dtype(INT64),
+    reference=_positions,
+    gradient=no_gradient,
+)
+
+
+def positions(builder: Builder, ids: Value, size: int, mode: str) -> Value:
+    if not size and 0 not in ids.shape:
+        raise MXNetError("cannot index an axis of size 0")
+    return builder.apply("_positions", ids, size=size, mode=mode)
+
+
+def _take_rows(call: Call) -> None:
+    table, ids = call.inputs
+    call.outputs[0].flat[...] = read_rows(table, ids.flat).reshape(-1)
+
+
+def _take_csr_rows(call: Call) -> None:
+    (table, ids), (out,), xp = call.inputs, call.outputs, call.device.xp
+    starts = table.pattern.indptr[ids.flat]
+    indptr = xp.concatenate([xp.zeros(1, INT64), xp.cumsum(table.pattern.indptr[ids.flat + 1] - starts)])
+    entries = xp.arange(int(indptr[-1]))
+    entries += (starts - indptr[:-1])[xp.searchsorted(indptr, entries, side="right") - 1]
+    out.set_parts(indptr, table.pattern.indices[entries], table.values[entries])
+
+
+def _gradient_stype(sparse_grad: bool) -> str:
+    return ROW_SPARSE if sparse_grad else DENSE
+
+
+def _take_rows_gradient(builder: Builder, node: Application, i: int) -> Value | None:
+    table, ids = node.inputs
+    return None if i else scatter_rows(builder, ids, node.grad, table.shape, _gradient_stype(node.attrs.sparse_grad))
+
+
+define(
+    "_take_rows",
+    "The rows of a table at checked positions.",
+    internal=True,
+    inputs=("table", "positions"),
+    attrs={"sparse_grad": attr.flag()},
+    shape=from_inputs(lambda _, table, ids: ids + table[1:]),
+    dtype=like_input(0),
+    storage=[StorageRule((CSR, DENSE), CSR, _take_csr_rows), StorageRule((ANY, DENSE), DENSE, _take_rows)],
+    gradient=_take_rows_gradient,
+)
+
+
+def _take_side_by_side(call: Call) -> None:
+    (out,), count, offset = call.outputs, len(call.inputs) // 2, 0
+    for table, ids in zip(call.inputs[:count], call.inputs[count:]):
+        out.array[..., offset : offset + table.shape[1]] = read_rows(table, ids.array)
+        offset += table.shape[1]
+
+
+def _side_by_side_gradient(builder: Builder, node: Application, i: int) -> Value | None:
+    count = len(node.inputs) // 2
+    if i >= count:
+        return None
+    window = {"stride": node.output.shape[-1], "offset": node.attrs.offsets[i]}
+    stype = _gradient_stype(node.attrs.sparse_grads[i])
+    return scatter_rows(builder, node.inputs[count + i], node.grad, node.inputs[i].shape, stype, **window)
+
+
+define(
+    "_take_side_by_side",
+    "Lookups in several matrices, written side by side from the columns `offsets`. "
+    "The inputs are all the tables, then the positions for each.",
+    internal=True,
+    variadic="num_args",
+    attrs={name: attr.opaque() for name in ("num_args", "offsets", "sparse_grads")},
+    shape=from_inputs(lambda attrs, *shapes: shapes[-1] + (sum(s[1] for s in shapes[: len(attrs.offsets)]),)),
+    dtype=like_input(0),
+    storage=[StorageRule(ANY, DENSE)],
+    prepare=lambda call: functools.partial(_take_side_by_side, call),
+    gradient=_side_by_side_gradient,
+)
+
+
+def _lower_take(builder: Builder, node: Application) -> Value:
+    (data, ids), attrs = node.inputs, node.attrs
+    axis = normalize_axis(attrs.axis, data.rank)
+    mode = attrs.mode or ("raise" if attrs.sparse_grad else "clip")
+    ids = positions(builder, ids, data.shape[axis], mode)
+    if axis == 0:
+        return builder.apply("_take_rows", data, ids, sparse_grad=attrs.sparse_grad)
+    if attrs.sparse_grad:
+        raise MXNetError("sparse_grad needs axis=0: a row_sparse gradient is sparse in its first axis")
+    data, ids = builder.reshape(data, split_at(data.shape, axis)), builder.reshape(ids, (1, math.prod(ids.shape), 1))
+    return builder.apply("_take_along", data, ids)
+
+
+define(
+    "take",
+    "The slices of `a` at `indices` along an axis. `mode` says what an index out of range means; by default it is "
+    "clipped. With `sparse_grad` the gradient is row_sparse, and the default is to raise.",
+    inputs=("a", "indices"),
+    attrs={
+        "axis": attr.integer(0),
+        "mode": attr.choice("clip", "wrap", "raise", default=None),
+        "sparse_grad": attr.flag(),
+    },
+    shape=from_inputs(lambda attrs, data, ids: with_size(data, attrs.axis, *ids)),
+    dtype=like_input(0),
+    storage=[
+        StorageRule(
+            (CSR, DENSE),
+            CSR,
+            when=lambda attrs, shapes: attrs.axis == 0 and len(shapes[1] or (1,)) == 1,
+            note="axis=0, and indices is a vector",
+        ),
+        StorageRule((ROW_SPARSE, DENSE), DENSE, when=lambda attrs, _: attrs.axis == 0, note="axis=0"),
+    ],
+    lower=_lower_take,
+)
+
+
+def _embedding_shape(shapes: Shapes) -> None:
+    attrs, ids = shapes.attrs, shapes.inputs[0]
+    shapes.set_input(1, (attrs.input_dim, attrs.output_dim))
+    if ids is not None:
+        shapes.set_output(0, ids + (attrs.output_dim,))
+    if (out := shapes.outputs[0]) is not None and len(out) > 1:
+        shapes.set_input(0, out[:-1])
+
+
+def _embedding_dtype(dtypes: Dtypes) -> None:
+    if dtypes.unify([1]) is None and (dtypes.inputs[0] is not None or dtypes.attrs.dtype != FLOAT32):
+        dtypes.set_input(1, dtypes.attrs.dtype)
+
+
+def _lower_embedding(builder: Builder, node: Application, sparse_grad: bool = False) -> Value:
+    ids, table = node.inputs
+    sparse_grad = sparse_grad or node.attrs.sparse_grad
+    mode = "raise" if sparse_grad or table.stype == ROW_SPARSE else "clip"
+    return builder.apply("_take_rows", table, positions(builder, ids, table.shape[0], mode), sparse_grad=sparse_grad)
+
+
+_EMBEDDING: dict[str, Any] = {
+    "inputs": ("data", "weight"),
+    "attrs": {
+        "input_dim": attr.integer(minimum=1),
+        "output_dim": attr.integer(minimum=1),
+        "dtype": attr.element_type("float32"),
+        "sparse_grad": attr.flag(),
+    },
+    "shape": _embedding_shape,
+    "dtype": _embedding_dtype,
+    "storage": [StorageRule((DENSE, ROW_SPARSE), DENSE)],
+}
+
+define(
+    "Embedding",
+    "The row of `weight` for each id. With `sparse_grad` the gradient is row_sparse. An id out of range raises if the "
+    "weight or its gradient is row_sparse, and is otherwise clipped.",
+    lower=_lower_embedding,
+    **_EMBEDDING,
+)
+define(
+    "_contrib_SparseEmbedding",
+    "Embedding, with a row_sparse gradient.",
+    lower=functools.partial(_lower_embedding, sparse_grad=True),
+    **_EMBEDDING,
+)

@@ -1,0 +1,116 @@
+"""Losses that are composed from other operators."""
+
+from __future__ import annotations
+
+import math
+
+from symrt.ops.core import formula
+from symrt.ops.core.attributes import choice, flag, real
+from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.evaluate import working_dtype
+from symrt.ops.core.formula import Expr
+from symrt.ops.core.inference import Shapes
+from symrt.ops.core.record import StorageRule, define
+from symrt.storage.buffers import CSR, ROW_SPARSE
+from symrt.storage.errors import MXNetError
+
+
+def _first_input(b: Builder, node: Application) -> Value:
+    return node.inputs[0]
+
+
+def _made_loss_gradient(b: Builder, node: Application, i: int) -> Value:
+    (x,), attrs = node.inputs, node.attrs
+    if attrs.normalization != "valid":
+        return b.full(
+            x.shape,
+            x.dtype,
+            attrs.grad_scale / (max(math.prod(x.shape[:-1]), 1) if attrs.normalization == "batch" else 1),
+        )
+    is_valid = b.map(lambda x: formula.indicator(x > attrs.valid_thresh), x)
+    count = b.sum_to(b.cast(is_valid, working_dtype(x.dtype)), (1,))
+    return b.cast(b.map(lambda count: attrs.grad_scale / formula.maximum(count, 1), count, shape=x.shape), x.dtype)
+
+
+define(
+    "MakeLoss",
+    "Mark the input as a loss. Its gradient is `grad_scale`, divided by the number of elements above `valid_thresh` "
+    "('valid') or by the batch size ('batch'). All axes but the last count as the batch: a vector is a batch of one.",
+    attrs={
+        "grad_scale": real(1.0),
+        "valid_thresh": real(0.0),
+        "normalization": choice("batch", "null", "valid", default="null"),
+    },
+    lower=_first_input,
+    gradient=_made_loss_gradient,
+    is_loss=True,
+)
+define(
+    "make_loss",
+    "Mark the input as a loss. Its gradient is 1.",
+    outputs=("loss",),
+    storage=[StorageRule(stype, stype) for stype in (ROW_SPARSE, CSR)],
+    lower=_first_input,
+    gradient=lambda b, node, i: b.full(node.output.shape, node.output.dtype, 1),
+    is_loss=True,
+)
+
+
+def _relate_labels(shapes: Shapes) -> None:
+    """There is one label for each vector of scores along the last axis."""
+    if (data := shapes.inputs[0]) is not None:
+        if len(data) < 2:
+            raise MXNetError("the data needs at least two dimensions: examples, then classes")
+        shapes.set_input(1, data[:-1])
+        shapes.set_input(0, (shapes.inputs[1] or ()) + data[-1:])
+
+
+def _svm_shape(shapes: Shapes) -> None:
+    shapes.unify([0])
+    _relate_labels(shapes)
+    shapes.unify([0])
+
+
+def _hinge_gradient(b: Builder, node: Application, i: int) -> Value | None:
+    (x, label), attrs = node.inputs, node.attrs
+    if i == 1:
+        return None
+    signs = b.apply("one_hot", label, depth=x.shape[-1], off_value=-1, dtype=x.dtype)
+
+    def gradient(x: Expr, sign: Expr) -> Expr:
+        violation = attrs.margin - sign * x
+        slope = attrs.regularization_coefficient * (1 if attrs.use_linear else 2 * violation)
+        return formula.where(violation > 0, -sign * slope, 0)
+
+    return b.map(gradient, x, signs)
+
+
+define(
+    "SVMOutput",
+    "Pass the scores on. The gradient is that of the one-against-all hinge loss, squared unless `use_linear`.",
+    inputs=("data", "label"),
+    attrs={"margin": real(1.0), "regularization_coefficient": real(1.0), "use_linear": flag()},
+    shape=_svm_shape,
+    lower=_first_input,
+    gradient=_hinge_gradient,
+    is_loss=True,
+)
+
+
+def _cross_entropy_shape(shapes: Shapes) -> None:
+    _relate_labels(shapes)
+    shapes.set_output(0, (1,))
+
+
+def _lower_cross_entropy(b: Builder, node: Application) -> Value:
+    x, label = node.inputs
+    return b.apply("negative", b.apply("sum", b.apply("pick", b.apply("log_softmax", x), label)))
+
+
+define(
+    "softmax_cross_entropy",
+    "The cross-entropy between the softmax of each row and its class, summed over the rows.",
+    inputs=("data", "label"),
+    shape=_cross_entropy_shape,
+    lower=_lower_cross_entropy,
+)

@@ -1,0 +1,203 @@
+"""The optimizers' update rules. Each formula gives the new weight and then the new states."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+from symrt.ops.core import attributes as attr
+from symrt.ops.core import formula as f
+from symrt.ops.core.attributes import Attribute, Attrs
+from symrt.ops.core.formula import Expr
+from symrt.ops.core.kernel import Call, Step
+from symrt.ops.core.record import ANY, StorageRule, define
+from symrt.ops.core.update_rule import GRAD, LR, RESCALE_GRAD, ROW_MEAN, WD, WEIGHT, UpdateRule, state
+from symrt.ops.internal.apply_rule import bind_rule
+from symrt.storage.buffers import STYPES
+
+Results = Callable[..., tuple[Expr, ...]]
+
+_SETTINGS = {"wd": attr.real(0.0), "rescale_grad": attr.real(1.0), "clip_gradient": attr.real(-1.0)}
+_LAZY = {"lazy_update": attr.flag(True)}
+_MOMENTS = {"beta1": attr.real(0.9), "beta2": attr.real(0.999), "epsilon": attr.real(1e-8)}
+_CLIP_WEIGHTS = {"clip_weights": attr.real(-1.0)}
+
+
+def _prepare(call: Call) -> Step:
+    (weight, grad, *states), (out,), attrs = call.inputs, call.outputs, call.attrs
+    assert call.op.update is not None
+    update = bind_rule(call.op.update(attrs), out, grad, states, call.replayed)
+
+    def step() -> None:
+        out.assign(weight)
+        update(attrs.lr, attrs.wd, attrs.rescale_grad)
+
+    return step
+
+
+def _rule(
+    name: str,
+    states: Sequence[str] = (),
+    attrs: Mapping[str, Attribute] | None = None,
+    last_attrs: Mapping[str, Attribute] | None = None,
+    lazy: bool = False,
+    internal: bool = False,
+    **traits: Callable[[Attrs], object],
+) -> Callable[[Results], Results]:
+    """Define an update operator from a function of its attributes and its states. `traits` are UpdateRule's."""
+
+    def register(results: Results) -> Results:
+        @functools.lru_cache(64)
+        def update(given: Attrs) -> UpdateRule:
+            formulas = results(given, *map(state, range(len(states))))
+            settings: dict = {trait: decide(given) for trait, decide in traits.items()}
+            return UpdateRule(formulas, getattr(given, "lazy_update", lazy), **settings)
+
+        define(
+            name,
+            results.__doc__ or "",
+            internal=internal,
+            inputs=("weight", "grad", *states),
+            attrs={"lr": attr.real(), **(attrs or {}), **_SETTINGS, **(last_attrs or {})},
+            storage=[StorageRule((stype,) + (ANY,) * (1 + len(states)), stype) for stype in STYPES],
+            prepare=_prepare,
+            mutates=tuple(range(2, 2 + len(states))),
+            update=update,
+        )
+        return results
+
+    return register
+
+
+def _clipped(value: Expr, bound: float) -> Expr:
+    return f.maximum(f.minimum(value, bound), -bound) if bound >= 0 else value
+
+
+def _gradient(attrs: Attrs) -> Expr:
+    return _clipped(RESCALE_GRAD * GRAD, attrs.clip_gradient)
+
+
+def _decayed_gradient(attrs: Attrs) -> Expr:
+    """The gradient with weight decay added before clipping."""
+    return _clipped(RESCALE_GRAD * GRAD + WD * WEIGHT, attrs.clip_gradient)
+
+
+def _blend(average: Expr, value: Expr, keep: float) -> Expr:
+    return keep * average + (1 - keep) * value
+
+
+@_rule("sgd_update", last_attrs=_LAZY, plain_descent=lambda attrs: attrs.clip_gradient < 0)
+def _sgd(attrs: Attrs) -> tuple[Expr, ...]:
+    """A step of gradient descent."""
+    return (WEIGHT - LR * (_gradient(attrs) + WD * WEIGHT),)
+
+
+@_rule("sgd_mom_update", ["mom"], {"momentum": attr.real(0.0)}, _LAZY)
+def _momentum(attrs: Attrs, mom: Expr) -> tuple[Expr, ...]:
+    """A step of gradient descent with momentum. The state includes the learning rate."""
+    mom = attrs.momentum * mom - LR * (_gradient(attrs) + WD * WEIGHT)
+    return WEIGHT + mom, mom
+
+
+@_rule("nag_mom_update", ["mom"], {"momentum": attr.real(0.0)})
+def _nesterov(attrs: Attrs, mom: Expr) -> tuple[Expr, ...]:
+    """A step of gradient descent with Nesterov's momentum."""
+    descent = LR * (_gradient(attrs) + WD * WEIGHT)
+    mom = attrs.momentum * mom - descent
+    return WEIGHT + attrs.momentum * mom - descent, mom
+
+
+@_rule("adam_update", ["mean", "var"], _MOMENTS, _LAZY)
+def _adam(attrs: Attrs, mean: Expr, var: Expr) -> tuple[Expr, ...]:
+    """A step of Adam. Bias correction is left to the learning rate."""
+    grad = _decayed_gradient(attrs)
+    mean, var = _blend(mean, grad, attrs.beta1), _blend(var, grad * grad, attrs.beta2)
+    return WEIGHT - LR * mean / (f.sqrt(var) + attrs.epsilon), mean, var
+
+
+@_rule("_adamw_update", ["mean", "var"], _MOMENTS, _LAZY, internal=True)
+def _adamw(attrs: Attrs, mean: Expr, var: Expr) -> tuple[Expr, ...]:
+    """A step of Adam whose weight decay is apart from the gradient, and from the learning rate."""
+    grad = _gradient(attrs)
+    mean, var = _blend(mean, grad, attrs.beta1), _blend(var, grad * grad, attrs.beta2)
+    return WEIGHT - (LR * mean / (f.sqrt(var) + attrs.epsilon) + WD * WEIGHT), mean, var
+
+
+@_rule("_adamax_update", ["mean", "peak"], {"beta1": attr.real(0.9), "beta2": attr.real(0.999)}, internal=True)
+def _adamax(attrs: Attrs, mean: Expr, peak: Expr) -> tuple[Expr, ...]:
+    """A step of Adamax. Bias correction is left to the learning rate."""
+    grad = _decayed_gradient(attrs)
+    mean, peak = _blend(mean, grad, attrs.beta1), f.maximum(attrs.beta2 * peak, abs(grad))
+    return WEIGHT - LR * f.where(f.equal(peak, 0), 0, mean / peak), mean, peak
+
+
+def _adagrad_step(attrs: Attrs, history: Expr) -> tuple[Expr, ...]:
+    return WEIGHT - LR * (_gradient(attrs) / f.sqrt(history + attrs.epsilon) + WD * WEIGHT), history
+
+
+def _squared_gradient(attrs: Attrs) -> Expr:
+    return _gradient(attrs) * _gradient(attrs)
+
+
+@_rule("_sparse_adagrad_update", ["history"], {"epsilon": attr.real(1e-7)}, lazy=True)
+def _adagrad(attrs: Attrs, history: Expr) -> tuple[Expr, ...]:
+    """A step of AdaGrad."""
+    return _adagrad_step(attrs, history + _squared_gradient(attrs))
+
+
+@_rule(
+    "_rowwise_adagrad_update",
+    ["history"],
+    {"epsilon": attr.real(1e-7)},
+    lazy=True,
+    internal=True,
+    row_mean_of=_squared_gradient,
+)
+def _rowwise_adagrad(attrs: Attrs, history: Expr) -> tuple[Expr, ...]:
+    """A step of AdaGrad with one state value a row."""
+    return _adagrad_step(attrs, history + ROW_MEAN)
+
+
+@_rule("_adadelta_update", ["acc_g", "acc_delta"], {"rho": attr.real(0.9), "epsilon": attr.real(1e-5)}, internal=True)
+def _adadelta(attrs: Attrs, acc_g: Expr, acc_delta: Expr) -> tuple[Expr, ...]:
+    """A step of AdaDelta, which has no learning rate."""
+    acc_g = _blend(acc_g, _squared_gradient(attrs), attrs.rho)
+    delta = f.sqrt(acc_delta + attrs.epsilon) / f.sqrt(acc_g + attrs.epsilon) * _gradient(attrs)
+    return WEIGHT - (delta + WD * WEIGHT), acc_g, _blend(acc_delta, delta * delta, attrs.rho)
+
+
+@_rule(
+    "ftrl_update",
+    ["z", "n"],
+    {"lamda1": attr.real(0.01), "beta": attr.real(1.0)},
+    lazy=True,
+    lazy_needs_sparse_weight=lambda attrs: True,
+)
+def _ftrl(attrs: Attrs, z: Expr, n: Expr) -> tuple[Expr, ...]:
+    """A step of FTRL-Proximal. It is lazy only for a row_sparse weight."""
+    total = n + _squared_gradient(attrs)
+    z = z + _gradient(attrs) - (f.sqrt(total) - f.sqrt(n)) * WEIGHT / LR
+    shrunk = f.where(z > 0, attrs.lamda1, -attrs.lamda1) - z
+    return f.where(abs(z) <= attrs.lamda1, 0, shrunk / ((attrs.beta + f.sqrt(total)) / LR + WD)), z, total
+
+
+@_rule("rmsprop_update", ["n"], {"gamma1": attr.real(0.95), "epsilon": attr.real(1e-8)}, _CLIP_WEIGHTS)
+def _rmsprop(attrs: Attrs, n: Expr) -> tuple[Expr, ...]:
+    """A step of RMSProp."""
+    grad = _decayed_gradient(attrs)
+    n = _blend(n, grad * grad, attrs.gamma1)
+    return _clipped(WEIGHT - LR * grad / f.sqrt(n + attrs.epsilon), attrs.clip_weights), n
+
+
+@_rule(
+    "rmspropalex_update",
+    ["n", "g", "delta"],
+    {"gamma1": attr.real(0.95), "gamma2": attr.real(0.9), "epsilon": attr.real(1e-8)},
+    _CLIP_WEIGHTS,
+)
+def _centered_rmsprop(attrs: Attrs, n: Expr, g: Expr, delta: Expr) -> tuple[Expr, ...]:
+    """A step of centered RMSProp with momentum."""
+    grad = _decayed_gradient(attrs)
+    n, g = _blend(n, grad * grad, attrs.gamma1), _blend(g, grad, attrs.gamma1)
+    delta = attrs.gamma2 * delta - LR * grad / f.sqrt(n - g * g + attrs.epsilon)
+    return _clipped(WEIGHT + delta, attrs.clip_weights), n, g, delta

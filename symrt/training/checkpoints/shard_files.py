@@ -1,0 +1,218 @@
+"""A folder with a file for each rank, committed by replacing its manifest. docs/distributed.md gives the format."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from symrt.kvstore.elsewhere import Elsewhere, Rows, block_height
+from symrt.kvstore.ranks import Ranks
+from symrt.kvstore.tables import host_rows, shard_height
+from symrt.storage.atomic import atomic_write, file_errors, sync_folder
+from symrt.storage.buffers import Buffer
+from symrt.storage.dtypes import BOOL, as_dtype
+from symrt.storage.errors import MXNetError
+from symrt.training.checkpoints.states_file import load_states, read_states, write_states
+
+FORMAT, VERSION = "symrt shards", 1
+_MANIFEST = "manifest.json"
+_SAVE = "[0-9a-f]{16}"
+_OURS = re.compile(rf"{_SAVE}\.(common|\d+\.npz)|\..*\.{_SAVE}\.partial")
+_BLOCK_BYTES = 1 << 20
+
+Shards = Mapping[str, tuple[Buffer, int]]  # by label: this rank's rows of an array, and the array's height
+
+
+def holds_shards(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, _MANIFEST))
+
+
+def save_shards(ranks: Ranks, folder: str, shards: Shards, common: dict[str, Any] | None, own: Any = None) -> None:
+    """On all ranks together, replace the folder's content. After a failure or a kill it is all old or all new.
+
+    `common` is taken from the first rank that gives it. Each rank gets its `own` back if as many ranks load the folder.
+    """
+    save = ranks.share(os.urandom(8).hex())[0]
+    writer = ranks.share(common is not None).index(True)
+    arrays = ranks.common({label: _described(*shard) for label, shard in shards.items()}, "the arrays to save")
+    paths = [_shard_path(folder, save, rank) for rank in range(ranks.size)]
+
+    def write() -> None:
+        with file_errors("create", folder), contextlib.suppress(FileExistsError):
+            os.mkdir(folder)
+            sync_folder(os.path.dirname(folder) or ".")
+        with atomic_write(paths[ranks.rank]) as stream:
+            _write_shard(stream, os.path.basename(paths[ranks.rank]), shards, arrays, own)
+        if ranks.rank == writer:
+            with atomic_write(os.path.join(folder, f"{save}.common")) as stream:
+                write_states(stream, {"ranks": ranks.size, "arrays": arrays, "content": common})
+
+    def commit() -> None:
+        os.listdir(folder)  # a network file system may remember that the files were not there
+        if missing := [path for path in paths if not os.path.exists(path)]:
+            raise MXNetError(f"rank {writer} cannot see {missing[0]}: all ranks must save to one shared file system")
+        with atomic_write(os.path.join(folder, _MANIFEST)) as stream:
+            stream.write(json.dumps({"format": FORMAT, "version": VERSION, "save": save}).encode() + b"\n")
+        _remove_files(folder, but=save)
+
+    try:
+        ranks.attempt(write)
+    except Exception:
+        for path in (paths[ranks.rank], os.path.join(folder, f"{save}.common")):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        raise
+    ranks.attempt(commit if ranks.rank == writer else lambda: None)
+
+
+def remove_shards(folder: str) -> None:
+    with file_errors("remove", folder):
+        os.unlink(os.path.join(folder, _MANIFEST))
+    sync_folder(folder)
+    _remove_files(folder)
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
+
+
+def _remove_files(folder: str, but: str | None = None) -> None:
+    """Those of earlier saves, finished or not."""
+    for name in os.listdir(folder):
+        if _OURS.fullmatch(name) and name.partition(".")[0] != but:
+            with contextlib.suppress(OSError):
+                os.unlink(os.path.join(folder, name))
+
+
+def _shard_path(folder: str, save: str, rank: int) -> str:
+    return os.path.join(folder, f"{save}.{rank}.npz")
+
+
+def _described(shard: Buffer, height: int) -> dict[str, Any]:
+    shape = [height, *shard.shape[1:]]
+    step = block_height(shard.shape, shard.dtype, _BLOCK_BYTES)
+    return {"shape": shape, "dtype": shard.dtype.name, "stype": shard.stype, "block": step}
+
+
+def _write_shard(stream: BinaryIO, name: str, shards: Shards, arrays: Mapping[str, Any], own: Any) -> None:
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.comment = name.encode()
+
+        def add(member: str, array: Any) -> None:
+            with archive.open(f"{member}.npy", "w", force_zip64=True) as out:
+                np.lib.format.write_array(out, array, allow_pickle=False)
+
+        for number, (label, described) in enumerate(arrays.items()):
+            buffer, step = shards[label][0], described["block"]
+            for block, start in enumerate(range(0, buffer.shape[0], step)):
+                values = host_rows(buffer, np.arange(start, min(start + step, buffer.shape[0])))
+                kept = values.reshape(len(values), -1).view(f"u{values.itemsize}").any(axis=1)
+                add(f"{number}.{block}.kept", kept)
+                add(f"{number}.{block}.values", values if kept.all() else values[kept])
+        write_states(content := io.BytesIO(), {"own": own})
+        add("own", np.frombuffer(content.getbuffer(), np.uint8))
+
+
+class SavedShards:
+    """What a folder's manifest commits. `arrays` are read only when they are used."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self.save = folder, _read_manifest(os.path.join(folder, _MANIFEST))
+        path = os.path.join(folder, f"{self.save}.common")
+        common = load_states(path)
+        if common.keys() != {"ranks", "arrays", "content"}:
+            raise MXNetError(f"{path} is not the common file of a sharded save")
+        self.ranks: int = common["ranks"]
+        self.content: dict[str, Any] = common["content"]
+        arrays = enumerate(common["arrays"].items())
+        self.arrays = {label: SavedArray(self, number, **described) for number, (label, described) in arrays}
+
+    def own(self, rank: int) -> Any:
+        with contextlib.closing(_ShardFile(self, rank)) as shard:
+            return read_states(io.BytesIO(shard.read("own").tobytes()), shard.path)["own"]
+
+
+def _read_manifest(path: str) -> str:
+    with file_errors("read", path), open(path, "rb") as stream:
+        text = stream.read()
+    try:
+        manifest = json.loads(text)
+        if manifest["format"] != FORMAT:
+            raise ValueError(f"its format is {manifest['format']!r:.100}")
+        if manifest["version"] > VERSION:
+            raise MXNetError(f"{path} is in version {manifest['version']} of its format: upgrade symrt to read it")
+        if not re.fullmatch(_SAVE, manifest["save"]):
+            raise ValueError("it does not name a save")
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise MXNetError(f"{path} is not a valid manifest: {type(error).__name__}: {error}") from None
+    return manifest["save"]
+
+
+class _ShardFile:
+    def __init__(self, saved: SavedShards, rank: int) -> None:
+        self.path = _shard_path(saved.folder, saved.save, rank)
+        with file_errors("read", self.path):
+            self._stream = open(self.path, "rb")  # noqa: SIM115
+        with self.checked():
+            self._archive = zipfile.ZipFile(self._stream)
+            if self._archive.comment != os.path.basename(self.path).encode():
+                raise ValueError("it was saved under another name")
+
+    def close(self) -> None:
+        self._stream.close()
+
+    @contextlib.contextmanager
+    def checked(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # damage makes zipfile and NumPy raise nearly anything
+            self.close()
+            raise MXNetError(f"{self.path} is corrupt: {type(error).__name__}: {error}") from None
+
+    def read(self, member: str) -> np.ndarray:
+        with self.checked():
+            # Reading the member to its end checks its CRC, before anything in it is believed.
+            return np.lib.format.read_array(io.BytesIO(self._archive.read(f"{member}.npy")), allow_pickle=False)
+
+
+class SavedArray(Elsewhere):
+    def __init__(self, saved: SavedShards, number: int, shape: list[int], dtype: str, stype: str, block: int) -> None:
+        self.saved, self.number, self.step = saved, number, block
+        self.shape, self.dtype, self.stype = tuple(shape), as_dtype(dtype), stype
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        height, span = self.shape[0], self.step * self.saved.ranks
+        with contextlib.ExitStack() as stack:
+            ranks = range(self.saved.ranks)
+            shards = [self._shard(stack.enter_context(self._open(rank)), rank) for rank in ranks]
+            for start in range(0, height, span):
+                block = np.zeros((min(span, height - start), *self.shape[1:]), self.dtype)
+                for rows, values in filter(None, [next(shard, None) for shard in shards]):
+                    block[rows - start] = values
+                yield block
+
+    def share(self, reader: int, readers: int) -> Iterator[Rows]:
+        """The nonzero rows in one reader's share of the files."""
+        for rank in range(reader, self.saved.ranks, readers):
+            with self._open(rank) as shard:
+                yield from self._shard(shard, rank)
+
+    def _open(self, rank: int) -> contextlib.closing[_ShardFile]:
+        return contextlib.closing(_ShardFile(self.saved, rank))
+
+    def _shard(self, shard: _ShardFile, rank: int) -> Iterator[Rows]:
+        height = shard_height(self.shape[0], rank, self.saved.ranks)
+        for block, start in enumerate(range(0, height, self.step)):
+            kept, values = (shard.read(f"{self.number}.{block}.{part}") for part in ("kept", "values"))
+            with shard.checked():
+                if (kept.dtype, kept.shape) != (BOOL, (min(self.step, height - start),)):
+                    raise ValueError("a block has the wrong number of rows")
+                if (values.dtype.name, values.shape) != (self.dtype.name, (kept.sum(), *self.shape[1:])):
+                    raise ValueError("a block has the wrong type")
+            yield (np.flatnonzero(kept) + start) * self.saved.ranks + rank, values

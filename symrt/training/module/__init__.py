@@ -1,0 +1,1 @@
+"""Module: binding, one batch at a time, and the loops over an iterator."""

@@ -1,0 +1,457 @@
+"""A Module's work on one batch: binding, parameters, forward, backward and update."""
+
+from __future__ import annotations
+
+import logging
+import operator
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from symrt import kvstore as stores
+from symrt.data.batch import DataDesc, whole_number
+from symrt.frontend.context import Context, cpu
+from symrt.frontend.symbol import Symbol
+from symrt.kvstore.elsewhere import own_copy, source_of
+from symrt.kvstore.job import known_size
+from symrt.storage.buffers import Buffer, Sparse
+from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+from symrt.training.arrays import Named, clear, to_buffer
+from symrt.training.initializer import InitDesc, Uniform
+from symrt.training.initializer import create as create_initializer
+from symrt.training.job_parameters import JobParameters
+from symrt.training.metrics.base import EvalMetric
+from symrt.training.module.executor_group import ExecutorGroup
+from symrt.training.module.input_checks import label_variables
+from symrt.training.module.parameters import Parameters
+from symrt.training.optimizers import base as optimizer_base
+from symrt.training.optimizers.base import Index, Optimizer
+from symrt.training.optimizers.clipping import check_max_norm
+from symrt.training.optimizers.updater import Updater
+
+DEFAULT_INITIALIZER = Uniform(0.01)
+DEFAULT_OPTIMIZER_PARAMS = (("learning_rate", 0.01),)
+RowIdFunction = Callable[[Any], Mapping[str, Any]]
+
+# What a call may need to have happened: the flag that says so, and the method that does it.
+_STAGES = {"binded": "bind", "params_initialized": "init_params", "optimizer_initialized": "init_optimizer"}
+
+
+class _NotReady(MXNetError, AssertionError):
+    """MXNet asserts the order of the calls."""
+
+
+class BaseModule:
+    """See `Module`, which adds the loops and the files."""
+
+    _exec_group: ExecutorGroup
+    _parameters: Parameters
+
+    def __init__(
+        self,
+        symbol: Symbol,
+        data_names: Sequence[str] | None = ("data",),
+        label_names: Sequence[str] | None = ("softmax_label",),
+        logger: Any = logging,
+        context: Context | Sequence[Context] | None = None,
+        work_load_list: Sequence[float] | None = None,
+        fixed_param_names: Sequence[str] | None = None,
+        state_names: Sequence[str] | None = None,
+        group2ctxs: Any = None,
+        compression_params: Any = None,
+    ) -> None:
+        if not isinstance(symbol, Symbol):
+            raise MXNetTypeError(f"a Module is made from a Symbol, not from {type(symbol).__name__}")
+        if state_names or compression_params:
+            raise MXNetValueError("state_names (for RNNs) and compression_params are out of symrt's scope")
+        if group2ctxs:
+            warnings.warn("group2ctxs is ignored: the whole graph runs on each of the contexts", stacklevel=2)
+        self.logger = logger
+        self._symbol = symbol
+        self._context: list[Any] = (
+            list(context) if isinstance(context, list | tuple) else [cpu() if context is None else context]
+        )
+        if not self._context or not all(isinstance(one, Context) for one in self._context):
+            raise MXNetTypeError(f"context must be a Context or a list of them, got {context!r}")
+        self._work_load_list = list(work_load_list or [1] * len(self._context))
+        if len(self._work_load_list) != len(self._context) or min(self._work_load_list) <= 0:
+            raise MXNetValueError(f"work_load_list needs a positive number for each context, got {work_load_list}")
+        arguments = symbol.list_arguments()
+        self._data_names = _checked_names("data_names", data_names, arguments)
+        self._label_names = _checked_names("label_names", label_names, arguments, required=False)
+        self._fixed_param_names = _checked_names("fixed_param_names", fixed_param_names, arguments)
+        inputs = {*self._data_names, *self._label_names}
+        self._param_names = [name for name in arguments if name not in inputs]
+        self._aux_names = symbol.list_auxiliary_states()
+        self._output_names = symbol.list_outputs()
+        self.binded = self.params_initialized = self.optimizer_initialized = False
+        self.for_training = self.inputs_need_grad = False
+        self._loaded: tuple[Named, Named] | None = None  # parameters that wait for `bind`
+
+    @property
+    def symbol(self) -> Symbol:
+        return self._symbol
+
+    @property
+    def data_names(self) -> list[str]:
+        return self._data_names
+
+    @property
+    def label_names(self) -> list[str]:
+        return self._label_names
+
+    @property
+    def output_names(self) -> list[str]:
+        return self._output_names
+
+    @property
+    def data_shapes(self) -> list[DataDesc]:
+        """The data inputs, in the order in which a batch lists them, with the shapes of the latest batch."""
+        self._require("binded")
+        return self._exec_group.data_shapes
+
+    @property
+    def label_shapes(self) -> list[DataDesc] | None:
+        self._require("binded")
+        return self._exec_group.label_shapes or None
+
+    @property
+    def output_shapes(self) -> list[tuple[str, tuple[int, ...]]]:
+        self._require("binded")
+        return list(zip(self._output_names, self._exec_group.output_shapes()))
+
+    @property
+    def _updater(self) -> Updater | None:
+        return self._parameters.updater if self.binded else None
+
+    @property
+    def _optimizer(self) -> Any:
+        return self._updater and self._updater.optimizer
+
+    def bind(
+        self,
+        data_shapes: Sequence[Any],
+        label_shapes: Sequence[Any] | None = None,
+        for_training: bool = True,
+        inputs_need_grad: bool = False,
+        force_rebind: bool = False,
+        shared_module: BaseModule | None = None,
+        grad_req: str | Sequence[str] | Mapping[str, str] = "write",
+        fallback: str = "warn",
+    ) -> None:
+        """Compile for inputs given as DataDescs or (name, shape) pairs. Binding again keeps the parameters.
+
+        `fallback` says what happens where something sparse must be made dense: 'allow', 'warn' or 'error'.
+        With a `shared_module`, both modules use the same parameters and optimizer.
+        """
+        if self.binded and not force_rebind:
+            self.logger.warning("Already bound, ignoring bind()")
+            return
+        if inputs_need_grad and not for_training:
+            raise MXNetValueError("inputs_need_grad needs for_training=True")
+        held = self._exec_group.copies if self.binded else {}
+        if shared_module is not None:
+            shared_module._require("params_initialized")
+            if shared_module._context != self._context:
+                raise MXNetValueError(f"shared_module is on {shared_module._context}, but this one on {self._context}")
+            held = shared_module._exec_group.copies
+        data, labels = self._describe_inputs(data_shapes, label_shapes)
+        loaded = self._loaded[0] | self._loaded[1] if self._loaded else {}
+        param_names = self._needed_params(
+            held or loaded if self.params_initialized or shared_module else None, for_training
+        )
+        group = ExecutorGroup(
+            self._symbol,
+            self._context,
+            self._work_load_list,
+            data,
+            labels,
+            param_names,
+            self._requests(grad_req, for_training, inputs_need_grad),
+            fallback,
+            held,
+            loaded,
+            placeholders=not held and known_size() > 1,
+        )
+        shared = None if shared_module is None else shared_module._parameters
+        if self.binded:
+            self._parameters.attach(group)
+        elif group.has_placeholders or isinstance(shared, JobParameters):
+            self._parameters = JobParameters(group, loaded, shared)
+        else:
+            self._parameters = Parameters(group)
+        self._exec_group, self._loaded = group, None
+        self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
+        if shared_module is not None:
+            self.params_initialized = True
+            if shared_module.optimizer_initialized:
+                self.borrow_optimizer(shared_module)
+
+    def reshape(self, data_shapes: Sequence[Any], label_shapes: Sequence[Any] | None = None) -> None:
+        """Change the inputs' shapes, keeping the parameters and the optimizer. `forward` does this by itself."""
+        self._require("binded")
+        self._exec_group.reshape(*self._describe_inputs(data_shapes, label_shapes))
+
+    def explain(self, timed: bool = False) -> Any:
+        """The executor's table of nodes, kernels and densifications, for the latest batch on the first context."""
+        self._require("binded")
+        return self._exec_group.execs[0].explain(timed=timed)
+
+    def init_params(
+        self,
+        initializer: Any = DEFAULT_INITIALIZER,
+        arg_params: Mapping[str, Any] | None = None,
+        aux_params: Mapping[str, Any] | None = None,
+        allow_missing: bool = False,
+        force_init: bool = False,
+        allow_extra: bool = False,
+    ) -> None:
+        """Copy the given values in, and let `initializer` fill the rest. A variable's own `init` comes first.
+
+        A dict must be complete, unless `allow_missing`. With no initializer, what is missing stays as it is.
+        """
+        if self.params_initialized and not force_init:
+            warnings.warn("Parameters already initialized and force_init=False: the call is ignored", stacklevel=2)
+            return
+        self._require("binded")
+        param_names = self._exec_group.param_names
+        groups = [(param_names, arg_params, "arg_params"), (self._aux_names, aux_params, "aux_params")]
+        sources: dict[str, Buffer] = {}
+        for names, given, role in groups:
+            if given is not None:
+                sources |= self._checked_values(names, given, role, allow_missing)
+            elif initializer is None and names and not allow_missing:
+                raise MXNetError(f"{role} is None and there is no initializer, so {names[0]!r} would have no value")
+        initializer = create_initializer(initializer) if isinstance(initializer, str) else initializer
+        attrs = self._symbol.attr_dict()
+        for name in sorted(param_names) + sorted(self._aux_names):
+            if name in sources:
+                self._parameters.assign(name, sources[name])
+            elif initializer is not None:
+                self._parameters.initialize(InitDesc(name, attrs.get(name)), initializer)
+        self.params_initialized = True
+
+    def set_params(
+        self,
+        arg_params: Mapping[str, Any] | None,
+        aux_params: Mapping[str, Any] | None,
+        allow_missing: bool = False,
+        force_init: bool = True,
+        allow_extra: bool = False,
+    ) -> None:
+        """Copy values into the parameters and the auxiliary states. On an error, none has changed.
+
+        Names that the symbol lacks are skipped, except that with `allow_missing` this takes `allow_extra`.
+        """
+        extra = {*(arg_params or ()), *(aux_params or ())}.difference(self._symbol.list_inputs())
+        if extra and allow_missing and not allow_extra:
+            raise MXNetValueError(f"the symbol has no {sorted(extra)}; give allow_extra=True to skip them")
+        self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
+
+    def get_params(self) -> tuple[Named, Named]:
+        """Copies, on the CPU, of the parameters and of the auxiliary states."""
+        if self._loaded is not None:
+            arguments, auxiliary = ({name: own_copy(array) for name, array in part.items()} for part in self._loaded)
+            return arguments, auxiliary
+        self._require("params_initialized")
+        return self._parameters.gather(copy=True)
+
+    def init_optimizer(
+        self,
+        kvstore: Any = "local",
+        optimizer: str | Optimizer = "sgd",
+        optimizer_params: Any = DEFAULT_OPTIMIZER_PARAMS,
+        force_init: bool = False,
+        clip_global_norm: float | None = None,
+        accumulate: int = 1,
+    ) -> None:
+        """Install one optimizer for all parameters. Given by name, it averages the gradient over a step's rows.
+
+        With `accumulate`, only every so-many-th `update` takes a step, with the sum of the gradients since the last.
+        `clip_global_norm` bounds the joint 2-norm of a step's gradients, as they are after `rescale_grad`.
+        """
+        self._require("params_initialized")
+        if self.optimizer_initialized and not force_init:
+            self.logger.warning("optimizer already initialized, ignoring...")
+            return
+        accumulate = whole_number("accumulate", accumulate)
+        if clip_global_norm is not None:
+            check_max_norm(clip_global_norm)
+        store = find_store(kvstore)
+        # As in MXNet, an optimizer that runs in a store knows the parameters by name.
+        indices: dict[str, Index] = {name: name if store else place for place, name in enumerate(self._param_names)}
+        names = dict(enumerate(self._param_names)) | {index: name for name, index in indices.items()}
+        if isinstance(optimizer, str):
+            rows = self._exec_group.batch_size * accumulate
+            rows = store._sum_over_workers(rows) if store else rows
+            settings = {"rescale_grad": 1 / max(rows, 1), "sym": self._symbol, "param_idx2name": names}
+            optimizer = optimizer_base.create(optimizer, **settings | dict(optimizer_params or ()))
+        updater = Updater(optimizer)
+        optimizer.idx2name = optimizer.idx2name or names
+        self._start_optimizer(store, updater, indices, clip_global_norm, accumulate)
+
+    def borrow_optimizer(self, shared_module: BaseModule) -> None:
+        """Use the optimizer, and the states, of a module with which this one shares its parameters."""
+        shared_module._require("optimizer_initialized")
+        other = shared_module._parameters
+        self._start_optimizer(other.store, other.updater, other.indices, other.max_norm, other.accumulate)
+
+    def prepare(self, data_batch: Any, sparse_row_id_fn: RowIdFunction | None = None) -> None:
+        """Fetch the rows, by parameter name, that `sparse_row_id_fn(data_batch)` asks for. Calling it is optional."""
+        self._require("binded")
+        self._parameters.prepare(data_batch, sparse_row_id_fn)
+
+    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
+        """Compute the outputs for a batch of any size. `is_train` defaults to `for_training`."""
+        if not (self.params_initialized and self.binded):
+            self._require("params_initialized")
+        group = self._exec_group
+        buffers = group.buffers_of(data_batch)
+        if self._parameters.before_forward is not None:
+            self._parameters.before_forward(buffers)
+        group.forward(buffers, self.for_training if is_train is None else is_train)
+
+    def backward(self, out_grads: Any = None) -> None:
+        """Compute the gradients. Outputs that do not come from a loss operator need `out_grads`."""
+        if not (self.params_initialized and self.for_training):
+            self._require("params_initialized")
+            raise _NotReady("backward needs a module that was bound with for_training=True")
+        self._exec_group.backward(out_grads)
+
+    def forward_backward(self, data_batch: Any) -> None:
+        self.forward(data_batch, True)
+        self.backward()
+
+    def update(self) -> None:
+        """Apply the optimizer to the gradients of the latest `backward`."""
+        if not self.optimizer_initialized:
+            self._require("optimizer_initialized")
+        self._parameters.update()
+
+    def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
+        """The latest outputs, which the next `forward` may overwrite. Unmerged, each is a list over the contexts."""
+        self._require("params_initialized")
+        return self._exec_group.outputs(merge_multi_context)
+
+    def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
+        """The gradients of the data inputs, in the form of `get_outputs`."""
+        self._require("params_initialized")
+        if not self.inputs_need_grad:
+            raise _NotReady("get_input_grads needs a module that was bound with inputs_need_grad=True")
+        return self._exec_group.input_grads(merge_multi_context)
+
+    def get_grads(self) -> Named:
+        """The gradient of each trained parameter. On one context these are the arrays that `update` reads."""
+        self._require("params_initialized")
+        return self._parameters.gradients()
+
+    def zero_grad(self) -> None:
+        """Clear the parameters' gradients, which under grad_req='add' nothing else does."""
+        self._require("binded")
+        for arrays in self._exec_group.grads.values():
+            for array in arrays:
+                clear(array)
+
+    def update_metric(self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool = False) -> None:
+        """Add the latest outputs to a metric. With `pre_sliced`, `labels` has one list for each context."""
+        self._require("params_initialized")
+        self._exec_group.update_metric(eval_metric, labels, pre_sliced)
+
+    def _start_optimizer(self, store: stores.KVStore | None, *settings: Any) -> None:
+        self._use_store(store)
+        self._parameters.start(store, *settings)
+        self.optimizer_initialized = True
+
+    def _use_store(self, store: stores.KVStore | None) -> None:
+        if store is not None and store.num_workers > 1 and not isinstance(self._parameters, JobParameters):
+            self._parameters = JobParameters(self._exec_group, {})
+        self._parameters.use_store(store)
+
+    def _require(self, stage: str) -> None:
+        for flag, method in _STAGES.items():
+            if not getattr(self, flag):
+                raise _NotReady(f"call {method}() on the module first")
+            if flag == stage:
+                return
+
+    def _describe_inputs(self, data_shapes: Any, label_shapes: Any) -> tuple[list[DataDesc], list[DataDesc]]:
+        data, labels = _descriptions("data_shapes", data_shapes), _descriptions("label_shapes", label_shapes)
+        if sorted(desc.name for desc in data) != sorted(self._data_names):
+            raise MXNetValueError(f"data_shapes names {[d.name for d in data]}, but data_names is {self._data_names}")
+        given = [desc.name for desc in labels]
+        if not self.binded and (unnamed := [name for name in given if name in self._param_names]):
+            warnings.warn(f"{unnamed} are taken for labels, though label_names is {self._label_names}", stacklevel=3)
+            self._label_names = given
+            self._param_names = [name for name in self._param_names if name not in given]
+        elif not self._label_names:
+            labels = []
+        elif len(given) == len(self._label_names) and not set(given) & set(self._label_names):
+            warnings.warn(f"the labels {given} are taken, in order, for label_names {self._label_names}", stacklevel=3)
+            labels = [DataDesc(name, d.shape, d.dtype, d.layout) for name, d in zip(self._label_names, labels)]
+        return data, labels
+
+    def _requests(self, grad_req: Any, for_training: bool, inputs_need_grad: bool) -> dict[str, str]:
+        arguments = self._symbol.list_arguments()
+        trained = set(self._param_names).difference(self._fixed_param_names) if for_training else set()
+        wanted = trained.union(self._data_names if inputs_need_grad else ())
+        if isinstance(grad_req, str):
+            grad_req = dict.fromkeys(wanted, grad_req)
+        elif not isinstance(grad_req, Mapping):
+            if len(grad_req) != len(arguments):
+                raise MXNetValueError(f"grad_req has {len(grad_req)} entries for the arguments {arguments}")
+            grad_req = dict(zip(arguments, grad_req))
+        _checked_names("grad_req", list(grad_req), arguments)
+        return {name: grad_req.get(name, "write") if name in wanted else "null" for name in arguments}
+
+    def _needed_params(self, values: Mapping[str, Any] | None, for_training: bool) -> list[str]:
+        """`values` stand in for `init_params`, so they must be complete. Prediction needs no label, named or not."""
+        names = self._param_names
+        if not for_training:
+            labels = set() if values is None else label_variables(self._symbol._heads).difference(values)
+            names = [name for name in names if name not in labels and not name.endswith("label")]
+        if values is not None and (missing := [name for name in names + self._aux_names if name not in values]):
+            raise MXNetError(f"there are no values for {missing}; an input belongs in data_names or label_names")
+        return names
+
+    def _checked_values(
+        self, names: list[str], given: Mapping[str, Any], role: str, allow_missing: bool
+    ) -> dict[str, Any]:
+        if not allow_missing and (missing := [name for name in names if name not in given]):
+            raise MXNetError(f"{role} lacks {missing}; give allow_missing=True if that is meant")
+        sources = {name: to_buffer(given[name]) for name in names if name in given}
+        for name, source in sources.items():
+            if source.shape != (shape := self._exec_group.copies[name][0].shape):
+                raise MXNetError(f"{role}: {name!r} has shape {source.shape}, but the module needs {shape}")
+            if isinstance(source, Sparse) and not source_of(source):
+                source.settle()
+        return sources
+
+
+def find_store(kvstore: Any) -> stores.KVStore | None:
+    """The store that a `kvstore` argument calls for. One process needs none, on however many contexts."""
+    if isinstance(kvstore, str):
+        store = stores.create(kvstore)
+        return store if store.type.startswith("dist") else None
+    if not isinstance(kvstore, stores.KVStore | None):
+        raise MXNetTypeError(f"kvstore must be a KVStore, the name of one, or None, got {kvstore!r}")
+    return kvstore
+
+
+def _checked_names(role: str, names: Iterable[str] | None, arguments: list[str], required: bool = True) -> list[str]:
+    listed = [names] if isinstance(names, str) else list(names or ())
+    if unknown := set(listed).difference(arguments):
+        candidates = [name for name in arguments if not name.endswith(("_weight", "_bias", "_gamma", "_beta"))]
+        message = f"{role} has {sorted(unknown)}, which the symbol lacks. Its inputs may be among {candidates[:20]}"
+        if required:
+            raise MXNetValueError(message)
+        warnings.warn(message, stacklevel=3)
+    return listed
+
+
+def _descriptions(role: str, shapes: Any) -> list[DataDesc]:
+    """A plain pair leaves the dtype to the variable, which a DataDesc of dtype None stands for."""
+    try:
+        descs = [one if isinstance(one, DataDesc) else DataDesc(one[0], one[1], None) for one in shapes or ()]
+        return [DataDesc(d.name, tuple(map(operator.index, d.shape)), d.dtype, d.layout) for d in descs]
+    except (TypeError, IndexError):
+        raise MXNetTypeError(f"{role} must be a list of DataDescs or (name, shape) pairs, got {shapes!r}") from None

@@ -1,0 +1,1 @@
+"""Optimizers, their states, clipping and learning-rate schedules."""

@@ -1,0 +1,227 @@
+"""The built-in optimizers. With `lazy_update`, the rows absent from a row_sparse gradient are left alone."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from symrt.frontend.ndarray import NDArray
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, allocate
+from symrt.training.optimizers.base import Index, Rule, RuleOptimizer, register
+
+
+@register
+class SGD(RuleOptimizer):
+    """Stochastic gradient descent: m = momentum * m - lr * (g + wd * w); w += m."""
+
+    _master_comes_first = False
+    _rule_with_momentum = "sgd_mom_update"
+
+    def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.momentum = momentum
+        self.lazy_update = lazy_update
+
+    def _rule(self) -> Rule:
+        return (self._rule_with_momentum, {"momentum": self.momentum}) if self.momentum else ("sgd_update", {})
+
+    def _state_count(self) -> int:
+        return 1 if self.momentum else 0
+
+
+@register
+class NAG(SGD):
+    """Nesterov's accelerated gradient. Unless `lazy_update` says otherwise, it is lazy only without momentum."""
+
+    _is_lazy_by_default = False
+    _rule_with_momentum = "nag_mom_update"
+
+    def __init__(self, momentum: float = 0.0, *, lazy_update: bool | None = None, **kwargs: Any) -> None:
+        super().__init__(momentum, not momentum if lazy_update is None else lazy_update, **kwargs)
+
+
+@register
+class Adam(RuleOptimizer):
+    """Adam. The decay `wd` is added to the gradient."""
+
+    _operator = "adam_update"
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        lazy_update: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
+        self.lazy_update = lazy_update
+
+    def _rule(self) -> Rule:
+        return self._operator, {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
+
+    def _state_count(self) -> int:
+        return 2
+
+    def _bias_correction(self, index: Index) -> float:
+        steps = self._index_update_count[index]
+        return math.sqrt(1 - self.beta2**steps) / (1 - self.beta1**steps)
+
+    def _rates(self, index: Index) -> tuple[float, float]:
+        return self._get_lr(index) * self._bias_correction(index), self._get_wd(index)
+
+
+@register
+class AdamW(Adam):
+    """Adam with decoupled decay: each step also takes lr * wd * w from the weight. `wd` defaults to 0.01."""
+
+    _operator = "_adamw_update"
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        lazy_update: bool = True,
+        wd: float = 0.01,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, beta1, beta2, epsilon, lazy_update, wd=wd, **kwargs)
+
+    def _rates(self, index: Index) -> tuple[float, float]:
+        lr = self._get_lr(index)
+        return lr * self._bias_correction(index), lr * self._get_wd(index)
+
+
+@register
+class AdaGrad(RuleOptimizer):
+    """AdaGrad: h += g * g; w -= lr * (g / sqrt(h + eps) + wd * w)."""
+
+    _operator = "_sparse_adagrad_update"
+
+    def __init__(self, eps: float = 1e-7, *, lazy_update: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.float_stable_eps = eps
+        self.lazy_update = lazy_update
+
+    def _rule(self) -> Rule:
+        return self._operator, {"epsilon": self.float_stable_eps}
+
+    def _state_count(self) -> int:
+        return 1
+
+
+@register
+class RowWiseAdaGrad(AdaGrad):
+    """AdaGrad with one state value a row: h += mean(g * g) over the row."""
+
+    _operator = "_rowwise_adagrad_update"
+
+    def create_state(self, index: Index, weight: NDArray) -> NDArray:
+        like = weight._buffer
+        return NDArray._wrap(allocate(DENSE, like.shape[:1], like.dtype, like.device))
+
+
+@register
+class Ftrl(RuleOptimizer):
+    """Follow the regularised leader, with the L1 penalty `lamda1`. It is lazy only for a row_sparse weight."""
+
+    _is_lazy_by_default = False
+
+    def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.lr = learning_rate  # as in MXNet, a scheduler keeps its own base_lr
+        self.lamda1, self.beta = lamda1, beta
+
+    def _rule(self) -> Rule:
+        return "ftrl_update", {"lamda1": self.lamda1, "beta": self.beta}
+
+    def _state_count(self) -> int:
+        return 2
+
+    def _is_lazy(self, weight: Buffer, grad: Buffer) -> bool:
+        return weight.stype == ROW_SPARSE and super()._is_lazy(weight, grad)
+
+
+@register
+class RMSProp(RuleOptimizer):
+    """RMSProp with the decay rate `gamma1`; if `centered`, Graves's version, with the momentum `gamma2`."""
+
+    _is_lazy_by_default = False
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        gamma1: float = 0.9,
+        gamma2: float = 0.9,
+        epsilon: float = 1e-8,
+        centered: bool = False,
+        clip_weights: float | None = None,
+        *,
+        lazy_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.gamma1, self.gamma2, self.epsilon = gamma1, gamma2, epsilon
+        self.centered, self.clip_weights = centered, clip_weights
+        self.lazy_update = lazy_update
+
+    def _rule(self) -> Rule:
+        attrs = {"gamma1": self.gamma1, "epsilon": self.epsilon, "clip_weights": self.clip_weights or -1.0}
+        return ("rmspropalex_update", attrs | {"gamma2": self.gamma2}) if self.centered else ("rmsprop_update", attrs)
+
+    def _state_count(self) -> int:
+        return 3 if self.centered else 1
+
+    def _pack(self, states: list[NDArray]) -> tuple[NDArray, ...]:
+        return tuple(states)
+
+
+@register
+class AdaDelta(RuleOptimizer):
+    """AdaDelta, which has no learning rate."""
+
+    _is_lazy_by_default = False
+
+    def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, *, lazy_update: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.rho, self.epsilon = rho, epsilon
+        self.lazy_update = lazy_update
+
+    def _rule(self) -> Rule:
+        return "_adadelta_update", {"rho": self.rho, "epsilon": self.epsilon}
+
+    def _state_count(self) -> int:
+        return 2
+
+
+@register
+class Adamax(RuleOptimizer):
+    """Adam with a decaying maximum in place of the second moment."""
+
+    _is_lazy_by_default = False
+
+    def __init__(
+        self,
+        learning_rate: float = 0.002,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        *,
+        lazy_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.beta1, self.beta2 = beta1, beta2
+        self.lazy_update = lazy_update
+
+    def _rule(self) -> Rule:
+        return "_adamax_update", {"beta1": self.beta1, "beta2": self.beta2}
+
+    def _state_count(self) -> int:
+        return 2
+
+    def _rates(self, index: Index) -> tuple[float, float]:
+        return self._get_lr(index) / (1 - self.beta1 ** self._index_update_count[index]), self._get_wd(index)

@@ -1,0 +1,200 @@
+"""An optimizer together with the states of its parameters."""
+
+from __future__ import annotations
+
+import copy
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symrt.frontend.ndarray import NDArray, assign
+from symrt.kvstore.ranks import Ranks
+from symrt.kvstore.tables import Table
+from symrt.storage.atomic import Path
+from symrt.storage.buffers import allocate
+from symrt.storage.errors import MXNetError, MXNetTypeError
+from symrt.training.arrays import map_arrays, store_all_rows
+from symrt.training.checkpoints.sharded_states import deal_out, load_any_states, save_states
+from symrt.training.checkpoints.states_file import read_states, write_states
+from symrt.training.optimizers.base import Index, Optimizer, RuleOptimizer, Step, each_parameter
+
+# Attributes that are saved apart, or that describe the model instead of the optimizer.
+_NOT_SETTINGS = {"num_update", "_index_update_count", "idx2name", "sym_info", "param_dict", "lr_scheduler"}
+
+
+class Updater:
+    """Calling it with (index, grad, weight), or with three lists, takes a step. `states` has each index's state."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise MXNetTypeError(f"expected an Optimizer, got {optimizer!r}")
+        self.optimizer = optimizer
+        self.states: dict[Index, Any] = {}
+        self._on_host: set[Index] = set()  # loaded, and not yet moved to the weight's device
+        self._initial = {role: _settings(owner) for role, owner in self._owners().items()}
+
+    def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        for key, one_grad, one_weight in each_parameter(index, grad, weight):
+            self.optimizer.update_multi_precision(key, one_weight, one_grad, self._state(key, one_weight))
+
+    def get_states(self, dump_optimizer: bool = False) -> bytes:
+        """The states and step counts. With `dump_optimizer`, `set_states` also restores every setting."""
+        write_states(stream := io.BytesIO(), self._snapshot(dump_optimizer))
+        return stream.getvalue()
+
+    def set_states(self, states: bytes) -> None:
+        """Continue from the result of `get_states`."""
+        self._restore(read_states(io.BytesIO(states), "the given data"))
+
+    # These two are for the kvstore, which stands below this package.
+    def _load(self, path: Path, table_of: Callable[[Any, bool], Table | None] | None = None) -> None:
+        self._restore(deal_out(load_any_states(path), table_of))
+
+    def _save_sharded(self, ranks: Ranks, path: Path, tables: Mapping[Any, Table], dump_optimizer: bool) -> None:
+        save_states(ranks, path, self._snapshot(dump_optimizer, names={}), tables, None)
+
+    def _state(self, index: Index, weight: NDArray) -> Any:
+        if index not in self.states:
+            self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
+        elif index in self._on_host:
+            self.states[index] = map_arrays(self.states[index], lambda array: array.as_in_context(weight.context))
+            self._on_host.remove(index)
+        return self.states[index]
+
+    def _follow(self, index: Index, weight: NDArray) -> None:
+        """After a weight was set from outside, bring its float32 master into line wherever the two now disagree."""
+        if index in self.states and self.optimizer._has_master(weight):
+            master, _ = self.optimizer._split_master(self._state(index, weight))
+            store_all_rows(master)
+            with weight._buffer.device.current():
+                wide, narrow = master._buffer.dense_array(), weight._buffer.dense_array()
+                wide[...] = weight._buffer.device.xp.where(wide.astype(narrow.dtype) == narrow, wide, narrow)
+
+    def _owners(self) -> dict[str, Any]:
+        scheduler = self.optimizer.lr_scheduler
+        return {"optimizer": self.optimizer} | ({} if scheduler is None else {"scheduler": scheduler})
+
+    def _snapshot(self, impose_settings: bool = False, names: Mapping[Index, str] | None = None) -> dict[str, Any]:
+        counts, names = self.optimizer._index_update_count, self.optimizer.idx2name if names is None else names
+        owners = {
+            role: {"class": type(owner).__name__, "initial": self._initial.get(role, {}), "now": _settings(owner)}
+            for role, owner in self._owners().items()
+        }
+        entries = [
+            {"index": index, "name": names.get(index, index), "updates": counts.get(index), "state": state}
+            for index, state in self.states.items()
+        ]
+        return owners | {"impose": impose_settings, "num_update": self.optimizer.num_update, "parameters": entries}
+
+    def _restore(self, snapshot: dict[str, Any], indices: Mapping[str, Index] | None = None) -> None:
+        """Take the saved states, matched by name if `indices` is given. On an error nothing has changed."""
+        saved_class, own_class = snapshot["optimizer"]["class"], type(self.optimizer).__name__
+        if saved_class != own_class:
+            raise MXNetError(f"the saved states are those of {saved_class}, but the optimizer is {own_class}")
+        entries = {entry["index"]: entry for entry in snapshot["parameters"]}
+        if indices is not None:
+            entries = self._match(snapshot["parameters"], indices)
+        kept = self.states if indices is not None else {}
+        self.states = kept | {index: entry["state"] for index, entry in entries.items()}
+        self._on_host = set(entries)
+        self.optimizer.num_update = snapshot["num_update"]
+        self.optimizer._index_update_count = {i: e["updates"] for i, e in entries.items() if e["updates"] is not None}
+        self._restore_settings(snapshot)
+
+    def _match(self, entries: list[dict[str, Any]], indices: Mapping[str, Index]) -> dict[Index, dict[str, Any]]:
+        matched = {}
+        for entry in entries:
+            if (name := entry["name"]) not in indices:
+                raise MXNetError(f"the saved states are for a parameter {name!r}, which this model does not have")
+            if (index := indices[name]) in self.states:  # else the parameter is now fixed
+                saved, needed = _outline(entry["state"]), _outline(self.states[index])
+                if saved != needed:
+                    raise MXNetError(f"the saved state of {name!r} is {saved}, but the optimizer needs {needed}")
+                matched[index] = entry
+        return matched
+
+    def _restore_settings(self, snapshot: dict[str, Any]) -> None:
+        """Repeat the changes made during the saved run, except to settings that the user has now chosen otherwise."""
+        owners = self._owners()
+        for role in snapshot.keys() & {"optimizer", "scheduler"}:
+            saved, owner = snapshot[role], owners.get(role)
+            if type(owner).__name__ != saved["class"]:
+                warnings.warn(f"the saved run followed a {saved['class']}, which this optimizer lacks", stacklevel=4)
+                continue
+            present = _settings(owner)
+            for name, value in saved["now"].items():
+                is_setting = name in present or not hasattr(owner, name)
+                if is_setting and (snapshot["impose"] or present.get(name) == saved["initial"].get(name)):
+                    setattr(owner, name, value)
+
+
+def get_updater(optimizer: Optimizer) -> Updater:
+    """A function `update(index, grad, weight)` that keeps the optimizer's states."""
+    return Updater(optimizer)
+
+
+class BoundUpdates:
+    """Updates the same weights from the same gradient buffers on every call, with the kernels chosen once."""
+
+    def __init__(self, updater: Updater, arrays: Sequence[tuple[Index, NDArray, NDArray]]) -> None:
+        self.updater, self.arrays = updater, arrays
+        for index, _, weight in arrays:
+            updater._state(index, weight)
+        optimizer = updater.optimizer
+        self._replayable = isinstance(optimizer, RuleOptimizer) and optimizer._is_replayable()
+        self._steps: list[tuple[Index, Step]] = []
+        self._bound_to: tuple[Any, Any] = (None, None)  # the states and the settings
+
+    def __call__(self) -> None:
+        updater = self.updater
+        if not self._replayable:
+            for index, grad, weight in self.arrays:
+                updater(index, grad, weight)
+            return
+        optimizer: Any = updater.optimizer
+        states, settings = self._bound_to
+        if states is not updater.states or settings != optimizer._settings():
+            self._steps = [(index, self._bind(optimizer, index, *arrays)) for index, *arrays in self.arrays]
+            self._bound_to = updater.states, optimizer._settings()
+        count, rates, rescale_grad = optimizer._update_count, optimizer._rates, optimizer.rescale_grad
+        for index, step in self._steps:
+            count(index)
+            lr, wd = rates(index)
+            step(lr, wd, rescale_grad)
+
+    def _bind(self, optimizer: RuleOptimizer, index: Index, grad: NDArray, weight: NDArray) -> Step:
+        state = self.updater._state(index, weight)
+        if not optimizer._has_master(weight):
+            return optimizer._bind(weight, grad, state)
+        master, inner = optimizer._split_master(state)
+        narrow = grad._buffer
+        wide = allocate(narrow.stype, narrow.shape, master._buffer.dtype, narrow.device)
+        step = optimizer._bind(master, NDArray._wrap(wide), inner)
+
+        def step_in_float32(lr: float, wd: float, rescale_grad: float) -> None:
+            assign(wide, narrow)
+            step(lr, wd, rescale_grad)
+            optimizer._copy_update(weight._buffer, master._buffer, narrow)
+
+        return step_in_float32
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+    return isinstance(value, None | bool | int | float | str | np.floating | np.integer)
+
+
+def _settings(owner: Any) -> dict[str, Any]:
+    attributes = getattr(owner, "__dict__", {}).items()
+    return {name: copy.deepcopy(value) for name, value in attributes if name not in _NOT_SETTINGS and _is_plain(value)}
+
+
+def _outline(state: Any) -> list[str]:
+    """The dtype and shape of each array in a state."""
+    found: list[str] = []
+    map_arrays(state, lambda array: found.append(f"{array._buffer.dtype}{list(array.shape)}"))
+    return found
