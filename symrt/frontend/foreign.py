@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -152,10 +153,11 @@ def dlpack_device(device: Device) -> tuple[int, int]:
 
 def import_dlpack(source: Any) -> Buffer:
     """A buffer on the memory of a DLPack object or capsule. Memory that is strided or read-only is copied."""
+    if isinstance(source, np.ndarray) and not source.flags.writeable:  # NumPy 2.0 cannot export it
+        return copy_in(source, as_dtype(source.dtype), CPU)
     is_capsule = not hasattr(source, "__dlpack__")
     if is_capsule:
-        capsule, where = source, _capsule_device(source)
-        source = SimpleNamespace(__dlpack__=lambda **options: capsule, __dlpack_device__=lambda: where)
+        source = _Capsule(source)
     kind, number = source.__dlpack_device__()
     device = CPU if kind in (_DLPACK_CPU, _DLPACK_PINNED) else get_device("gpu", number)
     try:
@@ -163,14 +165,33 @@ def import_dlpack(source: Any) -> Buffer:
             array = device.xp.from_dlpack(source)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise MXNetError(f"cannot import the DLPack array: {error}") from error
-    if is_capsule and device is CPU and array.size:
-        # Such capsules cannot say whether they are writable. NumPy assumes not; their makers mean them to be.
+    if device is CPU and array.size and (is_capsule or not _numpy_imports_writable()):
+        # Before DLPack 1.0 a capsule cannot say whether it is writable. NumPy assumes not; its maker means it to be.
         interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     try:
         return share(array, "a DLPack array")
     except MXNetValueError:
         return copy_in(array, array.dtype, device)
+
+
+@functools.cache
+def _numpy_imports_writable() -> bool:
+    """Older versions make every DLPack array read-only."""
+    return bool(np.from_dlpack(np.zeros(1)).flags.writeable)
+
+
+class _Capsule:
+    """A capsule as an object that speaks DLPack. NumPy 2.0 looks for the methods on the class."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule, self._device = capsule, _capsule_device(capsule)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device
 
 
 def _capsule_device(capsule: Any) -> tuple[int, int]:

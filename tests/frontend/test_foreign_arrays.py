@@ -93,10 +93,20 @@ def test_dlpack_shares_memory_and_keeps_it_alive(export):
     x = mx.nd.arange(1000)
     twin = mx.nd.from_dlpack(export(x))
     twin += 1
-    np.from_dlpack(x)[0] = -1
+    x[0] = -1
+    assert np.shares_memory(np.from_dlpack(x), np.asarray(twin, copy=False))
     del x
     gc.collect()
     assert_array_equal(twin, [-1, *range(2, 1001)])
+
+
+def test_dlpack_writes_to_a_numpy_array_unless_it_is_read_only():
+    source = np.ones(3)
+    mx.nd.from_dlpack(source)[0] = 2
+    source.flags.writeable = False
+    copied = mx.nd.from_dlpack(source)
+    copied[1] = 3
+    assert (source.tolist(), copied.asnumpy().tolist()) == ([2, 1, 1], [2, 3, 1])
 
 
 def test_dlpack_copies_strided_memory():
