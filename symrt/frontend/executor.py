@@ -7,8 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symrt.frontend import foreign, nodes
-from symrt.frontend.binding import Binding, list_names, rebind
+from symrt.frontend.binding import Binding, Graph, bind_arrays, list_names, rebind
+from symrt.frontend.context import Context, context_of
 from symrt.frontend.ndarray import NDArray
+from symrt.frontend.shared_outputs import SharedOutputs
+from symrt.frontend.symbol_json import read_json, write_json
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.record import OPERATORS
 from symrt.runtime.explain import Explanation
@@ -24,9 +27,11 @@ class Executor:
     `outputs`, `arg_arrays`, `grad_arrays` and `aux_arrays` are lists in the symbol's order; `output_dict`, `arg_dict`,
     `grad_dict` and `aux_dict` have the same arrays by name. Each stays the same array for the executor's life, so
     write into it (`exe.arg_dict["w"][:] = ...`), and copy an output that must outlast the next `forward`.
+
+    A deep copy or a pickle is bound anew to copies of all those arrays. It has no monitor, and no forward pass yet.
     """
 
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: Binding, has_inputs: bool = True) -> None:
         graph, self._binding = binding.graph, binding
         self._program = self._compile(graph.heads, binding.fallback)
         for node in binding.requests.keys() - binding.gradients.keys():
@@ -39,6 +44,8 @@ class Executor:
         self.grad_arrays = list(self.grad_dict.values())
         self._arguments = {name: array._buffer for name, array in self.arg_dict.items()}
         self._monitor: Callable[[], None] | None = None
+        self._shared: SharedOutputs | None = None  # only once `reshape` is used
+        self._is_new = has_inputs  # a Module has no batch before its first forward, so backward must not run one
 
     def _compile(self, heads: Sequence[Entry], fallback: str) -> Program:
         binding = self._binding
@@ -56,6 +63,7 @@ class Executor:
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy the given arrays into the arguments of those names, compute the outputs, and return them."""
+        self._is_new = False
         if kwargs:
             arguments = self._arguments
             if not kwargs.keys() <= arguments.keys():
@@ -63,16 +71,27 @@ class Executor:
                 raise MXNetTypeError(f"there is no argument {unknown!r}; there are {list_names(list(arguments))}")
             self._copy_in([(name, arguments[name], value) for name, value in kwargs.items()])
         self._program.forward(bool(is_train))
+        if self._shared:
+            self._shared.publish()
         if self._monitor:
             self._monitor()
         return self.outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
-        """Compute the gradients for the last `forward`.
+        """Compute the gradients for the last `forward`. If there has been none, one is run first, for training.
 
-        `out_grads` is the gradient of the output, or a list or dict of one for each. Losses need none.
+        `out_grads` is the gradient of the output, or a list or dict of one for each. Losses need none, and any
+        beyond the number of outputs are ignored.
         """
-        self._program.backward(None if out_grads is None else self._head_gradients(out_grads))
+        heads = None if out_grads is None else self._head_gradients(out_grads)
+        if self._is_new:
+            heads = heads and [head and head.copy() for head in heads]  # they may be the outputs themselves
+            self.forward(is_train=True)
+        if self._shared and self._shared.kept:
+            with self._shared.as_computed():
+                self._program.backward(heads)
+        else:
+            self._program.backward(heads)
 
     def _head_gradients(self, given: Any) -> list[Any]:
         if isinstance(given, NDArray):
@@ -81,8 +100,6 @@ class Executor:
             given = [given.get(name) for name in self.output_dict]
         elif not isinstance(given, list | tuple):
             given = [given]
-        if len(given) > len(self.outputs):
-            raise MXNetError(f"backward got {len(given)} gradients for {len(self.outputs)} outputs")
         return [
             None if value is None else _as_buffer("a head gradient", output._buffer, value)
             for value, output in zip(given, self.outputs)
@@ -120,11 +137,30 @@ class Executor:
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Any) -> Executor:
         """A new executor for other shapes of the named arguments, which shares this one's arrays where they fit.
 
+        That includes dense outputs: the `forward` of either executor overwrites those of both.
         Unnamed arguments may change shape only with `partial_shaping`, and arrays may grow only with `allow_up_sizing`.
         """
         binding = rebind(self._binding, kwargs, partial_shaping, allow_up_sizing)
-        has_warned = binding.fallback == "warn" and any(d.nbytes >= WARN_FROM for d in self._program.densifications)
-        return Executor(dataclasses.replace(binding, fallback="allow") if has_warned else binding)
+        child = Executor(dataclasses.replace(binding, fallback=self._next_fallback()))
+        self._shared = self._shared or SharedOutputs(self._program.outputs)
+        child._shared = SharedOutputs(child._program.outputs)
+        for number, head in enumerate(binding.graph.heads):
+            if head.node.op:  # a variable is shared as an argument
+                child.outputs[number]._buffer = child._shared.borrow(number, self._shared)
+        return child
+
+    def _next_fallback(self) -> str:
+        """An executor that is made from this one does not repeat its warning."""
+        fallback = self._binding.fallback
+        has_warned = fallback == "warn" and any(d.nbytes >= WARN_FROM for d in self._program.densifications)
+        return "allow" if has_warned else fallback
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        binding = self._binding
+        requests = {node.name: request for node, request in binding.requests.items()}
+        arrays = self.arg_dict, self.grad_dict, requests, self.aux_dict
+        text, ctx = write_json(binding.graph.heads), context_of(binding.device)
+        return _bind_again, (text, ctx, arrays, self._next_fallback(), self.outputs)
 
     def explain(self, timed: bool = False) -> Explanation:
         """Every step forward and backward, with its shape, storage and kernel, and every array that is made dense.
@@ -149,6 +185,7 @@ class Executor:
                 watched += zip(nodes.output_names(entries), entries)
         taps = {entry: Entry(Node(name, block, block.parse({}), (entry,))) for name, entry in watched}
         self._program = self._compile([*graph.heads, *taps.values()], "allow")
+        self._shared = None
         for array, buffer in zip(self.outputs, self._program.outputs):
             array._buffer = buffer
         arrays = dict(zip(taps, map(NDArray._wrap, self._program.outputs[len(self.outputs) :])))
@@ -158,6 +195,15 @@ class Executor:
                 callback(name, arrays[entry])
 
         self._monitor = report
+
+
+def _bind_again(text: str, ctx: Context, arrays: tuple[Any, ...], fallback: str, outputs: list[NDArray]) -> Executor:
+    args, gradients, requests, aux = arrays
+    graph = Graph(read_json(text, "a copied executor"))
+    executor = Executor(bind_arrays(graph, ctx, args, gradients, requests, aux, None, fallback))
+    for output, values in zip(executor.outputs, outputs):
+        values.copyto(output)
+    return executor
 
 
 def _as_buffer(name: str, like: Buffer, value: Any) -> Buffer:

@@ -177,17 +177,20 @@ def _check_buffers(variables: Mapping[Node, Buffer], requests: Mapping[Node, Req
             if buffer.device is not device:
                 raise MXNetError(f"the {noun} of {node.name!r} is on {buffer.device}, but the executor is on {device}")
     for node, buffer in gradients.items():
-        if node in variables and (buffer.shape, buffer.dtype) != (variables[node].shape, variables[node].dtype):
+        if node in variables and buffer.shape != variables[node].shape:
             raise MXNetError(
-                f"the gradient array of {node.name!r} is {buffer.dtype} of shape {buffer.shape}, "
-                f"but the argument is {variables[node].dtype} of shape {variables[node].shape}"
+                f"the gradient array of {node.name!r} has shape {buffer.shape}, "
+                f"but the argument has shape {variables[node].shape}"
             )
 
 
 def _convert_gradients(graph: Graph, wanted: Mapping[Tensor, Node], requests: Mapping[Node, Request]) -> None:
-    """A dense buffer that the user gave is written densely from the start."""
+    """A gradient takes the dtype of the buffer that the user gave. A dense one is written densely from the start."""
     for variable, gradient in graph.gradients.items():
         req, buffer = requests[wanted[variable]]
+        graph.origin = Origin(wanted[variable].name, "variable", backward=True)
+        if buffer and buffer.dtype != gradient.dtype:
+            gradient = cast(Tensor, graph.apply("_convert", gradient, dtype=buffer.dtype))
         if req == "write" and isinstance(buffer, Dense):
-            graph.origin = Origin(wanted[variable].name, "variable", backward=True)
-            graph.gradients[variable] = cast(Tensor, graph.store_as(gradient, DENSE))
+            gradient = cast(Tensor, graph.store_as(gradient, DENSE))
+        graph.gradients[variable] = gradient

@@ -1,5 +1,8 @@
 """Executors: binding, feeding, gradients, reshaping, monitoring and errors."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -30,6 +33,89 @@ def test_gradient_requests_into_any_storage(req, stype):
     executor.backward({"product_output": HEAD})
     close(gradient, {"write": X.T @ HEAD, "add": START + X.T @ HEAD, "null": START}[req])
     assert executor.grad_arrays[0] is None and executor.grad_dict["w"] is gradient and gradient.stype == stype
+
+
+@pytest.mark.parametrize("req", ["write", "add"])
+@pytest.mark.parametrize("stypes", [("default", "default"), ("csr", "default"), ("csr", "row_sparse")])
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_a_gradient_array_may_have_another_dtype_than_its_argument(req, stypes, dtype):
+    gradient = mx.nd.array(START, dtype=dtype).tostype(stypes[1])
+    executor = PRODUCT.bind(CPU, [mx.nd.array(X).tostype(stypes[0]), W], {"w": gradient}, req)
+    executor.forward(is_train=True)
+    executor.backward(HEAD)
+    assert gradient.dtype is dtype
+    assert_allclose(gradient.asnumpy(), X.T @ HEAD + START * (req == "add"), atol=4e-3 if dtype is np.float16 else 1e-6)
+
+
+def test_integer_ids_may_have_a_float_gradient_array():
+    gradients = [mx.nd.array(START), mx.nd.ones(4)]
+    executor = sym.take(sym.var("w"), sym.var("ids")).bind(CPU, [W, mx.nd.arange(4, dtype="int32")], gradients)
+    executor.forward(is_train=True)
+    executor.backward(HEAD)
+    close(gradients[0], np.vstack([HEAD, np.zeros((2, 2))]))
+    close(gradients[1], np.zeros(4))
+
+
+def test_surplus_head_gradients_are_ignored():
+    executor = bound()
+    executor.forward(is_train=True)
+    executor.backward([HEAD, mx.nd.ones(7)])
+    close(executor.grad_dict["w"], X.T @ HEAD)
+
+
+@pytest.mark.parametrize(("net", "slope"), [(PRODUCT, 1), (PRODUCT.exp(), np.exp(X @ W))])
+def test_backward_needs_no_forward_before_it(net, slope):
+    executor = net.bind(CPU, [X, W], {"w": mx.nd.array(START)})
+    executor.outputs[0][:] = HEAD
+    executor.backward(executor.outputs)
+    close(executor.grad_dict["w"], X.T @ (HEAD * slope))
+
+
+@pytest.mark.parametrize("contexts", [[CPU], [CPU, mx.cpu(1)]])
+def test_a_module_needs_a_batch_before_backward_and_ignores_surplus_gradients(contexts):
+    module = mx.mod.Module(sym.var("data") * 2, label_names=None, context=contexts)
+    module.bind([("data", HEAD.shape)], inputs_need_grad=True)
+    module.init_params()
+    with pytest.raises(mx.MXNetError, match="forward"):
+        module.backward([mx.nd.array(HEAD)])
+    module.forward(mx.io.DataBatch([mx.nd.ones(HEAD.shape)]))
+    module.backward([mx.nd.array(HEAD), mx.nd.ones(7)])
+    close(module.get_input_grads()[0], 2 * HEAD)
+
+
+def test_backward_refuses_to_follow_a_forward_that_failed():
+    net = sym.Embedding(sym.var("ids"), sym.var("w"), input_dim=6, output_dim=2, sparse_grad=True)
+    executor = net.simple_bind(CPU, {"w": "write"}, ids=(4,))
+    with pytest.raises(mx.MXNetError):
+        executor.forward(is_train=True, ids=np.array([0, 1, 2, 6]))
+    with pytest.raises(mx.MXNetError, match="completed forward"):
+        executor.backward(HEAD)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda executor: pickle.loads(pickle.dumps(executor))])
+def test_a_copy_of_an_executor_computes_on_its_own_arrays(duplicate):
+    gradient = mx.nd.array(START).tostype("row_sparse")
+    first = PRODUCT.bind(CPU, [sp.csr_matrix(X), W], {"w": gradient}, "add")
+    first.forward()
+    twin = duplicate(first)
+    close(twin.outputs[0], X @ W)
+    assert (twin.arg_dict["x"].stype, twin.grad_dict["w"].stype, twin.grad_dict["x"]) == ("csr", "row_sparse", None)
+    twin.arg_dict["w"][:] = 2 * W
+    close(twin.forward(is_train=True, x=sp.csr_matrix(3 * X))[0], 6 * X @ W)
+    twin.backward(HEAD)
+    close(twin.grad_dict["w"], START + 3 * X.T @ HEAD)
+    for array, values in zip([*first.outputs, *first.arg_arrays, gradient], [X @ W, X, W, START]):
+        close(array, values)
+
+
+def test_a_copy_keeps_auxiliary_states_and_what_two_executors_share():
+    net = sym.BatchNorm(PRODUCT, name="bn")
+    first = net.simple_bind(CPU, x=X.shape, w=W.shape)
+    first.aux_dict["bn_moving_mean"][:] = 3
+    first.aux_dict["bn_moving_var"][:] = 4
+    large, small = copy.deepcopy([first, first.reshape(x=(2, 6))])
+    large.arg_dict["w"][:] = W
+    close(small.forward(x=X[:2])[0], (X[:2] @ W - 3) / np.sqrt(4.001))
 
 
 def test_forward_returns_the_same_arrays_and_sees_writes_to_arguments():
@@ -121,9 +207,7 @@ MALFORMED = mx.nd.sparse.row_sparse_array((W[:1], [6]), shape=W.shape)
         (lambda e: e.forward(x=X * 0, w=[1]), ValueError, "w: an array is needed"),
         (lambda e: e.forward(x=X * 0, w=MALFORMED), RuntimeError, "w: malformed"),
         (lambda e: e.copy_params_from({"x": X * 0, "v": W}), ValueError, "no argument 'v'"),
-        (lambda e: e.backward(HEAD), RuntimeError, "forward"),
         (lambda e: (e.forward(True), e.backward()), RuntimeError, "product"),
-        (lambda e: (e.forward(True), e.backward([HEAD, HEAD])), RuntimeError, "2 gradients for 1 outputs"),
         (lambda e: (e.forward(True), e.backward(HEAD.T)), RuntimeError, r"product.*\(2, 4\).*\(4, 2\)"),
     ],
 )
@@ -159,6 +243,34 @@ def test_reshape_shares_parameters_and_leaves_the_first_executor_working():
     larger.backward(np.vstack([HEAD, HEAD]))
     close(first.grad_dict["w"], 2 * X.T @ HEAD)
     close(first.forward()[0], X @ W)
+
+
+def test_reshaped_executors_share_the_outputs_that_fit():
+    first = bound()
+    first.outputs[0][:] = -1
+    smaller, larger = first.reshape(x=(3, 6)), first.reshape(allow_up_sizing=True, x=(8, 6))
+    larger.forward()
+    close(first.outputs[0], np.full((4, 2), -1))
+    smaller.forward()
+    close(first.outputs[0], np.vstack([X[:3] @ W, [[-1, -1]]]))
+    smallest = smaller.reshape(x=(1, 6))
+    first.forward(x=2 * X)
+    close(smaller.outputs[0], 2 * X[:3] @ W)
+    close(smallest.outputs[0], 2 * X[:1] @ W)
+
+
+def test_sharing_an_output_does_not_change_the_gradient_that_reads_it():
+    first = sym.var("x").exp().simple_bind(CPU, x=HEAD.shape)
+    smaller = first.reshape(x=(2, 2))
+    for values in (X[:, :2], X[:, 2:4]):
+        first.forward(is_train=True, x=values)
+        smaller.forward(is_train=True, x=W[:2])
+        first.backward(HEAD)
+        close(first.grad_dict["x"], HEAD * np.exp(values))
+        close(smaller.outputs[0], np.exp(W[:2]))
+        first.forward(x=values)
+        smaller.backward(HEAD[:2])
+        close(smaller.grad_dict["x"], HEAD[:2] * np.exp(W[:2]))
 
 
 def test_reshape_asks_before_it_stops_sharing():

@@ -224,7 +224,7 @@ class ExecutorGroup:
             layout.executors[0].backward(_on(out_grads, layout.executors[0].outputs[0].context))
         else:
             heads = [NDArray._wrap(to_buffer(head)) for head in ([out_grads] if is_array(out_grads) else out_grads)]
-            if len(heads) != len(self.output_names):
+            if len(heads) < len(self.output_names):
                 raise MXNetValueError(f"there are {len(heads)} out_grads for the outputs {self.output_names}")
             for executor, span in zip(layout.executors, layout.spans):
                 parts = [rows_between(head, axis, *span) for head, axis in zip(heads, self.output_axes)]
@@ -347,7 +347,8 @@ class ExecutorGroup:
                 arrays[node] = self._new_array(node, shape, dtype, device)
         known = {node: self.grads.get(node.name, ()) for node in self._kept}
         gradients = {node: grads[place] for node, grads in known.items() if place < len(grads)}
-        executor = Executor(Binding(graph, device, arrays, self._requests, gradients, self._next_fallback))
+        binding = Binding(graph, device, arrays, self._requests, gradients, self._next_fallback)
+        executor = Executor(binding, has_inputs=False)
         if any(found.nbytes >= WARN_FROM for found in executor._program.densifications):
             self._next_fallback = "allow"  # one warning is enough
         for node in self._kept:
