@@ -12,6 +12,7 @@ from symrt.frontend.testing.checks import (
     check_symbolic_forward,
     compare_optimizer,
     default_context,
+    set_default_context,
 )
 from symrt.frontend.testing.compare import (
     almost_equal,
@@ -75,4 +76,5 @@ __all__ = [
     "random_arrays",
     "random_sample",
     "same",
+    "set_default_context",
 ]

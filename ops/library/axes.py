@@ -147,9 +147,11 @@ def _stretched_axes(attrs: Attrs, data: Shape) -> Shape:
 
 
 def _stretched_like(attrs: Attrs, lhs: Shape, rhs: Shape) -> Shape:
-    if attrs.lhs_axes is None and attrs.rhs_axes is None:
+    if attrs.lhs_axes is None or attrs.rhs_axes is None:
         return _stretched(lhs, range(len(lhs)), rhs)
-    return _stretched(lhs, attrs.lhs_axes or (), [rhs[normalize_axis(axis, len(rhs))] for axis in attrs.rhs_axes or ()])
+    if not (attrs.lhs_axes and attrs.rhs_axes):
+        raise MXNetError("lhs_axes and rhs_axes cannot be empty; leave them out to stretch every axis")
+    return _stretched(lhs, attrs.lhs_axes, [rhs[normalize_axis(axis, len(rhs))] for axis in attrs.rhs_axes])
 
 
 def _stretch_to_output(b: Builder, node: Application) -> Value:
@@ -166,7 +168,7 @@ define(
 )
 define(
     "broadcast_like",
-    "Stretch `lhs` to the shape of `rhs`, or its `lhs_axes` to the sizes of the `rhs_axes`.",
+    "Stretch `lhs` to the shape of `rhs`, or, if both are given, its `lhs_axes` to the sizes of the `rhs_axes`.",
     inputs=("lhs", "rhs"),
     attrs={"lhs_axes": integers(None), "rhs_axes": integers(None)},
     shape=from_inputs(_stretched_like),

@@ -12,7 +12,7 @@ from symrt.ops.core.record import ANY, StorageRule, define, every_input, no_grad
 from symrt.ops.internal.sparse_map import STYPE_ATTRIBUTE
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, STYPES
 from symrt.storage.dtypes import INT64
-from symrt.storage.errors import MXNetError
+from symrt.storage.errors import MXNetError, MXNetValueError
 
 
 def _assign(call: Call) -> Step:
@@ -22,7 +22,7 @@ def _assign(call: Call) -> Step:
 def _storage_shape(shapes: Shapes) -> None:
     shape = shapes.unify()
     if shapes.attrs.stype == CSR and shape is not None and len(shape) != 2:
-        raise MXNetError(f"a csr array has two dimensions, but the input has {len(shape)}")
+        raise MXNetValueError(f"a csr array has two dimensions, but the input has {len(shape)}")
 
 
 define(

@@ -17,7 +17,7 @@ from symrt.storage.errors import MXNetError
 _PLACEMENT = {"ctx": text(""), "dtype": element_type("float32")}
 
 
-def _declared_shape(shapes: Shapes) -> None:
+def declared_shape(shapes: Shapes) -> None:
     """As in a variable's shape, 0 and () leave the rest of the graph to decide."""
     shape = shapes.attrs.shape
     if shape and min(shape) < UNKNOWN:
@@ -31,7 +31,7 @@ def _define_filled(name: str, doc: str, value_of: Callable[[Attrs], float], **at
         doc,
         inputs=(),
         attrs={"shape": integers(()), **_PLACEMENT, **attrs},
-        shape=_declared_shape,
+        shape=declared_shape,
         dtype=dtype_attribute,
         lower=lambda b, node: b.full(node.output.shape, node.output.dtype, _filler(value_of(node.attrs), node.attrs)),
     )
@@ -127,7 +127,7 @@ def _define_random(name: str, doc: str, draw: Callable[..., Array], positive: tu
         for parameter in positive:
             if not (value := getattr(shapes.attrs, parameter)) >= 0:
                 raise MXNetError(f"{parameter} cannot be negative, but it is {value}")
-        _declared_shape(shapes)
+        declared_shape(shapes)
 
     define(
         f"_random_{name}",

@@ -214,7 +214,7 @@ define(
 )
 define(
     "_contrib_SparseEmbedding",
-    "Embedding, with a row_sparse gradient.",
+    "Embedding, with a row_sparse gradient. It is summed in a fixed order, whatever `deterministic` says.",
     lower=functools.partial(_lower_embedding, sparse_grad=True),
-    **_EMBEDDING,
+    **_EMBEDDING | {"attrs": _EMBEDDING["attrs"] | {"deterministic": attr.flag()}},
 )

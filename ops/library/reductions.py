@@ -9,7 +9,7 @@ from symrt.ops.core import formula
 from symrt.ops.core.attributes import Attrs, element_type, flag, integer, integers
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
-from symrt.ops.core.inference import Dtypes, fixed_dtype, from_inputs
+from symrt.ops.core.inference import Dtypes, dtype_attribute, fixed_dtype, from_inputs, normalize_axis, product
 from symrt.ops.core.kernel import Call, store
 from symrt.ops.core.record import StorageRule, define, no_gradient
 from symrt.ops.library.sums import REDUCTION_ATTRS, kept_shape, reduced_axes, reduced_shape
@@ -213,4 +213,34 @@ define(
     storage=[StorageRule(CSR, DENSE, _count_stored)],
     reference=lambda xp, attrs, x: xp.sum(x != 0, axis=attrs.axis),
     gradient=no_gradient,
+)
+
+
+def _cumsum_shape(attrs: Attrs, data: Shape) -> Shape:
+    if attrs.axis is None:
+        return (product(data),)
+    normalize_axis(attrs.axis, len(data))
+    return data
+
+
+def _cumsum(xp: Any, attrs: Attrs, x: Array) -> Array:
+    terms = x if attrs.dtype is None else x.astype(attrs.dtype)
+    return xp.cumsum(terms, axis=attrs.axis, dtype=FLOAT64 if terms.dtype.kind == "f" else INT64)
+
+
+def _cumsum_gradient(b: Builder, node: Application, i: int) -> Value:
+    axis = node.attrs.axis or 0
+    return b.apply("reverse", b.apply("cumsum", b.apply("reverse", node.grad, axis=axis), axis=axis), axis=axis)
+
+
+define(
+    "_np_cumsum",
+    "The running sums along an axis, or along the flattened array. The terms are first converted to any `dtype`.",
+    aliases=("cumsum",),
+    inputs=("a",),
+    attrs={"axis": integer(None), "dtype": element_type(None)},
+    shape=from_inputs(_cumsum_shape),
+    dtype=dtype_attribute,
+    reference=_cumsum,
+    gradient=_cumsum_gradient,
 )

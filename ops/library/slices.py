@@ -10,6 +10,7 @@ from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import (
     UNKNOWN,
     Shapes,
+    describe_shape,
     from_inputs,
     like_input,
     normalize_axes,
@@ -161,7 +162,7 @@ def _like_cuts(attrs: Attrs, data: Shape, like: Shape) -> Cuts:
     if not attrs.axes and len(data) != len(like):
         raise MXNetError(f"without axes, both inputs need one rank, but they have {len(data)} and {len(like)}")
     cuts = {}
-    for axis in normalize_axes(attrs.axes, len(data)) or range(len(data)):
+    for axis in [normalize_axis(axis, len(data)) for axis in attrs.axes] or range(len(data)):
         size = like[normalize_axis(axis, len(like))]
         if UNKNOWN != data[axis] < size:
             raise MXNetError(f"axis {axis} has size {data[axis]}, so it cannot be cut to {size}")
@@ -254,6 +255,8 @@ def _diag_shape(attrs: Attrs, data: Shape) -> Shape:
     if len(data) == 1:
         return (UNKNOWN if data[0] == UNKNOWN else data[0] + abs(attrs.k),) * 2
     *others, rows, columns = (data[axis] for axis in _matrix_axes_last(attrs, len(data)))
+    if UNKNOWN != columns < attrs.k or UNKNOWN != rows < -attrs.k:
+        raise MXNetError(f"diagonal {attrs.k} lies beyond a matrix of shape {describe_shape((rows, columns))}")
     return (*others, _diagonal_length(rows, columns, attrs.k))
 
 

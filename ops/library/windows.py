@@ -93,6 +93,8 @@ def _places(sweeps: Sequence[_Sweep]) -> Shape:
 
 def _per_axis(attrs: Attrs, name: str, least: int) -> Shape:
     values = getattr(attrs, name, ()) or (least,) * len(attrs.kernel)
+    if hasattr(attrs, "pool_type"):  # MXNet's Pooling ignores surplus values, and its "same" even needs three pads
+        values = values[: len(attrs.kernel)]
     if len(values) != len(attrs.kernel) or min(values, default=least) < least:
         raise MXNetError(f"{name} {values} needs a value of at least {least} for each axis of the kernel")
     return values
@@ -192,6 +194,8 @@ define(
 def _pooled_shape(attrs: Attrs, data: Shape) -> Shape:
     if attrs.pool_type == "lp" and attrs.p_value not in (1, 2, 3):
         raise MXNetError(f"pool_type 'lp' needs a p_value of 1, 2 or 3, not {attrs.p_value}")
+    if attrs.pooling_convention == "same" and any(attrs.pad) and not attrs.global_pool:
+        raise MXNetError(f"pooling_convention 'same' pads the end by itself, so pad must be 0, not {attrs.pad}")
     examples, channels, *sizes = _standard(attrs, data)
     places = (1,) * len(sizes) if attrs.global_pool else _places(_sweeps(attrs, tuple(sizes)))
     return _in_layout(attrs, (examples, channels, *places))
@@ -243,7 +247,7 @@ def _lower_pooling(b: Builder, node: Application) -> Value:
 define(
     "Pooling",
     "The maximum, average, sum or p-norm of each window. Windows that overhang the end are dropped ('valid') or kept "
-    "('full'); 'same' starts one at every stride.",
+    "('full'); 'same' starts one at every stride, and takes no `pad`.",
     attrs={
         "kernel": integers(()),
         "pool_type": choice("avg", "lp", "max", "sum", default="max"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -16,6 +17,33 @@ _ADVICE = {
     **dict.fromkeys(["mon", "monitor"], "use Executor.set_monitor_callback"),
     "profiler": "use explain(timed=True)",
     **dict.fromkeys(["rnn", "contrib", "onnx", "rtc", "engine"], "symrt has the symbolic and sparse API only"),
+    "cpu_pinned": "use mx.cpu()",
+    "rnd": "use mx.random",
+    "executor_manager": "give mx.mod.Module a list of contexts",
+    "model.FeedForward": "use mx.mod.Module, which has fit, predict and score; Module.load reads its checkpoints",
+    "module.BucketingModule": (
+        "use mx.mod.Module, which reshapes itself for each batch; for several symbols, bind each with shared_module"
+    ),
+    "module.SequentialModule": "compose the symbols into one, and train it with one mx.mod.Module",
+    **dict.fromkeys(
+        ["module.PythonModule", "module.PythonLossModule"], "write the Python part as an mx.operator.CustomOp"
+    ),
+    **dict.fromkeys(
+        ["io.MNISTIter", "io.ImageRecordIter", "io.ImageRecordUInt8Iter", "io.ImageDetRecordIter"],
+        "decode the data with another library, and use mx.io.NDArrayIter",
+    ),
+    **{
+        f"{module}.{name}": advice
+        for module in ("random", "ndarray.random", "symbol.random")
+        for names, advice in {
+            "randn normal_like": "use random.normal, with a shape",
+            "uniform_like": "use random.uniform, with a shape",
+            "gamma_like": "use random.gamma, with a shape",
+            "exponential": "use random.gamma with alpha=1",
+            "poisson negative_binomial generalized_negative_binomial": "draw with NumPy, and pass the array",
+        }.items()
+        for name in names.split()
+    },
 }
 
 
@@ -47,6 +75,12 @@ def missing_from_package(name: str) -> NoReturn:
     raise AttributeError(f"module 'symrt' has no attribute {name!r}")
 
 
+def _missing_from_module(module: str, name: str) -> NoReturn:
+    if f"{module}.{name}" in _ADVICE:
+        raise AbsentName(_explain(f"{module}.{name}"))
+    raise AttributeError(f"module 'symrt.{module}' has no attribute {name!r}")
+
+
 def needs_autograd(name: str) -> property:
     def refuse(self: object) -> NoReturn:
         raise AbsentName(f"{name} belongs to autograd, which is out of scope for symrt: {_USE_SYMBOLS}")
@@ -67,3 +101,7 @@ class _Finder:
 def explain_absent_imports() -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.append(_Finder)
+    for name in {path.rpartition(".")[0] for path in _ADVICE} - {""}:
+        module = vars(sys.modules[f"symrt.{name}"])
+        module.setdefault("__getattr__", functools.partial(_missing_from_module, name))
+        module.setdefault("__path__", [])  # `from module import name` asks the finders only if the module has one

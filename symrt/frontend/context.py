@@ -11,10 +11,25 @@ from symrt.storage.device import CPU, Device, get_device
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 
-class Context(Scope):
+class _HasDefault(type):
+    """A property of a class has to live on its metaclass."""
+
+    @property
+    def default_ctx(cls) -> Context:
+        return current_context()
+
+    @default_ctx.setter
+    def default_ctx(cls, ctx: Context) -> None:
+        if not isinstance(ctx, Context):
+            raise MXNetTypeError(f"the default must be a context such as mx.cpu() or mx.gpu(0), not {ctx!r:.200}")
+        Context._entered.set((*Context._entered.get()[:-1], ctx))
+
+
+class Context(Scope, metaclass=_HasDefault):
     """A CPU or a GPU. Inside `with context:`, new arrays are created there.
 
     Naming a GPU is always allowed: the device is looked for when it is first used.
+    `Context.default_ctx` is the current context. Setting it holds for this thread, until any `with` block around ends.
     """
 
     devtype2str = {1: "cpu", 2: "gpu"}  # noqa: RUF012
@@ -35,6 +50,10 @@ class Context(Scope):
     @property
     def device_typeid(self) -> int:
         return self.devstr2type[self.device_type]
+
+    @property
+    def default_ctx(self) -> Context:
+        return current_context()
 
     @property
     def _device(self) -> Device:
@@ -61,7 +80,7 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def current_context() -> Context:
-    """The context of the innermost `with` block, or `cpu(0)`."""
+    """The context of the innermost `with` block, or else the default, which starts as `cpu(0)`."""
     entered = Context._entered.get()
     return entered[-1] if entered else context_of(CPU)
 

@@ -80,3 +80,20 @@ class Samplers:
     ) -> Any:
         """Samples of the gamma distribution with the shape parameter `alpha` and the scale `beta`."""
         return self._draw("gamma", {"alpha": alpha, "beta": beta}, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
+
+    def randint(
+        self,
+        low: int,
+        high: int,
+        shape: Any = None,
+        dtype: Any = None,
+        ctx: Context | None = None,
+        out: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Integers from `low` up to but not including `high`. They are int32 by default."""
+        return self._draw("randint", {"low": low, "high": high}, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
+
+    def shuffle(self, data: Any, **kwargs: Any) -> Any:
+        """A copy with the rows in a random order."""
+        return self._kind._function("_shuffle")(data, **kwargs)

@@ -47,6 +47,16 @@ def distinct_rows(key: Key, row_ids: Any, height: int) -> np.ndarray:
     return np.unique(ids.astype(INT64))
 
 
+def _ids_for_each(arrays: Any, row_ids: Any) -> list[Any]:
+    """The ids for each of one key's outputs, from one array of them or one for each."""
+    count = len(arrays) if isinstance(arrays, list | tuple) else 1
+    if not isinstance(row_ids, list | tuple) or all(map(np.isscalar, row_ids)):
+        return [row_ids] * count
+    if len(row_ids) != count:
+        raise MXNetValueError(f"a key has {count} outputs, but {len(row_ids)} arrays of row_ids")
+    return list(row_ids)
+
+
 class KVStore:
     """Arrays by key, each on the context where it was initialized. Get one from `create`.
 
@@ -105,10 +115,15 @@ class KVStore:
         self.pull(key, value if out is None else out)
 
     def row_sparse_pull(self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None) -> None:
-        """Make each row_sparse array in `out` hold just the rows in `row_ids`: one array of ids, or one for each."""
+        """Make each row_sparse array in `out` hold just the rows in `row_ids`: one array of ids, or one for each.
+
+        With several keys, `row_ids` may be nested as `out` is.
+        """
         pairs = self._checked(key, out)
         is_several = isinstance(row_ids, list | tuple) and not all(map(np.isscalar, row_ids))
         id_lists = row_ids if is_several else [row_ids]
+        if is_several and isinstance(key, list | tuple) and len(row_ids) == len(key) != len(pairs):
+            id_lists = [ids for arrays, group in zip(out, row_ids) for ids in _ids_for_each(arrays, group)]
         if row_ids is None or len(id_lists) not in (1, len(pairs)):
             raise MXNetValueError(f"row_ids must be one array of row numbers, or one for each of {len(pairs)} outputs")
         for place, (one, array) in enumerate(pairs):

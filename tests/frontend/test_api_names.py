@@ -177,6 +177,25 @@ def test_an_import_that_is_out_of_scope_says_so(line):
         exec(line)
 
 
+@pytest.mark.parametrize(
+    ("module", "name", "advice"),
+    [
+        ("module", "BucketingModule", "shared_module"),
+        ("model", "FeedForward", "mx.mod.Module"),
+        ("io", "MNISTIter", "NDArrayIter"),
+        ("ndarray.random", "randn", "random.normal"),
+    ],
+)
+def test_an_absent_name_says_what_to_use_instead(module, name, advice):
+    assert not hasattr(find(mx, module), name)
+    with pytest.raises(mx.MXNetError, match=advice):
+        find(mx, f"{module}.{name}")
+    with pytest.raises(ImportError, match=advice):
+        exec(f"from symrt.{module} import {name}")
+    with pytest.raises(ImportError, match="cannot import name"):
+        exec(f"from symrt.{module} import misspelt")
+
+
 def test_autograd_on_an_array_says_so():
     with pytest.raises(mx.MXNetError, match="autograd"):
         mx.nd.ones(2).attach_grad()

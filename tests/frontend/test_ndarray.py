@@ -4,6 +4,7 @@ import copy
 import operator
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -251,3 +252,24 @@ def test_random_numbers_follow_their_parameters():
     means = mx.nd.random.normal(mx.nd.array([0, 50]), mx.nd.array([1, 1]), shape=1000).mean(axis=1)
     assert_allclose(means, [0, 50], atol=0.2)
     assert mx.random.uniform().shape == (1,)
+
+
+def test_the_default_context_holds_for_a_thread_until_the_block_around_ends():
+    def set_for_good():
+        before, mx.Context.default_ctx = mx.Context.default_ctx, mx.cpu(4)
+        with mx.cpu(2):
+            mx.test_utils.set_default_context(mx.cpu(5))
+            inside = mx.cpu().default_ctx
+        return before, inside, mx.nd.ones(1).context
+
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(set_for_good).result() == (mx.cpu(0), mx.cpu(5), mx.cpu(4))
+    assert mx.test_utils.default_context() == mx.cpu(0)
+    with pytest.raises(TypeError, match="must be a context"):
+        mx.Context.default_ctx = "gpu"
+
+
+def test_only_a_matrix_becomes_csr():
+    with pytest.raises(ValueError, match="two dimensions") as caught:
+        mx.nd.ones((2, 2, 2)).tostype("csr")
+    assert isinstance(caught.value, mx.MXNetError)

@@ -190,6 +190,17 @@ REFUSED = [
     ("Pooling", [(1, 1, 2)], {"kernel": (3,)}, "does not fit"),
     ("Pooling", [(1, 1, 2)], {"kernel": (1,), "stride": (0,)}, "stride"),
     ("Convolution", [(1, 3, 2), (2, 1, 1), (2,)], {"kernel": 1, "num_filter": 2, "num_group": 2}, "num_group"),
+    ("Pooling", [(1, 1, 4)], {"kernel": 2, "pad": 1, "pooling_convention": "same"}, "pad must be 0"),
+    ("Convolution", [(1, 1, 2), (1, 1, 1), (1,)], {"kernel": 1, "num_filter": 1, "pad": (0, 0)}, "pad"),
+    ("diag", [(3, 4)], {"k": 5}, "diagonal 5 lies beyond"),
+    ("diag", [(3, 4, 2)], {"k": -4}, "diagonal -4 lies beyond"),
+    ("broadcast_like", [(1, 4), (3, 4)], {"lhs_axes": (), "rhs_axes": ()}, "cannot be empty"),
+    ("_random_randint", [], {"low": 5, "high": 5}, "below high"),
+    ("_random_randint", [], {"low": 0, "high": 2**40}, "holds 0 to 1099511627775, not int32"),
+    ("_random_randint", [], {"low": 0, "high": 2, "dtype": "float32"}, "integer type"),
+    ("_sample_multinomial", [(300,)], {"dtype": "uint8"}, "300 categories"),
+    ("_sample_multinomial", [(2, 0)], {}, "no categories"),
+    ("cumsum", [(2,)], {"axis": 1}, "out of range"),
     ("_arange", [], {"start": 0, "stop": 1, "step": 0}, "steps of 0"),
     ("_random_normal", [], {"scale": -1, "shape": 1}, "negative"),
     ("_random_uniform", [], {"dtype": "int32", "shape": 1}, "floating-point"),
@@ -200,6 +211,30 @@ REFUSED = [
 def test_bad_calls_say_what_is_wrong(name, shapes, attrs, message, ctx):
     with pytest.raises(mx.MXNetError, match=message):
         call(name, [mx.nd.ones(shape, ctx) for shape in shapes], attrs, ctx)[0].asnumpy()
+
+
+LINE, GRID = np.arange(10, dtype="float32").reshape(1, 1, 10), np.arange(12, dtype="float32").reshape(3, 4)
+LENIENT = [
+    ("Pooling", [LINE], {"kernel": 3, "stride": (2, 1), "pad": (1, 2)}, [[[1, 3, 5, 7, 9]]]),
+    (
+        "Pooling",
+        [LINE],
+        {"kernel": 3, "stride": 2, "pad": (0, 0, 0), "pooling_convention": "same"},
+        [[[2, 4, 6, 8, 9]]],
+    ),
+    ("slice_like", [GRID, GRID[:2, :2]], {"axes": (1, -1)}, GRID[:, :2]),
+    ("diag", [GRID], {"k": 4}, []),
+    ("broadcast_like", [GRID[:1], GRID], {"lhs_axes": (0,)}, GRID[[0, 0, 0]]),
+    ("_contrib_SparseEmbedding", [[2], GRID], {"input_dim": 3, "output_dim": 4, "deterministic": True}, GRID[2:]),
+    ("cumsum", [[0.7, 1.4, 2.1]], {"dtype": "int32"}, [0, 1, 3]),
+    ("cumsum", [np.array([2**53, 1, 2])], {}, [2**53, 2**53 + 1, 2**53 + 3]),
+    ("cumsum", [np.ones(4096, "float16")], {}, np.arange(1, 4097)),
+]
+
+
+@pytest.mark.parametrize(("name", "inputs", "attrs", "want"), LENIENT)
+def test_unusual_calls_that_have_an_answer(name, inputs, attrs, want, ctx):
+    assert_close(call(name, all_to_nd(arrays(*inputs), ctx), attrs, ctx)[0], want)
 
 
 PASSED_ON = [("exp", {}), ("negative", {}), ("Flatten", {}), ("_mul_scalar", {"scalar": 2})]

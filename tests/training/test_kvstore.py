@@ -54,6 +54,17 @@ def test_rows_are_pulled_sorted_and_once():
         np.testing.assert_array_equal(out.data.asnumpy(), table[rows])
 
 
+def test_row_ids_may_be_nested_as_the_outputs_are():
+    store, table = mx.kv.create(), mx.nd.ones(SHAPE).tostype("row_sparse")
+    store.init(["a", "b", "c"], [table] * 3)
+    outs = [[table.copy(), table.copy()], [table.copy()], [table.copy(), table.copy()]]
+    ids = [[mx.nd.array([0]), mx.nd.array([3, 1])], [mx.nd.array([2])], mx.nd.array([4])]
+    store.row_sparse_pull(["a", "b", "c"], outs, row_ids=ids)
+    assert [out.indices.asnumpy().tolist() for group in outs for out in group] == [[0], [1, 3], [2], [4], [4]]
+    with pytest.raises(ValueError, match="2 outputs, but 1 arrays"):
+        store.row_sparse_pull(["a", "b", "c"], outs, row_ids=[ids[1]] * 3)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -23,6 +23,11 @@ def default_context() -> Context:
     return current_context()
 
 
+def set_default_context(ctx: Context) -> None:
+    """Make `ctx` this thread's current context."""
+    Context.default_ctx = ctx  # type: ignore[method-assign, assignment]
+
+
 def _by_name(names: Sequence[str], given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping) and (unknown := given.keys() - set(names)):
         raise MXNetValueError(f"the symbol has no {min(unknown)!r}; it has {', '.join(names)}")

@@ -173,6 +173,9 @@ class Generator:
     def random(self, size=None, dtype=np.float64):
         return self._draw("random", size, dtype)
 
+    def integers(self, low, high=None, size=None):
+        return self._draw("integers", low, high, size)
+
     def standard_normal(self, size=None, dtype=np.float64):
         return self._draw("standard_normal", size, dtype)
 

@@ -157,3 +157,20 @@ record(
     Sample(label(real(N)), label(real(N, low=0, high=0)), shape=(2, 3)),
     Sample(label(real(2, 3)), label(real(2, 3, low=0, high=0))),
 )
+record(
+    "_random_randint",
+    lambda low, high, shape, dtype=None: np.full(shape, low),
+    Sample(low=-3, high=-2, shape=(2, 3)),
+    Sample(low=2**53 + 1, high=2**53 + 2, shape=(4,), dtype="int64"),
+    result_dtype="int32",
+)
+record(
+    "_sample_multinomial",
+    lambda p, shape=(), get_prob=False, dtype=None: [
+        np.add.outer(part, np.zeros(shape)) for part in (p.argmax(-1), np.log(p.max(-1)))[: 1 + get_prob]
+    ],
+    Sample(label(given([[0, 1, 0], [0, 0, 0.5]])), shape=(2, 3), get_prob=True),
+    Sample(label(given([0, 0, 1])), dtype="uint8"),
+    result_dtype="int32",
+)
+record("_shuffle", lambda x: x, Sample(real(1, 4)), Sample(label(given([[1, 2]] * 3))))

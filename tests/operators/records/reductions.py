@@ -75,3 +75,10 @@ record(
     Sample(CUBE, axis=1, k=2, ret_typ="both", is_ascend=True),
     Sample(CUBE, axis=0, ret_typ="mask"),
 )
+record(
+    "_np_cumsum",
+    lambda x, axis=None, dtype=None: np.cumsum(x, axis),
+    Sample(MATRIX, axis=0),
+    Sample(CUBE),
+    Sample(CUBE, axis=-1, dtype="float64"),
+)
