@@ -2,12 +2,10 @@
 
 from symrt.training.metrics.base import (
     CompositeEvalMetric,
-    CustomMetric,
     EvalMetric,
     alias,
     check_label_shapes,
     create,
-    np,
     register,
 )
 from symrt.training.metrics.classification import (
@@ -24,6 +22,7 @@ from symrt.training.metrics.classification import (
     TopKAccuracy,
 )
 from symrt.training.metrics.regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
+from symrt.training.metrics.tally import CustomMetric, np
 
 __all__ = [
     "AUC",

@@ -46,7 +46,9 @@ def describe_attribute(name: str, attribute: Attribute) -> str:
 
 def signature(operator: Operator) -> str:
     inputs = ["*data"] if operator.variadic else operator.all_inputs if callable(operator.inputs) else operator.inputs
-    attrs = [describe_attribute(*item) for item in operator.attrs.items() if item[0] != operator.variadic]
+    implied = (operator.variadic, *operator.keyword_inputs.values())
+    attrs = [describe_attribute(*item) for item in operator.attrs.items() if item[0] not in implied]
+    attrs += ["*"] * bool(operator.keyword_inputs) + [f"{name}=None" for name in operator.keyword_inputs]
     return f"{operator.name}({', '.join([*inputs, *attrs])})"
 
 

@@ -58,6 +58,8 @@ class Operator:
     outputs: Names = ("output",)
     hidden_outputs: int | Callable[[Attrs], int] = 0  # how many trailing outputs the user does not see
     attrs: Mapping[str, Attribute] = field(default_factory=dict)
+    # Inputs that are given only by keyword, each with the flag in `attrs` that giving it sets.
+    keyword_inputs: Mapping[str, str] = field(default_factory=dict)
     free_attrs: bool = False  # undeclared attributes are kept, as text
     aux: tuple[int, ...] | Callable[[Attrs], Sequence[int]] = ()  # the inputs that are auxiliary states
     input_init: Mapping[str, str] = field(default_factory=dict)  # `__init__` of a variable created for an input

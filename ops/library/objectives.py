@@ -11,6 +11,7 @@ from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.formula import Expr
 from symrt.ops.core.inference import Shapes
 from symrt.ops.core.record import StorageRule, define
+from symrt.ops.library.output_layers import output_layer
 from symrt.storage.buffers import CSR, ROW_SPARSE
 from symrt.storage.errors import MXNetError
 
@@ -72,7 +73,7 @@ def _svm_shape(shapes: Shapes) -> None:
 
 
 def _hinge_gradient(b: Builder, node: Application, i: int) -> Value | None:
-    (x, label), attrs = node.inputs, node.attrs
+    (x, label, *_), attrs = node.inputs, node.attrs
     if i == 1:
         return None
     signs = b.apply("one_hot", label, depth=x.shape[-1], off_value=-1, dtype=x.dtype)
@@ -85,15 +86,13 @@ def _hinge_gradient(b: Builder, node: Application, i: int) -> Value | None:
     return b.map(gradient, x, signs)
 
 
-define(
+output_layer(
     "SVMOutput",
     "Pass the scores on. The gradient is that of the one-against-all hinge loss, squared unless `use_linear`.",
-    inputs=("data", "label"),
     attrs={"margin": real(1.0), "regularization_coefficient": real(1.0), "use_linear": flag()},
     shape=_svm_shape,
     lower=_first_input,
     gradient=_hinge_gradient,
-    is_loss=True,
 )
 
 

@@ -166,19 +166,27 @@ def _adadelta(attrs: Attrs, acc_g: Expr, acc_delta: Expr) -> tuple[Expr, ...]:
     return WEIGHT - (delta + WD * WEIGHT), acc_g, _blend(acc_delta, delta * delta, attrs.rho)
 
 
-@_rule(
-    "ftrl_update",
-    ["z", "n"],
-    {"lamda1": attr.real(0.01), "beta": attr.real(1.0)},
-    lazy=True,
-    lazy_needs_sparse_weight=lambda attrs: True,
-)
+def _ftrl_rule(name: str, internal: bool = False) -> Callable[[Results], Results]:
+    attrs = {"lamda1": attr.real(0.01), "beta": attr.real(1.0)}
+    return _rule(name, ["z", "n"], attrs, lazy=True, internal=internal, lazy_needs_sparse_weight=lambda attrs: True)
+
+
+@_ftrl_rule("ftrl_update")
 def _ftrl(attrs: Attrs, z: Expr, n: Expr) -> tuple[Expr, ...]:
     """A step of FTRL-Proximal. It is lazy only for a row_sparse weight."""
     total = n + _squared_gradient(attrs)
     z = z + _gradient(attrs) - (f.sqrt(total) - f.sqrt(n)) * WEIGHT / LR
     shrunk = f.where(z > 0, attrs.lamda1, -attrs.lamda1) - z
     return f.where(abs(z) <= attrs.lamda1, 0, shrunk / ((attrs.beta + f.sqrt(total)) / LR + WD)), z, total
+
+
+@_ftrl_rule("_ftrl_warm_update", internal=True)
+def _warm_ftrl(attrs: Attrs, z: Expr, n: Expr) -> tuple[Expr, ...]:
+    """A step of FTRL-Proximal in which a weight that has had no gradient yet starts from the `z` that gives it."""
+    penalty = f.where(WEIGHT > 0, attrs.lamda1, f.where(WEIGHT < 0, -attrs.lamda1, 0))
+    weight, z, total = _ftrl(attrs, f.where(f.equal(n, 0), -WEIGHT * (attrs.beta / LR + WD) - penalty, z), n)
+    # Until then it keeps its bits, which computing it anew on every step would wear away.
+    return f.where(f.equal(total, 0), WEIGHT, weight), z, total
 
 
 @_rule("rmsprop_update", ["n"], {"gamma1": attr.real(0.95), "epsilon": attr.real(1e-8)}, _CLIP_WEIGHTS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core import formula as f
@@ -17,6 +18,61 @@ from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetError
+
+
+def output_layer(
+    name: str,
+    doc: str,
+    attrs: dict[str, Any],
+    shape: Callable[[Shapes], None],
+    gradient: Callable[[Builder, Application, int], Value | None],
+    label_layout: Callable[[Attrs, Shape], Shape] = lambda attrs, shape: (*shape[:-1], 1),
+    **traits: Any,
+) -> None:
+    """Define a loss of data and a label, which also takes sample weights.
+
+    Where a label stands for several outputs, `label_layout` gives the shape in which it broadcasts against them.
+    """
+
+    def weighted_shape(shapes: Shapes) -> None:
+        shape(shapes)
+        if shapes.attrs.use_sample_weight and (label := shapes.inputs[1]) is not None:
+            _fit_weights(shapes, label)
+
+    def weighted_gradient(builder: Builder, node: Application, i: int) -> Value | None:
+        errors = None if i == 2 else gradient(builder, node, i)
+        if i or errors is None or not node.attrs.use_sample_weight:
+            return errors
+        weights, size = node.inputs[2], math.prod(node.inputs[2].shape)
+        if size == math.prod(errors.shape):
+            layout = errors.shape
+        elif size == errors.shape[0]:
+            layout = errors.shape[:1] + (1,) * (errors.rank - 1)
+        else:
+            layout = label_layout(node.attrs, errors.shape)
+        # A row of weight 0 teaches nothing, even if its label is NaN.
+        return builder.map(lambda e, w: f.where(f.equal(w, 0), 0, e * w), errors, builder.reshape(weights, layout))
+
+    define(
+        name,
+        f"{doc} The keyword input `sample_weight` multiplies each row's gradient, or each label's.",
+        inputs=lambda attrs: ("data", "label", "sample_weight")[: 2 + attrs.use_sample_weight],
+        all_inputs=("data", "label"),
+        keyword_inputs={"sample_weight": "use_sample_weight"},
+        attrs=attrs | {"use_sample_weight": attr.flag()},
+        shape=weighted_shape,
+        gradient=weighted_gradient,
+        is_loss=True,
+        **traits,
+    )
+
+
+def _fit_weights(shapes: Shapes, label: Shape) -> None:
+    weights = shapes.inputs[2]
+    if weights is None or not is_complete(weights):
+        shapes.set_input(2, label[:1] if weights is None or len(weights) == 1 else label[:1] + weights[1:])
+    elif is_complete(label) and (weights[0] != label[0] or math.prod(weights) not in (label[0], math.prod(label))):
+        raise MXNetError(f"sample_weight has shape {weights}, but needs one for each row or each label of {label}")
 
 
 def _fit_label(shapes: Shapes, usual: Shape) -> None:
@@ -45,16 +101,14 @@ def _regression(name: str, doc: str, link: Callable[[Expr], Expr], slope: Callab
             return builder.map(lambda y, target: slope(y - target), out, label)
         return builder.map(lambda y, target: slope(y - target) * scale, out, label)
 
-    define(
+    output_layer(
         name,
         f"{doc} The gradient is multiplied by grad_scale, and divided by the number of outputs in a row.",
-        inputs=("data", "label"),
         attrs={"grad_scale": attr.real(1.0)},
         shape=_regression_shape,
-        storage=[StorageRule((DENSE, ANY), DENSE)],
+        storage=[StorageRule((DENSE, ANY, DENSE), DENSE)],
         lower=lambda builder, node: builder.map(link, node.inputs[0]),
         gradient=gradient,
-        is_loss=True,
     )
 
 
@@ -134,13 +188,12 @@ def _lower_softmax(builder: Builder, node: Application) -> Value:
     return builder.apply("_softmax", builder.reshape(data, _class_layout(node.attrs, data.shape)), axis=1)
 
 
-define(
+output_layer(
     "SoftmaxOutput",
     "Gives softmax(data), and trains it on cross-entropy against class numbers, or against probabilities of the same "
     "shape. The classes are all axes but the first; with `multi_output` the second; with `preserve_shape` the last. "
     "The gradient is not divided by the number of rows unless `normalization` is 'batch' or 'valid'.",
     aliases=("Softmax",),
-    inputs=("data", "label"),
     attrs={
         "grad_scale": attr.real(1.0),
         "ignore_label": attr.real(-1.0),
@@ -154,5 +207,5 @@ define(
     shape=_softmax_shape,
     lower=_lower_softmax,
     gradient=_softmax_gradient,
-    is_loss=True,
+    label_layout=lambda attrs, shape: (shape[0], 1, *shape[2:]) if attrs.multi_output else (*shape[:-1], 1),
 )

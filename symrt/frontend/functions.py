@@ -76,7 +76,8 @@ class Flavour:
         """The function of the operator that is registered as `key`."""
         op, name = OPERATORS[key], name or key
         slots = _input_slots(op)
-        parameters = (*slots, *op.attrs, *self.options) if slots is not None else ()
+        by_position = [name for name in op.attrs if name not in op.keyword_inputs.values()]
+        parameters = (*slots, *by_position, *self.options) if slots is not None else ()
         is_input, run = self.is_input, self.run
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -87,6 +88,9 @@ class Flavour:
                     raise MXNetTypeError(f"{name}({', '.join(parameters)}) got too many arguments, or one twice")
                 kwargs.update(zip(parameters, args))
                 args, named = (), {slot: value for slot in slots if (value := kwargs.pop(slot, None)) is not None}
+                for slot, flag in op.keyword_inputs.items():
+                    if (value := kwargs.pop(slot, None)) is not None:
+                        named[slot], kwargs[flag] = value, True
             options = {option: kwargs.pop(option, None) for option in self.options}
             return run(Arguments(op, name, args, named, kwargs, options))
 
@@ -102,6 +106,9 @@ class Flavour:
         defaults |= dict.fromkeys(self.options)
         kind = kinds.KEYWORD_ONLY if slots is None else kinds.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter(name, kind, default=default) for name, default in defaults.items()]
+        for slot, flag in op.keyword_inputs.items():
+            parameters = [parameter for parameter in parameters if parameter.name != flag]
+            parameters.append(inspect.Parameter(slot, kinds.KEYWORD_ONLY, default=None))
         if slots is None:
             parameters.insert(0, inspect.Parameter("data", kinds.VAR_POSITIONAL))
         return inspect.Signature([*parameters, inspect.Parameter("kwargs", kinds.VAR_KEYWORD)])

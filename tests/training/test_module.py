@@ -285,10 +285,11 @@ def test_negative_labels_get_one_warning_even_in_a_sorted_file():
     assert "(label + 1) / 2" in str(warning.message) and warning.filename == __file__
 
 
-def test_proper_labels_are_not_watched_after_the_first_batch():
-    module = bound(2)
-    assert not collect_warnings(module, [[0, 1]])
-    assert not module._exec_group._checks
+def test_proper_labels_are_looked_at_ever_more_rarely(monkeypatch):
+    module, looks = bound(2), []
+    monkeypatch.setattr(module._watch, "_check_targets", lambda *_: looks.append(1))
+    assert not collect_warnings(module, [[0, 1]] * 300)
+    assert len(looks) == 9
 
 
 def test_labels_that_the_graph_converts_get_no_warning():

@@ -1,9 +1,8 @@
-"""What all metrics share: running totals, the registry, composites and wrapped functions."""
+"""What all metrics share: their interface, the registry and composites."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -39,7 +38,7 @@ def to_numpy(array: Any) -> numpy.ndarray:
     return array.toarray() if hasattr(array, "toarray") else numpy.asarray(array)
 
 
-def _select(arrays: Mapping[str, Any], names: Names, kind: str) -> list[Any]:
+def select(arrays: Mapping[str, Any], names: Names, kind: str) -> list[Any]:
     if names is None:
         return list(arrays.values())
     if missing := [name for name in names if name not in arrays]:
@@ -52,9 +51,6 @@ class EvalMetric:
 
     `output_names` and `label_names` choose which of a module's outputs and labels the metric sees.
     """
-
-    # What the current batch counts for in a mean over batches. See `_weighted`.
-    _batch_weight: float = 1
 
     def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
         self.name = str(name)
@@ -74,7 +70,7 @@ class EvalMetric:
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         """Add one batch, given as arrays by name."""
-        self.update(_select(label, self.label_names, "labels"), _select(pred, self.output_names, "outputs"))
+        self.update(select(label, self.label_names, "labels"), select(pred, self.output_names, "outputs"))
 
     def update(self, labels: Any, preds: Any) -> None:
         """Add one batch: a list of labels and a list of outputs."""
@@ -94,14 +90,14 @@ class EvalMetric:
 
     def get(self) -> tuple[Any, Any]:
         """The name, and the value since the last `reset_local` or `reset`."""
-        return self.name, self._value(self.sum_metric, self.num_inst) if self.num_inst else float("nan")
+        return self.name, self._value(self.sum_metric, self.num_inst) if self.num_inst > 0 else float("nan")
 
     def get_global(self) -> tuple[Any, Any]:
         """The name, and the value since the last `reset`."""
         if not self._has_global_stats:
             return self.get()
         count = self.global_num_inst
-        return self.name, self._value(self.global_sum_metric, count) if count else float("nan")
+        return self.name, self._value(self.global_sum_metric, count) if count > 0 else float("nan")
 
     def get_name_value(self) -> list[tuple[str, Any]]:
         """`get` as a list of (name, value) pairs."""
@@ -116,18 +112,6 @@ class EvalMetric:
 
     def _leaves(self) -> list[EvalMetric]:
         return [self]
-
-    @contextlib.contextmanager
-    def _weighted(self, weight: float) -> Iterator[None]:
-        """Make batches count for `weight` in means over batches, so that a short batch's rows count no more."""
-        leaves = self._leaves()
-        try:
-            for leaf in leaves:
-                leaf._batch_weight = weight
-            yield
-        finally:
-            for leaf in leaves:
-                leaf._batch_weight = 1
 
 
 def _pairs(names: Any, values: Any) -> list[tuple[str, Any]]:
@@ -144,36 +128,8 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
     if isinstance(metric, list | tuple):
         return CompositeEvalMetric([create(child, *args, **kwargs) for child in metric])
     if callable(metric) and not isinstance(metric, EvalMetric):
-        return CustomMetric(metric, *args, **kwargs)
+        return _registry.find("CustomMetric")(metric, *args, **kwargs)
     return _registry.create(metric, *args, **kwargs)
-
-
-class Tally(EvalMetric):
-    """A metric whose whole state is a total and a count, both of which add up over batches and over workers."""
-
-    def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
-        super().__init__(name, output_names, label_names, **({"has_global_stats": True} | kwargs))
-
-    def update(self, labels: Any, preds: Any) -> None:
-        labels, preds = check_label_shapes(listed(labels), listed(preds))
-        for label, pred in zip(labels, preds):
-            label, pred = to_numpy(label), to_numpy(pred)
-            if label.size or pred.size:
-                self._add(*self._measure(label, pred))
-
-    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> tuple[Any, float]:
-        """One batch's total and count."""
-        raise NotImplementedError
-
-    def _one_batch(self, value: float) -> tuple[float, float]:
-        """The total and count of a value that enters a mean over batches."""
-        return value * self._batch_weight, self._batch_weight
-
-    def _add(self, total: Any, count: float) -> None:
-        self.sum_metric += total
-        self.global_sum_metric += total
-        self.num_inst += count
-        self.global_num_inst += count
 
 
 @register
@@ -208,9 +164,10 @@ class CompositeEvalMetric(EvalMetric):
         for metric in self.metrics:
             metric.update_dict(labels, preds)
 
-    def update(self, labels: Any, preds: Any) -> None:
+    def update(self, labels: Any, preds: Any, sample_weight: Any = None) -> None:
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         for metric in self.metrics:
-            metric.update(labels, preds)
+            metric.update(labels, preds, **weights)
 
     def reset(self) -> None:
         for metric in self.metrics:
@@ -235,45 +192,3 @@ class CompositeEvalMetric(EvalMetric):
 
 def _columns(pairs: list[tuple[str, Any]]) -> tuple[list[str], list[Any]]:
     return [name for name, _ in pairs], [value for _, value in pairs]
-
-
-@register
-class CustomMetric(Tally):
-    """A metric from `feval(label, pred)` on NumPy arrays, which returns a batch's value or a (total, count) pair."""
-
-    def __init__(
-        self,
-        feval: Callable[[numpy.ndarray, numpy.ndarray], Any],
-        name: str | None = None,
-        allow_extra_outputs: bool = False,
-        output_names: Names = None,
-        label_names: Names = None,
-    ) -> None:
-        if name is None:
-            name = getattr(feval, "__name__", type(feval).__name__)
-            name = f"custom({name})" if "<" in name else name
-        super().__init__(name, output_names, label_names)
-        self._feval = feval
-        self._allow_extra_outputs = allow_extra_outputs
-
-    def update(self, labels: Any, preds: Any) -> None:
-        labels, preds = listed(labels), listed(preds)
-        if self._allow_extra_outputs:
-            labels, preds = labels[: len(preds)], preds[: len(labels)]
-        super().update(labels, preds)
-
-    def _measure(self, label: numpy.ndarray, pred: numpy.ndarray) -> tuple[Any, float]:
-        result = self._feval(label, pred)
-        return result if isinstance(result, tuple) else self._one_batch(result)
-
-    def get_config(self) -> dict[str, Any]:
-        raise NotImplementedError("a CustomMetric holds a function, so it has no configuration")
-
-
-def np(
-    numpy_feval: Callable[[numpy.ndarray, numpy.ndarray], Any],
-    name: str | None = None,
-    allow_extra_outputs: bool = False,
-) -> CustomMetric:
-    """Make a metric from a function of a NumPy label and prediction."""
-    return CustomMetric(numpy_feval, name, allow_extra_outputs)

@@ -4,26 +4,51 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from symrt.storage.errors import MXNetIndexError, MXNetValueError
-from symrt.training.metrics.base import Names, Tally, alias, check_label_shapes, pools_rows, register
+from symrt.training.metrics.base import Names, alias, check_label_shapes, pools_rows, register
+from symrt.training.metrics.tally import Rows, Tally
 
 
 def _class_ids(label: np.ndarray) -> np.ndarray:
     return label.astype(np.int64).ravel()
 
 
+def _is_one_column(label: np.ndarray, pred: np.ndarray) -> bool:
+    return pred.size == label.size and (pred.shape == label.shape or pred.shape[:1] == label.shape[:1])
+
+
+def _as_classes(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The true and the predicted classes, where each prediction is a class, or else the probability of class 1."""
+    label, pred = label.ravel(), pred.ravel()
+    if pred.dtype.kind != "f":
+        return _class_ids(label), _class_ids(pred)
+    label = np.where((label == -1) & (pred > 0) & (pred < 1), 0, label)
+    return _class_ids(label) + ((label > 0.5) & (label < 1)), _class_ids(pred) + ((pred > 0.5) & (pred < 1))
+
+
+def _with_all_classes(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One column is the probability of class 1 in a binary model, so the column of class 0 is added."""
+    if not _is_one_column(label, pred):
+        return label, pred
+    label, score = _binary(label, pred)
+    _check_probabilities("a single column", score)
+    return label > 0.5, np.stack([1 - score.astype(np.float64), score], axis=1)
+
+
+def _check_probabilities(reader: str, score: np.ndarray) -> None:
+    if score.min() < 0 or score.max() > 1:
+        raise MXNetValueError(f"{reader} needs probabilities, but got {score.min()} to {score.max()}")
+
+
 def _probability_of_label(label: np.ndarray, pred: np.ndarray) -> np.ndarray:
     """Each row's entry at its label."""
     ids = _class_ids(label)
     check_label_shapes(ids, pred)
-    if pred.ndim < 2:
-        raise MXNetIndexError(
-            f"expected one probability per class, got shape {pred.shape}; 'logloss' takes one per row"
-        )
     if ids.min() < -pred.shape[1] or ids.max() >= pred.shape[1]:
         raise MXNetIndexError(f"labels run from {ids.min()} to {ids.max()}, but there are {pred.shape[1]} classes")
     return pred[np.arange(len(ids)), ids].astype(np.float64)
@@ -43,7 +68,10 @@ def _binary(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray
 @register
 @alias("acc")
 class Accuracy(Tally):
-    """The share of rows whose largest score along `axis` is at the label. A label-shaped prediction is a class."""
+    """The share of rows whose largest score along `axis` is at the label.
+
+    One prediction for each label is a class or, between 0 and 1, the probability of class 1.
+    """
 
     def __init__(
         self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
@@ -51,13 +79,13 @@ class Accuracy(Tally):
         super().__init__(name, output_names, label_names, axis=axis)
         self.axis = axis
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, int]:
-        if pred.shape != label.shape:
-            if not -pred.ndim <= self.axis < pred.ndim:
-                raise MXNetValueError(f"predictions of shape {pred.shape} have no axis {self.axis}")
-            pred = pred.argmax(self.axis)
-        label, pred = check_label_shapes(_class_ids(label), _class_ids(pred))
-        return np.count_nonzero(label == pred), len(label)
+    def _measure(self, rows: Rows) -> tuple[float, float]:
+        label, pred = rows.label, rows.pred
+        if _is_one_column(label, pred):
+            return rows.total(np.equal(*_as_classes(label, pred)))
+        if not -pred.ndim <= self.axis < pred.ndim:
+            raise MXNetValueError(f"predictions of shape {pred.shape} have no axis {self.axis}")
+        return rows.total(np.equal(*check_label_shapes(_class_ids(label), pred.argmax(self.axis).ravel())))
 
 
 @register
@@ -76,12 +104,13 @@ class TopKAccuracy(Tally):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"name": self.name.removesuffix(f"_{self.top_k}")}
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, int]:
+    def _measure(self, rows: Rows) -> tuple[float, float]:
+        label, pred = _with_all_classes(rows.label, rows.pred)
         if pred.ndim != 2:
             raise MXNetValueError(f"{self.name} needs scores of shape (rows, classes), got {pred.shape}")
         ids, _ = check_label_shapes(_class_ids(label), pred)
         k = min(self.top_k, pred.shape[1])
-        return np.count_nonzero(np.argpartition(pred, -k)[:, -k:] == ids[:, None]), len(ids)
+        return rows.total((np.argpartition(pred, -k)[:, -k:] == ids[:, None]).any(axis=1))
 
 
 @register
@@ -95,8 +124,8 @@ class CrossEntropy(Tally):
         super().__init__(name, output_names, label_names, eps=eps)
         self.eps = eps
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[float, int]:
-        return -float(np.log(_probability_of_label(label, pred) + self.eps).sum()), label.size
+    def _measure(self, rows: Rows) -> tuple[float, float]:
+        return rows.total(-np.log(_probability_of_label(*_with_all_classes(rows.label, rows.pred)) + self.eps))
 
 
 @register
@@ -127,13 +156,15 @@ class Perplexity(Tally):
         self.ignore_label = ignore_label
         self.axis = axis
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[float, int]:
-        classes = pred.shape[self.axis]
-        ids = _class_ids(label)
-        chosen = _probability_of_label(ids.clip(0, classes - 1), np.moveaxis(pred, self.axis, -1).reshape(-1, classes))
-        if self.ignore_label is not None:
-            chosen = chosen[ids != self.ignore_label]
-        return -float(np.log(np.maximum(chosen, 1e-10)).sum()), len(chosen)
+    def _measure(self, rows: Rows) -> tuple[float, float]:
+        is_ignored = _class_ids(rows.label) == self.ignore_label
+        label, pred = np.where(is_ignored.reshape(rows.label.shape), 0, rows.label), rows.pred
+        if _is_one_column(label, pred):
+            label, pred = _with_all_classes(label, pred)
+        else:
+            pred = np.moveaxis(pred, self.axis, -1).reshape(-1, pred.shape[self.axis])
+        chosen = _probability_of_label(_class_ids(label).clip(0, pred.shape[1] - 1), pred)
+        return rows.total(np.where(is_ignored, 0, -np.log(np.maximum(chosen, 1e-10))))[0], rows.total(~is_ignored)[0]
 
     def _value(self, total: float, count: float) -> float:
         return math.exp(total / count)
@@ -154,9 +185,9 @@ class BinaryAccuracy(Tally):
         super().__init__(name, output_names, label_names, threshold=threshold)
         self.threshold = threshold
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, int]:
-        label, score = _binary(label, pred)
-        return np.count_nonzero((score > self.threshold) == (label > 0.5)), len(label)
+    def _measure(self, rows: Rows) -> tuple[float, float]:
+        label, score = _binary(rows.label, rows.pred)
+        return rows.total((score > self.threshold) == (label > 0.5))
 
 
 @register
@@ -170,18 +201,23 @@ class LogLoss(Tally):
         super().__init__(name, output_names, label_names, eps=eps)
         self.eps = eps
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[float, int]:
-        label, score = _binary(label, pred)
-        if score.min() < 0 or score.max() > 1:
-            raise MXNetValueError(f"{self.name} needs probabilities, but got {score.min()} to {score.max()}")
-        p = score.astype(np.float64).clip(self.eps, 1 - self.eps)
-        return -float((label * np.log(p) + (1 - label) * np.log1p(-p)).sum()), len(label)
+    def _measure(self, rows: Rows) -> tuple[float, float]:
+        label, score = _binary(rows.label, rows.pred)
+        _check_probabilities(self.name, score)
+        p = score.astype(np.float64)
+        p.clip(self.eps, 1 - self.eps, out=p)
+        if ((label == 0) | (label == 1)).all():  # then one logarithm a row is enough
+            p -= label == 0
+            total, count = rows.total(np.log(np.abs(p, out=p), out=p))
+        else:
+            total, count = rows.total(label * np.log(p) + (1 - label) * np.log1p(-p))
+        return -total, count
 
 
 class _Scores:
-    """The scores of the positive and of the negative rows, a batch at a time."""
+    """The scores of all rows so far, in pieces: for the positive and for the negative rows, (scores, weights)."""
 
-    def __init__(self, positive: list[np.ndarray], negative: list[np.ndarray]) -> None:
+    def __init__(self, positive: list[Any], negative: list[Any]) -> None:
         self.positive, self.negative = positive, negative
 
     def __iadd__(self, other: _Scores | float) -> _Scores:
@@ -196,13 +232,21 @@ class _Scores:
     __radd__ = __add__
 
     def area(self) -> float:
-        positive, negative = np.sort(np.concatenate(self.positive)), np.sort(np.concatenate(self.negative))
-        # Sorting puts NaN last.
-        if not (len(positive) and len(negative)) or np.isnan(positive[-1]) or np.isnan(negative[-1]):
-            return float("nan")
+        (positive, weights), (negative, others) = _in_order(self.positive), _in_order(self.negative)
+        below = np.concatenate([[0], np.cumsum(others)])
         # Pairs ranked rightly count twice, and ties once.
-        doubled = sum(int(np.searchsorted(negative, positive, side).sum()) for side in ("left", "right"))
-        return doubled / (2 * len(positive) * len(negative))
+        doubled = sum((below[np.searchsorted(negative, positive, side)] * weights).sum() for side in ("left", "right"))
+        pairs = float(weights.sum()) * float(below[-1])
+        return float(doubled) / (2 * pairs) if pairs else float("nan")
+
+
+def _in_order(pieces: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The scores in ascending order, and their weights."""
+    scores = np.concatenate([scores for scores, _ in pieces])
+    if all(weights is None for _, weights in pieces):
+        return np.sort(scores), np.broadcast_to(np.int64(1), scores.shape)
+    order = np.argsort(scores)
+    return scores[order], np.concatenate([np.ones(len(s)) if w is None else w for s, w in pieces])[order]
 
 
 @register
@@ -212,9 +256,11 @@ class AUC(Tally):
     def __init__(self, name: str = "auc", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[_Scores, int]:
-        label, score = _binary(label, pred)
-        return _Scores([score[label > 0.5]], [score[label <= 0.5]]), len(label)
+    def _measure(self, rows: Rows) -> tuple[_Scores, int]:
+        label, score = _binary(rows.label, rows.pred)
+        weights = rows.weights_for(len(label))
+        sides = ([(score[side], None if weights is None else weights[side])] for side in (label > 0.5, label <= 0.5))
+        return _Scores(*sides), len(label)
 
     def _value(self, total: _Scores, count: float) -> float:
         return total.area()
@@ -228,13 +274,25 @@ class _FromConfusion(Tally):
         self._pooled = pools_rows(average)
         super().__init__(name, output_names, label_names, **({"average": average} if self._pooled else {}))
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, float]:
-        ids, _ = check_label_shapes(_class_ids(label), pred)
-        if len(np.unique(ids)) > 2:
+    def _add_outputs(self, outputs: Sequence[Rows], share: float) -> None:
+        """As in MXNet, all the outputs of a batch make one value."""
+        counts = sum(map(self._counts, outputs), np.zeros((1, 4)))
+        if self._pooled:
+            self._add(counts.sum(axis=0), sum(rows.label.size for rows in outputs))
+            return
+        size = sum(rows.label.size for rows in outputs) / len(counts)
+        for batch in counts.tolist():
+            count = share if sum(batch) == size else share * sum(batch) / size
+            self._add(self._score(*batch) * count, count)
+
+    def _counts(self, rows: Rows) -> np.ndarray:
+        """For each batch: the true and false negatives and positives, in the order of `_score`."""
+        ids, pred = check_label_shapes(_class_ids(rows.label), rows.pred)
+        if ((ids != ids.min()) & (ids != ids.max())).any():
             raise MXNetValueError(f"{self.name} is for two classes, but the labels hold {np.unique(ids).tolist()}")
         predicted = pred.ravel() > 0.5 if pred.size == ids.size else pred.argmax(1).ravel() == 1
-        counts = np.bincount(2 * (ids == 1) + predicted, minlength=4).astype(np.float64)
-        return (counts, len(ids)) if self._pooled else self._one_batch(self._score(*counts.tolist()))
+        cells = (2 * (ids == 1) + predicted).reshape(rows.batches, -1) + 4 * np.arange(rows.batches)[:, None]
+        return np.bincount(cells.ravel(), rows.weights_for(len(ids)), 4 * rows.batches).reshape(-1, 4)
 
     def _value(self, total: Any, count: float) -> float:
         return self._score(*total.tolist()) if self._pooled else total / count
@@ -278,7 +336,7 @@ class _Confusion(Counter):
         total.update(other or {})  # a metric that has seen nothing holds 0.0
         return total
 
-    __radd__ = __add__
+    __radd__ = __iadd__ = __add__
 
 
 @register
@@ -290,11 +348,14 @@ class PCC(Tally):
     ) -> None:
         super().__init__(name, output_names, label_names, has_global_stats=has_global_stats)
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[_Confusion, int]:
-        ids, predicted = check_label_shapes(
-            _class_ids(label), _class_ids(pred if pred.shape == label.shape else pred.argmax(1))
-        )
-        return _Confusion(zip(ids.tolist(), predicted.tolist())), 1
+    def _measure(self, rows: Rows) -> tuple[_Confusion, int]:
+        if _is_one_column(rows.label, rows.pred):
+            classes = _as_classes(rows.label, rows.pred)
+        else:
+            classes = check_label_shapes(_class_ids(rows.label), rows.pred.argmax(1).ravel())
+        pairs, places = np.unique(np.stack(classes, axis=1), axis=0, return_inverse=True)
+        times = np.bincount(places.ravel(), rows.weights_for(places.size))
+        return _Confusion(dict(zip(map(tuple, pairs.tolist()), times.tolist()))), rows.batches
 
     def _value(self, total: _Confusion, count: float) -> float:
         actual: Counter[int] = Counter()
@@ -306,4 +367,4 @@ class PCC(Tally):
         right = sum(total[label, label] for label in actual)
         covariance = right * rows - sum(times * predicted[label] for label, times in actual.items())
         variances = math.prod(rows * rows - sum(n * n for n in side.values()) for side in (actual, predicted))
-        return covariance / math.sqrt(variances) if variances else float("nan")
+        return covariance / math.sqrt(variances) if variances > 0 else float("nan")

@@ -8,7 +8,21 @@ from typing import Any
 import numpy as np
 
 from symrt.storage.errors import MXNetValueError
-from symrt.training.metrics.base import Names, Tally, alias, check_label_shapes, listed, pools_rows, register, to_numpy
+from symrt.training.metrics.base import Names, alias, check_label_shapes, listed, pools_rows, register
+from symrt.training.metrics.tally import Rows, Tally, mean_weight
+
+
+def _aligned(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The two in shapes under which each row meets only its own row, or None if they have no such shapes."""
+    short, other = sorted((label.squeeze().shape, pred.squeeze().shape), key=len)
+    if label.size == pred.size and (short == other or len(short) <= 1 or len(label) == len(pred)):
+        return label.ravel(), pred.ravel()
+    if label.shape[:1] != pred.shape[:1]:
+        return None
+    if len(label) in (label.size, pred.size):
+        return label.reshape(len(label), -1), pred.reshape(len(pred), -1)
+    fits = label.ndim == pred.ndim and all(a == b or 1 in (a, b) for a, b in zip(label.shape, pred.shape))
+    return (label, pred) if fits else None
 
 
 class _MeanError(Tally):
@@ -18,22 +32,26 @@ class _MeanError(Tally):
         self._pooled = pools_rows(average)
         super().__init__(name, output_names, label_names, **({"average": average} if self._pooled else {}))
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[float, float]:
-        label, pred = (array[:, None] if array.ndim == 1 else array for array in (label, pred))
-        try:
-            errors = np.subtract(label, pred, dtype=np.float64)
-        except ValueError:
-            raise MXNetValueError(f"{self.name}: labels {label.shape} do not fit predictions {pred.shape}") from None
-        total = self._total(errors.ravel())
-        return (total, errors.size) if self._pooled else self._one_batch(self._of_mean(total / errors.size))
+    def _measure(self, rows: Rows) -> tuple[float, float]:
+        if (aligned := _aligned(rows.label, rows.pred)) is None:
+            raise MXNetValueError(f"{self.name}: labels {rows.label.shape} do not fit predictions {rows.pred.shape}")
+        losses = self._loss(np.subtract(*aligned, dtype=np.float64)).reshape(rows.batches, -1)
+        if self._pooled:
+            return rows.total(losses)
+        if (weights := rows.weights_for(losses.size)) is None:
+            return float(self._of_mean(losses.mean(axis=1)).sum()), rows.batches
+        weights = weights.reshape(losses.shape)
+        counts = weights.mean(axis=1)
+        means = (losses * weights).mean(axis=1) / np.where(counts, counts, 1)
+        return float((self._of_mean(means) * counts).sum()), float(counts.sum())
 
     def _value(self, total: float, count: float) -> float:
-        return self._of_mean(total / count) if self._pooled else total / count
+        return float(self._of_mean(total / count)) if self._pooled else total / count
 
-    def _total(self, errors: np.ndarray) -> float:
-        return float(np.square(errors).sum())
+    def _loss(self, errors: np.ndarray) -> np.ndarray:
+        return np.square(errors, out=errors)
 
-    def _of_mean(self, mean: float) -> float:
+    def _of_mean(self, mean: Any) -> Any:
         return mean
 
 
@@ -56,8 +74,8 @@ class RMSE(_MeanError):
     ) -> None:
         super().__init__(name, output_names, label_names, average)
 
-    def _of_mean(self, mean: float) -> float:
-        return math.sqrt(mean)
+    def _of_mean(self, mean: Any) -> Any:
+        return np.sqrt(mean)
 
 
 @register
@@ -69,8 +87,8 @@ class MAE(_MeanError):
     ) -> None:
         super().__init__(name, output_names, label_names, average)
 
-    def _total(self, errors: np.ndarray) -> float:
-        return float(np.abs(errors).sum())
+    def _loss(self, errors: np.ndarray) -> np.ndarray:
+        return np.abs(errors, out=errors)
 
 
 @register
@@ -80,26 +98,30 @@ class Loss(Tally):
     def __init__(self, name: str = "loss", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
-    def update(self, _: Any, preds: Any) -> None:
-        for pred in map(to_numpy, listed(preds)):
-            self._add(float(pred.sum(dtype=np.float64)), pred.size)
+    def update(self, _: Any, preds: Any, sample_weight: Any = None) -> None:
+        super().update(listed(preds), preds, sample_weight)
+
+    def _measure(self, rows: Rows) -> tuple[float, float]:
+        return rows.total(rows.pred)
 
 
 class _Moments:
     """Count, means and centred products of (label, prediction) pairs. Merging them avoids the cancellation of sums."""
 
-    def __init__(self, count: int, mean: np.ndarray, products: np.ndarray) -> None:
+    def __init__(self, count: float, mean: np.ndarray, products: np.ndarray) -> None:
         self.count, self.mean, self.products = count, mean, products
 
     @classmethod
-    def of(cls, label: np.ndarray, pred: np.ndarray) -> _Moments:
-        pairs = np.stack([label.ravel(), pred.ravel()], dtype=np.float64)
-        mean = pairs.mean(axis=1)
+    def of(cls, rows: Rows) -> _Moments:
+        pairs = np.stack([rows.label.ravel(), rows.pred.ravel()], dtype=np.float64)
+        weights = rows.weights_for(rows.label.size)
+        count = rows.label.size if weights is None else float(weights.sum())
+        mean = np.average(pairs, axis=1, weights=weights if count else None)
         pairs -= mean[:, None]
-        return cls(label.size, mean, pairs @ pairs.T)
+        return cls(count, mean, (pairs if weights is None else pairs * weights) @ pairs.T)
 
     def __add__(self, other: _Moments | float) -> _Moments:
-        if not isinstance(other, _Moments):  # the 0.0 of a metric that has seen nothing
+        if not isinstance(other, _Moments) or not other.count:  # a metric that has seen nothing holds 0.0
             return self
         count, shift = self.count + other.count, other.mean - self.mean
         products = self.products + other.products + np.outer(shift, shift) * (self.count * other.count / count)
@@ -124,10 +146,12 @@ class PearsonCorrelation(Tally):
         self._pooled = pools_rows(average)
         super().__init__(name, output_names, label_names, **({"average": average} if self._pooled else {}))
 
-    def _measure(self, label: np.ndarray, pred: np.ndarray) -> tuple[Any, float]:
-        check_label_shapes(label.squeeze(), pred.squeeze(), shape=True)
-        moments = _Moments.of(label, pred)
-        return (moments, 1) if self._pooled else self._one_batch(moments.correlation())
+    def _measure(self, rows: Rows) -> tuple[Any, float]:
+        check_label_shapes(rows.label.squeeze(), rows.pred.squeeze(), shape=True)
+        if self._pooled:
+            return _Moments.of(rows), rows.batches
+        counted = [(batch, count) for batch in rows.split() if (count := mean_weight(batch))]
+        return sum(_Moments.of(batch).correlation() * count for batch, count in counted), sum(n for _, n in counted)
 
     def _value(self, total: Any, count: float) -> float:
         return total.correlation() if self._pooled else total / count

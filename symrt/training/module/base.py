@@ -4,26 +4,36 @@ from __future__ import annotations
 
 import logging
 import operator
+import os
+import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from symrt import kvstore as stores
 from symrt.data.batch import DataDesc, whole_number
 from symrt.frontend.context import Context, cpu
+from symrt.frontend.foreign import is_array
 from symrt.frontend.symbol import Symbol
 from symrt.kvstore.elsewhere import own_copy, source_of
 from symrt.kvstore.job import known_size
+from symrt.runtime.fallback import depth_of_caller
 from symrt.storage.buffers import Buffer, Sparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
-from symrt.training.arrays import Named, clear, to_buffer
+from symrt.training.arrays import Named, clear, concatenate, nonzero_rows, to_buffer
 from symrt.training.initializer import InitDesc, Uniform
 from symrt.training.initializer import create as create_initializer
 from symrt.training.job_parameters import JobParameters
 from symrt.training.metrics.base import EvalMetric
+from symrt.training.module import copying
 from symrt.training.module.executor_group import ExecutorGroup
-from symrt.training.module.input_checks import label_variables
+from symrt.training.module.input_checks import Watch
+from symrt.training.module.losses import describe_outputs, report_ignored_factors, target_variables
+from symrt.training.module.padding import batch_axes, rows_of_batch
+from symrt.training.module.pairing import Pairing
 from symrt.training.module.parameters import Parameters
+from symrt.training.module.scoring import measure_now
 from symrt.training.optimizers import base as optimizer_base
 from symrt.training.optimizers.base import Index, Optimizer
 from symrt.training.optimizers.clipping import check_max_norm
@@ -41,11 +51,24 @@ class _NotReady(MXNetError, AssertionError):
     """MXNet asserts the order of the calls."""
 
 
+_modules: weakref.WeakSet[BaseModule] = weakref.WeakSet()
+
+
+def _unlock_modules() -> None:
+    """A thread that held a module's lock does not exist in a forked child."""
+    for module in _modules:
+        module._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_modules)
+
+
 class BaseModule:
     """See `Module`, which adds the loops and the files."""
 
     _exec_group: ExecutorGroup
     _parameters: Parameters
+    _bound_to: tuple[list[DataDesc], list[DataDesc]]  # the data and the labels that `bind` was given
 
     def __init__(
         self,
@@ -87,6 +110,29 @@ class BaseModule:
         self.binded = self.params_initialized = self.optimizer_initialized = False
         self.for_training = self.inputs_need_grad = False
         self._loaded: tuple[Named, Named] | None = None  # parameters that wait for `bind`
+        self._outputs = describe_outputs(symbol._heads, self._output_names)
+        self._watch = Watch(symbol)
+        self._given: set[str] = set()  # parameters whose values came from outside since the last step
+        self._has_gradients = False  # that no `update` has used yet
+        self._make_lock()
+
+    def _make_lock(self) -> None:
+        self._lock = threading.RLock()  # held from feeding a batch until its outputs have been read
+        self._thread, self._threads = 0, set[int]()  # that of the latest `forward`, and all that have called it
+        _modules.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return copying.take_apart(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        copying.put_together(self, state)
+
+    def __copy__(self) -> Self:
+        """A shallow copy shares the executors and the parameters."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     @property
     def symbol(self) -> Symbol:
@@ -173,6 +219,8 @@ class BaseModule:
             loaded,
             placeholders=not held and known_size() > 1,
         )
+        if for_training and not self.for_training:
+            report_ignored_factors(self._symbol._heads)
         shared = None if shared_module is None else shared_module._parameters
         if self.binded:
             self._parameters.attach(group)
@@ -180,7 +228,9 @@ class BaseModule:
             self._parameters = JobParameters(group, loaded, shared)
         else:
             self._parameters = Parameters(group)
-        self._exec_group, self._loaded = group, None
+        self._exec_group, self._loaded, self._bound_to = group, None, (data, labels)
+        self._given.update(loaded)
+        self._watch.due[:] = 1, 1
         self.binded, self.for_training, self.inputs_need_grad = True, for_training, inputs_need_grad
         if shared_module is not None:
             self.params_initialized = True
@@ -224,6 +274,8 @@ class BaseModule:
                 raise MXNetError(f"{role} is None and there is no initializer, so {names[0]!r} would have no value")
         initializer = create_initializer(initializer) if isinstance(initializer, str) else initializer
         attrs = self._symbol.attr_dict()
+        self._watch.check_given(sources)
+        self._given = self._given.union(sources) if initializer is None else set(sources)
         for name in sorted(param_names) + sorted(self._aux_names):
             if name in sources:
                 self._parameters.assign(name, sources[name])
@@ -282,12 +334,19 @@ class BaseModule:
         indices: dict[str, Index] = {name: name if store else place for place, name in enumerate(self._param_names)}
         names = dict(enumerate(self._param_names)) | {index: name for name, index in indices.items()}
         if isinstance(optimizer, str):
-            rows = self._exec_group.batch_size * accumulate
+            settings = {"sym": self._symbol, "param_idx2name": names} | dict(optimizer_params or ())
+            rows = self._rows_of_step("rescale_grad" in settings) * accumulate
             rows = store._sum_over_workers(rows) if store else rows
-            settings = {"rescale_grad": 1 / max(rows, 1), "sym": self._symbol, "param_idx2name": names}
-            optimizer = optimizer_base.create(optimizer, **settings | dict(optimizer_params or ()))
+            optimizer = optimizer_base.create(optimizer, **{"rescale_grad": 1 / max(rows, 1)} | settings)
+        elif not isinstance(optimizer, Optimizer):
+            raise MXNetTypeError(f"expected an Optimizer or the name of one, got {optimizer!r}")
+        elif optimizer_params is not DEFAULT_OPTIMIZER_PARAMS:
+            settings = dict(optimizer_params or ())
+            if ignored := [key for key, value in settings.items() if _differs(optimizer, key, value)]:
+                message = f"optimizer_params {ignored} are ignored for an Optimizer object: set them on it"
+                warnings.warn(message, stacklevel=depth_of_caller())
+        optimizer._adopt(self._symbol, names)
         updater = Updater(optimizer)
-        optimizer.idx2name = optimizer.idx2name or names
         self._start_optimizer(store, updater, indices, clip_global_norm, accumulate)
 
     def borrow_optimizer(self, shared_module: BaseModule) -> None:
@@ -305,11 +364,20 @@ class BaseModule:
         """Compute the outputs for a batch of any size. `is_train` defaults to `for_training`."""
         if not (self.params_initialized and self.binded):
             self._require("params_initialized")
-        group = self._exec_group
-        buffers = group.buffers_of(data_batch)
-        if self._parameters.before_forward is not None:
-            self._parameters.before_forward(buffers)
-        group.forward(buffers, self.for_training if is_train is None else is_train)
+        is_train = self.for_training if is_train is None else bool(is_train)
+        with self._lock:
+            group = self._exec_group
+            buffers = group.buffers_of(data_batch)
+            if self._parameters.before_forward is not None:
+                self._parameters.before_forward(buffers)
+            group.forward(buffers, is_train)
+            if (thread := threading.get_ident()) != self._thread:
+                self._thread = thread
+                self._threads.add(thread)
+            due = self._watch.due
+            due[is_train] -= 1
+            if due[is_train] <= 0:
+                self._watch.look(group, buffers, is_train)
 
     def backward(self, out_grads: Any = None) -> None:
         """Compute the gradients. Outputs that do not come from a loss operator need `out_grads`."""
@@ -317,6 +385,7 @@ class BaseModule:
             self._require("params_initialized")
             raise _NotReady("backward needs a module that was bound with for_training=True")
         self._exec_group.backward(out_grads)
+        self._has_gradients = True
 
     def forward_backward(self, data_batch: Any) -> None:
         self.forward(data_batch, True)
@@ -326,11 +395,20 @@ class BaseModule:
         """Apply the optimizer to the gradients of the latest `backward`."""
         if not self.optimizer_initialized:
             self._require("optimizer_initialized")
+        if self._given:
+            self._report_erased_values()
         self._parameters.update()
+        self._has_gradients = False
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """The latest outputs, which the next `forward` may overwrite. Unmerged, each is a list over the contexts."""
         self._require("params_initialized")
+        if (thread := threading.get_ident()) != self._thread and thread in self._threads:
+            warnings.warn(
+                "another thread has called forward since this one did, so these are that thread's outputs. "
+                "Threads that share a Module should call predict",
+                stacklevel=2,
+            )
         return self._exec_group.outputs(merge_multi_context)
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
@@ -355,7 +433,36 @@ class BaseModule:
     def update_metric(self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool = False) -> None:
         """Add the latest outputs to a metric. With `pre_sliced`, `labels` has one list for each context."""
         self._require("params_initialized")
-        self._exec_group.update_metric(eval_metric, labels, pre_sliced)
+        labels = [labels] if is_array(labels) else labels or []
+        if pre_sliced:
+            axes = batch_axes(self._exec_group.label_shapes) + [0] * len(labels[0])
+            labels = [parts[0] if axis < 0 else concatenate(parts, axis) for parts, axis in zip(zip(*labels), axes)]
+        measure_now(self._pairing(len(labels)).readings(eval_metric), [*self._exec_group.outputs(True), *labels])
+
+    def _pairing(self, count: int, provided: Sequence[str] = ()) -> Pairing:
+        """For batches of `count` labels. If none are bound, their names are those `provided`, or the module's."""
+        names = [desc.name for desc in self._exec_group.label_shapes] or list(provided or self._label_names)
+        names = names[:count] + [f"label{place}" for place in range(len(names), count)]
+        return Pairing(self._outputs, names, self._label_names)
+
+    def _rows_of_step(self, is_scale_given: bool) -> int:
+        rows = rows_of_batch(self._exec_group)
+        if rows is None and not is_scale_given:
+            warnings.warn(
+                f"the inputs differ in their numbers of rows, so gradients are divided by the first one's, "
+                f"{self._exec_group.batch_size}. To choose, give rescale_grad in optimizer_params",
+                stacklevel=depth_of_caller(),
+            )
+        return self._exec_group.batch_size if rows is None else rows
+
+    def _report_erased_values(self) -> None:
+        """Before the first step after values were given, warn if the optimizer will discard them."""
+        given, self._given, group = self._given, set(), self._exec_group
+        for name in sorted(given.intersection(group.grads)):
+            reason = self._optimizer._reason_to_discard(self._parameters.indices[name])
+            if reason and any(len(rows) for rows, _ in nonzero_rows(group.copies[name][0]._buffer)):
+                warnings.warn(f"the values given for {name!r} will be lost: {reason}", stacklevel=depth_of_caller())
+                return
 
     def _start_optimizer(self, store: stores.KVStore | None, *settings: Any) -> None:
         self._use_store(store)
@@ -407,7 +514,7 @@ class BaseModule:
         """`values` stand in for `init_params`, so they must be complete. Prediction needs no label, named or not."""
         names = self._param_names
         if not for_training:
-            labels = set() if values is None else label_variables(self._symbol._heads).difference(values)
+            labels = set() if values is None else target_variables(self._symbol._heads).difference(values)
             names = [name for name in names if name not in labels and not name.endswith("label")]
         if values is not None and (missing := [name for name in names + self._aux_names if name not in values]):
             raise MXNetError(f"there are no values for {missing}; an input belongs in data_names or label_names")
@@ -435,6 +542,10 @@ def find_store(kvstore: Any) -> stores.KVStore | None:
     if not isinstance(kvstore, stores.KVStore | None):
         raise MXNetTypeError(f"kvstore must be a KVStore, the name of one, or None, got {kvstore!r}")
     return kvstore
+
+
+def _differs(optimizer: Optimizer, setting: str, value: Any) -> bool:
+    return getattr(optimizer, "lr" if setting == "learning_rate" else setting, None) != value
 
 
 def _checked_names(role: str, names: Iterable[str] | None, arguments: list[str], required: bool = True) -> list[str]:

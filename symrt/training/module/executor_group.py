@@ -24,8 +24,7 @@ from symrt.storage.device import Device
 from symrt.storage.dtypes import FLOAT32, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.training.arrays import clear, concatenate, rows_between, to_buffer
-from symrt.training.metrics.base import EvalMetric
-from symrt.training.module.input_checks import Check, NegativeLabels, RoundedIds, label_variables, report_densified
+from symrt.training.module.input_checks import report_densified
 from symrt.training.table_reads import Reads
 
 _SIZES_KEPT = 4  # a full and a last batch, for training and for validation
@@ -97,9 +96,6 @@ class ExecutorGroup:
         self._factors = False
         self._next_fallback = fallback
         self._layouts: dict[Any, _Layout] = {}
-        self._logistic_labels = label_variables(symbol._heads, "LogisticRegressionOutput")
-        self._checks: list[Check] = []
-        self._known_checks: dict[tuple[type, str], Check] = {}
         self._warned_dense: set[str] = set()
         check_bindable(self._graph, contexts[0], None, fallback)
         self._requests = requests_of(self._graph, grad_req)
@@ -164,7 +160,7 @@ class ExecutorGroup:
         self._layouts[key] = self._layout  # the most recent comes last
         if len(self._layouts) > _SIZES_KEPT:
             del self._layouts[next(iter(self._layouts))]
-        self._signature: list[Any] | None = None  # the kind of batch for which `_feeds` and `_checks` were made
+        self._signature: list[Any] | None = None  # the kind of batch for which `_feeds` was made
 
     def buffers_of(self, batch: Any) -> list[Buffer]:
         """A batch's data, then its labels if it has any and the module takes them."""
@@ -194,8 +190,6 @@ class ExecutorGroup:
         if signature != self._signature:
             self._adapt(buffers)
             self._signature = signature
-        if self._checks:
-            self._checks = [check for check in self._checks if not check(buffers)]
         if self._is_direct:
             for target, position in self._feeds[0]:
                 target.assign(buffers[position])
@@ -245,27 +239,6 @@ class ExecutorGroup:
         grads = [[executor.grad_dict[desc.name] for desc in data] for executor in self.execs]
         return _merged(grads, [_axis(desc) for desc in data], merge)
 
-    def without_padding(self, arrays: Sequence[Any], pad: int, axes: Sequence[int] | None = None) -> list[Any]:
-        """Outputs, or labels along `axes`, less the last `pad` rows of the batch, of which each may fill several."""
-        size, kept = self.batch_size, []
-        for array, axis in zip(arrays, axes or self.output_axes):
-            if pad and axis >= 0 and array.shape[axis] % size == 0:
-                array = rows_between(NDArray._wrap(to_buffer(array)), axis, 0, array.shape[axis] // size * (size - pad))
-            kept.append(array)
-        return kept
-
-    def update_metric(self, metric: EvalMetric, labels: Any, pre_sliced: bool = False, pad: int = 0) -> None:
-        descs = self._layout.labels
-        labels = [labels] if is_array(labels) else labels or []
-        axes = [_axis(desc) for desc in descs] + [0] * (len(labels) - len(descs))
-        if pre_sliced:
-            labels = _merged(labels, axes, merge=True)
-        outputs = self.outputs(merge=True)
-        if pad:
-            labels, outputs = self.without_padding(labels, pad, axes), self.without_padding(outputs, pad)
-        names = [desc.name for desc in descs] + [f"label{place}" for place in range(len(descs), len(labels))]
-        metric.update_dict(dict(zip(names, labels)), dict(zip(self.output_names, outputs)))
-
     def _described(self, desc: DataDesc) -> DataDesc:
         bound = self.execs[0].arg_dict.get(desc.name)
         return DataDesc(
@@ -273,7 +246,7 @@ class ExecutorGroup:
         )
 
     def _adapt(self, buffers: list[Buffer]) -> None:
-        """Find executors for a new kind of batch, and decide what to watch in it."""
+        """Find executors for a new kind of batch."""
         old = self._layout
         data = [_with_shape(desc, buffer.shape) for desc, buffer in zip(old.data, buffers)]
         if len(buffers) == len(data):
@@ -298,15 +271,10 @@ class ExecutorGroup:
         self._is_direct = len(arguments) == 1 and all(
             buffers[p].dtype == t.dtype and t.device.kind == "cpu" for t, p in self._feeds[0]
         )
-        self._checks = []
         for (name, place), (target, _) in zip(fed, self._feeds[0]):
             source = buffers[place]
             if name not in self._warned_dense and report_densified(name, source, target, self.fallback):
                 self._warned_dense.add(name)
-            kinds: list[Any] = [NegativeLabels] if name in self._logistic_labels and self.grads else []
-            if source.dtype.kind == "i" and source.dtype.itemsize >= 4 and target.dtype == FLOAT32:
-                kinds.append(RoundedIds)
-            self._checks += [self._known_checks.setdefault((kind, name), kind(name, place)) for kind in kinds]
 
     def _tables(self, inputs: list[DataDesc]) -> dict[Node, Value]:
         types = {node: Value(*found, node.stype or DENSE) for node, found in self._infer(inputs).items()}

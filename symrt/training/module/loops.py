@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 import itertools
 import os
 import time
@@ -30,7 +30,10 @@ from symrt.training.module.base import (
     RowIdFunction,
     find_store,
 )
+from symrt.training.module.batches import in_bound_order, rewound_if_spent
+from symrt.training.module.padding import rows_of_batch, without_padding
 from symrt.training.module.progress import ProgressBar
+from symrt.training.module.scoring import Scorer
 from symrt.training.optimizers.base import Optimizer
 
 
@@ -107,14 +110,16 @@ class Module(BaseModule):
                 batches = bar.watch(
                     self._batches(train_data, None, sparse_row_id_fn, epoch == begin_epoch), f"Epoch {epoch}", metric
                 )
-                results = self._train_epoch(epoch, batches, metric, after_batch)
+                results = self._train_epoch(epoch, batches, self._scorer(metric, train_data), after_batch)
                 self._mark(epoch + 1, train_data, ["eval", "train"])
                 for callback in after_epoch:
                     callback(epoch, self._symbol, *self._parameters.gather(copy=False))
                 if eval_data is not None and validation is not None:
                     eval_data.reset()
                     batches = self._batches(eval_data, None, sparse_row_id_fn)
-                    count = self._measure(epoch, batches, validation, _as_list(eval_batch_end_callback))
+                    count = self._measure(
+                        epoch, batches, self._scorer(validation, eval_data), _as_list(eval_batch_end_callback)
+                    )
                     self._parameters.reduce_metric(validation)
                     scores = self._log(epoch, "Validation", validation.get_name_value())
                     bar.close(results + [(f"val_{name}", value) for name, value in scores])
@@ -147,7 +152,7 @@ class Module(BaseModule):
         metric = metric_base.create(eval_metric)
         batches = self._start_pass(eval_data, num_batch, reset, sparse_row_id_fn)
         is_shared = self._parameters.all_will_score()
-        count = self._measure(epoch, batches, metric, _as_list(batch_end_callback))
+        count = self._measure(epoch, batches, self._scorer(metric, eval_data), _as_list(batch_end_callback))
         if is_shared:
             self._parameters.reduce_metric(metric)
         _call(_as_list(score_end_callback), BatchEndParam(epoch, count, metric, locals()))
@@ -160,10 +165,9 @@ class Module(BaseModule):
         reset: bool = True,
         sparse_row_id_fn: RowIdFunction | None = None,
     ) -> Iterator[tuple[list[NDArray], int, Any]]:
-        """For each batch its outputs without the padding, its number, and the batch. The next may overwrite them."""
+        """For each batch its outputs without the padding, its number, and the batch."""
         for nbatch, batch in enumerate(self._start_pass(eval_data, num_batch, reset, sparse_row_id_fn)):
-            self.forward(batch, is_train=False)
-            yield self._exec_group.without_padding(self.get_outputs(), _pad(batch)), nbatch, batch
+            yield self._predict_batch(batch), nbatch, batch
 
     def predict(
         self,
@@ -174,15 +178,19 @@ class Module(BaseModule):
         always_output_list: bool = False,
         sparse_row_id_fn: RowIdFunction | None = None,
     ) -> Any:
-        """The outputs for an iterator's rows, or for one array taken as a batch.
+        """The outputs for an iterator's rows, or for one batch given as an array or as a dict of arrays by input name.
 
         Merged, the result is an array for a symbol with one output and otherwise a list. Unmerged, it is a list of
         outputs for each batch.
         """
-        if is_array(eval_data):
-            eval_data, reset = [DataBatch([eval_data])], False
-        passes = self.iter_predict(eval_data, num_batch, reset, sparse_row_id_fn)
-        batches = [[output.copy() for output in outputs] for outputs, _, _ in passes]
+        if is_array(eval_data) or isinstance(eval_data, Mapping):
+            batch = DataBatch([eval_data] if is_array(eval_data) else self._inputs_from(eval_data))
+            self.prepare(batch, sparse_row_id_fn)
+            batches = [self._predict_batch(batch)][:num_batch]
+        else:
+            batches = [outputs for outputs, _, _ in self.iter_predict(eval_data, num_batch, reset, sparse_row_id_fn)]
+        if merge_batches and len(batches) == 1:
+            return batches[0] if always_output_list or len(batches[0]) > 1 else batches[0][0]
         if not merge_batches or not batches:
             return batches
         merged = [concatenate(parts, axis) for parts, axis in zip(zip(*batches), self._exec_group.output_axes)]
@@ -271,6 +279,8 @@ class Module(BaseModule):
 
     def _start_pass(self, data: Any, limit: int | None, reset: bool, row_ids: RowIdFunction | None) -> Iterator[Any]:
         self._require("params_initialized")
+        if reset and not hasattr(data, "reset"):
+            raise MXNetTypeError(f"expected a DataIter such as mx.io.NDArrayIter, not {type(data).__name__}")
         if reset:
             data.reset()
         return self._batches(data, limit, row_ids)
@@ -279,76 +289,76 @@ class Module(BaseModule):
         self, data: Any, limit: int | None, row_ids: RowIdFunction | None, rewind: bool = False
     ) -> Iterator[Any]:
         """Prepared batches, with their inputs in the bound order even if the iterator lists them in another."""
-        names = [desc[0] for desc in getattr(data, "provide_data", None) or ()]
-        bound = [desc.name for desc in self.data_shapes]
-        order = [names.index(name) for name in bound] if names != bound and sorted(names) == sorted(bound) else None
-        for batch in itertools.islice(_rewound_if_spent(data) if rewind else data, limit):
+        batches: Iterator[Any] = itertools.islice(rewound_if_spent(data) if rewind else data, limit)
+        reorder = in_bound_order(data, self._exec_group, self._outputs)
+        # Without row ids there is nothing to fetch, but a subclass may prepare more.
+        prepares = row_ids is not None or getattr(self.prepare, "__func__", None) is not BaseModule.prepare
+        if not prepares:
+            self._parameters.prepare(None, None)
+        for batch in batches:
             if type(batch) is list:
                 batch = self._exec_group.joined(batch)
-            self.prepare(batch, row_ids)
-            if order:
-                batch = copy.copy(batch)
-                batch.data = [batch.data[place] for place in order]
-            yield batch
+            if prepares:
+                self.prepare(batch, row_ids)
+            yield batch if reorder is None else reorder(batch)
+
+    def _inputs_from(self, arrays: Mapping[str, Any]) -> list[Any]:
+        """The data among arrays given by name, in the bound order."""
+        names = [desc.name for desc in self.data_shapes]
+        if set(arrays).difference(self._label_names) != set(names):
+            raise MXNetValueError(f"predict needs an array for each of {names}, but got {list(arrays)}")
+        return [arrays[name] for name in names]
+
+    def _predict_batch(self, batch: Any) -> list[NDArray]:
+        """Copies of the outputs, without the padding."""
+        with self._lock:
+            self.forward(batch, is_train=False)
+            group, outputs = self._exec_group, self.get_outputs()
+            if pad := getattr(batch, "pad", 0):
+                outputs = without_padding(outputs, group.output_axes, pad, rows_of_batch(group) or group.batch_size)
+            return [output.copy() for output in outputs]
+
+    def _scorer(self, metric: EvalMetric | None, data: Any) -> Scorer:
+        provided = [desc[0] for desc in getattr(data, "provide_label", None) or ()]
+        is_overridden = getattr(self.update_metric, "__func__", None) is not BaseModule.update_metric
+        pairing = functools.partial(self._pairing, provided=provided)
+        return Scorer(metric, pairing, self.update_metric if is_overridden else None)
 
     def _train_epoch(
-        self, epoch: int, batches: Iterable[Any], eval_metric: EvalMetric | None, callbacks: list[Any]
+        self, epoch: int, batches: Iterable[Any], scorer: Scorer, callbacks: list[Any]
     ) -> list[tuple[str, Any]]:
-        start, full_size = time.perf_counter(), 0
-        if eval_metric is not None:
-            eval_metric.reset()
-        for nbatch, data_batch in enumerate(batches):
-            self.forward_backward(data_batch)
-            self.update()
-            if eval_metric is not None:
-                full_size = full_size or self._exec_group.batch_size
-                self._count_rows(eval_metric, data_batch, full_size)
-            if callbacks:
-                _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
+        start, eval_metric, nbatch = time.perf_counter(), scorer.metric, -1
+        with scorer:
+            for nbatch, data_batch in enumerate(batches):
+                with self._lock:
+                    self.forward_backward(data_batch)
+                    self.update()
+                    if eval_metric is not None:
+                        scorer.add(self._exec_group, data_batch)
+                if callbacks:
+                    _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
         self._parameters.end_epoch(eval_metric)
+        self._watch.end_epoch(self._exec_group, nbatch + 1, scorer.has_met_nan())
         results = self._log(epoch, "Train", [] if eval_metric is None else eval_metric.get_global_name_value())
         self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.perf_counter() - start)
         return results
 
-    def _measure(self, epoch: int, batches: Iterable[Any], eval_metric: EvalMetric, callbacks: list[Any]) -> int:
+    def _measure(self, epoch: int, batches: Iterable[Any], scorer: Scorer, callbacks: list[Any]) -> int:
         """Fill a metric afresh, and return the number of batches."""
-        eval_metric.reset()
-        nbatch, full_size = -1, 0
-        for nbatch, eval_batch in enumerate(batches):
-            self.forward(eval_batch, is_train=False)
-            full_size = full_size or self._exec_group.batch_size
-            self._count_rows(eval_metric, eval_batch, full_size)
-            if callbacks:
-                _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
+        eval_metric, nbatch = scorer.metric, -1
+        with scorer:
+            for nbatch, eval_batch in enumerate(batches):
+                with self._lock:
+                    self.forward(eval_batch, is_train=False)
+                    scorer.add(self._exec_group, eval_batch)
+                if callbacks:
+                    _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
         return nbatch + 1
-
-    def _count_rows(self, metric: EvalMetric, batch: Any, full_size: int) -> None:
-        """Leave out the padding, and let a batch count in a mean over batches by its share of a full one's rows."""
-        pad, size = _pad(batch), self._exec_group.batch_size
-        if not pad and size == full_size:
-            self.update_metric(metric, batch.label)
-        elif size > pad:
-            with metric._weighted((size - pad) / full_size):
-                self._exec_group.update_metric(metric, batch.label, pad=pad)
 
     def _log(self, epoch: int, phase: str, values: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         for name, value in values:
             self.logger.info("Epoch[%d] %s-%s=%f", epoch, phase, name, value)
         return values
-
-
-def _rewound_if_spent(data: Any) -> Iterator[Any]:
-    """An iterator that was just scored stands at its end, and would give `fit` an epoch of nothing."""
-    batch = None
-    for batch in data:
-        yield batch
-    if batch is None:
-        data.reset()
-        yield from data
-
-
-def _pad(batch: Any) -> int:
-    return getattr(batch, "pad", 0) or 0
 
 
 def _as_list(callbacks: Any) -> list[Any]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import difflib
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from symrt.frontend.ndarray import NDArray, assign
+from symrt.runtime.fallback import depth_of_caller
 from symrt.runtime.update import bind_update
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse, allocate
 from symrt.storage.dtypes import FLOAT16, FLOAT32
@@ -27,11 +29,13 @@ class Optimizer:
 
     Gradients are multiplied by `rescale_grad`, then cut to `clip_gradient` element by element. With
     `multi_precision`, a float16 weight is updated in a float32 copy. Given `param_idx2name`, the decay `wd` applies
-    only to names that end in '_weight' or '_gamma'; given `sym`, the variables' `lr_mult` and `wd_mult` apply.
+    only to names that end in '_weight' or '_gamma'; given `sym`, or in a Module, the variables' `lr_mult` and
+    `wd_mult` apply.
     """
 
     opt_registry: ClassVar[dict[str, type[Optimizer]]]
     _master_comes_first = True  # its place in a multi-precision state, which MXNet's optimizers do not agree on
+    _adopted: tuple[str, ...] = ()  # which of `idx2name` and `sym_info` came from a Module
 
     def __init__(
         self,
@@ -86,10 +90,12 @@ class Optimizer:
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
         """Set factors of the learning rate, by name or index. They replace those of an earlier call."""
+        self._report_unknown("set_lr_mult", args_lr_mult)
         self.lr_mult = self._declared("__lr_mult__") | dict(args_lr_mult)
 
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
         """Set factors of the weight decay, by name or index. They replace those of an earlier call."""
+        self._report_unknown("set_wd_mult", args_wd_mult)
         exempt = {name: 0.0 for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))}
         self.wd_mult: dict[Any, float] = {**exempt, **self._declared("__wd_mult__"), **args_wd_mult}
 
@@ -119,6 +125,33 @@ class Optimizer:
                 self._copy_update(one_weight._buffer, master._buffer, one_grad._buffer)
             else:
                 self.update(one_index, one_weight, one_grad, one_state)
+
+    def _adopt(self, symbol: Any, names: Mapping[Any, str]) -> None:
+        """Learn from a Module what the constructor was not told: the parameters' names, and their multipliers."""
+        self._adopted = tuple(key for key in ("idx2name", "sym_info") if key in self._adopted or not getattr(self, key))
+        if "sym_info" in self._adopted:
+            earlier = {kind: self._declared(f"__{kind}__") for kind in ("lr_mult", "wd_mult")}
+            self.sym_info = symbol.attr_dict(), symbol.list_arguments()
+            for kind, declared in earlier.items():
+                chosen = {key: value for key, value in getattr(self, kind).items() if declared.get(key) != value}
+                setattr(self, kind, self._declared(f"__{kind}__") | chosen)
+        if "idx2name" in self._adopted:
+            self.idx2name = dict(names)
+        self._report_unknown("set_lr_mult", self.lr_mult)
+        self._report_unknown("set_wd_mult", self.wd_mult)
+
+    def _report_unknown(self, method: str, factors: Mapping[Any, float]) -> None:
+        names = [*self.idx2name.values(), *(self.sym_info[1] if self.sym_info else ())]
+        known = {*self.idx2name, *names}
+        if self.idx2name and (unknown := [key for key in factors if key not in known]):
+            close = difflib.get_close_matches(str(unknown[0]), names, 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            message = f"{method} names {unknown}, but there is no such parameter, so this has no effect.{hint}"
+            warnings.warn(message, stacklevel=depth_of_caller())
+
+    def _reason_to_discard(self, index: Index) -> str | None:
+        """Why the next step would not start from the weight's present values, if it would not."""
+        return None
 
     def _has_master(self, weight: NDArray) -> bool:
         return self.multi_precision and weight._buffer.dtype == FLOAT16
@@ -198,6 +231,7 @@ class RuleOptimizer(Optimizer):
 
     lazy_update = True
     _is_lazy_by_default = True
+    _keeps_squares = True  # of gradients, in its states
 
     def _rule(self) -> Rule:
         raise NotImplementedError
@@ -236,10 +270,12 @@ class RuleOptimizer(Optimizer):
         # Dense zeros need no search for a row, and cost no memory until their pages are written.
         like = weight._buffer
         stype = ROW_SPARSE if isinstance(like, RowSparse) and not like.is_full else DENSE
-        states = [
-            NDArray._wrap(allocate(stype, like.shape, like.dtype, like.device)) for _ in range(self._state_count())
-        ]
-        return self._pack(states)
+        return self._pack([self._new_state(stype, like.shape, like) for _ in range(self._state_count())])
+
+    def _new_state(self, stype: str, shape: tuple[int, ...], weight: Buffer) -> NDArray:
+        # In float16 a small gradient's square is 0, and dividing by its root would make the weight leap.
+        dtype = FLOAT32 if weight.dtype == FLOAT16 and self._keeps_squares else weight.dtype
+        return NDArray._wrap(allocate(stype, shape, dtype, weight.device))
 
     def _pack(self, states: list[NDArray]) -> Any:
         return tuple(states) if len(states) > 1 else states[0] if states else None

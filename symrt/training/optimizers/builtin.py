@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from symrt.frontend.ndarray import NDArray
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, allocate
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer
 from symrt.training.optimizers.base import Index, Rule, RuleOptimizer, register
 
 
@@ -14,7 +14,7 @@ from symrt.training.optimizers.base import Index, Rule, RuleOptimizer, register
 class SGD(RuleOptimizer):
     """Stochastic gradient descent: m = momentum * m - lr * (g + wd * w); w += m."""
 
-    _master_comes_first = False
+    _master_comes_first = _keeps_squares = False
     _rule_with_momentum = "sgd_mom_update"
 
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
@@ -121,23 +121,39 @@ class RowWiseAdaGrad(AdaGrad):
     _operator = "_rowwise_adagrad_update"
 
     def create_state(self, index: Index, weight: NDArray) -> NDArray:
-        like = weight._buffer
-        return NDArray._wrap(allocate(DENSE, like.shape[:1], like.dtype, like.device))
+        return self._new_state(DENSE, weight.shape[:1], weight._buffer)
 
 
 @register
 class Ftrl(RuleOptimizer):
-    """Follow the regularised leader, with the L1 penalty `lamda1`. It is lazy only for a row_sparse weight."""
+    """Follow the regularised leader, with the L1 penalty `lamda1`. It is lazy only for a row_sparse weight.
+
+    It computes each weight from its states, so the first step discards the weight's value, unless `warm_start`.
+    """
 
     _is_lazy_by_default = False
+    warm_start = False
 
-    def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        lamda1: float = 0.01,
+        learning_rate: float = 0.1,
+        beta: float = 1,
+        *,
+        warm_start: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.lr = learning_rate  # as in MXNet, a scheduler keeps its own base_lr
-        self.lamda1, self.beta = lamda1, beta
+        self.lamda1, self.beta, self.warm_start = lamda1, beta, warm_start
 
     def _rule(self) -> Rule:
-        return "ftrl_update", {"lamda1": self.lamda1, "beta": self.beta}
+        return "_ftrl_warm_update" if self.warm_start else "ftrl_update", {"lamda1": self.lamda1, "beta": self.beta}
+
+    def _reason_to_discard(self, index: Index) -> str | None:
+        if self.warm_start or index in self._index_update_count:
+            return None
+        return "Ftrl computes weights from its states, which start at zero. To go on from them, give it warm_start=True"
 
     def _state_count(self) -> int:
         return 2

@@ -15,6 +15,7 @@ from symrt.kvstore.ranks import Ranks
 from symrt.kvstore.tables import Table
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import allocate
+from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetError, MXNetTypeError
 from symrt.training.arrays import map_arrays, store_all_rows
 from symrt.training.checkpoints.sharded_states import deal_out, load_any_states, save_states
@@ -22,7 +23,7 @@ from symrt.training.checkpoints.states_file import read_states, write_states
 from symrt.training.optimizers.base import Index, Optimizer, RuleOptimizer, Step, each_parameter
 
 # Attributes that are saved apart, or that describe the model instead of the optimizer.
-_NOT_SETTINGS = {"num_update", "_index_update_count", "idx2name", "sym_info", "param_dict", "lr_scheduler"}
+_NOT_SETTINGS = {"num_update", "_index_update_count", "idx2name", "sym_info", "param_dict", "lr_scheduler", "_adopted"}
 
 
 class Updater:
@@ -110,6 +111,7 @@ class Updater:
             if (name := entry["name"]) not in indices:
                 raise MXNetError(f"the saved states are for a parameter {name!r}, which this model does not have")
             if (index := indices[name]) in self.states:  # else the parameter is now fixed
+                entry = entry | {"state": _widened(entry["state"], self.states[index])}
                 saved, needed = _outline(entry["state"]), _outline(self.states[index])
                 if saved != needed:
                     raise MXNetError(f"the saved state of {name!r} is {saved}, but the optimizer needs {needed}")
@@ -191,6 +193,18 @@ def _is_plain(value: Any) -> bool:
 def _settings(owner: Any) -> dict[str, Any]:
     attributes = getattr(owner, "__dict__", {}).items()
     return {name: copy.deepcopy(value) for name, value in attributes if name not in _NOT_SETTINGS and _is_plain(value)}
+
+
+def _widened(saved: Any, needed: Any) -> Any:
+    """A saved state in which float16 arrays are float32 wherever the optimizer keeps them so."""
+    dtypes: list[Any] = []
+    map_arrays(needed, lambda array: dtypes.append(array._buffer.dtype))
+
+    def widened(array: NDArray) -> NDArray:
+        wanted = dtypes.pop(0) if dtypes else None
+        return array.astype(FLOAT32) if (array._buffer.dtype, wanted) == (FLOAT16, FLOAT32) else array
+
+    return map_arrays(saved, widened)
 
 
 def _outline(state: Any) -> list[str]:

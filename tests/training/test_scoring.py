@@ -1,0 +1,252 @@
+"""What a Module's metrics measure: each output against its own label, with weights, whenever they are read."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+import symrt as mx
+
+S = mx.sym
+DATA = S.var("data")
+rng = np.random.default_rng(0)
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(autouse=True)
+def _same_draws_in_any_order():
+    rng.bit_generator.state = np.random.PCG64(0).state
+
+
+def ready(net, rows, label_names=None):
+    module = mx.mod.Module(net, label_names=label_names or [desc.name for desc in rows.provide_label])
+    module.bind(rows.provide_data, rows.provide_label)
+    module.init_params()
+    return module
+
+
+def measure(metric, label, pred, **weights):
+    metric = mx.metric.create(metric)
+    metric.update([np.array(label)], [np.array(pred)], **weights)
+    return metric.get()[1]
+
+
+X = np.arange(1.0, 7)[:, None]
+TASKS = {"view": X[:, 0], "buy": 10 * X[:, 0] + 2}
+TWO_HEADS = S.Group(
+    [S.LinearRegressionOutput(DATA * k, S.var(name), name=f"by{k}") for k, name in ((1, "view"), (10, "buy"))]
+)
+
+
+def listing(names):
+    parts = [mx.io.NDArrayIter(X, {name: TASKS[name]}, 2) for name in names]
+
+    class Rows:
+        provide_data, provide_label = parts[0].provide_data, [part.provide_label[0] for part in parts]
+
+        def reset(self):
+            [part.reset() for part in parts]
+
+        def __iter__(self):
+            return (mx.io.DataBatch(one[0].data, [batch.label[0] for batch in one]) for one in zip(*parts))
+
+    return Rows()
+
+
+@pytest.mark.parametrize(("bound", "scored"), list(itertools.product(itertools.permutations(TASKS), repeat=2)))
+def test_each_output_meets_its_own_label_in_any_order(bound, scored):
+    def worst(label, pred):
+        return np.abs(label - pred.ravel()).max()
+
+    module = ready(TWO_HEADS, listing(bound))
+    metrics = ["mae", worst, mx.metric.MAE("a", output_names=["by10_output"]), mx.metric.MAE("b", label_names=["view"])]
+    assert dict(module.score(listing(scored), metrics)) == {"mae": 1, "worst": 1, "a": 2, "b": 0}
+    module.forward(batch := next(iter(listing(bound))))
+    module.update_metric(metric := mx.metric.MAE(), batch.label)
+    assert metric.get()[1] == 1
+
+
+def test_a_module_bound_without_labels_takes_their_names_from_the_iterator():
+    module = mx.mod.Module(TWO_HEADS, label_names=list(TASKS))
+    module.bind([("data", (2, 1))], for_training=False)
+    module.init_params()
+    assert module.score(listing(["buy", "view"]), "mae") == [("mae", 1)]
+
+
+def test_a_users_class_keeps_the_order_of_the_batches_and_is_told():
+    class Firsts(mx.metric.EvalMetric):
+        def update(self, labels, preds):
+            self.sum_metric, self.num_inst = labels[0].asnumpy()[0], 1
+
+    module = ready(TWO_HEADS, rows := listing(["buy", "view"]))
+    with pytest.warns(UserWarning, match=r"label_names=\['view', 'buy'\]"):
+        assert module.score(rows, Firsts("f")) == [("f", 52)]
+    assert module.score(rows, Firsts("f", label_names=["view", "buy"])) == [("f", 5)]
+
+
+def test_outputs_without_a_layer_are_paired_by_name_or_else_with_a_warning():
+    def heads(*names):
+        outputs = [DATA * k + 0 * S.var(task) for k, task in zip((1, 10), TASKS)]
+        return S.Group([S.BlockGrad(output, name=name) for output, name in zip(outputs, names)])
+
+    rows = mx.io.NDArrayIter(X, {name: label[:, None] for name, label in TASKS.items()}, 2)
+    assert ready(heads("view", "buy"), rows, list(TASKS)).score(rows, "mae") == [("mae", 1)]
+    with pytest.warns(UserWarning, match="another order"):
+        ready(heads("p", "q"), rows, list(TASKS)).score(rows, "mae")
+
+
+@pytest.mark.parametrize("weight_name", ["w", "sample_weight"])
+def test_a_made_loss_is_no_prediction(weight_name):
+    z, y, w = rng.normal(size=(40, 1)), rng.integers(2, size=(40, 1)), rng.random((40, 1))
+    loss = S.MakeLoss(S.var(weight_name) * S.square(DATA - S.var("label")))
+    rows = mx.io.NDArrayIter(z, {"label": y, weight_name: w}, 8)
+    scores = dict(ready(S.Group([loss, S.BlockGrad(DATA)]), rows).score(rows, ["auc", "loss"]))
+    area = reference.roc_auc_score(y, z, sample_weight=w.ravel() if weight_name == "sample_weight" else None)
+    assert scores == pytest.approx({"auc": area, "loss": np.mean(w * (z - y) ** 2)})
+
+
+def test_a_metric_that_cannot_suit_the_outputs_says_so():
+    rows = mx.io.NDArrayIter(X, {"a": X, "b": X}, 2)
+    with pytest.raises(mx.MXNetError, match=r"labels \['a', 'b'\].*output_names"):
+        ready(DATA + S.var("a") + S.var("b"), rows).score(rows, "mse")
+    rows = mx.io.NDArrayIter(X, {"a": X}, 2)
+    with pytest.warns(UserWarning, match="MakeLoss gives a loss"):
+        ready(S.MakeLoss(DATA - S.var("a")), rows).score(rows, "mse")
+    with pytest.warns(UserWarning, match="predictions and not its loss"):
+        ready(S.LinearRegressionOutput(DATA, S.var("a")), rows).score(rows, "loss")
+
+
+@pytest.mark.parametrize(("label", "pred"), list(itertools.permutations([(3,), (3, 1), (3, 1, 1), (1, 3)], 2)))
+def test_rows_never_meet_other_rows(label, pred):
+    assert measure("mae", np.arange(3.0).reshape(label), np.arange(3.0).reshape(pred) + 0.5) == 0.5
+
+
+def test_a_label_may_serve_all_the_columns_of_its_row_but_not_other_rows():
+    assert measure("mae", [1.0, 5], [[1.0, 2], [5, 6]]) == 0.5
+    with pytest.raises(mx.MXNetError, match="do not fit"):
+        measure("mae", [1.0, 5], [3.0])
+
+
+def variants():
+    plain = ["acc", "ce", "nll_loss", "auc", "logloss", "binary_accuracy", "pcc"]
+    averaged = ["f1", "mcc", "mse", "rmse", "mae", "pearsonr"]
+    metrics = [mx.metric.create(name) for name in plain] + [mx.metric.Perplexity(None), mx.metric.TopKAccuracy(1)]
+    return metrics + [mx.metric.create(name, average=average) for name in averaged for average in ("macro", "micro")]
+
+
+def each_metric(keep=lambda metric: True):
+    chosen = list(filter(keep, variants()))
+    return pytest.mark.parametrize("metric", chosen, ids=[m.name + m._kwargs.get("average", "") for m in chosen])
+
+
+@each_metric(lambda metric: metric.name not in ("mse", "rmse", "mae", "pearsonr"))
+@pytest.mark.parametrize("negative", [0, -1])
+def test_one_column_is_a_binary_model(metric, negative):
+    p, y = rng.random(50), rng.integers(2, size=50)
+    want = measure(copy.deepcopy(metric), y, np.stack([1 - p, p], axis=1))
+    for shape in [(50,), (50, 1)]:
+        assert measure(copy.deepcopy(metric), np.where(y, 1.0, negative), p.reshape(shape)) == pytest.approx(want)
+
+
+def test_predicted_classes_are_still_classes():
+    assert measure("acc", [-1.0, 0, 1, 2, 3], [-1.0, 0, 1, 2, 7]) == 0.8
+
+
+@each_metric()
+@pytest.mark.parametrize("spoiled", [0, 1])
+def test_nan_gets_no_score(metric, spoiled):
+    metric, arrays = copy.deepcopy(metric), [np.array([0.0, 1, 1, 0]), np.array([0.2, 0.7, 0.4, 0.1])]
+    metric.update(*arrays)
+    assert np.isfinite(metric.get()[1])
+    metric.update(*[np.where([0, 0, place == spoiled, 0], np.nan, array) for place, array in enumerate(arrays)])
+    metric.update(*arrays)
+    assert np.isnan(metric.get()[1])
+
+
+@each_metric()
+def test_a_whole_weight_counts_as_so_many_rows(metric):
+    p, y, w = rng.integers(1, 9, size=40) / 9, rng.integers(2, size=40) * 1.0, rng.integers(4, size=40)
+    want = measure(copy.deepcopy(metric), y.repeat(w), p.repeat(w))
+    assert measure(copy.deepcopy(metric), np.where(w, y, np.nan), p, sample_weight=w) == pytest.approx(want)
+
+
+@pytest.mark.parametrize(("weights", "message"), [(np.ones(3), "do not fit"), (-np.ones(2), "negative")])
+def test_bad_weights_are_named(weights, message):
+    with pytest.raises(mx.MXNetError, match=message):
+        measure("mse", [0, 1], [0, 1], sample_weight=weights)
+
+
+@pytest.mark.parametrize(("name", "score"), [("f1", reference.f1_score), ("mcc", reference.matthews_corrcoef)])
+def test_all_the_outputs_of_a_batch_make_one_f1_or_mcc(name, score):
+    labels, guesses = rng.integers(2, size=(2, 2, 9))
+    (metric := mx.metric.create(name)).update(list(labels), list(np.eye(2)[guesses]))
+    assert (metric.num_inst, metric.get()[1]) == (1, pytest.approx(score(labels.ravel(), guesses.ravel())))
+
+
+def clicks(count=1000, batch_size=16, weighted=False):
+    z, y, w = rng.normal(size=(count, 1)).astype("f"), rng.integers(2, size=count), rng.random(count).astype("f")
+    rows = mx.io.NDArrayIter(z, {"label": y} | ({"w": w} if weighted else {}), batch_size)
+    net = S.LogisticRegressionOutput(DATA, S.var("label"), sample_weight=S.var("w") if weighted else None)
+    return ready(net, rows), rows, (y, 1 / (1 + np.exp(-z.astype("d").ravel())), w)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("period", [1, 7, 1000])
+def test_metrics_that_are_measured_in_blocks_are_current_whenever_they_are_read(weighted, period, monkeypatch):
+    monkeypatch.setattr("symrt.training.module.scoring._BLOCK_VALUES", 16 * 5)
+    module, rows, (y, p, w) = clicks(16 * 23, weighted=weighted)
+    plain, metric = mx.metric.create(variants()), mx.metric.create(variants())
+
+    def compare(param):
+        part = slice(16 * param.nbatch, 16 * param.nbatch + 16)
+        plain.update([y[part]], [p[part]], w[part] if weighted else None)
+        if param.nbatch % period == period - 1:
+            assert [one.num_inst for one in metric.metrics] == pytest.approx([one.num_inst for one in plain.metrics])
+            assert copy.deepcopy(metric).get()[1] == pytest.approx(plain.get()[1], abs=1e-5)
+        if param.nbatch == 11:
+            metric.reset_local(), plain.reset_local()
+
+    module.score(rows, metric, batch_end_callback=compare)
+    assert metric.get()[1] == pytest.approx(plain.get()[1], abs=1e-5)
+    assert metric.get_global()[1] == pytest.approx(plain.get_global()[1], abs=1e-5)
+
+
+def test_a_losss_weights_reach_the_metrics_and_default_to_one():
+    module, rows, (y, p, w) = clicks(100, weighted=True)
+    scores = dict(module.score(rows, ["auc", "logloss", "mse", mx.metric.np(reference.mean_absolute_error, "f")]))
+    functions = reference.roc_auc_score, reference.log_loss, reference.mean_squared_error, reference.mean_absolute_error
+    assert list(scores.values()) == pytest.approx([score(y, p, sample_weight=w) for score in functions], rel=1e-5)
+    unweighted = mx.io.NDArrayIter(np.log(p / (1 - p))[:, None], {"label": y}, 16)
+    assert module.score(unweighted, "logloss")[0][1] == pytest.approx(reference.log_loss(y, p), rel=1e-5)
+
+
+def test_an_overridden_update_metric_is_called():
+    class Counting(mx.mod.Module):
+        calls = 0
+
+        def update_metric(self, *args):
+            self.calls += 1
+            super().update_metric(*args)
+
+    module, rows, (y, p, _) = clicks(64)
+    module.__class__ = Counting
+    assert module.score(rows, "acc") == [("accuracy", np.mean((p > 0.5) == y))] and module.calls == 4
+
+
+def test_early_stopping_on_the_default_metric_sees_a_logistic_model_improve():
+    x = rng.normal(size=(200, 2))
+    rows, stopper = mx.io.NDArrayIter(x, x[:, 0] > 0, 50), mx.callback.EarlyStopping(patience=2)
+    module = mx.mod.Module(S.LogisticRegressionOutput(S.FullyConnected(DATA, num_hidden=1, name="fc"), name="softmax"))
+    start = {"fc_weight": np.array([[-0.3, 0.3]]), "fc_bias": np.zeros(1)}
+
+    module.fit(
+        rows,
+        mx.io.NDArrayIter(x, x[:, 0] > 0, 50),
+        optimizer_params={"learning_rate": 0.2},
+        arg_params=start,
+        num_epoch=6,
+        eval_end_callback=stopper,
+    )
+    assert stopper.best_epoch > 0 and stopper.best_value > 0.9

@@ -1,0 +1,93 @@
+"""A Module that is copied, pickled, or used by several threads."""
+
+import copy
+import pickle
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import symrt as mx
+from tests.training.models import FEATURES, assert_same_bits, batch, bound, iterator, noisy, rand, rows, train, values
+
+COPIERS = pytest.mark.parametrize("copier", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
+
+
+@COPIERS
+@pytest.mark.parametrize("stage", range(5))
+@pytest.mark.parametrize(
+    ("contexts", "grad_req", "options"),
+    [(1, "write", {}), (2, "write", {"accumulate": 2, "clip_global_norm": 0.1}), (1, "add", {"kvstore": "object"})],
+)
+def test_a_copy_made_at_any_stage_goes_on_as_the_original_does(copier, stage, contexts, grad_req, options):
+    def start_optimizer(module):
+        settings = {"lr_scheduler": mx.lr_scheduler.FactorScheduler(2, 0.5), "learning_rate": 0.1}
+        store = {"kvstore": mx.kv.create()} if "kvstore" in options else {}
+        module.init_optimizer(optimizer="adam", optimizer_params=settings, **options | store)
+
+    def run(module, steps):
+        for step in steps:
+            mx.random.seed(steps_of_a_run.index(step))
+            step(module)
+        return module
+
+    steps_of_a_run = [
+        lambda module: module.bind([("data", (8, FEATURES))], [("label", (8,))], grad_req=grad_req),
+        lambda module: module.init_params(),
+        lambda module: (start_optimizer(module), train(module, [batch(8, seed) for seed in range(3)])),
+        lambda module: module.forward_backward(batch(6, 3)),
+        lambda module: (module.update(), train(module, [batch(8, seed) for seed in range(4, 7)])),
+    ]
+    original = mx.mod.Module(noisy(), label_names=["label"], context=[mx.cpu(i) for i in range(contexts)])
+    twin = copier(run(original, steps_of_a_run[:stage]))
+    assert_same_bits(values(run(twin, steps_of_a_run[stage:])), values(run(original, steps_of_a_run[stage:])))
+
+
+@COPIERS
+def test_a_copy_of_a_fitted_or_loaded_module_predicts_the_same(copier, tmp_path):
+    (module := bound()).fit(iterator(), num_epoch=1)
+    module.note, x = "mine", rows(5)[0]
+    module.save_checkpoint(tmp_path / "model", 1)
+    loaded = copier(mx.mod.Module.load(tmp_path / "model", 1, label_names=None))
+    loaded.bind([("data", x.shape)], for_training=False)
+    for twin in (copier(module), copier(loaded)):
+        np.testing.assert_array_equal(twin.predict(x).asnumpy(), module.predict(x).asnumpy())
+    assert copier(module).note == "mine"
+
+
+def test_threads_get_their_own_predictions_and_scores():
+    module = bound()
+
+    def serve(seed):
+        x, data = rows(8 + seed % 2, seed)[0], iterator(20, seed=seed)
+        return [(module.predict(x).asnumpy().tolist(), module.score(data, "logloss")) for _ in range(30)]
+
+    want, interval = list(map(serve, range(4))), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(serve, range(4))) == want
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_reading_another_threads_outputs_is_reported():
+    (module := bound()).forward(batch(8))
+    (other := threading.Thread(target=module.forward, args=[batch(8, 1)])).start()
+    other.join()
+    with pytest.warns(UserWarning, match="call predict"):
+        module.get_outputs()
+
+
+def test_predict_takes_arrays_by_name():
+    module = mx.mod.Module(mx.sym.var("a") - mx.sym.var("b"), ["a", "b"], None)
+    module.bind([("a", (2, 3)), ("b", (2, 3))], for_training=False)
+    module.init_params()
+    a, b = rand((5, 3)), rand((5, 3), 1)
+    np.testing.assert_array_equal(module.predict({"b": mx.nd.array(b), "a": a}).asnumpy(), a - b)
+    with pytest.raises(mx.MXNetError, match=r"each of \['a', 'b'\], but got \['a', 'c'\]"):
+        module.predict({"a": a, "c": b})
+    with pytest.raises(mx.MXNetError, match="not list"):
+        module.predict([a, b])
