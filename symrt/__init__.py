@@ -30,6 +30,7 @@ from symrt import (
     test_utils,
     viz,
 )
+from symrt import distributed as _distributed  # noqa: F401 (adds its kinds of kvstore)
 from symrt.attribute import AttrScope
 from symrt.base import MXNetError
 from symrt.context import Context, cpu, current_context, gpu

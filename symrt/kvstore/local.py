@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -162,6 +162,19 @@ class KVStore:
         """MXNet's name for `barrier`."""
         self.barrier()
 
+    @classmethod
+    def _create(cls, kind: str) -> KVStore:
+        return cls(kind)
+
+    @classmethod
+    def _hold(cls, parameters: Any, loaded: Mapping[str, NDArray]) -> Any:
+        """A Module's `Parameters`, or others in their place that are held in the way this kind of store needs."""
+        return parameters
+
+    def _adopt(self, arrays: Mapping[Any, NDArray], tables: Mapping[Any, Any]) -> None:
+        """Let a Module's parameters be pulled by name. `tables` has those that are sharded, and here none is."""
+        self._values |= arrays
+
     def _sum_over_workers(self, number: int) -> int:
         return number
 
@@ -205,3 +218,9 @@ class KVStore:
             block = read_rows(source, source.device.from_host(rows))
         with target.device.current():
             target.set(target.device.from_host(rows), target.device.fetch(block, source.device))
+
+
+# The class for each name that `create` takes. symrt/distributed adds its own.
+KINDS: dict[str, type[KVStore]] = dict.fromkeys(
+    ("local", "device", "nccl", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device"), KVStore
+)

@@ -12,13 +12,13 @@ import numpy as np
 
 from symrt.frontend.foreign import copy_in, own_dtype
 from symrt.frontend.ndarray import NDArray, apply
-from symrt.kvstore.elsewhere import leave_in_file, source_of
 from symrt.ops.core.record import OPERATORS
 from symrt.storage.atomic import Path, file_errors
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, read_rows
 from symrt.storage.device import CPU, Array
 from symrt.storage.errors import MXNetError, MXNetValueError
 from symrt.storage.params import read_params
+from symrt.training.stand_ins import leave_in_file, source_of
 
 Named = dict[str, NDArray]
 _BLOCK_BYTES = 1 << 20
@@ -76,6 +76,15 @@ def map_arrays(state: Any, function: Callable[[NDArray], Any]) -> Any:
     if isinstance(state, dict):
         return {key: map_arrays(item, function) for key, item in state.items()}
     return function(state) if isinstance(state, NDArray) else state
+
+
+def host_rows(buffer: Buffer, rows: np.ndarray) -> np.ndarray:
+    """Some rows of a dense or row_sparse buffer, on the host."""
+    device = buffer.device
+    if device.kind == "cpu" and not (isinstance(buffer, RowSparse) and not buffer.is_full):
+        return buffer.dense_array().take(rows, axis=0)
+    with device.current():
+        return device.to_host(read_rows(buffer, device.from_host(rows)))
 
 
 def copy_rows(target: Buffer, source: Buffer, rows: Array) -> None:

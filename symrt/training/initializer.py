@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray, assign
-from symrt.kvstore.tables import host_rows
 from symrt.storage.buffers import DENSE, Dense, RowSparse
 from symrt.storage.device import CPU, Array, Shape
 from symrt.storage.dtypes import FLOAT32, FLOAT64
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
-from symrt.training.arrays import clear, load_named, split_params, store_all_rows, to_buffer
+from symrt.training.arrays import clear, host_rows, load_named, split_params, store_all_rows, to_buffer
 from symrt.training.registry import Registry
 
 _BLOCK = 1 << 18  # elements

@@ -6,6 +6,7 @@ import sys
 from unittest import mock
 
 import symrt as mx
+from symrt.distributed import saving
 from symrt.training.checkpoints import shard_files
 from tests.mpi import scenarios
 from tests.mpi.models import new_module, values, wide_deep
@@ -49,7 +50,7 @@ def killed_writing_its_shard(kv, folder):
         stream.flush()
         die()
 
-    train(kv, folder, None, lambda is_culprit: _patch(is_culprit, shard_files, "_write_shard", write_half))
+    train(kv, folder, None, lambda is_culprit: _patch(is_culprit, saving, "write_shard", write_half))
 
 
 def killed_before_the_commit(kv, folder):
@@ -85,7 +86,7 @@ def full_disk(kv, folder):
     module = scenarios.fit_epochs(kv, "wide_deep", 0, 1)
     module.save_checkpoint(folder / "full", 0)
     before = sorted(os.listdir(folder / "full-0000.shards"))
-    with _patch(kv.rank == 1, shard_files, "_write_shard", refuse):
+    with _patch(kv.rank == 1, saving, "write_shard", refuse):
         message = scenarios.message_of(module.save_checkpoint, folder / "full", 0)
     kv.barrier()
     return message, before, sorted(os.listdir(folder / "full-0000.shards"))

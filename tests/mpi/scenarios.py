@@ -10,8 +10,8 @@ from unittest import mock
 import numpy as np
 
 import symrt as mx
-from symrt.kvstore import elsewhere
-from symrt.training import placement
+from symrt.distributed import placement
+from symrt.training import stand_ins
 from tests.mpi import models
 from tests.mpi.models import BATCH, HEIGHT, Batches, dealt, new_module, values
 
@@ -382,16 +382,16 @@ def relay(kv, folder):
 @contextlib.contextmanager
 def tables_left_in_files():
     """The small tables here count as large. They must be read from their files in blocks, and never whole."""
-    blocks = mock.patch.object(elsewhere._InFile, "blocks", autospec=True, side_effect=elsewhere._InFile.blocks)
-    whole = mock.patch.object(elsewhere._InFile, "settle", side_effect=AssertionError("a table was read whole"))
-    with mock.patch.object(elsewhere, "LEFT_IN_FILE_FROM", 4 * HEIGHT), blocks as read, whole:
+    blocks = mock.patch.object(stand_ins._InFile, "blocks", autospec=True, side_effect=stand_ins._InFile.blocks)
+    whole = mock.patch.object(stand_ins._InFile, "read_into", side_effect=AssertionError("a table was read whole"))
+    with mock.patch.object(stand_ins, "LEFT_IN_FILE_FROM", 4 * HEIGHT), blocks as read, whole:
         yield
     assert read.called or mx.kv.create("dist_sync").rank
 
 
 def kept_whole_from_a_file(kv, folder):
     """One rank of several may use an ordinary checkpoint in an ordinary module."""
-    with mock.patch.object(elsewhere, "LEFT_IN_FILE_FROM", 16):
+    with mock.patch.object(stand_ins, "LEFT_IN_FILE_FROM", 16):
         module = load(folder / "one", 1, "wide_deep")
     assert [array.stype for array in module.get_params()[0].values()].count("row_sparse") == 1
     return values(fit_epochs(mx.kv.create(), "wide_deep", 1, 2, module))
@@ -423,7 +423,7 @@ def loaded_without_training(kv, folder):
     predictions = module.predict(data).asnumpy()
     symbol, arguments, auxiliary = mx.model.load_checkpoint(folder / "wide_deep", 1)
     given = values(fit(symbol, [], kv, arg_params=arguments, aux_params=auxiliary))
-    is_unread = arguments["user_weight"]._buffer.pending is not None
+    is_unread = arguments["user_weight"]._buffer.source is not None
     return predictions, module._parameters.placement.tables.by_name["user_weight"].shard.shape, given, is_unread
 
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import symrt as mx
-from symrt.training.table_reads import RowFinder
+from symrt.distributed.row_finder import RowFinder
 
 S, HEIGHT = mx.sym, 40
 X, IDS, TABLE = S.Variable("x", stype="csr"), S.Variable("ids"), S.Variable("t", shape=(HEIGHT, 3), stype="row_sparse")

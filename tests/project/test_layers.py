@@ -8,7 +8,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-LAYERS = [["storage"], ["ops"], ["graph"], ["runtime"], ["frontend"], ["kvstore", "data", "viz"], ["training"]]
+LAYERS = [
+    ["storage"],
+    ["ops"],
+    ["graph"],
+    ["runtime"],
+    ["frontend"],
+    ["kvstore", "data", "viz"],
+    ["training"],
+    ["distributed"],
+]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 
 

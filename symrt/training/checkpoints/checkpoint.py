@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import json
@@ -15,8 +14,6 @@ from typing import Any
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol, load_json
 from symrt.frontend.symbol_functions import load
-from symrt.kvstore.elsewhere import source_of, stream_params
-from symrt.kvstore.ranks import Ranks
 from symrt.storage.atomic import Path, file_errors
 from symrt.storage.buffers import Buffer
 from symrt.storage.errors import MXNetError, MXNetTypeError
@@ -25,13 +22,12 @@ from symrt.training.checkpoints.commit import FileSet, Writer
 from symrt.training.checkpoints.shard_files import (
     SavedArray,
     SavedShards,
-    Shards,
     holds_shards,
     remove_shards,
-    save_shards,
 )
 from symrt.training.checkpoints.sharded_states import states_in, usable
 from symrt.training.checkpoints.states_file import load_states, write_states
+from symrt.training.stand_ins import source_of, stream_params
 
 
 class Checkpoint:
@@ -65,14 +61,6 @@ class Checkpoint:
         self.write_files(symbol, buffers, states)
         if holds_shards(self.shards):
             remove_shards(self.shards)
-
-    def save_sharded(self, ranks: Ranks, shards: Shards, model: Any, states: dict[str, Any] | None, own: Any) -> None:
-        """On all ranks together. Some give `model`: the symbol's text, all the names, and the unsharded arrays."""
-        save_shards(ranks, self.shards, shards, model and model | {"optimizer": states}, own)
-        for path in (self.params, self.states):  # what they held has been replaced
-            with contextlib.suppress(OSError):
-                os.unlink(path)
-        ranks.share(None)  # or a slow rank might remove what a quick one merges next
 
     def write_files(self, symbol: Symbol | None, buffers: dict[str, Buffer], states: dict[str, Any] | None) -> None:
         writers: dict[str, Writer] = {self.params: lambda stream: stream_params(stream, buffers)}

@@ -1,4 +1,4 @@
-"""A folder with a file for each rank, committed by replacing its manifest. docs/distributed.md gives the format."""
+"""A folder with a file for each rank, committed by replacing its manifest. docs/formats.md gives the format."""
 
 from __future__ import annotations
 
@@ -13,14 +13,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from symrt.kvstore.elsewhere import Elsewhere, Rows, block_height
-from symrt.kvstore.ranks import Ranks
-from symrt.kvstore.tables import host_rows, shard_height
 from symrt.storage.atomic import atomic_write, file_errors, sync_folder
 from symrt.storage.buffers import Buffer
 from symrt.storage.dtypes import BOOL, as_dtype
 from symrt.storage.errors import MXNetError
+from symrt.training.arrays import host_rows
 from symrt.training.checkpoints.states_file import load_states, read_states, write_states
+from symrt.training.stand_ins import Rows, TableSource, block_height
 
 FORMAT, VERSION = "symrt shards", 1
 _MANIFEST = "manifest.json"
@@ -31,46 +30,20 @@ _BLOCK_BYTES = 1 << 20
 Shards = Mapping[str, tuple[Buffer, int]]  # by label: this rank's rows of an array, and the array's height
 
 
+def shard_height(height: int, rank: int, ranks: int) -> int:
+    """Of P ranks, rank r holds the rows r, r + P, r + 2P and so on."""
+    return len(range(rank, height, ranks))
+
+
 def holds_shards(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, _MANIFEST))
 
 
-def save_shards(ranks: Ranks, folder: str, shards: Shards, common: dict[str, Any] | None, own: Any = None) -> None:
-    """On all ranks together, replace the folder's content. After a failure or a kill it is all old or all new.
-
-    `common` is taken from the first rank that gives it. Each rank gets its `own` back if as many ranks load the folder.
-    """
-    save = ranks.share(os.urandom(8).hex())[0]
-    writer = ranks.share(common is not None).index(True)
-    arrays = ranks.common({label: _described(*shard) for label, shard in shards.items()}, "the arrays to save")
-    paths = [_shard_path(folder, save, rank) for rank in range(ranks.size)]
-
-    def write() -> None:
-        with file_errors("create", folder), contextlib.suppress(FileExistsError):
-            os.mkdir(folder)
-            sync_folder(os.path.dirname(folder) or ".")
-        with atomic_write(paths[ranks.rank]) as stream:
-            _write_shard(stream, os.path.basename(paths[ranks.rank]), shards, arrays, own)
-        if ranks.rank == writer:
-            with atomic_write(os.path.join(folder, f"{save}.common")) as stream:
-                write_states(stream, {"ranks": ranks.size, "arrays": arrays, "content": common})
-
-    def commit() -> None:
-        os.listdir(folder)  # a network file system may remember that the files were not there
-        if missing := [path for path in paths if not os.path.exists(path)]:
-            raise MXNetError(f"rank {writer} cannot see {missing[0]}: all ranks must save to one shared file system")
-        with atomic_write(os.path.join(folder, _MANIFEST)) as stream:
-            stream.write(json.dumps({"format": FORMAT, "version": VERSION, "save": save}).encode() + b"\n")
-        _remove_files(folder, but=save)
-
-    try:
-        ranks.attempt(write)
-    except Exception:
-        for path in (paths[ranks.rank], os.path.join(folder, f"{save}.common")):
-            with contextlib.suppress(OSError):
-                os.unlink(path)
-        raise
-    ranks.attempt(commit if ranks.rank == writer else lambda: None)
+def commit_save(folder: str, save: str) -> None:
+    """Make a save, whose files are all written, the folder's content."""
+    with atomic_write(os.path.join(folder, _MANIFEST)) as stream:
+        stream.write(json.dumps({"format": FORMAT, "version": VERSION, "save": save}).encode() + b"\n")
+    _remove_files(folder, but=save)
 
 
 def remove_shards(folder: str) -> None:
@@ -90,17 +63,17 @@ def _remove_files(folder: str, but: str | None = None) -> None:
                 os.unlink(os.path.join(folder, name))
 
 
-def _shard_path(folder: str, save: str, rank: int) -> str:
+def shard_path(folder: str, save: str, rank: int) -> str:
     return os.path.join(folder, f"{save}.{rank}.npz")
 
 
-def _described(shard: Buffer, height: int) -> dict[str, Any]:
+def describe_shard(shard: Buffer, height: int) -> dict[str, Any]:
     shape = [height, *shard.shape[1:]]
     step = block_height(shard.shape, shard.dtype, _BLOCK_BYTES)
     return {"shape": shape, "dtype": shard.dtype.name, "stype": shard.stype, "block": step}
 
 
-def _write_shard(stream: BinaryIO, name: str, shards: Shards, arrays: Mapping[str, Any], own: Any) -> None:
+def write_shard(stream: BinaryIO, name: str, shards: Shards, arrays: Mapping[str, Any], own: Any) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
         archive.comment = name.encode()
 
@@ -156,7 +129,7 @@ def _read_manifest(path: str) -> str:
 
 class _ShardFile:
     def __init__(self, saved: SavedShards, rank: int) -> None:
-        self.path = _shard_path(saved.folder, saved.save, rank)
+        self.path = shard_path(saved.folder, saved.save, rank)
         with file_errors("read", self.path):
             self._stream = open(self.path, "rb")  # noqa: SIM115
         with self.checked():
@@ -181,7 +154,7 @@ class _ShardFile:
             return np.lib.format.read_array(io.BytesIO(self._archive.read(f"{member}.npy")), allow_pickle=False)
 
 
-class SavedArray(Elsewhere):
+class SavedArray(TableSource):
     def __init__(self, saved: SavedShards, number: int, shape: list[int], dtype: str, stype: str, block: int) -> None:
         self.saved, self.number, self.step = saved, number, block
         self.shape, self.dtype, self.stype = tuple(shape), as_dtype(dtype), stype

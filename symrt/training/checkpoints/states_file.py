@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
-from symrt.kvstore.elsewhere import leave_in_file
 from symrt.storage.atomic import Path, file_errors
 from symrt.storage.buffers import Buffer, Dense, RowSparse
 from symrt.storage.construct import dense_from_host
@@ -17,6 +16,7 @@ from symrt.storage.dtypes import UINT8, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError
 from symrt.storage.params import Defer, read_params, write_params
 from symrt.training.arrays import digest, nonzero_rows
+from symrt.training.stand_ins import leave_in_file
 
 FORMAT, VERSION = "symrt optimizer states", 1
 _PICKLE = b"\x80"  # the first byte of MXNet's own states files

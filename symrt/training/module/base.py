@@ -16,15 +16,14 @@ from symrt.data.batch import DataDesc, whole_number
 from symrt.frontend.context import Context, cpu
 from symrt.frontend.foreign import is_array
 from symrt.frontend.symbol import Symbol
-from symrt.kvstore.elsewhere import own_copy, source_of
-from symrt.kvstore.job import known_size
+from symrt.kvstore.local import KINDS
+from symrt.kvstore.workers import known_size
 from symrt.runtime.fallback import depth_of_caller
 from symrt.storage.buffers import Buffer, Sparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.training.arrays import Named, clear, concatenate, nonzero_rows, to_buffer
 from symrt.training.initializer import InitDesc, Uniform
 from symrt.training.initializer import create as create_initializer
-from symrt.training.job_parameters import JobParameters
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module import copying
 from symrt.training.module.executor_group import ExecutorGroup
@@ -38,6 +37,7 @@ from symrt.training.optimizers import base as optimizer_base
 from symrt.training.optimizers.base import Index, Optimizer
 from symrt.training.optimizers.clipping import check_max_norm
 from symrt.training.optimizers.updater import Updater
+from symrt.training.stand_ins import own_copy, source_of
 
 DEFAULT_INITIALIZER = Uniform(0.01)
 DEFAULT_OPTIMIZER_PARAMS = (("learning_rate", 0.01),)
@@ -221,11 +221,12 @@ class BaseModule:
         )
         if for_training and not self.for_training:
             report_ignored_factors(self._symbol._heads)
-        shared = None if shared_module is None else shared_module._parameters
         if self.binded:
             self._parameters.attach(group)
-        elif group.has_placeholders or isinstance(shared, JobParameters):
-            self._parameters = JobParameters(group, loaded, shared)
+        elif shared_module is not None:
+            self._parameters = shared_module._parameters.shared_with(group)
+        elif group.has_placeholders:  # until it gets its store, a rank of several expects to shard its tables
+            self._parameters = KINDS["dist_sync"]._hold(Parameters(group), loaded)
         else:
             self._parameters = Parameters(group)
         self._exec_group, self._loaded, self._bound_to = group, None, (data, labels)
@@ -368,8 +369,8 @@ class BaseModule:
         with self._lock:
             group = self._exec_group
             buffers = group.buffers_of(data_batch)
-            if self._parameters.before_forward is not None:
-                self._parameters.before_forward(buffers)
+            if not self._parameters.is_settled:
+                self._parameters.settle()
             group.forward(buffers, is_train)
             if (thread := threading.get_ident()) != self._thread:
                 self._thread = thread
@@ -470,8 +471,8 @@ class BaseModule:
         self.optimizer_initialized = True
 
     def _use_store(self, store: stores.KVStore | None) -> None:
-        if store is not None and store.num_workers > 1 and not isinstance(self._parameters, JobParameters):
-            self._parameters = JobParameters(self._exec_group, {})
+        if store is not None:
+            self._parameters = store._hold(self._parameters, {})
         self._parameters.use_store(store)
 
     def _require(self, stage: str) -> None:

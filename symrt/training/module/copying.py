@@ -6,7 +6,6 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from symrt.storage.errors import MXNetError
-from symrt.training.job_parameters import JobParameters
 from symrt.training.module.input_checks import Watch
 from symrt.training.module.losses import describe_outputs
 
@@ -24,7 +23,7 @@ def take_apart(module: BaseModule) -> dict[str, Any]:
     if not module.binded:
         return state
     group, parameters = module._exec_group, module._parameters
-    if isinstance(parameters, JobParameters) and parameters.placement.is_sharded:
+    if parameters.is_sharded:
         raise MXNetError("a Module whose tables are spread over ranks cannot be copied or pickled: use save_checkpoint")
     state["bind"] = {"grad_req": group.grad_req, "fallback": group.fallback}
     state["shapes"] = group.data_shapes, group.label_shapes

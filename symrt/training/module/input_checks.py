@@ -11,12 +11,12 @@ import numpy as np
 
 from symrt.frontend.symbol import Symbol
 from symrt.graph.symbolic import Node, topological_order
-from symrt.kvstore.elsewhere import source_of
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
 from symrt.storage.buffers import DENSE, Buffer, Csr, RowSparse
 from symrt.storage.dtypes import FLOAT32, as_dtype
 from symrt.storage.errors import MXNetError
 from symrt.training.module.losses import SAMPLE_WEIGHT, variable_in
+from symrt.training.stand_ins import source_of
 
 if TYPE_CHECKING:
     from symrt.training.module.executor_group import ExecutorGroup

@@ -10,7 +10,6 @@ from typing import Any
 
 from symrt.frontend.context import cpu
 from symrt.frontend.ndarray import NDArray
-from symrt.kvstore.elsewhere import stream_params
 from symrt.kvstore.local import KVStore, total
 from symrt.runtime.delivery import delivery_step
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
@@ -18,7 +17,7 @@ from symrt.storage.atomic import Path, atomic_write
 from symrt.storage.buffers import ROW_SPARSE, Buffer
 from symrt.training.arrays import Named, digest, store_all_rows, tag_params
 from symrt.training.checkpoints.checkpoint import Checkpoint
-from symrt.training.checkpoints.sharded_states import deal_out
+from symrt.training.checkpoints.sharded_states import read_whole
 from symrt.training.checkpoints.states_file import write_states
 from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
@@ -27,13 +26,13 @@ from symrt.training.optimizers.base import Index, Optimizer, RuleOptimizer
 from symrt.training.optimizers.builtin import SGD, Ftrl
 from symrt.training.optimizers.clipping import scale_to_norm, sum_of_squares
 from symrt.training.optimizers.updater import BoundUpdates, Updater
+from symrt.training.stand_ins import stream_params
 
 
 class Parameters:
     """The executors' arrays are the only copy. The first context updates its own, and the others take the change."""
 
-    # If set, it is called with the buffers of every batch before they are fed.
-    before_forward: Callable[[list[Buffer]], None] | None = None
+    is_settled = True  # False while the values wait for `settle`, or for a store
     _updates: Callable[[], object]
 
     def __init__(self, group: ExecutorGroup) -> None:
@@ -46,6 +45,18 @@ class Parameters:
 
     def use_store(self, store: KVStore | None) -> None:
         """Hold the parameters in the way that suits a kvstore."""
+
+    def settle(self) -> None:
+        """Give the parameters their values without waiting any longer for a kvstore."""
+
+    def shared_with(self, group: ExecutorGroup) -> Parameters:
+        """For another module, whose executors hold the same arrays."""
+        return Parameters(group)
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether other workers hold parts of the tables."""
+        return False
 
     @property
     def is_leader(self) -> bool:
@@ -221,7 +232,7 @@ class Parameters:
     def restore_states(self, states: dict[str, Any]) -> dict[str, Any]:
         """Returns the states with the progress that is this process's."""
         assert self.updater is not None
-        self.updater._restore(deal_out(states), self.indices)
+        self.updater._restore(read_whole(states), self.indices)
         self._collected = states.get("collected", 0) if self.accumulate > 1 else 0
         for name, grad in self._totals.items() if self._collected else ():
             states["gradients"].get(name, grad * 0).copyto(grad)

@@ -5,20 +5,18 @@ from __future__ import annotations
 import copy
 import io
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray, assign
-from symrt.kvstore.ranks import Ranks
-from symrt.kvstore.tables import Table
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import allocate
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetError, MXNetTypeError
 from symrt.training.arrays import map_arrays, store_all_rows
-from symrt.training.checkpoints.sharded_states import deal_out, load_any_states, save_states
+from symrt.training.checkpoints.sharded_states import load_any_states, read_whole
 from symrt.training.checkpoints.states_file import read_states, write_states
 from symrt.training.optimizers.base import Index, Optimizer, RuleOptimizer, Step, each_parameter
 
@@ -50,12 +48,9 @@ class Updater:
         """Continue from the result of `get_states`."""
         self._restore(read_states(io.BytesIO(states), "the given data"))
 
-    # These two are for the kvstore, which stands below this package.
-    def _load(self, path: Path, table_of: Callable[[Any, bool], Table | None] | None = None) -> None:
-        self._restore(deal_out(load_any_states(path), table_of))
-
-    def _save_sharded(self, ranks: Ranks, path: Path, tables: Mapping[Any, Table], dump_optimizer: bool) -> None:
-        save_states(ranks, path, self._snapshot(dump_optimizer, names={}), tables, None)
+    def _load(self, path: Path) -> None:
+        """For the kvstore, which stands below this package."""
+        self._restore(read_whole(load_any_states(path)))
 
     def _state(self, index: Index, weight: NDArray) -> Any:
         if index not in self.states:

@@ -20,7 +20,8 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from symrt.kvstore.ranks import Ranks, last_words, launched_size
+from symrt.distributed.ranks import Ranks, last_words
+from symrt.kvstore.workers import launched_size, set_started_size
 from symrt.runtime.fallback import depth_of_caller
 
 
@@ -192,9 +193,5 @@ def start() -> Job:
     global _job
     if _job is None:
         _job = Job()
+        set_started_size(_job.ranks.size)
     return _job
-
-
-def known_size() -> int:
-    """The number of ranks, as far as can be told without starting MPI."""
-    return launched_size() if _job is None else _job.ranks.size

@@ -14,12 +14,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symrt.distributed.job import Action, Job
+from symrt.distributed.saving import rows_to_give, save_checkpoint, save_states, take_apart
+from symrt.distributed.tables import (
+    NO_ROWS,
+    RemoteTable,
+    ShardedTable,
+    TableServer,
+    blocks_of,
+    copy_from_first_rank,
+    pull,
+    set_rows,
+)
 from symrt.frontend.ndarray import NDArray
-from symrt.kvstore.distributed import copy_from_first_rank
-from symrt.kvstore.elsewhere import Rows, block_height, own_copy, source_of
-from symrt.kvstore.job import Action, Job
 from symrt.kvstore.local import total
-from symrt.kvstore.tables import NO_ROWS, Spread, Table, Tables, blocks_of, pull, set_rows
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import ROW_SPARSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
@@ -27,9 +35,9 @@ from symrt.storage.dtypes import FLOAT64
 from symrt.training.arrays import clear
 from symrt.training.checkpoints.checkpoint import Checkpoint
 from symrt.training.checkpoints.shard_files import SavedArray
-from symrt.training.checkpoints.sharded_states import rows_to_give, save_states, take_apart
 from symrt.training.initializer import InitDesc
 from symrt.training.module.executor_group import ExecutorGroup
+from symrt.training.stand_ins import Rows, block_height, own_copy, source_of
 
 DRAWN_IN_ORDER_UP_TO = 1 << 26  # elements
 _DRAWN_AT_ONCE = 1 << 24  # bytes
@@ -45,7 +53,7 @@ class Drawing(NamedTuple):
 class Placement:
     """Modules that share their parameters share this. The job keeps it for as long as another rank may need it."""
 
-    tables: Tables  # once they are sharded
+    tables: TableServer  # once they are sharded
 
     def __init__(self, group: ExecutorGroup, loaded: Mapping[str, NDArray]) -> None:
         self.groups = weakref.WeakSet([group])
@@ -74,7 +82,7 @@ class Placement:
         """On all ranks together. Every parameter gets rank 0's value."""
         if self.is_sharded:
             return
-        self.tables, ranks = Tables(job), job.ranks
+        self.tables, ranks = TableServer(job), job.ranks
         self.tables.service = job.offer(
             owner,
             {
@@ -92,7 +100,7 @@ class Placement:
         def allocate_shards() -> None:
             for name, stype in self.stypes.items():
                 like = buffers[name]
-                self.tables.by_name[name] = Table(ranks, like.shape, like.dtype, stype, like.device)
+                self.tables.by_name[name] = ShardedTable(ranks, like.shape, like.dtype, stype, like.device)
 
         ranks.attempt(allocate_shards)
         values = self.waiting
@@ -121,7 +129,7 @@ class Placement:
         if isinstance(value, Buffer):
             source = source_of(value)
             # The caller may change an array while it waits, and a live table cannot be read while one is being set.
-            if isinstance(source, Spread) or (source is None and self.waiting is not None):
+            if isinstance(source, RemoteTable) or (source is None and self.waiting is not None):
                 value = own_copy(NDArray._wrap(value))._buffer
         if self.waiting is not None:
             self.waiting.pop(name, None)
@@ -193,7 +201,7 @@ class Placement:
         shards = {label: (tables[name].shard._buffer, tables[name].shape[0]) for label, name in names.items()}
         snapshot = self._optimizer_snapshot(own) if with_states else None
         shards |= take_apart(snapshot, tables) if snapshot else {}
-        Checkpoint(prefix, epoch).save_sharded(ranks, shards, model, snapshot, own)
+        save_checkpoint(ranks, Checkpoint(prefix, epoch), shards, model, snapshot, own)
 
     def _save_states(self, path: Path | None = None, own: Any = None) -> None:
         ranks = self.tables.job.ranks
@@ -205,13 +213,13 @@ class Placement:
         return self.snapshot() | {"is_within_step": any(self.tables.job.ranks.share("collected" in (own or ())))}
 
 
-def _draw(drawing: Drawing, table: Table, rows: slice, array: NDArray) -> None:
+def _draw(drawing: Drawing, table: ShardedTable, rows: slice, array: NDArray) -> None:
     desc = InitDesc(drawing.desc, drawing.desc.attrs)
     desc._whole_shape, desc._rows = table.shape, rows
     drawing.initializer(desc, array)
 
 
-def _drawn_in_order(table: Table, drawing: Drawing) -> Iterator[Rows]:
+def _drawn_in_order(table: ShardedTable, drawing: Drawing) -> Iterator[Rows]:
     """The values that one process would draw, so that a seed gives the same run on any number of ranks."""
     height, step = table.shape[0], block_height(table.shape, table.dtype, _DRAWN_AT_ONCE)
     for start in range(0, height, step):
@@ -222,7 +230,7 @@ def _drawn_in_order(table: Table, drawing: Drawing) -> Iterator[Rows]:
 
 
 @contextlib.contextmanager
-def _own_generators(table: Table) -> Iterator[None]:
+def _own_generators(table: ShardedTable) -> Iterator[None]:
     """Ranks that were seeded alike must not draw the same rows, from the device's generator or from NumPy's."""
     device: Device = table.shard._buffer.device
     with device.current():

@@ -13,23 +13,17 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from symrt.kvstore.workers import launched_size
 from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError
 
 T = TypeVar("T")
 Parcel = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows in the order of their ranks; how many to each; from each
 
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")  # set by mpiexec
 _POLLS_AWAKE = 20_000
 _NAP = 0.0005  # seconds
 _LAST_WORDS = 0.2  # seconds for mpiexec to pass on a message, which an abort would cut off
 _yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
-
-
-def launched_size() -> int:
-    """How many ranks mpiexec says that it started. Asking does not start MPI."""
-    sizes = (os.environ.get(name, "") for name in _SIZE_VARIABLES)
-    return next((int(size) for size in sizes if size.isdecimal()), 1)
 
 
 def last_words(message: str) -> None:

@@ -2,38 +2,32 @@
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from symrt.distributed.job import Action, Job, start
+from symrt.distributed.metrics import reduce_metric
+from symrt.distributed.parameters import JobParameters
+from symrt.distributed.saving import deal_out, save_states
+from symrt.distributed.tables import (
+    RemoteTable,
+    ShardedTable,
+    Sums,
+    TableServer,
+    blocks_of,
+    copy_from_first_rank,
+    set_rows,
+)
 from symrt.frontend.ndarray import NDArray
-from symrt.kvstore.job import Action, Job
 from symrt.kvstore.local import Key, KVStore, keyed, total
-from symrt.kvstore.ranks import Ranks
-from symrt.kvstore.tables import Spread, Sums, Table, Tables, blocks_of, set_rows
 from symrt.storage.atomic import Path
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowSparse
-from symrt.storage.device import CPU, Shape
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse
+from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError
-
-_METRIC_STATE = ("sum_metric", "num_inst", "global_sum_metric", "global_num_inst")
-
-
-def copy_from_first_rank(ranks: Ranks, buffer: Buffer) -> None:
-    host = buffer if isinstance(buffer, Dense) and buffer.device is CPU else buffer.copy(DENSE, device=CPU)
-    ranks.broadcast(host.dense_array())
-    buffer.assign(host)
-
-
-def reduce_metric(job: Job, metric: Any) -> None:
-    job.meet(Action.REDUCE)
-    leaves = metric._leaves()
-    job.ranks.common([leaf.name for leaf in leaves], "the metric to reduce")
-    by_rank = job.ranks.share([[getattr(leaf, field, 0) for field in _METRIC_STATE] for leaf in leaves])
-    for leaf, states in zip(leaves, zip(*by_rank)):
-        for field, (first, *others) in zip(_METRIC_STATE, zip(*states)):
-            setattr(leaf, field, sum(others, copy.deepcopy(first)))
+from symrt.training.checkpoints.sharded_states import load_any_states
+from symrt.training.module.parameters import Parameters
 
 
 class _Contents:
@@ -42,13 +36,15 @@ class _Contents:
     def __init__(self, job: Job) -> None:
         self.ranks = job.ranks
         self.copies: dict[Key, NDArray] = {}  # every rank has these whole
-        self.tables = Tables(job)
+        self.tables = TableServer(job)
         self.updater: Any = None
 
     def add(self, key: Key, value: Buffer, is_table: bool) -> None:
         """Take rank 0's value."""
         if is_table:
-            table = self.tables.by_name[key] = Table(self.ranks, value.shape, value.dtype, value.stype, value.device)
+            table = self.tables.by_name[key] = ShardedTable(
+                self.ranks, value.shape, value.dtype, value.stype, value.device
+            )
             table.scatter(() if self.ranks.rank else blocks_of(value))
             self.copies.pop(key, None)
         else:
@@ -75,7 +71,7 @@ class _Contents:
 
     def save_states(self, request: tuple[Path, bool] | None = None) -> None:
         path, dump_optimizer = self.ranks.common(request, "the file for the optimizer's states")
-        self.updater._save_sharded(self.ranks, path, self.tables.by_name, dump_optimizer)
+        save_states(self.ranks, path, self.updater._snapshot(dump_optimizer, names={}), self.tables.by_name, None)
 
 
 class DistributedKVStore(KVStore):
@@ -138,14 +134,23 @@ class DistributedKVStore(KVStore):
         updater, contents = self._stateful_updater(), self._contents
         self._job.meet(Action.SET_VALUES)
 
-        def table_of(key: Key, was_sharded: bool) -> Table | None:
+        def table_of(key: Key, was_sharded: bool) -> ShardedTable | None:
             if was_sharded and key in contents.copies:
                 contents.add(key, contents.copies[key]._buffer, is_table=True)
             elif was_sharded and key not in self._tables.by_name:
                 raise MXNetError(f"initialize the key {key!r} before loading its optimizer states")
             return self._tables.by_name.get(key)
 
-        updater._load(fname, table_of)
+        updater._restore(deal_out(load_any_states(fname), table_of))
+
+    @classmethod
+    def _create(cls, kind: str) -> KVStore:
+        job = start()
+        return cls(kind, job) if job.ranks.size > 1 else KVStore(kind)
+
+    @classmethod
+    def _hold(cls, parameters: Parameters, loaded: Mapping[str, NDArray]) -> Parameters:
+        return parameters if isinstance(parameters, JobParameters) else JobParameters(parameters.group, loaded)
 
     def _open(self) -> None:
         """Not done on creation, so that one rank alone may create a store to learn its rank."""
@@ -154,14 +159,14 @@ class DistributedKVStore(KVStore):
             handlers: Any = {Action.PULL: self._tables.serve_pull, Action.STEP: contents.push}
             self._tables.service = self._job.offer(self, handlers | {Action.SAVE_STATES: contents.save_states})
 
-    def _adopt(self, arrays: dict[Key, NDArray], tables: Tables) -> None:
+    def _adopt(self, arrays: Mapping[Any, NDArray], tables: Mapping[Any, ShardedTable]) -> None:
         """Let a Module's parameters be pulled by name."""
         self._open()
         for name in arrays:
             self._values.pop(name, None)
             self._tables.by_name.pop(name, None)
-        self._values |= {name: array for name, array in arrays.items() if name not in tables.by_name}
-        self._tables.by_name |= tables.by_name
+        self._values |= {name: array for name, array in arrays.items() if name not in tables}
+        self._tables.by_name |= tables
 
     def _sum_over_workers(self, number: int) -> int:
         self._job.meet(Action.SET_UP)
@@ -171,7 +176,7 @@ class DistributedKVStore(KVStore):
         return self._tables.by_name[key].shape if key in self._tables.by_name else super()._shape_of(key)
 
     def _value_of(self, key: Key) -> NDArray:
-        return Spread(self._tables, key).whole() if key in self._tables.by_name else self._values[key]
+        return RemoteTable(self._tables, key).whole() if key in self._tables.by_name else self._values[key]
 
     def _pull_rows(self, key: Key, target: RowSparse, rows: np.ndarray) -> None:
         if key in self._tables.by_name:

@@ -11,10 +11,10 @@ from typing import BinaryIO
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
-from symrt.kvstore.job import known_size
+from symrt.kvstore.workers import known_size
 from symrt.storage.atomic import file_errors
-from symrt.storage.buffers import DENSE, Buffer, RowSparse, Sparse, allocate
-from symrt.storage.device import CPU, Shape
+from symrt.storage.buffers import DENSE, Buffer, RowSparse, allocate
+from symrt.storage.device import CPU, Array, Shape
 from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError
 from symrt.storage.params import Defer, array_header, file_footer, file_header, write_array
@@ -29,7 +29,7 @@ def block_height(shape: Shape, dtype: np.dtype, size: int = BLOCK_BYTES) -> int:
     return max(size // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
 
 
-class Elsewhere:
+class TableSource:
     """A table that this process can read a block at a time, and need never hold."""
 
     shape: Shape
@@ -42,16 +42,14 @@ class Elsewhere:
 
     def whole(self) -> NDArray:
         out = allocate(self.stype, self.shape, self.dtype, CPU)
-        self.settle(out)
+        self.read_into(out)
         return NDArray._wrap(out)
 
     def stand_in(self) -> NDArray:
         """A row_sparse array that takes no memory, and fetches the whole table if anything reads it."""
-        buffer = RowSparse(self.shape, self.dtype, CPU)
-        buffer.pending = self
-        return NDArray._wrap(buffer)
+        return NDArray._wrap(StandIn(self))
 
-    def settle(self, buffer: Buffer) -> None:
+    def read_into(self, buffer: Buffer) -> None:
         memory, start = CPU.empty(self.shape, self.dtype) if buffer.stype != DENSE else buffer.dense_array(), 0
         for block in self.blocks():
             memory[start : start + len(block)] = block
@@ -71,7 +69,39 @@ class Elsewhere:
             stream.write(np.arange(start, min(start + step, height), dtype="<i8").tobytes())
 
 
-class _InFile(Elsewhere):
+class StandIn(RowSparse):
+    """Stands for its `source`. The first read fetches the whole table; after that, or a write, it has no source."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: TableSource) -> None:
+        super().__init__(source.shape, source.dtype, CPU)
+        self.source: TableSource | None = source
+
+    def settle(self) -> None:
+        if self.source is not None:
+            self.source.read_into(self)
+        super().settle()
+
+    @property
+    def count(self) -> int:
+        self.settle()
+        return super().count
+
+    def resize(self, count: int) -> None:
+        super().resize(count)
+        self.source = None
+
+    def clear(self) -> None:
+        super().clear()
+        self.source = None
+
+    def _adopt_all(self, memory: Array) -> None:
+        super()._adopt_all(memory)
+        self.source = None
+
+
+class _InFile(TableSource):
     """An array in a .params file. The file stays open, so it may be replaced or removed in the meantime."""
 
     def __init__(self, stream: BinaryIO, stype: str, shape: Shape, dtype: np.dtype, position: int) -> None:
@@ -96,7 +126,7 @@ def leave_in_file(stream: BinaryIO) -> Defer | None:
 
     def defer(stype: str, shape: Shape, dtype: np.dtype, position: int) -> Buffer | None:
         is_large = dtype.kind == "f" and math.prod(shape) * dtype.itemsize >= LEFT_IN_FILE_FROM
-        return _InFile(stream, stype, shape, dtype, position).stand_in()._buffer if is_large else None
+        return StandIn(_InFile(stream, stype, shape, dtype, position)) if is_large else None
 
     return defer if known_size() > 1 else None
 
@@ -106,9 +136,9 @@ def own_copy(array: NDArray) -> NDArray:
     return source.whole() if (source := source_of(array._buffer)) else array.copy()
 
 
-def source_of(buffer: Buffer) -> Elsewhere | None:
+def source_of(buffer: Buffer) -> TableSource | None:
     """What a stand-in stands for, unless it has been read."""
-    return buffer.pending if isinstance(buffer, Sparse) and isinstance(buffer.pending, Elsewhere) else None
+    return buffer.source if isinstance(buffer, StandIn) else None
 
 
 def stream_params(stream: BinaryIO, buffers: Mapping[str, Buffer]) -> None:

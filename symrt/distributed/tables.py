@@ -12,29 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from symrt.distributed.job import Action, Job
+from symrt.distributed.ranks import Ranks
 from symrt.frontend.ndarray import NDArray
-from symrt.kvstore.elsewhere import Elsewhere, Rows, block_height
-from symrt.kvstore.job import Action, Job
-from symrt.kvstore.ranks import Ranks
 from symrt.ops.core.evaluate import working_dtype
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowSparse, allocate, read_rows
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowSparse, allocate
 from symrt.storage.device import CPU, Device, Shape
 from symrt.storage.dtypes import INT64, column_dtype
+from symrt.training.arrays import host_rows
+from symrt.training.checkpoints.shard_files import shard_height
+from symrt.training.stand_ins import Rows, TableSource, block_height
 
 NO_ROWS = np.zeros(0, INT64)
-
-
-def shard_height(height: int, rank: int, ranks: int) -> int:
-    return len(range(rank, height, ranks))
-
-
-def host_rows(buffer: Buffer, rows: np.ndarray) -> np.ndarray:
-    """Some rows of a dense or row_sparse buffer, on the host."""
-    device = buffer.device
-    if device.kind == "cpu" and not (isinstance(buffer, RowSparse) and not buffer.is_full):
-        return buffer.dense_array().take(rows, axis=0)
-    with device.current():
-        return device.to_host(read_rows(buffer, device.from_host(rows)))
 
 
 def stored_rows(buffer: Buffer) -> Rows:
@@ -66,6 +55,12 @@ def blocks_of(buffer: Buffer, first: int = 0) -> Iterator[Rows]:
         yield rows + first, block
 
 
+def copy_from_first_rank(ranks: Ranks, buffer: Buffer) -> None:
+    host = buffer if isinstance(buffer, Dense) and buffer.device is CPU else buffer.copy(DENSE, device=CPU)
+    ranks.broadcast(host.dense_array())
+    buffer.assign(host)
+
+
 class Route:
     """Some rows, sorted by the ranks that hold them."""
 
@@ -84,7 +79,7 @@ class Route:
         return values.take(inverse, axis=0)
 
 
-class Table:
+class ShardedTable:
     """This rank's shard of a table. It stores every one of its rows, whatever its storage type."""
 
     def __init__(self, ranks: Ranks, shape: Shape, dtype: np.dtype, stype: str, device: Device) -> None:
@@ -118,7 +113,7 @@ class Table:
                 buffer.dense_array()[buffer.device.from_host(places)] = buffer.device.from_host(values)
 
 
-def _routes(ranks: Ranks, tables: Sequence[Table], rows: Sequence[np.ndarray]) -> tuple[list[Route], np.ndarray]:
+def _routes(ranks: Ranks, tables: Sequence[ShardedTable], rows: Sequence[np.ndarray]) -> tuple[list[Route], np.ndarray]:
     """The way to each table's rows, and how many rows of each will come from each rank."""
     routes: list[Route] = []
     for table, own in zip(tables, rows):
@@ -128,7 +123,7 @@ def _routes(ranks: Ranks, tables: Sequence[Table], rows: Sequence[np.ndarray]) -
     return routes, ranks.transpose(np.stack([route.counts for route in routes], axis=1)).T
 
 
-def pull(ranks: Ranks, tables: Sequence[Table], rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+def pull(ranks: Ranks, tables: Sequence[ShardedTable], rows: Sequence[np.ndarray]) -> list[np.ndarray]:
     """On all ranks together, fetch the values of some rows of each table."""
     routes, asked = _routes(ranks, tables, rows)
     places = ranks.exchange([(route.places, route.counts, counts) for route, counts in zip(routes, asked)])
@@ -137,7 +132,7 @@ def pull(ranks: Ranks, tables: Sequence[Table], rows: Sequence[np.ndarray]) -> l
     return [route.unsorted(block) for route, block in zip(routes, values)]
 
 
-def _send(ranks: Ranks, tables: Sequence[Table], blocks: Sequence[Rows], summed: Any = ()) -> list[Rows]:
+def _send(ranks: Ranks, tables: Sequence[ShardedTable], blocks: Sequence[Rows], summed: Any = ()) -> list[Rows]:
     """Send rows to the ranks that hold them, while `summed` is all-reduced. Returns the places and values that came."""
     routes, coming = _routes(ranks, tables, [rows for rows, _ in blocks]) if tables else ([], NO_ROWS)
     parcels = []
@@ -168,7 +163,7 @@ class Sums:
     every rank holds whole. These are always the same arrays, so updates can be bound to them.
     """
 
-    def __init__(self, ranks: Ranks, tables: Sequence[Table], copies: Sequence[Buffer]) -> None:
+    def __init__(self, ranks: Ranks, tables: Sequence[ShardedTable], copies: Sequence[Buffer]) -> None:
         self.ranks, self.tables = ranks, tables
         self.of_shards = [table.new_gradient() for table in tables]
         dtypes = [working_dtype(buffer.dtype) if buffer.dtype.kind == "f" else INT64 for buffer in copies]
@@ -198,12 +193,12 @@ class Sums:
             total._buffer.assign(part)
 
 
-class Tables:
+class TableServer:
     """Tables by name, from which any rank can read at any time: the others serve it."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.by_name: dict[Any, Table] = {}
+        self.by_name: dict[Any, ShardedTable] = {}
         self.service = 0  # set by whoever offers `serve_pull` as the handler of PULL
 
     def read(self, name: Any, rows: np.ndarray) -> np.ndarray:
@@ -216,10 +211,10 @@ class Tables:
         return None if name is None else values[asked.index(name)]
 
 
-class Spread(Elsewhere):
-    """One of some `Tables`, as it is whenever it is read."""
+class RemoteTable(TableSource):
+    """A table of a `TableServer`, as it is whenever it is read."""
 
-    def __init__(self, tables: Tables, name: Any) -> None:
+    def __init__(self, tables: TableServer, name: Any) -> None:
         self.tables, self.name = tables, name
         table = tables.by_name[name]
         self.shape, self.dtype, self.stype = table.shape, table.dtype, table.stype

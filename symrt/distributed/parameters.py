@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from symrt.distributed import job as jobs
+from symrt.distributed.job import Action
+from symrt.distributed.metrics import reduce_metric
+from symrt.distributed.placement import Drawing, Placement
+from symrt.distributed.row_finder import RowFinder, distinct
+from symrt.distributed.saving import deal_out
+from symrt.distributed.tables import RemoteTable, Sums
 from symrt.frontend.executor import Executor
 from symrt.frontend.ndarray import NDArray
-from symrt.kvstore import job as jobs
-from symrt.kvstore.distributed import DistributedKVStore, reduce_metric
-from symrt.kvstore.elsewhere import Elsewhere, source_of
-from symrt.kvstore.job import Action
 from symrt.kvstore.local import KVStore, distinct_rows
-from symrt.kvstore.tables import Spread, Sums
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import Buffer
@@ -27,7 +29,7 @@ from symrt.storage.dtypes import FLOAT64
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import Named, tag_params
 from symrt.training.checkpoints.checkpoint import Checkpoint
-from symrt.training.checkpoints.sharded_states import OWN, deal_out
+from symrt.training.checkpoints.sharded_states import OWN
 from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.executor_group import ExecutorGroup
@@ -35,8 +37,7 @@ from symrt.training.module.parameters import Parameters
 from symrt.training.optimizers.base import Index
 from symrt.training.optimizers.clipping import scale_to_norm, sum_of_squares
 from symrt.training.optimizers.updater import BoundUpdates, Updater
-from symrt.training.placement import Drawing, Placement
-from symrt.training.table_reads import RowFinder, distinct
+from symrt.training.stand_ins import TableSource, source_of
 
 
 class _Lease:
@@ -80,7 +81,7 @@ class _Step:
             scale_to_norm(buffers, device.from_host(squares), max_norm)
 
 
-class _LiveTable(Spread):
+class _LiveTable(RemoteTable):
     """What epoch-end callbacks get for a table. A checkpoint that has one is saved in shards."""
 
     def __init__(self, parameters: JobParameters, name: str) -> None:
@@ -97,25 +98,33 @@ class JobParameters(Parameters):
     Once they are, an executor's array for a table is row_sparse, and holds the rows of the latest batch.
     """
 
-    def __init__(self, group: ExecutorGroup, loaded: Mapping[str, NDArray], shared: Parameters | None = None) -> None:
+    def __init__(
+        self, group: ExecutorGroup, loaded: Mapping[str, NDArray], shared: JobParameters | None = None
+    ) -> None:
         super().__init__(group)
-        self.placement: Placement = shared.placement if isinstance(shared, JobParameters) else Placement(group, loaded)
-        self._lease: _Lease = shared._lease if isinstance(shared, JobParameters) else _Lease()
+        self.placement: Placement = shared.placement if shared else Placement(group, loaded)
+        self._lease: _Lease = shared._lease if shared else _Lease()
         self._finders: weakref.WeakKeyDictionary[Executor, RowFinder] = weakref.WeakKeyDictionary()
         self._prepared: Callable[[], Mapping[str, Any]] = dict
         self._warned: set[str] = set()
-        self.before_forward = lambda buffers: self._settle()
         self.attach(group)
 
     def use_store(self, store: KVStore | None) -> None:
-        if isinstance(store, DistributedKVStore):
-            self.placement.shard(store._job, self._lease)
+        if store is not None and store.num_workers > 1:
+            self.placement.shard(jobs.start(), self._lease)
         elif self.placement.is_sharded:
             raise MXNetError("the module's parameters are spread over the ranks, so its kvstore must be 'dist_sync'")
         else:
             self.placement.keep_whole()
 
-    def _settle(self) -> None:
+    def shared_with(self, group: ExecutorGroup) -> Parameters:
+        return JobParameters(group, {}, self)
+
+    @property
+    def is_settled(self) -> bool:  # type: ignore[override]
+        return self.placement.waiting is None
+
+    def settle(self) -> None:
         """The module is used before it has a kvstore. Tables from a sharded checkpoint stay sharded."""
         if self.placement.waiting is not None:
             if self.placement.is_from_shards:
@@ -125,6 +134,10 @@ class JobParameters(Parameters):
     @property
     def _job(self) -> jobs.Job:
         return self.placement.tables.job
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.placement.is_sharded
 
     @property
     def is_leader(self) -> bool:
@@ -149,7 +162,7 @@ class JobParameters(Parameters):
             self.placement.set(name, source)
 
     def gather(self, copy: bool) -> tuple[Named, Named]:
-        self._settle()
+        self.settle()
         if self._is_whole:
             return super().gather(copy)
         if copy:
@@ -193,14 +206,15 @@ class JobParameters(Parameters):
         max_norm: float | None,
         accumulate: int,
     ) -> None:
-        if isinstance(store, DistributedKVStore):
+        if store is not None and store.num_workers > 1:
             optimizer = updater.optimizer
             rates = {name: getattr(optimizer, name) for name in ("rescale_grad", "lr", "wd", "clip_gradient")}
             self._job.meet(Action.SET_UP)
             self._job.ranks.common((type(optimizer).__name__, rates, max_norm, accumulate), "the optimizer")
             names = {index: name for name, index in indices.items()}
             self.placement.snapshot = functools.partial(updater._snapshot, names=names)
-            store._adopt({name: arrays[0] for name, arrays in self.placement.copies.items()}, self.placement.tables)
+            firsts = {name: arrays[0] for name, arrays in self.placement.copies.items()}
+            store._adopt(firsts, self.placement.tables.by_name)
             store._updater = updater
         super().start(store, updater, indices, max_norm, accumulate)
 
@@ -268,19 +282,19 @@ class JobParameters(Parameters):
         self._save(Checkpoint(prefix, epoch), self.group.symbol, buffers | live, own)
 
     def _save(self, checkpoint: Checkpoint, symbol: Any, buffers: dict[str, Buffer], own: Any) -> None:
-        sources: dict[str, Elsewhere | None] = {label: source_of(buffer) for label, buffer in buffers.items()}
+        sources: dict[str, TableSource | None] = {label: source_of(buffer) for label, buffer in buffers.items()}
         names = {
             label: source.name
             for label, source in sources.items()
             if isinstance(source, _LiveTable) and source.tables is self.placement.tables
         }
         rest = {label: (sources[label] or NDArray._wrap(b)) for label, b in buffers.items() if label not in names}
-        arrays = {label: one.whole() if isinstance(one, Elsewhere) else one for label, one in rest.items()}
+        arrays = {label: one.whole() if isinstance(one, TableSource) else one for label, one in rest.items()}
         model = {"symbol": None if symbol is None else symbol.tojson(), "names": list(buffers), "params": arrays}
         self.placement.perform(Action.SAVE, (checkpoint.prefix, checkpoint.epoch, names, own is not None), model, own)
 
     def save_params(self, path: Path) -> None:
-        self._settle()
+        self.settle()
         if self._is_whole:
             super().save_params(path)
             return
@@ -324,7 +338,7 @@ class JobParameters(Parameters):
             self.reduce_metric(metric)
 
     def all_will_score(self) -> bool:
-        self._settle()
+        self.settle()
         return self.placement.is_sharded and self._job.perform(0, Action.SCORE, True) == self._job.ranks.size
 
     def reduce_metric(self, metric: EvalMetric) -> None:
