@@ -14,6 +14,7 @@ from symrt.training.optimizers.builtin import (
     RowWiseAdaGrad,
 )
 from symrt.training.optimizers.clipping import clip_global_norm
+from symrt.training.optimizers.mixed import Mixed
 from symrt.training.optimizers.updater import Updater, get_updater
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "AdamW",
     "Adamax",
     "Ftrl",
+    "Mixed",
     "Optimizer",
     "RMSProp",
     "RowWiseAdaGrad",

@@ -208,7 +208,10 @@ class JobParameters(Parameters):
     ) -> None:
         if store is not None and store.num_workers > 1:
             optimizer = updater.optimizer
-            rates = {name: getattr(optimizer, name) for name in ("rescale_grad", "lr", "wd", "clip_gradient")}
+            rates = {
+                name: [getattr(member, name) for member in optimizer._members()]
+                for name in ("rescale_grad", "lr", "wd", "clip_gradient")
+            }
             self._job.meet(Action.SET_UP)
             self._job.ranks.common((type(optimizer).__name__, rates, max_norm, accumulate), "the optimizer")
             names = {index: name for name, index in indices.items()}

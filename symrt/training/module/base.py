@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import operator
 import os
@@ -33,9 +34,11 @@ from symrt.training.module.padding import batch_axes, rows_of_batch
 from symrt.training.module.pairing import Pairing
 from symrt.training.module.parameters import Parameters
 from symrt.training.module.scoring import measure_now
+from symrt.training.module.taller import check_one_process, if_taller, is_taller, put_first_rows
 from symrt.training.optimizers import base as optimizer_base
 from symrt.training.optimizers.base import Index, Optimizer
 from symrt.training.optimizers.clipping import check_max_norm
+from symrt.training.optimizers.mixed import create_mixed
 from symrt.training.optimizers.updater import Updater
 from symrt.training.stand_ins import own_copy, source_of
 
@@ -110,6 +113,7 @@ class BaseModule:
         self.binded = self.params_initialized = self.optimizer_initialized = False
         self.for_training = self.inputs_need_grad = False
         self._loaded: tuple[Named, Named] | None = None  # parameters that wait for `bind`
+        self._first_rows: tuple[Named, Named] | None = None  # those of shorter tables, which wait for `init_params`
         self._outputs = describe_outputs(symbol._heads, self._output_names)
         self._watch = Watch(symbol)
         self._given: set[str] = set()  # parameters whose values came from outside since the last step
@@ -256,21 +260,25 @@ class BaseModule:
         allow_missing: bool = False,
         force_init: bool = False,
         allow_extra: bool = False,
+        allow_taller: bool = False,
     ) -> None:
         """Copy the given values in, and let `initializer` fill the rest. A variable's own `init` comes first.
 
         A dict must be complete, unless `allow_missing`. With no initializer, what is missing stays as it is.
+        With `allow_taller`, a value may have fewer rows than its parameter, whose other rows count as missing.
         """
         if self.params_initialized and not force_init:
             warnings.warn("Parameters already initialized and force_init=False: the call is ignored", stacklevel=2)
             return
         self._require("binded")
+        if self._first_rows is not None and arg_params is None:
+            (arg_params, aux_params), allow_taller = self._first_rows, True
         param_names = self._exec_group.param_names
         groups = [(param_names, arg_params, "arg_params"), (self._aux_names, aux_params, "aux_params")]
         sources: dict[str, Buffer] = {}
         for names, given, role in groups:
             if given is not None:
-                sources |= self._checked_values(names, given, role, allow_missing)
+                sources |= self._checked_values(names, given, role, allow_missing, allow_taller)
             elif initializer is None and names and not allow_missing:
                 raise MXNetError(f"{role} is None and there is no initializer, so {names[0]!r} would have no value")
         initializer = create_initializer(initializer) if isinstance(initializer, str) else initializer
@@ -278,11 +286,14 @@ class BaseModule:
         self._watch.check_given(sources)
         self._given = self._given.union(sources) if initializer is None else set(sources)
         for name in sorted(param_names) + sorted(self._aux_names):
-            if name in sources:
+            if name in sources and sources[name].shape == self._exec_group.copies[name][0].shape:
                 self._parameters.assign(name, sources[name])
-            elif initializer is not None:
+                continue
+            if initializer is not None:
                 self._parameters.initialize(InitDesc(name, attrs.get(name)), initializer)
-        self.params_initialized = True
+            if name in sources:
+                self._parameters.fill(name, functools.partial(put_first_rows, sources[name]))
+        self.params_initialized, self._first_rows = True, None
 
     def set_params(
         self,
@@ -291,15 +302,19 @@ class BaseModule:
         allow_missing: bool = False,
         force_init: bool = True,
         allow_extra: bool = False,
+        allow_taller: bool = False,
     ) -> None:
         """Copy values into the parameters and the auxiliary states. On an error, none has changed.
 
         Names that the symbol lacks are skipped, except that with `allow_missing` this takes `allow_extra`.
+        With `allow_taller`, a value with fewer rows than its parameter goes into the first rows.
         """
         extra = {*(arg_params or ()), *(aux_params or ())}.difference(self._symbol.list_inputs())
         if extra and allow_missing and not allow_extra:
             raise MXNetValueError(f"the symbol has no {sorted(extra)}; give allow_extra=True to skip them")
-        self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
+        self.init_params(
+            None, arg_params, aux_params, allow_missing, force_init, allow_extra, **if_taller(allow_taller)
+        )
 
     def get_params(self) -> tuple[Named, Named]:
         """Copies, on the CPU, of the parameters and of the auxiliary states."""
@@ -312,14 +327,16 @@ class BaseModule:
     def init_optimizer(
         self,
         kvstore: Any = "local",
-        optimizer: str | Optimizer = "sgd",
+        optimizer: str | Optimizer | Mapping[str, Any] = "sgd",
         optimizer_params: Any = DEFAULT_OPTIMIZER_PARAMS,
         force_init: bool = False,
         clip_global_norm: float | None = None,
         accumulate: int = 1,
     ) -> None:
-        """Install one optimizer for all parameters. Given by name, it averages the gradient over a step's rows.
+        """Install the optimizer. Given by name, it averages the gradient over a step's rows.
 
+        A dict gives each group of parameters its own. Its keys are regular expressions for the start of their names,
+        and its values names, (name, settings) pairs or Optimizers. `optimizer_params` then go to all that are names.
         With `accumulate`, only every so-many-th `update` takes a step, with the sum of the gradients since the last.
         `clip_global_norm` bounds the joint 2-norm of a step's gradients, as they are after `rescale_grad`.
         """
@@ -334,11 +351,16 @@ class BaseModule:
         # As in MXNet, an optimizer that runs in a store knows the parameters by name.
         indices: dict[str, Index] = {name: name if store else place for place, name in enumerate(self._param_names)}
         names = dict(enumerate(self._param_names)) | {index: name for name, index in indices.items()}
-        if isinstance(optimizer, str):
+        if isinstance(optimizer, str | Mapping):
             settings = {"sym": self._symbol, "param_idx2name": names} | dict(optimizer_params or ())
             rows = self._rows_of_step("rescale_grad" in settings) * accumulate
             rows = store._sum_over_workers(rows) if store else rows
-            optimizer = optimizer_base.create(optimizer, **{"rescale_grad": 1 / max(rows, 1)} | settings)
+            settings.setdefault("rescale_grad", 1 / max(rows, 1))
+            optimizer = (
+                optimizer_base.create(optimizer, **settings)
+                if isinstance(optimizer, str)
+                else create_mixed(optimizer, settings)
+            )
         elif not isinstance(optimizer, Optimizer):
             raise MXNetTypeError(f"expected an Optimizer or the name of one, got {optimizer!r}")
         elif optimizer_params is not DEFAULT_OPTIMIZER_PARAMS:
@@ -347,6 +369,8 @@ class BaseModule:
                 message = f"optimizer_params {ignored} are ignored for an Optimizer object: set them on it"
                 warnings.warn(message, stacklevel=depth_of_caller())
         optimizer._adopt(self._symbol, names)
+        if clip_global_norm is not None and len({member.rescale_grad for member in optimizer._members()}) > 1:
+            raise MXNetValueError("clip_global_norm needs the optimizers of all groups to have the same rescale_grad")
         updater = Updater(optimizer)
         self._start_optimizer(store, updater, indices, clip_global_norm, accumulate)
 
@@ -460,7 +484,8 @@ class BaseModule:
         """Before the first step after values were given, warn if the optimizer will discard them."""
         given, self._given, group = self._given, set(), self._exec_group
         for name in sorted(given.intersection(group.grads)):
-            reason = self._optimizer._reason_to_discard(self._parameters.indices[name])
+            index = self._parameters.indices[name]
+            reason = self._optimizer._serving(index)._reason_to_discard(index)
             if reason and any(len(rows) for rows, _ in nonzero_rows(group.copies[name][0]._buffer)):
                 warnings.warn(f"the values given for {name!r} will be lost: {reason}", stacklevel=depth_of_caller())
                 return
@@ -522,14 +547,18 @@ class BaseModule:
         return names
 
     def _checked_values(
-        self, names: list[str], given: Mapping[str, Any], role: str, allow_missing: bool
+        self, names: list[str], given: Mapping[str, Any], role: str, allow_missing: bool, allow_taller: bool
     ) -> dict[str, Any]:
         if not allow_missing and (missing := [name for name in names if name not in given]):
             raise MXNetError(f"{role} lacks {missing}; give allow_missing=True if that is meant")
         sources = {name: to_buffer(given[name]) for name in names if name in given}
         for name, source in sources.items():
-            if source.shape != (shape := self._exec_group.copies[name][0].shape):
-                raise MXNetError(f"{role}: {name!r} has shape {source.shape}, but the module needs {shape}")
+            shape = self._exec_group.copies[name][0].shape
+            if (is_short := is_taller(shape, source.shape)) and allow_taller:
+                check_one_process(self._parameters)
+            elif source.shape != shape:
+                cure = "; to fill its first rows, give allow_taller=True" * is_short
+                raise MXNetError(f"{role}: {name!r} has shape {source.shape}, but the module needs {shape}{cure}")
             if isinstance(source, Sparse) and not source_of(source):
                 source.settle()
         return sources
@@ -546,7 +575,8 @@ def find_store(kvstore: Any) -> stores.KVStore | None:
 
 
 def _differs(optimizer: Optimizer, setting: str, value: Any) -> bool:
-    return getattr(optimizer, "lr" if setting == "learning_rate" else setting, None) != value
+    name = "lr" if setting == "learning_rate" else setting
+    return any(getattr(member, name, None) != value for member in optimizer._members())
 
 
 def _checked_names(role: str, names: Iterable[str] | None, arguments: list[str], required: bool = True) -> list[str]:

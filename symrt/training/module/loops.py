@@ -13,6 +13,7 @@ from typing import Any, Self
 from symrt.data.batch import DataBatch, whole_number
 from symrt.frontend.foreign import is_array
 from symrt.frontend.ndarray import NDArray
+from symrt.frontend.symbol import Symbol
 from symrt.storage.atomic import Path
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
@@ -34,6 +35,7 @@ from symrt.training.module.batches import in_bound_order, rewound_if_spent
 from symrt.training.module.padding import rows_of_batch, without_padding
 from symrt.training.module.progress import ProgressBar
 from symrt.training.module.scoring import Scorer
+from symrt.training.module.taller import heighten_states, if_taller
 from symrt.training.optimizers.base import Optimizer
 
 
@@ -45,6 +47,7 @@ class Module(BaseModule):
     """
 
     _loaded_states: dict[str, Any] | None = None  # they wait for `init_optimizer`
+    _states_may_be_short = False
     _resumed: dict[str, Any] | None = None  # part of the loaded states, which waits for `fit`
     _between_epochs: dict[str, Any] | None = None  # the next epoch, the data's order and the iterators yet to be reset
 
@@ -56,7 +59,7 @@ class Module(BaseModule):
         epoch_end_callback: Any = None,
         batch_end_callback: Any = None,
         kvstore: Any = "local",
-        optimizer: str | Optimizer = "sgd",
+        optimizer: str | Optimizer | Mapping[str, Any] = "sgd",
         optimizer_params: Any = DEFAULT_OPTIMIZER_PARAMS,
         eval_end_callback: Any = None,
         eval_batch_end_callback: Any = None,
@@ -75,6 +78,7 @@ class Module(BaseModule):
         accumulate: int = 1,
         fallback: str = "warn",
         progress: bool | None = None,
+        allow_taller: bool = False,
     ) -> None:
         """Bind, initialize what is not yet, and train from `begin_epoch` until `num_epoch`.
 
@@ -100,7 +104,7 @@ class Module(BaseModule):
         if not self.optimizer_initialized:
             self._use_store(store)  # before the tables are filled
         if force_init or arg_params or aux_params or not self.params_initialized:
-            self.init_params(initializer, arg_params, aux_params, allow_missing, force_init)
+            self.init_params(initializer, arg_params, aux_params, allow_missing, force_init, **if_taller(allow_taller))
         self.init_optimizer(store, optimizer, optimizer_params, False, clip_global_norm, accumulate)
         self._resume_data(epochs.start, {"eval": eval_data, "train": train_data})
         bar = ProgressBar(progress if self._parameters.is_leader else False, train_data)
@@ -197,16 +201,29 @@ class Module(BaseModule):
         return merged if always_output_list or len(merged) > 1 else merged[0]
 
     @classmethod
-    def load(cls, prefix: Path, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Self:
+    def load(
+        cls,
+        prefix: Path,
+        epoch: int,
+        load_optimizer_states: bool = False,
+        *,
+        symbol: Symbol | None = None,
+        **kwargs: Any,
+    ) -> Self:
         """A module with a checkpoint's symbol and parameters. `kwargs` go to the constructor.
 
         With `load_optimizer_states`, `init_optimizer` or `fit` continues the saved run, given the same optimizer.
+        `symbol` replaces the saved one, and its tables may be taller. `init_params` or `fit` then draws their new rows.
         """
         checkpoint = Checkpoint(prefix, epoch)
-        module = cls(checkpoint.load_symbol(), **kwargs)
-        module._loaded, module.params_initialized = checkpoint.load_params(stand_ins=True), True
+        module = cls(checkpoint.load_symbol() if symbol is None else symbol, **kwargs)
+        params = checkpoint.load_params(stand_ins=True)
+        if symbol is None:
+            module._loaded, module.params_initialized = params, True
+        else:
+            module._first_rows = params
         if load_optimizer_states:
-            module._loaded_states = checkpoint.load_states(*module._loaded)
+            module._loaded_states, module._states_may_be_short = checkpoint.load_states(*params), symbol is not None
         return module
 
     def save_checkpoint(
@@ -225,34 +242,38 @@ class Module(BaseModule):
         self._require("params_initialized")
         self._parameters.save_params(fname)
 
-    def load_params(self, fname: Path) -> None:
-        self.set_params(*split_params(load_named(fname, stand_ins=True)))
+    def load_params(self, fname: Path, allow_taller: bool = False) -> None:
+        """Take the values in a .params file. See `set_params` for `allow_taller`."""
+        self.set_params(*split_params(load_named(fname, stand_ins=True)), **if_taller(allow_taller))
 
     def save_optimizer_states(self, fname: Path) -> None:
         """Write all that a run needs to continue, but for the parameters."""
         self._require("optimizer_initialized")
         self._parameters.save_states(fname, self._progress())
 
-    def load_optimizer_states(self, fname: Path) -> None:
-        """Continue from saved states. Load their parameters first: with any others, this warns."""
+    def load_optimizer_states(self, fname: Path, allow_taller: bool = False) -> None:
+        """Continue from saved states. Load their parameters first: with any others, this warns.
+
+        With `allow_taller`, tables may have gained rows, which start as if they had never been trained.
+        """
         self._require("optimizer_initialized")
         states = load_any_states(fname)
-        if "params_digest" in states and not self._parameters.has_digest(states["params_digest"]):
+        if not allow_taller and "params_digest" in states and not self._parameters.has_digest(states["params_digest"]):
             warnings.warn(f"{os.fsdecode(fname)} was saved with other parameters than the module has now", stacklevel=2)
-        self._restore(states)
+        self._restore(states, allow_taller)
 
     def _start_optimizer(self, *args: Any) -> None:
         super()._start_optimizer(*args)
         if self._loaded_states is not None:
             self.optimizer_initialized = False  # until the states have been found to fit
-            self._restore(self._loaded_states)
+            self._restore(self._loaded_states, self._states_may_be_short)
             self.optimizer_initialized, self._loaded_states = True, None
 
     def _progress(self) -> dict[str, Any]:
         return {"random": get_random_state(self._devices()), "fit": self._between_epochs}
 
-    def _restore(self, states: dict[str, Any]) -> None:
-        states = self._parameters.restore_states(states)
+    def _restore(self, states: dict[str, Any], allow_taller: bool) -> None:
+        states = self._parameters.restore_states(heighten_states(states, self._parameters) if allow_taller else states)
         if "random" in states:
             set_random_state(states["random"], self._devices())
             self._resumed = {key: states[key] for key in ("random", "fit", "num_update")}

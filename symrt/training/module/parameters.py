@@ -188,15 +188,19 @@ class Parameters:
         for name, grad in self._totals.items():
             first, *others = group.copies[name]
             for array in others:
-                optimizer._copy_update(array._buffer, first._buffer, grad._buffer)
+                optimizer._serving(self.indices[name])._copy_update(array._buffer, first._buffer, grad._buffer)
 
     def _report_whole_table_updates(self) -> None:
-        optimizer = self.updater and self.updater.optimizer
-        if self.group.fallback == "allow" or not isinstance(optimizer, RuleOptimizer) or not optimizer._is_replayable():
-            return
-        if optimizer._is_lazy_by_default:  # then the user asked for it
-            return
-        for name, (grad, *_) in self.group.grads.items():
+        assert self.updater is not None
+        for name, (grad, *_) in self.group.grads.items() if self.group.fallback != "allow" else ():
+            optimizer = self.updater.optimizer._serving(self.indices[name])
+            # If it is lazy by default, then the user asked for this.
+            if (
+                not isinstance(optimizer, RuleOptimizer)
+                or not optimizer._is_replayable()
+                or optimizer._is_lazy_by_default
+            ):
+                continue
             weight = self._updated(name)
             size = math.prod(weight.shape) * weight.dtype.itemsize
             if grad.stype == ROW_SPARSE and size >= WARN_FROM and not optimizer._is_lazy(weight, grad._buffer):

@@ -126,6 +126,14 @@ class Optimizer:
             else:
                 self.update(one_index, one_weight, one_grad, one_state)
 
+    def _serving(self, index: Index) -> Optimizer:
+        """The optimizer that updates this parameter. Only for `Mixed` is it another."""
+        return self
+
+    def _members(self) -> list[Optimizer]:
+        """All that `_serving` may give."""
+        return [self]
+
     def _adopt(self, symbol: Any, names: Mapping[Any, str]) -> None:
         """Learn from a Module what the constructor was not told: the parameters' names, and their multipliers."""
         self._adopted = tuple(key for key in ("idx2name", "sym_info") if key in self._adopted or not getattr(self, key))

@@ -62,16 +62,20 @@ class Updater:
 
     def _follow(self, index: Index, weight: NDArray) -> None:
         """After a weight was set from outside, bring its float32 master into line wherever the two now disagree."""
-        if index in self.states and self.optimizer._has_master(weight):
-            master, _ = self.optimizer._split_master(self._state(index, weight))
+        if index in self.states and (optimizer := self.optimizer._serving(index))._has_master(weight):
+            master, _ = optimizer._split_master(self._state(index, weight))
             store_all_rows(master)
             with weight._buffer.device.current():
                 wide, narrow = master._buffer.dense_array(), weight._buffer.dense_array()
                 wide[...] = weight._buffer.device.xp.where(wide.astype(narrow.dtype) == narrow, wide, narrow)
 
     def _owners(self) -> dict[str, Any]:
-        scheduler = self.optimizer.lr_scheduler
-        return {"optimizer": self.optimizer} | ({} if scheduler is None else {"scheduler": scheduler})
+        """All that has settings. The optimizers of groups, and their schedules, are numbered."""
+        owners: dict[str, Any] = {"optimizer": self.optimizer}
+        for place, member in enumerate(self.optimizer._members()):
+            number = "" if member is self.optimizer else f" {place}"
+            owners |= {f"optimizer{number}": member, f"scheduler{number}": member.lr_scheduler}
+        return {role: owner for role, owner in owners.items() if owner is not None}
 
     def _snapshot(self, impose_settings: bool = False, names: Mapping[Index, str] | None = None) -> dict[str, Any]:
         counts, names = self.optimizer._index_update_count, self.optimizer.idx2name if names is None else names
@@ -81,6 +85,7 @@ class Updater:
         }
         entries = [
             {"index": index, "name": names.get(index, index), "updates": counts.get(index), "state": state}
+            | ({} if (own := self.optimizer._serving(index)) is self.optimizer else {"class": type(own).__name__})
             for index, state in self.states.items()
         ]
         return owners | {"impose": impose_settings, "num_update": self.optimizer.num_update, "parameters": entries}
@@ -93,6 +98,9 @@ class Updater:
         entries = {entry["index"]: entry for entry in snapshot["parameters"]}
         if indices is not None:
             entries = self._match(snapshot["parameters"], indices)
+        for index, entry in entries.items():
+            if (own_class := type(self.optimizer._serving(index)).__name__) != entry.get("class", own_class):
+                raise MXNetError(f"the saved state of {entry['name']!r} is {entry['class']}'s, but it has {own_class}")
         kept = self.states if indices is not None else {}
         self.states = kept | {index: entry["state"] for index, entry in entries.items()}
         self._on_host = set(entries)
@@ -116,7 +124,7 @@ class Updater:
     def _restore_settings(self, snapshot: dict[str, Any]) -> None:
         """Repeat the changes made during the saved run, except to settings that the user has now chosen otherwise."""
         owners = self._owners()
-        for role in snapshot.keys() & {"optimizer", "scheduler"}:
+        for role in [key for key in snapshot if key.partition(" ")[0] in ("optimizer", "scheduler")]:
             saved, owner = snapshot[role], owners.get(role)
             if type(owner).__name__ != saved["class"]:
                 warnings.warn(f"the saved run followed a {saved['class']}, which this optimizer lacks", stacklevel=4)
