@@ -16,6 +16,7 @@ from symrt.ops.core.record import OPERATORS
 from symrt.storage.atomic import Path, file_errors
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, read_rows
 from symrt.storage.device import CPU, Array
+from symrt.storage.dtypes import DTYPES
 from symrt.storage.errors import MXNetError, MXNetValueError
 from symrt.storage.params import read_params
 from symrt.training.stand_ins import leave_in_file, source_of
@@ -26,7 +27,17 @@ _BLOCK_BYTES = 1 << 20
 
 def to_buffer(array: Any) -> Buffer:
     """An NDArray's own buffer, or a copy of another library's array in its own dtype."""
+    if type(array) is np.ndarray and array.dtype in DTYPES and array.ndim:  # the usual request, at little cost
+        return Dense(array.copy(), CPU)
     return array._buffer if isinstance(array, NDArray) else copy_in(array, own_dtype(array), CPU)
+
+
+def copy_of(array: NDArray) -> NDArray:
+    """`array.copy()`, at little cost for a small dense array on the CPU."""
+    buffer = array._buffer
+    if type(buffer) is Dense and buffer.device.kind == "cpu":
+        return NDArray._wrap(Dense(buffer.array.copy(), buffer.device))
+    return array.copy()
 
 
 def clear(array: NDArray) -> None:

@@ -382,7 +382,8 @@ class BaseModule:
 
     def prepare(self, data_batch: Any, sparse_row_id_fn: RowIdFunction | None = None) -> None:
         """Fetch the rows, by parameter name, that `sparse_row_id_fn(data_batch)` asks for. Calling it is optional."""
-        self._require("binded")
+        if not self.binded:
+            self._require("binded")
         self._parameters.prepare(data_batch, sparse_row_id_fn)
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
@@ -427,7 +428,8 @@ class BaseModule:
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """The latest outputs, which the next `forward` may overwrite. Unmerged, each is a list over the contexts."""
-        self._require("params_initialized")
+        if not (self.params_initialized and self.binded):
+            self._require("params_initialized")
         if (thread := threading.get_ident()) != self._thread and thread in self._threads:
             warnings.warn(
                 "another thread has called forward since this one did, so these are that thread's outputs. "

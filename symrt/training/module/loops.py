@@ -17,7 +17,7 @@ from symrt.frontend.symbol import Symbol
 from symrt.storage.atomic import Path
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
-from symrt.training.arrays import concatenate, load_named, split_params
+from symrt.training.arrays import concatenate, copy_of, load_named, split_params
 from symrt.training.callback import BatchEndParam, EarlyStopping, StopTraining
 from symrt.training.checkpoints.checkpoint import Checkpoint
 from symrt.training.checkpoints.random_state import get_random_state, set_random_state
@@ -187,8 +187,8 @@ class Module(BaseModule):
         Merged, the result is an array for a symbol with one output and otherwise a list. Unmerged, it is a list of
         outputs for each batch.
         """
-        if is_array(eval_data) or isinstance(eval_data, Mapping):
-            batch = DataBatch([eval_data] if is_array(eval_data) else self._inputs_from(eval_data))
+        if (is_one_array := is_array(eval_data)) or isinstance(eval_data, Mapping):
+            batch = DataBatch([eval_data] if is_one_array else self._inputs_from(eval_data))
             self.prepare(batch, sparse_row_id_fn)
             batches = [self._predict_batch(batch)][:num_batch]
         else:
@@ -337,7 +337,7 @@ class Module(BaseModule):
             group, outputs = self._exec_group, self.get_outputs()
             if pad := getattr(batch, "pad", 0):
                 outputs = without_padding(outputs, group.output_axes, pad, rows_of_batch(group) or group.batch_size)
-            return [output.copy() for output in outputs]
+            return list(map(copy_of, outputs))
 
     def _scorer(self, metric: EvalMetric | None, data: Any) -> Scorer:
         provided = [desc[0] for desc in getattr(data, "provide_label", None) or ()]

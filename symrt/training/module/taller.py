@@ -8,7 +8,6 @@ from symrt.frontend.ndarray import NDArray
 from symrt.storage.buffers import Buffer, Dense, RowSparse
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import clear, map_arrays, nonzero_rows
-from symrt.training.job_parameters import JobParameters
 from symrt.training.module.parameters import Parameters
 
 
@@ -22,7 +21,7 @@ def if_taller(allow_taller: bool) -> dict[str, Any]:
 
 
 def check_one_process(parameters: Parameters) -> None:
-    if isinstance(parameters, JobParameters) and not parameters._is_whole:
+    if parameters.is_sharded or not parameters.is_settled:
         raise MXNetError("to load into a taller table, use one process and save a checkpoint, which the ranks can load")
 
 
