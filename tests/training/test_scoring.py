@@ -195,7 +195,7 @@ def clicks(count=1000, batch_size=16, weighted=False):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("period", [1, 7, 1000])
 def test_metrics_that_are_measured_in_blocks_are_current_whenever_they_are_read(weighted, period, monkeypatch):
-    monkeypatch.setattr("symrt.training.module.scoring._BLOCK_VALUES", 16 * 5)
+    monkeypatch.setattr("symrt.training.module.blocks._BLOCK_VALUES", 16 * 5)
     module, rows, (y, p, w) = clicks(16 * 23, weighted=weighted)
     plain, metric = mx.metric.create(variants()), mx.metric.create(variants())
 
@@ -213,7 +213,23 @@ def test_metrics_that_are_measured_in_blocks_are_current_whenever_they_are_read(
     assert metric.get_global()[1] == pytest.approx(plain.get_global()[1], abs=1e-5)
 
 
-def test_a_losss_weights_reach_the_metrics_and_default_to_one():
+def test_a_users_loop_may_mix_modules_sizes_and_metrics():
+    modules, shared, plain = [clicks(16)[0] for _ in range(2)], mx.metric.create(["rmse"]), mx.metric.RMSE()
+    others = [mx.metric.MAE() for _ in range(10)]
+    for step, size in enumerate([16] * 9 + [5] * 9 + [16, 3] * 3):
+        module, label = modules[step % 2], mx.nd.array(rng.integers(2, size=size))
+        module.forward(mx.io.DataBatch([rng.normal(size=(size, 1))], [label]), False)
+        for metric in [shared, *others * (step == 12)]:
+            module.update_metric(metric, [label])
+        plain.update(label, module.get_outputs())
+        label[:] = 7
+        if step == 20:
+            shared.add("mae")
+    assert shared.get()[1][0] == pytest.approx(plain.get()[1])
+    assert [metric.num_inst for metric in shared.metrics] == [24, 3]
+
+
+def test_the_weights_of_a_loss_reach_the_metrics_and_default_to_one():
     module, rows, (y, p, w) = clicks(100, weighted=True)
     scores = dict(module.score(rows, ["auc", "logloss", "mse", mx.metric.np(reference.mean_absolute_error, "f")]))
     functions = reference.roc_auc_score, reference.log_loss, reference.mean_squared_error, reference.mean_absolute_error

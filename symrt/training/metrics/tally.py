@@ -74,14 +74,14 @@ class Tally(EvalMetric):
     """
 
     sum_metric, num_inst, global_sum_metric, global_num_inst = _Current(), _Current(), _Current(), _Current()
-    _backlog: Backlog | None = None  # only while one of Module's loops feeds the metric
+    _backlogs: tuple[Backlog, ...] = ()  # each leaves once it is measured
     _pooled = True  # False for a mean of the batches' values
 
     def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
         super().__init__(name, output_names, label_names, **({"has_global_stats": True} | kwargs))
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._state() | {"_backlog": None}
+        return self._state()
 
     def update(self, labels: Any, preds: Any, sample_weight: Any = None) -> None:
         """Add one batch. `sample_weight` has a weight for each row: one array for all the outputs, or one for each."""
@@ -93,8 +93,8 @@ class Tally(EvalMetric):
         self._take(list(map(Rows.of, labels, preds, weights)))
 
     def _state(self) -> dict[str, Any]:
-        if self._backlog is not None:
-            self._backlog.measure()
+        for backlog in self._backlogs:
+            backlog.measure()
         return vars(self)
 
     def _joins_batches(self, rank: int) -> bool:

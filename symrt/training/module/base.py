@@ -15,7 +15,6 @@ from typing import Any, Self
 from symrt import kvstore as stores
 from symrt.data.batch import DataDesc, whole_number
 from symrt.frontend.context import Context, cpu
-from symrt.frontend.foreign import is_array
 from symrt.frontend.symbol import Symbol
 from symrt.kvstore.local import KINDS
 from symrt.kvstore.workers import known_size
@@ -33,7 +32,7 @@ from symrt.training.module.losses import describe_outputs, report_ignored_factor
 from symrt.training.module.padding import batch_axes, rows_of_batch
 from symrt.training.module.pairing import Pairing
 from symrt.training.module.parameters import Parameters
-from symrt.training.module.scoring import measure_now
+from symrt.training.module.scoring import RecentMetrics, as_list
 from symrt.training.module.taller import check_one_process, if_taller, is_taller, put_first_rows
 from symrt.training.optimizers import base as optimizer_base
 from symrt.training.optimizers.base import Index, Optimizer
@@ -71,6 +70,7 @@ class BaseModule:
 
     _exec_group: ExecutorGroup
     _parameters: Parameters
+    _recent_metrics: RecentMetrics
     _bound_to: tuple[list[DataDesc], list[DataDesc]]  # the data and the labels that `bind` was given
 
     def __init__(
@@ -459,12 +459,13 @@ class BaseModule:
 
     def update_metric(self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool = False) -> None:
         """Add the latest outputs to a metric. With `pre_sliced`, `labels` has one list for each context."""
-        self._require("params_initialized")
-        labels = [labels] if is_array(labels) else labels or []
+        if not (self.params_initialized and self.binded):
+            self._require("params_initialized")
+        labels = labels if type(labels) is list else as_list(labels)
         if pre_sliced:
             axes = batch_axes(self._exec_group.label_shapes) + [0] * len(labels[0])
             labels = [parts[0] if axis < 0 else concatenate(parts, axis) for parts, axis in zip(zip(*labels), axes)]
-        measure_now(self._pairing(len(labels)).readings(eval_metric), [*self._exec_group.outputs(True), *labels])
+        self._recent_metrics.update(eval_metric, self._exec_group.outputs(True), labels, self._pairing)
 
     def _pairing(self, count: int, provided: Sequence[str] = ()) -> Pairing:
         """For batches of `count` labels. If none are bound, their names are those `provided`, or the module's."""
@@ -514,6 +515,7 @@ class BaseModule:
         if sorted(desc.name for desc in data) != sorted(self._data_names):
             raise MXNetValueError(f"data_shapes names {[d.name for d in data]}, but data_names is {self._data_names}")
         given = [desc.name for desc in labels]
+        self._recent_metrics = RecentMetrics()  # their labels may have moved
         if not self.binded and (unnamed := [name for name in given if name in self._param_names]):
             warnings.warn(f"{unnamed} are taken for labels, though label_names is {self._label_names}", stacklevel=3)
             self._label_names = given

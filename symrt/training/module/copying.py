@@ -12,7 +12,7 @@ from symrt.training.module.losses import describe_outputs
 if TYPE_CHECKING:
     from symrt.training.module.base import BaseModule
 
-_REBUILT = {"_exec_group", "_parameters", "_lock", "_thread", "_threads", "_watch", "_outputs"}
+_REBUILT = {"_exec_group", "_parameters", "_lock", "_thread", "_threads", "_watch", "_outputs", "_recent_metrics"}
 
 
 def take_apart(module: BaseModule) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Feeding a metric from a Module's batches. Full batches are put aside, and measured many at a time."""
+"""Feeding a metric from a Module's batches: in its own loops, and through `update_metric`."""
 
 from __future__ import annotations
 
@@ -7,43 +7,32 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from symrt.frontend.foreign import is_array
-from symrt.frontend.ndarray import NDArray
-from symrt.storage.buffers import Dense
-from symrt.training.metrics.base import EvalMetric
-from symrt.training.metrics.tally import Rows, Tally
+from symrt.training.metrics.base import CompositeEvalMetric, EvalMetric
+from symrt.training.metrics.tally import Tally
+from symrt.training.module.blocks import Blocks
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.padding import batch_axes, rows_of_batch, without_padding
-from symrt.training.module.pairing import Pairing, Reading
+from symrt.training.module.pairing import Pairing
 
-_BLOCK_VALUES = 1 << 15  # of the largest array: many enough to spread NumPy's overhead, and few enough for the cache
+_METRICS_KEPT = 8
 
 
-def measure_now(readings: Sequence[Reading], arrays: Sequence[Any], share: float = 1) -> None:
-    """Add one batch, given as its outputs followed by its labels."""
-    for metric, pairs, labels, outputs in readings:
-        if pairs is not None and isinstance(metric, Tally):
-            metric._take([Rows.of(*[arrays[place] for place in pair]) for pair in pairs], share)
-        else:
-            metric.update_dict(*({name: arrays[i] for name, i in places.items()} for places in (labels, outputs)))
+def as_list(labels: Any) -> list[Any]:
+    return [labels] if is_array(labels) else list(labels or ())
 
 
 class Scorer:
-    """Resets a metric and feeds it for one pass, as a context manager. The metric can be read at any time.
+    """Resets a metric and feeds it for one pass, as a context manager. Each row counts once, and padding does not.
 
-    The first batch is measured at once, so that a metric that does not suit the model fails early. Batches with the
-    same shapes are then copied into blocks, which stay on their device until they are measured.
-    `pairing` takes the number of labels. If given, `update_metric` is the user's, and gets the full batches instead.
+    `pairing` takes the number of labels. If given, `update_metric` is the user's, and gets the unpadded batches.
     """
 
     def __init__(
         self, metric: EvalMetric | None, pairing: Callable[[int], Pairing], update_metric: Callable[..., None] | None
     ) -> None:
         self.metric, self._pairing, self._update_metric = metric, pairing, update_metric
-        self._now: list[Reading] = []
-        self._later: list[Any] = []
-        self._full_size = 0
-        self._blocks: list[tuple[int, Any, tuple[Any, ...]]] = []  # an array's place, its block, and its kind
-        self._count = self._capacity = 0
+        self._blocks = Blocks([])
+        self._full_size = 0  # the rows of the first batch
 
     def __enter__(self) -> Self:
         if self.metric is not None:
@@ -51,90 +40,52 @@ class Scorer:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        try:
-            self.measure()
-        finally:
-            for reading in self._later:
-                reading.metric._backlog = None
+        self._blocks.measure()
 
     def add(self, group: ExecutorGroup, batch: Any) -> None:
-        """Add the outputs that the group has just computed for this batch, without its padding."""
-        labels, pad, count = batch.label, getattr(batch, "pad", 0) or 0, self._count
-        if type(labels) is not list:
-            labels = [labels] if is_array(labels) else list(labels or ())
+        """Add the outputs that the group has just computed for this batch."""
+        labels, pad = batch.label, getattr(batch, "pad", 0) or 0
+        labels = labels if type(labels) is list else as_list(labels)
         arrays = group.outputs(True) + labels
-        for place, block, kind in self._blocks:
-            buffer = getattr(arrays[place], "_buffer", None)
-            if pad or type(buffer) is not Dense or (buffer.shape, buffer.dtype, buffer.device) != kind:
-                break
-            if buffer.device.kind == "cpu":
-                block[count] = buffer.array
-            else:
-                with buffer.device.current():
-                    block[count] = buffer.array
-        else:
-            if self._blocks:
-                self._count = count + 1
-                if self._count == self._capacity:
-                    self.measure()
-                if self._now:
-                    measure_now(self._now, arrays)
-                return
-        self._add_now(group, arrays, labels, pad)
-
-    def measure(self) -> None:
-        """Measure the batches in the blocks."""
-        count, self._count = self._count, 0
-        if count:
-            joined = {
-                place: device.to_host(block[:count]).reshape(count * shape[0], *shape[1:])
-                for place, block, (shape, _, device) in self._blocks
-            }
-            for metric, pairs, *_ in self._later:
-                metric._take([Rows(*[joined[place] for place in pair])._replace(batches=count) for pair in pairs])
-
-    def has_met_nan(self) -> bool:
-        metrics = [reading.metric for reading in self._now + self._later]
-        return any(isinstance(metric, Tally) and math.isnan(metric.global_num_inst) for metric in metrics)
-
-    def _add_now(self, group: ExecutorGroup, arrays: list[Any], labels: list[Any], pad: int) -> None:
+        if not pad and self._blocks.put_aside(arrays):
+            return
         size = rows_of_batch(group) or group.batch_size
         if size <= pad or self.metric is None:
             return
         if self._update_metric is not None and not pad:
             self._update_metric(self.metric, labels)
             return
-        if is_first := not self._full_size:
-            self._full_size, self._now = size, self._pairing(len(labels)).readings(self.metric)
+        if not self._full_size:
+            self._full_size, self._blocks = size, Blocks(self._pairing(len(labels)).readings(self.metric))
         if pad:
             axes = [*group.output_axes, *batch_axes(group.label_shapes)] + [0] * len(labels)
             arrays = without_padding(arrays, axes, pad, size)
-        measure_now(
-            self._later + self._now, arrays, 1 if size - pad == self._full_size else (size - pad) / self._full_size
-        )
-        if is_first and not pad:
-            self._make_blocks(arrays)
+        self._blocks.add_now(arrays, 1 if size - pad == self._full_size else (size - pad) / self._full_size)
 
-    def _make_blocks(self, arrays: list[Any]) -> None:
-        def is_small(array: Any) -> bool:
-            return isinstance(array, NDArray) and type(array._buffer) is Dense and 0 < array.size <= _BLOCK_VALUES // 2
+    def has_met_nan(self) -> bool:
+        metrics = [reading.metric for reading in self._blocks.readings]
+        return any(isinstance(metric, Tally) and math.isnan(metric.global_num_inst) for metric in metrics)
 
-        def can_wait(reading: Reading) -> bool:
-            metric, pairs = reading.metric, reading.pairs
-            return (
-                isinstance(metric, Tally)
-                and metric._backlog in (None, self)
-                and bool(pairs)
-                and all(is_small(arrays[place]) for pair in pairs or () for place in pair)
-                and all(metric._joins_batches(arrays[pair[1]].ndim) for pair in pairs or ())
-            )
 
-        self._later = [reading for reading in self._now if can_wait(reading)]
-        self._now = [reading for reading in self._now if not can_wait(reading)]
-        buffers = {place: arrays[place]._buffer for reading in self._later for pair in reading.pairs for place in pair}
-        self._capacity = _BLOCK_VALUES // max([math.prod(buffer.shape) for buffer in buffers.values()], default=1)
-        for place, buffer in buffers.items():
-            block = buffer.device.empty((self._capacity, *buffer.shape), buffer.dtype)
-            self._blocks.append((place, block, (buffer.shape, buffer.dtype, buffer.device)))
-        for reading in self._later:
-            reading.metric._backlog = self
+class RecentMetrics:
+    """The blocks of the metrics that a user's loop updates, so that it too pairs them once and measures them later."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[list[Any], Blocks]] = {}
+
+    def update(
+        self, metric: EvalMetric, outputs: list[Any], labels: Sequence[Any], pairing: Callable[[int], Pairing]
+    ) -> None:
+        outline = [len(labels), *_outline(metric)]
+        if (known := self._known.get(id(metric))) is None or known[0] != outline:
+            known = self._known[id(metric)] = outline, Blocks(pairing(len(labels)).readings(metric))
+            if len(self._known) > _METRICS_KEPT:  # a metric itself keeps any batches that it has yet to measure
+                del self._known[next(iter(self._known))]
+        known[1].add([*outputs, *labels])
+
+
+def _outline(metric: EvalMetric) -> list[Any]:
+    """All that decides what a metric reads."""
+    names = getattr(metric, "output_names", None), getattr(metric, "label_names", None)
+    children = metric.metrics if isinstance(metric, CompositeEvalMetric) else ()
+    return [metric, str(names), *map(_outline, children)]
