@@ -136,7 +136,7 @@ def nonzero_rows(buffer: Buffer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def digest(buffers: Mapping[str, Buffer]) -> str:
-    """A SHA-256 of names, types and values, whatever the storage type or the device. docs/training.md defines it."""
+    """A SHA-256 of names, types and values, whatever the storage type or the device. docs/formats.md defines it."""
     lines = []
     for name, buffer in sorted(buffers.items()):
         of_numbers, of_values = hashlib.sha256(), hashlib.sha256()

@@ -188,3 +188,17 @@ def test_states_that_were_saved_in_float16_load(tmp_path, monkeypatch):
     module.load_optimizer_states(tmp_path / "states")
     (saved, _), (loaded, _) = old._updater.states[0], module._updater.states[0]
     assert (saved.dtype, loaded.dtype) == (np.float16, np.float32) and (saved.asnumpy() == loaded.asnumpy()).all()
+
+
+@pytest.mark.parametrize(
+    ("value", "is_rounded"), [(2**24 + 1, True), (2.0**24 + 1, True), (2.0**25, False), (1e9 + 0.5, False)]
+)
+def test_ids_that_float32_rounds_in_any_of_the_first_batches(value, is_rounded):
+    module = mx.mod.Module(S.var("data") * 1, label_names=None)
+    module.bind([("data", (2,))], for_training=False)
+    module.init_params()
+
+    def predict():
+        return [module.predict(np.array([1, value if step == 10 else 2], type(value))) for step in range(12)]
+
+    one_warning("'int64'", predict) if is_rounded else predict()

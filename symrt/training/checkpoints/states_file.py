@@ -1,4 +1,4 @@
-"""The file format of optimizer states: a JSON header and arrays in a .params container. See docs/training.md."""
+"""The file format of optimizer states: a JSON header and arrays in a .params container. See docs/formats.md."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ class Watch:
             for loss in self._losses:
                 shape = outputs[self._heads[loss]].shape if loss in self._heads else None
                 self._check_targets(loss, batch, shape)
-            if any(np.isnan(_values(output._buffer)).any() for output in outputs):
+            if any(_has_nan(output._buffer) for output in outputs):
                 self._report_nan("the outputs hold NaN", [n for n, one in batch.items() if not _is_finite(one)])
             self._scan(group, _SMALL)
 
@@ -87,18 +87,20 @@ class Watch:
         self._warn("nan", "", f"{finding}, so training cannot work. {cause or guess}")
 
     def _check_ids(self, name: str, values: np.ndarray) -> None:
-        large = values[(values > 2**24) | (values < -(2**24))]
-        # Floats are taken for ids only if all are whole numbers, and some would change.
-        if values.dtype.kind == "f" and (values != np.floor(values)).any():
+        if not (values.size and max(-float(values.min()), float(values.max())) > 2**24):
             return
+        # Floats are taken for ids only if all are whole numbers, and some would change.
         with np.errstate(over="ignore"):
-            if large.size and (values.dtype.kind != "f" or (large.astype(np.float32) != large).any()):
-                self._warn(
-                    "ids",
-                    name,
-                    f"{name!r} is bound as float32, which rounds this batch's integers above 2**24. "
-                    f"To keep ids exact, bind it as mx.io.DataDesc({name!r}, shape, 'int64')",
-                )
+            if values.dtype.kind == "f" and (
+                (values != np.floor(values)).any() or (values.astype("f") == values).all()
+            ):
+                return
+        self._warn(
+            "ids",
+            name,
+            f"{name!r} is bound as float32, which rounds this batch's integers above 2**24. "
+            f"To keep ids exact, bind it as mx.io.DataDesc({name!r}, shape, 'int64')",
+        )
 
     def _check_targets(self, loss: Node, batch: Mapping[str, Buffer], shape: tuple[int, ...] | None) -> None:
         name, weight_name = variable_in(loss, "label") or "", variable_in(loss, SAMPLE_WEIGHT) or ""
