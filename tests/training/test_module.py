@@ -289,7 +289,7 @@ def test_proper_labels_are_looked_at_ever_more_rarely(monkeypatch):
     module, looks = bound(2), []
     monkeypatch.setattr(module._watch, "_check_targets", lambda *_: looks.append(1))
     assert not collect_warnings(module, [[0, 1]] * 300)
-    assert len(looks) == 9
+    assert len(looks) == 6
 
 
 def test_labels_that_the_graph_converts_get_no_warning():

@@ -21,7 +21,8 @@ from symrt.training.stand_ins import source_of
 if TYPE_CHECKING:
     from symrt.training.module.executor_group import ExecutorGroup
 
-_LONGEST_GAP = 1021  # batches; a prime, so that the looks do not keep falling on the same part of an epoch
+_SHORTEST_GAP = 15  # batches
+_LONGEST_GAP = 1021  # a prime, so that the looks do not keep falling on the same part of an epoch
 _FIRST_IDS = 16  # so many batches in a row are looked at if their ids might be rounded
 _SMALL = 1 << 16  # a parameter of up to so many values is scanned at every look
 _SCANNED_A_STEP = 1 << 10  # the values that each step of an epoch earns for the scan at its end
@@ -29,7 +30,7 @@ _ALWAYS_SCANNED = 1 << 20
 
 
 class Watch:
-    """Looks at batches 1, 2, 4, 8 and so on, and then at about one in a thousand. Each fault gets one warning.
+    """Looks at batches 1, 16, 32, 64 and so on, and then at about one in a thousand. Each fault gets one warning.
 
     The module counts `due` down, and calls `look` at 0. That is all that the other batches pay.
     """
@@ -47,7 +48,7 @@ class Watch:
         descs = group.data_shapes + group.label_shapes
         batch = {desc.name: buffer for desc, buffer in zip(descs, buffers)}
         narrowed = [d.name for d, b in zip(descs, buffers) if as_dtype(d.dtype) == FLOAT32 and _is_wider(b.dtype)]
-        gap = 1 if narrowed and seen < _FIRST_IDS else min(seen, _LONGEST_GAP)
+        gap = 1 if narrowed and seen < _FIRST_IDS else min(max(seen, _SHORTEST_GAP), _LONGEST_GAP)
         self.due[is_train], self._seen[is_train] = gap, seen + gap
         for name in narrowed:
             self._check_ids(name, _values(batch[name]))
