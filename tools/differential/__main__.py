@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tools.differential.compare import Difference, differences
-from tools.differential.explained import Explanation, explain
+from tools.differential.compare import Difference
+from tools.differential.explanation import Explanation
 from tools.differential.families import load_families, load_family
 from tools.differential.observe import Crashed, Raised
+from tools.differential.planting import wrong_runs
+from tools.differential.verdict import Reference, judge
 from tools.differential.worker import Case, Step, Worker
 
 BATCH = 2000
@@ -45,9 +47,8 @@ def case_names(families: list[str], cases: int) -> Iterator[str]:
 
 
 def is_suspect(case: Case, theirs: list[Step], ours: list[Step]) -> bool:
-    return any(isinstance(value, Crashed) for _, value in theirs) or not all(
-        map(explain, differences(*case, theirs, ours))
-    )
+    has_crashed = any(isinstance(value, Crashed) for _, value in theirs)
+    return has_crashed or not all(verdict.passes for verdict in judge(*case, theirs, ours))
 
 
 class Pair:
@@ -71,32 +72,43 @@ class Pair:
 
 class Report:
     def __init__(self) -> None:
-        self.cases = self.both_raised = self.differing = 0
+        self.cases = self.both_raised = self.differing = self.planted = 0
         self.explained: dict[Explanation, list[str]] = defaultdict(list)
-        self.unexplained: dict[tuple[str, ...], list[tuple[str, Difference]]] = defaultdict(list)
+        self.failed: dict[tuple[str, ...], list[tuple[str, Difference]]] = defaultdict(list)
+        self.unnoticed: list[str] = []
 
-    def add(self, name: str, found: list[Difference], both_raised: bool) -> None:
+    def add(self, name: str, case: Case, theirs: list[Step], ours: list[Step]) -> None:
+        reference = Reference(*case, theirs)
+        verdicts = judge(*case, theirs, ours, reference)
+        both_raised = all(steps and isinstance(steps[-1][1], Raised | Crashed) for steps in (theirs, ours))
         self.cases += 1
-        self.differing += bool(found)
-        self.both_raised += both_raised and not found
-        explanations = [explain(difference) for difference in found]
-        for explanation in dict.fromkeys(filter(None, explanations)):
+        self.differing += bool(verdicts)
+        self.both_raised += both_raised and not verdicts
+        if failure := next((verdict for verdict in verdicts if not verdict.passes), None):
+            first, word = failure.difference, "WRONG" if failure.explanation else "UNEXPLAINED"
+            self.failed[word, first.family, first.case.get("title", ""), first.label, first.kind].append((name, first))
+            return
+        for explanation in dict.fromkeys(verdict.explanation for verdict in verdicts):
             self.explained[explanation].append(name)
-        if None in explanations:
-            first = found[explanations.index(None)]
-            self.unexplained[first.family, first.case.get("title", ""), first.label, first.kind].append((name, first))
+        for difference, _, _ in verdicts:
+            for place, wrong in wrong_runs(difference, ours):
+                self.planted += 1
+                self.unnoticed += [f"{name} {place}"] * reference.confirms(difference, wrong)
 
     def print(self) -> None:
         for explanation, names in sorted(self.explained.items(), key=lambda item: -len(item[1])):
             print(f"{len(names):6} {type(explanation).__name__}: {explanation.reason} ({names[0]})")
-        for (_, title, label, kind), group in sorted(self.unexplained.items()):
+        for (word, _, title, label, kind), group in sorted(self.failed.items()):
             name, first = group[0]
-            print(f"UNEXPLAINED x{len(group)} {name} {title}, {label}: {kind}")
+            print(f"{word} x{len(group)} {name} {title}, {label}: {kind}")
             print(f"    MXNet {brief(first.mxnet)}\n    symrt {brief(first.symrt)}")
-        unexplained = sum(map(len, self.unexplained.values()))
+        for place in self.unnoticed:
+            print(f"UNCHECKED {place}: the reference accepts a wrong answer that was planted there")
+        failed = sum(map(len, self.failed.values()))
         print(
             f"{self.cases} cases: {self.cases - self.differing} agree ({self.both_raised} of them on an error), "
-            f"{self.differing - unexplained} differ as explained, {unexplained} unexplained"
+            f"{self.differing - failed} differ as explained and have the reference's answer, {failed} fail. "
+            f"The references noticed {self.planted - len(self.unnoticed)} of {self.planted} planted faults."
         )
 
 
@@ -107,9 +119,10 @@ def brief(value: Any) -> str:
 def show(pair: Pair, name: str, seed: int) -> None:
     family, case = draw(name, seed)
     print(name, case)
-    for difference in differences(family, case, *pair.run([(family, case)])[0]):
-        explanation = explain(difference)
+    for difference, explanation, passes in judge(family, case, *pair.run([(family, case)])[0]):
         print(f"{difference.label}: {difference.kind}: {explanation.reason if explanation else 'UNEXPLAINED'}")
+        if explanation and not passes:
+            print("  WRONG: the reference does not give symrt's answer")
         print(f"  MXNet {difference.mxnet!r}\n  symrt {difference.symrt!r}")
 
 
@@ -126,10 +139,9 @@ def main() -> int:
         chosen = (item for item in drawn if options.title is None or item[1][1].get("title") in options.title)
         while batch := dict(itertools.islice(chosen, BATCH)):
             for (name, case), runs in zip(batch.items(), pair.run(list(batch.values()))):
-                both_raised = all(steps and isinstance(steps[-1][1], Raised | Crashed) for steps in runs)
-                report.add(name, list(differences(*case, *runs)), both_raised)
+                report.add(name, case, *runs)
     report.print()
-    return 1 if report.unexplained else 0
+    return 1 if report.failed or report.unnoticed else 0
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from tools.differential.worker import Step
 TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-6}
 # A program may catch these, so symrt's error must be of each one that MXNet's is of.
 PROMISED_CLASSES = {"MXNetError", "RuntimeError", "ValueError", "IndexError", "TypeError", "StopIteration"}
+Path = tuple[Any, ...]  # the keys and positions that lead to a part of a step
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,10 @@ class Difference:
     kind: str  # refused (by MXNet alone), failed (symrt alone), crashed (MXNet), error class, shape, dtype or value.
     mxnet: Any
     symrt: Any
-    mxnet_steps: dict[str, Any]  # The whole of each run, by label.
-    symrt_steps: dict[str, Any]
+    mxnet_steps: dict[str, Any]  # The whole of MXNet's run, by label.
+    position: int  # The step's number in the run.
+    part: Path
+    ends_a_run: bool  # The steps from here on cannot be compared.
 
     def refused(self, pattern: str = "") -> bool:
         """Whether MXNet alone raised, with a class name or message that matches `pattern`."""
@@ -38,24 +41,28 @@ class Difference:
 
 
 def differences(family: str, case: dict[str, Any], mxnet: list[Step], symrt: list[Step]) -> Iterator[Difference]:
-    for (their_label, theirs), (our_label, ours) in zip_longest(mxnet, symrt, fillvalue=("end", "nothing more")):
+    pairs = zip_longest(mxnet, symrt, fillvalue=("end", "nothing more"))
+    for position, ((their_label, theirs), (our_label, ours)) in enumerate(pairs):
         # A run that ended early has no label for this step, so the other one names it.
-        ended = their_label != our_label
+        ended = their_label != our_label or (their_label.startswith("after ") and isinstance(theirs, Raised))
         label = our_label if ended and isinstance(theirs, Raised | Crashed) else their_label
-        for path, kind, left, right in _compare(label, theirs, ours, case.get("tolerance")):
-            yield Difference(family, case, path, kind, left, right, dict(mxnet), dict(symrt))
+        for part, kind, left, right in find_differences((), theirs, ours, case.get("tolerance")):
+            name = "/".join(map(str, (label, *part)))
+            yield Difference(family, case, name, kind, left, right, dict(mxnet), position, part, ended)
         if ended:
             return
 
 
-def _compare(path: str, theirs: Any, ours: Any, tolerance: float | None) -> Iterator[tuple[str, str, Any, Any]]:
+def find_differences(
+    path: Path, theirs: Any, ours: Any, tolerance: float | None
+) -> Iterator[tuple[Path, str, Any, Any]]:
     if isinstance(theirs, dict) and isinstance(ours, dict) and _same_keys(theirs, ours):
         for key in theirs:
             if key in ours:
-                yield from _compare(f"{path}/{key}", theirs[key], ours[key], tolerance)
+                yield from find_differences((*path, key), theirs[key], ours[key], tolerance)
     elif isinstance(theirs, list) and isinstance(ours, list) and len(theirs) == len(ours):
         for position, pair in enumerate(zip(theirs, ours)):
-            yield from _compare(f"{path}/{position}", *pair, tolerance)
+            yield from find_differences((*path, position), *pair, tolerance)
     elif kind := _kind_of_difference(theirs, ours, tolerance):
         yield path, kind, theirs, ours
 

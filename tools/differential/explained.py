@@ -2,10 +2,9 @@
 
 `Promised` quotes the line of "Where symrt differs" that asks for the difference. `Fault` says what MXNet gets wrong or
 refuses without need; the report names a case of each, which `--show` replays with both answers side by side.
-Keep each condition narrow: a broad one hides symrt's own faults.
+An entry only sets MXNet's answer aside. symrt's must then be the one that the family's file in `references/` gives.
 """
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -172,12 +171,3 @@ BY_FAMILY["iterators"] = [
     ),
     Fault("Shuffling fails on float16 CSR data", lambda d: d.refused("Output dtype not compatible")),
 ]
-
-
-def explain(difference: Difference) -> Explanation | None:
-    for entry in BY_FAMILY.get(difference.family, ()):
-        # A condition that cannot even read the difference does not cover it, and must not end a long run.
-        with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
-            if entry.covers(difference):
-                return entry
-    return None

@@ -8,6 +8,8 @@ from tools.differential.compare import Difference
 
 @dataclass(frozen=True)
 class Explanation:
+    """Why MXNet's answer does not count. It cannot make symrt's right: only the family's reference can."""
+
     reason: str
     covers: Callable[[Difference], bool]
 

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
@@ -75,15 +76,26 @@ class Worker:
         self._scratch.cleanup()
 
 
-def _run_case(mx: ModuleType, journal: IO[bytes], family: str, case: dict[str, Any]) -> None:
-    signal.alarm(SECONDS_PER_CASE)
+def run_case(mx: ModuleType, family: str, case: dict[str, Any]) -> Iterator[Step]:
     label = "start"
     try:
         with mx.name.NameManager():
             for label, value in load_family(family).run(mx, case):
-                journal.write(encode((label, observe(value))))
+                yield label, observe(value)
     except Exception as error:
-        journal.write(encode((f"after {label}", Raised.of(error))))
+        yield f"after {label}", Raised.of(error)
+
+
+def has_failed(run: list[Step]) -> bool:
+    """Whether an error or a crash ended it. An error that `attempt` caught has the label of its step."""
+    label, last = run[-1] if run else ("", None)
+    return isinstance(last, Crashed) or (isinstance(last, Raised) and label.startswith("after "))
+
+
+def _record_case(mx: ModuleType, journal: IO[bytes], case: Case) -> None:
+    signal.alarm(SECONDS_PER_CASE)
+    for step in run_case(mx, *case):
+        journal.write(encode(step))
     journal.write(encode(CASE_DONE))
 
 
@@ -93,7 +105,7 @@ def _run_in_child(mx: ModuleType, cases: list[Case]) -> list[list[Step]]:
         if (child := os.fork()) == 0:
             try:
                 for case in cases:
-                    _run_case(mx, journal, *case)
+                    _record_case(mx, journal, case)
             finally:
                 os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

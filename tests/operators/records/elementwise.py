@@ -37,7 +37,12 @@ record("softsign", lambda x: x / (1 + abs(x)), Sample(ANY))
 record("_copy", np.copy, Sample(ANY))
 record("BlockGrad", np.copy, Sample(ANY), loss=nothing)
 record("clip", np.clip, Sample(ANY, a_min=-1, a_max=0.5), Sample(ANY, a_min=0.25, a_max=1))
-record("Cast", lambda x, dtype: x.astype(dtype), Sample(ANY, dtype="float64"), Sample(label(ANY), dtype="int32"))
+record(
+    "Cast",
+    lambda x, dtype: x if dtype.startswith("float") else x.astype(dtype),
+    Sample(ANY, dtype="float64"),
+    Sample(label(ANY), dtype="int32"),
+)
 record("add_n", lambda *terms: sum(terms), Sample(ANY, ANY, ANY), Sample(ANY))
 record(
     "hard_sigmoid",

@@ -7,7 +7,7 @@ from tests.operators.record import N, Sample, fixed, given, ids, label, real, re
 MATRIX, CUBE, TABLE = real(N, 4), real(2, 3, 4), real(6, 3)
 
 
-def dot(x, y, transpose_a=False, transpose_b=False):
+def dot(x, y, transpose_a=False, transpose_b=False, forward_stype=None):
     return np.tensordot(x, y, (0 if transpose_a else -1, -1 if transpose_b else 0))
 
 
@@ -44,7 +44,7 @@ record(
 )
 record(
     "Embedding",
-    lambda at, table, **attrs: table[at.astype(int)],
+    lambda at, table, **attrs: table.take(at.astype(int), 0, mode="clip"),
     Sample(ids(N, 2, high=6), TABLE, input_dim=6, output_dim=3, sparse_grad=True),
     Sample(ids(7, high=6, dtype="float32"), TABLE, input_dim=6, output_dim=3),
 )
@@ -63,7 +63,7 @@ record(
 
 def pick(x, at, axis=-1, keepdims=False, mode="clip"):
     at = at % x.shape[axis] if mode == "wrap" else at.clip(0, x.shape[axis] - 1)
-    picked = np.take_along_axis(x, np.expand_dims(at.astype(int), axis), axis)
+    picked = np.take_along_axis(x, at.astype(int).reshape(x.sum(axis, keepdims=True).shape), axis)
     return picked if keepdims else picked.squeeze(axis)
 
 
@@ -106,14 +106,14 @@ record(
 )
 record(
     "_ravel_multi_index",
-    lambda at, shape: np.ravel_multi_index(tuple(at), (9, *shape[1:])),
+    lambda at, shape: np.ravel_multi_index(tuple(at), (10**6, *shape[1:])),
     Sample(ids(2, N, high=3), shape=(3, 4)),
     Sample(ids(3, 4, high=2), shape=(-1, 2, 7)),
     result_dtype="int64",
 )
 record(
     "_unravel_index",
-    lambda at, shape: np.array(np.unravel_index(at, (9, *shape[1:]))),
+    lambda at, shape: np.array(np.unravel_index(at, (10**6, *shape[1:]))),
     Sample(ids(N, high=12), shape=(3, 4)),
     Sample(ids(2, 3, high=40), shape=(-1, 2, 7)),
     result_dtype="int64",
@@ -122,7 +122,7 @@ record(
 record("cast_storage", lambda x, stype: x, *(Sample(MATRIX, stype=name) for name in ("default", "csr", "row_sparse")))
 record(
     "_sparse_retain",
-    lambda x, rows: x * np.isin(np.arange(len(x)), rows)[:, None],
+    lambda x, rows: (x.T * np.isin(np.arange(len(x)), rows)).T,
     Sample(real(7, 2), fixed([0, 2, 3, 4, 6])),
     stypes=("row_sparse",),
 )
@@ -137,8 +137,14 @@ record(
 
 record("_zeros", np.zeros, Sample(shape=(2, 3)), Sample(shape=4, dtype="int8"))
 record("_ones", np.ones, Sample(shape=(2, 3)), Sample(shape=4, dtype="float16"))
-record("_full", lambda shape, value: np.full(shape, value), Sample(shape=(2, 3), value=-1.5))
-record("_eye", np.eye, Sample(N=3), Sample(N=2, M=4, k=1, dtype="int32"), Sample(N=3, k=-4))
+record("_full", lambda shape, value, dtype=None: np.full(shape, value), Sample(shape=(2, 3), value=-1.5))
+record(
+    "_eye",
+    lambda N, M=0, k=0, dtype=None: np.eye(N, M or N, k),
+    Sample(N=3),
+    Sample(N=2, M=4, k=1, dtype="int32"),
+    Sample(N=3, k=-4),
+)
 record("_linspace", np.linspace, Sample(start=1, stop=-2, num=4), Sample(start=0, stop=1, num=5, endpoint=False))
 record(
     "_arange",

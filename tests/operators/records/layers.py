@@ -42,7 +42,7 @@ def leaky_relu(x, gamma=None, act_type="leaky", slope=0.25, lower_bound=0, upper
     if act_type == "selu":
         return 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x))
     if act_type == "prelu":
-        slope = gamma[:, None] if gamma.ndim == 1 else gamma
+        slope = gamma.reshape(-1, *[1] * (x.ndim - 2)) if gamma.ndim == 1 else gamma
     if act_type == "rrelu":
         return [np.where(x > 0, x, lower_bound * x), np.full_like(x, lower_bound)]
     return np.where(x > 0, x, slope * (np.expm1(x) if act_type == "elu" else x))
@@ -61,21 +61,26 @@ record(
 SOFTMAXES = [Sample(MATRIX), Sample(CUBE, axis=1, temperature=0.5), Sample(given([[-900, 0, 900]]))]
 
 
-def softmax(x, length=None, axis=-1, temperature=1, use_length=False):
+def softmax(x, length=None, axis=-1, temperature=None, use_length=False, dtype=None):
     if use_length:
-        x = np.where(np.arange(x.shape[-1]) < length[..., None], x, -np.inf)
-    return special.softmax(x / temperature, axis)
+        x = np.where(np.indices(x.shape)[axis] < np.expand_dims(length, axis), x, -np.inf)
+    return special.softmax(x / (temperature or 1), axis)
 
 
 record("softmax", softmax, *SOFTMAXES, Sample(CUBE, ids(2, 3, low=1, high=5, dtype="int32"), use_length=True))
 record("softmin", lambda x, **attrs: softmax(-x, **attrs), *SOFTMAXES)
-record("log_softmax", lambda x, axis=-1, temperature=1: special.log_softmax(x / temperature, axis), *SOFTMAXES)
+record(
+    "log_softmax",
+    lambda x, axis=-1, temperature=None, dtype=None: special.log_softmax(x / (temperature or 1), axis),
+    *SOFTMAXES,
+)
 record("Dropout", lambda x, **attrs: x, Sample(MATRIX, p=0), Sample(CUBE, p=1e-12, mode="always", axes=(1,)))
 
 
 def batch_norm(x, gamma, beta, mean, var, eps=1e-3, fix_gamma=True, axis=1, **attrs):
     x = np.moveaxis(x, axis, -1)
-    return np.moveaxis((x - mean) / np.sqrt(var + eps) * (1 if fix_gamma else gamma) + beta, -1, axis)
+    result = np.moveaxis((x - mean) / np.sqrt(var + eps) * (1 if fix_gamma else gamma) + beta, -1, axis)
+    return [result, mean, 1 / np.sqrt(var + eps)] if attrs.get("output_mean_var") else result
 
 
 def batch_norm_in_training(x, gamma, beta, mean, var, use_global_stats=False, axis=1, **attrs):
@@ -100,10 +105,10 @@ record(
 )
 
 
-def layer_norm(x, gamma, beta, axis=-1, eps=1e-5):
-    x = np.moveaxis(x, axis, -1)
-    normal = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps)
-    return np.moveaxis(normal * gamma + beta, -1, axis)
+def layer_norm(x, gamma, beta, axis=-1, eps=1e-5, output_mean_var=False):
+    mean, deviation = x.mean(axis, keepdims=True), np.sqrt(x.var(axis, keepdims=True) + eps)
+    result = np.moveaxis(np.moveaxis((x - mean) / deviation, axis, -1) * gamma + beta, -1, axis)
+    return [result, mean, deviation] if output_mean_var else result
 
 
 def l2_normalization(x, eps=1e-10, mode="instance"):
@@ -120,16 +125,20 @@ record(
 )
 
 
-def convolution(x, weight, bias=None, *, kernel, num_filter, stride=1, dilate=1, pad=0, num_group=1, no_bias=False):
+def windows(x, span, stride):
+    """A view with the axes (example, channel, *places, *offsets in the window)."""
+    every = np.lib.stride_tricks.sliding_window_view(x, tuple(span), tuple(range(2, x.ndim)))
+    return every[:, :, *(slice(None, None, step) for step in stride)]
+
+
+def convolution(x, weight, bias=0, *, kernel, num_filter, stride=1, dilate=1, pad=0, num_group=1, **attrs):
     kernel, stride, dilate, pad = np.broadcast_arrays(kernel, stride, dilate, pad)
-    x = np.pad(x, [(0, 0), (0, 0), *zip(pad, pad)])
-    span = (kernel - 1) * dilate + 1
-    result = np.zeros((len(x), num_filter, *((x.shape[2:] - span) // stride + 1)))
-    for row, output, *point in np.ndindex(result.shape):
-        channels = np.split(x[row], num_group)[output * num_group // num_filter]
-        window = channels[:, *map(slice, point * stride, point * stride + span, dilate)]
-        result[row, output, *point] = np.sum(window * weight[output]) + (0 if no_bias else bias[output])
-    return result
+    patches = windows(np.pad(x, [(0, 0), (0, 0), *zip(pad, pad)]), (kernel - 1) * dilate + 1, stride)
+    patches = patches[..., *(slice(None, None, step) for step in dilate)]
+    summed = [1, *range(-len(kernel), 0)]
+    groups = zip(np.split(patches, num_group, 1), np.split(weight, num_group))
+    result = np.concatenate([np.tensordot(part, filters, (summed, summed)) for part, filters in groups], -1)
+    return np.moveaxis(result + bias, -1, 1)
 
 
 record(
@@ -147,17 +156,23 @@ record(
 def pooling(x, kernel=(), pool_type="max", stride=1, pad=0, global_pool=False, layout="", **attrs):
     if layout.endswith("C"):
         return np.moveaxis(pooling(np.moveaxis(x, -1, 1), kernel, pool_type, stride, pad, global_pool, **attrs), 1, -1)
-    kernel, stride, pad = np.broadcast_arrays(x.shape[2:] if global_pool else kernel, stride, pad)
-    rounding = np.ceil if attrs.get("pooling_convention") == "full" else np.floor
-    result = np.zeros((*x.shape[:2], *(rounding((x.shape[2:] + 2 * pad - kernel) / stride).astype(int) + 1)))
-    for row, channel, *point in np.ndindex(result.shape):
-        begin = point * stride - pad
-        end = np.minimum(begin + kernel, x.shape[2:] + pad)
-        window = x[row, channel, *map(slice, np.maximum(begin, 0), end)]
-        count = np.prod(end - begin) if attrs.get("count_include_pad", True) else window.size
-        pooled = {"max": window.max(), "sum": window.sum(), "avg": window.sum() / count, "lp": np.linalg.norm(window)}
-        result[row, channel, *point] = pooled[pool_type]
-    return result
+    sizes, convention, power = np.array(x.shape[2:]), attrs.get("pooling_convention"), attrs.get("p_value") or 1
+    kernel, stride, pad = np.broadcast_arrays(
+        *((sizes, 1, 0) if global_pool else (kernel, stride, np.resize(pad, len(sizes))))
+    )
+    # "full" keeps a window that overhangs the end, and "same" starts one at every stride.
+    overhang = 0 * sizes if global_pool else {"full": stride - 1, "same": kernel - 1}.get(convention, 0 * sizes)
+
+    def pooled(reduce, values, padding=0, beyond=0):
+        values = np.pad(values, [(0, 0), (0, 0), *zip(pad, pad)], constant_values=padding)
+        values = np.pad(values, [(0, 0), (0, 0), *((0, n) for n in overhang)], constant_values=beyond)
+        return reduce(windows(values, kernel, stride), tuple(range(-len(kernel), 0)))
+
+    if pool_type == "max":
+        return pooled(np.max, x, -np.inf, -np.inf)
+    if pool_type == "avg":
+        return pooled(np.sum, x) / np.maximum(pooled(np.sum, np.ones(x.shape), attrs.get("count_include_pad", True)), 1)
+    return pooled(np.sum, x**power) ** (1 / power)
 
 
 IMAGE = real(1, 2, 4, 3)
@@ -173,20 +188,31 @@ record(
 )
 
 
+def by_class(x, multi_output=False, preserve_shape=False, **attrs):
+    """`x` with the axes (example, class, position)."""
+    if multi_output:
+        return x.reshape(*x.shape[:2], np.prod(x.shape[2:], dtype=int))
+    return x.reshape(-1, x.shape[-1], 1) if preserve_shape else x.reshape(len(x), np.prod(x.shape[1:], dtype=int), 1)
+
+
 def cross_entropy(x, classes, grad_scale=1, normalization="null", use_ignore=False, ignore_label=-1, **attrs):
-    log_p = special.log_softmax(x, 1)
-    counted = classes != ignore_label if use_ignore else np.ones(classes.shape)
-    losses = -np.take_along_axis(log_p, classes[:, None].astype(int), 1)[:, 0] * counted
+    scores, smoothing = by_class(x, **attrs), attrs.get("smooth_alpha", 0)
+    rows, count, positions = scores.shape
+    if classes.shape == x.shape:  # probabilities, which need not sum to 1
+        return grad_scale * (special.logsumexp(scores, 1).sum() - (x * classes).sum())
+    classes = classes.reshape(rows, 1, positions)
+    targets = np.where(classes == np.arange(count)[:, None], 1 - smoothing, smoothing / max(count - 1, 1))
+    losses = special.logsumexp(scores, 1, keepdims=True) - (scores * targets).sum(1, keepdims=True)
+    is_valid = classes != ignore_label
     # With multi_output, MXNet also averages over the positions of each example.
-    positions = np.prod(x.shape[2:])
-    divisor = {"null": positions, "batch": len(x) * positions, "valid": counted.sum()}[normalization]
-    return grad_scale * losses.sum() / divisor
+    divisor = {"null": positions, "batch": rows * positions, "valid": max(is_valid.sum(), 1)}[normalization]
+    return grad_scale * (losses * (is_valid | (not use_ignore))).sum() / divisor
 
 
 CLASSES = label(given([3, 0, 1, 1, 2]))
 record(
     "SoftmaxOutput",
-    lambda x, classes, **attrs: special.softmax(x, 1),
+    lambda x, classes, **attrs: special.softmax(by_class(x, **attrs), 1).reshape(x.shape),
     Sample(MATRIX, CLASSES),
     Sample(MATRIX, CLASSES, grad_scale=3, normalization="batch"),
     Sample(MATRIX, CLASSES, use_ignore=True, ignore_label=1, normalization="valid"),
@@ -205,7 +231,7 @@ for name, predict, losses in [
         lambda x, y, predict=predict, **attrs: predict(x),
         Sample(MATRIX, label(real(N, 4, low=0, high=1))),
         Sample(real(3, 1), label(given([0, 1, 1])), grad_scale=2),
-        loss=lambda x, y, grad_scale=1, losses=losses: grad_scale * losses(x, y.reshape(x.shape)).sum() / x.shape[1],
+        loss=lambda x, y, grad_scale=1, losses=losses: grad_scale * losses(x, y.reshape(x.shape)).sum() / x[0].size,
     )
 
 

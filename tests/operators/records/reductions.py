@@ -17,8 +17,10 @@ SAMPLES = [
 
 def reduction(function):
     def reference(x, axis=None, keepdims=False, exclude=False):
-        axis = tuple(other for other in range(x.ndim) if other != axis) if exclude else axis
-        return function(x, axis=axis, keepdims=keepdims)
+        if axis is None or axis == ():
+            return function(x, axis=None, keepdims=keepdims)
+        named = np.arange(x.ndim)[np.atleast_1d(axis)]
+        return function(x, axis=tuple(at for at in range(x.ndim) if (at in named) != exclude), keepdims=keepdims)
 
     return reference
 
@@ -36,7 +38,9 @@ record(
 )
 record(
     "norm",
-    lambda x, ord=2, axis=None, keepdims=False: np.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord),
+    lambda x, ord=2, axis=None, keepdims=False, out_dtype=None: (
+        np.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+    ),
     Sample(MATRIX),
     *SAMPLES[:4],
     Sample(CUBE, ord=1, axis=-1),
@@ -54,14 +58,15 @@ record("argmax_channel", lambda x: x.argmax(1), Sample(MATRIX), Sample(CUBE))
 
 
 def order(x, axis=-1, is_ascend=True, dtype=None):
-    return np.argsort(x if is_ascend else -x, axis)
+    return np.argsort(x if is_ascend else -x, axis, kind="stable")
 
 
 def topk(x, axis=-1, k=1, ret_typ="indices", is_ascend=False, dtype=None):
-    positions = order(x, axis, is_ascend).take(range(k), axis)
+    shape, (x, axis) = x.shape, (x.ravel(), 0) if axis is None else (x, axis)
+    positions = order(x, axis, is_ascend).take(range(k or x.shape[axis]), axis)
     values, mask = np.take_along_axis(x, positions, axis), np.zeros_like(x)
     np.put_along_axis(mask, positions, 1, axis)
-    return {"value": values, "indices": positions, "mask": mask, "both": [values, positions]}[ret_typ]
+    return {"value": values, "indices": positions, "mask": mask.reshape(shape), "both": [values, positions]}[ret_typ]
 
 
 ORDERINGS = [Sample(MATRIX), Sample(CUBE, axis=1, is_ascend=False), Sample(CUBE, axis=None)]

@@ -6,11 +6,29 @@ from tests.operators.record import N, Sample, fixed, ids, real, record
 
 MATRIX, CUBE = real(N, 4), real(2, 3, 4)
 
-RESHAPES = {(0, 2, 2): lambda x: x.reshape(len(x), 2, 2), (-3, -2): lambda x: x.reshape(6, 4)}
-RESHAPES |= {(0, -4, 1, -1, 0): lambda x: x.reshape(2, 1, 3, 4), (-1, 0): lambda x: x.reshape(6, 4)}
+
+def reshape(x, shape=(), reverse=False, target_shape=None, keep_highest=False):
+    if target_shape:
+        return x.reshape([len(x) if keep_highest and not at else size or -1 for at, size in enumerate(target_shape)])
+    direction = -1 if reverse else 1
+    old, codes, new = list(x.shape[::direction]), list(shape[::direction]), []
+    while codes:
+        code = codes.pop(0)
+        if code == -2:
+            new, old = new + old, []
+        elif code == -3:
+            new.append(old.pop(0) * old.pop(0))
+        elif code == -4:
+            new += np.empty(old.pop(0)).reshape(codes.pop(0), codes.pop(0)).shape
+        else:
+            new.append(code or old[0])
+            del old[:1]
+    return x.reshape(new[::direction])
+
+
 record(
     "Reshape",
-    lambda x, shape, reverse=False: RESHAPES[shape](x),
+    reshape,
     Sample(MATRIX, shape=(0, 2, 2)),
     Sample(CUBE, shape=(-3, -2)),
     Sample(CUBE, shape=(0, -4, 1, -1, 0)),
@@ -27,10 +45,16 @@ record(
 record("Flatten", lambda x: x.reshape(len(x), int(np.prod(x.shape[1:]))), Sample(MATRIX), Sample(CUBE), Sample(real(3)))
 record("expand_dims", np.expand_dims, Sample(MATRIX, axis=1), Sample(CUBE, axis=-1))
 record("squeeze", np.squeeze, Sample(real(N, 1)), Sample(real(1, 2, 1, 1), axis=(0, -1)), Sample(real(1, 1)))
-record("transpose", np.transpose, Sample(MATRIX), Sample(CUBE, axes=(1, 2, 0)), Sample(CUBE, axes=(-1, 0, 1)))
+record(
+    "transpose",
+    lambda x, axes=(): x.transpose(axes or None),
+    Sample(MATRIX),
+    Sample(CUBE, axes=(1, 2, 0)),
+    Sample(CUBE, axes=(-1, 0, 1)),
+)
 record(
     "SwapAxis",
-    lambda x, dim1, dim2: x.swapaxes(dim1, dim2),
+    lambda x, dim1=0, dim2=0: x.swapaxes(dim1, dim2),
     Sample(MATRIX, dim1=0, dim2=1),
     Sample(CUBE, dim1=-1, dim2=0),
 )
@@ -50,7 +74,7 @@ record("size_array", lambda x: np.array([x.size]), Sample(MATRIX), result_dtype=
 
 record(
     "slice",
-    lambda x, begin, end, step=(None,) * 3: x[tuple(map(slice, begin, end, step))],
+    lambda x, begin, end, step=(None,) * 5: x[tuple(map(slice, begin, end, step))],
     Sample(MATRIX, begin=(None, 1), end=(None, 3)),
     Sample(MATRIX, begin=(1,), end=(-1,)),
     Sample(CUBE, begin=(1, None, -1), end=(9, None, 0), step=(None, 2, -2)),
@@ -63,7 +87,9 @@ record(
 )
 record(
     "slice_like",
-    lambda x, like, axes=(0, 1): x[tuple(slice(like.shape[at] if at in axes else None) for at in range(x.ndim))],
+    lambda x, like, axes=(): x[
+        tuple(slice(like.shape[at] if not axes or {at, at - x.ndim} & {*axes} else None) for at in range(x.ndim))
+    ],
     Sample(MATRIX, real(N, 2)),
     Sample(CUBE, real(1, 2), axes=(1,)),
 )
@@ -127,9 +153,16 @@ record(
     Sample(real(N, 1), axis=(1,), size=(3,)),
     Sample(real(1, 2, 1), axis=(2, 0), size=(4, 3)),
 )
+
+
+def broadcast_like(x, like, lhs_axes=None, rhs_axes=None):
+    sizes = dict(enumerate(like.shape)) if lhs_axes is None else dict(zip(lhs_axes, np.take(like.shape, rhs_axes)))
+    return np.broadcast_to(x, [sizes.get(at, size) for at, size in enumerate(x.shape)])
+
+
 record(
     "broadcast_like",
-    lambda x, like, **axes: np.broadcast_to(x, (like.shape[1], 2) if axes else like.shape),
+    broadcast_like,
     Sample(real(N, 1), MATRIX),
     Sample(real(1, 2), CUBE, lhs_axes=(0,), rhs_axes=(1,)),
 )

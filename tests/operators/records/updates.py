@@ -39,9 +39,9 @@ def ftrl(w, g, z, n, lr, lamda1=0.01, beta=1, wd=0, **scaling):
     return [(np.sign(z) * lamda1 - z) / ((beta + np.sqrt(n)) / lr + wd) * (abs(z) > lamda1), z, n]
 
 
-def adagrad(w, g, history, lr, epsilon=1e-7, **scaling):
+def adagrad(w, g, history, lr, epsilon=1e-7, wd=0, **scaling):
     g = clipped(g, **scaling)
-    return [w - lr * g / np.sqrt(history + g**2 + epsilon), history + g**2]
+    return [w - lr * (g / np.sqrt(history + g**2 + epsilon) + wd * w), history + g**2]
 
 
 def rmsprop(w, g, n, lr, gamma1=0.95, epsilon=1e-8, wd=0, clip_weights=np.inf, **scaling):
@@ -51,10 +51,11 @@ def rmsprop(w, g, n, lr, gamma1=0.95, epsilon=1e-8, wd=0, clip_weights=np.inf, *
 
 
 def centred_rmsprop(w, g, n, mean, delta, lr, gamma1=0.95, gamma2=0.9, epsilon=1e-8, wd=0, **scaling):
+    limit = scaling.pop("clip_weights", np.inf)
     g = clipped(g, **scaling, decay=wd * w)
     n, mean = gamma1 * n + (1 - gamma1) * g**2, gamma1 * mean + (1 - gamma1) * g
     delta = gamma2 * delta - lr * g / np.sqrt(n - mean**2 + epsilon)
-    return [w + delta, n, mean, delta]
+    return [np.clip(w + delta, -limit, limit), n, mean, delta]
 
 
 for name, reference, states, attrs in [

@@ -212,6 +212,12 @@ def _moments(call: Call, rng: Rng) -> dict[str, Any]:
     return {"axes": call.axes(call.data())} | some(rng, keepdims=[True, False])
 
 
+@draws("cumsum")
+def _cumsum(call: Call, rng: Rng) -> dict[str, Any]:
+    rank = len(call.data())
+    return some(rng, axis=[None, integer(rng, 0, rank - 1), integer(rng, 0, rank - 1)])
+
+
 @draws("argmax argmin")
 def _argmax(call: Call, rng: Rng) -> dict[str, Any]:
     return {"axis": choose(rng, [call.axis(call.data())] * 4 + [None])} | some(rng, keepdims=[True, False])

@@ -113,6 +113,8 @@ def _pooling(call: Call, rng: Rng) -> dict[str, Any]:
     attrs |= some(rng, stride=[_per_axis(rng, rank, 1, 2)], pad=[_per_axis(rng, rank, 0, 1)], count_include_pad=BOTH)
     attrs |= some(rng, global_pool=[True, False, False], pooling_convention=["valid", "full", "full", "same"])
     attrs |= some(rng, layout=[["NCW", "NWC"], ["NCHW", "NHWC"], ["NCDHW", "NDHWC"]][rank - 1])
+    if attrs.get("pooling_convention") == "same" and chance(rng, 0.8):
+        attrs["pad"] = (0, 0, 0)  # the only one that MXNet takes
     if attrs["pool_type"] == "lp":  # cubes of both signs may cancel, and the root's slope is then all rounding
         call.inputs[0]["values"] = abs(call.inputs[0]["values"])
     return attrs | ({"p_value": integer(rng, 1, 3)} if attrs["pool_type"] == "lp" else {})

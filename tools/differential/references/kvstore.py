@@ -1,0 +1,33 @@
+"""A store sums what is pushed, and then replaces or updates its value."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tools.differential.expected import Array
+from tools.differential.references._optimizers import Optimizer
+
+
+def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    if case["fault"]:
+        raise ValueError(case["fault"])
+    stype, updater = case["title"], case["updater"]
+    optimizer = Optimizer(updater, {"learning_rate": 0.5, "wd": 0.1}) if updater in ("sgd", "adam") else None
+    stored, ones = [value.astype(float) for value in case["start"]], np.ones_like(case["start"][0])
+    for push in [[], *case["pushes"]]:
+        for key, terms in enumerate(push):
+            total = np.sum(terms, axis=0, dtype=float)
+            if optimizer:
+                optimizer.count(key)
+                rows = np.any(terms, axis=0) if stype == "row_sparse" else None
+                stored[key] = optimizer.step(key, stored[key], total, optimizer.rate, optimizer.decay, rows)
+            else:
+                stored[key] = stored[key] + 2 * total if updater else total
+        if push:
+            yield "pushed arrays", [[Array(term, stype) for term in terms] for terms in push]
+        yield "pull", [[Array(value.astype("float32"), "default"), Array(ones, "row_sparse")] for value in stored]
+        if stype == "row_sparse":
+            is_pulled = np.isin(np.arange(len(ones)), case["row_ids"]).reshape(-1, *[1] * (ones.ndim - 1))
+            yield "row_sparse_pull", Array((stored[-1] * is_pulled).astype("float32"), "row_sparse")
+    yield "initial arrays", [Array(value, stype) for value in case["start"]]
