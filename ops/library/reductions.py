@@ -9,7 +9,7 @@ from symrt.ops.core import formula
 from symrt.ops.core.attributes import Attrs, element_type, flag, integer, integers
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
-from symrt.ops.core.inference import Dtypes, dtype_attribute, fixed_dtype, from_inputs, normalize_axis, product
+from symrt.ops.core.inference import Dtypes, Shapes, dtype_attribute, fixed_dtype, from_inputs, normalize_axis, product
 from symrt.ops.core.kernel import Call, store
 from symrt.ops.core.record import StorageRule, define, no_gradient
 from symrt.ops.library.sums import REDUCTION_ATTRS, kept_shape, reduced_axes, reduced_shape
@@ -216,11 +216,11 @@ define(
 )
 
 
-def _cumsum_shape(attrs: Attrs, data: Shape) -> Shape:
-    if attrs.axis is None:
-        return (product(data),)
-    normalize_axis(attrs.axis, len(data))
-    return data
+def _cumsum_shape(shapes: Shapes) -> None:
+    if shapes.attrs.axis is None:
+        shapes.set_output(0, shapes.inputs[0] and (product(shapes.inputs[0]),))
+    elif (shape := shapes.unify()) is not None:
+        normalize_axis(shapes.attrs.axis, len(shape))
 
 
 def _cumsum(xp: Any, attrs: Attrs, x: Array) -> Array:
@@ -239,7 +239,7 @@ define(
     aliases=("cumsum",),
     inputs=("a",),
     attrs={"axis": integer(None), "dtype": element_type(None)},
-    shape=from_inputs(_cumsum_shape),
+    shape=_cumsum_shape,
     dtype=dtype_attribute,
     reference=_cumsum,
     gradient=_cumsum_gradient,

@@ -68,6 +68,10 @@ BY_FAMILY["optimizers"] = [
 ]
 BY_FAMILY["modules"] = [
     _NESTEROV,
+    Promised(
+        "A variable's lr_mult and wd_mult hold for an optimizer object too",
+        lambda d: d.kind == "value" and d.case["as_object"] and bool(d.case["multipliers"]),
+    ),
     Fault(
         "with kvstore=None the contexts' gradients are not summed, and their copies of the model drift apart",
         lambda d: d.kind == "value" and d.case["kvstore"] is None and len(d.case["workload"]) > 1,

@@ -19,7 +19,7 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
         probabilities, grads = _forward_backward(params, data.astype(float), labels.astype(int))
         for name in params.keys() - set(case["fixed"] or ()):
             totals[name] = grads[name] + (totals[name] if case["grad_req"] == "add" else 0)
-            given = case["multipliers"] if name == "v" and by_name else {}
+            given = case["multipliers"] if name == "v" else {}
             rate = optimizer.rate * given.get("lr_mult", 1)
             decay = optimizer.decay * given.get("wd_mult", name == "fc_weight" or not by_name)
             rows = (data != 0).T if (name, case["title"]) == ("v", "csr") else None
