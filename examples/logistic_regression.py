@@ -29,7 +29,7 @@ def read(options: argparse.Namespace) -> tuple[Any, np.ndarray, np.ndarray]:
     """The features, the labels, and which rows are for the test."""
     if not options.data:
         frame = common.movielens()
-        x = mx.io.hash_features(frame[["userId", "movieId", "year"]], 2**18)
+        x = mx.io.hash_features(frame[["userId", "movieId", "year"]], 2**18, bits=32)
         return x.asscipy(), frame.rating.to_numpy() >= 4, common.every_fifth(len(frame))
     x, labels = load(options.data)
     if not options.test:

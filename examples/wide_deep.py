@@ -67,7 +67,8 @@ def size_names(numbers: np.ndarray) -> np.ndarray:
 def inputs(fields: dict[str, np.ndarray], rows: np.ndarray, encoding: dict[str, Any]) -> dict[str, mx.nd.NDArray]:
     values = {name: fields[name][rows] for name in encoding["fields"]}
     values |= {name: size_names(values[name]) for name in encoding["numeric"]}
-    return {"wide": mx.io.hash_features(values, encoding["width"]), "ids": mx.io.hash_ids(values, encoding["width"])}
+    width = encoding["width"]
+    return {"wide": mx.io.hash_features(values, width, bits=32), "ids": mx.io.hash_ids(values, width, bits=32)}
 
 
 def main(options: argparse.Namespace) -> None:

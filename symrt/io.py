@@ -4,10 +4,11 @@ import typing as _typing
 
 from symrt.data.array_iter import NDArrayIter
 from symrt.data.batch import DataBatch, DataDesc, DataIter
-from symrt.data.csv_iters import CSVIter, HashedCSVIter
+from symrt.data.csv_iters import CSVIter, HashedCSVIter, read_tables
+from symrt.data.csv_table import load_csv
 from symrt.data.hashing import hash_features, hash_ids
 from symrt.data.libsvm import LibSVMIter, load_libsvm
-from symrt.data.table import Table, load_csv
+from symrt.data.table import Table
 from symrt.data.wrappers import PrefetchingIter, ResizeIter
 from symrt.frontend import absent as _absent
 
@@ -26,6 +27,7 @@ __all__ = [
     "hash_ids",
     "load_csv",
     "load_libsvm",
+    "read_tables",
 ]
 
 

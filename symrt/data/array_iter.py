@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from numbers import Number
@@ -10,22 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from symrt.data.batch import DataBatch, DataDesc, Order, WholeBatchIter, whole_number
-from symrt.data.rows import Rows, rows_of, to_ndarray
+from symrt.data.background import ahead
+from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, warn, whole_number
+from symrt.data.rows import Rows, cut, first_rounded_id, rows_of
 from symrt.frontend import creation
 from symrt.frontend.foreign import host_array, is_array, is_on_gpu, is_sparse_matrix
 from symrt.frontend.indexing import read_csr_rows
 from symrt.frontend.ndarray import NDArray
 from symrt.storage.buffers import Buffer, Csr, RowSparse, read_rows
-from symrt.storage.device import Array
+from symrt.storage.device import CPU, Array
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 _LAST_BATCH_HANDLES = ("pad", "discard", "roll_over")
 # Shuffled rows are gathered several batches at a time: enough to hide the call's cost, few enough to stay in cache.
-_GATHERED_VALUES = 1 << 16
+_GATHERED_VALUES = 1 << 18
 
 
-class NDArrayIter(WholeBatchIter):
+class NDArrayIter(RestartingIter):
     """Batches of NDArrays, NumPy arrays or SciPy sparse matrices, given alone, in a list or in a dict by name.
 
     CSR data gives CSR batches. `shuffle` draws a new order each epoch from NumPy's global generator. Rows that do not
@@ -83,10 +84,6 @@ class NDArrayIter(WholeBatchIter):
         self._left_over = self.idx[:0]
         self.reset()
 
-    def _rewind(self) -> None:
-        self._given = 0
-        self._ready: list[DataBatch] = []  # In reverse order.
-
     def _get_order(self) -> Order:
         order = {"carried": self._carried, "left_over": self._left_over, "rows": self.num_data}
         return order | ({"order": self.idx, "permutation": self._permutation.copy()} if self.shuffle else {})
@@ -98,34 +95,31 @@ class NDArrayIter(WholeBatchIter):
                 self.idx, self._permutation = np.array(order["order"]), np.array(order["permutation"])
             self._rewind()
 
-    def _read(self) -> DataBatch | None:
-        if not self._ready:
-            self._ready = list(self._next_batches())[::-1]
-        return self._ready.pop() if self._ready else None
-
-    def _next_batches(self) -> Iterator[DataBatch]:
-        size, total = self.batch_size, len(self._carried) + self.num_data
-        start = self._given * size
-        if self._given == len(self):
-            if self.last_batch_handle == "roll_over":
-                self._left_over = self._row_numbers(start, total)
-            return
-        buffers = [array._buffer for _, array in self.data + self.label]
-        values_a_batch = size * sum(map(_stored_values, buffers)) // self.num_data
-        count = min(max(_GATHERED_VALUES // max(values_a_batch, size), 1), len(self) - self._given)
-        stop = start + count * size
-        in_order = not (self.shuffle or len(self._carried)) and stop <= total
-        chosen = slice(start, stop) if in_order else self._row_numbers(start, stop)
-        self._given += count
+    def _epoch(self, start: int) -> Iterator[DataBatch]:
+        size, count, total = self.batch_size, len(self), len(self._carried) + self.num_data
+        arrays, inputs = [array for _, array in self.data + self.label], len(self.data)
+        buffers = [array._buffer for array in arrays]
+        in_order = not (self.shuffle or len(self._carried))
         if in_order and size == total and not any(isinstance(buffer, RowSparse) for buffer in buffers):
             # The very same arrays every epoch, so that what kernels derive from them is derived once.
-            yield DataBatch([array for _, array in self.data], [array for _, array in self.label], 0)
+            yield from [DataBatch(arrays[:inputs], arrays[inputs:], 0)][start:]
             return
-        blocks = [(self._select(buffer, chosen), buffer.device) for buffer in buffers]
-        for at in range(0, stop - start, size):
-            part = (slice(None),) * self._axis + (slice(at, at + size),) if self._axis else slice(at, at + size)
-            arrays = [to_ndarray(rows[part], device) for rows, device in blocks]
-            yield DataBatch(arrays[: len(self.data)], arrays[len(self.data) :], max(start + at + size - total, 0))
+        values_a_batch = size * sum(map(_stored_values, buffers)) // max(self.num_data, 1)
+        step = max(_GATHERED_VALUES // max(values_a_batch, size), 1)
+
+        def gather(first: int) -> list[Rows]:
+            begin, end = first * size, min(first + step, count) * size
+            chosen = slice(begin, end) if in_order and end <= total else self._row_numbers(begin, end)
+            return [self._select(buffer, chosen) for buffer in buffers]
+
+        firsts, end = range(start, count, step), start * size
+        copies_on_host = not in_order and all(buffer.device is CPU for buffer in buffers)
+        for blocks in ahead(gather, firsts, most_threads=1) if copies_on_host else map(gather, firsts):
+            for batch in zip(*[cut(rows, size, buffer.device, self._axis) for rows, buffer in zip(blocks, buffers)]):
+                end += size
+                yield DataBatch(list(batch[:inputs]), list(batch[inputs:]), max(end - total, 0))
+        if self.last_batch_handle == "roll_over":
+            self._left_over = self._row_numbers(count * size, total)
 
     def _row_numbers(self, start: int, stop: int) -> np.ndarray:
         """The rows at some places of this epoch: first the carried ones, then all in order, then around again."""
@@ -136,7 +130,7 @@ class NDArrayIter(WholeBatchIter):
     def _select(self, buffer: Buffer, chosen: slice | np.ndarray) -> Rows:
         with buffer.device.current():
             if isinstance(buffer, Csr):
-                return rows_of(read_csr_rows(buffer, chosen))
+                return rows_of(buffer)[chosen] if buffer.device is CPU else rows_of(read_csr_rows(buffer, chosen))
             if isinstance(buffer, RowSparse):
                 return read_rows(buffer, buffer.device.from_host(np.r_[chosen]))
             if isinstance(chosen, slice):
@@ -170,8 +164,27 @@ def _stored_values(buffer: Buffer) -> int:
 
 
 def _would_round(array: Array) -> bool:
-    """Whether these are integers too large for float32."""
-    return array.dtype.kind in "iu" and array.size > 0 and int(array.max()) > 2**24
+    """Whether an array holds ids too large for float32: integers, or wider floats with whole values."""
+    if array.dtype.kind == "b" or array.dtype == np.float32 or array.itemsize < 4 or not array.size:
+        return False
+    if bool(array.max() <= 2**24) and bool(array.min() >= -(2**24)):
+        return False
+    if array.dtype.kind != "f":
+        return True
+    return first_rounded_id(array) is not None
+
+
+def _sparse_frame_as_matrix(name: str, given: Any) -> Any:
+    """A pandas frame whose columns are all sparse becomes a SciPy matrix. Anything else stays as it is."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(given, pandas.DataFrame):
+        return given
+    fills = [dtype.fill_value for dtype in given.dtypes if isinstance(dtype, pandas.SparseDtype)]
+    if fills and len(fills) == given.shape[1] and all(fill is not pandas.NA and fill == 0 for fill in fills):
+        return given.sparse.to_coo()
+    if fills:
+        warn(f"{name!r} is made dense; a frame stays sparse only if every column is sparse, with a fill value of 0")
+    return given
 
 
 def _as_shuffled(array: Any) -> Any:
@@ -200,12 +213,12 @@ def _as_ndarray(name: str, given: Any) -> Any:
         return given
     if not (is_array(given) or isinstance(given, (list, tuple, range))):
         raise MXNetTypeError(f"{name!r} must be an array of numbers, not {type(given).__name__}")
-    if not (is_sparse_matrix(given) or is_on_gpu(given)):
-        given = host_array(given)
-        if _would_round(given):
-            warnings.warn(
+    given = _sparse_frame_as_matrix(name, given)
+    if not is_on_gpu(given):
+        given = given.tocsr() if is_sparse_matrix(given) else host_array(given)
+        if _would_round(given.data if is_sparse_matrix(given) else given):
+            warn(
                 f"{name!r} holds integers above 2**24, which float32 rounds; "
-                "to keep ids exact, pass mx.nd.array(ids, dtype='int64')",
-                stacklevel=4,
+                "to keep ids exact, pass mx.nd.array(ids, dtype='int64')"
             )
     return creation.array(given, dtype="float32")

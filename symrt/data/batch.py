@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import operator
+import os
+import sys
+import warnings
 from collections import namedtuple
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -143,9 +146,9 @@ class WholeBatchIter(DataIter):
         return self._batch is not None
 
     def next(self) -> DataBatch:
-        if not self.iter_next():
+        if not self.iter_next() or self._batch is None:
             raise StopIteration
-        return self._current()
+        return self._batch
 
     def getdata(self) -> Any:
         return self._current().data
@@ -158,6 +161,44 @@ class WholeBatchIter(DataIter):
 
     def getpad(self) -> Any:
         return self._current().pad
+
+
+class RestartingIter(WholeBatchIter):
+    """An iterator whose batches come from a generator, which it starts again at the same batch when it must.
+
+    A generator that an error or Ctrl-C has passed through would look like a finished epoch. One that a fork has
+    copied shares its open files with the parent, and has lost its threads. And none can be pickled.
+    """
+
+    _given = 0  # Batches of this epoch.
+    _batches: Iterator[DataBatch] | None = None
+    _process = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_batches": None}
+
+    def _epoch(self, start: int) -> Iterator[DataBatch]:
+        """This epoch's batches, from number `start` on."""
+        raise NotImplementedError
+
+    def _rewind(self) -> None:
+        self._batches, self._given = None, 0
+
+    def _read(self) -> DataBatch | None:
+        batches, self._batches = self._batches, None  # It is put back only if all goes well.
+        if batches is None or self._process != os.getpid():
+            batches, self._process = self._epoch(self._given), os.getpid()
+        batch = next(batches, None)
+        self._batches, self._given = batches, self._given + (batch is not None)
+        return batch
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's line, however deep in symrt it arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("symrt."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:

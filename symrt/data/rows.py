@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from symrt.data.kernels import compiled
 from symrt.frontend.ndarray import NDArray
 from symrt.storage.buffers import Buffer, Csr, Dense
 from symrt.storage.device import CPU, Device
@@ -41,7 +43,20 @@ class SparseRows:
             indptr = self.indptr[start : stop + 1]
             entries = slice(indptr[0], indptr[-1])
             return SparseRows(self.values[entries], self.indices[entries], indptr - indptr[0], self.width)
-        return rows_of(to_ndarray(self)[rows]._buffer)
+        return self._take(np.ascontiguousarray(rows, np.int64))
+
+    def _take(self, rows: np.ndarray) -> SparseRows:
+        """A copy of the given rows, which are on the host."""
+        values, indices = self.values, self.indices
+        suits_kernel = values.dtype in (np.float32, np.float64) and values.flags.carray and indices.flags.carray
+        if not (suits_kernel and len(rows) and 0 <= rows.min() <= rows.max() < len(self)):
+            return rows_of(to_ndarray(self)[rows]._buffer)
+        starts, indptr = np.empty(len(rows), np.int64), np.empty(len(rows) + 1, np.int64)
+        count = compiled("rows", "locate")(np.ascontiguousarray(self.indptr, np.int64), rows, starts, indptr)
+        taken = SparseRows(np.empty(count, values.dtype), np.empty(count, indices.dtype), indptr, self.width)
+        gather = compiled("rows", "gather", values.dtype, indices.dtype)
+        gather(values, indices, starts, indptr, taken.values, taken.indices)
+        return taken
 
 
 Rows = Any  # An np.ndarray or a SparseRows.
@@ -57,18 +72,41 @@ def rows_of(buffer: Buffer) -> Rows:
 
 def to_ndarray(rows: Rows, device: Device = CPU) -> Any:
     """An array that adopts the memory of `rows`, which is on `device`."""
-    if device.kind == "cpu":  # It needs no context, which would cost as much as the rest.
-        return _adopt(rows, device)
-    with device.current():
-        return _adopt(rows, device)
+    if device.kind != "cpu":  # The CPU needs no context, which would cost as much as the rest.
+        with device.current():
+            return NDArray._wrap(_buffer_of(rows, device))
+    return NDArray._wrap(_buffer_of(rows, device))
 
 
-def _adopt(rows: Rows, device: Device) -> Any:
+def _buffer_of(rows: Rows, device: Device) -> Buffer:
     if not isinstance(rows, SparseRows):
-        return NDArray._wrap(Dense(device.xp.ascontiguousarray(rows), device))
-    buffer = Csr((len(rows), rows.width), rows.values.dtype, device)
+        return Dense(device.xp.ascontiguousarray(rows), device)
+    buffer = Csr((len(rows.indptr) - 1, rows.width), rows.values.dtype, device)
     buffer.set_parts(device.from_host(rows.indptr), rows.indices, rows.values)
-    return NDArray._wrap(buffer)
+    return buffer
+
+
+def cut(rows: Rows, size: int, device: Device = CPU, axis: int = 0) -> Iterator[Any]:
+    """Arrays of `size` rows each, in the memory of `rows`, whose number is a multiple of it."""
+    if not isinstance(rows, SparseRows):
+        before = (slice(None),) * axis
+        for start in range(0, rows.shape[axis], size):
+            yield to_ndarray(rows[(*before, slice(start, start + size))], device)
+        return
+    bounds = rows.indptr[::size]
+    indptrs = np.zeros((len(bounds) - 1, size + 1), np.int64)
+    np.subtract(rows.indptr[1:].reshape(-1, size), bounds[:-1, None], out=indptrs[:, 1:])
+    for indptr, (start, stop) in zip(indptrs, itertools.pairwise(bounds.tolist())):
+        yield to_ndarray(SparseRows(rows.values[start:stop], rows.indices[start:stop], indptr, rows.width), device)
+
+
+def first_rounded_id(numbers: np.ndarray) -> int | None:
+    """Where, in the flattened array, the first whole number is that float32 would change."""
+    flat = numbers.reshape(-1)
+    places = ((abs(flat) > 2**24) & (abs(flat) <= 2.0**64)).nonzero()[0]
+    large = flat[places]
+    rounded = places[(large == large.round()) & (large != large.astype(np.float32))]
+    return int(rounded[0]) if len(rounded) else None
 
 
 def join(pieces: Sequence[Rows]) -> Rows:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Generator, Iterator, Mapping, Sequence
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from symrt.data.batch import DataBatch, DataDesc, WholeBatchIter, whole_number
-from symrt.data.files import WHOLE, Part
-from symrt.data.rows import Rows, join, to_ndarray
+from symrt.data.batch import DataBatch, DataDesc, RestartingIter, warn, whole_number
+from symrt.data.files import WHOLE, Part, file_names
+from symrt.data.rows import Rows, cut, join
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
 Chunk = tuple[Rows, ...]  # The same rows of each input.
@@ -19,10 +20,11 @@ Chunk = tuple[Rows, ...]  # The same rows of each input.
 _TUNING = frozenset({"ctx", "device_id", "prefetch_buffer", "preprocess_threads"})
 
 
-class FileIter(WholeBatchIter):
-    """Holds one chunk of a file at a time. The last batch of an epoch is filled from the first rows."""
+class FileIter(RestartingIter):
+    """Holds a few chunks of a file at a time. The last batch of an epoch is filled from the first rows."""
 
     _path: Any
+    _label_path: Any = None
     _part = WHOLE
 
     def __init__(self, data: list[DataDesc], label: list[DataDesc], tuning: Mapping[str, Any]) -> None:
@@ -30,21 +32,20 @@ class FileIter(WholeBatchIter):
             raise MXNetTypeError(f"{type(self).__name__} has no parameter {unknown[0]!r}")
         super().__init__(data[0].shape[0])
         self.provide_data, self.provide_label = data, label
-        self._failure: MXNetError | None = None
         # Reading a batch now reports a missing or wrong file where its name was given.
-        self._batches = self._epoch()
-        self._batch = self._unread = next(self._batches, None)
-        if self._batch is None and self._part == WHOLE:
-            warnings.warn(f"{self._path} holds no rows", stacklevel=3)
+        self._batch = self._read()
+        if self._batch is not None:
+            self._batches, self._given = itertools.chain([self._batch], self._batches or ()), 0
+        elif self._part == WHOLE:
+            warn(f"{self._path} holds no rows")
 
     def _chunks(self) -> Iterator[Chunk]:
         """The data and then the labels, from the first row on."""
         raise NotImplementedError
 
     def reset(self) -> None:
-        if self._unread is None:
-            self._batches.close()
-            self._batches, self._failure = self._epoch(), None
+        if self._given or self._batch is None:
+            self._rewind()
 
     def getdata(self) -> Any:
         return self._current().data[0]
@@ -52,46 +53,59 @@ class FileIter(WholeBatchIter):
     def getlabel(self) -> Any:
         return next(iter(self._current().label), None)
 
-    def _read(self) -> DataBatch | None:
-        if self._failure is not None:  # A generator that has raised would pass for a finished epoch.
-            raise self._failure
-        batch, self._unread = self._unread, None
-        try:
-            return batch or next(self._batches, None)
-        except MXNetError as error:
-            self._failure = error
-            raise
+    def _epoch(self, start: int) -> Iterator[DataBatch]:
+        for name in file_names([self._path, self._label_path or self._path]) if start else ():
+            if os.path.exists(name) and not os.path.isfile(name):
+                raise MXNetError(f"reading {name} was interrupted, and a pipe cannot be read again; call reset()")
+        return itertools.islice(self._from_the_start(), start, None)
 
-    def _epoch(self) -> Generator[DataBatch, None, None]:
-        size, inputs = self.batch_size, len(self.provide_data)
+    def _from_the_start(self) -> Iterator[DataBatch]:
+        size, inputs, row = self.batch_size, len(self.provide_data), 0
         first = None
-        for number, chunk in enumerate(regroup(self._chunks(), size)):
-            first = first or chunk
-            pad = size - len(chunk[0])
-            index = np.arange(number * size, (number + 1) * size)
+        for chunk in _in_multiples(self._chunks(), size):
+            pad = -len(chunk[0]) % size
+            first = first or tuple(rows[np.arange(size - pad)] for rows in chunk)
+            index = np.arange(row, row := row + len(chunk[0]) + pad)
             if pad:
                 index[-pad:] = filler = np.arange(pad) % len(first[0])
                 chunk = tuple(join([rows, start[filler]]) for rows, start in zip(chunk, first))
-            arrays = [to_ndarray(rows) for rows in chunk]
-            yield DataBatch(arrays[:inputs], arrays[inputs:], pad, index, None, self.provide_data, self.provide_label)
+            for numbers, *arrays in zip(index.reshape(-1, size), *[cut(rows, size) for rows in chunk]):
+                yield DataBatch(
+                    arrays[:inputs], arrays[inputs:], pad, numbers, None, self.provide_data, self.provide_label
+                )
 
 
-def regroup(chunks: Iterator[Chunk], size: int) -> Iterator[Chunk]:
-    """The same rows in chunks of `size`; the last may be shorter."""
+def _in_multiples(chunks: Iterator[Chunk], size: int) -> Iterator[Chunk]:
+    """The same rows in chunks whose lengths are multiples of `size`, and then any rest. Few rows are copied."""
     waiting: list[Chunk] = []
-    missing = size
+    missing = 0
     for chunk in chunks:
-        start, count = 0, len(chunk[0])
-        while start < count:
-            stop = min(start + missing, count)
-            waiting.append(tuple([rows[start:stop] for rows in chunk]))
-            missing -= stop - start
-            start = stop
+        count = len(chunk[0])
+        start = min(missing, count)
+        if start:
+            waiting.append(_part_of(chunk, 0, start))
+            missing -= start
             if not missing:
                 yield _join_chunks(waiting)
-                waiting, missing = [], size
+                waiting = []
+        stop = count - (count - start) % size
+        if start < stop:
+            yield _part_of(chunk, start, stop)
+        if stop < count:
+            waiting, missing = [_part_of(chunk, stop, count)], size - (count - stop)
     if waiting:
         yield _join_chunks(waiting)
+
+
+def _regroup(chunks: Iterator[Chunk], size: int) -> Iterator[Chunk]:
+    """The same rows in chunks of `size`; the last may be shorter."""
+    for chunk in _in_multiples(chunks, size):
+        for start in range(0, len(chunk[0]), size):
+            yield _part_of(chunk, start, start + size)
+
+
+def _part_of(chunk: Chunk, start: int, stop: int) -> Chunk:
+    return tuple(rows[start:stop] for rows in chunk)
 
 
 def _join_chunks(chunks: Sequence[Chunk]) -> Chunk:
@@ -101,13 +115,13 @@ def _join_chunks(chunks: Sequence[Chunk]) -> Chunk:
 def side_by_side(data: Iterator[Chunk], labels: Iterator[Chunk], names: tuple[Any, Any], part: Part) -> Iterator[Chunk]:
     """Pair the rows of two files. Their lines differ in length, so parts take turns by row, not by byte."""
     size = 256 * part.total
-    label_chunks = regroup(labels, size)
-    for chunk in regroup(data, size):
+    label_chunks = _regroup(labels, size)
+    for chunk in _regroup(data, size):
         label_chunk = next(label_chunks, None)
         if label_chunk is None or len(label_chunk[0]) != len(chunk[0]):
             break
         mine = np.arange(part.number, len(chunk[0]), part.total) if part.total > 1 else slice(None)
-        yield chunk[0][mine], label_chunk[0][mine]
+        yield tuple(rows[mine] for rows in chunk + label_chunk)
     else:
         if next(label_chunks, None) is None:
             return

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from symrt.data.background import Task, Workers
 from symrt.data.batch import DataBatch, DataDesc, DataIter, Order, WholeBatchIter, whole_number
 from symrt.storage.errors import MXNetError, MXNetValueError
 
@@ -77,44 +78,54 @@ class PrefetchingIter(WholeBatchIter):
         self.provide_data = _renamed([it.provide_data for it in self.iters], rename_data)
         self.provide_label = _renamed([it.provide_label or [] for it in self.iters], rename_label)
         super().__init__(self.provide_data[0].shape[0])
-        self._start_threads()
-        self._read_ahead()
+        self._process = 0
+        self._ahead = self._next_tasks()  # One for each iterator. It is empty while they are being reset.
+        self._submit()
 
     def reset(self) -> None:
-        if self._process == os.getpid():
-            wait(self._ahead)
-        else:
-            self._start_threads()
-        for it in self.iters:
-            it.reset()
-        self._read_ahead()
+        self._start_again(lambda: [it.reset() for it in self.iters])
 
     def _get_order(self) -> Order:
-        wait(self._ahead)
+        self._wait()
         return _joined_order(self.iters)
 
     def _set_order(self, order: Order) -> None:
-        wait(self._ahead)
-        _restore_order(self.iters, order)
-        self._read_ahead()
+        self._start_again(lambda: _restore_order(self.iters, order))
 
-    def _start_threads(self) -> None:
-        self._process = os.getpid()
-        self._threads = ThreadPoolExecutor(len(self.iters), "symrt-prefetch")
+    def _start_again(self, rewind: Callable[[], Any]) -> None:
+        self._wait()
+        self._ahead = []
+        rewind()
+        self._ahead = self._next_tasks()
+        self._submit()
 
-    def _read_ahead(self) -> None:
-        self._ahead: list[Future[DataBatch | None]] = [self._threads.submit(_next_or_none, it) for it in self.iters]
+    def _next_tasks(self) -> list[Task]:
+        return [Task(functools.partial(_next_or_none, it)) for it in self.iters]
+
+    def _submit(self) -> None:
+        if self._process != os.getpid():
+            self._workers, self._process = Workers(len(self.iters)), os.getpid()
+        for task in self._ahead:
+            self._workers.submit(task)
+
+    def _wait(self) -> None:
+        if self._process == os.getpid():
+            self._submit()  # Ctrl-C may have come before they were submitted. None runs twice.
+            for task in self._ahead:
+                task.wait()
 
     def _read(self) -> DataBatch | None:
         if self._process != os.getpid():
             raise MXNetError("PrefetchingIter: threads do not survive a fork; call reset() in the new process")
-        batches = [batch for future in self._ahead if (batch := future.result()) is not None]
+        if not self._ahead:
+            self.reset()
+        self._wait()
+        batches = [batch for task in self._ahead if (batch := task.result()) is not None]
         if not batches:
             return None
         if len(batches) < len(self.iters) or len({batch.pad or 0 for batch in batches}) > 1:
             raise MXNetError("PrefetchingIter: the iterators hold different numbers of rows")
-        self._read_ahead()
-        return DataBatch(
+        joined = DataBatch(
             [array for batch in batches for array in batch.data],
             [array for batch in batches for array in batch.label or []],
             batches[0].pad,
@@ -122,6 +133,10 @@ class PrefetchingIter(WholeBatchIter):
             provide_data=self.provide_data,
             provide_label=self.provide_label,
         )
+        self._ahead = self._next_tasks()
+        for task in self._ahead:  # No Python function is entered here, so Ctrl-C can hardly cost the batch.
+            self._workers.submit(task)
+        return joined
 
 
 def _next_or_none(data_iter: DataIter) -> DataBatch | None:

@@ -96,6 +96,7 @@ def test_names_and_dtypes():
         (("uint8", "int32"), 9, ("float32", "float32")),
         (("float64", "float32"), 9, ("float32", "float32")),
         (("float64", "float64"), 9, ("float64", "float64")),
+        (("float64", "int32"), 2**24 + 1, ("float64", "int32")),
         (("int64", "int32"), 2**24 + 1, ("int64", "int32")),
     ],
 )
@@ -105,10 +106,32 @@ def test_shuffling_gives_float32_as_in_mxnet_but_spoils_no_ids(given, largest, e
     assert [(array.dtype.name, array.item()) for array in arrays] == [(dtype, largest) for dtype in expected]
 
 
-def test_ids_that_float32_would_round_get_a_warning():
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda pd, ids: np.array(ids),
+        lambda pd, ids: -np.array(ids),
+        lambda pd, ids: np.array([*ids, np.nan, 0.5]),
+        lambda pd, ids: scipy.sparse.lil_array([ids]),
+        lambda pd, ids: pd.DataFrame({"user": ids, "other": 1}, dtype="Int64"),
+        lambda pd, ids: pd.DataFrame({"user": ids, "price": 0.5}),
+    ],
+)
+def test_ids_that_float32_would_round_get_a_warning(make):
+    given = make(pytest.importorskip("pandas"), [3, 2**24 + 1])
     with pytest.warns(UserWarning, match="'data' holds integers above 2") as caught:
-        mx.io.NDArrayIter(np.array([2**24 + 1]))
+        mx.io.NDArrayIter(given)
     assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sparse_frame_stays_sparse_or_says_why_not():
+    pd = pytest.importorskip("pandas")
+    frame = pd.get_dummies(pd.Series([2, 0, 1]), sparse=True)
+    batch = next(mx.io.NDArrayIter(frame, batch_size=3)).data[0]
+    assert (batch.stype, batch.asnumpy().tolist()) == ("csr", np.eye(3)[[2, 0, 1]].tolist())
+    with pytest.warns(UserWarning, match="'data' is made dense"):
+        mx.io.NDArrayIter(frame.assign(price=1e9 + 0.5))
 
 
 @pytest.mark.parametrize("shuffle", [False, True])

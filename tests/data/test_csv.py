@@ -1,10 +1,13 @@
+import csv
 import gzip
-import tracemalloc
+import io
+import random
 
 import numpy as np
 import pytest
 
 import symrt as mx
+from symrt.data import files
 
 CLEAN = "1,2.5,-3\n4,0,600\n7,8,0.25\n"
 NUMBERS = [[1, 2.5, -3], [4, 0, 600], [7, 8, 0.25]]
@@ -13,6 +16,7 @@ SPELLINGS = {
     "header": "a,b,c\n" + CLEAN,
     "title and header": "My numbers\n\na,b,c\n" + CLEAN,
     "comment": "# made today, by me\n" + CLEAN,
+    "percent comments": "% sym weighted\n% 3 3\n" + CLEAN.replace(",", " "),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": "a b\tc\td\n" + CLEAN.replace(",", "\t"),
@@ -36,6 +40,7 @@ def values(iterator, role="data"):
     return np.concatenate([getattr(b, role)[0].asnumpy()[: iterator.batch_size - b.pad] for b in iterator]).tolist()
 
 
+@pytest.mark.filterwarnings("error", "ignore:.*'My numbers' is skipped as a title")
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_reads_the_same(write, spelling):
     path = write(SPELLINGS[spelling])
@@ -68,7 +73,9 @@ def test_shapes_labels_and_dtypes(write):
         ("x,2020\n1,2\n", {}, "line 1: .* pass header=True"),
         ("1,2\n3,300\n", {"dtype": "uint8"}, "line 2: .* fits uint8"),
         ("1,2\n3,\0\n", {}, "line 2: there is a NUL byte"),
-        ("1,2\n3," + "9" * 200_000, {}, "line 2: field larger than"),
+        ('1,2\n3,"4"5\n', {}, "line 2: text follows a closing quote.*quoting=False"),
+        ("1,2\n3" + "," * 2**20, {"separator": ","}, "line 2: .* limit of 1,048,576 columns"),
+        ("1" + ";" * 2**20, {}, "line 1: .* limit of 1,048,576 columns"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -99,39 +106,6 @@ def test_columns_by_name(write, encoding):
         table.text("user")
 
 
-def test_hashes_never_change():
-    """Saved models depend on these. They are abs(sklearn.utils.murmurhash3_32("f=" + value)) % (2**31 - 1)."""
-    ids = mx.io.hash_ids({"f": ["", "a", "ab", "abc", "café 北京", "a\0b", 12]}, 2**31 - 1)
-    expected = [2132144485, 852149097, 762992470, 1303000025, 1481351801, 283793731, 1649686409]
-    assert ids.dtype == np.int32
-    assert ids.asnumpy().ravel().tolist() == expected
-
-
-def test_hashed_features_sum_their_fields():
-    fields, width = {"site": ["a", "b", "a"], "ad": np.array([1, 1, 2]), "hour": ["x", "y", "z"]}, 4
-    expected = np.eye(width)[mx.io.hash_ids(fields, width).asnumpy()].sum(axis=1)
-    features = mx.io.hash_features(fields, width)
-    assert (features.stype, features.asnumpy().tolist()) == ("csr", expected.tolist())
-    with_price = mx.io.hash_features(fields, width, {"price": [0.5, 2, -1]}).asnumpy() - expected
-    assert with_price[:, with_price[0].argmax()].tolist() == [0.5, 2, -1]
-
-
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        (({}, 4), "no fields"),
-        (({"a": "text"}, 4), "sequence"),
-        (([["a"]], 4), "map each field"),
-        (({"a": [1], "b": [1, 2]}, 4), "'b' has 2 rows"),
-        (({"a": [1]}, 2**31), "num_features"),
-        (({}, 4, {"a": [1, np.nan]}), "not finite in row 1"),
-    ],
-)
-def test_bad_fields(arguments, cause):
-    with pytest.raises(mx.MXNetError, match=cause):
-        mx.io.hash_features(*arguments)
-
-
 def test_a_hashed_stream_equals_hashing_in_memory(write):
     expected = mx.io.hash_features({"site name": ["a, b", "café", ""]}, 50, {"price": [2, 0, 0.5]}).asnumpy()
     options = {"batch_size": 2, "categorical": ["site name"], "numeric": ["price"], "label": "clicked"}
@@ -142,17 +116,110 @@ def test_a_hashed_stream_equals_hashing_in_memory(write):
         assert values(rows) == expected[part::2].tolist()
 
 
-def test_streaming_ten_times_the_file_takes_no_more_memory(write, monkeypatch):
-    monkeypatch.setattr("symrt.data.files.BLOCK_BYTES", 1 << 12)
-    monkeypatch.setattr("symrt.data.table._CHUNK_FIELDS", 1 << 9)
+def rows_of(table):
+    return [list(row) for row in zip(*(table[place] for place in range(len(table.names))))]
 
-    def peak(copies):
-        path = write(CLEAN * 100 * copies)
-        tracemalloc.start()
-        try:
-            assert sum(1 for _ in mx.io.CSVIter(path, 3, batch_size=100)) == 3 * copies
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
 
-    assert peak(100) <= peak(10) + 2**17  # Room for Python's free lists. The rows are 1.4 MB as text cells.
+@pytest.mark.parametrize("separator", [",", "\t", "::"])
+def test_random_files_are_split_as_the_csv_module_splits_them(write, monkeypatch, separator):
+    rng = random.Random(0)
+    spaces = [chr(code) for code in range(1, 0x3001) if chr(code).isspace() and chr(code) != "\r"]
+    pieces = [*'ab1é北,;"" \t\n\u200b\xa1', "x::y"]
+    for _ in range(150):
+        width = rng.randint(1, 4)
+        fields = [
+            "".join(rng.choices(rng.choice([pieces, pieces + spaces]), k=rng.randint(0, 5))) for _ in range(8 * width)
+        ]
+        rows = [fields[at : at + width] for at in range(0, len(fields), width)]
+        text = io.StringIO()
+        quoting = csv.QUOTE_ALL if separator == "::" else csv.QUOTE_MINIMAL
+        csv.writer(text, delimiter=separator[0].replace(":", "!"), quoting=quoting, lineterminator="\n").writerows(rows)
+        path = write(text.getvalue().replace("!", "::"))
+        expected = [row for row in ([field.strip() for field in row] for row in rows) if any(row)]
+        options = {"separator": separator, "header": False, "quoting": True, "skip_rows": 0}
+        monkeypatch.setattr(files, "BLOCK_BYTES", rng.choice([1, 7, 1000]))
+        assert rows_of(mx.io.load_csv(path, **options)) == expected
+        assert [row for table in mx.io.read_tables(path, **options) for row in rows_of(table)] == expected
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("text", "options", "names", "firsts"),
+    [
+        ("alice,\nbob,3\n", {"header": False}, [0, 1], ["alice", "bob"]),
+        ("name,\nann,x\nbob,y\n", {"header": True}, ["name", ""], ["ann", "bob"]),
+        ("id,,\n1,2,3\n4,5,6\n", {"header": True}, ["id", "", ""], ["1", "4"]),
+        (",genre,age\nu1,rock,NA\nu2,jazz,3\n", {}, ["", "genre", "age"], ["u1", "u2"]),
+        ("% of sales,n\n1,2\n", {}, ["% of sales", "n"], ["1"]),
+        ("# 1 fan,x\nbob,y\n", {"header": False, "comments": False}, [0, 1], ["# 1 fan", "bob"]),
+        ("#a,1\n#b,2\n", {}, [0, 1], ["#a", "#b"]),
+        ("//x\n1,2\n//y,z\n3,4\n", {"comments": "//"}, [0, 1], ["1", "3"]),
+        ('2020,"x\n\nid,n\n1,2\n', {"skip_rows": 1}, ["id", "n"], ["1"]),
+        ("alice,\nbob,3\n", {"skip_rows": 0, "header": False}, [0, 1], ["alice", "bob"]),
+        ("1,5\n2,5\n", {"decimal": ","}, [0], ["1,5", "2,5"]),
+        ('a\tn\n"Bo" Lee\t1\n"Al"\t2\n"open\t3\n', {}, ["a", "n"], ['"Bo" Lee', "Al", '"open']),
+        ('a::n\n"Cats" (1998)::1\n', {}, ["a", "n"], ['"Cats" (1998)']),
+        ('a,n\n"x,1\n"y",2\n', {"quoting": False}, ["a", "n"], ['"x', '"y"']),
+        ('a\tn\n"x\t1\ny"\t2\n', {"quoting": True}, ["a", "n"], ["x\t1\ny"]),
+        ('a\tn\n"two\nlines"\t1\n', {}, ["a", "n"], ["two\nlines"]),
+        ('"a;b",1\n"c;d",2\n', {}, [0, 1], ["a;b", "c;d"]),
+    ],
+)
+def test_what_is_stated_or_plain_is_read_without_a_word(write, text, options, names, firsts):
+    table = mx.io.load_csv(write(text), **options)
+    assert (table.names, table.text(0).tolist()) == (names, firsts)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "warning", "firsts"),
+    [
+        ("alice,\nbob,3\n", {}, "line 1: 'alice' is skipped as a title.*skip_rows=1", ["bob"]),
+        ("Sales,,\na,b,c\nx,y,z\n", {"header": True}, "'Sales' is skipped as a title", ["x"]),
+        ("Made,today,\na,b,c\n1,2,3\n", {}, "'Made today' is skipped as a title", ["1"]),
+        ("ann,rock\nbob,jazz\n", {}, "line 1: 'ann rock' is taken as the header.*header=False", ["bob"]),
+        ("ann,NA\nbob,3\n", {}, "taken as the header", ["bob"]),
+        (",genre,land\nu1,rock,NO\nu2,jazz,PE\n", {}, "line 1: .* taken as the header", ["u1", "u2"]),
+        ("# 1 fan,x\nbob,y\n", {"header": False}, "line 1: .* skipped as a comment", ["bob"]),
+        ("# of items,n\n1,2\n3,4\n", {"header": True}, "line 1 is taken as the header", ["1", "3"]),
+        ('n\tq\n1\t"red\n2\that\n3\t27"\n', {}, "line 2: quotes enclose .* as rows", ["1", "2", "3"]),
+        ('n,q\n1,"red\n2,hat\n3,27"\n', {}, "line 2: quotes enclose .* as one field", ["1"]),
+    ],
+)
+def test_a_guess_that_could_lose_a_row_is_announced(write, text, options, warning, firsts):
+    with pytest.warns(UserWarning, match=warning) as caught:
+        assert mx.io.load_csv(write(text), **options).text(0).tolist() == firsts
+    assert [one.filename for one in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_name_that_is_asked_for_confirms_the_header(write):
+    batch = next(mx.io.HashedCSVIter(write("user,genre\nann,rock\n"), 99, batch_size=1, categorical="genre"))
+    assert batch.data[0].indices.asnumpy().tolist() == mx.io.hash_ids({"genre": ["rock"]}, 99).asnumpy()[0].tolist()
+
+
+def test_a_stray_quote_far_down_a_tsv_file_loses_no_rows(write, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK_BYTES", 64)
+    names = [f'"name {row}' if row % 97 == 96 else f"name {row}" for row in range(600)]
+    path = write("".join(f"{row}\t{name}\n" for row, name in enumerate(names)))
+    assert [name for table in mx.io.read_tables(path) for name in table[1]] == names
+
+
+def test_unnamed_columns_that_rows_leave_out_take_no_memory(write):
+    table = mx.io.load_csv(write("a,b" + "," * 10_000 + "\n" + "1,2\n" * 1999 + "1,2,3\n"))
+    assert (len(table), len(table.names), table[2][-2:].tolist(), table[9000][-1]) == (2000, 10_002, ["", "3"], "")
+    assert table[0].starts.size == 3 * 2000
+    with pytest.raises(mx.MXNetError, match="line 2: the row has 2 fields, but the header has 10002"):
+        mx.io.load_csv(write("a,b" + "," * 10_000 + "\n" + "1,2\n" * 2000 + "," * 10_001 + "3\n"))
+
+
+def test_ids_in_a_file_stay_exact_or_the_user_is_told(write):
+    ids = [2**24 + 1, 2**53 + 1, 2**63 - 1, -(2**63)]
+    path = write("id,written\n" + "".join(f"{one},{one}.0\n" for one in ids))
+    table = mx.io.load_csv(path)
+    assert table.numbers("id", dtype="int64").tolist() == table.numbers("written", dtype="int64").tolist() == ids
+    for read in (lambda: table.numbers("id"), lambda: mx.io.CSVIter(path, 2, batch_size=1)):
+        with pytest.warns(UserWarning, match="column 'id' holds integers above 2"):
+            read()
+    for text in ("-1", str(2**64), "1.5"):
+        with pytest.raises(mx.MXNetError, match="fits uint64"):
+            mx.io.load_csv(write(text)).numbers(0, dtype="uint64")

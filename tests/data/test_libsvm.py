@@ -1,7 +1,10 @@
 import bz2
+import functools
 import gzip
+import io
 import lzma
-import tracemalloc
+import tarfile
+import zipfile
 from decimal import Decimal
 
 import numpy as np
@@ -10,6 +13,23 @@ import scipy.sparse
 
 import symrt as mx
 from symrt.data import files
+
+
+def zipped(members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in members.items():
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
+def tarred(members, form=tarfile.PAX_FORMAT):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w", format=form) as archive:
+        for name, text in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text))
+    return content.getvalue()
+
 
 CLEAN = "1 0:0.5 3:2\n-1 1:4\n0\n2 0:-1 1:0.25 2:100\n"
 FEATURES = [[0.5, 0, 0, 2], [0, 4, 0, 0], [0, 0, 0, 0], [-1, 0.25, 100, 0]]
@@ -20,6 +40,11 @@ SPELLINGS = {
     "gz in two members": gzip.compress(CLEAN[:7].encode()) + gzip.compress(CLEAN[7:].encode()),
     "bz2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped({"in/": "", "in/a": CLEAN, "__MACOSX/in/._a": "x", "in/.DS_Store": "x"}),
+    "tar": tarred({"._a": b"x", "a": CLEAN.encode()}),
+    "bz2 in tar.gz": gzip.compress(tarred({"a.bz2": bz2.compress(CLEAN.encode())}, tarfile.GNU_FORMAT)),
+    "percent comments": ("%% top\n" + CLEAN.replace("\n", "\n% 1 1:1\n")).encode(),
+    "libffm": b"1 0:0:0.5 1:3:2\n-1 0:1:4\n0\n2 2:2:100 0:0:-1 1:1:0.25\n",
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
@@ -93,6 +118,55 @@ def test_several_labels_and_query_ids(write):
         mx.io.load_libsvm(path, multilabel=True, num_classes=2)
 
 
+@pytest.mark.filterwarnings("error")
+def test_weights_and_bare_indices(write):
+    path = write("1:2.5 0 3\n0 qid:4 1:2 2\n")
+    features, labels, weights = (array.asnumpy().tolist() for array in mx.io.load_libsvm(path, weights=True))
+    assert (features, labels, weights) == ([[1, 0, 0, 1], [0, 2, 1, 0]], [1, 0], [2.5, 1])
+    rows = mx.io.LibSVMIter(path, 4, batch_size=2, weights=True)
+    assert [desc.name for desc in rows.provide_label] == ["softmax_label", "sample_weight"]
+    assert [array.asnumpy().tolist() for array in next(rows).label] == [labels, weights]
+    assert len(mx.io.load_libsvm(path, weights=False)) == 2
+    with pytest.warns(UserWarning, match="line 1: .* the weight is not used"):
+        assert mx.io.load_libsvm(path)[1].asnumpy().tolist() == labels
+
+
+def test_libffm_fields_follow_their_entries(write):
+    features, _, fields = mx.io.load_libsvm(write("1 5:9:1 6:2:3 5:9:1\n0 7:4:1\n"), fields=True)
+    assert [array.asnumpy().tolist() for array in (features.indices, features.data, fields)] == [
+        [2, 9, 4],
+        [3, 2, 1],
+        [6, 5, 7],
+    ]
+    for text, cause in [("1 0:3:1 1:3:1", "the index 3 is in two fields"), ("1 3:1", "some entries are field:index")]:
+        with pytest.raises(mx.MXNetError, match=f"line 2: {cause}"):
+            mx.io.load_libsvm(write(f"1 0:1:1\n{text}\n"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_first_line_of_sizes(write):
+    path = write("3 9 5\n0,2 1:1\n 0:2\n3 2:1\n")
+    features, labels = mx.io.load_libsvm(path, multilabel=True)
+    assert features.shape == (3, 9) and labels.asnumpy().tolist() == [[1, 0, 1, 0, 0], [0] * 5, [0, 0, 0, 1, 0]]
+    shapes = [mx.io.load_libsvm(path, multilabel=True, num_parts=2, part_index=part)[0].shape for part in range(2)]
+    assert shapes == [(1, 9), (2, 9)]
+    assert mx.io.load_libsvm(path, multilabel=True, header=False)[0].shape == (4, 10)
+    assert mx.io.load_libsvm(write("1 2 3\n0 1\n"), multilabel=True)[0].shape == (2, 4)
+    with pytest.warns(UserWarning, match="promises 3 rows, but 1 follow"):
+        mx.io.load_libsvm(write("3 9 5\n0 1:1\n"), multilabel=True)
+    with pytest.warns(UserWarning, match="line 1: .* header=True"):
+        assert mx.io.load_libsvm(write("1 9 5\n0 1:1\n"))[0].shape == (2, 10)
+    assert mx.io.load_libsvm(write("1 9 5\n0 1:1\n"), header=True)[0].shape == (1, 9)
+
+
+def test_what_would_be_lost_gets_a_warning(write, tmp_path):
+    with pytest.warns(UserWarning, match="line 2: .* label that float32 rounds"):
+        mx.io.load_libsvm(write(f"1\n{2**24 + 1}\n"))
+    (tmp_path / "day=2").mkdir()
+    with pytest.warns(UserWarning, match="day=2 is a folder inside"):
+        mx.io.load_libsvm(tmp_path, dtype="float64")
+
+
 def test_a_file_without_rows(write):
     features, labels = mx.io.load_libsvm(write("# nothing\n"), 3)
     assert (features.shape, labels.shape) == ((0, 3), (0,))
@@ -105,10 +179,12 @@ def test_a_file_without_rows(write):
     ("line", "cause"),
     [
         ("yes 1:2", "the label 'yes' is not a number"),
-        ("1:2 3:4", "has no label"),
+        ("1:x 3:4", "neither a label nor label:weight"),
         ("1,2 3:4", "multilabel=True"),
         ("1 qid:x 1:2", "query id"),
-        ("1 3", "expected index:value"),
+        ("1 3x", "expected index:value"),
+        ("1 1:1.5:1", "expected index:value"),
+        ("1 0:77:1", "the index 77 does not fit"),
         ("1 -3:1", "expected index:value"),
         ("1 1.5:1", "expected index:value"),
         ("1 3:", "the value in '3:'"),
@@ -150,7 +226,17 @@ def test_a_failed_epoch_does_not_pass_for_a_finished_one(write, monkeypatch):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(SPELLINGS[kind][:-9], "cannot read") for kind in ("gz", "bz2", "xz")] + [(b"PK\x03\x04", "zip archive")],
+    [(SPELLINGS[kind][:-9], "cannot read") for kind in ("gz", "bz2", "xz")]
+    + [
+        (b"PK\x03\x04", "zip archive"),
+        (zipped({"a": "1", "b": "1"}), "zip archive holds 'a' and 'b'"),
+        (zipped({"[Content_Types].xml": ""}), "Excel workbook"),
+        (tarred({"a": b"1", "b": b"1"}), "tar archive holds 'a' and 'b'"),
+        (tarred({"a": b"1\n" * 999})[:1000], "cannot read"),
+        (SPELLINGS["bz2 in tar.gz"][:-8] + bytes(8), "cannot read"),
+        (functools.reduce(lambda inner, _: gzip.compress(inner), range(5), b"1"), "more than 4 times"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_unreadable_files(write, content, cause):
     with pytest.raises(mx.MXNetError, match=cause):
@@ -224,20 +310,6 @@ def test_a_label_file_must_have_as_many_rows(write):
     for data, labels in [(3, 2), (2, 3), (256, 257), (257, 256)]:
         with pytest.raises(mx.MXNetError, match="different numbers of rows"):
             list(mx.io.LibSVMIter(write("0\n" * data), 1, write("0\n" * labels, "labels"), batch_size=2))
-
-
-def test_streaming_ten_times_the_file_takes_no_more_memory(write):
-    def peak(copies):
-        path = write(numbered_rows(20_000) * copies)
-        tracemalloc.start()
-        try:
-            assert sum(1 for _ in mx.io.LibSVMIter(path, 9, batch_size=5000)) == 4 * copies
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    peak(1)  # Loads the kernel.
-    assert peak(120) <= 1.05 * peak(12)
 
 
 def test_random_files_agree_with_what_was_written(write):

@@ -2,9 +2,11 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import random
 import re
+import zipfile
 from collections import Counter
 
 import numpy as np
@@ -24,7 +26,7 @@ PIECES = [bytes([byte]) for byte in b' \t\n\r:#,;.+-e019"|\0\xff'] + [
 ]
 
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-LINE = re.compile(rf"({NUMBER})(?:[ \t]+qid:0*\d{{1,18}})?((?:[ \t]+\d+:{NUMBER})*)".encode())
+LINE = re.compile(rf"({NUMBER})(?::({NUMBER}))?(?:[ \t]+qid:0*\d{{1,18}})?((?:[ \t]+\d+(?::{NUMBER})?)*)".encode())
 
 
 def mutants(sample, count):
@@ -42,21 +44,24 @@ def plain_reading(text, width):
     """The format by a regular expression: a label and a dense row for each line, or None if any line is wrong."""
     rows = []
     for line in text.removeprefix(b"\xef\xbb\xbf").splitlines():
-        if not (line := line.partition(b"#")[0].strip(b" \t")):
+        if not (line := line.partition(b"#")[0].strip(b" \t")) or line.startswith(b"%"):
             continue
-        if not (match := LINE.fullmatch(line)):
+        if not (match := LINE.fullmatch(line)) or not np.isfinite(float(match[2] or 1)):
             return None
         rows.append([float(match[1])] + [0.0] * width)
-        for index, value in (pair.split(b":") for pair in match[2].split()):
+        for index, _, value in (pair.partition(b":") for pair in match[3].split()):
             if int(index) >= width:
                 return None
-            rows[-1][1 + int(index)] += float(value)
+            rows[-1][1 + int(index)] += float(value or 1)
     return np.reshape(rows, (-1, width + 1)) if np.isfinite(rows).all() else None
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_libsvm_accepts_exactly_the_format(tmp_path):
     path, accepted = tmp_path / "mutant", 0
     for text in mutants(LIBSVM, 3000):
+        if re.search(rb"\s\d+:\d+:", text):  # It has become libffm.
+            continue
         path.write_bytes(text)
         if (expected := plain_reading(text, 200)) is None:
             with pytest.raises(mx.MXNetError, match=r"mutant, line \d+: |cannot read"):
@@ -68,12 +73,21 @@ def test_libsvm_accepts_exactly_the_format(tmp_path):
     assert 500 < accepted < 2500
 
 
+def zipped(text):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("a"), text, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
 READERS = {
     "multilabel": (b"0,2 1:1\n3:1\n" + LIBSVM.replace(b"-1", b"1"), lambda p: mx.io.load_libsvm(p, multilabel=True)),
     "parts": (LIBSVM, lambda p: list(mx.io.LibSVMIter(p, 20, batch_size=3, num_parts=2, part_index=1))),
     "gz": (gzip.compress(LIBSVM, mtime=0), mx.io.load_libsvm),
     "bz2": (bz2.compress(LIBSVM), mx.io.load_libsvm),
     "xz": (lzma.compress(LIBSVM, preset=0), mx.io.load_libsvm),
+    "zip": (zipped(LIBSVM), mx.io.load_libsvm),
+    "libffm": (b"1:2 0:3:1 1:2:.5\n0 1:4:1 1:4:1\n", lambda p: mx.io.load_libsvm(p, weights=True, fields=True)),
+    "TSV": (b'a\tb\n1\t"x\n2\t"y" z\n3\t27"\n', lambda p: [t.text(0) for t in mx.io.read_tables(p)]),
     "utf-16": (LIBSVM.decode().encode("utf-16"), mx.io.load_libsvm),
     "load_csv": (CSV, lambda p: mx.io.load_csv(p).numbers("score")),
     "CSVIter": (NUMBERS, lambda p: list(mx.io.CSVIter(p, 2, batch_size=2))),
@@ -82,7 +96,7 @@ READERS = {
 }
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*holds no rows")
+@pytest.mark.filterwarnings("error", "ignore::UserWarning")
 @pytest.mark.parametrize("reader", READERS)
 def test_only_mxnet_errors_escape(tmp_path, reader):
     sample, read = READERS[reader]

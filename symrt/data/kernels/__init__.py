@@ -1,0 +1,25 @@
+"""The readers' compiled code. Each file here is a template for ops/cpu/jit.py, and importing one imports Numba."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from symrt.ops.cpu.jit import kernel
+
+_HERE = Path(__file__).parent
+
+
+@functools.cache
+def compiled(
+    template: str, name: str, real: np.dtype | None = None, index: np.dtype | None = None
+) -> Callable[..., Any]:
+    """The function `name` of a template. It runs without the interpreter lock."""
+    # A kernel is cached by its own source, so the helpers that it imports must show there too.
+    helpers = zlib.crc32((_HERE / "scanning.py").read_bytes())
+    return kernel(_HERE / f"{template}.py", name, real, index, SCANNING_VERSION=helpers).run

@@ -1,0 +1,77 @@
+"""A column of text that is kept as UTF-8 bytes, with no Python string for each value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from symrt.data.kernels import compiled
+
+
+class Text:
+    """Row r is `data[starts[cell] : ends[cell]]`, where `cell = first + r * step`.
+
+    The columns of a file share the three arrays, and a column of Arrow strings is used where it lies.
+    """
+
+    __slots__ = ("count", "data", "ends", "first", "starts", "step")
+
+    def __init__(self, data: np.ndarray, starts: np.ndarray, ends: np.ndarray, first: int, step: int, count: int):
+        self.data, self.starts, self.ends, self.first, self.step, self.count = data, starts, ends, first, step, count
+
+    @staticmethod
+    def of_cells(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Text:
+        return Text(data, starts, ends, 0, 1, len(starts))
+
+    @staticmethod
+    def of_strings(values: list[str]) -> Text:
+        data = np.frombuffer(bytearray(encoded("\0".join(values) + "\0")), np.uint8)
+        ends = np.flatnonzero(data == 0)
+        if len(ends) != len(values):  # Some value holds the separator, or there is none.
+            return Text.of_bytes(list(map(encoded, values)))
+        return Text.of_cells(data, np.concatenate([[0], ends[:-1] + 1]), ends)
+
+    @staticmethod
+    def of_bytes(values: list[bytes]) -> Text:
+        bounds = np.cumsum([0, *map(len, values)], dtype=np.int64)
+        return Text.of_cells(np.frombuffer(bytearray().join(values), np.uint8), bounds[:-1], bounds[1:])
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tolist())
+
+    def __repr__(self) -> str:
+        return f"<Text of {self.count} rows: {self[:5].tolist()}>"
+
+    def __getitem__(self, rows: Any) -> Any:
+        """One value, or the rows of a slice, a mask or an array of positions."""
+        if isinstance(rows, slice):
+            chosen = range(self.count)[rows]
+            first, step = self.first + chosen.start * self.step, self.step * chosen.step
+            return Text(self.data, self.starts, self.ends, first, step, len(chosen))
+        cells = np.atleast_1d(self._cells()[rows])
+        taken = Text.of_cells(self.data, self.starts[cells], self.ends[cells])
+        return taken if np.ndim(rows) else taken.tolist()[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        strings = np.array(self.tolist(), np.dtypes.StringDType())
+        return strings if dtype is None else strings.astype(dtype)
+
+    def tolist(self) -> list[str]:
+        """The values as Python strings. They are parted by NUL bytes on the way, which the readers let into no cell."""
+        cells = self._cells()
+        starts, ends = self.starts[cells], self.ends[cells]
+        joined = bytearray(int((ends - starts).sum()) + self.count)
+        compiled("csv", "join_cells")(self.data, starts, ends, np.frombuffer(joined, np.uint8))
+        return joined.decode().split("\0")[:-1]
+
+    def _cells(self) -> np.ndarray:
+        return self.first + self.step * np.arange(self.count)
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+import symrt as mx
+from symrt.data import parquet_table
+
+pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+
+CLICKS = {"Site": ["a", None, "é", "a", "b"], "ad": [1, 2, None, 4, 2**62 + 1], "price": [0.5, None, 2, 3, np.nan]}
+CSV = f"Site,ad,price,y\na,1,0.5,0\n,2,,1\né,,2,1\na,4,3,0\nb,{2**62 + 1},NaN,1\n"
+
+
+@pytest.fixture
+def save(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_table, "_CHUNK_CELLS", 16)
+
+    def save(columns):
+        parquet.write_table(pa.table(columns), tmp_path / "clicks", row_group_size=3)
+        return tmp_path / "clicks"
+
+    return save
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", [{}, {"bits": 64}, {"num_parts": 2, "part_index": 1}])
+def test_parquet_gives_the_batches_that_csv_gives(save, write, options):
+    def batches(path):
+        columns = {"categorical": ["site", "ad"], "numeric": "price", "label": "y"}
+        rows = mx.io.HashedCSVIter(path, 64, batch_size=3, **columns, **options)
+        return [[array.asnumpy().tolist() for array in batch.data + batch.label] for batch in rows]
+
+    assert batches(save(CLICKS | {"y": [False, True, True, False, True]})) == batches(write(CSV))
+
+
+def test_tables(save):
+    path = save(CLICKS | {"tags": [["x"]] * 5})
+    tables = list(mx.io.read_tables(path, ["site", 1]))
+    assert [len(table) for table in tables] == [2, 2, 1] and tables[0].names == ["Site", "ad", "price", "tags"]
+    assert np.concatenate([table.text("site") for table in tables]).tolist() == ["a", "", "é", "a", "b"]
+    assert np.concatenate([table.numbers("ad", -1, "int64") for table in tables]).tolist() == [1, 2, -1, 4, 2**62 + 1]
+    for read, cause in [
+        (lambda: tables[1].numbers("ad"), "clicks, row 3: '' in column 'ad' is a missing value"),
+        (lambda: tables[1].numbers("site"), "row 3: 'é' in column 'Site' is not a number"),
+        (lambda: tables[0]["price"], "not among the `columns`"),
+        (lambda: next(mx.io.read_tables(path)).numbers("tags"), "'tags' is not text"),
+        (lambda: next(mx.io.read_tables(path, ["user"])), "no column 'user'"),
+        (lambda: mx.io.load_csv(path), "Parquet file; read_tables"),
+    ]:
+        with pytest.raises(mx.MXNetError, match=cause):
+            read()
+
+
+def test_dense_batches(save):
+    batch = next(mx.io.CSVIter(save({"a": [1, 2, 3], "b": ["4", " 5", "6e0"]}), 2, batch_size=3))
+    assert batch.data[0].asnumpy().tolist() == [[1, 4], [2, 5], [3, 6]]
+
+
+def test_a_damaged_file_is_read_or_named(save, write):
+    whole, rng, refused = save(CLICKS).read_bytes(), np.random.default_rng(0), 0
+    for at in rng.integers(5, len(whole), 150):
+        try:
+            for table in mx.io.read_tables(write(whole[:at] + rng.bytes(1) + whole[at + 1 :])):
+                mx.io.hash_features(table, 9, bits=64)
+        except mx.MXNetError as error:
+            assert "data" in str(error)
+            refused += 1
+    assert refused
