@@ -101,7 +101,7 @@ class Dense(Buffer):
             self.clear()
             source.add_to(self.array)
         else:
-            self.array[...] = source.dense_array()
+            self.array[...] = self.device.castable(source.dense_array(), self.dtype)
 
     def _moved_to(self, device: Device) -> Buffer:
         return Dense(device.fetch(self.array, self.device), device)
@@ -173,7 +173,7 @@ class Csr(Sparse):
         """Like `set`, for arrays of any type and stride."""
         contiguous = self.device.xp.ascontiguousarray
         pattern = Pattern(contiguous(indptr, dtype=INT64), contiguous(indices, dtype=column_dtype(self.shape[1])))
-        self.set(pattern, contiguous(values, dtype=self.dtype))
+        self.set(pattern, contiguous(self.device.castable(values, self.dtype), dtype=self.dtype))
 
     def set_entries(self, rows: Array, columns: Array, values: Array) -> None:
         """Like `set_parts`, for distinct coordinates in row-major order."""
@@ -265,12 +265,12 @@ class RowSparse(Sparse):
             return
         self.resize(len(indices))
         self.indices[...] = indices
-        self.values[...] = values
+        self.values[...] = self.device.castable(values, self.dtype)
 
     def _set_all(self, values: Array) -> None:
         size = self.shape[0] * self.width
         memory = self.value_buffer if len(self.value_buffer) >= size else self.device.empty((size,), self.dtype)
-        memory[:size].reshape(self.shape)[...] = values
+        memory[:size].reshape(self.shape)[...] = self.device.castable(values, self.dtype)
         self._adopt_all(memory)
 
     def _adopt_all(self, memory: Array) -> None:
@@ -328,7 +328,7 @@ class RowSparse(Sparse):
             pattern = source.pattern
             rows, places = xp.unique(pattern.entry_rows(self.device), return_inverse=True)
             block = self.device.zeros((len(rows), self.width), self.dtype)
-            block[places, pattern.indices] = source.values
+            block[places, pattern.indices] = self.device.castable(source.values, self.dtype)
             self.set(rows, block)
         else:
             array = source.dense_array()

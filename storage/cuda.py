@@ -1,6 +1,7 @@
 """A CUDA GPU, reached through CuPy. This is the only module that imports CuPy, and only when a GPU is asked for."""
 
 import contextlib
+import functools
 import importlib
 import math
 from collections.abc import Iterator
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from symrt.storage.device import Array, Device, Shape
-from symrt.storage.dtypes import INT64
+from symrt.storage.dtypes import INT32, INT64
 from symrt.storage.errors import MXNetError, MXNetIndexError
 
 _NO_DRIVER = (34, 35)  # cudaErrorStubLibrary and cudaErrorInsufficientDriver, which a missing driver also gives
 _NO_DEVICE = 100  # cudaErrorNoDevice
+_PINNED = 1  # cudaMemoryTypeHost
+OLDEST_CUPY = (14, 2)  # 14.0 has no int64 `add.at`, and before 14.2 the disk cache misses some template kernels
 
 
 def import_cupy(module: str = "cupy") -> Any:
@@ -27,7 +30,13 @@ def import_cupy(module: str = "cupy") -> Any:
 
 
 def _count_devices() -> int:
-    runtime = import_cupy().cuda.runtime
+    cupy = import_cupy()
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < OLDEST_CUPY:
+        raise MXNetError(
+            f"a GPU needs CuPy {OLDEST_CUPY[0]}.{OLDEST_CUPY[1]} or later, but {cupy.__version__} is installed. "
+            "Upgrade symrt[cuda13] or symrt[cuda12]"
+        )
+    runtime = cupy.cuda.runtime
     try:
         return int(runtime.getDeviceCount())
     except runtime.CUDARuntimeError as error:
@@ -47,6 +56,14 @@ def gpu_count() -> int:
         return _count_devices()
     except MXNetError:
         return 0
+
+
+@functools.cache
+def _truncation(dtype: np.dtype) -> Any:
+    """Floats to int32 or int64 as on x86, where NaN and whatever is out of range become the lowest integer."""
+    limit = float(2 ** (8 * dtype.itemsize - 1))
+    body = f"double wide = x; out = wide >= {-limit} && wide < {limit} ? wide : {-limit}"
+    return import_cupy().ElementwiseKernel("T x", f"{dtype} out", body, "symrt_truncate")
 
 
 class CudaDevice(Device):
@@ -86,7 +103,11 @@ class CudaDevice(Device):
 
     def from_host(self, array: np.ndarray) -> Array:
         with self._cuda_device:
-            return self.xp.asarray(array, order="C")  # staged in pinned memory, so it does not wait
+            # The copy is only queued. CuPy sets other memory aside first, but pinned memory it would read later,
+            # when its owner may have written the next batch there.
+            if array.size and self.xp.cuda.runtime.pointerGetAttributes(array.ctypes.data).type == _PINNED:
+                array = array.copy()
+            return self.xp.asarray(array, order="C")
 
     def to_host(self, array: Array) -> np.ndarray:
         with self._cuda_device:
@@ -104,6 +125,12 @@ class CudaDevice(Device):
             copy = array.copy()
         self._cuda_device.synchronize()
         return copy
+
+    def castable(self, values: Array, dtype: np.dtype) -> Array:
+        # A GPU clamps a float to the integer's range, so -1.0 would be 0 as a uint8. NumPy goes by way of int32: 255.
+        if dtype.kind not in "iu" or not isinstance(values, self.xp.ndarray) or values.dtype.kind != "f":
+            return values
+        return _truncation(INT64 if dtype == INT64 else INT32)(values)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:

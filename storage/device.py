@@ -54,6 +54,10 @@ class Device:
         """An array of `source` on this device. It may share memory with the argument."""
         return array if source is self else self.from_host(source.to_host(array))
 
+    def castable(self, values: Array, dtype: np.dtype) -> Array:
+        """`values` in a form that, when it is written to an array of `dtype`, gives what NumPy would."""
+        return values
+
     def current(self) -> contextlib.AbstractContextManager[Any]:
         """Kernels run inside this context. Overflow and NaN are results, not warnings."""
         return np.errstate(all="ignore")

@@ -129,7 +129,7 @@ def store(out: Dense, result: Array) -> None:
         result = result.astype(out.dtype)
     shape = getattr(result, "shape", ())
     fits = shape and shape != out.shape and math.prod(shape) == out.flat.size
-    out.array[...] = result.reshape(out.shape) if fits else result
+    out.array[...] = out.device.castable(result.reshape(out.shape) if fits else result, out.dtype)
 
 
 _NEEDS: dict[str, Callable[[Call], Any]] = {

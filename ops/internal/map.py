@@ -37,7 +37,7 @@ def _prepare(call: Call) -> Step:
     if out.shape == domain:
 
         def elementwise() -> None:
-            out.array[...] = evaluate(*[buffer.array for buffer in inputs])[0]
+            out.array[...] = out.device.castable(evaluate(*[buffer.array for buffer in inputs])[0], out.dtype)
 
         return elementwise
 
@@ -50,7 +50,7 @@ def _prepare(call: Call) -> Step:
         (terms,) = evaluate(*[buffer.array for buffer in inputs])
         if terms.shape != domain:
             terms = xp.broadcast_to(xp.asarray(terms), domain)
-        out.array[...] = terms.sum(axes, total, keepdims=True)
+        out.array[...] = out.device.castable(terms.sum(axes, total, keepdims=True), out.dtype)
 
     return summed
 

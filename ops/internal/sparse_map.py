@@ -85,7 +85,7 @@ def _map_entries(call: Call, evaluate: Callable[..., list[Array]]) -> None:
     (values,) = evaluate(*[_values_at(buffer, where) for buffer in call.inputs])
     if values.shape != shared.indices.shape or values.dtype != out.dtype:
         values, result = device.empty(shared.indices.shape, out.dtype), values
-        values[...] = result
+        values[...] = device.castable(result, out.dtype)
     out.set(shared, values)
 
 
@@ -96,7 +96,7 @@ def _map_everywhere(call: Call, evaluate: Callable[..., list[Array]]) -> None:
         out.assign(inputs[0])
         inputs[1].add_to(out.array)
     else:
-        out.array[...] = evaluate(*[buffer.dense_array() for buffer in inputs])[0]
+        out.array[...] = out.device.castable(evaluate(*[buffer.dense_array() for buffer in inputs])[0], out.dtype)
 
 
 def _prepare_map(call: Call) -> Step:

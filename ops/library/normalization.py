@@ -50,7 +50,10 @@ def _statistics(xp: Any, attrs: Attrs, x: Array, gamma: Array, mean: Array, var:
     if not training or attrs.use_global_stats or not x.size:
         return mean, var
     others = tuple(axis for axis in range(x.ndim) if axis != attrs.axis % x.ndim)
-    return xp.mean(x, axis=others, dtype=FLOAT64), xp.var(x, axis=others, dtype=FLOAT64)
+    centre = xp.mean(x, axis=others, dtype=FLOAT64, keepdims=True)
+    deviations = x - centre  # CuPy's `var` would round the mean to the dtype of x first
+    deviations *= deviations
+    return centre.reshape(-1), xp.mean(deviations, axis=others)
 
 
 _STATISTICS_ATTRS = ("axis", "fix_gamma", "use_global_stats")

@@ -91,7 +91,7 @@ def copy_in(value: Any, dtype: np.dtype, device: Device) -> Buffer:
         if is_on_gpu(value) and device.kind == "gpu":
             array = device.fetch(*_gpu_array(value))
             out = Dense(device.empty(array.shape or (1,), dtype), device)
-            out.array[...] = array
+            out.array[...] = device.castable(array, dtype)
             return out
         return dense_from_host(host_array(value, dtype), dtype, device)
 
@@ -144,7 +144,9 @@ def _gpu_array(value: Any) -> tuple[Array, Device]:
     # With no DLPack to ask, the array is brought to gpu(0).
     device = get_device("gpu", value.__dlpack_device__()[1] if hasattr(value, "__dlpack_device__") else 0)
     with device.current():  # CuPy copies an array that is not on the current device
-        return device.xp.asarray(value), device
+        # DLPack makes our stream wait for the owner's. PyTorch's `__cuda_array_interface__` names no stream.
+        by_dlpack = hasattr(value, "__dlpack__") and not isinstance(value, device.xp.ndarray)
+        return (device.xp.from_dlpack if by_dlpack else device.xp.asarray)(value), device
 
 
 def dlpack_device(device: Device) -> tuple[int, int]:

@@ -39,7 +39,7 @@ def write(buffer: Dense, key: Any, value: Array) -> None:
         if np.ndim(value) and device.xp.may_share_memory(buffer.array, value):
             value = value.copy()
         try:
-            buffer.array[items] = value
+            buffer.array[items] = device.castable(value, buffer.dtype)
         except (TypeError, ValueError) as error:
             shape = buffer.array[items].shape or (1,)
             raise MXNetValueError(
