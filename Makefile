@@ -16,8 +16,10 @@ lint: $(VENV)/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/python tools/typecheck.py
 
+# On a mock driver. SAMPLE=N runs tests/cuda, and one in N of the other tests that take a device.
+SAMPLE ?= 1
 test-cuda-emulated: $(VENV)/has-test $(VENV)/has-test-cuda
-	$(BIN)/python -m tests.cuda emulated
+	$(BIN)/python -m tests.cuda emulated --sample $(SAMPLE)
 
 # For a machine with a GPU. It installs nothing: PYTHON must have the dependencies, pytest and CuPy.
 test-cuda:

@@ -1,6 +1,6 @@
 """Runs the GPU suite: tests/cuda, and every other test that takes `ctx`.
 
-`emulated` runs it on the emulator, then compiles each kernel that ran with NVRTC.
+`emulated` runs it on the real CuPy over a mock driver, then compiles each of our kernels that ran to machine code.
 `real` runs it on gpu(0), then times the workloads beside PyTorch, and stops within eight minutes.
 """
 
@@ -20,14 +20,16 @@ ROOT = Path(__file__).resolve().parents[2]
 SUITE_SECONDS, TOTAL_SECONDS = 300, 465
 
 
-def run_suite(gpu, jobs, folder, seconds=None):
+def run_suite(args, folder, seconds=None):
     """Each process takes a share of the tests. Returns whether all passed."""
+    gpu, jobs = args.gpu, args.jobs
     deadline, shares = seconds and time.monotonic() + seconds, []
     # Other files are not even imported, as they may need packages that a GPU machine lacks.
     files = [p for p in sorted(ROOT.glob("tests/**/test_*.py")) if p.parent.name == "cuda" or "ctx" in p.read_text()]
     for job in range(jobs):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.cuda.plugin", "-p", "no:cacheprovider", *files]
-        command += [f"--gpu={gpu}", f"--share={job}/{jobs}", f"--basetemp={folder / str(job)}"]
+        command += [f"--gpu={gpu}", f"--share={job}/{jobs}", f"--sample={args.sample}"]
+        command += [f"--basetemp={folder / str(job)}"]
         command += [f"--kernel-list={folder / f'{job}.json'}"] * (gpu == "emulated")
         with open(folder / f"{job}.log", "w") as log:
             shares.append(subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=subprocess.STDOUT))
@@ -47,7 +49,7 @@ def run_suite(gpu, jobs, folder, seconds=None):
 def emulated(args, folder):
     from tests.cuda import nvrtc
 
-    if not run_suite("emulated", args.jobs, folder):
+    if not run_suite(args, folder):
         return 1
     kernels = sorted({tuple(kernel) for path in folder.glob("*.json") for kernel in json.loads(path.read_text())})
     sources = "".join(path.read_text() for path in (ROOT / "ops/cuda/kernels").iterdir())
@@ -66,7 +68,7 @@ def real(args, folder):
     except mx.MXNetError as error:
         print(f"Skipped, because no GPU can be used: {error}")
         return 0
-    passed = run_suite("real", args.jobs, folder, SUITE_SECONDS)
+    passed = run_suite(args, folder, SUITE_SECONDS)
     left = TOTAL_SECONDS - (time.monotonic() - start)
     command = [sys.executable, "-m", "benchmarks.compare", "--device=gpu", "--torch", args.torch, f"--seconds={left}"]
     return subprocess.call(command, cwd=ROOT) or int(not passed)
@@ -76,6 +78,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("gpu", choices=("emulated", "real"))
     parser.add_argument("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 8))
+    parser.add_argument("--sample", type=int, default=1, metavar="N", help="run one in N of the tests elsewhere")
     parser.add_argument("--torch", default=sys.executable, metavar="PYTHON", help="an interpreter that has PyTorch")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

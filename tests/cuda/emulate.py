@@ -1,10 +1,10 @@
-"""Runs a script with `mx.gpu()` emulated, and very slow: `python -m tests.cuda.emulate SCRIPT [ARGUMENT ...]`."""
+"""Runs a script with `mx.gpu()` on the mock driver: `python -m tests.cuda.emulate SCRIPT [ARGUMENT ...]`."""
 
 import runpy
 import sys
 from pathlib import Path
 
-from tests.cuda.stand_in.namespace import install
+from tests.cuda.mock import install
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:

@@ -4,6 +4,7 @@ pytest -p tests.cuda.plugin --gpu emulated tests/operators -k softmax
 """
 
 import json
+import zlib
 from pathlib import Path
 
 import pytest
@@ -16,20 +17,21 @@ HERE = Path(__file__).parent
 def pytest_addoption(parser):
     parser.addoption("--gpu", choices=("emulated", "real"), default="emulated")
     parser.addoption("--share", default="0/1", help="I/N runs the Ith of N shares of the tests")
-    parser.addoption("--kernel-list", type=Path, help="where to write the kernels that the emulator ran")
+    parser.addoption("--sample", type=int, default=1, help="N keeps tests/cuda, and about one in N of the other tests")
+    parser.addoption("--kernel-list", type=Path, help="where to write the kernels that the mock driver ran")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "emulated: needs the emulator, so it is left out on a real GPU")
+    config.addinivalue_line("markers", "emulated: needs the mock driver, so it is left out on a real GPU")
     if config.option.gpu == "emulated":
-        from tests.cuda.stand_in.namespace import install
+        from tests.cuda.mock import install
 
         install()
 
 
 def pytest_generate_tests(metafunc):
     if "ctx" in metafunc.fixturenames:
-        # The emulator's second GPU is not the current one, so it also catches work done outside `device.current()`.
+        # The mock's second GPU is not the current one, so it also catches work done outside `device.current()`.
         metafunc.parametrize("ctx", [mx.gpu(int(metafunc.config.option.gpu == "emulated"))], ids=["gpu"])
 
 
@@ -37,7 +39,8 @@ def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         if item.get_closest_marker("emulated"):
             return config.option.gpu == "emulated"
-        return HERE in item.path.parents or "ctx" in item.fixturenames
+        is_sampled = zlib.crc32(item.nodeid.encode()) % config.option.sample == 0  # a new test moves no other
+        return HERE in item.path.parents or ("ctx" in item.fixturenames and is_sampled)
 
     share, shares = map(int, config.option.share.split("/"))
     items[:] = [item for item in items if is_wanted(item)][share::shares]
@@ -45,13 +48,13 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_sessionfinish(session):
     if path := session.config.option.kernel_list:
-        from tests.cuda.stand_in.machine import compiled
+        from tests.cuda.mock.strictness import compiled
 
         path.write_text(json.dumps(sorted(compiled)))
 
 
 @pytest.fixture(autouse=True)
 def _no_fault_is_left(request):
-    """A bad id that a test never read would otherwise be blamed on the next test."""
+    """A bad id or a kernel's fault that a test never read would otherwise be blamed on the next test."""
     yield
     mx.nd.waitall()

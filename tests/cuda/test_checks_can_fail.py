@@ -1,22 +1,20 @@
-"""Each check of the emulator and the stand-in catches a planted bug, and passes the same code without it."""
+"""Each check that the mock makes of a kernel catches a planted bug, and passes the same code without it."""
 
+import cupy
 import numpy as np
 import pytest
 
 import symrt as mx
 from symrt.ops.cuda import launch
 from tests.cuda import nvrtc
-from tests.cuda.emulator import KernelFault
-from tests.cuda.stand_in import machine
-from tests.cuda.stand_in.machine import Misuse, events
-from tests.cuda.stand_in.namespace import cupy
+from tests.cuda.mock import KernelFault, strictness
 
 pytestmark = pytest.mark.emulated
 
 
 @pytest.fixture(autouse=True)
 def _planted_kernels_are_not_listed(monkeypatch):
-    monkeypatch.setattr(machine, "compiled", set())
+    monkeypatch.setattr(strictness, "compiled", set())
 
 
 # Each block of 64 threads reverses its stretch of `x` through shared memory, and writes its first warp's sum.
@@ -48,7 +46,7 @@ PLANTED = {
     "write past the end": ("if (at < size) out", "if (at <= size) out", "out-of-bounds write"),
     "write before the start": ("out[at]", "out[at - 1]", "out-of-bounds write"),
     "read past the end": ("at < size ? x[at] : 0", "x[at]", "out-of-bounds read"),
-    "shared array overrun": ("63 - threadIdx.x", "64 - threadIdx.x", "out-of-bounds index"),
+    "shared array overrun": ("63 - threadIdx.x", "64 - threadIdx.x", "out-of-bounds read"),
     "misaligned load": ("x[at] :", "*(const T*)((const char*)x + 2) :", "misaligned"),
     "two threads write one value": ("if (threadIdx.x == 0) sums", "sums", "race on global"),
     "two blocks add to one value": ("sums[blockIdx.x] =", "sums[0] +=", "race on global"),
@@ -76,7 +74,7 @@ def test_planted_kernel_bug_is_caught(bug):
     assert SOUND.count(sound) == 1
     with pytest.raises(KernelFault, match=report):
         run(SOUND.replace(sound, broken))
-    run()  # a failure leaves the emulator usable
+    run()  # a failure leaves the device usable
 
 
 def long_softmax(ctx):
@@ -113,6 +111,7 @@ def test_a_bug_planted_in_a_real_kernel_is_caught(file, sound, broken, use, repo
     try:
         with pytest.raises(KernelFault, match=report):
             use(ctx)
+            mx.nd.waitall()
     finally:
         launch.kernel.cache_clear()
 
@@ -124,12 +123,11 @@ def test_a_bug_planted_in_a_real_kernel_is_caught(file, sound, broken, use, repo
         (lambda: {"size": 100.0}, "must be int64, but is float64"),
         (lambda: {"size": True}, "must be int64, but is bool"),
         (lambda: {"size": cupy.ones(100, "i8").sum()}, "must be int64, but is a device array"),
-        (lambda: {"x": np.zeros(100, "f4")}, "must be device array of float32, but is a host array"),
-        (lambda: {"x": np.zeros(1, "f4")}, "must be device array of float32, but is a host array"),
+        (lambda: {"x": np.zeros(1, "f4")}, "must be a device array of float32, but is float32"),
         (lambda: {"x": cupy.zeros(100, "f8")}, "but is a device array of float64"),
         (lambda: {"x": cupy.zeros(200, "f4")[::2]}, "but is a strided view"),
         (lambda: {"extra": 1}, "takes 4 arguments, but got 5"),
-        (lambda: {"grid": (0,)}, "not a non-empty line"),
+        (lambda: {"grid": (0,)}, "an empty launch"),
     ],
 )
 def test_wrong_launch_is_caught(change, report):
@@ -137,55 +135,41 @@ def test_wrong_launch_is_caught(change, report):
         run(**change())
 
 
-def on_another_device(x):
+def test_a_structure_of_the_wrong_size_is_caught():
+    source = "struct Pair { int a, b; };  __global__ void add(Pair pair, int* out) { *out = pair.a + pair.b; }"
+    kernel, out = cupy.RawModule(code=source, name_expressions=["add"]).get_function("add"), cupy.empty(1, "i4")
+    kernel((1,), (1,), (launch.structure([3, 4], "i4"), out))
+    assert out.get() == 7
+    with pytest.raises(KernelFault, match="must be a structure of 8 bytes, but is a structure of 4"):
+        kernel((1,), (1,), (launch.structure([3], "i4"), out))
+
+
+def test_a_kernel_may_follow_addresses_but_only_into_device_memory():
+    source = "__global__ void follow(float* const* table) { *table[0] = 5; }"
+    kernel = cupy.RawModule(code=source, name_expressions=["follow"]).get_function("follow")
+    on_device, on_host = cupy.zeros(1, "f4"), np.zeros(1, "f4")
+    kernel((1,), (1,), (cupy.array([on_device.data.ptr], "u8"),))
+    assert on_device.get() == 5
+    kernel((1,), (1,), (cupy.array([on_host.ctypes.data], "u8"),))
+    with pytest.raises(KernelFault, match="out-of-bounds write"):
+        on_device.get()
+
+
+def test_an_array_of_another_device_is_caught():
     with cupy.cuda.Device(1):
-        return x + 1
+        elsewhere = cupy.zeros(100, "f4")
+    with pytest.raises((KernelFault, ValueError), match="device"):
+        run(x=elsewhere)
 
 
-@pytest.mark.parametrize(
-    "misuse",
-    [
-        np.asarray,
-        on_another_device,
-        lambda x: x + np.ones(4),
-        lambda x: x.__setitem__(..., np.ones(4)),
-        lambda x: x.__setitem__(slice(1, None), x[:-1]),
-        lambda x: x[cupy.array([4])],
-        lambda x: x.sum(where=x > 0),
-        lambda x: cupy.take(x, cupy.array([0]), mode="clip"),
-        lambda x: cupy.add(x, x, where=x > 0),
-        lambda x: cupy.argsort(x, kind="quicksort"),
-        lambda x: cupy.median(x),
-    ],
-)
-def test_misuse_of_cupy_is_caught(misuse):
-    with pytest.raises(Misuse):
-        misuse(cupy.zeros(4))
+def test_new_memory_is_nan_even_if_the_pool_has_used_it():
+    address = cupy.ones((2, 3), "f4").data.ptr
+    again = cupy.empty((2, 3), "f4")
+    assert again.data.ptr == address
+    assert np.isnan(again.get()).all()
 
 
-@pytest.mark.parametrize(
-    ("read", "waits"),
-    [
-        (lambda x: x.get(), 1),
-        (lambda x: bool(x.any()), 1),
-        (lambda x: x[x > 0], 1),
-        (cupy.unique, 1),
-        (lambda x: cupy.where(x > 0, x, 0).sum(), 0),
-    ],
-)
-def test_waits_are_counted(read, waits):
-    before = events["wait"]
-    read(cupy.ones(4))
-    assert events["wait"] - before == waits
-
-
-def test_new_memory_is_nan():
-    assert np.isnan(cupy.empty((2, 3), "f4").get()).all()
-
-
-def test_nvrtc_refuses_what_only_the_host_compiler_accepts():
+def test_machine_code_is_refused_for_what_ptx_allows():
     assert "reverse" in nvrtc.compile_kernels(SOUND, ["reverse<float>"], "sm_80")
-    host_only = SOUND.replace("? x[at] : 0", "? __builtin_fabsf128(x[at]) : 0")
-    run(host_only)
-    with pytest.raises(nvrtc.Refused):
-        nvrtc.compile_kernels(host_only, ["reverse<float>"], "sm_80")
+    with pytest.raises(nvrtc.Refused, match="too much shared"):
+        nvrtc.compile_kernels(SOUND.replace("tile[64]", "tile[100000]"), ["reverse<float>"], "sm_80")

@@ -1,6 +1,7 @@
 """Arrays on a GPU, their exchange with other libraries, and the errors when there is no GPU."""
 
 import pickle
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -139,6 +140,39 @@ def test_cupy_arrays_are_copied_to_any_device(ctx):
         equal(mx.nd.array(theirs.T, where), ARRAY.T)
 
 
+@pytest.mark.parametrize(
+    "make", [mx.nd.array, lambda host, ctx: mx.nd.sparse.row_sparse_array((host, range(4)), ctx=ctx)]
+)
+def test_pinned_memory_may_be_reused_at_once(make, ctx):
+    pinned = cuda.import_cupy("cupyx").empty_pinned(ARRAY.shape, ARRAY.dtype)
+    pinned[...] = ARRAY
+    x = make(pinned, ctx)
+    pinned[...] = -1
+    equal(x, ARRAY)
+
+
+class Tensor:
+    """Like PyTorch's: its work is on a stream of its own, which DLPack tells of and the array interface does not."""
+
+    def __init__(self, values):
+        cupy = cuda.import_cupy()
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        with self._stream:
+            self._array = cupy.asarray(values)
+        self.dtype, self.shape = values.dtype, values.shape
+        self.__cuda_array_interface__ = self._array.__cuda_array_interface__ | {"version": 2, "stream": None}
+        self.__dlpack_device__ = self._array.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        with self._stream:
+            return self._array.__dlpack__(**options)
+
+
+@pytest.mark.parametrize("where", [mx.gpu(0), mx.cpu()], ids=str)
+def test_a_tensor_is_read_after_the_work_on_its_stream(where):
+    equal(mx.nd.array(Tensor(ARRAY), where), ARRAY)
+
+
 def test_a_cupyx_matrix_is_accepted(ctx):
     matrix = cuda.import_cupy("cupyx.scipy.sparse").csr_matrix(scipy.sparse.csr_matrix(ARRAY))
     x = mx.nd.sparse.csr_matrix(matrix, ctx=ctx)
@@ -154,6 +188,18 @@ def test_mixed_devices_are_named(ctx):
         mx.nd.ones(2, ctx) + mx.nd.ones(2)
     with pytest.raises(mx.MXNetError, match=rf"cpu\(0\).*gpu\({ctx.device_id}\)"):
         mx.sym.exp(mx.sym.var("x")).bind(ctx, [mx.nd.ones(2)])
+
+
+@pytest.mark.parametrize("version", ["13.6.0", "14.1.1"])
+def test_an_old_cupy_is_refused(version, monkeypatch):
+    monkeypatch.setattr(cuda.import_cupy(), "__version__", version)
+    with pytest.raises(mx.MXNetError, match=f"needs CuPy 14.2 or later, but {version} is installed"):
+        cuda.CudaDevice(0)
+
+
+def test_the_extras_ask_for_a_cupy_that_is_accepted(pytestconfig):
+    asked = re.findall(r"cupy-cuda\d+x>=(\S+)", (pytestconfig.rootpath / "setup.cfg").read_text())
+    assert asked == [".".join(map(str, cuda.OLDEST_CUPY))] * 2
 
 
 def test_no_such_gpu():

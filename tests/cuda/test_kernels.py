@@ -343,6 +343,44 @@ def test_integers_give_what_they_do_on_the_cpu(record, ctx):
                 np.testing.assert_allclose(got, expected, rtol=1e-5, strict=True)
 
 
+WILD = np.array([[-1, 300.7, -129.5, 3e9, 1e19, np.inf, -np.inf, np.nan]])
+TRUNCATED = {
+    "uint8": [255, 44, 127, 0, 0, 0, 0, 0],
+    "int8": [-1, 44, 127, 0, 0, 0, 0, 0],
+    "int32": [-1, 300, -129, *[-(2**31)] * 5],
+    "int64": [-1, 300, -129, 3 * 10**9, *[-(2**63)] * 4],
+}
+
+
+@pytest.mark.parametrize("dtype", TRUNCATED)
+@pytest.mark.parametrize("stype", ["default", "row_sparse", "csr"])
+def test_floats_out_of_range_become_the_integers_that_they_do_on_x86(stype, dtype, ctx):
+    x = put(np.r_[WILD, np.zeros_like(WILD)], ctx, stype)
+    want = [TRUNCATED[dtype], [0] * 8]
+    equal(x.astype(dtype), want)
+    equal(mx.nd.cast(x.tostype("default"), dtype), want)
+    for target in ("default", "row_sparse", "csr"):
+        equal(x.copyto(mx.nd.zeros(x.shape, ctx, dtype, stype=target)), want)
+    equal(mx.nd.array(ctx._device.from_host(WILD), ctx, dtype), want[:1])
+    part = mx.nd.zeros((3, 8), ctx, dtype)
+    part[1:] = x
+    equal(part[1:], want)
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse", "csr"])
+def test_an_integer_formula_wraps_a_negative_result(stype, ctx):
+    equal(mx.nd.tan(put(np.array([[2, 0], [0, 0]], "uint8"), ctx, stype)), [[254, 0], [0, 0]])
+
+
+def test_half_precision_batch_norm_with_a_large_mean(rng, ctx):
+    x = (1000 + rng.integers(0, 2, (64, 3)) / 2).astype("float16")
+    parameters = [mx.nd.full(3, value, ctx) for value in (1, 0, 0, 1)]
+    symbol = mx.sym.BatchNorm(X, eps=1e-5, name="bn")
+    executor = symbol.bind(ctx, [put(x, ctx), *parameters[:2]], aux_states=parameters[2:])
+    wide = x.astype(float)
+    close(executor.forward(is_train=True)[0], (wide - wide.mean(0)) / np.sqrt(wide.var(0) + 1e-5))
+
+
 def test_large_integers_divide_exactly(ctx):
     a, b = np.array([2**62 + 1, -(2**62) - 1, 7, -7, 5]), np.array([3, 3, -2, -2, 0])
     equal(put(a, ctx) / put(b, ctx), [(2**62 + 1) // 3, -((2**62 + 1) // 3), -3, 3, 0])

@@ -18,7 +18,7 @@ def start():
 def train_save_and_resume(kv, folder):
     kind, number, is_emulated = (folder / "device").read_text().split()
     if is_emulated == "True":
-        from tests.cuda.stand_in.namespace import install
+        from tests.cuda.mock import install
 
         install()
     symbol, ctx, parts = models.wide_deep(), mx.Context(kind, int(number)), dealt(UNEVEN[2], kv.rank)
