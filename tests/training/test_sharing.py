@@ -2,8 +2,8 @@
 
 import copy
 import pickle
-import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -60,17 +60,17 @@ def test_a_copy_of_a_fitted_or_loaded_module_predicts_the_same(copier, tmp_path)
 def test_threads_get_their_own_predictions_and_scores():
     module = bound()
 
+    def forward_and_let_others_run(*args, **kwargs):
+        mx.mod.Module.forward(module, *args, **kwargs)
+        time.sleep(0.001)
+
     def serve(seed):
         x, data = rows(8 + seed % 2, seed)[0], iterator(20, seed=seed)
-        return [(module.predict(x).asnumpy().tolist(), module.score(data, "logloss")) for _ in range(30)]
+        return [(module.predict(x).asnumpy().tolist(), module.score(data, "logloss")) for _ in range(5)]
 
-    want, interval = list(map(serve, range(4))), sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            assert list(pool.map(serve, range(4))) == want
-    finally:
-        sys.setswitchinterval(interval)
+    want, module.forward = list(map(serve, range(4))), forward_and_let_others_run
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(serve, range(4))) == want
 
 
 def test_reading_another_threads_outputs_is_reported():

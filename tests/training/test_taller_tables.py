@@ -58,3 +58,16 @@ def test_fit_keeps_given_zeros_and_draws_only_the_new_rows(stype):
     for shape in [(NEW + 1, 3), (OLD, 2)]:
         with pytest.raises(mx.MXNetError, match="'t_weight' has shape"):
             module.set_params(given | {"t_weight": rand(shape)}, {}, allow_taller=True)
+
+
+def test_a_table_too_tall_to_address_keeps_its_later_rows():
+    def table(height, rows, value):
+        return mx.nd.sparse.row_sparse_array((np.full((2, 3), value), rows), shape=(height, 3))
+
+    module = mx.mod.Module(net(2**50, "row_sparse"))
+    module.bind([("data", (4,))], [("softmax_label", (4,))])
+    dense = {"fc_weight": rand((1, 3)), "fc_bias": rand(1)}
+    module.set_params(dense | {"t_weight": table(2**50, [1, 2**45], 1)}, {})
+    module.set_params(dense | {"t_weight": table(2**40, [2, 2**39], 2)}, {}, allow_taller=True)
+    got = module.get_params()[0]["t_weight"]
+    assert (got.indices.asnumpy().tolist(), got.data.asnumpy()[:, 0].tolist()) == ([2, 2**39, 2**45], [2, 2, 1])
