@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symrt.storage.device import Array, Device, Shape
-from symrt.storage.dtypes import INT32, INT64
+from symrt.storage.dtypes import FLOAT64, INT32, INT64
 from symrt.storage.errors import MXNetError, MXNetIndexError
 
 _NO_DRIVER = (34, 35)  # cudaErrorStubLibrary and cudaErrorInsufficientDriver, which a missing driver also gives
@@ -64,6 +64,21 @@ def _truncation(dtype: np.dtype) -> Any:
     limit = float(2 ** (8 * dtype.itemsize - 1))
     body = f"double wide = x; out = wide >= {-limit} && wide < {limit} ? wide : {-limit}"
     return import_cupy().ElementwiseKernel("T x", f"{dtype} out", body, "symrt_truncate")
+
+
+class _SpecialFunctions:
+    """CuPy's, but like SciPy's for integers, whose results are truncated and so show the smallest error."""
+
+    def __getattr__(self, name: str) -> Any:
+        function, xp = getattr(import_cupy("cupyx.scipy.special"), name), import_cupy()
+
+        def compute(x: Array) -> Array:
+            if x.dtype.kind == "f":
+                return function(x)
+            result = function(x.astype(FLOAT64))  # CuPy would take a small integer as a float16 or a float32
+            return xp.rint(result) if name == "gamma" else result  # CUDA's gamma(4) is just below 6
+
+        return compute
 
 
 class CudaDevice(Device):
@@ -156,7 +171,7 @@ class CudaDevice(Device):
 
     @property
     def special(self) -> Any:
-        return import_cupy("cupyx.scipy.special")
+        return _SpecialFunctions()
 
     @property
     def sparse(self) -> Any:

@@ -372,6 +372,13 @@ def test_an_integer_formula_wraps_a_negative_result(stype, ctx):
     equal(mx.nd.tan(put(np.array([[2, 0], [0, 0]], "uint8"), ctx, stype)), [[254, 0], [0, 0]])
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+def test_special_functions_of_integers(dtype, ctx):
+    x = put(np.arange(1, 6).astype(dtype), ctx)
+    equal(mx.nd.gamma(x), [1, 1, 2, 6, 24])
+    equal(mx.nd.erf(x), [0] * 5)
+
+
 def test_half_precision_batch_norm_with_a_large_mean(rng, ctx):
     x = (1000 + rng.integers(0, 2, (64, 3)) / 2).astype("float16")
     parameters = [mx.nd.full(3, value, ctx) for value in (1, 0, 0, 1)]

@@ -16,6 +16,8 @@ class RawModule(cupy.RawModule):
 
     def get_function(self, name):
         function = super().get_function(name)
+        if name.startswith("_"):  # one of CuPy's own, for integer products
+            return function
         compiled.add((self.code, name))
 
         def launch(grid, block, arguments, **options):
