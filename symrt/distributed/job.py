@@ -8,9 +8,7 @@ still serves its rows and applies the others' gradients, and ranks that can neve
 from __future__ import annotations
 
 import atexit
-import dis
 import enum
-import inspect
 import os
 import signal
 import sys
@@ -20,6 +18,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from symrt.distributed.exits import Ending, watch_exits
 from symrt.distributed.ranks import Ranks, last_words
 from symrt.kvstore.workers import launched_size, set_started_size
 from symrt.runtime.fallback import depth_of_caller
@@ -49,7 +48,8 @@ class Action(enum.Enum):
     REDUCE = Kind.MEETING, "reducing a metric"
     BARRIER = Kind.MEETING, "at a barrier"
     FINISHED = Kind.END, "at the end of its program"
-    QUIT = Kind.END, "leaving by sys.exit"
+    FAILED = Kind.END, "leaving by sys.exit with a failing status"
+    LEFT = Kind.END, "leaving by a SystemExit whose status is unknown"
 
     def __init__(self, kind: Kind, doing: str) -> None:
         self.kind, self.doing = kind, doing
@@ -57,6 +57,7 @@ class Action(enum.Enum):
 
 _ACTIONS = list(Action)
 _PAUSES = (Action.END_EPOCH, Action.REDUCE, Action.BARRIER)  # after these, no rank is in the middle of an epoch
+_LAST_ACTIONS = {Ending.SUCCESS: Action.FINISHED, Ending.FAILURE: Action.FAILED, Ending.UNKNOWN: Action.LEFT}
 _SERVICES = 2**32  # an announcement is the action's number times this, plus the service's
 
 # What to run for an action: with the caller's arguments on the ranks that asked for it, and with none on the others.
@@ -106,6 +107,11 @@ class Job:
                         stacklevel=depth_of_caller(),
                     )
                 return result
+            if action is Action.LEFT and _action(chosen) is Action.STEP and not steps_served:
+                last_words(
+                    f"rank {self.ranks.rank} is {action.doing}, so the others train on without it. "
+                    "To end the job when a rank fails, call sys.exit(status) after importing symrt"
+                )
             steps_served += _action(chosen) is Action.STEP
             try:
                 self._run(chosen, ())
@@ -123,8 +129,7 @@ class Job:
         if first.keys() == {Kind.END}:
             return announced[self.ranks.rank]
         chosen = next((first[kind] for kind in order if kind in first), None)
-        # The status given to sys.exit cannot be read, so a rank that leaves that way may be failing.
-        if chosen is None or (Action.QUIT in actions and _action(chosen) is Action.STEP):
+        if chosen is None or (Action.FAILED in actions and _action(chosen) is Action.STEP):
             places = {action.doing: rank for rank, action in reversed(list(enumerate(actions)))}
             found = ", while ".join(f"rank {rank} is {doing}" for doing, rank in reversed(places.items()))
             self.ranks.abort(f"{found}. Every rank must make these calls, in the same order")
@@ -149,12 +154,11 @@ class Job:
         return sum(self.ranks.share(is_caller))
 
     def _watch_for_the_end(self) -> None:
-        process, program = os.getpid(), inspect.stack(0)[-1].frame
+        process, exits = os.getpid(), watch_exits()
 
         def on_exit() -> None:
             if os.getpid() == process and self.ranks.is_running:
-                has_returned = dis.opname[program.f_code.co_code[program.f_lasti]].startswith("RETURN")
-                self.meet(Action.FINISHED if has_returned else Action.QUIT)
+                self.meet(_LAST_ACTIONS[exits.ending()])
 
         _after_uncaught_exception(lambda error: self.ranks.abort(f"{type(error).__name__}: {error}"))
         atexit.register(on_exit)
@@ -186,6 +190,7 @@ def _end_unstarted_job(error: BaseException) -> None:
 _job: Job | None = None
 if launched_size() > 1:
     _after_uncaught_exception(_end_unstarted_job)
+    watch_exits()  # already now, because sys.exit(main()) looks sys.exit up before main creates its kvstore
 
 
 def start() -> Job:

@@ -67,6 +67,48 @@ def test_ranks_that_wait_for_different_things_say_so(mpi, tmp_path):
     assert run.job.returncode != 0 and "rank 0 is at a barrier, while rank 1 is setting up" in run.text
 
 
+UNEVEN_PROGRAM = """
+import contextlib, sys
+import symrt as mx
+
+def main():
+    kv, total = mx.kv.create("dist_sync"), mx.nd.zeros(1)
+    kv.init(0, total)
+    with contextlib.suppress(SystemExit):
+        {caught}
+    for _ in range(2 if kv.rank else 5):
+        kv.pushpull(0, mx.nd.full(1, 1 + kv.rank), total)
+    if kv.rank == 0:
+        print(total.asscalar())
+    return {status} if kv.rank else 0
+
+{last_line}
+"""
+
+
+def run_uneven(last_line, status=0, caught="pass"):
+    """Rank 1 leaves with three of rank 0's steps to go."""
+    return launch(2, "-c", UNEVEN_PROGRAM.format(last_line=last_line, status=status, caught=caught))
+
+
+@pytest.mark.parametrize(("last_line", "status"), [("sys.exit(main())", 0), ("exit(main())", None), ("main()", 0)])
+def test_a_rank_that_exits_with_success_serves_the_others(mpi, last_line, status):
+    job = run_uneven(last_line, status, caught="sys.exit(2)")
+    assert (job.returncode, job.stdout, job.stderr) == (0, "1.0\n", "")
+
+
+def test_a_rank_that_exits_with_a_message_ends_the_job(mpi):
+    job = run_uneven("sys.exit(main())", "'no data'")
+    assert job.returncode != 0 and "1.0" not in job.stdout and "with a failing status" in job.stderr
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_an_unseen_status_is_reported_and_becomes_the_jobs(mpi, status):
+    job = run_uneven("raise SystemExit(main())", status)
+    assert job.returncode == status and job.stdout.startswith("1.0\n")
+    assert job.stderr.count("the others train on without it") == 1
+
+
 CREATE = "import symrt as mx; kv = mx.kv.create('dist_sync'); print(kv.rank, kv.num_workers, kv.type)"
 
 
