@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import math
 import os
+import pickle
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -14,12 +15,14 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from symrt.kvstore.workers import launched_size
-from symrt.storage.dtypes import INT64
+from symrt.storage.dtypes import INT64, UINT8
 from symrt.storage.errors import MXNetError
 
 T = TypeVar("T")
 Parcel = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows in the order of their ranks; how many to each; from each
 
+# MPI before version 4, and so Open MPI, takes counts and offsets as 32-bit integers. Longer arrays go in pieces.
+MESSAGE_BYTES = 1 << 30
 _POLLS_AWAKE = 20_000
 _NAP = 0.0005  # seconds
 _LAST_WORDS = 0.2  # seconds for mpiexec to pass on a message, which an abort would cut off
@@ -31,6 +34,12 @@ def last_words(message: str) -> None:
         print(f"symrt: {message}", file=sys.stderr, flush=True)
         sys.stdout.flush()
     time.sleep(_LAST_WORDS)
+
+
+def _pieces(array: np.ndarray) -> list[np.ndarray]:
+    """Views of a contiguous array, each of which fits in one message."""
+    flat, step = array.reshape(-1), MESSAGE_BYTES // array.itemsize
+    return [flat[start : start + step] for start in range(0, len(flat), step)]
 
 
 class Ranks:
@@ -48,6 +57,7 @@ class Ranks:
         self.rank: int = self._comm.Get_rank()
         self.size: int = self._comm.Get_size()
         self.bytes_sent = 0
+        self._row_types: dict[int, Any] = {}  # by their size in bytes
         self.shared_error: BaseException | None = None  # the latest that every rank raised at the same point
         if self.size == 1 < launched_size():
             raise MXNetError(
@@ -111,19 +121,25 @@ class Ranks:
         mpi, requests, results = self._mpi, [], []
         for rows, sent, received in parcels:
             size = math.prod(rows.shape[1:]) * rows.itemsize
-            outgoing, incoming = (sent * size).tolist(), (received * size).tolist()
+            row = self._row_type(size)
             results.append(np.empty((int(received.sum()), *rows.shape[1:]), rows.dtype))
-            requests.append(self._comm.Ialltoallv([rows, outgoing, mpi.BYTE], [results[-1], incoming, mpi.BYTE]))
-            self.bytes_sent += rows.nbytes - outgoing[self.rank]
+            requests.append(self._comm.Ialltoallv([rows, sent.tolist(), row], [results[-1], received.tolist(), row]))
+            self.bytes_sent += rows.nbytes - int(sent[self.rank]) * size
         for array in summed:
-            requests.append(self._comm.Iallreduce(mpi.IN_PLACE, array))
+            requests += [self._comm.Iallreduce(mpi.IN_PLACE, piece) for piece in _pieces(array)]
             self.bytes_sent += array.nbytes
         self._wait(requests)
         return results
 
-    def broadcast(self, array: np.ndarray) -> None:
-        """Overwrite an array with rank 0's."""
-        self._wait([self._comm.Ibcast([array, self._mpi.BYTE])])
+    def broadcast(self, array: np.ndarray, root: int = 0) -> None:
+        """Overwrite an array with that of the rank `root`."""
+        self._wait([self._comm.Ibcast([piece, self._mpi.BYTE], root) for piece in _pieces(array)])
+
+    def _row_type(self, size: int) -> Any:
+        """An all-to-all counts in rows, not in bytes, so that it can move more than 2 GiB."""
+        if size not in self._row_types:
+            self._row_types[size] = self._mpi.BYTE.Create_contiguous(size).Commit()
+        return self._row_types[size]
 
     def _wait(self, requests: list[Any]) -> None:
         # MPI's own waiting spins, and takes a whole time slice from any rank that shares the core.
@@ -134,7 +150,14 @@ class Ranks:
 
     def share(self, value: T) -> list[T]:
         """Each rank's value."""
-        return self._comm.allgather(value)
+        own = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        # A pickle too long for its part of one message is announced by its length, and then sent in pieces.
+        pickles = self._comm.allgather(own if len(own) <= MESSAGE_BYTES // self.size else len(own))
+        for rank, length in enumerate(pickles):
+            if isinstance(length, int):
+                pickles[rank] = np.frombuffer(own, UINT8) if rank == self.rank else np.empty(length, UINT8)
+                self.broadcast(pickles[rank], rank)
+        return [pickle.loads(one) for one in pickles]
 
     def common(self, value: T | None, what: str) -> T:
         """The value that some ranks give, while any others give None. They must give the same."""

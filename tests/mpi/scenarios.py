@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import pickle
 import warnings
 import weakref
 from unittest import mock
@@ -10,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import symrt as mx
-from symrt.distributed import placement
+from symrt.distributed import job, placement, ranks
 from symrt.training import stand_ins
 from tests.mpi import models
 from tests.mpi.models import BATCH, HEIGHT, Batches, dealt, new_module, values
@@ -458,7 +459,56 @@ def within_a_step(kv, folder):
     return [*found, values(loop(module, parts[3:]))], [str(warning.message) for warning in caught]
 
 
+class ShortMessages:
+    """A communicator that refuses counts and offsets above a small limit, as Open MPI does above 2^31."""
+
+    LIMIT = 256
+
+    def __init__(self, comm):
+        self.comm = comm
+
+    def __getattr__(self, name):
+        return getattr(self.comm, name)
+
+    def Ibcast(self, message, root=0):
+        assert message[0].nbytes <= self.LIMIT
+        return self.comm.Ibcast(message, root)
+
+    def Iallreduce(self, in_place, array):
+        assert array.size <= self.LIMIT
+        return self.comm.Iallreduce(in_place, array)
+
+    def Ialltoallv(self, outgoing, incoming):
+        assert max(sum(outgoing[1]), sum(incoming[1])) <= self.LIMIT
+        return self.comm.Ialltoallv(outgoing, incoming)
+
+    def allgather(self, value):
+        found = self.comm.allgather(value)
+        assert sum(len(pickle.dumps(one)) for one in found) <= self.LIMIT
+        return found
+
+
+def long_values(rank):
+    rng = np.random.default_rng(rank)
+    return {"dense": rng.random((37, 11), "f"), "table": rng.random((30, 40), "f"), "text": "ab" * 500 * rank}
+
+
+def long_messages(kv, folder):
+    """Every kind of message, at several times the length that the communicator takes."""
+    group, own, found = job.start().ranks, long_values(kv.rank), {}
+    with mock.patch.object(group, "_comm", ShortMessages(group._comm)), mock.patch.object(ranks, "MESSAGE_BYTES", 128):
+        store = mx.kv.create("dist_sync")
+        for key, stype in (("dense", "default"), ("table", "row_sparse")):
+            value, first, summed = mx.nd.array(own[key]).tostype(stype), *(mx.nd.zeros(own[key].shape) for _ in "12")
+            store.init(key, value)
+            store.pull(key, first)
+            store.pushpull(key, value, summed)
+            found[key] = first.asnumpy(), summed.asnumpy()
+        return found, group.share(own["text"])
+
+
 _ON_ANY = [cases, uneven_fit, uneven_loop, plain_store, store_with_optimizer, module_through_store, relay]
+_ON_ANY += [long_messages]
 _ON_TWO = [two_contexts, used_before_the_store, sharing, rank_zero_alone, prepared, early_stopping, disagreements]
 _ON_THREE = [unequal_batch_sizes, unusual, shapes, large_initializers, loaded_without_training]
 FOR_RANKS = {

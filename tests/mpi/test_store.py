@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.mpi.scenarios import expected_of_the_store, pushed
+from tests.mpi.scenarios import expected_of_the_store, long_values, pushed
 
 pytestmark = pytest.mark.parametrize("ranks", [1, 2, 3])
 
@@ -33,3 +33,12 @@ def test_the_sum_is_applied_once_and_states_survive_a_save(runs, ranks):
 def test_a_modules_parameters_can_be_pulled(runs, ranks):
     for trained, table, bias in runs[ranks]["module_through_store"]:
         assert np.array_equal(table, trained["v_weight"]) and bias == trained["b_bias"]
+
+
+def test_messages_longer_than_mpi_takes_arrive_whole(runs, ranks):
+    given = [long_values(rank) for rank in range(ranks)]
+    for found, texts in runs[ranks]["long_messages"]:
+        assert texts == [own["text"] for own in given]
+        for key in ("dense", "table"):
+            np.testing.assert_array_equal(found[key][0], given[0][key])
+            np.testing.assert_allclose(found[key][1], sum(own[key] for own in given), rtol=1e-6)
