@@ -119,7 +119,7 @@ def merge(options: argparse.Namespace, kv: mx.kv.KVStore) -> Any:
 
 def on_ranks(ranks: int, work: Any, *more: str, **environment: str) -> list[Any]:
     """Each rank's result."""
-    mpiexec = shutil.which("mpiexec", path=os.path.dirname(sys.executable)) or "mpiexec"
+    mpiexec = os.environ.get("MPIEXEC") or shutil.which("mpiexec", path=os.path.dirname(sys.executable)) or "mpiexec"
     with tempfile.TemporaryDirectory() as folder:
         program = [sys.executable, "-m", "benchmarks.distributed", *sys.argv[1:], *more]
         command = [mpiexec, "-n", str(ranks), *program, "--work", work.__name__, "--results", folder]

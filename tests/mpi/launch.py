@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MPIEXEC = shutil.which("mpiexec", path=os.path.dirname(sys.executable)) or shutil.which("mpiexec")
+_BESIDE_PYTHON = shutil.which("mpiexec", path=os.path.dirname(sys.executable))
+MPIEXEC = os.environ.get("MPIEXEC") or _BESIDE_PYTHON or shutil.which("mpiexec")
 TIME_LIMIT = 300  # seconds; only a hang comes near it
 
 
