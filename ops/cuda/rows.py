@@ -25,7 +25,7 @@ class Padded:
         buffer.resize(int(last) + 1)
 
 
-class Table(NamedTuple):
+class KernelRows(NamedTuple):
     """A dense or row_sparse buffer as three kernel arguments."""
 
     values: Array
@@ -33,14 +33,14 @@ class Table(NamedTuple):
     stored: int
 
 
-def as_table(buffer: Any) -> Table:
+def as_table(buffer: Any) -> KernelRows:
     if not isinstance(buffer, RowSparse):
-        return Table(buffer.flat, None, len(buffer.array))
+        return KernelRows(buffer.flat, None, len(buffer.array))
     if isinstance(buffer.pending, Padded):
         count = buffer.pending.count
     elif (count := int(buffer.count)) in (0, buffer.shape[0]):
-        return Table(buffer.value_buffer[: count * buffer.width], None, count)
-    return Table(buffer.value_buffer[: count * buffer.width], buffer.row_buffer[:count], count)
+        return KernelRows(buffer.value_buffer[: count * buffer.width], None, count)
+    return KernelRows(buffer.value_buffer[: count * buffer.width], buffer.row_buffer[:count], count)
 
 
 def store_rows(out: RowSparse, rows: Array, padded: bool = True) -> Array:
