@@ -57,15 +57,14 @@ class Model:
         self._inputs[name] = draw
         return Term(S.Variable(name, **declared), width, name=name)
 
-    def _draw_ids(self, rng, shape, limit=None):
+    def _draw_ids(self, rng, shape):
         """Half of them are one hot id, and the first and the last row are likely too."""
-        limit = limit or self.used
-        common = rng.choice([0, 7, limit - 1], shape, p=[0.05, 0.9, 0.05])
-        return np.where(rng.random(shape) < 0.5, common, rng.integers(limit, size=shape))
+        common = rng.choice([0, 7, self.used - 1], shape, p=[0.05, 0.9, 0.05])
+        return np.where(rng.random(shape) < 0.5, common, rng.integers(self.used, size=shape))
 
-    def ids(self, *bag, limit=None, dtype=None):
+    def ids(self, *bag, dtype=None):
         dtype = dtype or pick(self.rng, ["float32", "float32", "int32", "int64"])
-        return self._input(lambda rng, rows: self._draw_ids(rng, (rows, *bag), limit).astype(dtype), dtype=dtype)
+        return self._input(lambda rng, rows: self._draw_ids(rng, (rows, *bag)).astype(dtype), dtype=dtype)
 
     def csr(self):
         def draw(rng, rows):
@@ -141,13 +140,13 @@ def tied_bags(m):
 
 
 def integer_formulas(m):
-    """Each integer division truncates, however the chain is fused."""
-    raw, table = m.ids(limit=m.used, dtype=pick(m.rng, ["int32", "int64"])), m.table(m.width())
+    """Each integer division and root truncates, however the chain is fused."""
+    raw, table = m.ids(dtype=pick(m.rng, ["int32", "int64"])), m.table(m.width())
     coarse = T.of_data(raw.symbol / 3 * 2 + 1, raw, lambda x: x // 3 * 2 + 1)
-    fine = T.of_data(raw.symbol - raw.symbol / 5 * 5, raw, lambda x: x % 5)
+    fine = T.of_data(S.sqrt(raw.symbol) * 3 + 1, raw, lambda x: np.floor(np.sqrt(x)) * 3 + 1)
     counts = m.counts(table.width)
-    levels = S.cast(counts.symbol / 4 * 3 - 1, dtype="float32") / 8
-    scale = T.of_data(levels, counts, lambda x: (np.trunc(x / 4) * 3 - 1) / 8)
+    levels = S.cast(counts.symbol / 4 * 3 - S.sqrt(S.abs(counts.symbol)) * 2, dtype="float32") / 8
+    scale = T.of_data(levels, counts, lambda x: (np.trunc(x / 4) * 3 - np.floor(np.sqrt(abs(x))) * 2) / 8)
     return T.elementwise("add", T.elementwise("mul", m.lookup(coarse, table), scale), m.lookup(fine, table))
 
 
