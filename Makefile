@@ -25,16 +25,21 @@ test-cuda-emulated: $(VENV)/has-test $(VENV)/has-test-cuda
 test-cuda:
 	$(PYTHON) -m tests.cuda real
 
-# MXNET_PYTHON, TORCH_PYTHON and FBGEMM_PYTHON name interpreters that have the peers. Any may be left out.
+# MXNET_PYTHON, TORCH_PYTHON, FBGEMM_PYTHON and JAX_PYTHON name interpreters that have the peers. Any may be left out.
 MXNET := $(addprefix --mxnet ,$(MXNET_PYTHON))
 PEERS := $(MXNET) $(addprefix --torch ,$(TORCH_PYTHON)) $(addprefix --fbgemm ,$(FBGEMM_PYTHON))
+PEERS += $(addprefix --jax ,$(JAX_PYTHON))
+ROUNDS ?= 1
 
+# With WORKLOADS="fm_b1024 gcn", it only compares those with the peers.
 bench: $(VENV)/has-bench
+ifndef WORKLOADS
 	$(if $(TORCH_PYTHON),$(TORCH_PYTHON) -m benchmarks.by_hand)
 	$(BIN)/python -m benchmarks.floors
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.parsing $(MXNET)
-	$(BIN)/python -m benchmarks.compare --details $(PEERS)
+endif
+	$(BIN)/python -m benchmarks.compare --details --rounds $(ROUNDS) $(PEERS) $(WORKLOADS)
 
 differential: $(VENV)/has-test
 	$(BIN)/python -m tools.differential --mxnet $(MXNET_PYTHON) --cases 20000

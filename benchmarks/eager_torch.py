@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from torch.nn import functional
 
-from benchmarks.workloads import FIELDS, HIDDEN, Model, Operation
+from benchmarks.workloads import FIELDS, TEMPERATURE, TOWERS, Model, Operation, layer_names
 
 torch.sparse.check_sparse_tensor_invariants.disable()
 
@@ -45,6 +45,17 @@ class _Product(torch.autograd.Function):
         return None, None, context.transpose.times(grad.contiguous(), sparse=False)
 
 
+class _Adam(torch.optim.Adam):
+    """Adds epsilon before the bias correction, as symrt and SparseAdam do."""
+
+    steps = 0
+
+    def step(self) -> None:
+        self.steps += 1
+        self.param_groups[0]["eps"] = 1e-8 / (1 - 0.999**self.steps) ** 0.5
+        super().step()
+
+
 def _put(value: Any, device: str) -> Any:
     return Bags(value, device) if scipy.sparse.issparse(value) else torch.tensor(value, device=device)
 
@@ -53,28 +64,56 @@ class Training:
     wait = staticmethod(wait)
 
     def __init__(self, model: Model, device: str) -> None:
-        self._kind, params, batches = model.kind, dict(model.params), model.batches
-        if model.kind == "wide_deep":
-            tables = [params.pop(f"e{field}_weight") for field in range(FIELDS)]
-            params["e_weight"] = np.concatenate(tables)
-            self._first_rows = torch.arange(FIELDS, device=device) * len(tables[0])
+        model = model.with_one_table()
+        self._kind, self._loss, params, batches = model.kind, model.loss, model.params, model.batches
+        self._constants = {name: _put(value, device) for name, value in model.constants.items()}
         if model.kind == "gcn":
             batches = [batch | {f"{name}.T": batch[name].T.tocsr() for name in ("adj", "x")} for batch in batches]
         self._batches = [{name: _put(value, device) for name, value in batch.items()} for batch in batches]
         self._p = p = {name: _put(value, device).requires_grad_() for name, value in params.items()}
         optim, lr = torch.optim, model.lr
         if model.kind == "fm":
-            self._optimizers = [optim.SparseAdam([p["w_weight"], p["v_weight"]], lr), optim.Adam([p["b_bias"]], lr)]
+            self._optimizers = [optim.SparseAdam([p["w_weight"], p["v_weight"]], lr), _Adam([p["b_bias"]], lr)]
         elif model.optimizer == "adagrad":  # symrt's epsilon is under the root
             self._optimizers = [optim.Adagrad(p.values(), lr, initial_accumulator_value=1e-7, eps=0)]
         else:
-            self._optimizers = [(optim.SGD if model.optimizer == "sgd" else optim.Adam)(p.values(), lr)]
+            self._optimizers = [(optim.SGD if model.optimizer == "sgd" else _Adam)(p.values(), lr)]
+
+    def _look_up(self, batch: dict[str, Any], table: str, ids: str = "") -> Any:
+        return functional.embedding(batch[ids or table].long(), self._p[f"{table}_weight"], sparse=True)
+
+    def _fields(self, batch: dict[str, Any]) -> Any:
+        return self._look_up(batch, "e", "ids")
+
+    def _layers(self, prefix: str, x: Any, activation: Any = functional.relu) -> Any:
+        for number, name in enumerate(layer_names(self._p, prefix)):
+            x = functional.linear(activation(x) if number else x, self._p[f"{name}_weight"], self._p[f"{name}_bias"])
+        return x
+
+    def _dlrm(self, batch: dict[str, Any]) -> Any:
+        bottom = self._layers("bottom", batch["numbers"]).relu()
+        vectors = torch.cat([bottom[:, None], self._fields(batch)], 1)
+        pairs = torch.bmm(vectors, vectors.mT).flatten(1).index_select(1, self._constants["pairs"].long())
+        return self._layers("top", torch.cat([bottom, pairs], 1))[:, 0]
+
+    def _ffm(self, batch: dict[str, Any]) -> Any:
+        vectors = self._look_up(batch, "latent", "ids").unflatten(2, (FIELDS, -1))
+        pairs = (vectors * vectors.transpose(1, 2)).sum(3) * self._constants["upper"]
+        return pairs.sum((1, 2)) + self._look_up(batch, "linear", "ids").sum((1, 2)) + self._p["b_bias"]
+
+    def _two_tower(self, batch: dict[str, Any]) -> Any:
+        found = {name: self._look_up(batch, name) for name in ("user", "item", "category")}
+        found["history"] = functional.embedding_bag(batch["history"].long(), self._p["history_weight"], sparse=True)
+        inputs = {tower: torch.cat([found[name] for name in names], 1) for tower, names in TOWERS.items()}
+        queries, candidates = (functional.normalize(self._layers(t, x, functional.elu)) for t, x in inputs.items())
+        return queries @ candidates.T / TEMPERATURE
 
     def _scores(self, batch: dict[str, Any]) -> Any:
         p = self._p
+        if self._kind in ("dlrm", "ffm", "two_tower"):
+            return getattr(self, f"_{self._kind}")(batch)
         if self._kind == "mf":
-            users, items = (functional.embedding(batch[name].long(), p[f"{name}_weight"], sparse=True) for name in "ui")
-            return (users * items).sum(1)
+            return (self._look_up(batch, "u") * self._look_up(batch, "i")).sum(1)
         x = batch["x"]
         if self._kind == "gcn":
             adj = batch["adj"], batch["adj.T"]
@@ -87,18 +126,15 @@ class Training:
             self_pairs = torch.zeros_like(logit).index_add(0, x.rows, terms.square().sum(1, keepdim=True))
             logit = logit + 0.5 * (sums.square().sum(1, keepdim=True) - self_pairs)
         if self._kind == "wide_deep":
-            deep = functional.embedding(batch["ids"].long() + self._first_rows, p["e_weight"], sparse=True).flatten(1)
-            for layer in range(len(HIDDEN)):
-                deep = functional.linear(deep.relu() if layer else deep, p[f"fc{layer}_weight"], p[f"fc{layer}_bias"])
-            logit = logit + deep
+            logit = logit + self._layers("fc", self._fields(batch).flatten(1))
         return logit[:, 0]
 
     def step(self, number: int) -> None:
         batch = self._batches[number % len(self._batches)]
         self._last = scores = self._scores(batch)
-        if self._kind == "mf":
+        if self._loss == "squares":
             loss = 0.5 * functional.mse_loss(scores, batch["label"])
-        elif self._kind == "gcn":
+        elif self._loss == "softmax":
             loss = functional.cross_entropy(scores, batch["label"].long())
         else:
             loss = functional.binary_cross_entropy_with_logits(scores, batch["label"])
@@ -109,9 +145,9 @@ class Training:
 
     def result(self) -> np.ndarray:
         scores = self._last.detach().cpu()
-        return (
-            scores if self._kind == "mf" else scores.softmax(1) if self._kind == "gcn" else scores.sigmoid()
-        ).numpy()
+        if self._loss == "squares":
+            return scores.numpy()
+        return (scores.softmax(1) if self._loss == "softmax" else scores.sigmoid()).numpy()
 
 
 class Differentiation:

@@ -20,10 +20,9 @@ import numpy as np
 import scipy.sparse
 
 from benchmarks import workloads
-from benchmarks.workloads import FIELDS, Model, Operation
+from benchmarks.workloads import FIELDS, STATES, Model, Operation
 
 LINE = 64
-STATES = {"sgd": 0, "adagrad": 1, "adam": 2}
 
 
 Costs = tuple[int, int, int]  # bytes streamed, lines reached at random, multiplications
@@ -40,15 +39,17 @@ def _touched(table: np.ndarray, ids: Any) -> int:
 
 
 def _model_costs(model: Model) -> Costs:
-    batch, lines, products = model.batches[0], 0, 0
-    readers = {"u_weight": batch.get("u"), "i_weight": batch.get("i")}
-    readers |= dict.fromkeys(("w_weight", "v_weight", "g0_weight"), batch.get("x"))
-    readers |= {f"e{field}_weight": batch["ids"][:, field] for field in range(FIELDS) if "ids" in batch}
+    batch, lines = model.batches[0], 0
+    readers = {name: batch[source] for name, source in model.tables.items()}
+    readers |= {f"e{field}_weight": batch["ids"][:, field] for field in range(FIELDS) if "e0_weight" in readers}
+    # The products of a row's vectors with each other, or with the batch's: once forward, and twice backward.
+    rows, pairs = len(batch["label"]), FIELDS * (FIELDS - 1) // 2
+    products = 3 * rows * {"dlrm": (pairs + FIELDS) * 16, "ffm": pairs * 4, "two_tower": rows * 32}.get(model.kind, 0)
     for name, value in model.params.items():
         ids = readers.get(name)
         lines += (value.nbytes // LINE if ids is None else _touched(value, ids)) * (1 + STATES[model.optimizer])
         if ids is None:
-            products += 3 * len(batch["label"]) * value.size
+            products += 3 * rows * value.size
         elif scipy.sparse.issparse(ids):
             products += 2 * (ids.nnz + (batch["adj"].nnz if "adj" in batch else 0)) * value.shape[1]
     return sum(map(_nbytes, batch.values())), lines, products
@@ -77,7 +78,7 @@ def main() -> None:
     print(
         f"{cores} cores: {1e-9 / byte:.0f} GB/s, {line * 1e9:.2f} ns a line, {1e-9 / product:.0f} G multiplications/s"
     )
-    for name in (*workloads.MODELS, *workloads.OPERATORS):
+    for name in (*workloads.MODELS, *workloads.RECOMMENDERS, *workloads.OPERATORS):
         workload = workloads.make(name, batches=1)
         size, lines, products = _model_costs(workload) if isinstance(workload, Model) else _operation_costs(workload)
         counts = f"{size / 1e6:5.1f} MB  {lines:7,} lines  {products / 1e6:4.1f} M multiplications"

@@ -68,7 +68,7 @@ def _step_bytes(model: Model) -> int:
     run.step(0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    copies = {"sgd": 1, "adagrad": 2, "adam": 3}[model.optimizer]
+    copies = 1 + workloads.STATES[model.optimizer]
     return peak - copies * sum(value.nbytes for value in model.params.values())
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from benchmarks.workloads import FIELDS, HIDDEN, Model, Operation
+from benchmarks.workloads import FIELDS, TEMPERATURE, TOWERS, Model, Operation, layer_names
 
 mx: Any = importlib.import_module(os.environ.get("SYMBOLIC_FRAMEWORK", "symrt"))
 sym = mx.sym
@@ -24,37 +26,82 @@ def _embedding(ids: Any, table: Any, shape: tuple[int, ...], **options: bool) ->
     return sym.Embedding(ids, table, input_dim=shape[0], output_dim=shape[1], **options)
 
 
-def _network(model: Model) -> Any:
-    stypes = {"v_weight": "row_sparse"}
-    p = {
-        name: sym.var(name, shape=value.shape, stype=stypes.get(name, "default"))
-        for name, value in model.params.items()
-    }
-    x, label = sym.var("x", stype="csr"), sym.var("label")
+class _Network:
+    """Each kind of model is the method of its name, which gives the scores."""
 
-    def look_up(ids: Any, table: str) -> Any:
-        return _embedding(ids, p[table], model.params[table].shape, sparse_grad=True)
+    def __init__(self, model: Model) -> None:
+        self.model, self.shapes = model, {name: v.shape for name, v in (model.params | model.constants).items()}
+        self.x = sym.var("x", stype="csr")
 
-    if model.kind == "mf":
-        users, items = (look_up(sym.var(name), f"{name}_weight") for name in "ui")
-        return sym.LinearRegressionOutput(sym.sum(users * items, axis=1), label)
-    if model.kind == "gcn":
+    def with_loss(self) -> Any:
+        losses = {
+            "logistic": sym.LogisticRegressionOutput,
+            "squares": sym.LinearRegressionOutput,
+            "softmax": sym.SoftmaxOutput,
+        }
+        return losses[self.model.loss](getattr(self, self.model.kind)(), sym.var("label"))
+
+    def _var(self, name: str, **declared: Any) -> Any:
+        return sym.var(name, shape=self.shapes[name], **declared)
+
+    def _look_up(self, ids: Any, table: str) -> Any:
+        return _embedding(ids, self._var(f"{table}_weight"), self.shapes[f"{table}_weight"], sparse_grad=True)
+
+    def _fields(self) -> list[Any]:
+        columns = sym.split(sym.var("ids"), num_outputs=FIELDS, squeeze_axis=True)
+        return [self._look_up(ids, f"e{field}") for field, ids in enumerate(columns)]
+
+    def _layers(self, prefix: str, x: Any, activation: Callable[[Any], Any] = sym.relu) -> Any:
+        for number, name in enumerate(layer_names(self.shapes, prefix)):
+            x = sym.FullyConnected(activation(x) if number else x, num_hidden=self.shapes[f"{name}_bias"][0], name=name)
+        return x
+
+    def linear(self) -> Any:
+        return sym.broadcast_add(sym.dot(self.x, self._var("w_weight")), self._var("b_bias"))
+
+    def fm(self) -> Any:
+        if "sparse_grad" in inspect.signature(sym.var).parameters:
+            v = self._var("v_weight", stype="row_sparse", sparse_grad=True)
+            self_pairs = sym.dot(sym.square(self.x), sym.sum(sym.square(v), axis=1, keepdims=True))
+        else:  # without that declaration the gradient stays sparse, and Adam lazy, only if the sum comes last
+            v = self._var("v_weight", stype="row_sparse")
+            self_pairs = sym.sum(sym.dot(sym.square(self.x), sym.square(v)), axis=1, keepdims=True)
+        all_pairs = sym.sum(sym.square(sym.dot(self.x, v)), axis=1, keepdims=True)
+        return self.linear() + 0.5 * (all_pairs - self_pairs)
+
+    def mf(self) -> Any:
+        return sym.sum(self._look_up(sym.var("u"), "u") * self._look_up(sym.var("i"), "i"), axis=1)
+
+    def wide_deep(self) -> Any:
+        return self.linear() + self._layers("fc", sym.concat(*self._fields()))
+
+    def gcn(self) -> Any:
         adj = sym.var("adj", stype="csr")
-        hidden = sym.relu(sym.dot(adj, sym.dot(x, p["g0_weight"])))
-        return sym.SoftmaxOutput(sym.dot(adj, sym.dot(hidden, p["g1_weight"])), label)
-    logit = sym.broadcast_add(sym.dot(x, p["w_weight"]), p["b_bias"])
-    if model.kind == "fm":
-        all_pairs = sym.sum(sym.square(sym.dot(x, p["v_weight"])), axis=1, keepdims=True)
-        self_pairs = sym.dot(sym.square(x), sym._internal._square_sum(p["v_weight"], axis=1, keepdims=True))
-        logit = logit + 0.5 * (all_pairs - self_pairs)
-    if model.kind == "wide_deep":
-        fields = sym.split(sym.var("ids"), num_outputs=FIELDS, squeeze_axis=True)
-        deep = sym.concat(*(look_up(ids, f"e{field}_weight") for field, ids in enumerate(fields)))
-        for layer, width in enumerate(HIDDEN):
-            deep = sym.relu(deep) if layer else deep
-            deep = sym.FullyConnected(deep, p[f"fc{layer}_weight"], p[f"fc{layer}_bias"], num_hidden=width)
-        logit = logit + deep
-    return sym.LogisticRegressionOutput(logit, label)
+        hidden = sym.relu(sym.dot(adj, sym.dot(self.x, self._var("g0_weight"))))
+        return sym.dot(adj, sym.dot(hidden, self._var("g1_weight")))
+
+    def dlrm(self) -> Any:
+        bottom = sym.relu(self._layers("bottom", sym.var("numbers")))
+        vectors = sym.stack(bottom, *self._fields(), axis=1)
+        products = sym.flatten(sym.batch_dot(vectors, vectors, transpose_b=True))
+        return self._layers("top", sym.concat(bottom, sym.take(products, self._var("pairs", dtype="float32"), axis=1)))
+
+    def ffm(self) -> Any:
+        ids = sym.var("ids")
+        vectors = sym.reshape(self._look_up(ids, "latent"), shape=(0, FIELDS, FIELDS, -1))
+        pairs = sym.broadcast_mul(sym.sum(vectors * sym.swapaxes(vectors, 1, 2), axis=3), self._var("upper"))
+        logit = sym.sum(pairs, axis=(1, 2)) + sym.sum(self._look_up(ids, "linear"), axis=(1, 2))
+        return sym.broadcast_add(logit, self._var("b_bias"))
+
+    def two_tower(self) -> Any:
+        found = {name: self._look_up(sym.var(name), name) for names in TOWERS.values() for name in names}
+        found["history"] = sym.mean(found["history"], axis=1)
+        ends = [self._layers(tower, sym.concat(*map(found.get, names)), _elu) for tower, names in TOWERS.items()]
+        return sym.dot(*map(sym.L2Normalization, ends), transpose_b=True) / TEMPERATURE
+
+
+def _elu(x: Any) -> Any:
+    return sym.LeakyReLU(x, act_type="elu", slope=1)
 
 
 class Training:
@@ -65,9 +112,10 @@ class Training:
     def __init__(self, model: Model, ctx: mx.Context, feed: mx.Context | None = None) -> None:
         shapes = {name: value.shape for name, value in model.batches[0].items()}
         names, feed = [name for name in shapes if name != "label"], feed or ctx
-        self.module = module = mx.mod.Module(_network(model), names, ["label"], context=ctx)
+        net, fixed = _Network(model).with_loss(), list(model.constants)
+        self.module = module = mx.mod.Module(net, names, ["label"], context=ctx, fixed_param_names=fixed)
         module.bind([(name, shapes[name]) for name in names], [("label", shapes["label"])])
-        start = {name: mx.nd.array(value) for name, value in model.params.items()}
+        start = {name: mx.nd.array(value) for name, value in (model.params | model.constants).items()}
         if model.kind == "fm":
             start["v_weight"] = start["v_weight"].tostype("row_sparse")
         module.init_params(arg_params=start)
@@ -83,6 +131,17 @@ class Training:
 
     def result(self) -> np.ndarray:
         return self.module.get_outputs()[0].asnumpy()
+
+    def reference_shares(self) -> dict[str, float]:
+        """The share of a step's time that each of symrt's operators spends in a reference kernel."""
+        rows = [row for row in self.module.explain(timed=True).rows if row.seconds]
+        total, shares = sum(row.seconds for row in rows), defaultdict(float)
+        for row in rows:
+            if "reference" in row.kernel:
+                shares[f"{row.operator} {'backward' if row.backward else 'forward'}, {row.kernel}"] += (
+                    row.seconds / total
+                )
+        return shares
 
 
 class Differentiation:
