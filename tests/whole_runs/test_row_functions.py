@@ -33,14 +33,23 @@ def draw_run(seed, height=None):
     return model, Plan(optimizer, settings, sizes, habits=habits, steps=3), rng
 
 
-@pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
-def test_a_row_wise_function_learns_what_dense_float64_does(seed, request):
+def check(seed, request, ctx=None):
     model, plan, rng = draw_run(seed)
     print(model.steps)
     mark_known_faults(request, model, plan)
-    run = Run(model, plan, rng)
+    run = Run(model, plan, rng, ctx)
     run.train()
     run.read_grads_late()
     run.train_other()
     run.read_grads()
     run.update()
+
+
+@pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
+def test_a_row_wise_function_learns_what_dense_float64_does(seed, request):
+    check(seed, request)
+
+
+@pytest.mark.parametrize("seed", range(0, len(STEPS), 2))
+def test_a_sample_learns_the_same_on_any_device(seed, request, ctx):
+    check(seed, request, ctx)

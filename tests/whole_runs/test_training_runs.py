@@ -74,6 +74,7 @@ def draw_run(seed):
     return model, plan, rng
 
 
+@pytest.mark.filterwarnings("ignore:.*Ftrl computes weights from its states")
 @pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
 def test_a_run_learns_what_float64_does(seed, request):
     model, plan, rng = draw_run(seed)
