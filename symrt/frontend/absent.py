@@ -16,7 +16,7 @@ _ADVICE = {
     **dict.fromkeys(["image", "img", "recordio"], "decode the data with another library, and use mx.io.NDArrayIter"),
     **dict.fromkeys(["mon", "monitor"], "use Executor.set_monitor_callback"),
     "profiler": "use explain(timed=True)",
-    **dict.fromkeys(["rnn", "contrib", "onnx", "rtc", "engine"], "symrt has the symbolic and sparse API only"),
+    **dict.fromkeys(["rnn", "contrib", "rtc", "engine"], "symrt has the symbolic and sparse API only"),
     "cpu_pinned": "use mx.cpu()",
     "rnd": "use mx.random",
     "executor_manager": "give mx.mod.Module a list of contexts",

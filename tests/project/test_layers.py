@@ -14,7 +14,7 @@ LAYERS = [
     ["graph"],
     ["runtime"],
     ["frontend"],
-    ["kvstore", "data", "viz"],
+    ["kvstore", "data", "viz", "onnx"],
     ["training"],
     ["distributed"],
 ]
@@ -47,4 +47,5 @@ def test_a_layer_imports_only_those_below(layer):
 def test_importing_symrt_loads_nothing_heavy():
     code = "import sys, symrt; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    assert "numpy" in loaded and not {"numba", "scipy", "networkx", "cupy", "mpi4py", "matplotlib"} & set(loaded)
+    heavy = {"numba", "scipy", "networkx", "cupy", "mpi4py", "matplotlib", "onnx", "pandas", "sklearn"}
+    assert "numpy" in loaded and not heavy & set(loaded)

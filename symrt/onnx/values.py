@@ -1,0 +1,93 @@
+"""What stands for a symbol's arrays in an ONNX graph, and one node as its converter sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symrt.onnx.writer import Writer
+from symrt.ops.core.attributes import Attrs
+from symrt.storage.errors import MXNetError
+
+# A size is a number, the name of a free size such as "batch", or None if it depends on those in another way.
+Shape = tuple[Any, ...]
+
+
+class Csr(NamedTuple):
+    """ONNX computes on dense arrays only, so a CSR matrix is its three arrays. The last two are int64."""
+
+    data: str
+    indices: str
+    indptr: str
+
+
+class Rows(NamedTuple):
+    """A row_sparse table. `data` holds the rows that `ids` lists, and then one that stands for all the others."""
+
+    data: str
+    ids: np.ndarray
+
+
+Value = str | Csr | Rows
+
+
+class Inexpressible(MXNetError):
+    """Says, of a node, why it cannot be exported."""
+
+
+@dataclass
+class Site:
+    """One application of an operator. `shapes` and `dtypes` are those of its inputs."""
+
+    graph: Writer
+    attrs: Attrs
+    inputs: list[Any]
+    shapes: list[Shape]
+    dtypes: list[np.dtype]
+    output_shapes: list[Shape]
+    dtype: np.dtype
+    free_sizes: Mapping[str, str]
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        return self.graph.op(kind, *inputs, **attributes)
+
+    def number(self, value: Any) -> np.ndarray:
+        """A constant of the output's dtype."""
+        return np.array(value).astype(self.dtype)
+
+    def as_output(self, value: str) -> str:
+        return self.graph.cast(value, self.dtype)
+
+    def axis(self, axis: int) -> int:
+        """An axis of the first input, counted from the start."""
+        return axis % len(self.shapes[0])
+
+    def length(self, value: str, axis: int) -> str:
+        """The size of one axis, as a vector of one number."""
+        return self.op("Shape", value, start=axis, end=axis + 1)
+
+    def sizes(self, shape: Sequence[int | str | None], may_infer: bool = False) -> str:
+        """A shape as a vector. If `may_infer`, one size that has no name becomes -1."""
+        if shape.count(None) > may_infer:
+            raise Inexpressible("its shape depends on the batch size in a way that the exporter cannot follow")
+        parts = [
+            self.free_sizes[size] if isinstance(size, str) else np.array([-1 if size is None else size])
+            for size in shape
+        ]
+        return self.op("Concat", *parts, axis=0)
+
+    def reshaped(self, value: str, shape: Shape | None = None) -> str:
+        """A value in another shape, by default the output's."""
+        shape = self.output_shapes[0] if shape is None else shape
+        if sum(not isinstance(size, int) for size in shape) <= 1 and 0 not in shape:
+            return self.op("Reshape", value, np.array([size if isinstance(size, int) else -1 for size in shape]))
+        return self.op("Reshape", value, self.sizes(shape, may_infer=True), allowzero=1)
+
+    def filled(self, value: Any, sizes: Any) -> str:
+        return self.op("Expand", self.number(value), sizes)
+
+
+Converter = Callable[[Site], Any]  # gives a Value, or a list of them

@@ -1,0 +1,26 @@
+"""Runs ONNX files in onnxruntime, after ONNX's own check of them."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+
+
+def session_of(path):
+    onnx.checker.check_model(str(path), full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(str(path), options)
+
+
+def run(session, inputs):
+    """A sparse matrix is fed as its three arrays."""
+    feed = {}
+    for name, array in inputs.items():
+        if scipy.sparse.issparse(array):
+            feed[f"{name}_data"] = array.data
+            feed |= {f"{name}_{part}": getattr(array, part).astype(np.int64) for part in ("indices", "indptr")}
+        else:
+            feed[name] = array
+    return session.run(None, feed)
