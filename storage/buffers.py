@@ -153,6 +153,14 @@ class Csr(Sparse):
         self.shape, self.dtype, self.device = shape, dtype, device
         self.clear()
 
+    @staticmethod
+    def of_parts(indptr: Array, indices: Array, values: Array, width: int, device: Device) -> Csr:
+        """A matrix that adopts well-formed parts. It costs less than making an empty one and setting them."""
+        out = object.__new__(Csr)
+        out.shape, out.dtype, out.device = (len(indptr) - 1, width), values.dtype, device
+        out.set_parts(indptr, indices, values)
+        return out
+
     @property
     def pattern(self) -> Pattern:
         if self.pending is not None:

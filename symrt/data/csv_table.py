@@ -11,7 +11,7 @@ import numpy as np
 from symrt.data.batch import warn
 from symrt.data.dialect import MISSING, Dialect, Options, sniff
 from symrt.data.files import Block, Path, file_names, joined, read_blocks
-from symrt.data.kernels import compiled
+from symrt.data.kernels import codes, compiled
 from symrt.data.records import Records, as_utf8, split_blocks
 from symrt.data.table import Header, Table
 from symrt.data.text import Text
@@ -43,8 +43,6 @@ class CsvTable(Table):
         return CsvTable(self._header, self._decimal, self._first[rows], self._stored, self._lines[rows])
 
     def _read_plainly(self, places: range, integers: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        from symrt.data.kernels.csv import BLANK, UNREAD
-
         if places.stop > self._stored and len(places) > 1:
             raise self._cell_error(0, self._stored, "is a missing value, where a number is needed")
         column, shape = self._column(places.start), (len(self), len(places))
@@ -54,7 +52,7 @@ class CsvTable(Table):
             compiled("csv", "read_integers")(*cells, numbers.ravel(), states.ravel())
         else:
             compiled("csv", "read_floats")(*cells, ord(self._decimal), numbers.ravel(), states.ravel())
-        return numbers, states == BLANK, states == UNREAD
+        return numbers, states == codes.BLANK, states == codes.UNREAD
 
     def _with_point(self, text: str) -> str:
         """With a decimal comma, a point may divide thousands, so it is made an error."""

@@ -113,7 +113,7 @@ class Hasher:
 
         def work(rows: slice) -> tuple[slice, int]:
             shape, at = (fields, rows.stop - rows.start), rows.start * fields
-            ids, weights = np.empty(shape, self._dtype), np.ones(shape, np.float32)
+            ids, weights = np.empty(shape, self._dtype), np.ones(shape if numeric else 0, np.float32)
             fill(rows, ids)
             for place, (_, numbers) in enumerate(numeric, len(forms)):
                 ids[place], weights[place] = numeric_ids[place - len(forms)], numbers[rows]
@@ -184,14 +184,15 @@ class Hasher:
         """Hash columns that share their arrays. Each comes with its row of `ids`, and its name as it is hashed."""
         places, prefixes, texts = zip(*columns)
         text, firsts = texts[0], np.array([text.first for text in texts], np.int64)
-        cells = (text.data, text.starts, text.ends, firsts, text.step, text.count)
+        data = text.data if len(text.data) >= 4 else np.resize(text.data, 4)  # Kernels read whole words.
+        cells = (data, text.starts, text.ends, firsts, text.step, text.count)
         kernel = compiled("hashing", "xxh64" if self._is_wide else "murmur3", None, self._dtype)
         kernel(*_packed(prefixes), *cells, self.width, np.array(places, np.int64), ids.ravel())
 
 
 @functools.lru_cache(1024)
 def _packed(names: tuple[bytes, ...]) -> tuple[np.ndarray, np.ndarray]:
-    return np.frombuffer(bytearray().join(names), np.uint8), np.cumsum([0, *map(len, names)], dtype=np.int64)
+    return np.frombuffer(bytearray().join(names) + bytes(4), np.uint8), np.cumsum([0, *map(len, names)], dtype=np.int64)
 
 
 def _tasks(rows: int, fields: int) -> Iterator[slice]:

@@ -14,7 +14,7 @@ import numpy as np
 from symrt.data.background import ahead
 from symrt.data.batch import DataDesc, warn, whole_number
 from symrt.data.files import WHOLE, Block, Part, Paths, file_names, quoted, read_blocks
-from symrt.data.kernels import compiled
+from symrt.data.kernels import codes, compiled
 from symrt.data.rows import Pile, Rows, SparseRows, first_rounded_id, to_ndarray
 from symrt.data.stream import Chunk, FileIter, row_shape, side_by_side, value_dtype
 from symrt.storage.dtypes import column_dtype
@@ -286,18 +286,16 @@ class _Parser:
         return narrow
 
     def _error(self, block: Block, status: int, at: int) -> MXNetError:
-        from symrt.data.kernels import libsvm as scanner
-
         text = re.split(rb"[ \t\n#]", block.text[at : at + 200])[0].decode(errors="replace")
         field = quoted(text)
         cause = {
-            scanner.BAD_LABEL: f"the label {field} is not a number",
-            scanner.BAD_CLASS: f"the labels {field} are not all whole numbers from 0 to {self.classes - 1}",
-            scanner.BAD_WEIGHT: f"the line starts with {field}, which is neither a label nor label:weight",
-            scanner.MANY_LABELS: f"{field} is not one label; to read several labels a row, pass multilabel=True",
-            scanner.BAD_QUERY: f"the query id in {field} is not a whole number of up to 18 digits",
-            scanner.BAD_PAIR: f"expected index:value, with a whole index that is not negative, but found {field}",
-            scanner.BAD_VALUE: f"the value in {field} is not a finite number",
+            codes.BAD_LABEL: f"the label {field} is not a number",
+            codes.BAD_CLASS: f"the labels {field} are not all whole numbers from 0 to {self.classes - 1}",
+            codes.BAD_WEIGHT: f"the line starts with {field}, which is neither a label nor label:weight",
+            codes.MANY_LABELS: f"{field} is not one label; to read several labels a row, pass multilabel=True",
+            codes.BAD_QUERY: f"the query id in {field} is not a whole number of up to 18 digits",
+            codes.BAD_PAIR: f"expected index:value, with a whole index that is not negative, but found {field}",
+            codes.BAD_VALUE: f"the value in {field} is not a finite number",
         }.get(status) or self._index_cause(re.findall(r"\d+", text)[bool(re.match(r"\d+:\d+:", text))])
         return block.error(block.text.count(b"\n", 0, at), cause)
 

@@ -11,7 +11,7 @@ import numpy as np
 from symrt.data import files
 from symrt.data.batch import warn
 from symrt.data.files import Block, joined
-from symrt.data.kernels import compiled
+from symrt.data.kernels import codes, compiled
 from symrt.data.text import Text, encoded
 
 MAX_COLUMNS = 1 << 20
@@ -68,8 +68,6 @@ def split_blocks(blocks: Iterator[Block], syntax: Syntax, is_last: bool = False)
 
     `is_last` says that there is only one block.
     """
-    from symrt.data.kernels import csv as splitter
-
     waiting: list[Block] = []
     warned = False
     while True:
@@ -89,9 +87,9 @@ def split_blocks(blocks: Iterator[Block], syntax: Syntax, is_last: bool = False)
             warned = True
             warn(_doubt_about_quotes(whole, doubtful, syntax))
         yield records
-        if status == splitter.TOO_WIDE:
+        if status == codes.TOO_WIDE:
             raise _too_wide(whole, line)
-        if status == splitter.TEXT_AFTER_QUOTE:
+        if status == codes.TEXT_AFTER_QUOTE:
             raise whole.error(line, "text follows a closing quote, or a quote is not closed" + _QUOTING_HINT)
         if status and (is_last or len(whole.text) - at > files.MAX_LINE_BYTES):
             raise whole.error(line, "a quote is not closed" + _QUOTING_HINT)
@@ -101,10 +99,9 @@ def split_blocks(blocks: Iterator[Block], syntax: Syntax, is_last: bool = False)
 
 def _split(block: Block, syntax: Syntax, forgiving: bool, is_last: bool) -> tuple[Records, int, int, int, int]:
     """The rows, the status, the position and line where they end, and the line of any doubtful quote."""
-    from symrt.data.kernels.csv import FORGIVING, STRICT, TEXT, WARY
-
     is_wary = syntax.quoting is None and syntax.separator == "\t"
-    quotes = TEXT if syntax.quoting is False else WARY if is_wary else FORGIVING if forgiving else STRICT
+    quotes = codes.WARY if is_wary else codes.FORGIVING if forgiving else codes.STRICT
+    quotes = codes.TEXT if syntax.quoting is False else quotes
     text = np.frombuffer(block.text.replace(b"\t", b" ") if syntax.separator == " " else block.text, np.uint8)
     separator, comment = (np.frombuffer(bytearray(encoded(piece)), np.uint8) for piece in syntax[::2])
     most_cells = np.count_nonzero(text == separator[0]) + block.lines

@@ -81,9 +81,7 @@ def to_ndarray(rows: Rows, device: Device = CPU) -> Any:
 def _buffer_of(rows: Rows, device: Device) -> Buffer:
     if not isinstance(rows, SparseRows):
         return Dense(device.xp.ascontiguousarray(rows), device)
-    buffer = Csr((len(rows.indptr) - 1, rows.width), rows.values.dtype, device)
-    buffer.set_parts(device.from_host(rows.indptr), rows.indices, rows.values)
-    return buffer
+    return Csr.of_parts(device.from_host(rows.indptr), rows.indices, rows.values, rows.width, device)
 
 
 def cut(rows: Rows, size: int, device: Device = CPU, axis: int = 0) -> Iterator[Any]:

@@ -125,11 +125,10 @@ def test_random_files_are_split_as_the_csv_module_splits_them(write, monkeypatch
     rng = random.Random(0)
     spaces = [chr(code) for code in range(1, 0x3001) if chr(code).isspace() and chr(code) != "\r"]
     pieces = [*'ab1é北,;"" \t\n\u200b\xa1', "x::y"]
-    for _ in range(150):
-        width = rng.randint(1, 4)
-        fields = [
-            "".join(rng.choices(rng.choice([pieces, pieces + spaces]), k=rng.randint(0, 5))) for _ in range(8 * width)
-        ]
+    for _ in range(80):
+        width = rng.choice([1, 2, 3, 30])
+        alphabets = [pieces, pieces + spaces] + [["a", "12", "#~", "z" * 30]] * rng.choice([0, 20])
+        fields = ["".join(rng.choices(rng.choice(alphabets), k=rng.randint(0, 5))) for _ in range(8 * width)]
         rows = [fields[at : at + width] for at in range(0, len(fields), width)]
         text = io.StringIO()
         quoting = csv.QUOTE_ALL if separator == "::" else csv.QUOTE_MINIMAL

@@ -1,4 +1,4 @@
-"""The readers' compiled code. Each file here is a template for ops/cpu/jit.py, and importing one imports Numba."""
+"""The readers' compiled code. `csv`, `hashing`, `libsvm` and `rows` are templates for ops/cpu/jit.py."""
 
 from __future__ import annotations
 
@@ -20,6 +20,6 @@ def compiled(
     template: str, name: str, real: np.dtype | None = None, index: np.dtype | None = None
 ) -> Callable[..., Any]:
     """The function `name` of a template. It runs without the interpreter lock."""
-    # A kernel is cached by its own source, so the helpers that it imports must show there too.
-    helpers = zlib.crc32((_HERE / "scanning.py").read_bytes())
-    return kernel(_HERE / f"{template}.py", name, real, index, SCANNING_VERSION=helpers).run
+    # A kernel is cached by its own source, so what it imports must show there too.
+    imported = zlib.crc32((_HERE / "scanning.py").read_bytes() + (_HERE / "codes.py").read_bytes())
+    return kernel(_HERE / f"{template}.py", name, real, index, IMPORTED_SOURCES=imported).run

@@ -6,20 +6,30 @@ The text ends in a line feed, which stops the inner loops, so they do not check 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from symrt.data.kernels.scanning import byte_at, is_digit, read_number
+from symrt.data.kernels.codes import (
+    BLANK,
+    FORGIVING,
+    OK,
+    OPEN_QUOTE,
+    READ,
+    STRICT,
+    TEXT,
+    TEXT_AFTER_QUOTE,
+    TOO_WIDE,
+    UNREAD,
+    WARY,
+)
+from symrt.data.kernels.scanning import byte_at, is_digit, long_word_at, read_number
 from symrt.ops.cpu.compiler import Bytes, Float64s, Int64s, helper
 
-OK, OPEN_QUOTE, TEXT_AFTER_QUOTE, TOO_WIDE = range(4)
-# What a quote at the start of a field means. FORGIVING takes it as text where it cannot be a quote, and WARY also
-# where it would enclose lines that look like rows.
-TEXT, STRICT, FORGIVING, WARY = range(4)
-# What is known of a cell that was read as a number.
-READ, BLANK, UNREAD = range(3)
-
 _LINE_FEED, _SPACE, _QUOTE, _PLUS, _MINUS, _ZERO = b'\n "+-0'
+_ONES, _SEVENS = np.uint64(0x0101010101010101), np.uint64(0x7F7F7F7F7F7F7F7F)
+_GATHER = np.uint64(0x0002040810204081)  # Multiplying by it brings the top bits of eight bytes into the highest.
 
 
 @helper
@@ -76,8 +86,44 @@ def _stripped(text: Bytes, start: int, end: int) -> tuple[int, int]:
 
 
 @helper
-def _is_visible(byte: int) -> bool:
-    return (byte > _SPACE) & (byte < 128)
+def _marks(text: Bytes, at: int, mark: int) -> Any:
+    """A bit for each of the next 64 bytes that is `mark` or a line feed."""
+    marks = np.uint64(0)
+    for k in range(8):
+        word = long_word_at(text, at + 8 * k)
+        first, second = word ^ np.uint64(mark) * _ONES, word ^ np.uint64(_LINE_FEED) * _ONES
+        # The top bit of a byte is set by adding 127 to the rest of it, or is set already, unless the byte is zero.
+        found = ~(((first & _SEVENS) + _SEVENS | first) & ((second & _SEVENS) + _SEVENS | second) | _SEVENS)
+        marks |= (found * _GATHER >> np.uint64(56)) << np.uint64(8 * k)
+    return marks
+
+
+@helper
+def _is_plain(byte: int) -> Any:
+    """Whether a byte is surely neither a space, a quote nor a line feed."""
+    return np.uint8(byte - _QUOTE - 1) < np.uint8(127 - _QUOTE)
+
+
+@helper
+def _plain_fields(
+    text: Bytes, at: int, mark: int, starts: Int64s, ends: Int64s, cell: int, limit: int
+) -> tuple[int, int]:
+    """The quick way through fields that need no care. It stops before any other, and before the row's last.
+
+    Return the position and the number of cells, which stays below `limit`.
+    """
+    base = at
+    while base + 64 <= len(text) and cell + 64 < limit:
+        marks = _marks(text, base, mark)
+        while marks:
+            end = base + int(np.int64(trailing_zeros(marks)))
+            is_plain = (at == end) | (_is_plain(byte_at(text, at)) & _is_plain(byte_at(text, max(end - 1, at))))
+            if not is_plain & (byte_at(text, end) == mark):
+                return at, cell
+            starts[np.uint64(cell)], ends[np.uint64(cell)] = at, end
+            at, cell, marks = end + 1, cell + 1, marks & (marks - np.uint64(1))
+        base += 64
+    return at, cell
 
 
 @helper
@@ -140,11 +186,13 @@ def split(
         report[0], report[1], report[2] = rows, at, line
         if at == len(text):
             return OK
-        first, filled, any_doubled = cell, cell, False
+        first, any_doubled = cell, False
         if len(comment) and _has(text, at, comment):
             while byte_at(text, at) != _LINE_FEED:
                 at += 1
         while True:
+            if len(separator) == 1 and not by_spaces and _is_plain(byte_at(text, at)):
+                at, cell = _plain_fields(text, at, byte_at(separator, 0), starts, ends, cell, first + most_fields)
             if cell - first == most_fields:
                 return TOO_WIDE
             start = end = at = _skip_spaces(text, at, separator)
@@ -174,19 +222,21 @@ def split(
                     start, at, line = start + 1, after, line + lines
             if not quoted:
                 end = at = _field_end(text, at, separator)
-            if start < end and not (_is_visible(byte_at(text, start)) & _is_visible(byte_at(text, end - 1))):
+            if start < end and not (_is_plain(byte_at(text, start)) & _is_plain(byte_at(text, end - 1))):
                 start, end = _stripped(text, start, end)
             # A negative end marks doubled quotes. They are left until the row is whole, as it may be read again.
             starts[np.uint64(cell)], ends[np.uint64(cell)] = start, -end if quoted & doubled else end
             any_doubled |= quoted & doubled
             cell += 1
-            filled = cell if start < end else filled
             if byte_at(text, at) == _LINE_FEED:
                 break
             at += len(separator)
         for marked in range(first, cell if any_doubled else first):
             if ends[marked] < 0:
                 ends[marked] = _undouble_quotes(text, starts[marked], -ends[marked])
+        filled = cell
+        while filled > first and starts[filled - 1] == ends[filled - 1]:
+            filled -= 1
         if filled > first:
             table[3 * rows], table[3 * rows + 1], table[3 * rows + 2] = report[2], cell - first, filled - first
             rows += 1

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from symrt.data.kernels.scanning import byte_at
+from symrt.data.kernels.scanning import byte_at, long_word_at, word_at
 from symrt.ops.cpu.compiler import Bytes, Indices, Int64s, helper
+from symrt.ops.cpu.simd import at, on_stack, put
 
 _TILE = 64  # Rows of a file whose text stays in the first-level cache while each field visits it.
-_LOW = 0xFFFFFFFF
 _MINUS, _POINT, _ZERO, _NINE = b"-.09"
 _PRIME_1, _PRIME_2, _PRIME_3, _PRIME_4, _PRIME_5 = np.array(
     [0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5], np.uint64
@@ -22,46 +22,37 @@ _PRIME_1, _PRIME_2, _PRIME_3, _PRIME_4, _PRIME_5 = np.array(
 
 
 @helper
-def _word(text: Bytes, at: int) -> Any:
-    """Four bytes, the first lowest. The compiler makes this one load."""
-    return byte_at(text, at) | byte_at(text, at + 1) << 8 | byte_at(text, at + 2) << 16 | byte_at(text, at + 3) << 24
+def _word_near_end(text: Bytes, place: int) -> Any:
+    """Like `word_at`, with anything for what lies beyond the text, which must have at least four bytes."""
+    inside = min(place, len(text) - 4)
+    return word_at(text, inside) >> (8 * (place - inside) & 31)
 
 
 @helper
-def _short_word(text: Bytes, at: int, size: int) -> Any:
-    if at + 4 <= len(text):  # Reading too much and masking it needs no branch on the size, which is hard to predict.
-        return _word(text, at) & ((1 << 8 * size) - 1)
-    word = 0
-    for k in range(size):
-        word |= byte_at(text, at + k) << 8 * k
-    return word
+def _rotate_32(x: Any, bits: int) -> Any:
+    return np.uint32(x << np.uint32(bits) | x >> np.uint32(32 - bits))
 
 
 @helper
-def _rotate_32(x: int, bits: int) -> int:
-    return ((x << bits) | (x >> (32 - bits))) & _LOW
+def _times(x: Any, factor: int) -> Any:
+    return np.uint32(np.uint32(x) * np.uint32(factor))
 
 
 @helper
-def _scrambled(word: int) -> int:
-    return _rotate_32(word * 0xCC9E2D51 & _LOW, 15) * 0x1B873593 & _LOW
+def _absorbed(state: Any, word: Any, size: Any) -> Any:
+    """MurmurHash3's state after the first `size` bytes of a word: all four, a last few, or none."""
+    word = np.uint32(word) if size >= 4 else np.uint32(word & np.uint32((1 << (8 * size & 31)) - 1) if size > 0 else 0)
+    state = np.uint32(np.uint32(state) ^ _times(_rotate_32(_times(word, 0xCC9E2D51), 15), 0x1B873593))
+    return np.uint32(_times(_rotate_32(state, 13), 5) + np.uint32(0xE6546B64)) if size >= 4 else state
 
 
 @helper
-def _mixed(state: int, word: int) -> int:
-    return (_rotate_32(state ^ _scrambled(word & _LOW), 13) * 5 + 0xE6546B64) & _LOW
-
-
-@helper
-def _absorb(state: int, waiting: int, bits: int, text: Bytes, at: int, end: int) -> tuple[int, int, int]:
-    """Feed text to MurmurHash3, which takes whole words. `waiting` holds the `bits` that do not yet fill one."""
-    while at + 4 <= end:
-        waiting |= _word(text, at) << bits
-        state, waiting, at = _mixed(state, waiting), waiting >> 32, at + 4
-    waiting |= _short_word(text, at, end - at) << bits
-    bits += 8 * (end - at)
-    full = -(bits >> 5)  # All ones if a word is complete.
-    return state ^ ((state ^ _mixed(state, waiting)) & full), waiting >> (bits & 32), bits & 31
+def _finished(state: Any, size: Any) -> Any:
+    """The size of the hash, read as a signed number."""
+    state = np.uint32(np.uint32(state) ^ np.uint32(size))
+    state = _times(state ^ state >> np.uint32(16), 0x85EBCA6B)
+    state = _times(state ^ state >> np.uint32(13), 0xC2B2AE35)
+    return abs(np.float64(np.int32(state ^ state >> np.uint32(16))))
 
 
 def murmur3(
@@ -77,19 +68,39 @@ def murmur3(
     places: Int64s,
     ids: Indices,
 ) -> None:
-    """Austin Appleby's 32-bit MurmurHash3 of the name and the value joined, with seed 0: its size modulo `width`."""
+    """Austin Appleby's 32-bit MurmurHash3 of the name and the value joined, with seed 0: its size modulo `width`.
+
+    A tile of rows advances word by word together, in the processor's vectors, so that no branch depends on a length.
+    """
+    origins = on_stack(np.int64, _TILE)
+    sizes, words, states = on_stack(np.int32, _TILE), on_stack(np.int32, _TILE), on_stack(np.int32, _TILE)
     for tile in range(0, rows, _TILE):
+        count = min(_TILE, rows - tile)
         for field in range(len(firsts)):
-            name_size, first, out = name_ends[field + 1] - name_ends[field], firsts[field], places[field] * rows
-            named, waiting, bits = _absorb(0, 0, 0, names, name_ends[field], name_ends[field + 1])
-            for row in range(tile, min(tile + _TILE, rows)):
-                start, end = starts[np.uint64(first + row * step)], ends[np.uint64(first + row * step)]
-                state, tail, _ = _absorb(named, waiting, bits, text, start, end)
-                state ^= _scrambled(tail) ^ ((name_size + end - start) & _LOW)
-                state = (state ^ (state >> 16)) * 0x85EBCA6B & _LOW
-                state = (state ^ (state >> 13)) * 0xC2B2AE35 & _LOW
-                state ^= state >> 16
-                ids[np.uint64(out + row)] = np.uint32(min(state, 2**32 - state)) % np.uint32(width)
+            name_size = name_ends[field + 1] - name_ends[field]
+            spare, named = name_size & 3, np.uint32(0)  # The name's spare bytes start the value's first word.
+            for offset in range(name_ends[field], name_ends[field + 1] - spare, 4):
+                named = _absorbed(named, word_at(names, offset), 4)
+            head = word_at(names, name_ends[field + 1] - spare) & ((1 << 8 * spare) - 1)
+            longest, cell = 0, firsts[field] + tile * step
+            for k in range(count):
+                start, end = starts[np.uint64(cell + k * step)], ends[np.uint64(cell + k * step)]
+                put(origins, k, start - spare)
+                put(sizes, k, np.int32(end - start + spare))
+                put(words, k, np.int32(head | _word_near_end(text, start) << 8 * spare))
+                put(states, k, np.int32(named))
+                longest = max(longest, end - start + spare)
+            for offset in range(0, longest, 4):
+                for k in range(count if offset else 0):
+                    put(words, k, np.int32(_word_near_end(text, at(origins, k) + offset)))
+                for k in range(count):
+                    put(states, k, np.int32(_absorbed(at(states, k), at(words, k), np.int32(at(sizes, k) - offset))))
+            out = places[field] * rows + tile
+            for k in range(count):
+                size = _finished(at(states, k), at(sizes, k) + name_size - spare)
+                ids[np.uint64(out + k)] = np.int32(
+                    size - np.floor(size / width) * width
+                )  # Exact, and vectors can divide floats.
 
 
 @helper
@@ -98,41 +109,36 @@ def _rotate_64(x: Any, bits: int) -> Any:
 
 
 @helper
-def _long_word(text: Bytes, at: int) -> Any:
-    return np.uint64(_word(text, at) | _word(text, at + 4) << 32)
-
-
-@helper
 def _round(state: Any, word: Any) -> Any:
     return _rotate_64(state + word * _PRIME_2, 31) * _PRIME_1
 
 
 @helper
-def _stripes(text: Bytes, at: int, end: int, seed: Any) -> tuple[Any, int]:
+def _stripes(text: Bytes, place: int, end: int, seed: Any) -> tuple[Any, int]:
     a, b, c, d = seed + _PRIME_1 + _PRIME_2, seed + _PRIME_2, seed, seed - _PRIME_1
-    while at + 32 <= end:
-        a, b = _round(a, _long_word(text, at)), _round(b, _long_word(text, at + 8))
-        c, d = _round(c, _long_word(text, at + 16)), _round(d, _long_word(text, at + 24))
-        at += 32
+    while place + 32 <= end:
+        a, b = _round(a, long_word_at(text, place)), _round(b, long_word_at(text, place + 8))
+        c, d = _round(c, long_word_at(text, place + 16)), _round(d, long_word_at(text, place + 24))
+        place += 32
     state = _rotate_64(a, 1) + _rotate_64(b, 7) + _rotate_64(c, 12) + _rotate_64(d, 18)
     for lane in (a, b, c, d):
         state = (state ^ _round(np.uint64(0), lane)) * _PRIME_1 + _PRIME_4
-    return state, at
+    return state, place
 
 
 @helper
 def _xxh64(text: Bytes, start: int, end: int, seed: Any) -> Any:
-    state, at = _stripes(text, start, end, seed) if end - start >= 32 else (seed + _PRIME_5, start)
+    state, place = _stripes(text, start, end, seed) if end - start >= 32 else (seed + _PRIME_5, start)
     state += np.uint64(end - start)
-    while at + 8 <= end:
-        state = _rotate_64(state ^ _round(np.uint64(0), _long_word(text, at)), 27) * _PRIME_1 + _PRIME_4
-        at += 8
-    if at + 4 <= end:
-        state = _rotate_64(state ^ np.uint64(_word(text, at)) * _PRIME_1, 23) * _PRIME_2 + _PRIME_3
-        at += 4
-    while at < end:
-        state = _rotate_64(state ^ np.uint64(byte_at(text, at)) * _PRIME_5, 11) * _PRIME_1
-        at += 1
+    while place + 8 <= end:
+        state = _rotate_64(state ^ _round(np.uint64(0), long_word_at(text, place)), 27) * _PRIME_1 + _PRIME_4
+        place += 8
+    if place + 4 <= end:
+        state = _rotate_64(state ^ np.uint64(word_at(text, place)) * _PRIME_1, 23) * _PRIME_2 + _PRIME_3
+        place += 4
+    while place < end:
+        state = _rotate_64(state ^ np.uint64(byte_at(text, place)) * _PRIME_5, 11) * _PRIME_1
+        place += 1
     state = (state ^ (state >> np.uint64(33))) * _PRIME_2
     state = (state ^ (state >> np.uint64(29))) * _PRIME_3
     return state ^ (state >> np.uint64(32))
@@ -147,8 +153,8 @@ def _end_of_id(text: Bytes, start: int, end: int) -> int:
     if point == end - 1 or byte_at(text, point) != _POINT:
         return end
     digits = start + (byte_at(text, start) == _MINUS)
-    for at in range(digits, point):
-        if not _ZERO <= byte_at(text, at) <= _NINE:
+    for place in range(digits, point):
+        if not _ZERO <= byte_at(text, place) <= _NINE:
             return end
     return point if point > digits else end
 
@@ -178,21 +184,21 @@ def xxh64(
 
 def spell_integers(numbers: Int64s, signed: bool, point: bool, text: Bytes, starts: Int64s, ends: Int64s) -> None:
     """Write numbers in decimal, with ".0" after each if `point`. They fill `text` from its end, in up to 22 bytes."""
-    at = len(text)
+    place = len(text)
     for row in range(len(numbers)):
-        ends[row] = at
+        ends[row] = place
         if point:
-            at -= 2
-            text[at], text[at + 1] = _POINT, _ZERO
+            place -= 2
+            text[place], text[place + 1] = _POINT, _ZERO
         negative = signed and numbers[row] < 0
         rest = np.uint64(0) - np.uint64(numbers[row]) if negative else np.uint64(numbers[row])
         while True:
-            at -= 1
-            text[np.uint64(at)] = rest % np.uint64(10) + np.uint64(_ZERO)
+            place -= 1
+            text[np.uint64(place)] = rest % np.uint64(10) + np.uint64(_ZERO)
             rest //= np.uint64(10)
             if not rest:
                 break
         if negative:
-            at -= 1
-            text[at] = _MINUS
-        starts[row] = at
+            place -= 1
+            text[place] = _MINUS
+        starts[row] = place

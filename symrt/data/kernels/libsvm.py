@@ -9,10 +9,19 @@ import math
 
 import numpy as np
 
+from symrt.data.kernels.codes import (
+    BAD_CLASS,
+    BAD_INDEX,
+    BAD_LABEL,
+    BAD_PAIR,
+    BAD_QUERY,
+    BAD_VALUE,
+    BAD_WEIGHT,
+    MANY_LABELS,
+    OK,
+)
 from symrt.data.kernels.scanning import FULL, byte_at, read_integer, read_number
 from symrt.ops.cpu.compiler import Bytes, Float64s, Int64s, helper
-
-OK, BAD_LABEL, BAD_CLASS, BAD_WEIGHT, MANY_LABELS, BAD_QUERY, BAD_PAIR, BAD_VALUE, BAD_INDEX = range(9)
 
 _TAB, _LINE_FEED, _SPACE, _HASH, _PERCENT, _COMMA, _POINT, _COLON, _Q, _I, _D = b"\t\n #%,.:qid"
 

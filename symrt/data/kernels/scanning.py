@@ -9,12 +9,13 @@ import math
 from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
 
 from symrt.ops.cpu.compiler import Bytes, helper
 
 _PLUS, _MINUS, _ZERO, _LOWER_CASE, _E = b"+-0 e"
 FULL = 10**18  # A number below this can take one more digit in 64 bits.
-_MAX_EXPONENT = 350
+_MAX_EXPONENT, _MAX_SHIFT = 350, 640
 
 
 def _power_of_ten(k: int) -> tuple[int, int, int]:
@@ -25,12 +26,24 @@ def _power_of_ten(k: int) -> tuple[int, int, int]:
 
 
 _POWERS = np.array([_power_of_ten(k) for k in range(-_MAX_EXPONENT, _MAX_EXPONENT + 1)], np.uint64)
+_TWOS = 2.0 ** np.arange(-_MAX_SHIFT, _MAX_SHIFT + 1)
 _EXACT_POWERS = np.array([float(10**k) for k in range(23)])
 
 
 @helper
 def byte_at(text: Bytes, at: int) -> Any:
     return np.int64(text[np.uint64(at)])  # Unsigned, so that Numba adds no test for a negative index.
+
+
+@helper
+def word_at(text: Bytes, at: int) -> Any:
+    """Four bytes, the first lowest. The compiler makes this one load."""
+    return byte_at(text, at) | byte_at(text, at + 1) << 8 | byte_at(text, at + 2) << 16 | byte_at(text, at + 3) << 24
+
+
+@helper
+def long_word_at(text: Bytes, at: int) -> Any:
+    return np.uint64(word_at(text, at) | word_at(text, at + 4) << 32)
 
 
 @helper
@@ -61,14 +74,15 @@ def _wide_product(x: Any, y: Any) -> tuple[Any, Any]:
 def _scale(digits: Any, exponent: int) -> float:
     """digits * 10**exponent, worked out to 128 bits and rounded once (the method of Eisel and Lemire)."""
     row = min(max(exponent, -_MAX_EXPONENT), _MAX_EXPONENT) + _MAX_EXPONENT
-    spare = max(64 - math.frexp(np.float64(digits))[1], 0) & 63
+    spare = np.int64(leading_zeros(digits)) & 63
     digits <<= np.uint64(spare)
     high, middle = _wide_product(digits, _POWERS[row, 0])
     carried, _ = _wide_product(digits, _POWERS[row, 1])
     middle += carried
     high += np.uint64(middle < carried)
     high |= np.uint64(middle != 0)  # What lies below decides a tie.
-    return math.ldexp(np.float64(high), int(np.int64(_POWERS[row, 2])) + 128 - spare)
+    shift = np.int64(_POWERS[row, 2]) + 128 - spare  # It may be beyond a float's range, so it is applied in halves.
+    return np.float64(high) * _TWOS[(shift >> 1) + _MAX_SHIFT] * _TWOS[shift - (shift >> 1) + _MAX_SHIFT]
 
 
 @helper
