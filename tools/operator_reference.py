@@ -32,7 +32,8 @@ def describe_stypes(stypes: tuple[str, ...] | str, operator: Operator) -> str:
 
 
 def describe_rule(rule: StorageRule, operator: Operator) -> str:
-    condition = f" ({rule.note})" if rule.note else ""
+    notes = "; ".join(filter(None, [rule.note, "dense in MXNet" * rule.dense_in_mxnet]))
+    condition = f" ({notes})" if notes else ""
     return f"{describe_stypes(rule.inputs, operator)} → {rule.output.replace('default', 'dense')}{condition}"
 
 

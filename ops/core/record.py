@@ -34,6 +34,7 @@ class StorageRule:
     when: Callable[[Attrs, Sequence[Shape | None]], bool] | None = None  # the shapes may be None: not known
     note: str = ""  # `when`, in words
     pattern: int | str | None = None  # for elementwise operators: see `Builder.map`
+    dense_in_mxnet: bool = False  # programs may then use the sparse result as they would a dense one
 
     def matches(self, attrs: Attrs, stypes: Sequence[str], shapes: Sequence[Shape | None]) -> bool:
         wanted = (self.inputs,) * len(stypes) if isinstance(self.inputs, str) else self.inputs

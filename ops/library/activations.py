@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from symrt.ops.core import formula
-from symrt.ops.core.attributes import Attrs, choice, flag, integers, opaque, real
+from symrt.ops.core.attributes import Attrs, choice, opaque, real
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.elementwise import elementwise
 from symrt.ops.core.formula import Expr, Operand
@@ -16,12 +16,10 @@ from symrt.ops.core.inference import (
     Shapes,
     dtype_attribute,
     left_pad,
-    normalize_axes,
     shape_attribute,
 )
 from symrt.ops.core.record import define
 from symrt.storage.device import Array, Shape
-from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetError
 
 elementwise(
@@ -139,7 +137,7 @@ define(
 )
 
 
-def _define_noise(name: str, doc: str, reference: Callable[..., Array], *attrs: str) -> None:
+def define_noise(name: str, doc: str, reference: Callable[..., Array], *attrs: str) -> None:
     define(
         name,
         doc,
@@ -157,45 +155,4 @@ def _random_slopes(xp: Any, attrs: Attrs, rng: Any, training: bool) -> Array:
     return attrs.low + (attrs.high - attrs.low) * (rng.random(attrs.shape) if training else 0.5)
 
 
-def _dropout_mask(xp: Any, attrs: Attrs, rng: Any, training: bool) -> Array:
-    if attrs.p == 0 or not (training or attrs.always):
-        return 1
-    scale = FLOAT32.type if attrs.dtype.itemsize <= 4 else attrs.dtype.type
-    return (rng.random(attrs.shape, dtype=FLOAT32) >= attrs.p) * scale(1 / (1 - attrs.p) if attrs.p < 1 else 0)
-
-
-_define_noise("_random_slopes", "Uniform draws in training, and otherwise their mean.", _random_slopes, "low", "high")
-_define_noise("_dropout_mask", "0 with probability p, and otherwise 1 / (1 - p).", _dropout_mask, "p", "always")
-
-
-def _dropout_shape(shapes: Shapes) -> None:
-    if not 0 <= shapes.attrs.p <= 1:
-        raise MXNetError(f"p must be between 0 and 1, not {shapes.attrs.p}")
-    if (data := shapes.unify([0], [0])) is not None:
-        shared = normalize_axes(shapes.attrs.axes, len(data))
-        shapes.set_output(1, tuple(1 if axis in shared else size for axis, size in enumerate(data)))
-
-
-def _lower_dropout(b: Builder, node: Application) -> list[Value]:
-    (x,), attrs = node.inputs, node.attrs
-    mask = b.apply(
-        "_dropout_mask", shape=node.outputs[1].shape, dtype=x.dtype, p=attrs.p, always=attrs.mode == "always"
-    )
-    return [b.map(lambda x, mask: x * mask, x, mask), mask]
-
-
-define(
-    "Dropout",
-    "In training, zero each element with probability `p` and scale the others up. One draw serves all along `axes`.",
-    outputs=("output", "mask"),
-    hidden_outputs=1,
-    attrs={
-        "p": real(0.5),
-        "mode": choice("always", "training", default="training"),
-        "axes": integers(()),
-        "cudnn_off": flag(),
-    },
-    shape=_dropout_shape,
-    lower=_lower_dropout,
-    gradient=lambda b, node, i: b.map(lambda g, mask: g * mask, node.grad, node.outputs[1]),
-)
+define_noise("_random_slopes", "Uniform draws in training, and otherwise their mean.", _random_slopes, "low", "high")

@@ -19,7 +19,9 @@ from symrt.ops.core.inference import (
     split_at,
     with_size,
 )
-from symrt.ops.core.record import define
+from symrt.ops.core.record import StorageRule, define
+from symrt.ops.internal.csr_columns import transpose_csr
+from symrt.storage.buffers import CSR
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError
 
@@ -29,7 +31,7 @@ def move_axes(b: Builder, value: Value, order: Sequence[int]) -> Value:
     moved = [axis for axis in order if value.shape[axis] != 1]
     if moved == sorted(moved):
         return b.view(value, tuple(value.shape[axis] for axis in order))
-    return b.apply("transpose", value, axes=tuple(order))
+    return b.apply("transpose", b.dense(value), axes=tuple(order))
 
 
 def stretch(b: Builder, value: Value, shape: Shape) -> Value:
@@ -57,13 +59,25 @@ def _transposed(attrs: Attrs, rank: int) -> Sequence[int]:
     return normalize_axes(attrs.axes, rank) or tuple(reversed(range(rank)))
 
 
+def _transpose_gradient(b: Builder, node: Application, i: int) -> Value:
+    if node.grad.stype == node.inputs[0].stype == CSR:
+        return b.apply("transpose", node.grad)
+    return move_axes(b, node.grad, _inverse(_transposed(node.attrs, node.output.rank)))
+
+
+def _keeps_csr(exchanges: Callable[[Attrs], bool]) -> list[StorageRule]:
+    note = "rows and columns are exchanged"
+    return [StorageRule((CSR,), CSR, transpose_csr, lambda attrs, _: exchanges(attrs), note, dense_in_mxnet=True)]
+
+
 define(
     "transpose",
     "Reorder the axes; by default, reverse their order.",
     attrs={"axes": integers(())},
     shape=_permuted(_transposed),
     reference=lambda xp, attrs, x: x.transpose(_transposed(attrs, x.ndim)),
-    gradient=lambda b, node, i: move_axes(b, node.grad, _inverse(_transposed(node.attrs, node.output.rank))),
+    storage=_keeps_csr(lambda attrs: not attrs.axes or attrs.axes[0] % 2 == 1),
+    gradient=_transpose_gradient,
 )
 
 
@@ -72,13 +86,19 @@ def _swapped(attrs: Attrs, rank: int) -> Sequence[int]:
     return [{first: second, second: first}.get(axis, axis) for axis in range(rank)]
 
 
+def _lower_swap(b: Builder, node: Application) -> Value:
+    (x,) = node.inputs
+    return b.apply("transpose", x) if x.stype == CSR else move_axes(b, x, _swapped(node.attrs, x.rank))
+
+
 define(
     "SwapAxis",
     "Exchange two axes.",
     aliases=("swapaxes",),
     attrs={"dim1": integer(0), "dim2": integer(0)},
     shape=_permuted(_swapped),
-    lower=lambda b, node: move_axes(b, node.inputs[0], _swapped(node.attrs, node.output.rank)),
+    storage=_keeps_csr(lambda attrs: (attrs.dim1 + attrs.dim2) % 2 == 1),
+    lower=_lower_swap,
 )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from symrt.ops.core import attributes as attr
@@ -129,6 +129,8 @@ _SHIFT = [
 
 def _at_csr_factor(node: Application, i: int) -> int | None:
     other = 1 - i
+    if node.inputs[0] is node.inputs[1] and node.inputs[0].stype == CSR:
+        return 1  # the slope of x * x is 0 wherever x is
     return (
         1 + other if (node.grad.stype, node.inputs[i].stype, node.inputs[other].stype) == (DENSE, DENSE, CSR) else None
     )
@@ -158,7 +160,26 @@ for _function, _name, _storage in (
 ):
     _function.same_shape(f"_{_name}", storage=_storage)
     _function.broadcasting(f"broadcast_{_name}")
-    _function.scalar(f"_{_name}_scalar")
+    if _function is not POWER:
+        _function.scalar(f"_{_name}_scalar")
+
+
+def _power_gradient_pattern(node: Application, i: int) -> int | None:
+    """Above the power 1, the slope is 0 wherever x is. A row_sparse gradient would make a table's updates lazy."""
+    if node.inputs[0].stype != CSR:
+        return None
+    is_flat_at_zero = node.attrs.scalar >= 2 or (node.attrs.scalar > 1 and node.output.dtype.kind == "f")
+    return 1 if is_flat_at_zero else 0 if node.grad.stype == CSR else None
+
+
+POWER.scalar(
+    "_power_scalar",
+    storage=[
+        replace(rule, dense_in_mxnet=True)
+        for rule in keeps_zero(lambda attrs, _: attrs.scalar > 0, "scalar is above 0")
+    ],
+    gradient_pattern=_power_gradient_pattern,
+)
 POWER.scalar("_rpower_scalar", reflected=True)
 MODULO.scalar("_rmod_scalar", reflected=True)
 
@@ -191,8 +212,8 @@ _logical("xor", "just one of {} and {} is nonzero", lambda a, b: (a | b) & ~(a &
 
 
 def add_all(builder: Builder, terms: Sequence[Value]) -> Value:
-    """The sum of values of one shape. It is row_sparse if all of them are, and otherwise dense."""
-    pattern = "union" if all(term.stype == ROW_SPARSE for term in terms) else "dense"
+    """The sum of values of one shape. It is sparse if all of them are so in one way, and otherwise dense."""
+    pattern = "union" if all(term.stype == terms[0].stype != DENSE for term in terms) else "dense"
     dense_first = sorted(terms, key=lambda term: term.stype != DENSE)
     return functools.reduce(lambda a, b: builder.map(operator.add, a, b, pattern=pattern), dense_first)
 

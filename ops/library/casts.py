@@ -25,14 +25,28 @@ def _storage_shape(shapes: Shapes) -> None:
         raise MXNetValueError(f"a csr array has two dimensions, but the input has {len(shape)}")
 
 
+def _cast_entries(call: Call) -> None:
+    (x,), (out,) = call.inputs, call.outputs
+    out.set(x.pattern, x.values.astype(out.dtype))  # the very pattern, so that what was derived from it still holds
+
+
+def _cast_gradient(builder: Builder, node: Application, i: int) -> Value:
+    (x,), grad = node.inputs, node.grad
+    return builder.cast(grad if grad.stype == x.stype == CSR else builder.dense(grad), x.dtype)
+
+
 define(
     "Cast",
     "Converts to another dtype. Floats become integers by truncation.",
     aliases=("cast",),
     attrs={"dtype": attr.element_type()},
     dtype=dtype_attribute,
+    storage=[
+        StorageRule((ROW_SPARSE,), ROW_SPARSE, pattern=0, dense_in_mxnet=True),
+        StorageRule((CSR,), CSR, _cast_entries, pattern=0, dense_in_mxnet=True),
+    ],
     prepare=_assign,
-    gradient=lambda builder, node, i: builder.cast(builder.dense(node.grad), node.inputs[0].dtype),
+    gradient=_cast_gradient,
     rowwise=every_input,
 )
 define(

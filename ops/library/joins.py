@@ -12,6 +12,7 @@ from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import UNKNOWN, Shapes, normalize_axis, with_size
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import StorageRule, define
+from symrt.ops.internal.csr_columns import join_columns
 from symrt.ops.library.slices import WHOLE, cut
 from symrt.storage.buffers import CSR
 from symrt.storage.device import Array, Shape
@@ -65,7 +66,10 @@ def _concat_csr(call: Call) -> None:
 def _concat_gradient(b: Builder, node: Application, i: int) -> Value:
     axis = node.attrs.dim % node.output.rank
     start = sum(part.shape[axis] for part in node.inputs[:i])
-    return cut(b, b.dense(node.grad), {axis: slice(start, start + node.inputs[i].shape[axis])})
+    keeps_csr = axis == 1 and node.grad.stype == node.output.stype == CSR
+    return cut(
+        b, node.grad if keeps_csr else b.dense(node.grad), {axis: slice(start, start + node.inputs[i].shape[axis])}
+    )
 
 
 define(
@@ -75,7 +79,12 @@ define(
     variadic="num_args",
     attrs={"num_args": integer(minimum=1), "dim": integer(1)},
     shape=_concat_shape,
-    storage=[StorageRule(CSR, CSR, _concat_csr, when=lambda attrs, _: attrs.dim == 0, note="dim=0")],
+    storage=[
+        StorageRule(CSR, CSR, _concat_csr, when=lambda attrs, _: attrs.dim == 0, note="dim=0"),
+        StorageRule(
+            CSR, CSR, join_columns, when=lambda attrs, _: attrs.dim in (1, -1), note="dim=1", dense_in_mxnet=True
+        ),
+    ],
     prepare=_prepare_concat,
     gradient=_concat_gradient,
     rowwise=lambda node: range(len(node.inputs)) if node.attrs.dim % node.output.rank else (),

@@ -142,6 +142,8 @@ def _lower_take(builder: Builder, node: Application) -> Value:
         return builder.apply("_take_rows", data, ids, sparse_grad=attrs.sparse_grad)
     if attrs.sparse_grad:
         raise MXNetError("sparse_grad needs axis=0: a row_sparse gradient is sparse in its first axis")
+    if data.stype == CSR:
+        return builder.apply("_take_columns", data, ids)
     data, ids = builder.reshape(data, split_at(data.shape, axis)), builder.reshape(ids, (1, math.prod(ids.shape), 1))
     return builder.apply("_take_along", data, ids)
 
@@ -164,6 +166,13 @@ define(
             CSR,
             when=lambda attrs, shapes: attrs.axis == 0 and len(shapes[1] or (1,)) == 1,
             note="axis=0, and indices is a vector",
+        ),
+        StorageRule(
+            (CSR, DENSE),
+            CSR,
+            when=lambda attrs, shapes: attrs.axis in (1, -1) and len(shapes[1] or (1,)) == 1,
+            note="axis=1, and indices is a vector",
+            dense_in_mxnet=True,
         ),
         StorageRule((ROW_SPARSE, DENSE), DENSE, when=lambda attrs, _: attrs.axis == 0, note="axis=0"),
     ],

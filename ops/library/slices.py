@@ -110,7 +110,11 @@ def _define_slice(name: str, doc: str, cuts_of: Callable[..., Cuts], **fields: A
         x = node.inputs[i]
         if i:
             return b.full(x.shape, x.dtype, 0)
-        return _paste(b, node.grad, x.shape, cuts_of(node.attrs, *(value.shape for value in node.inputs)))
+        cuts = cuts_of(node.attrs, *(value.shape for value in node.inputs))
+        if node.rule and node.rule.dense_in_mxnet:  # some columns of a CSR matrix
+            columns = _ranges(x.shape, cuts)[1]
+            return b.apply("_shift_columns", b.store_as(node.grad, CSR), width=x.shape[1], offset=columns.start)
+        return _paste(b, node.grad, x.shape, cuts)
 
     define(name, doc, shape=shape, lower=lower, gradient=gradient, **fields)
 
@@ -155,6 +159,7 @@ _define_slice(
     "The positions from `begin` up to `end` along one axis.",
     _axis_cuts,
     attrs={"axis": integer(), "begin": integer(), "end": integer(nullable=True)},
+    storage=[StorageRule(CSR, CSR, when=lambda attrs, _: attrs.axis in (1, -1), note="axis=1", dense_in_mxnet=True)],
 )
 
 

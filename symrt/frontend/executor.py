@@ -11,6 +11,7 @@ from symrt.frontend.binding import Binding, Graph, bind_arrays, list_names, rebi
 from symrt.frontend.context import Context, context_of
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.shared_outputs import SharedOutputs
+from symrt.frontend.stand_ins import mark_stand_ins
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.record import OPERATORS
@@ -34,9 +35,11 @@ class Executor:
     def __init__(self, binding: Binding, has_inputs: bool = True) -> None:
         graph, self._binding = binding.graph, binding
         self._program = self._compile(graph.heads, binding.fallback)
-        for node in binding.requests.keys() - binding.gradients.keys():
+        allocated = binding.requests.keys() - binding.gradients.keys()
+        for node in allocated:
             binding.gradients[node] = NDArray._wrap(self._program.gradients[node])
         self.outputs = [NDArray._wrap(buffer) for buffer in self._program.outputs]
+        mark_stand_ins(binding, self.outputs, allocated)
         self.arg_dict = {node.name: binding.arrays[node] for node in graph.arguments}
         self.aux_dict = {node.name: binding.arrays[node] for node in graph.aux}
         self.grad_dict: dict[str, Any] = {node.name: binding.gradients.get(node) for node in graph.arguments}

@@ -98,10 +98,40 @@ def _check_range(item: Any, shape: Shape, axis: int) -> None:
             raise MXNetIndexError(f"index {extreme} is out of bounds for axis {axis} with size {shape[axis]}")
 
 
+def selects_a_matrix(key: Any) -> bool:
+    """Whether NumPy gives a matrix for this key into one: it has slices, and at most one vector."""
+    items = [_parse_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+    others = [item for item in items if not isinstance(item, slice)]
+    return 1 <= len(items) <= 2 and len(others) <= 1 and all(np.ndim(item) == 1 for item in others)
+
+
+def read_csr(matrix: Csr, key: Any) -> Buffer:
+    """Some rows, or with a pair some rows and columns. An integer keeps its axis."""
+    if not isinstance(key, tuple):
+        return read_csr_rows(matrix, key)
+    items = list(map(_parse_item, key))
+    if len(items) != 2 or all(map(np.ndim, items)) or not isinstance(items[1], int | slice | np.ndarray):
+        raise MXNetKeyError("a csr array is indexed by rows, or by rows and columns of which at most one is a vector")
+    (rows, item), width, device = items, matrix.shape[1], matrix.device
+    part = matrix if is_everything(rows) else read_csr_rows(matrix, rows)
+    if isinstance(item, slice) and (columns := range(width)[item]).step == 1:
+        op, bounds = OPERATORS["slice_axis"], {"begin": columns.start, "end": columns.start + len(columns)}
+        return invoke(op, op.parse({"axis": 1, **bounds}), [part], device)[0]
+    item = np.arange(*item.indices(width)) if isinstance(item, slice) else np.atleast_1d(item)
+    if item.ndim > 1:
+        raise MXNetKeyError("the columns of a csr array are selected by an integer, a slice or a vector")
+    _check_range(item, matrix.shape, 1)
+    return _take(part, np.flatnonzero(item) if _is_mask(item) else item, axis=1)
+
+
+def _take(matrix: Buffer, positions: np.ndarray, axis: int) -> Buffer:
+    take, device = OPERATORS["take"], matrix.device
+    ids = Dense(device.from_host(np.require(positions, requirements=["C", "W"])), device)
+    return invoke(take, take.parse({"mode": "wrap", "axis": axis}), [matrix, ids], device)[0]
+
+
 def read_csr_rows(matrix: Csr, key: Any) -> Buffer:
     """The rows that an integer, a slice, a vector of positions or a mask selects, at the cost of those rows."""
-    if isinstance(key, tuple):
-        raise MXNetKeyError("a csr array is indexed by rows alone; nd.slice selects columns")
     item, rows = _parse_item(key), matrix.shape[0]
     if isinstance(item, slice):
         start, stop, step = item.indices(rows)
@@ -116,9 +146,7 @@ def read_csr_rows(matrix: Csr, key: Any) -> Buffer:
     positions = np.flatnonzero(item) if _is_mask(item) else item.reshape(-1)
     if not positions.size:
         return _csr_block(matrix, 0, 0)
-    take, device = OPERATORS["take"], matrix.device
-    ids = Dense(device.from_host(np.require(positions, requirements=["C", "W"])), device)
-    return invoke(take, take.parse({"mode": "wrap"}), [matrix, ids], device)[0]
+    return _take(matrix, positions, axis=0)
 
 
 def _csr_block(matrix: Csr, start: int, stop: int) -> Csr:

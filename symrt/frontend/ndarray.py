@@ -13,7 +13,7 @@ from symrt.frontend.context import Context, context_of, device_of
 from symrt.frontend.functions import Arguments, Flavour
 from symrt.frontend.operand import Binary, Operand, is_number
 from symrt.ops.core.attributes import Attrs
-from symrt.ops.core.inference import Dtypes
+from symrt.ops.core.inference import Dtypes, left_pad
 from symrt.ops.core.record import OPERATORS, Operator
 from symrt.runtime.eager import invoke
 from symrt.storage.buffers import DENSE, Buffer, Dense
@@ -35,7 +35,18 @@ def apply(
     results = invoke(op, attrs, buffers, device, targets, share)
     if out is not None:
         return out
-    return NDArray._wrap(results[0]) if len(results) == 1 else [NDArray._wrap(result) for result in results]
+    first = NDArray._wrap(results[0])
+    if results[0].stype != DENSE:
+        stypes = [getattr(value, "_mxnet_stype", buffer.stype) for value, buffer in zip(inputs, buffers)]
+        if mxnet_stype(op, attrs, stypes, [buffer.shape for buffer in buffers]) == DENSE:
+            first._as_stand_in()
+    return first if len(results) == 1 else [first, *map(NDArray._wrap, results[1:])]
+
+
+def mxnet_stype(op: Operator, attrs: Attrs, stypes: Sequence[str], shapes: Sequence[Shape | None]) -> str:
+    """The storage type that MXNet gives an operator's first output."""
+    rule = op.storage_rule(attrs, stypes, shapes)
+    return rule.output if rule and not rule.dense_in_mxnet else DENSE
 
 
 def _read_inputs(op: Operator, attrs: Attrs, inputs: Sequence[Any], device: Device) -> list[Buffer]:
@@ -113,9 +124,11 @@ def _in_place(rule: Binary) -> Any:
 class NDArray(Operand):
     """A dense array on a CPU or a GPU. Make one with `nd.array`, `nd.zeros` or an operator."""
 
-    __slots__ = ("_buffer",)
+    __slots__ = ("_buffer", "_is_bound")
     _buffer: Any  # of the class that the storage type implies
+    _is_bound: bool  # set once an executor holds the buffer
     _classes: ClassVar[dict[str, type[NDArray]]] = {}
+    _stand_ins: ClassVar[dict[str, type[NDArray]]] = {}  # see stand_ins.py
     _flavour = Flavour(
         "symrt.ndarray",
         "an NDArray, or a NumPy or SciPy array",
@@ -132,6 +145,15 @@ class NDArray(Operand):
         array = object.__new__(NDArray._classes.get(buffer.stype, NDArray))
         array._buffer = buffer
         return array
+
+    def _as_stand_in(self) -> Self:
+        """If this array is sparse, let it be used as a dense one too."""
+        self.__class__ = NDArray._stand_ins.get(self.stype, NDArray)  # type: ignore[assignment]
+        return self
+
+    @property
+    def _mxnet_stype(self) -> str:
+        return self._buffer.stype
 
     @property
     def shape(self) -> Shape:
@@ -263,6 +285,21 @@ class NDArray(Operand):
 
     def _combine(self, rule: Binary, left: Any, right: Any, out: NDArray | None = None) -> Any:
         return combine(rule, left, right, out)
+
+    def _matmul(self, left: Any, right: Any) -> Any:
+        if not (foreign.is_array(left) and foreign.is_array(right)) or len(right.shape) < 3:
+            return _call("dot", left, right)
+        rows = left.shape[-2:-1]  # none for a vector
+        try:
+            batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        except ValueError:
+            raise MXNetValueError(f"@ cannot pair the matrices in the shapes {left.shape} and {right.shape}") from None
+        stacks = []
+        for value in (left, right):
+            shape = left_pad(tuple(value.shape), len(batch) + 2)
+            value = _call("_view", value, share=True, shape=shape)
+            stacks.append(_call("_stretch", value, share=True, shape=batch + shape[-2:]))
+        return _call("_view", _call("batch_dot", *stacks), share=True, shape=(*batch, *rows, right.shape[-1]))
 
     __iadd__, __isub__ = _in_place(operand.ADD), _in_place(operand.SUBTRACT)
     __imul__, __itruediv__ = _in_place(operand.MULTIPLY), _in_place(operand.DIVIDE)

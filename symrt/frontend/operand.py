@@ -97,6 +97,16 @@ class Operand:
         """Apply `rule` to two operands, one of which is `self`."""
         raise NotImplementedError
 
+    def _matmul(self, left: Any, right: Any) -> Any:
+        return self._function("dot")(left, right)
+
+    def __matmul__(self, other: Any) -> Any:
+        """The matrix product. On symbols it is `dot`, so a stack of matrices on the right needs `batch_dot`."""
+        return self._matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return self._matmul(other, self)
+
     __add__, __radd__ = _python_operator(ADD), _python_operator(ADD, True)
     __sub__, __rsub__ = _python_operator(SUBTRACT), _python_operator(SUBTRACT, True)
     __mul__, __rmul__ = _python_operator(MULTIPLY), _python_operator(MULTIPLY, True)

@@ -65,7 +65,7 @@ class BaseSparseNDArray(NDArray):
 
 
 class CSRNDArray(BaseSparseNDArray):
-    """A matrix in compressed sparse row form. Index it with a row, a slice of rows, a vector of rows or a mask."""
+    """A matrix in compressed sparse row form. An integer, a slice, a vector or a mask selects rows or columns."""
 
     __slots__ = ()
 
@@ -84,7 +84,7 @@ class CSRNDArray(BaseSparseNDArray):
         return csr_to_scipy(self.astype(FLOAT32)._buffer if self.dtype is np.float16 else self._buffer)
 
     def __getitem__(self, key: Any) -> NDArray:
-        return self if indexing.is_everything(key) else NDArray._wrap(indexing.read_csr_rows(self._buffer, key))
+        return self if indexing.is_everything(key) else NDArray._wrap(indexing.read_csr(self._buffer, key))
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.data.asnumpy(), self.indices.asnumpy(), self.indptr.asnumpy()

@@ -106,7 +106,7 @@ class KVStore:
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
         """Copy each key's value into its arrays. Sparse ones are skipped unless `ignore_sparse` is False."""
         for one, array in self._checked(key, out):
-            if array.stype == DENSE or not ignore_sparse:
+            if array._mxnet_stype == DENSE or not ignore_sparse:
                 self._value_of(one).copyto(array)
 
     def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:

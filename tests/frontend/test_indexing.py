@@ -104,7 +104,7 @@ def test_csr_rows_cost_nothing_for_the_width():
     assert_array_equal(wide[mx.nd.array([2, 0, 0])].indices, [5, 2**40 - 1, 2**40 - 1])
 
 
-@pytest.mark.parametrize("key", [7, -8, [0, 7], [[0]], S[0, 1], None])
+@pytest.mark.parametrize("key", [7, -8, [0, 7], [[0]], S[0, 1, 2], None])
 def test_bad_csr_rows(key):
     with pytest.raises(IndexError):
         mx.nd.array(MATRIX)[key]

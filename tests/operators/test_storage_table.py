@@ -13,7 +13,20 @@ from tests.operators.calling import all_to_nd, call, function_of
 
 SHARED = os.environ.get("SYMRT_SHARED")
 TABLE = json.loads(Path(SHARED, "compat", "storage_types.json").read_text())["cases"] if SHARED else []
-ACCEPTED = [case for case in TABLE if case["nd"] != "error"]
+
+
+def corrected(case):
+    """The cases in which symrt's result stays sparse, though MXNet's is dense. docs/mxnet.md lists them."""
+    name, stype, attrs = case["op"], case["stypes"][0] if case["stypes"] else "default", case["attrs"]
+    is_elementwise = name in ("_power_scalar", "Cast", "Dropout")
+    moves_columns = name == "transpose" or (name in ("concat", "take") and attrs.get("dim", attrs.get("axis")) == 1)
+    if not (is_elementwise or (moves_columns and stype == "csr" and (name != "concat" or case["stypes"][1] == "csr"))):
+        return case
+    gradients = [{"default": "csr"}.get(grad, grad) if stype == "csr" else grad for grad in case["grads"]]
+    return case | {"nd": stype, "sym": stype, "fallback": False, "grads": gradients}
+
+
+ACCEPTED = [corrected(case) for case in TABLE if case["nd"] != "error"]
 
 pytestmark = pytest.mark.skipif(not SHARED, reason="set SYMRT_SHARED to the folder that holds compat/")
 

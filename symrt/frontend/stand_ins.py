@@ -1,0 +1,95 @@
+"""Sparse arrays that stand in for the dense ones that MXNet gives, as of `csr ** 2` or `csr.T`.
+
+A program that was written for the dense result may reshape it, index it or write to it. A stand-in then turns dense.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from symrt.frontend import indexing
+from symrt.frontend.binding import Binding
+from symrt.frontend.ndarray import NDArray, assign, mxnet_stype
+from symrt.frontend.operand import Binary, is_number
+from symrt.frontend.sparse_ndarray import BaseSparseNDArray, CSRNDArray, RowSparseNDArray
+from symrt.graph.symbolic import Entry, Node
+from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
+
+
+class _StandIn(BaseSparseNDArray):
+    __slots__ = ()
+    _mxnet_stype = DENSE
+
+    def _dense(self, use: str) -> NDArray:
+        """This array, made dense. One that an executor reads or writes must stay as it is, and gives a copy."""
+        if (nbytes := self.size * self._buffer.dtype.itemsize) >= WARN_FROM:
+            message = f"{use} needs a dense array, so a {self.stype} array of shape {self.shape} is made dense"
+            warnings.warn(f"{message}: {nbytes:,} bytes", FallbackWarning, stacklevel=depth_of_caller())
+        dense = self.tostype(DENSE)
+        if getattr(self, "_is_bound", False):
+            return dense
+        self.__class__, self._buffer = NDArray, dense._buffer  # type: ignore[assignment]
+        return self
+
+    def _converted(self, *settings: Any) -> Any:
+        return super()._converted(*settings)._as_stand_in()
+
+    def _combine(self, rule: Binary, left: Any, right: Any, out: NDArray | None = None) -> Any:
+        result = super()._combine(rule, left, right, out)
+        return result._as_stand_in() if left is self else result
+
+    def reshape(self, *sizes: Any, **options: Any) -> Any:
+        return self._dense("reshape").reshape(*sizes, **options)
+
+    def __getitem__(self, key: Any) -> NDArray:
+        if indexing.is_everything(key) or (self.stype == CSR and indexing.selects_a_matrix(key)):
+            return super().__getitem__(key)._as_stand_in()
+        return self._dense("this index")[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if indexing.is_everything(key) and (is_number(value) or np.shape(value) == self.shape):
+            super().__setitem__(key, value)
+            return
+        dense = self._dense("assigning to a part")
+        dense[key] = value
+        assign(self._buffer, dense._buffer)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return NDArray.__array__(self._dense("sharing memory") if copy is False else self, dtype, copy)
+
+    def _exported(self) -> Any:
+        return self._dense("sharing memory")._exported()
+
+
+NDArray._stand_ins.update(
+    {
+        stype: type(kind.__name__, (_StandIn, kind), {"__slots__": (), "__module__": kind.__module__})
+        for stype, kind in ((CSR, CSRNDArray), (ROW_SPARSE, RowSparseNDArray))
+    }
+)
+
+
+def mark_stand_ins(binding: Binding, outputs: list[NDArray], allocated: Iterable[Node]) -> None:
+    """Make stand-ins of an executor's sparse results that are dense in MXNet. It has `allocated` some gradients."""
+    graph, differs = binding.graph, False
+    stypes = {Entry(node): array._mxnet_stype for node, array in binding.arrays.items()}
+    for node in graph.nodes:
+        if node.op:
+            given, shapes = [stypes.get(entry, DENSE) for entry in node.inputs], [None] * len(node.inputs)
+            stypes[Entry(node)] = mxnet_stype(node.op, node.attrs, given, shapes)
+            differs |= bool((rule := node.op.storage_rule(node.attrs, given, shapes)) and rule.dense_in_mxnet)
+    for head, output in zip(graph.heads, outputs):
+        if stypes.get(head, DENSE) == DENSE:
+            output._as_stand_in()
+    for node in allocated:
+        gradient = binding.gradients[node]
+        # MXNet's sum of CSR gradients is dense.
+        if differs or (gradient.stype == CSR and graph.network.out_degree(node) > 1):
+            gradient._as_stand_in()
+    for array in (*outputs, *binding.arrays.values(), *binding.gradients.values()):
+        array._is_bound = True
