@@ -297,6 +297,7 @@ class NDArray(Operand):
         stacks = []
         for value in (left, right):
             shape = left_pad(tuple(value.shape), len(batch) + 2)
+            value = NDArray._wrap(as_buffer(value, self._buffer.dtype, self._buffer.device))
             value = _call("_view", value, share=True, shape=shape)
             stacks.append(_call("_stretch", value, share=True, shape=batch + shape[-2:]))
         return _call("_view", _call("batch_dot", *stacks), share=True, shape=(*batch, *rows, right.shape[-1]))

@@ -130,6 +130,10 @@ def _is_product(d: Difference) -> bool:
 
 
 ARITHMETIC = [
+    Promised(
+        "A positive power of a sparse array stays sparse",
+        lambda d: d.case["title"] in ("pow", "power") and (d.label, d.mxnet) == ("result/stype", "default"),
+    ),
     Fault(
         "A product or quotient of a csr and a dense array is wrong if the csr array has one row or one column",
         lambda d: _forms(d) == ["csr", "default"] and 1 in d.case["operands"][0][1].shape and _is_product(d),

@@ -85,6 +85,13 @@ def is_pole(x: np.ndarray) -> np.ndarray:
 
 OPERATOR_CALLS: list[Explanation] = [
     Promised("CSR and row_sparse convert into each other", lambda d: d.refused("cast_storage|CastStorage")),
+    Promised(
+        "Some results stay sparse, and so may their gradients",
+        on(
+            "_power_scalar Dropout Cast cast transpose SwapAxis swapaxes Concat concat take slice_axis",
+            lambda d: d.label.endswith("/stype") and d.mxnet == "default",
+        ),
+    ),
     Promised("grad_req='add' works for every operator and every buffer storage", lambda d: d.label.startswith("added")),
     Promised("Gradients are finite wherever a finite subgradient exists", is_finite_where_mxnet_is_not),
     Promised(

@@ -34,6 +34,7 @@ class Call:
             given["values"].astype(float if given["wants_gradient"] or given["stype"] == "csr" else int)
             for given in case["inputs"]
         ]
+        self._exponent = self.attrs.get("scalar", 0)
         if self.dtype.kind != "f" and "scalar" in self.attrs:  # a number takes the array's dtype
             self.attrs["scalar"] = float(int(self.attrs["scalar"]))
 
@@ -66,9 +67,25 @@ class Call:
         if self.name == "_div_scalar" or (self.name == "broadcast_div" and self.stypes == ["csr", "default"]):
             results[0] = np.where(self.stored(0) | np.isfinite(results[0]), results[0], 0)  # unstored zeros stay zero
         return [
-            Array(convert(result, dtype), stored=self._stored_result(result))
+            Array(convert(result, dtype), self.kept_stype(), self._stored_result(result))
             for result, dtype in zip(results, self.dtypes(len(results)))
         ]
+
+    def kept_stype(self) -> str | None:
+        """The storage type of a result that stays sparse, though it is dense in MXNet."""
+        name, attrs, stype = self.name, self.attrs, next(iter(self.stypes), "default")
+        if name in ("Cast", "Dropout") or (name == "_power_scalar" and self._exponent > 0):
+            return stype
+        if stype != "csr" or name not in ("transpose", "SwapAxis", "Concat", "take", "slice_axis"):
+            return None
+        moves_columns = {
+            "transpose": tuple(axis % 2 for axis in attrs.get("axes") or (1, 0)) == (1, 0),
+            "SwapAxis": (attrs.get("dim1", 0) - attrs.get("dim2", 0)) % 2 == 1,
+            "Concat": attrs.get("dim", 1) in (1, -1) and set(self.stypes) == {"csr"},
+            "take": attrs.get("axis") in (1, -1) and self.given[-1].ndim == 1,
+            "slice_axis": attrs.get("axis") in (1, -1),
+        }
+        return "csr" if moves_columns[name] else None
 
     def stored(self, position: int) -> np.ndarray:
         nonzero, stype = self.given[position] != 0, self.stypes[position]

@@ -33,7 +33,11 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
     yield "auxiliary", _moving_statistics(call) if call.name == "BatchNorm" else {}
     rng = np.random.RandomState(case["head_seed"])
     heads = [convert(rng.uniform(1, 2, out.values.shape), out.values.dtype).astype(float) for out in outputs]
-    gradients = {f"x{at}": _gradient(call, at, heads, mxnet.get("gradient", {}).get(f"x{at}")) for at in reqs}
+    stype = _gradient_stype(call, case["head_stype"])
+    gradients = {
+        f"x{at}": replace(_gradient(call, at, heads, mxnet.get("gradient", {}).get(f"x{at}")), stype=stype)
+        for at in reqs
+    }
     yield "gradient", gradients
     if "add" in reqs.values():
         yield "added", {f"x{at}": _Added(gradients[f"x{at}"]) for at, req in reqs.items() if req == "add"}
@@ -61,6 +65,14 @@ def _moving_statistics(call: Call) -> dict[str, Array]:
         name: Array((momentum * old + (1 - momentum) * new).astype(call.dtype))
         for name, old, new in zip(("x3", "x4"), moving, (channels.mean(1), channels.var(1)))
     }
+
+
+def _gradient_stype(call: Call, head_stype: str | None) -> str | None:
+    """The storage type of the gradient of a CSR input that stays CSR, as docs/mxnet.md gives it."""
+    if call.kept_stype() != "csr":
+        return None
+    is_always_csr = call.name in ("take", "slice_axis") or call.attrs.get("scalar", 0) > 1
+    return "csr" if is_always_csr or head_stype is None else "default"
 
 
 def _gradient(call: Call, position: int, heads: list[np.ndarray], theirs: dict[str, Any] | None) -> Array:
