@@ -83,7 +83,7 @@ def elementwise(
         pattern = node.rule.pattern if node.rule else None
         if pattern in ("union", "intersection") and node.inputs[0] is node.inputs[1]:
             pattern = 0  # so that `x * x` is known to have the pattern of `x`
-        if node.rule and node.rule.when and names and node.output.dtype.kind != "f":
+        if node.rule and node.rule.when and node.rule.dense_in_mxnet and node.output.dtype.kind != "f":
             # Truncated, a setting may no longer keep zeros: an integer array to the power 0.5 is all ones.
             truncated = node.attrs.replace(**_settings(node.attrs, names, node.output.dtype, saturate))
             pattern = pattern if node.rule.when(truncated, [value.shape for value in node.inputs]) else None

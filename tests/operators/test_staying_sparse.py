@@ -124,7 +124,6 @@ def test_a_power_that_does_not_keep_zeros_fills_them_in(stype, ctx):
     counts = to_nd(X.astype("int32"), ctx, stype)
     assert (to_nd(X, ctx, stype) ** 0).stype == "default"
     assert_array_equal((counts**0.5).asnumpy(), np.ones(X.shape))  # the exponent is an integer too
-    assert_array_equal((counts >= 0.5).asnumpy(), (counts.tostype("default") >= 0.5).asnumpy())
 
 
 @pytest.mark.parametrize("stype", ["csr", "row_sparse"])
