@@ -98,14 +98,14 @@ def load_csv(
     options = Options(separator, header, decimal, quoting, comments, skip_rows).checked()
     dialect, blocks = sniff(name, map(as_utf8, read_blocks(name)), options, ())
     whole = joined(list(blocks) or [Block(bytearray(), name, 0, 0, 0)])
-    (table,) = _tables(name, dialect, split_blocks(iter([whole]), dialect.syntax, is_last=True))
+    (table,) = _tables(name, dialect, split_blocks(iter([whole]), dialect.syntax, dialect.width, is_last=True))
     return table
 
 
 def read_csv_tables(path: str, options: Options, wanted: Collection[Any]) -> Iterator[Table]:
     """Stream a file as small tables. `wanted` are columns that the user has asked for."""
     dialect, blocks = sniff(path, map(as_utf8, read_blocks(path)), options, wanted)
-    return _tables(path, dialect, split_blocks(blocks, dialect.syntax))
+    return _tables(path, dialect, split_blocks(blocks, dialect.syntax, dialect.width))
 
 
 def _tables(path: str, dialect: Dialect, chunks: Iterator[Records]) -> Iterator[Table]:

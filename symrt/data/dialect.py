@@ -100,15 +100,20 @@ def sniff(
     header, body = rows[above] if has_header else None, rows[above + has_header :]
     width = len((header or body[0]).fields) if header or body else 0
 
-    for row in comments:
-        if not body or (len(row.fields) == width and not _holds_numbers(body, 0)):
-            _warn_of(path, row, "is skipped as a comment", f"comments={row.fields[0][:1]!r}, or comments=False")
-            break
+    if row := _doubtful_comment(comments, body, width):
+        mark = row.fields[0][:1]
+        _warn_of(path, row, "is skipped as a comment", f"comments={mark!r}, or comments=False if it is data")
     if above:
-        cure = f"skip_rows={rows[above - 1].line}, or skip_rows=0"
-        _warn_of(path, rows[0], "is skipped as a title" + (f", with {above - 1} more" if above > 1 else ""), cure)
+        more, cure = f", with {above - 1} more" * (above > 1), f"skip_rows={rows[above - 1].line}"
+        _warn_of(path, rows[0], f"is skipped as a title{more}", f"{cure}, or skip_rows=0 if it is data")
+    elif guesses and _count_titles(rows, None):
+        _warn_of(
+            path, rows[0], "is read as the first row", f"skip_rows=0, or skip_rows={rows[0].line} if it is a title"
+        )
     if header and options.header is None and not _is_surely_header(header, body, wanted):
-        _warn_of(path, header, "is taken as the header", "header=True, or header=False")
+        _warn_of(path, header, "is taken as the header", "header=True, or header=False if it is data")
+    if header and options.quoting is None and any("\n" in name and syntax.separator in name for name in header.fields):
+        _warn_of(path, header, "is a header of several lines", "quoting=True, or quoting=False if they are rows")
 
     decimal = options.decimal or ("," if syntax.separator != "," and _has_decimal_commas(body) else ".")
     skipped = body[0].line - 1 - sample.lines_before if body else sample.lines
@@ -122,7 +127,7 @@ def plain_name(name: str) -> str:
 
 def _warn_of(path: str, row: _Row, guess: str, cure: str) -> None:
     text = quoted(" ".join(filter(None, row.fields[:20])))
-    warn(f"{path}, line {row.line}: {text} {guess}; to confirm that, pass {cure} if it is data")
+    warn(f"{path}, line {row.line}: {text} {guess}; to confirm that, pass {cure}")
 
 
 def _without(blocks: Iterator[Block], lines: int) -> Iterator[Block]:
@@ -200,6 +205,12 @@ def _is_no_comment(row: _Row, below: list[_Row], syntax: Syntax, header: bool | 
     if is_header := bool(header and any(kinds[0]) and kinds[0] == kinds[-1]):
         warn(f"{path}, line {row.line} is taken as the header; pass comments=False to confirm that, or comments='#'")
     return is_header
+
+
+def _doubtful_comment(comments: list[_Row], body: list[_Row], width: int) -> _Row | None:
+    """The first comment that could be a row of the table."""
+    could_start_a_row = not _holds_numbers(body, 0)
+    return next((row for row in comments if not body or (len(row.fields) == width and could_start_a_row)), None)
 
 
 def _count_titles(rows: list[_Row], header: bool | None) -> int:

@@ -36,6 +36,10 @@ class Syntax(NamedTuple):
     def forgives_quotes(self) -> bool:
         return self.quoting is None and self.separator not in (",", ";")
 
+    def prefers_rows(self, width: int) -> bool:
+        """Whether lines that look like rows are rows, even between quotes. Text seldom holds tabs."""
+        return self.quoting is None and self.separator == "\t" and width > 1
+
 
 class Records(NamedTuple):
     """The rows of a block that hold anything. They may differ in length."""
@@ -57,13 +61,13 @@ def as_utf8(block: Block) -> Block:
 
 def split_sample(block: Block, syntax: Syntax) -> Records:
     """Split lines whose syntax is only a guess. A quote that makes no sense is text, and the block is not changed."""
-    records, status, _, line, _ = _split(block._replace(text=block.text.copy()), syntax, True, True)
+    records, status, _, line, _ = _split(block._replace(text=block.text.copy()), syntax, 0, True, True)
     if status:
         raise _too_wide(block, line)
     return records
 
 
-def split_blocks(blocks: Iterator[Block], syntax: Syntax, is_last: bool = False) -> Iterator[Records]:
+def split_blocks(blocks: Iterator[Block], syntax: Syntax, width: int, is_last: bool = False) -> Iterator[Records]:
     """The rows of each block. A row whose quoted field runs past the end of a block comes with a later one.
 
     `is_last` says that there is only one block.
@@ -82,10 +86,10 @@ def split_blocks(blocks: Iterator[Block], syntax: Syntax, is_last: bool = False)
         if not waiting:
             return
         whole = joined(waiting) if len(waiting) > 1 else waiting[0]
-        records, status, at, line, doubtful = _split(whole, syntax, syntax.forgives_quotes, is_last)
+        records, status, at, line, doubtful = _split(whole, syntax, width, syntax.forgives_quotes, is_last)
         if doubtful >= 0 and syntax.quoting is None and not warned:
             warned = True
-            warn(_doubt_about_quotes(whole, doubtful, syntax))
+            warn(_doubt_about_quotes(whole, doubtful, syntax.prefers_rows(width)))
         yield records
         if status == codes.TOO_WIDE:
             raise _too_wide(whole, line)
@@ -97,10 +101,11 @@ def split_blocks(blocks: Iterator[Block], syntax: Syntax, is_last: bool = False)
         waiting = [rest] if status else []
 
 
-def _split(block: Block, syntax: Syntax, forgiving: bool, is_last: bool) -> tuple[Records, int, int, int, int]:
+def _split(
+    block: Block, syntax: Syntax, width: int, forgiving: bool, is_last: bool
+) -> tuple[Records, int, int, int, int]:
     """The rows, the status, the position and line where they end, and the line of any doubtful quote."""
-    is_wary = syntax.quoting is None and syntax.separator == "\t"
-    quotes = codes.WARY if is_wary else codes.FORGIVING if forgiving else codes.STRICT
+    quotes = codes.WARY if syntax.prefers_rows(width) else codes.FORGIVING if forgiving else codes.STRICT
     quotes = codes.TEXT if syntax.quoting is False else quotes
     text = np.frombuffer(block.text.replace(b"\t", b" ") if syntax.separator == " " else block.text, np.uint8)
     separator, comment = (np.frombuffer(bytearray(encoded(piece)), np.uint8) for piece in syntax[::2])
@@ -108,7 +113,7 @@ def _split(block: Block, syntax: Syntax, forgiving: bool, is_last: bool) -> tupl
     (starts, ends), table = np.empty((2, most_cells), np.int64), np.empty((block.lines, 3), np.int64)
     report = np.zeros(4, np.int64)
     status = compiled("csv", "split")(
-        text, separator, comment, quotes, is_last, MAX_COLUMNS, starts, ends, table.ravel(), report
+        text, separator, comment, quotes, is_last, width, MAX_COLUMNS, starts, ends, table.ravel(), report
     )
     rows, at, line, doubtful = report.tolist()
     lines, counts, filled = table[:rows].T
@@ -120,8 +125,8 @@ def _too_wide(block: Block, line: int) -> Exception:
     return block.error(line, f"the row has more than the limit of {MAX_COLUMNS:,} columns")
 
 
-def _doubt_about_quotes(block: Block, line: int, syntax: Syntax) -> str:
-    reading = "as rows, with the quotes as text" if syntax.separator == "\t" else "as one field"
+def _doubt_about_quotes(block: Block, line: int, are_rows: bool) -> str:
+    reading = "as rows, with the quotes as text" if are_rows else "as one field"
     return (
         f"{block.path}, line {block.lines_before + line + 1}: quotes enclose lines that look like rows, which are read "
         f"{reading}; pass quoting=True if they are one field, or quoting=False if they are rows"

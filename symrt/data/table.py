@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -26,17 +26,17 @@ class Header:
 
     def __init__(self, path: str, names: list[str] | None, width: int) -> None:
         self.path, self.names, self.width = path, names, width
-        self._found: dict[str, list[int]] = {}
+        self._by_name = _places(names or ())
+
+    @functools.cached_property
+    def _by_plain_name(self) -> dict[str, list[int]]:
+        return _places(map(plain_name, self.names or ()))
 
     def matches(self, column: Column) -> list[int]:
-        if not isinstance(column, str):
-            inside = isinstance(column, (int, np.integer)) and -self.width <= column < self.width
-            return [int(column) % self.width] if inside else []
-        if column not in self._found:
-            exact = [place for place, name in enumerate(self.names or ()) if name == column]
-            plain = (place for place, name in enumerate(self.names or ()) if plain_name(name) == plain_name(column))
-            self._found[column] = exact or list(plain)
-        return self._found[column]
+        if isinstance(column, str):
+            return self._by_name.get(column) or self._by_plain_name.get(plain_name(column), [])
+        inside = isinstance(column, (int, np.integer)) and -self.width <= column < self.width
+        return [int(column) % self.width] if inside else []
 
     def position(self, column: Column) -> int:
         matches = self.matches(column)
@@ -47,6 +47,13 @@ class Header:
         names = ", ".join(quoted(name) for name in (self.names or ())[:60])
         found = f"its columns are {names}" if names else f"it has {self.width} columns and no header"
         raise MXNetValueError(f"{self.path} has no column {column!r}: {found}")
+
+
+def _places(names: Iterable[str]) -> dict[str, list[int]]:
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        places.setdefault(name, []).append(place)
+    return places
 
 
 class Table:

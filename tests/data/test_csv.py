@@ -145,9 +145,7 @@ def test_random_files_are_split_as_the_csv_module_splits_them(write, monkeypatch
 @pytest.mark.parametrize(
     ("text", "options", "names", "firsts"),
     [
-        ("alice,\nbob,3\n", {"header": False}, [0, 1], ["alice", "bob"]),
-        ("name,\nann,x\nbob,y\n", {"header": True}, ["name", ""], ["ann", "bob"]),
-        ("id,,\n1,2,3\n4,5,6\n", {"header": True}, ["id", "", ""], ["1", "4"]),
+        ('1\t"two\nlines"\t2\n3\t"a\nb\tc\nd"\t4\n', {}, [0, 1, 2], ["1", "3"]),
         (",genre,age\nu1,rock,NA\nu2,jazz,3\n", {}, ["", "genre", "age"], ["u1", "u2"]),
         ("% of sales,n\n1,2\n", {}, ["% of sales", "n"], ["1"]),
         ("# 1 fan,x\nbob,y\n", {"header": False, "comments": False}, [0, 1], ["# 1 fan", "bob"]),
@@ -173,6 +171,10 @@ def test_what_is_stated_or_plain_is_read_without_a_word(write, text, options, na
     ("text", "options", "warning", "firsts"),
     [
         ("alice,\nbob,3\n", {}, "line 1: 'alice' is skipped as a title.*skip_rows=1", ["bob"]),
+        ("alice,\nbob,3\n", {"header": False}, "is read as the first row.*skip_rows=0", ["alice", "bob"]),
+        ("name,\nann,x\nbob,y\n", {"header": True}, "is read as the first row", ["ann", "bob"]),
+        ("id,,\n1,2,3\n4,5,6\n", {"header": True}, "is read as the first row", ["1", "4"]),
+        ('n\t"q\n1\t27"\n2\tx\n', {}, "a header of several lines", ["2"]),
         ("Sales,,\na,b,c\nx,y,z\n", {"header": True}, "'Sales' is skipped as a title", ["x"]),
         ("Made,today,\na,b,c\n1,2,3\n", {}, "'Made today' is skipped as a title", ["1"]),
         ("ann,rock\nbob,jazz\n", {}, "line 1: 'ann rock' is taken as the header.*header=False", ["bob"]),

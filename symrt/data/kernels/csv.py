@@ -167,6 +167,7 @@ def split(
     comment: Bytes,
     quotes: int,
     is_last: bool,
+    width: int,
     most_fields: int,
     starts: Int64s,
     ends: Int64s,
@@ -178,6 +179,7 @@ def split(
     From 3 * r on, `table` gets row r's first line, its number of fields, and that number less the blanks at its end.
     Doubled quotes are made single in `text`. Return the status. `report` gets the number of rows, the position and
     line where the splitting stopped, and the line of a quoted field whose lines also look like rows, or -1.
+    A line looks like a row if it has `width` fields; that is 0 where the table's width is not known.
     """
     at = line = rows = cell = np.int64(0)
     by_spaces = len(separator) == 1 and byte_at(separator, 0) == _SPACE
@@ -206,10 +208,10 @@ def split(
                     spaced = _skip_spaces(text, after, separator)
                     quoted = byte_at(text, spaced) == _LINE_FEED or _has(text, spaced, separator)
                     quoted, after = (quoted or spaced > after, after) if by_spaces else (quoted, spaced)
-                if lines:
+                if lines and width:
                     here, below = _separators_in_line(text, at, separator)
                     if below < len(text):
-                        like_rows = cell - first + here == _separators_in_line(text, below, separator)[0]
+                        like_rows = cell - first + here == width - 1 == _separators_in_line(text, below, separator)[0]
                 if quoted and like_rows and report[3] < 0:
                     report[3] = line
                 if like_rows and (quotes == WARY or (quotes == FORGIVING and not quoted)):
