@@ -270,6 +270,13 @@ OPERATOR_CALLS: list[Explanation] = [
             lambda d: d.label == "partial dtypes/0/0" and d.mxnet == attribute(d, "dtype"),
         ),
     ),
+    Fault(
+        "MXNet leaves the columns of an elementwise csr gradient unsorted",
+        lambda d: (
+            d.label.startswith("gradient") and is_structure(d) and "csr" in stypes(d) and (np.diff(d.mxnet) < 0).any()
+        ),
+    ),
+    refusal("add_n ElementWiseSum", "must be in range", "to add row_sparse vectors to dense ones"),
     refusal("norm", "Not implmented", "the norm of a sparse float16 array"),
     refusal("BatchNorm", "fix_gamma=True is not supported for sparse", "fix_gamma with sparse data"),
     refusal("L2Normalization", "3 dimensions required in channel mode", "the channel mode for matrices"),

@@ -29,6 +29,8 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
         stored = (operator.and_ if name == "mul" else operator.or_)(left != 0, right != 0)
     if name in ("pow", "power") and right_form == "number" and right > 0:
         stored, stype = left != 0, left_form
+    if name in ("sub", "truediv") and left_form == "number":
+        stype = "default"
     result = Array(values, left_form if is_in_place else stype, stored)
     operands = [value if form == "number" else Array(value, form) for form, value in case["operands"]]
     yield "result", result

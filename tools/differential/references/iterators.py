@@ -1,6 +1,7 @@
 """The batches that iterators give, as docs/data.md describes them."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -100,12 +101,10 @@ def _csv(text: str, shape: tuple[int, ...], dtype: str) -> np.ndarray:
 
 
 def _part(text: str, options: dict[str, Any]) -> str:
-    """The lines that start within a part's share of the bytes."""
-    lines, parts, part = text.splitlines(keepends=True), options.get("num_parts", 1), options.get("part_index", 0)
-    share = range(len(text) * part // parts, len(text) * (part + 1) // parts)
-    return "".join(
-        line for line, start in zip(lines, itertools.accumulate(map(len, lines), initial=0)) if start in share
-    )
+    """A part begins after the first line end in its share of the bytes. The first part has what is before that."""
+    lines, share = text.splitlines(keepends=True), math.ceil(len(text) / options.get("num_parts", 1))
+    owners = (max(start - 1, 0) // share for start in itertools.accumulate(map(len, lines), initial=0))
+    return "".join(line for line, owner in zip(lines, owners) if owner == options.get("part_index", 0))
 
 
 def _libsvm(text: str, shape: tuple[int, ...], dtype: str) -> tuple[np.ndarray, np.ndarray]:
