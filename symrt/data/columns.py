@@ -21,6 +21,7 @@ import numpy as np
 from symrt.data.kernels import compiled
 from symrt.data.text import Text, encoded
 
+_FEW_ROWS = 400
 _LISTS = (list, set, frozenset, np.ndarray)  # A tuple is one value, such as a pair of crossed fields.
 
 
@@ -88,6 +89,13 @@ class Converter:
         self._canonical, self._origin = canonical, origin
         self.doubts: list[str] = []
 
+    def few_plain_values(self, column: Any) -> list[str] | None:
+        """The texts of a short column of strings or integers. Reading it in place would cost more than making them."""
+        if len(column) > _FEW_ROWS or isinstance(column, Text) or hasattr(column, "asnumpy"):
+            return None
+        values = column.to_pylist() if hasattr(column, "to_pylist") else self._as_list(column)
+        return list(map(str, values)) if set(map(type, values)) <= {str, int} and len(values) == len(column) else None
+
     def convert(self, column: Any) -> Form:
         if isinstance(column, Text):
             return column
@@ -105,7 +113,7 @@ class Converter:
     def _as_list(self, column: Any) -> list[Any]:
         if self._canonical and isinstance(column, np.ndarray) and column.dtype.kind == "M":
             column = column.astype("datetime64[us]") if column.dtype == "datetime64[ns]" else column
-        if hasattr(column, "to_pylist") and not hasattr(column, "tolist") and self._canonical:
+        if hasattr(column, "to_pylist") and self._has_bags:
             return column.to_pylist()
         if _is_a(column, "polars", "Series") and self._has_bags:
             return column.to_list()

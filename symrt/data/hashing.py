@@ -129,9 +129,13 @@ class Hasher:
         return SparseRows(values[:end], indices[:end], indptr, self.width)
 
     def _converted(self, fields: Fields, origin: Origin) -> list[tuple[Any, Form]]:
-        converter, forms = Converter(self._is_wide, origin), []
-        for name, column in fields:
-            forms.append((name, converter.convert(column)))
+        converter, at = Converter(self._is_wide, origin), 0
+        forms: list[tuple[Any, Form]] = []
+        few = [converter.few_plain_values(column) for _, column in fields]
+        # A short request's columns share one text, and so one call of the kernel.
+        shared = Text.of_strings([value for values in few for value in values or ()])
+        for (name, column), values in zip(fields, few):
+            forms.append((name, converter.convert(column) if values is None else shared[at : (at := at + len(values))]))
             if _length(forms[-1][1]) != len(column):
                 raise MXNetValueError(f"the field {name!r} must be a sequence with one value for each row")
             while converter.doubts:

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import symrt as mx
-from symrt.data import hashing
+from symrt.data import columns, hashing
 
 pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarrow"))
 murmur = pytest.importorskip("sklearn.utils").murmurhash3_32
@@ -16,6 +16,12 @@ xxh64 = pytest.importorskip("xxhash").xxh64_intdigest
 
 WIDTH, FULL = 2**31 - 1, 2**63 - 1
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture(params=["in place", "as few values"])
+def either_way(request, monkeypatch):
+    if request.param == "in place":
+        monkeypatch.setattr(columns, "_FEW_ROWS", -1)
 
 
 def narrow(name, values, width=WIDTH):
@@ -125,7 +131,7 @@ COLUMNS = {
 
 
 @pytest.mark.parametrize("kind", COLUMNS)
-def test_the_32_bit_hash_is_that_of_each_values_str(kind):
+def test_the_32_bit_hash_is_that_of_each_values_str(kind, either_way):
     column = COLUMNS[kind]()
     values = column.tolist() if hasattr(column, "tolist") else list(column)
     assert ids(column, WIDTH, bits=32) == narrow("f", map(str, values))
@@ -148,11 +154,11 @@ def test_the_32_bit_hash_is_that_of_each_values_str(kind):
         pl.Series(["12", "-3", None, "0"], dtype=pl.Categorical),
     ],
 )
-def test_with_64_bits_an_id_is_the_same_in_any_type(column):
+def test_with_64_bits_an_id_is_the_same_in_any_type(column, either_way):
     assert ids(column) == wide("f", ["12", "-3", "", "0"])
 
 
-def test_with_64_bits_other_values_keep_their_text():
+def test_with_64_bits_other_values_keep_their_text(either_way):
     texts = ["007", "1.50", "a.0", ".0", "-.0", "1.", "100", "1.0.0"]
     assert ids(texts) == wide("f", texts)
     assert ids(np.array([0.1, 2], "float32")) == ids([0.1, 2]) == wide("f", ["0.1", "2"])
@@ -199,8 +205,8 @@ def test_rows_are_sorted_and_summed_for_any_number_of_fields(monkeypatch, width)
     price_id = abs(murmur("price")) % width if width == 50 else wide("", ["price"], width)[0]
     for count in (0, 1, 2, 3, 4, 7, 8, 16, 39):
         frame, prices = {f"f{j}": rng.integers(0, 30, 450) for j in range(count)}, rng.integers(1, 9, 450) / 4
-        columns = [reference(name, map(str, column), width) for name, column in frame.items()]
-        rows = [[(column[row], 1) for column in columns] + [(price_id, prices[row])] for row in range(450)]
+        hashed = [reference(name, map(str, column), width) for name, column in frame.items()]
+        rows = [[(column[row], 1) for column in hashed] + [(price_id, prices[row])] for row in range(450)]
         assert_same(mx.io.hash_features(frame, width, {"price": prices}), matrix(rows, width))
 
 
@@ -216,7 +222,7 @@ def tagged_rows(reference, width):
 
 
 @pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame, pa.table, lambda d: pa.table(d).to_pandas()])
-def test_lists_are_bags(make):
+def test_lists_are_bags(make, either_way):
     assert_same(mx.io.hash_features(make(TAGGED)), tagged_rows(wide, FULL))
     if make in (pl.DataFrame, pa.table):
         assert_same(mx.io.hash_features(make(TAGGED), 7), tagged_rows(narrow, 7))
@@ -225,6 +231,6 @@ def test_lists_are_bags(make):
         mx.io.hash_ids(make(TAGGED))
 
 
-def test_a_table_without_rows():
+def test_a_table_without_rows(either_way):
     for frame in ({"a": []}, pd.DataFrame({"a": ["x"]})[:0], pl.DataFrame({"a": [1]})[:0]):
         assert (mx.io.hash_ids(frame).shape, mx.io.hash_features(frame, 5).shape) == ((0, 1), (0, 5))
