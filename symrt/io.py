@@ -8,6 +8,7 @@ from symrt.data.csv_iters import CSVIter, HashedCSVIter, read_tables
 from symrt.data.csv_table import load_csv
 from symrt.data.hashing import hash_features, hash_ids
 from symrt.data.libsvm import LibSVMIter, load_libsvm
+from symrt.data.neighbors import NeighborIter
 from symrt.data.table import Table
 from symrt.data.wrappers import PrefetchingIter, ResizeIter
 from symrt.frontend import absent as _absent
@@ -20,6 +21,7 @@ __all__ = [
     "HashedCSVIter",
     "LibSVMIter",
     "NDArrayIter",
+    "NeighborIter",
     "PrefetchingIter",
     "ResizeIter",
     "Table",

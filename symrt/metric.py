@@ -21,6 +21,7 @@ from symrt.training.metrics.classification import (
     Perplexity,
     TopKAccuracy,
 )
+from symrt.training.metrics.ranking import NDCGAtK, RecallAtK
 from symrt.training.metrics.regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
 from symrt.training.metrics.tally import CustomMetric, np
 
@@ -40,9 +41,11 @@ __all__ = [
     "EvalMetric",
     "LogLoss",
     "Loss",
+    "NDCGAtK",
     "NegativeLogLikelihood",
     "PearsonCorrelation",
     "Perplexity",
+    "RecallAtK",
     "TopKAccuracy",
     "alias",
     "check_label_shapes",

@@ -52,7 +52,7 @@ class NDArrayIter(RestartingIter):
         if last_batch_handle not in _LAST_BATCH_HANDLES:
             raise MXNetValueError(f"last_batch_handle must be one of {_LAST_BATCH_HANDLES}, not {last_batch_handle!r}")
         self.shuffle, self.last_batch_handle, self.layout = shuffle, last_batch_handle, layout
-        self.data, self.label = _named_arrays(data, data_name), _named_arrays(label, label_name)
+        self.data, self.label = named_arrays(data, data_name), named_arrays(label, label_name)
         if not self.data:
             raise MXNetValueError("NDArrayIter needs at least one data array")
         if shuffle and any(array.dtype != np.float64 for _, array in self.data + self.label):
@@ -197,7 +197,7 @@ def _as_shuffled(array: Any) -> Any:
     return array if are_ids else array.astype("float32")
 
 
-def _named_arrays(given: Any, default_name: str) -> list[tuple[str, Any]]:
+def named_arrays(given: Any, default_name: str) -> list[tuple[str, Any]]:
     if isinstance(given, Mapping):
         names = list(given) if isinstance(given, OrderedDict) else sorted(given)
         return list(zip(names, map(_as_ndarray, names, [given[name] for name in names])))

@@ -14,7 +14,7 @@ LAYERS = [
     ["graph"],
     ["runtime"],
     ["frontend"],
-    ["kvstore", "data", "viz", "onnx"],
+    ["kvstore", "data", "viz", "onnx", "retrieval"],
     ["training"],
     ["distributed"],
 ]

@@ -1,4 +1,4 @@
-"""The readers' compiled code. `csv`, `hashing`, `libsvm` and `rows` are templates for ops/cpu/jit.py."""
+"""The readers' compiled code. `csv`, `hashing`, `libsvm`, `neighbors` and `rows` are templates for ops/cpu/jit.py."""
 
 from __future__ import annotations
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from symrt.storage.device import Device
+from symrt.storage.device import CPU, Device
 from symrt.storage.dtypes import FLOAT64
 
 
 def get_random_state(devices: Iterable[Device]) -> dict[str, Any]:
-    """Each device's generator, and NumPy's global one, from which iterators shuffle."""
-    state: dict[str, Any] = {str(device): _state_of(device) for device in dict.fromkeys(devices)}
+    """Each device's generator, and those that iterators draw from: the CPU's and NumPy's global one."""
+    state: dict[str, Any] = {str(device): _state_of(device) for device in dict.fromkeys([CPU, *devices])}
     state["numpy"] = _listed(np.random.get_state(legacy=False))
     return state
 
 
 def set_random_state(state: dict[str, Any], devices: Iterable[Device]) -> None:
-    for device in devices:
+    for device in [CPU, *devices]:
         saved = state.get(str(device))
         if isinstance(saved, dict):
             device.rng.bit_generator.state = saved

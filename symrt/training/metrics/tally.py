@@ -90,12 +90,15 @@ class Tally(EvalMetric):
         weights = [sample_weight] * len(preds) if is_one else list(sample_weight)
         if len(weights) != len(preds):
             raise MXNetValueError(f"sample_weight must be an array, or a list of one for each of {len(preds)} outputs")
-        self._take(list(map(Rows.of, labels, preds, weights)))
+        self._take(list(map(self._rows_of, labels, preds, weights)))
 
     def _state(self) -> dict[str, Any]:
         for backlog in self._backlogs:
             backlog.measure()
         return vars(self)
+
+    def _rows_of(self, label: Any, pred: Any, weight: Any = None) -> Rows:
+        return Rows.of(label, pred, weight)
 
     def _joins_batches(self, rank: int) -> bool:
         """Whether outputs of this rank can be measured many batches at a time, joined along their first axis."""

@@ -112,6 +112,6 @@ class Blocks:
 def _measure(readings: Sequence[Reading], arrays: Sequence[Any], share: float) -> None:
     for metric, pairs, labels, outputs in readings:
         if pairs is not None and isinstance(metric, Tally):
-            metric._take([Rows.of(*[arrays[place] for place in pair]) for pair in pairs], share)
+            metric._take([metric._rows_of(*[arrays[place] for place in pair]) for pair in pairs], share)
         else:
             metric.update_dict(*({name: arrays[i] for name, i in places.items()} for places in (labels, outputs)))
