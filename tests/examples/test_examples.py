@@ -90,6 +90,13 @@ def test_wide_deep_says_when_a_stray_cell_turns_numbers_into_categories(run):
     assert "line 22: '#DIV/0!' in column 'price' is not a number; so" in run("wide_deep", "--data", "log.csv")
 
 
+def test_graphsage_learns_classes_that_only_neighbours_show(run):
+    write_rows("net.csv", [(node, 300 + node % 3 + 3 * k) for node in range(300) for k in range(4)])
+    write_rows("label.csv", [(node, "xyz"[node % 3]) for node in range(300)])
+    output = run("graphsage", "--data", ".", "--batch-size", 100, "--fanouts", 2, 3)
+    assert figure(output, "test accuracy") == 1
+
+
 def test_gcn_needs_only_edges_and_labels(run):
     write_rows("net.csv", [(a * 10**9, b * 10**9) for a in range(30) for b in range(a) if a % 3 == b % 3], "from,to\n")
     write_rows("label.csv", [(node * 10**9, "xyz"[node % 3]) for node in range(30)])
@@ -121,6 +128,7 @@ def test_bad_data_ends_with_a_message(run, name, text, message):
         ("logistic_regression --data {}/a9a.train.xz --test {}/a9a.test.xz", {"accuracy": 0.848, "AUC": 0.9}),
         ("logistic_regression --data {}/reuters.train.xz --test {}/reuters.test.xz", {"accuracy": 0.965}),
         ("wide_deep --data {}/criteo_tiny.csv.xz", {"AUC": 0.65}),
+        ("graphsage --data {}/cora", {"accuracy": 0.77}),
         ("gcn --data {}/cora --runs 10", {"accuracy": 0.81}),
     ],
 )
