@@ -38,6 +38,7 @@ ifndef WORKLOADS
 	$(BIN)/python -m benchmarks.floors
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.parsing $(MXNET)
+	$(BIN)/python -m benchmarks.click_log
 endif
 	$(BIN)/python -m benchmarks.compare --details --rounds $(ROUNDS) $(PEERS) $(WORKLOADS)
 

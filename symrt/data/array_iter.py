@@ -118,8 +118,10 @@ class NDArrayIter(RestartingIter):
             for batch in zip(*[cut(rows, size, buffer.device, self._axis) for rows, buffer in zip(blocks, buffers)]):
                 end += size
                 yield DataBatch(list(batch[:inputs]), list(batch[inputs:]), max(end - total, 0))
+
+    def _end_epoch(self) -> None:
         if self.last_batch_handle == "roll_over":
-            self._left_over = self._row_numbers(count * size, total)
+            self._left_over = self._row_numbers(len(self) * self.batch_size, len(self._carried) + self.num_data)
 
     def _row_numbers(self, start: int, stop: int) -> np.ndarray:
         """The rows at some places of this epoch: first the carried ones, then all in order, then around again."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import os
 import sys
@@ -178,8 +179,11 @@ class RestartingIter(WholeBatchIter):
         return vars(self) | {"_batches": None}
 
     def _epoch(self, start: int) -> Iterator[DataBatch]:
-        """This epoch's batches, from number `start` on."""
+        """This epoch's batches, from number `start` on. It must not change the iterator."""
         raise NotImplementedError
+
+    def _end_epoch(self) -> None:
+        """Called when the epoch is found to have no more batches."""
 
     def _rewind(self) -> None:
         self._batches, self._given = None, 0
@@ -187,8 +191,10 @@ class RestartingIter(WholeBatchIter):
     def _read(self) -> DataBatch | None:
         batches, self._batches = self._batches, None  # It is put back only if all goes well.
         if batches is None or self._process != os.getpid():
-            batches, self._process = self._epoch(self._given), os.getpid()
-        batch = next(batches, None)
+            # The generator refers to a copy, so that a dropped iterator frees its data and threads at once.
+            batches, self._process = copy.copy(self)._epoch(self._given), os.getpid()
+        if (batch := next(batches, None)) is None:
+            self._end_epoch()
         self._batches, self._given = batches, self._given + (batch is not None)
         return batch
 

@@ -157,12 +157,14 @@ def test_threads_end_with_their_iterator(write):
     rows = mx.io.PrefetchingIter(numbered("hashed", write, 300))
     assert labels(next(rows) for _ in range(50)) == list(range(100))
     started = set(background._running) - before
-    del rows
-    for _ in range(300):
-        gc.collect()
-        if not started & set(background._running):
-            break
-        time.sleep(0.02)
+    gc.disable()  # No cycle may keep them.
+    try:
+        del rows
+        deadline = time.monotonic() + 30
+        while started & set(background._running) and time.monotonic() < deadline:
+            time.sleep(0.01)
+    finally:
+        gc.enable()
     assert started and not started & set(background._running)
 
 
