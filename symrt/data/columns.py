@@ -103,7 +103,7 @@ class Converter:
             form = self._pandas(sys.modules["pandas"].Series(column, copy=False))
         elif _is_a(column, "pyarrow", "Array", "ChunkedArray"):
             form = self._arrow(column, lambda row: None)
-        elif _is_a(column, "polars", "Series") and importlib.util.find_spec("pyarrow") and not column.dtype.is_object():
+        elif _is_a(column, "polars", "Series") and importlib.util.find_spec("pyarrow"):
             form = self._polars(column)
         else:
             column = column.asnumpy() if hasattr(column, "asnumpy") else column

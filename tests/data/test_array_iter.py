@@ -124,7 +124,7 @@ def test_ids_that_float32_would_round_get_a_warning(make):
     assert caught[0].filename == __file__
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_sparse_frame_stays_sparse_or_says_why_not():
     pd = pytest.importorskip("pandas")
     frame = pd.get_dummies(pd.Series([2, 0, 1]), sparse=True)

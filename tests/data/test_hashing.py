@@ -92,6 +92,7 @@ COLUMNS = {
     "float32": lambda: np.array(FLOATS, "float32"),
     "float16": lambda: np.array([1, 0.1, 2], "float16"),
     "whole floats": lambda: np.array([1.0, -(1e16 - 2), np.nan]),
+    "negative zero": lambda: np.array([1.0, -0.0]),
     "numpy text": lambda: np.array(["a", "bc"]),
     "numpy dates": lambda: np.array([DAY], "datetime64[ns]"),
     "masked": lambda: np.ma.array([1, 2], mask=[0, 1]),

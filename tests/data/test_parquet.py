@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -22,7 +24,7 @@ def save(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("options", [{}, {"bits": 64}, {"num_parts": 2, "part_index": 1}])
+@pytest.mark.parametrize("options", [{}, {"bits": 64}, {"num_parts": 3, "part_index": 1}])
 def test_parquet_gives_the_batches_that_csv_gives(save, write, options):
     def batches(path):
         columns = {"categorical": ["site", "ad"], "numeric": "price", "label": "y"}
@@ -48,6 +50,16 @@ def test_tables(save):
     ]:
         with pytest.raises(mx.MXNetError, match=cause):
             read()
+
+
+def test_without_pyarrow_only_parquet_is_refused(save, write, monkeypatch):
+    path, frame = save(CLICKS), pytest.importorskip("polars").DataFrame({"Site": CLICKS["Site"]})
+    for name in ("pyarrow", "pyarrow.parquet"):
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(mx.MXNetError, match="Parquet needs pyarrow"):
+        next(mx.io.read_tables(path))
+    from_file = mx.io.hash_ids({"Site": next(mx.io.read_tables(write(CSV)))["site"]})
+    assert mx.io.hash_ids(frame).asnumpy().tolist() == from_file.asnumpy().tolist()
 
 
 def test_dense_batches(save):

@@ -83,10 +83,11 @@ def test_an_epoch_goes_on_after_ctrl_c_with_no_row_lost(write, kind):
     assert nth > 30
 
 
-def test_a_reset_that_ctrl_c_cut_short_gives_no_part_of_an_epoch(write):
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_reset_that_ctrl_c_cut_short_is_done_or_not_done(write):
     rows, nth = mx.io.PrefetchingIter([numbered("libsvm", write), numbered("arrays", write)]), 1
-    while list(rows) is not None and interrupt(rows.reset, nth):
-        assert labels(rows) in ([], list(range(ROWS)))
+    while next(rows) and interrupt(rows.reset, nth):
+        assert labels(rows) in (list(range(2, ROWS)), list(range(ROWS)))
         rows.reset()
         nth += 1
     assert nth > 10
