@@ -7,6 +7,7 @@ What it holds may move, so a kernel reads its attributes each time it runs.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Protocol
 
 import numpy as np
@@ -21,11 +22,16 @@ DENSE, ROW_SPARSE, CSR = STYPES = ("default", "row_sparse", "csr")  # in the ord
 class Buffer:
     """What all storage types can do."""
 
-    __slots__ = ("device", "dtype", "shape")
+    __slots__ = ("__weakref__", "device", "dtype", "shape")
     stype: str
     device: Device
     dtype: np.dtype
     shape: Shape
+
+    @property
+    def dims(self) -> Shape:
+        """The shape as a graph knows it. In a program's own buffers, it may hold symbols."""
+        return self.shape
 
     def dense_array(self) -> Array:
         """The content as a dense array of this device, which may share memory with the buffer."""
@@ -80,10 +86,6 @@ class Dense(Buffer):
 
     def __init__(self, array: Array, device: Device) -> None:
         self.device, self.dtype = device, array.dtype
-        self.point_at(array)
-
-    def point_at(self, array: Array) -> None:
-        """Use other memory. Only the runtime does this, and only to buffers of its own."""
         self.array, self.flat, self.shape = array, array.reshape(-1), array.shape
 
     def dense_array(self) -> Array:
@@ -172,6 +174,11 @@ class Csr(Sparse):
         if self.pending is not None:
             self.settle()
         return self._values
+
+    def parts(self) -> tuple[Pattern, Array]:
+        if self.pending is not None:
+            self.settle()
+        return self._pattern, self._values
 
     def set(self, pattern: Pattern, values: Array) -> None:
         """Adopt well-formed parts, which nobody may modify afterwards."""
@@ -362,6 +369,11 @@ def allocate(stype: str, shape: Shape, dtype: np.dtype, device: Device, zeroed: 
     if stype == ROW_SPARSE:
         return RowSparse(shape, dtype, device)
     raise MXNetError(f"unknown storage type {stype!r}; use one of {', '.join(STYPES)}")
+
+
+def whole_tables(buffers: Iterable[Buffer]) -> set[Buffer]:
+    """Those of `buffers` that are row_sparse and store every row, so that kernels can read them as dense."""
+    return {one for one in buffers if type(one) is RowSparse and one.pending is None and one.is_full}
 
 
 def read_rows(table: Buffer, rows: Array) -> Array:

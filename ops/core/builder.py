@@ -20,10 +20,11 @@ from symrt.storage.device import Shape
 class Value:
     """An array that a graph will compute. Its type is fully known."""
 
-    __slots__ = ("dtype", "shape", "stype")
+    __slots__ = ("dense_in_mxnet", "dtype", "shape", "stype")
 
     def __init__(self, shape: Shape, dtype: np.dtype, stype: str) -> None:
         self.shape, self.dtype, self.stype = shape, dtype, stype
+        self.dense_in_mxnet = False  # though it is sparse here; see `StorageRule`
 
     @property
     def rank(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -54,7 +55,9 @@ _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValu
 
 
 def _intern(name: str, operands: tuple[Expr, ...] = (), value: Any = None) -> Expr:
-    return _interned.setdefault((name, operands, repr(value)), Expr(name, operands, value))
+    # A number is told by its text, in which -0.0 is not 0.0. Anything else is a symbolic size.
+    key = repr(value) if isinstance(value, numbers.Number) else value
+    return _interned.setdefault((name, operands, key), Expr(name, operands, value))
 
 
 @functools.cache

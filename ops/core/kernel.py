@@ -1,4 +1,4 @@
-"""Kernels: how an operator, given its buffers, becomes a step that can be run again and again."""
+"""Kernels: how an operator, given its buffers, becomes steps that can be run again and again."""
 
 from __future__ import annotations
 
@@ -6,22 +6,27 @@ import functools
 import importlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.elastic import Elastic, SizeValues
+from symrt.ops.core.launch import Launch
 from symrt.ops.core.record import Operator, StorageRule
-from symrt.storage.buffers import Dense
-from symrt.storage.device import Array, Device
+from symrt.ops.core.sizes import dimensions_in, estimate, substitute
+from symrt.storage.buffers import Buffer, Dense
+from symrt.storage.device import Array, Device, Shape
 
-Step = Callable[..., object]  # takes no arguments, except that of `_update`
-
+Step = Callable[[], object]
+Steps = list[Step | Launch]
 
 LARGE = 4096  # elements; on fewer, NumPy is quick enough that compiling a kernel does not pay
+_SIZES_KEPT = 8
+_NO_SIZES = SizeValues()
 
 
 @dataclass
@@ -41,22 +46,30 @@ class Call:
     inputs: Sequence[Any]  # Buffers, of the classes that the storage rule promises
     outputs: Sequence[Any]
     device: Device
-    mode: Mode
+    mode: Mode = field(default_factory=Mode)
+    sizes: SizeValues = _NO_SIZES  # for the symbols in `attrs` and in the buffers' `dims`
     accumulate: bool = False  # add to the only output, which is dense, instead of overwriting it
-    replayed: bool = False  # the step belongs to a program, so it may be worth generating code for
-    beside_large: bool = False  # that program has large arrays and few steps, so its small steps are worth it too
-    meanwhile: Step | None = None  # serial work of the backward pass, which may be done beside this step's threads
+    replayed: bool = False  # the steps belong to a program, so it may be worth generating code for them
+    compiles_from: float = LARGE  # elements
+    whole: Collection[Buffer] = ()  # row_sparse inputs that store every row, in memory that will not move
+
+    def is_worth_compiling(self, elements: Any) -> bool:
+        """A call that runs at once knows its sizes."""
+        return (estimate if self.replayed else self.sizes.of)(elements) >= self.compiles_from
+
+    def scratch(self, dims: Shape, dtype: np.dtype) -> Elastic:
+        return Elastic(self.sizes, dims, dtype, self.device)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`prepare` returns the step, or None to decline the call.
+    """`prepare` returns a step, a launch or a list of those, or None to decline the call.
 
-    It looks only at shapes, dtypes and storage types. The step reads the buffers' memory anew each time it runs.
+    It looks only at shapes, dtypes and storage types. A step reads the buffers' memory anew each time it runs.
     """
 
     name: str
-    prepare: Callable[[Call], Step | None]
+    prepare: Callable[[Call], Any]
     accumulates: bool = False
 
 
@@ -66,9 +79,13 @@ _PACKAGES = {"cpu": "symrt.ops.cpu.tuned", "gpu": "symrt.ops.cuda"}
 
 
 def tuned(device_kind: str, *op_names: str, accumulates: bool = False) -> Callable[[Any], Any]:
-    """Register a function as the `prepare` of a tuned kernel. Kernels are tried in the order of registration."""
+    """Register a function as the `prepare` of a tuned kernel. Kernels are tried in the order of registration.
 
-    def register(prepare: Callable[[Call], Step | None]) -> Any:
+    A CPU kernel is prepared once, from its buffers' `dims`, for all sizes. Any other, like a reference, sees only
+    numbers, and is prepared again when they change.
+    """
+
+    def register(prepare: Callable[[Call], Any]) -> Any:
         for name in op_names:
             _TUNED[device_kind, name].append(Kernel(prepare.__name__, prepare, accumulates))
         return prepare
@@ -82,27 +99,76 @@ def tuned_kernels(device_kind: str, op_name: str) -> tuple[Kernel, ...]:
     return tuple(_TUNED[device_kind, op_name])
 
 
-def bind_kernel(call: Call) -> tuple[str, Step]:
-    """The name and the step of the best kernel that accepts `call`."""
-    for kernel in (*(tuned_kernels(call.device.kind, call.op.name) if USE_TUNED.get() else ()), REFERENCE):
-        step = _through_scratch(kernel, call) if call.accumulate and not kernel.accumulates else kernel.prepare(call)
-        if step is not None:
-            return kernel.name, step
-    raise AssertionError("the reference accepts every call")
+def bind_kernel(call: Call) -> tuple[str, Steps]:
+    """The name and the steps of the best kernel that accepts `call`."""
+    kernels = tuned_kernels(call.device.kind, call.op.name) if USE_TUNED.get() else ()
+    if call.device.kind == "cpu":
+        if found := _first_to_accept(kernels, call):
+            return found
+        kernels = ()
+    if call.op.lends:
+        return "no copy", [prepare_reference(call)]
+    name = kernels[0].name if kernels else REFERENCE.name
+    if call.sizes.places and ForEachSize.dimensions(call):
+        return name, [ForEachSize(call, (*kernels, REFERENCE))]
+    return _first_to_accept((*kernels, REFERENCE), call) or (name, [])
 
 
-def _through_scratch(kernel: Kernel, call: Call) -> Step | None:
+def bind_step(call: Call) -> Step:
+    """The best kernel for `call` as one function."""
+    return as_one_step(bind_kernel(call)[1], call.sizes)
+
+
+def as_one_step(steps: Steps, sizes: SizeValues) -> Step:
+    if len(steps) == 1 and not isinstance(steps[0], Launch):
+        return steps[0]
+    return importlib.import_module("symrt.ops.cpu.table").as_one_step(steps, sizes)
+
+
+def _first_to_accept(kernels: Sequence[Kernel], call: Call) -> tuple[str, Steps] | None:
+    for kernel in kernels:
+        found = _through_scratch(kernel, call) if call.accumulate and not kernel.accumulates else kernel.prepare(call)
+        if found is not None:
+            return kernel.name, _listed(found)
+    return None
+
+
+def _listed(found: Any) -> Steps:
+    return found if isinstance(found, list) else [found]
+
+
+def _through_scratch(kernel: Kernel, call: Call) -> Steps | None:
     (out,) = call.outputs
-    scratch = Dense(call.device.empty(out.shape, out.dtype), call.device)
-    compute = kernel.prepare(replace(call, outputs=[scratch], accumulate=False))
-    if compute is None:
-        return None
+    scratch = call.scratch(out.dims, out.dtype)
+    found = kernel.prepare(replace(call, outputs=[scratch], accumulate=False))
+    return None if found is None else [*_listed(found), lambda: scratch.add_to(out.array)]
 
-    def step() -> None:
-        compute()
-        scratch.add_to(out.array)
 
-    return step
+class ForEachSize:
+    """The step of a kernel that needs its sizes as numbers. It is prepared when they are known."""
+
+    def __init__(self, call: Call, kernels: Sequence[Kernel] = ()) -> None:
+        self.call, self.kernels = call, kernels or (REFERENCE,)
+        self._places = [call.sizes.places[dimension] for dimension in self.dimensions(call)]
+        self._steps: dict[tuple[int, ...], Steps] = {}
+
+    @staticmethod
+    def dimensions(call: Call) -> list[Any]:
+        found = dimensions_in([call.attrs, *(buffer.dims for buffer in (*call.inputs, *call.outputs))])
+        return [one for one in found if not (call.op.counts and one is call.attrs.count)]
+
+    def __call__(self) -> None:
+        call, values = self.call, self.call.sizes.values
+        key = tuple([values[place] for place in self._places])
+        steps: Any = self._steps.get(key)
+        if steps is None:
+            if len(self._steps) == _SIZES_KEPT:
+                del self._steps[next(iter(self._steps))]
+            found = _first_to_accept(self.kernels, replace(call, attrs=substitute(call.attrs, call.sizes.__getitem__)))
+            assert found is not None, "the reference accepts every call"
+            steps = self._steps[key] = found[1]
+        for step in steps:
+            step()
 
 
 def prepare_reference(call: Call) -> Step:

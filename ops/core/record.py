@@ -92,9 +92,14 @@ class Operator:
     # What rewrites need to know.
     mutates: tuple[int, ...] | Callable[[Attrs], Sequence[int]] = ()  # inputs that running it overwrites
     opaque: bool = False  # runs foreign code, so two equal nodes are not one
-    # If row r of the output depends only on row r of some inputs (and on all of the others): those inputs.
-    # Its first size may then be a `Height`, which its lowering and gradient must pass on but not compute with.
+    # If row r of each output depends only on row r of some inputs (and on all of the others): those inputs.
+    # The row analysis may then give it any number of rows, so it must take that number from its inputs and outputs.
     rowwise: Callable[[Application], Sequence[int]] | None = None
+    # If it reads only those rows of one input that its other input names, as ids or as columns: that one input.
+    reads_rows: Callable[[Application], int | None] | None = None
+    random: bool | Callable[[Attrs], bool] = False  # its lowering draws random numbers
+    counts: bool = False  # it sets the `Dimension` in its attribute `count`, which its outputs' shapes hold
+    lends: bool = False  # it points its outputs at memory that exists, and copies nothing
     update: Callable[[Attrs], UpdateRule] | None = None  # for optimizer steps
 
     def __repr__(self) -> str:
@@ -124,8 +129,11 @@ class Operator:
     def mutated_inputs(self, attrs: Attrs) -> Sequence[int]:
         return _resolve(self.mutates, attrs)
 
+    def draws(self, attrs: Attrs) -> bool:
+        return "rng" in self.needs or _resolve(self.random, attrs)
+
     def is_pure(self, attrs: Attrs) -> bool:
-        return not (self.opaque or "rng" in self.needs or self.mutated_inputs(attrs))
+        return not (self.opaque or self.draws(attrs) or self.mutated_inputs(attrs))
 
     def storage_rule(self, attrs: Attrs, stypes: Sequence[str], shapes: Sequence[Shape | None]) -> StorageRule | None:
         return next((rule for rule in self.storage if rule.matches(attrs, stypes, shapes)), None)

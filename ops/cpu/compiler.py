@@ -1,11 +1,15 @@
-"""What kernel source is annotated with, and how it is handed to Numba. Importing this imports Numba."""
+"""What kernel source is annotated with, and how it becomes machine code. Importing this imports Numba."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
+import contextlib
+import ctypes
+import logging
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
+import llvmlite.binding as llvm
 import numba
 from numba.extending import register_jitable
 
@@ -26,13 +30,34 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
-def compile_kernel(
-    function: Callable[..., Any], real: str | None, index: str | None, cached: bool
-) -> Callable[..., Any]:
-    """Compile for the one signature in the annotations, which must be strings. Other argument types then raise."""
-    elements = {"Reals": real, "Indices": index, "Int32s": "int32", "Int64s": "int64"}
-    elements |= {"Float64s": "float64", "Bytes": "uint8"}
-    types = {name: getattr(numba, element)[::1] for name, element in elements.items() if element}
-    types |= {"int": numba.int64, "float": numba.float64, "bool": numba.boolean}
-    signature = tuple(types[parameter.annotation] for parameter in inspect.signature(function).parameters.values())
-    return numba.njit(signature, cache=cached, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Numba logs every step of its work, which would flood a program's DEBUG log. A level set for it is kept."""
+    logger = logging.getLogger("numba")
+    level = logger.level
+    logger.setLevel(level or logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def object_code(entry: Callable[[int, int, int], int], name: str, machine: Any) -> bytes:
+    """An object file that defines `name`, and needs nothing of Numba's when it runs.
+
+    It follows Numba's convention: `int name(int64 *result, void **error, int64, int64, int64)`.
+    """
+    signature = (numba.int64,) * 3
+    with _quiet():
+        compiled = numba.njit(numba.int64(*signature), no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
+            entry
+        )
+    module = llvm.parse_assembly(compiled.inspect_llvm(signature))
+    module.get_function(compiled.overloads[signature].fndesc.mangled_name).name = name
+    c_library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+    for function in module.functions:
+        if not function.is_declaration:
+            function.linkage = "external" if function.name == name else "internal"
+        elif not (function.name.startswith("llvm.") or hasattr(c_library, function.name)):
+            raise TypeError(f"{name} calls {function.name}, which only a process that has imported Numba has")
+    return machine.emit_object(module)

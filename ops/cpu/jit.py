@@ -1,50 +1,58 @@
-"""Compiles kernels on first use, and keeps them in the user's cache folder.
+"""Compiles kernels on first use, and keeps their machine code in the user's cache folder.
 
-Each specialisation becomes a real file with one signature, named by a hash of all that it depends on. So an edit never
-meets a stale binary, the installation may be read-only, and processes that start together write the same bytes.
+A kernel's file is named by a hash of all that it depends on, and starts with a hash of its content. So an edit never
+meets a stale binary, a damaged one is compiled again, and a process that finds every kernel does not import Numba.
+
+Every kernel is entered in one way: with a range, and the address of a block of words that lead to its arguments.
+An array is the address of a word that refers to a NumPy array. A float is itself. An int is an address and a factor.
 """
 
 from __future__ import annotations
 
+import array
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
 import re
+import struct
 import sys
 import tempfile
 import threading
-import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-_HERE = Path(__file__).parent
-_SHARED_SOURCES = ("compiler.py", "sharing.py", "simd.py", "vector_type.py")
+from symrt.storage.dtypes import FLOAT64, INT32, INT64, UINT8
 
-# The entry point of a range kernel, which takes chunks of the range until none is left.
-_SHARED = """
+_HERE = Path(__file__).parent
+_SHARED_SOURCES = ("compiler.py", "raw.py", "records.py", "simd.py", "vector_type.py")
+_ARRAYS = {"Int32s": INT32, "Int64s": INT64, "Float64s": FLOAT64, "Bytes": UINT8}
+_HASH_BYTES = 32
+
+_ENTRY = """
+
 import numba
-from symrt.ops.cpu.sharing import next_chunk
+from symrt.ops.cpu import raw
 
 body = numba.njit(inline="always")({name})
 
-def shared(announced: Int64s, counters: Int64s, job: int, total: int, chunk: int, {parameters}):
-    done = 0
-    while True:
-        number = next_chunk(announced, counters, job, (total + chunk - 1) // chunk, done)
-        if number < 0:
-            return
-        body(number * chunk, min(number * chunk + chunk, total), {arguments})
-        done += 1
-
+def entry(start, stop, block):
+    {result}body({arguments})
+    {ending}
 """
 
+WORD = 8  # bytes
+_one = array.array("q", [1])
+ONE = _one.buffer_info()[0]  # the address for an int that is just its factor
+
+_Function = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)  # calling it releases the interpreter's lock
 _compiling = threading.RLock()
 if sys.platform != "win32":
-    # A child forked in mid-compilation would inherit Numba's lock, held by a thread that it does not have.
+    # A child forked in mid-compilation would inherit LLVM's lock, held by a thread that it does not have.
     os.register_at_fork(
         before=_compiling.acquire,
         after_in_parent=_compiling.release,
@@ -53,29 +61,72 @@ if sys.platform != "win32":
 
 
 class Compiled:
-    """One kernel. Reading `run` imports Numba and loads or compiles it.
+    """One kernel. Reading `address` or `function` loads or compiles it.
 
-    One whose first parameters are `start` and `stop` is a range kernel, to be called through `threads.run_range`.
+    If its first parameters are `start` and `stop`, it works on that part of a range, and they are not in `kinds`.
     """
 
-    def __init__(self, source: str, name: str, real: np.dtype | None, index: np.dtype | None) -> None:
-        self.source, self.name = source, name
-        self.types = [None if dtype is None else dtype.name for dtype in (real, index)]
+    address: int
+    function: Callable[[int, int, int, int, int], int]  # takes where to put a result and an error, then as above
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __init__(self, source: str, name: str, real: np.dtype | None, index: np.dtype | None) -> None:
+        found = re.search(rf"^def {name}\(([^)]*)\)(?: -> (\w+))?:", source, re.MULTILINE)
+        assert found, f"{name} is not a kernel of this source"
+        parameters = dict(re.findall(r"(\w+): (\w+)", found[1]))
+        self.source, self.name, self._returns = source, name, found[2] not in (None, "None")
+        self._is_ranged = list(parameters)[:2] == ["start", "stop"]
+        kinds = _ARRAYS | {"Reals": real, "Indices": index, "int": "int", "bool": "bool", "float": "float"}
+        # For each argument, the dtype of an array or the name of a number's type.
+        self.kinds: list[Any] = [kinds[kind] for kind in parameters.values()][2 * self._is_ranged :]
+
+    def __getattr__(self, name: str) -> Any:
         # Not a cached_property, whose lock a forked child could inherit.
-        if name != "run":
+        if name not in ("address", "function"):
             raise AttributeError(name)
-        entry, text = self.name, f"{self.source}\n\nfrom symrt.ops.cpu.compiler import compile_kernel\n\n"
-        if found := re.search(rf"^def {self.name}\(\s*start: int,\s*stop: int,([^)]*)\)", self.source, re.MULTILINE):
-            parameters = " ".join(found[1].split())
-            entry = "shared"
-            text += _SHARED.format(name=self.name, parameters=parameters, arguments=re.sub(r": \w+", "", parameters))
-        text += f"KERNEL = compile_kernel({entry}, *{self.types}, cached='__file__' in globals())\n"
         with _compiling:
-            digest = hashlib.sha256((_environment() + text).encode()).hexdigest()[:24]
-            self.run = _load(f"symrt_{self.name}_{digest}", text).KERNEL
-        return self.run
+            address = _load(self.name, self.source + self._entry())
+        self.address, self.function = address, _Function(address)
+        return getattr(self, name)
+
+    def _entry(self) -> str:
+        arguments, at = ["start", "stop"] * self._is_ranged, 0
+        for kind in self.kinds:
+            word = f"raw.peek(block + {at})"
+            if isinstance(kind, np.dtype):
+                arguments.append(f"raw.array_at({word}, numba.{kind.name})")
+            elif kind == "float":
+                arguments.append(f"raw.peek_float(block + {at})")
+            else:
+                at += WORD
+                arguments.append(f"raw.peek({word}) * raw.peek(block + {at})" + " != 0" * (kind == "bool"))
+            at += WORD
+        result, ending = ("return ", "") if self._returns else ("", "return 0")
+        return _ENTRY.format(name=self.name, result=result, arguments=", ".join(arguments), ending=ending)
+
+    def run(self, *arguments: Any) -> int:
+        """Call it on this thread, with flat arrays and numbers. Other Python threads run meanwhile."""
+        start, stop, *rest = arguments if self._is_ranged else (0, 0, *arguments)
+        words = array.array("q", bytes(WORD * (2 + 2 * len(rest))))
+        first, at, spare = words.buffer_info()[0], 2, len(words)
+        for kind, value in zip(self.kinds, rest, strict=True):
+            if isinstance(kind, np.dtype):
+                if value.dtype != kind or value.ndim != 1 or not value.flags.c_contiguous:
+                    raise TypeError(f"{self.name} needs a flat {kind} array, not {value.dtype} of shape {value.shape}")
+                spare -= 1
+                words[at], words[spare] = first + WORD * spare, id(value)
+            elif kind == "float":
+                words[at] = float_word(value)
+            else:
+                words[at], words[at + 1] = ONE, int(value)
+                at += 1
+            at += 1
+        if self.function(first, first + WORD, start, stop, first + 2 * WORD):
+            raise RuntimeError(f"the kernel {self.name} raised an error")
+        return words[0]
+
+
+def float_word(value: float) -> int:
+    return struct.unpack("q", struct.pack("d", value))[0]
 
 
 @functools.cache
@@ -85,9 +136,11 @@ def kernel(
     """The function `name` of a template: a module in kernels/, or any file of Numba source.
 
     Its parameters are annotated with the types of compiler.py, where `Reals` and `Indices` stand for flat arrays of
-    `real` and `index`. `constants` replace the template's module-level ones.
+    `real` and `index`. It returns an int or nothing. `constants` replace the template's module-level ones.
     """
-    return generated(template_source(template, **constants), name, real, index)
+    path = _HERE / "kernels" / f"{template}.py" if isinstance(template, str) else template
+    settings = "".join(f"{key} = {value!r}\n" for key, value in constants.items())
+    return generated(f"{_read(path)}\n\n{settings}", name, real, index)
 
 
 @functools.cache
@@ -96,31 +149,50 @@ def generated(source: str, name: str, real: np.dtype | None = None, index: np.dt
     return Compiled(source, name, real, index)
 
 
-def template_source(template: str | Path, **constants: Any) -> str:
-    path = _HERE / "kernels" / f"{template}.py" if isinstance(template, str) else template
-    return _read(path) + "\n\n" + "".join(f"{name} = {value!r}\n" for name, value in constants.items())
-
-
 @functools.cache
 def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
 
 @functools.cache
-def _environment() -> str:
+def _processor() -> tuple[str, str]:
     import llvmlite.binding as llvm
-    import numba
 
-    processor = llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
-    settings = [sys.version, numba.__version__, processor, numba.config.CPU_NAME, numba.config.BOUNDSCHECK]
-    return repr(settings) + "".join(_read(_HERE / name) for name in _SHARED_SOURCES)
+    try:
+        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list the features of some processors
+        return llvm.get_host_cpu_name(), ""
+
+
+def has_avx512() -> bool:
+    return "+avx512f" in _processor()[1].split(",")
+
+
+def _machine() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    (name, features), target = _processor(), llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
 
 
 @functools.cache
-def has_avx512() -> bool:
+def _engine() -> Any:
     import llvmlite.binding as llvm
 
-    return bool(llvm.get_host_cpu_features().get("avx512f"))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # the pool's threads are in its code until the process ends
+    return engine
+
+
+@functools.cache
+def _environment() -> str:
+    import llvmlite
+
+    return repr([llvmlite.__version__, sys.platform, object.__basicsize__, _processor()]) + "".join(
+        _read(_HERE / name) for name in _SHARED_SOURCES
+    )
 
 
 def cache_folder() -> Path:
@@ -129,35 +201,43 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SYMRT_CACHE_DIR") or Path(base, "symrt")).absolute()
 
 
-def _load(module_name: str, text: str) -> Any:
-    if hasattr(sys.modules.get(module_name), "KERNEL"):
-        return sys.modules[module_name]
-    path = cache_folder() / f"{module_name}.py"
+def _load(name: str, text: str) -> int:
+    import llvmlite.binding as llvm
+
+    symbol, engine = f"{name}_{hashlib.sha256((_environment() + text).encode()).hexdigest()[:24]}", _engine()
+    if not engine.get_function_address(symbol):
+        path = cache_folder() / f"{symbol}.kernel"
+        if (code := _cached(path)) is None:
+            code = _compile(symbol, text)
+            with contextlib.suppress(OSError):  # without a cache, every process compiles
+                _publish(path, _seal(symbol, code) + code)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    return engine.get_function_address(symbol)
+
+
+def _seal(symbol: str, code: bytes) -> bytes:
+    return hashlib.sha256(symbol.encode() + code).digest()
+
+
+def _cached(path: Path) -> bytes | None:
     try:
-        if not (path.exists() and path.read_bytes() == text.encode()):
-            _publish(path, text)
-        return _execute(module_name, text, path)
-    except Exception:
-        # The cache cannot be written, or is damaged. An error in the kernel itself will simply happen again.
-        with contextlib.suppress(OSError):
-            for binary in path.parent.glob(f"__pycache__/{module_name}.*"):
-                binary.unlink()
-    return _execute(module_name, text, None)
+        content = path.read_bytes()
+    except OSError:
+        return None
+    return content[_HASH_BYTES:] if content[:_HASH_BYTES] == _seal(path.stem, content[_HASH_BYTES:]) else None
 
 
-def _execute(module_name: str, text: str, path: Path | None) -> Any:
-    module = sys.modules[module_name] = types.ModuleType(module_name)
-    if path:
-        module.__file__ = str(path)
-    exec(compile(text, path or f"<{module_name}>", "exec", dont_inherit=True), vars(module))
-    return module
+def _compile(symbol: str, text: str) -> bytes:
+    from symrt.ops.cpu.compiler import object_code
+
+    namespace: dict[str, Any] = {"__name__": symbol}
+    exec(compile(text, f"<{symbol}>", "exec", dont_inherit=True), namespace)
+    return object_code(namespace["entry"], symbol, _machine())
 
 
-def _publish(path: Path, text: str) -> None:
+def _publish(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
     with os.fdopen(descriptor, "wb") as file:
-        file.write(text.encode())
-    # Numba dates its binaries by the source's time, which must not depend on which process won the race.
-    os.utime(draft, (1e9, 1e9))
+        file.write(content)
     os.replace(draft, path)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 
 from symrt.ops.core import formula
 from symrt.ops.core.formula import Code, Expr
+from symrt.ops.core.sizes import Size
 
 HEADER = """from __future__ import annotations
 
@@ -46,35 +46,52 @@ def _offset(spans: Spans) -> str:
     return offset or "0"
 
 
-def task_count(sizes: Sequence[int], out: Spans, lanes: int) -> int:
-    """The length of the kernel's range: the first axis that the output has or, if that is the last, its vectors."""
-    if True not in out:
-        return 1
-    axis = out.index(True)
-    return sizes[axis] if axis < len(sizes) - 1 else -(-sizes[axis] // lanes)
+def declare_constants(source: Source, code: Code, like: str) -> None:
+    """Numbers come in the array `constants`, and symbolic sizes as the parameters that `size_parameters` lists."""
+    for i, value in enumerate(code.constants):
+        source.add(f"c{i} = simd.full({like}, {f'size{i}' if type(value) is Size else f'at(constants, {i})'}, whole)")
+
+
+def size_parameters(code: Code) -> str:
+    return "".join(f"size{i}: int, " for i, value in enumerate(code.constants) if type(value) is Size)
 
 
 @functools.lru_cache(1024)
 def map_source(expr: Expr, spans: tuple[Spans, ...], lanes: int, exact: bool, wide: bool, adds: bool) -> str:
-    """`spans` has the inputs and then the output. With `wide`, sums are kept in float64."""
+    """`spans` has the inputs and then the output. With `wide`, sums are kept in float64.
+
+    The range is of the first axis. If that is summed, it is instead of `slabs` stretches of it, each with an output of
+    its own, times the first axis that is kept or, if that is the last, its vectors.
+    """
     *inputs, out = spans
     code, last = formula.print_code("vector", expr), len(out) - 1
+    sizes = "".join(f"size_of{axis}: int, " for axis in range(len(out)))
     arrays = "".join(f"a{i}: Reals, " for i in range(len(inputs)))
-    source = Source(f"def map_formula(start: int, stop: int, sizes: Int64s, constants: Reals, {arrays}out: Reals):")
-    source.add(*(f"n{axis} = at(sizes, {axis})" for axis in range(last)))
-    source.add(f"n{last} = {lanes if exact else f'at(sizes, {last})'}", f"whole = simd.span({lanes}, {lanes})")
-    source.add(*(f"c{i} = simd.full(out, at(constants, {i}), whole)" for i in range(len(code.constants))))
+    parameters = f"slabs: int, {sizes}constants: Reals, {size_parameters(code)}{arrays}out: Reals"
+    source = Source(f"def map_formula(start: int, stop: int, {parameters}):")
+    source.add(*(f"n{axis} = {lanes if exact and axis == last else f'size_of{axis}'}" for axis in range(len(out))))
+    source.add(f"whole = simd.span({lanes}, {lanes})")
+    declare_constants(source, code, "out")
+    kept = [axis for axis, is_kept in enumerate(out) if is_kept]
+    bounds = {axis: ("0", f"n{axis}") for axis in range(len(out))}
+    if out[0]:
+        bounds[0], corner = ("start", "stop"), ""
+    else:
+        step = lanes if kept[:1] == [last] else 1
+        source.add(f"across = (n{kept[0]} + {step - 1}) // {step}" if kept else "across = 1")
+        source.open("for task in range(start, stop):")
+        source.add("slab, first = task // across, task % across * " + str(step))
+        bounds[0] = "slab * n0 // slabs", "(slab + 1) * n0 // slabs"
+        bounds |= {axis: ("first", f"min(first + {step}, n{axis})") for axis in kept[:1]}
+        corner = " * ".join(["slab", *(f"n{axis}" for axis in kept)]) + " + "
 
     def loop(axis: int) -> None:
-        is_task = out[axis] and True not in out[:axis]
-        if axis < last:
-            source.open(f"for i{axis} in range({'start, stop' if is_task else f'n{axis}'}):")
-        else:
-            bounds = f"start * {lanes}, stop * {lanes}" if is_task else f"0, n{axis}"
-            source.open(f"for i{axis} in range({bounds}, {lanes}):")
-            source.add(f"part = simd.span(n{axis} - i{axis}, {lanes})")
+        begin, end = bounds[axis]
+        source.open(f"for i{axis} in range({begin}, {end}, {lanes if axis == last else 1}):")
+        if axis == last:
+            source.add(f"part = simd.span({lanes if exact else f'{end} - i{axis}'}, {lanes})")
 
-    for axis in (axis for axis, is_kept in enumerate(out) if is_kept):
+    for axis in kept:
         loop(axis)
     depth, result = source.depth, code.results[0]
     if False in out:
@@ -91,7 +108,7 @@ def map_source(expr: Expr, spans: tuple[Spans, ...], lanes: int, exact: bool, wi
         term = result if out[last] else f"simd.where(simd.inside(part), {result}, 0)"
         source.add(f"total += {'simd.widen' * wide}({term})")
         result = "total"
-    source.depth, place = depth, f"out, {_offset(out)}"
+    source.depth, place = depth, f"out, {corner}{_offset(out)}"
     if out[last]:
         old = f" + {'simd.widen' * wide}(simd.load({place}, part))" * adds
         source.add(f"simd.store({place}, {result}{old}, part)")

@@ -75,6 +75,26 @@ def on_stack(typing: Any, dtype: Any, count: Any) -> Any:
     return array(dtype, count), generate
 
 
+@intrinsic
+def shifted(typing: Any, array: Any, count: Any) -> Any:
+    """`array[count:]`, for the functions of this module."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = context.make_array(array)(context, builder, values[0])
+        result.data = builder.gep(result.data, [values[1]])
+        return result._getvalue()
+
+    return array(array, types.int64), generate
+
+
+@intrinsic
+def rarely(typing: Any, condition: Any) -> Any:
+    """`condition`, which is hardly ever true."""
+    return types.boolean(types.boolean), lambda _, builder, __, values: call(
+        builder, "llvm.expect.i1", values[0].type, values[0], values[0].type(0)
+    )
+
+
 @intrinsic(prefer_literal=True)
 def span(typing: Any, count: Any, lanes: Any) -> Any:
     """The first `count` lanes of a vector. `lanes` is a constant power of two."""

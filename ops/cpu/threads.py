@@ -1,121 +1,96 @@
-"""A small pool of threads for range kernels.
+"""The pool of threads that share launches. They live in kernels/replay.py, and never return to Python.
 
-A kernel computes each item of its range on its own, so the bits do not depend on who computes it. The caller always
-works too, and does everything if the helpers are slow to come or are busy for another Python thread.
+A kernel computes each item of its range on its own, so the bits do not depend on who computes it.
 """
 
 from __future__ import annotations
 
-import atexit
+import contextlib
+import ctypes
+import math
 import os
-import queue
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from pathlib import Path
 
-import numpy as np
+from symrt.ops.cpu import records
+from symrt.ops.cpu.jit import WORD, kernel
 
-from symrt.ops.core.kernel import Step
 
-MOST_THREADS = 8
-SHARED_FROM = 100_000  # units of work, each about one element streamed: some 20 microseconds
-_CHUNKS_PER_THREAD = 16
-_NOTHING = np.zeros(1, np.int64)
+def cpu_quota(root: Path = Path("/")) -> float:
+    """How many cores' time this process's control groups allow, as in a container."""
+    quota, groups = math.inf, root / "sys/fs/cgroup"
+    with contextlib.suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            own = Path(name.lstrip("/"))
+            for folder in (groups / controllers / part for part in (own, *own.parents)):
+                with contextlib.suppress(OSError, ValueError):  # no limit is written as "max", or as -1
+                    allowed, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                    quota = min(quota, allowed / period) if allowed > 0 < period else quota
+    return quota
 
 
 def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """$OMP_NUM_THREADS, or one thread for each core that this process may use."""
     setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return max(int(setting), 1) if setting.isdecimal() else min(cores, MOST_THREADS)
+    if setting.isdecimal():
+        return max(int(setting), 1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(int(min(cores, cpu_quota())), 1)
 
 
-class _Pool:
+def _python_function(name: str, result: type | None, *parameters: type) -> ctypes._CFuncPtr:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+_allocate = _python_function("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+_new_lock = _python_function("PyThread_allocate_lock", ctypes.c_void_p)
+_acquire = _python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+_release = _python_function("PyThread_release_lock", None, ctypes.c_void_p)
+
+
+class Pool:
     def __init__(self) -> None:
         self.size = thread_count()
-        self.in_use = threading.Lock()
-        self.announced = np.zeros(1, np.int64)  # the number of the latest job, which its kernel sets
-        self.job: tuple[Any, ...] | None = None
-        self.helpers: list[threading.Thread] = []
-        self.asleep: list[None] = []
-        self.alarms: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self.renew()
 
-    def share(
-        self, kernel: Callable[..., None], total: int, arguments: tuple[Any, ...], meanwhile: Step | None
-    ) -> None:
-        if len(self.helpers) < self.size - 1:
-            self._start_helper()
-        number, counters = self.announced.item() + 1, np.zeros(3, np.int64)
-        chunk = -(-total // (self.size * _CHUNKS_PER_THREAD))
-        self.job = kernel, counters, number, total, chunk, arguments
-        while self.asleep:
-            self.asleep.pop()
-            self.alarms.put(True)
-        try:
-            if meanwhile:
-                self.announced[0] = number
-                meanwhile()
-        finally:
-            kernel(self.announced, counters, number, total, chunk, *arguments)
+    def renew(self) -> None:
+        """Start with no helpers, as a forked child must. The memory is never freed, because helpers never end."""
+        length = records.SEATS + self.size * records.SEAT_BYTES
+        memory = _allocate(length + records.SEAT_BYTES, 1)
+        self.address = memory + -memory % records.SEAT_BYTES
+        self._words = (ctypes.c_int64 * (length // WORD)).from_address(self.address)
+        self._words[records.SIZE // WORD] = 1
+        for field, function in ((records.ACQUIRE, _acquire), (records.RELEASE, _release)):
+            self._words[field // WORD] = ctypes.cast(function, ctypes.c_void_p).value
+        self.is_started, self._starting, self._seated = False, threading.Lock(), 1
 
-    def _start_helper(self) -> None:
-        helper = threading.Thread(target=self._help, name="symrt-kernels", daemon=True)
-        try:
-            helper.start()
-            self.helpers.append(helper)
-        except RuntimeError:  # the system allows no more threads
-            self.size = len(self.helpers) + 1
+    def start(self) -> None:
+        with self._starting:
+            while self._seated < self.size:
+                serve, number, lock = kernel("replay", "serve"), self._seated, _new_lock()
+                assert serve.address  # compiled here, so that no helper is ever left in the compiler
+                _acquire(lock, 1)
+                self._words[(records.SEATS + number * records.SEAT_BYTES + records.LOCK) // WORD] = lock
+                self._seated += 1
+                helper = threading.Thread(target=serve.run, args=(self.address, number), name="symrt", daemon=True)
+                try:
+                    helper.start()
+                except RuntimeError:  # the system allows no more threads
+                    self.size = number
+            self._words[records.SIZE // WORD], self.is_started = self.size, True
 
-    def _help(self) -> None:
-        while True:
-            latest = 0
-            while (job := self.job) and job[2] != latest:
-                latest = job[2]
-                job[0](self.announced, job[1], -latest, job[3], job[4], *job[5])
-            self.asleep.append(None)
-            if not self.alarms.get():
-                return
-
-    def stop(self) -> None:
-        """No helper may be inside compiled code when the interpreter ends."""
-        self.size = 1
-        for _ in self.helpers:
-            self.alarms.put(False)
-        for helper in self.helpers:
-            helper.join(1)
+    def limit(self, count: int) -> None:
+        """Use no more threads than this, as each of several ranks on one machine must."""
+        self.size = min(self.size, count)
+        self._words[records.SIZE // WORD] = min(self.size, self._seated)
 
 
-_pool = _Pool()
-
-
-def run_range(
-    kernel: Callable[..., None], total: int, work: int, *arguments: Any, meanwhile: Step | None = None
-) -> None:
-    """Run a range kernel over `range(total)`, on several threads if there is enough `work`.
-
-    Only in that case the caller runs `meanwhile`, while the helpers make a start.
-    """
-    pool = _pool
-    if work < SHARED_FROM or pool.size == 1 or total < 2 or not pool.in_use.acquire(False):
-        kernel(_NOTHING, _NOTHING, 0, total, total or 1, *arguments)
-        return
-    try:
-        pool.share(kernel, total, arguments, meanwhile)
-    finally:
-        pool.job = None
-        pool.in_use.release()
-
-
-def limit(count: int) -> None:
-    """Use no more threads than this, as each of several ranks on one machine must."""
-    _pool.size = min(_pool.size, count)
-
-
-def _start_afresh() -> None:
-    global _pool
-    _pool = _Pool()
-
-
-atexit.register(lambda: _pool.stop())
+pool = Pool()
+limit = pool.limit
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_start_afresh)
+    os.register_at_fork(after_in_child=pool.renew)

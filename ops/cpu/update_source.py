@@ -7,9 +7,9 @@ import functools
 from symrt.ops.core import formula
 from symrt.ops.core.formula import Code
 from symrt.ops.core.update_rule import FIRST_STATE, UpdateRule
-from symrt.ops.cpu.map_source import Source
+from symrt.ops.cpu.map_source import Source, declare_constants
 
-_AHEAD = 16  # rows
+_AHEAD, _LEAST_AHEAD = 32, 12  # rows of one element, and of many
 
 
 @functools.lru_cache(256)
@@ -20,24 +20,27 @@ def update_code(rule: UpdateRule) -> Code:
 
 @functools.lru_cache(256)
 def update_source(rule: UpdateRule, lazy: bool, lanes: int, exact: bool) -> str:
-    """Unless `lazy`, `rows` is unused. A row ends where the gradient does, so dense arrays may be cut into any rows."""
+    """The range is of the gradient's rows or, if the rule needs none and is not `lazy`, of its elements."""
     code, states, per_row = update_code(rule), range(len(rule.results) - 1), rule.row_mean_of is not None
     source = Source(
-        "def update(start: int, stop: int, lr: float, wd: float, rescale: float, constants: Reals, width: int, "
-        f"count: int, rows: Int64s, grad: Reals, weight: Reals{''.join(f', s{i}: Reals' for i in states)}):"
+        "def update(start: int, stop: int, settings: Float64s, constants: Reals, width: int, "
+        f"rows: Int64s, grad: Reals, weight: Reals{''.join(f', s{i}: Reals' for i in states)}):"
     )
     source.add(f"whole = simd.span({lanes}, {lanes})", f"size = {lanes if exact else 'width'}")
-    source.add(*(f"c{i} = simd.full(weight, at(constants, {i}), whole)" for i in range(len(code.constants))))
-    source.add(*(f"x{i} = simd.full(weight, {name}, whole)" for i, name in enumerate(("lr", "wd", "rescale", "0"), 2)))
-    source.open("for i in range(start, stop):")
-    source.add("row = at(rows, i)" if lazy else "row = i")
-    source.add("end = size" if lazy else "end = min(size, len(grad) - i * size)")
+    declare_constants(source, code, "weight")
+    source.add(*(f"x{2 + i} = simd.full(weight, at(settings, {i}), whole)" for i in range(3)))
+    source.add("x5 = simd.full(weight, 0, whole)")
+    if lazy or per_row:
+        source.open("for i in range(start, stop):")
+        source.add("row = at(rows, i)" if lazy else "row = i", "begin, end = 0, size")
+    else:
+        source.add("i = row = 0", "begin, end = start, stop")
     if lazy:
-        source.add(f"later = at(rows, min(i + {_AHEAD}, count - 1))")
+        source.add(f"later = at(rows, min(i + {max(_AHEAD // lanes, _LEAST_AHEAD)}, stop - 1))")
     tables = {"weight": 0} | ({} if per_row else {f"s{i}": FIRST_STATE + i for i in states})
 
     def over_the_row() -> None:
-        source.open(f"for left in range(0, end, {lanes}):")
+        source.open(f"for left in range(begin, end, {lanes}):")
         source.add(f"part = simd.span(end - left, {lanes})", "x1 = simd.load(grad, i * size + left, part)")
         source.add(*(f"x{number} = simd.load({name}, row * size + left, part)" for name, number in tables.items()))
         source.assign(code)  # the compiler drops what each loop does not use

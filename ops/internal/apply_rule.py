@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.evaluate import evaluator, working_dtype
-from symrt.ops.core.kernel import Call, Mode, Step, bind_kernel
-from symrt.ops.core.record import define
+from symrt.ops.core.kernel import Call, bind_step
+from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.core.update_rule import UpdateRule
-from symrt.storage.buffers import ROW_SPARSE, Buffer, Dense, RowSparse, read_rows
-from symrt.storage.device import Array
+from symrt.ops.internal.grouped import first_of_each
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowSparse, read_rows, whole_tables
+from symrt.storage.device import CPU, Array
+from symrt.storage.dtypes import FLOAT64
 from symrt.storage.errors import MXNetError
 
 
-def is_lazy(rule: UpdateRule, weight: Buffer, grad: Buffer) -> bool:
-    """Whether only the gradient's stored rows are updated."""
-    return rule.lazy and grad.stype == ROW_SPARSE and (weight.stype == ROW_SPARSE or not rule.lazy_needs_sparse_weight)
+def is_lazy(rule: UpdateRule, weight_stype: str, grad_stype: str) -> bool:
+    """Whether the rule asks that only the gradient's stored rows be updated."""
+    return rule.lazy and grad_stype == ROW_SPARSE and (weight_stype == ROW_SPARSE or not rule.lazy_needs_sparse_weight)
 
 
 def _write(buffer: Buffer, rows: Array | None, values: Array) -> None:
@@ -38,62 +43,74 @@ def _write(buffer: Buffer, rows: Array | None, values: Array) -> None:
         buffer.assign(whole)
 
 
-def _prepare(call: Call) -> Step:
-    (weight, grad, *states), device = call.inputs, call.device
+def operands(call: Call) -> tuple[Any, Any, Any, Any, Sequence[Any]]:
+    """The weight, the gradient, the settings, the gradient's rows or None, and the states."""
+    weight, grad, settings, *rest = call.inputs
+    return weight, grad, settings, rest.pop(0) if call.attrs.compact else None, rest
+
+
+def _update(call: Call) -> None:
+    (weight, grad, settings, rows, states), device = operands(call), call.device
     rule: UpdateRule = call.attrs.rule
-    dtype, lazy, width = working_dtype(weight.dtype), is_lazy(rule, weight, grad), math.prod(weight.shape[1:])
-    evaluate = evaluator(rule.results, dtype, device)
+    dtype, width = working_dtype(weight.dtype), math.prod(weight.shape[1:])
+    if rows is not None:
+        rows, places = first_of_each(device.xp, rows.array)
+        values = grad.array[places]
+    elif call.attrs.lazy:
+        rows, values = grad.indices, grad.values
+    else:
+        values = grad.dense_array()
+    if not len(values) * width:
+        return
 
-    def step(*settings: float) -> None:
-        rows = grad.indices if lazy else None
-        count = grad.count if lazy else weight.shape[0]
-        if not count * width:
-            return
+    def block(array: Array) -> Array:
+        return array.astype(dtype).reshape(len(values), -1)
 
-        def read(buffer: Any) -> Array:
-            block = (
-                buffer.dense_array() if rows is None else buffer.values if buffer is grad else read_rows(buffer, rows)
-            )
-            return block.astype(dtype).reshape(count, -1)
+    def read(buffer: Buffer) -> Array:
+        return block(buffer.dense_array() if rows is None else read_rows(buffer, rows))
 
-        arguments = [read(weight), read(grad), *map(dtype.type, settings), dtype.type(0), *map(read, states)]
-        if rule.row_mean_of is not None:
-            (terms,) = evaluator((rule.row_mean_of,), dtype, device)(*arguments)
-            arguments[5] = terms.mean(axis=1, keepdims=True)
-        for buffer, result in zip((weight, *states), evaluate(*arguments)):
-            _write(buffer, rows, result.reshape((count,) + buffer.shape[1:]))
-
-    def quiet_step(lr: float, wd: float, rescale_grad: float) -> None:
-        with device.current():
-            step(lr, wd, rescale_grad)
-
-    return quiet_step
+    arguments = [read(weight), block(values), *map(dtype.type, settings.array), dtype.type(0), *map(read, states)]
+    if rule.row_mean_of is not None:
+        (terms,) = evaluator((rule.row_mean_of,), dtype, device)(*arguments)
+        arguments[5] = terms.mean(axis=1, keepdims=True)
+    for buffer, result in zip((weight, *states), evaluator(rule.results, dtype, device)(*arguments)):
+        _write(buffer, rows, result.reshape((len(values),) + buffer.shape[1:]))
 
 
 UPDATE = define(
     "_update",
-    "Applies `rule` to the inputs: a weight, its gradient and its states. Its step takes lr, wd and rescale_grad, "
-    "and may be run outside the device's context.",
+    "Applies `rule` in place. The inputs are a weight, its gradient, the settings, the gradient's rows if it is "
+    "`compact`, and the states. The settings are lr, wd and rescale_grad, as float64 on the host. If `lazy`, which a "
+    "compact gradient always is, the rows that the gradient does not store are left alone.",
     internal=True,
     variadic="num_args",
-    attrs={"num_args": attr.integer(), "rule": attr.opaque()},
+    attrs={"num_args": attr.integer(), "rule": attr.opaque(), "lazy": attr.flag(), "compact": attr.flag()},
     outputs=(),
-    prepare=_prepare,
+    storage=[StorageRule(ANY, DENSE)],
+    prepare=lambda call: functools.partial(_update, call),
+    mutates=lambda attrs: (0, *range(3 + attrs.compact, attrs.num_args)),
 )
 
 
-def bind_rule(rule: UpdateRule, weight: Buffer, grad: Buffer, states: Sequence[Buffer], replayed: bool) -> Step:
-    """The step `(lr, wd, rescale_grad)` that updates these buffers."""
+def check_operands(rule: UpdateRule, weight: Buffer, grad: Buffer | None, states: Sequence[Buffer]) -> None:
     if len(states) != len(rule.results) - 1:
         raise MXNetError(f"the update needs {len(rule.results) - 1} states, but has {len(states)}")
     state_shape = weight.shape if rule.row_mean_of is None else weight.shape[:1]
     for name, buffer, shape in [("gradient", grad, weight.shape), *(("state", s, state_shape) for s in states)]:
-        if buffer.shape != shape or buffer.device is not weight.device:
+        if buffer and (buffer.shape != shape or buffer.device is not weight.device):
             raise MXNetError(
                 f"a weight of shape {weight.shape} on {weight.device} cannot be updated "
                 f"with a {name} of shape {buffer.shape} on {buffer.device}"
             )
-    inputs = [weight, grad, *states]
-    attrs = Attrs({"num_args": len(inputs), "rule": rule})
+
+
+def apply_rule(
+    rule: UpdateRule, weight: Buffer, grad: Buffer, states: Sequence[Buffer], lr: float, wd: float, rescale_grad: float
+) -> None:
+    """Take one step now."""
+    check_operands(rule, weight, grad, states)
+    inputs = [weight, grad, Dense(np.array([lr, wd, rescale_grad], FLOAT64), CPU), *states]
+    lazy = is_lazy(rule, weight.stype, grad.stype)
+    attrs = Attrs({"num_args": len(inputs), "rule": rule, "lazy": lazy, "compact": False})
     with weight.device.current():
-        return bind_kernel(Call(UPDATE, attrs, None, inputs, (), weight.device, Mode(), replayed=replayed))[1]
+        bind_step(Call(UPDATE, attrs, None, inputs, (), weight.device, whole=whole_tables(inputs)))()

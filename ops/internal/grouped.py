@@ -1,87 +1,168 @@
-"""Scatter-add by rows, as a sum over sorted segments: deterministic, and sized by the batch instead of the table."""
+"""Scatter-add by rows: group a batch's entries by table row, sum each group, and spread the sums over the table.
+
+The sums form a compact array, with a row for each distinct row of the batch. An update reads it as it is, so spreading
+it is needed only when someone wants the whole gradient.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.builder import Builder, Value
 from symrt.ops.core.evaluate import working_dtype
-from symrt.ops.core.inference import from_inputs, like_input, shape_attribute
+from symrt.ops.core.inference import Dtypes, Shapes, like_input, shape_attribute
 from symrt.ops.core.kernel import Call
-from symrt.ops.core.record import ANY, StorageRule, define
+from symrt.ops.core.record import StorageRule, define, no_gradient
+from symrt.ops.core.sizes import Dimension, estimate
+from symrt.ops.internal.csr import csr_parts
 from symrt.ops.internal.sparse_map import STYPE_ATTRIBUTE
-from symrt.storage.buffers import CSR, ROW_SPARSE, Csr, RowSparse
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Pattern, RowSparse
 from symrt.storage.device import Shape
-from symrt.storage.dtypes import INT64
-from symrt.storage.grouping import GROUPING
+from symrt.storage.dtypes import INT32, INT64
+from symrt.storage.errors import MXNetError
+
+MOST_ENTRIES = 2**30 - 64
+_LAYOUT_SPARE = 8  # words of a layout, beyond one for each entry
+
+
+class Grouping(NamedTuple):
+    """A batch's entries, which are a CSR matrix's stored values or ids, grouped by the table row that each names.
+
+    `rows` has each group's table row, in no particular order. On a GPU the last one may be repeated, with no entries.
+    The last three list the entries in one order, in which those of a group keep the batch's: each entry's number, the
+    batch row that owns it, and its group. `layout` tells the device's kernels more about that order.
+    """
+
+    rows: Value
+    layout: Value
+    order: Value
+    owners: Value
+    slots: Value
+
+
+def group(builder: Builder, source: Value, size: int) -> Grouping:
+    """Group a CSR matrix's entries by column, or checked ids by value, for a table of `size` rows."""
+    keys = csr_parts(builder, source)[1::-1] if source.stype == CSR else (source,)
+    entries = math.prod(keys[0].shape)
+    count = Dimension("used", min(estimate(entries), estimate(size)), at_most=(entries, size))
+    return Grouping(*builder.apply_all("_group", *keys, size=size, count=count))
+
+
+def check_entries(entries: int) -> None:
+    if entries > MOST_ENTRIES:
+        raise MXNetError(f"a batch may have {MOST_ENTRIES:,} entries, but this one has {entries:,}")
 
 
 def _group(call: Call) -> None:
-    (source,), (out,), xp = call.inputs, call.outputs, call.device.xp
-    keys = source.pattern.indices if isinstance(source, Csr) else source.flat
-    out.order = xp.argsort(keys, kind="stable")
-    out.owners = source.pattern.entry_rows(call.device)[out.order] if isinstance(source, Csr) else out.order
-    out.rows = xp.unique(keys).astype(INT64)
-    out.count = len(out.rows)
-    out.starts = xp.searchsorted(xp.searchsorted(out.rows, keys[out.order]), xp.arange(out.count + 1))
-    out.slots = xp.searchsorted(out.rows, keys)
+    """The layout is that of ops/cpu/kernels/grouping.py, for one part."""
+    (keys, *indptr), (rows, layout, order, owners, slots), xp = call.inputs, call.outputs, call.device.xp
+    keys, count = keys.flat, call.attrs.size
+    check_entries(len(keys))
+    if call.attrs.every_row:
+        call.sizes[call.attrs.count] = 0
+        slots.array[...] = keys
+    else:
+        distinct = xp.unique(keys)
+        call.sizes[call.attrs.count] = count = len(distinct)
+        rows.array[...], slots.array[...] = distinct, xp.searchsorted(distinct, keys)
+    order.array[...] = xp.arange(len(keys))
+    owners.array[...] = Pattern(indptr[0].array, keys).entry_rows(call.device) if indptr else order.array
+    layout.array[:6] = xp.asarray([1, 0, count, count, 0, len(keys)])
+
+
+def _group_shape(shapes: Shapes) -> None:
+    entries = math.prod(shapes.inputs[0] or ())
+    shapes.outputs[:] = [(shapes.attrs.count.size,), (entries + _LAYOUT_SPARE,), *[(entries,)] * 3]
+
+
+def _group_dtype(dtypes: Dtypes) -> None:
+    dtypes.outputs[:] = [INT64, *[INT32] * 4]
 
 
 define(
     "_group",
-    "Groups a CSR matrix's entries by column, or checked ids by value, for a table of `size` rows. "
-    "`slots` need be filled only if `height` is given: the `Height` of the arrays that have a row for each group.",
+    "A `Grouping` of keys below `size`: ids or, with `indptr`, a CSR matrix's columns. There are `count` groups. "
+    "With `every_row`, group g is row g of the table, whether it has entries or not, and `rows` is empty.",
     internal=True,
-    attrs={"size": attr.opaque(), "height": attr.opaque(None)},
-    shape=from_inputs(lambda attrs, _: (attrs.size,)),
-    dtype=lambda dtypes: dtypes.set_output(0, INT64),
-    storage=[StorageRule(ANY, GROUPING)],
+    variadic="num_args",
+    outputs=Grouping._fields,
+    attrs={"num_args": attr.integer(), "size": attr.opaque(), "count": attr.opaque(), "every_row": attr.flag()},
+    shape=_group_shape,
+    dtype=_group_dtype,
     prepare=lambda call: functools.partial(_group, call),
+    gradient=no_gradient,
+    counts=True,
 )
 
 
 def _segment_sum(call: Call) -> None:
-    (grouping, terms, *weights), (out,), attrs, xp = call.inputs, call.outputs, call.attrs, call.device.xp
-    count, width, dtype = grouping.count, math.prod(out.shape[1:]), working_dtype(out.dtype)
-    sums = xp.zeros((count, width), dtype)
-    if count and width:
-        starts = grouping.starts[: count + 1]
-        entries = int(starts[-1])
+    (terms, _, owners, slots, *weights), (out,), attrs, xp = call.inputs, call.outputs, call.attrs, call.device.xp
+    width, dtype = math.prod(out.shape[1:]), working_dtype(out.dtype)
+    sums = xp.zeros((out.shape[0], width), dtype)
+    if slots.array.size and width:
         block = terms.flat.reshape(-1, attrs.stride or width)[:, attrs.offset : attrs.offset + width]
-        block = block[grouping.owners[:entries]].astype(dtype)
-        for matrix in weights:
-            block *= matrix.values[grouping.order[:entries]].astype(dtype).reshape(entries, 1)
-        xp.add.at(sums, xp.searchsorted(starts, xp.arange(entries), side="right") - 1, block)
-    sums = sums.astype(out.dtype).reshape((count,) + out.shape[1:])
-    if isinstance(out, RowSparse):
-        out.set(grouping.rows[:count], sums)
-    else:
-        out.clear()
-        out.array[slice(count) if attrs.compact else grouping.rows[:count]] = sums
+        block = block[owners.array].astype(dtype)
+        for vector in weights:
+            block *= vector.array.astype(dtype).reshape(-1, 1)
+        xp.add.at(sums, slots.array, block)
+    out.flat[...] = sums.reshape(-1)
 
 
 define(
     "_segment_sum",
-    "For each group, the sum of the rows of `terms` that own its entries, each times the entry's value in `weights`, "
-    "if that CSR matrix is given. A sum goes to its group's table row or, if `compact`, to row `group`, with zeros in "
-    "all other rows. If `stride` is given, it is the length of a row of `terms`, which is read from column `offset`.",
+    "For each group, the sum of the rows of `terms` that own its entries. The inputs are `terms`, a grouping's layout, "
+    "owners and slots, and perhaps a weight for each entry, in the grouping's order. If `stride` is given, it is the "
+    "length of a row of `terms`, which is read from column `offset`.",
     internal=True,
-    inputs=lambda attrs: ("grouping", "terms", "weights")[: 2 + attrs.weighted],
+    variadic="num_args",
     attrs={
+        "num_args": attr.integer(),
         "shape": attr.opaque(),
-        "stype": attr.opaque(),
-        "weighted": attr.flag(),
-        "compact": attr.flag(),
-        "stride": attr.integer(None),
-        "offset": attr.integer(0),
+        "stride": attr.opaque(None),
+        "offset": attr.opaque(0),
     },
     shape=shape_attribute,
-    dtype=like_input(1),
-    storage=STYPE_ATTRIBUTE,
+    dtype=like_input(0),
     prepare=lambda call: functools.partial(_segment_sum, call),
+)
+
+
+def sum_groups(builder: Builder, grouping: Grouping, source: Value, terms: Value, row: Shape, **window: int) -> Value:
+    """A compact array: the rows of `terms` summed by id or, for a CSR `source`, the used rows of `source.T @ terms`."""
+    inputs = [builder.dense(terms), grouping.layout, grouping.owners, grouping.slots]
+    if source.stype == CSR:
+        inputs.append(builder.apply("_take_rows", csr_parts(builder, source).values, grouping.order))
+    return builder.apply("_segment_sum", *inputs, shape=grouping.rows.shape + row, **window)
+
+
+def first_of_each(xp: Any, rows: Any) -> tuple[Any, Any]:
+    """A grouping's distinct rows in ascending order, and the group of each."""
+    return xp.unique(rows, return_index=True)
+
+
+def _spread(call: Call) -> None:
+    (compact, rows), (out,) = call.inputs, call.outputs
+    ascending, places = first_of_each(call.device.xp, rows.array)
+    if isinstance(out, RowSparse):
+        out.set(ascending, compact.array[places])
+    else:
+        out.clear()
+        out.array[ascending] = compact.array[places]
+
+
+define(
+    "_spread_rows",
+    "A dense or row_sparse table that has the rows of a compact array at a grouping's `rows`, and zeros elsewhere.",
+    internal=True,
+    inputs=("compact", "rows"),
+    attrs={"shape": attr.opaque(), "stype": attr.opaque()},
+    shape=shape_attribute,
+    dtype=like_input(0),
+    storage=STYPE_ATTRIBUTE,
+    prepare=lambda call: functools.partial(_spread, call),
 )
 
 
@@ -89,7 +170,19 @@ def scatter_rows(
     builder: Builder, source: Value, terms: Value, shape: Shape, stype: str = ROW_SPARSE, **window: int
 ) -> Value:
     """Add each row of `terms` into a table of zeros: at its id or, for a CSR `source`, `source.T @ terms`."""
-    weights: Sequence[Value] = [source] if source.stype == CSR else []
-    grouping = builder.apply("_group", source, size=shape[0])
-    settings = {"shape": shape, "stype": stype, "weighted": bool(weights), **window}
-    return builder.apply("_segment_sum", grouping, builder.dense(terms), *weights, **settings)
+    grouping = group(builder, source, shape[0])
+    sums = sum_groups(builder, grouping, source, terms, shape[1:], **window)
+    return builder.apply("_spread_rows", sums, grouping.rows, shape=shape, stype=stype)
+
+
+define(
+    "_sum_by_row",
+    "A row_sparse table that has each row of `terms` added at its checked id.",
+    internal=True,
+    inputs=("ids", "terms"),
+    attrs={"shape": attr.opaque()},
+    shape=shape_attribute,
+    dtype=like_input(1),
+    storage=[StorageRule(DENSE, ROW_SPARSE)],
+    lower=lambda builder, node: scatter_rows(builder, *node.inputs, node.attrs.shape),  # type: ignore[arg-type]
+)

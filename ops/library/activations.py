@@ -118,6 +118,11 @@ def _rectifier_gradient(b: Builder, node: Application, i: int) -> Value | None:
     return b.reshape(b.sum_to(each, slopes.shape), node.inputs[1].shape)
 
 
+def _rectifier_rows(node: Application) -> tuple[int, ...]:
+    x, *gamma = node.inputs
+    return () if gamma and _slope_shape(x.shape, gamma[0].shape)[0] != 1 else (0,)
+
+
 define(
     "LeakyReLU",
     "Rectifiers that pass something below 0. The slope of 'prelu' is learned; that of 'rrelu' is random in training.",
@@ -134,6 +139,8 @@ define(
     shape=_rectifier_shape,
     lower=_lower_rectifier,
     gradient=_rectifier_gradient,
+    rowwise=_rectifier_rows,
+    random=lambda attrs: attrs.act_type == "rrelu",
 )
 
 

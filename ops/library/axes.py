@@ -53,7 +53,7 @@ def _permuted(order_of: Callable[[Attrs, int], Sequence[int]]) -> ShapeRule:
     return rule
 
 
-def _transposed(attrs: Attrs, rank: int) -> Sequence[int]:
+def transposed_axes(attrs: Attrs, rank: int) -> Sequence[int]:
     if attrs.axes and len(attrs.axes) != rank:
         raise MXNetError(f"axes {attrs.axes} do not name each of {rank} dimensions")
     return normalize_axes(attrs.axes, rank) or tuple(reversed(range(rank)))
@@ -62,7 +62,7 @@ def _transposed(attrs: Attrs, rank: int) -> Sequence[int]:
 def _transpose_gradient(b: Builder, node: Application, i: int) -> Value:
     if node.grad.stype == node.inputs[0].stype == CSR:
         return b.apply("transpose", node.grad)
-    return move_axes(b, node.grad, _inverse(_transposed(node.attrs, node.output.rank)))
+    return move_axes(b, node.grad, _inverse(transposed_axes(node.attrs, node.output.rank)))
 
 
 def _keeps_csr(exchanges: Callable[[Attrs], bool]) -> list[StorageRule]:
@@ -74,10 +74,11 @@ define(
     "transpose",
     "Reorder the axes; by default, reverse their order.",
     attrs={"axes": integers(())},
-    shape=_permuted(_transposed),
-    reference=lambda xp, attrs, x: x.transpose(_transposed(attrs, x.ndim)),
+    shape=_permuted(transposed_axes),
+    reference=lambda xp, attrs, x: x.transpose(transposed_axes(attrs, x.ndim)),
     storage=_keeps_csr(lambda attrs: not attrs.axes or attrs.axes[0] % 2 == 1),
     gradient=_transpose_gradient,
+    rowwise=lambda node: () if transposed_axes(node.attrs, node.output.rank)[0] else (0,),
 )
 
 

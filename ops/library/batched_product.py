@@ -8,7 +8,7 @@ from symrt.ops.core.attributes import Attrs, choice, flag
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import UNKNOWN, Shapes
-from symrt.ops.core.record import define
+from symrt.ops.core.record import define, every_input
 from symrt.storage.buffers import STYPES
 from symrt.storage.device import Array, Shape
 from symrt.storage.errors import MXNetError
@@ -61,4 +61,5 @@ define(
     shape=_shape,
     reference=_multiply,
     gradient=_gradient,
+    rowwise=every_input,
 )

@@ -19,7 +19,7 @@ from symrt.ops.core.inference import (
     left_pad,
     like_input,
 )
-from symrt.ops.core.record import StorageRule, define, no_gradient
+from symrt.ops.core.record import StorageRule, define, every_input, no_gradient
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import INT32, INT64, cast_scalar
@@ -62,6 +62,7 @@ define(
     shape=_where_shape,
     dtype=lambda dtypes: dtypes.unify([1, 2]),
     storage=[StorageRule((CSR, DENSE, DENSE), DENSE)],
+    rowwise=every_input,
     lower=lambda b, node: b.map(_choose, _condition(b, node), *node.inputs[1:]),
     gradient=_where_gradient,
 )

@@ -168,7 +168,10 @@ def _define_split(name: str, doc: str, sizes_of: Callable[[Attrs, int], list[int
         ]
         return b.apply("Concat", *parts, dim=axis)
 
-    define(name, doc, shape=shape, reference=reference, gradient=gradient, **fields)
+    def keeps_rows(node: Application) -> Sequence[int]:
+        return (0,) if node.attrs.axis % node.inputs[0].rank else ()
+
+    define(name, doc, shape=shape, reference=reference, gradient=gradient, rowwise=keeps_rows, **fields)
 
 
 def _shape_from_parts(shapes: Shapes) -> None:

@@ -61,7 +61,7 @@ define(
 
 
 def positions(builder: Builder, ids: Value, size: int, mode: str) -> Value:
-    if not size and 0 not in ids.shape:
+    if size == 0 and 0 not in ids.shape:
         raise MXNetError("cannot index an axis of size 0")
     return builder.apply("_positions", ids, size=size, mode=mode)
 
@@ -99,6 +99,7 @@ define(
     dtype=like_input(0),
     storage=[StorageRule((CSR, DENSE), CSR, _take_csr_rows), StorageRule((ANY, DENSE), DENSE, _take_rows)],
     gradient=_take_rows_gradient,
+    reads_rows=lambda node: 0 if node.inputs[0].stype != CSR else None,
 )
 
 

@@ -12,7 +12,7 @@ from symrt.ops.core.formula import Expr
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.core.update_rule import GRAD, LR, RESCALE_GRAD, ROW_MEAN, WD, WEIGHT, UpdateRule, state
-from symrt.ops.internal.apply_rule import bind_rule
+from symrt.ops.internal.apply_rule import apply_rule, check_operands
 from symrt.storage.buffers import STYPES
 
 Results = Callable[..., tuple[Expr, ...]]
@@ -26,11 +26,12 @@ _CLIP_WEIGHTS = {"clip_weights": attr.real(-1.0)}
 def _prepare(call: Call) -> Step:
     (weight, grad, *states), (out,), attrs = call.inputs, call.outputs, call.attrs
     assert call.op.update is not None
-    update = bind_rule(call.op.update(attrs), out, grad, states, call.replayed)
+    rule = call.op.update(attrs)
+    check_operands(rule, out, grad, states)
 
     def step() -> None:
         out.assign(weight)
-        update(attrs.lr, attrs.wd, attrs.rescale_grad)
+        apply_rule(rule, out, grad, states, attrs.lr, attrs.wd, attrs.rescale_grad)
 
     return step
 
@@ -86,7 +87,7 @@ def _blend(average: Expr, value: Expr, keep: float) -> Expr:
     return keep * average + (1 - keep) * value
 
 
-@_rule("sgd_update", last_attrs=_LAZY, plain_descent=lambda attrs: attrs.clip_gradient < 0)
+@_rule("sgd_update", last_attrs=_LAZY)
 def _sgd(attrs: Attrs) -> tuple[Expr, ...]:
     """A step of gradient descent."""
     return (WEIGHT - LR * (_gradient(attrs) + WD * WEIGHT),)

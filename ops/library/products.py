@@ -13,8 +13,9 @@ from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import UNKNOWN, Shapes, from_inputs, product
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import ANY, StorageRule, define
+from symrt.ops.internal.csr import csr_parts
 from symrt.ops.internal.grouped import scatter_rows
-from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, STYPES, read_rows
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, STYPES
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError
 
@@ -43,26 +44,6 @@ define(
     attrs=_TRANSPOSES,
     shape=from_inputs(lambda attrs, a, b: (a[attrs.transpose_a], b[not attrs.transpose_b])),
     prepare=_prepare_matmul,
-)
-
-
-def _csr_dot(call: Call) -> None:
-    (matrix, table), (out,), xp = call.inputs, call.outputs, call.device.xp
-    dtype, entries, width = working_dtype(out.dtype), len(matrix.values), math.prod(out.shape[1:])
-    terms = read_rows(table, matrix.pattern.indices).astype(dtype).reshape(entries, width)
-    sums = xp.zeros((out.shape[0], width), dtype)
-    xp.add.at(sums, matrix.pattern.entry_rows(call.device), terms * matrix.values.astype(dtype).reshape(entries, 1))
-    out.flat[...] = sums.reshape(-1)
-
-
-define(
-    "_csr_dot",
-    "A CSR matrix times a dense or row_sparse table.",
-    internal=True,
-    inputs=("matrix", "table"),
-    shape=from_inputs(lambda _, matrix, table: matrix[:1] + table[1:]),
-    storage=[StorageRule((CSR, DENSE), DENSE), StorageRule((CSR, ROW_SPARSE), DENSE)],
-    prepare=lambda call: functools.partial(_csr_dot, call),
 )
 
 
@@ -117,7 +98,7 @@ def _csr_times(builder: Builder, matrix: Value, other: Value, transposed: bool, 
     if transposed:
         other = builder.store_as(other, DENSE) if other.stype == ROW_SPARSE else other
         return scatter_rows(builder, matrix, other, matrix.shape[1:] + other.shape[1:], stype)
-    return builder.apply("_csr_dot", matrix, builder.dense(other) if other.stype == CSR else other)
+    return builder.apply("_csr_dot", *csr_parts(builder, matrix), builder.dense(other) if other.stype == CSR else other)
 
 
 def _lower_dot(builder: Builder, node: Application) -> Value:
@@ -141,7 +122,9 @@ def _lower_dot(builder: Builder, node: Application) -> Value:
 def _dot_gradient(builder: Builder, node: Application, i: int) -> Value:
     flip_a, flip_b = node.attrs.transpose_a, node.attrs.transpose_b
     if i == 1 and node.inputs[0].stype == CSR and not (flip_a or flip_b) and node.grad.stype != CSR:
-        return _csr_times(builder, node.inputs[0], node.grad, True, ROW_SPARSE)
+        # Under lazy updates the storage type decides what is learned, so it is the one that MXNet gives.
+        stype = DENSE if node.inputs[0].dense_in_mxnet else ROW_SPARSE
+        return _csr_times(builder, node.inputs[0], node.grad, True, stype)
 
     def dot(left: Value, flip_left: bool, right: Value, flip_right: bool) -> Value:
         return builder.apply("dot", left, right, transpose_a=flip_left, transpose_b=flip_right, forward_stype=DENSE)
@@ -157,8 +140,13 @@ def _dot_gradient(builder: Builder, node: Application, i: int) -> Value:
 
 def _dot_rows(node: Application) -> Sequence[int]:
     (a, b), attrs = node.inputs, node.attrs
-    is_plain = a.rank == b.rank == 2 and a.stype == b.stype == DENSE and not (attrs.transpose_a or attrs.forward_stype)
+    is_plain = a.rank > 1 and a.stype == b.stype == node.output.stype == DENSE and not attrs.transpose_a
     return (0,) if is_plain else ()
+
+
+def _dot_table(node: Application) -> int | None:
+    (a, b), attrs = node.inputs, node.attrs
+    return 1 if a.stype == CSR != b.stype and not (attrs.transpose_a or attrs.transpose_b) else None
 
 
 def _asked(stype: str) -> Callable[[Attrs, Sequence[Shape | None]], bool]:
@@ -187,6 +175,7 @@ define(
     lower=_lower_dot,
     gradient=_dot_gradient,
     rowwise=_dot_rows,
+    reads_rows=_dot_table,
 )
 
 

@@ -12,7 +12,7 @@ from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import Dtypes, Shapes, dtype_attribute, fixed_dtype, from_inputs, normalize_axis, product
 from symrt.ops.core.kernel import Call, store
 from symrt.ops.core.record import StorageRule, define, no_gradient
-from symrt.ops.library.sums import REDUCTION_ATTRS, kept_shape, reduced_axes, reduced_shape
+from symrt.ops.library.sums import REDUCTION_ATTRS, keeps_rows, kept_shape, reduced_axes, reduced_shape
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import FLOAT64, INT64
@@ -49,6 +49,7 @@ for _name, _word in ("max", "largest"), ("min", "smallest"):
         shape=from_inputs(_extreme_shape),
         reference=lambda xp, attrs, x, name=_name: getattr(xp, name)(x, axis=reduced_axes(attrs, x.ndim)),
         gradient=_extreme_gradient,
+        rowwise=keeps_rows,
     )
     define(
         f"arg{_name}",
@@ -57,6 +58,7 @@ for _name, _word in ("max", "largest"), ("min", "smallest"):
         shape=from_inputs(_extreme_shape),
         reference=_position(f"arg{_name}"),
         gradient=no_gradient,
+        rowwise=keeps_rows,
     )
 
 define(
@@ -89,6 +91,7 @@ define(
     shape=from_inputs(reduced_shape),
     reference=lambda xp, attrs, x: xp.prod(x.astype(working_dtype(x.dtype)), axis=reduced_axes(attrs, x.ndim)),
     gradient=_product_gradient,
+    rowwise=keeps_rows,
 )
 
 
@@ -170,6 +173,7 @@ define(
     storage=[StorageRule(ROW_SPARSE, DENSE, _row_sparse_norm), StorageRule(CSR, DENSE, _csr_norm)],
     reference=_norm,
     gradient=_norm_gradient,
+    rowwise=keeps_rows,
 )
 
 
@@ -243,4 +247,5 @@ define(
     dtype=dtype_attribute,
     reference=_cumsum,
     gradient=_cumsum_gradient,
+    rowwise=lambda node: (0,) if (node.attrs.axis or 0) % node.output.rank else (),
 )

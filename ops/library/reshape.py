@@ -76,7 +76,7 @@ def reshaped(attrs: Attrs, source: Shape) -> Shape:
     else:
         raise MXNetError("the attribute 'shape' is needed")
     total, given = product(source), product([size for size in sizes if size is not None])
-    deduced = UNKNOWN if UNKNOWN in (total, given) else total // max(given, 1)
+    deduced = UNKNOWN if UNKNOWN in (total, given) else total // (given or 1)
     shape = tuple(deduced if size is None else size for size in sizes) or (1,)
     if is_complete(source) and is_complete(shape) and math.prod(shape) != total:
         raise MXNetError(f"cannot reshape {source}, of {total} elements, into {attrs.shape or attrs.target_shape}")
@@ -135,4 +135,5 @@ define(
     shape=shape_attribute,
     lower=lambda builder, node: builder.map(lambda x: x, node.inputs[0], shape=node.output.shape),
     gradient=lambda builder, node, i: builder.dense(node.grad),
+    rowwise=_same_rows,
 )

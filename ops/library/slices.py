@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from symrt.ops.core.attributes import Attrs, choice, integer, integers, number, opaque
 from symrt.ops.core.builder import Application, Builder, Value
@@ -20,6 +20,7 @@ from symrt.ops.core.inference import (
 )
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import StorageRule, define
+from symrt.ops.core.sizes import dimensions_in
 from symrt.ops.library.axes import move_axes, stretch
 from symrt.storage.buffers import CSR
 from symrt.storage.device import Shape
@@ -30,26 +31,47 @@ Cuts = Mapping[int, slice]  # by axis; the other axes are taken whole
 WHOLE = slice(None)
 
 
-def _ranges(shape: Shape, cuts: Cuts) -> tuple[range, ...]:
-    return tuple(range(size)[cuts.get(axis, WHOLE)] for axis, size in enumerate(shape))
+class Span(NamedTuple):
+    """Evenly spaced positions along an axis. Unlike those of a `range`, its numbers may be symbols."""
+
+    start: int
+    length: int
+    step: int
 
 
-def _index(ranges: Sequence[range]) -> tuple[slice, ...]:
-    return tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges)
+def _span(size: int, part: slice) -> Span:
+    if not dimensions_in((size, part.start, part.stop)) or part.step not in (None, 1):
+        positions = range(size)[part]
+        return Span(positions.start if positions else 0, len(positions), positions.step)
+
+    def place(at: int | None, default: int) -> int:
+        return default if at is None else min(max(at + size if at < 0 else at, 0), size)
+
+    start = place(part.start, 0)
+    return Span(start, max(place(part.stop, size) - start, 0), 1)
+
+
+def _spans(shape: Shape, cuts: Cuts) -> tuple[Span, ...]:
+    return tuple(_span(size, cuts.get(axis, WHOLE)) for axis, size in enumerate(shape))
+
+
+def _index(spans: Sequence[Span]) -> tuple[slice, ...]:
+    ends = (start + length * step for start, length, step in spans)
+    return tuple(slice(span.start, end if end >= 0 else None, span.step) for span, end in zip(spans, ends))
 
 
 def cut(b: Builder, value: Value, cuts: Cuts) -> Value:
-    ranges = _ranges(value.shape, cuts)
-    return value if ranges == _ranges(value.shape, {}) else b.apply("_block", value, ranges=ranges)
+    spans = _spans(value.shape, cuts)
+    return value if spans == _spans(value.shape, {}) else b.apply("_block", value, spans=spans)
 
 
 def _paste(b: Builder, value: Value, shape: Shape, cuts: Cuts, fill: float = 0) -> Value:
-    return b.apply("_paste", value, shape=shape, ranges=_ranges(shape, cuts), fill=fill)
+    return b.apply("_paste", value, shape=shape, spans=_spans(shape, cuts), fill=fill)
 
 
 def _csr_block(call: Call) -> None:
     (x,), (out,), xp = call.inputs, call.outputs, call.device.xp
-    rows, columns = call.attrs.ranges
+    rows, columns = (range(start, start + length) for start, length, _ in call.attrs.spans)
     indptr = x.pattern.indptr[rows.start : rows.start + len(rows) + 1]
     first, last = int(indptr[0]), int(indptr[-1])
     indptr, indices, values = indptr - first, x.pattern.indices[first:last], x.values[first:last]
@@ -60,7 +82,7 @@ def _csr_block(call: Call) -> None:
 
 
 def _prepare_paste(call: Call) -> Step:
-    (x,), (out,), index = call.inputs, call.outputs, _index(call.attrs.ranges)
+    (x,), (out,), index = call.inputs, call.outputs, _index(call.attrs.spans)
     fill = cast_scalar(call.attrs.fill, out.dtype)
 
     def step() -> None:
@@ -74,20 +96,20 @@ define(
     "_block",
     "The elements at a range of positions along each axis.",
     internal=True,
-    attrs={"ranges": opaque()},
-    shape=from_inputs(lambda attrs, data: tuple(map(len, attrs.ranges))),
-    storage=[StorageRule(CSR, CSR, _csr_block, when=lambda attrs, _: all(r.step == 1 for r in attrs.ranges))],
-    reference=lambda xp, attrs, x: x[_index(attrs.ranges)],
-    gradient=lambda b, node, i: b.apply("_paste", node.grad, shape=node.inputs[0].shape, ranges=node.attrs.ranges),
+    attrs={"spans": opaque()},
+    shape=from_inputs(lambda attrs, data: tuple(span.length for span in attrs.spans)),
+    storage=[StorageRule(CSR, CSR, _csr_block, when=lambda attrs, _: all(r.step == 1 for r in attrs.spans))],
+    reference=lambda xp, attrs, x: x[_index(attrs.spans)],
+    gradient=lambda b, node, i: b.apply("_paste", node.grad, shape=node.inputs[0].shape, spans=node.attrs.spans),
 )
 define(
     "_paste",
     "An array of `fill`, with the input at a range of positions along each axis.",
     internal=True,
-    attrs={"shape": opaque(), "ranges": opaque(), "fill": number(0)},
+    attrs={"shape": opaque(), "spans": opaque(), "fill": number(0)},
     shape=shape_attribute,
     prepare=_prepare_paste,
-    gradient=lambda b, node, i: b.apply("_block", b.dense(node.grad), ranges=node.attrs.ranges),
+    gradient=lambda b, node, i: b.apply("_block", b.dense(node.grad), spans=node.attrs.spans),
 )
 
 
@@ -103,24 +125,35 @@ def _define_slice(name: str, doc: str, cuts_of: Callable[..., Cuts], **fields: A
         out = shapes.outputs[0] or ()
         shapes.set_input(0, tuple(size if cuts.get(axis, WHOLE) == WHOLE else UNKNOWN for axis, size in enumerate(out)))
 
+    def cuts_in(node: Application) -> Cuts:
+        shapes = [value.shape for value in node.inputs]
+        if not any(symbol.conditions is None for symbol in dimensions_in(shapes[0])):
+            return cuts_of(node.attrs, *shapes)
+        # These are some rows of a table whose rows are all kept, however the attributes say that.
+        return {**cuts_of(node.attrs, (UNKNOWN, *shapes[0][1:]), *shapes[1:]), 0: WHOLE}
+
+    def keeps_rows(node: Application) -> Sequence[int]:
+        height = node.inputs[0].shape[0]
+        return (0,) if _span(height, cuts_in(node).get(0, WHOLE)) == (0, height, 1) else ()
+
     def lower(b: Builder, node: Application) -> Value:
-        return cut(b, node.inputs[0], cuts_of(node.attrs, *(value.shape for value in node.inputs)))
+        return cut(b, node.inputs[0], cuts_in(node))
 
     def gradient(b: Builder, node: Application, i: int) -> Value:
         x = node.inputs[i]
         if i:
             return b.full(x.shape, x.dtype, 0)
-        cuts = cuts_of(node.attrs, *(value.shape for value in node.inputs))
+        cuts = cuts_in(node)
         if node.rule and node.rule.dense_in_mxnet:  # some columns of a CSR matrix
-            columns = _ranges(x.shape, cuts)[1]
+            columns = _spans(x.shape, cuts)[1]
             return b.apply("_shift_columns", b.store_as(node.grad, CSR), width=x.shape[1], offset=columns.start)
         return _paste(b, node.grad, x.shape, cuts)
 
-    define(name, doc, shape=shape, lower=lower, gradient=gradient, **fields)
+    define(name, doc, shape=shape, lower=lower, gradient=gradient, rowwise=keeps_rows, **fields)
 
 
 def _cut_size(size: int, part: slice) -> int:
-    return UNKNOWN if size == UNKNOWN or part is _UNDECIDED else len(range(size)[part])
+    return UNKNOWN if size == UNKNOWN or part is _UNDECIDED else _span(size, part).length
 
 
 _UNDECIDED = slice(0, None)  # its end is a size that is not known yet
@@ -197,6 +230,7 @@ define(
     shape=lambda shapes: (data := shapes.unify()) and _reversing_cuts(shapes.attrs, data),
     lower=lambda b, node: cut(b, node.inputs[0], _reversing_cuts(node.attrs, node.output.shape)),
     gradient=lambda b, node, i: b.apply("reverse", node.grad, axis=node.attrs.axis),
+    rowwise=lambda node: () if 0 in _reversing_cuts(node.attrs, node.output.shape) else (0,),
 )
 
 

@@ -36,7 +36,7 @@ def reduced_shape(attrs: Attrs, data: Shape) -> Shape:
     return kept_shape(attrs, data) if attrs.keepdims else tuple(n for axis, n in enumerate(data) if axis not in axes)
 
 
-def _keeps_rows(node: Application) -> Sequence[int]:
+def keeps_rows(node: Application) -> Sequence[int]:
     return () if 0 in reduced_axes(node.attrs, node.inputs[0].rank) else (0,)
 
 
@@ -76,7 +76,7 @@ def _square_sum_gradient(builder: Builder, node: Application, i: int) -> Value:
     return builder.map(lambda g, x: g * 2 * x, grad, data, pattern=0 if has_rows else 1)
 
 
-_FIELDS = {"attrs": REDUCTION_ATTRS, "shape": from_inputs(reduced_shape), "rowwise": _keeps_rows}
+_FIELDS = {"attrs": REDUCTION_ATTRS, "shape": from_inputs(reduced_shape), "rowwise": keeps_rows}
 
 define(
     "sum",

@@ -19,7 +19,7 @@ from symrt.ops.core.elementwise import (
     zero_if,
 )
 from symrt.ops.core.formula import Expr
-from symrt.ops.core.record import ANY, StorageRule, define, no_gradient
+from symrt.ops.core.record import ANY, StorageRule, define, every_input, no_gradient
 from symrt.storage.buffers import DENSE
 
 
@@ -151,6 +151,7 @@ define(
     "Zeros of the input's shape, dtype and storage type.",
     storage=[StorageRule((stype,), stype) for stype in SPARSE],
     lower=_lower_zeros_like,
+    rowwise=every_input,
     gradient=no_gradient,
 )
 define(
@@ -159,4 +160,5 @@ define(
     storage=[StorageRule(ANY, DENSE)],
     lower=lambda builder, node: builder.full(node.output.shape, node.output.dtype, 1),
     gradient=no_gradient,
+    rowwise=every_input,
 )

@@ -20,6 +20,7 @@ from symrt.ops.core.inference import (
 )
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import ANY, StorageRule, define, no_gradient
+from symrt.ops.core.sizes import is_one
 from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import INT64
@@ -61,7 +62,9 @@ def _squeeze_shape(shapes: Shapes) -> None:
     data, named = shapes.inputs[0], shapes.attrs.axis
     if data is None or (named is None and UNKNOWN in data):
         return
-    axes = [axis for axis, size in enumerate(data) if size == 1] if named is None else normalize_axes(named, len(data))
+    axes = (
+        [axis for axis, size in enumerate(data) if is_one(size)] if named is None else normalize_axes(named, len(data))
+    )
     shapes.set_input(0, tuple(1 if axis in axes else size for axis, size in enumerate(data)))
     shapes.set_output(0, tuple(size for axis, size in enumerate(data) if axis not in axes) or (1,))
 

@@ -8,6 +8,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,10 @@ from symrt.distributed.placement import Drawing, Placement
 from symrt.distributed.row_finder import RowFinder, distinct
 from symrt.distributed.saving import deal_out
 from symrt.distributed.tables import RemoteTable, Sums
-from symrt.frontend.executor import Executor
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import KVStore, distinct_rows
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
+from symrt.runtime.program import Program
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import Buffer
 from symrt.storage.dtypes import FLOAT64
@@ -33,10 +34,13 @@ from symrt.training.checkpoints.sharded_states import OWN
 from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.executor_group import ExecutorGroup
+from symrt.training.module.gradients import Source
 from symrt.training.module.parameters import Parameters
+from symrt.training.module.replica import Replica
 from symrt.training.optimizers.base import Index
+from symrt.training.optimizers.bound import BoundUpdates
 from symrt.training.optimizers.clipping import scale_to_norm, sum_of_squares
-from symrt.training.optimizers.updater import BoundUpdates, Updater
+from symrt.training.optimizers.updater import Updater
 from symrt.training.stand_ins import TableSource, source_of
 
 
@@ -48,7 +52,7 @@ class _Step:
     """Sums the ranks' gradients, and updates this rank's shards and its copies of the other parameters."""
 
     def __init__(self, parameters: JobParameters) -> None:
-        placement, trained = parameters.placement, parameters.group.grads
+        placement, trained = parameters.placement, parameters.group.trained
         assert parameters.updater is not None
         self.updater, self.max_norm, tables = parameters.updater, parameters.max_norm, placement.tables.by_name
         self.sharded = [name for name in trained if name in tables]
@@ -56,16 +60,20 @@ class _Step:
         firsts = [arrays[0] for arrays in self.copies.values()]
         self.sums = Sums(placement.tables.job.ranks, [tables[n] for n in self.sharded], [a._buffer for a in firsts])
         weights = [tables[name].shard for name in self.sharded] + firsts
-        indices = [parameters.indices[name] for name in (*self.sharded, *self.copies)]
-        gradients = self.sums.of_shards + self.sums.of_copies
-        self.updates = BoundUpdates(self.updater, list(zip(indices, gradients, weights)))
+        names, gradients = (*self.sharded, *self.copies), self.sums.of_shards + self.sums.of_copies
+        own = [
+            replace(parameters._trained(name, weight), stype=gradient.stype)
+            for name, weight, gradient in zip(names, weights, gradients)
+        ]
+        self.updates = BoundUpdates(self.updater, own)
+        self.source = Source({one.key: gradient._buffer for one, gradient in zip(own, gradients)})
 
     def __call__(self, gradients: Named | None = None) -> None:
         parts = (self.sharded, self.copies) if gradients else ()
         self.sums.collect(*([gradients[name]._buffer for name in names] for names in parts if gradients))
         if self.max_norm is not None and self.updater.optimizer.rescale_grad:
             self._clip(self.max_norm / abs(self.updater.optimizer.rescale_grad))
-        self.updates()
+        self.updates(self.source)
         for first, *others in self.copies.values():
             for array in others:
                 first.copyto(array)
@@ -104,7 +112,7 @@ class JobParameters(Parameters):
         super().__init__(group)
         self.placement: Placement = shared.placement if shared else Placement(group, loaded)
         self._lease: _Lease = shared._lease if shared else _Lease()
-        self._finders: weakref.WeakKeyDictionary[Executor, RowFinder] = weakref.WeakKeyDictionary()
+        self._finders: weakref.WeakKeyDictionary[Program, RowFinder] = weakref.WeakKeyDictionary()
         self._prepared: Callable[[], Mapping[str, Any]] = dict
         self._warned: set[str] = set()
         self.attach(group)
@@ -226,24 +234,20 @@ class JobParameters(Parameters):
             super()._bind_updates()
             return
         self._step_lease = _Lease()
-        service = self._job.offer(self._step_lease, {Action.STEP: _Step(self)})
-        self._updates = functools.partial(self._job.perform, service, Action.STEP, self._totals)
-        self.group.factor_gradients(False)
+        step = _Step(self)
+        self._updates, self._service = step.updates, self._job.offer(self._step_lease, {Action.STEP: step})
 
-    def _apply(self) -> None:
+    def _apply(self, totals: Named) -> None:
         if self.placement.is_sharded:
-            self._updates()
+            self._job.perform(self._service, Action.STEP, totals)
         else:
-            super()._apply()
-
-    def _updated(self, name: str) -> Buffer:
-        table = self.placement.tables.by_name.get(name) if self.placement.is_sharded else None
-        return table.shard._buffer if table else super()._updated(name)
+            super()._apply(totals)
 
     def prepare(self, batch: Any, sparse_row_id_fn: Callable[[Any], Mapping[str, Any]] | None) -> None:
         self._prepared = functools.partial(sparse_row_id_fn, batch) if sparse_row_id_fn else dict
 
-    def _fetch(self, executors: Sequence[Executor], is_train: bool) -> None:
+    def _fetch(self, replicas: Sequence[Replica], is_train: bool) -> None:
+        executors = [replica.program for replica in replicas]
         if not (self.placement.is_sharded and self.placement.stypes):
             return
         for executor in executors:

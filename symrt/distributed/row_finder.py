@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from symrt.frontend.executor import Executor
 from symrt.graph.symbolic import Entry, topological_order
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.record import OPERATORS
@@ -21,16 +20,15 @@ from symrt.training.table_reads import Reads
 class RowFinder:
     """Works out, from the batch that an executor has been fed, the rows of each table that it will read."""
 
-    def __init__(self, executor: Executor, names: Collection[str]) -> None:
-        binding = executor._binding
-        buffers = {node: array._buffer for node, array in binding.arrays.items()}
-        graph, tables = Reads(binding.graph.heads, buffers), {node for node in buffers if node.name in names}
+    def __init__(self, program: Program, names: Collection[str]) -> None:
+        buffers = program.buffers
+        graph, tables = Reads(program.sources[0], buffers), {node for node in buffers if node.name in names}
         reads = {node: graph.of(node, tables) for node in tables}
         self.unknown = {node.name for node, found in reads.items() if found is None}
         sources = dict.fromkeys(read.source for found in reads.values() for read in found or ())
         computed = [entry for entry in sources if entry.node.op]
         used = {node: buffers[node] for node in topological_order(computed) if node.op is None}
-        self._program = Program(computed, used, {}, binding.device, "allow") if computed else None
+        self._program = Program(computed, used, {}, program.device) if computed else None
         values = {Entry(node): buffer for node, buffer in buffers.items()}
         values |= zip(computed, self._program.outputs if self._program else ())
         # Tables of one height that are read by the same ids share the work.

@@ -16,6 +16,7 @@ from symrt.frontend.ndarray import NDArray, dtype_if_ours, writable_buffer
 from symrt.graph.inference import infer_dtypes, infer_shapes
 from symrt.graph.symbolic import Entry, Node, split_variables, to_networkx, topological_order
 from symrt.ops.core.inference import describe_shape, is_complete
+from symrt.runtime.fallback import check_policy
 from symrt.storage.buffers import DENSE, Dense, allocate
 from symrt.storage.device import Device, Shape
 from symrt.storage.dtypes import as_dtype
@@ -96,8 +97,7 @@ class Binding:
 
 def check_bindable(graph: Graph, ctx: Context, group2ctx: Any, fallback: str) -> Device:
     device = device_of(ctx)
-    if fallback not in ("allow", "warn", "error"):
-        raise MXNetValueError(f"fallback must be 'allow', 'warn' or 'error', not {fallback!r:.100}")
+    check_policy(fallback)
     if group2ctx and any(device_of(other) is not device for other in group2ctx.values()):
         raise MXNetError("an executor runs on one device: group2ctx is out of scope for symrt")
     for name, count in Counter(node.name for node in graph.variables).items():

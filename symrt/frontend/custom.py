@@ -12,6 +12,7 @@ from symrt.frontend.context import Context, context_of
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.core.attributes import Attrs, opaque, text
 from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.elastic import snapshot
 from symrt.ops.core.inference import Dtypes, Facts, Shapes, is_complete
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import define
@@ -139,6 +140,7 @@ def _ask(facts: Facts[Any], method: str, show: Callable[[Any], Any], read: Calla
 
 
 def _shape_rule(shapes: Shapes) -> None:
+    shapes.inputs[:] = [shape and tuple(map(int, shape)) for shape in shapes.inputs]  # the user's code needs numbers
     if not shapes.inputs or any(shape is not None for shape in shapes.inputs):
         _ask(shapes, "infer_shape", lambda shape: list(nodes.public_shape(shape)), nodes.partial_shape)
     # To the user's code a 0 means unknown, but once every input is known it can only mean empty.
@@ -196,7 +198,7 @@ class _Instance:
             for buffer in call.outputs:
                 buffer.clear()
             with context, _users_code(self.op_type, run.__name__):
-                run(list(map(NDArray._wrap, call.inputs)), list(map(NDArray._wrap, call.outputs)))
+                run(*([NDArray._wrap(snapshot(buffer)) for buffer in part] for part in (call.inputs, call.outputs)))
 
         return step
 

@@ -15,8 +15,8 @@ from symrt.frontend.stand_ins import mark_stand_ins
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.record import OPERATORS
-from symrt.runtime.explain import Explanation
-from symrt.runtime.fallback import WARN_FROM
+from symrt.runtime.explain import Explanation, explain
+from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import Buffer, Sparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
@@ -32,9 +32,10 @@ class Executor:
     A deep copy or a pickle is bound anew to copies of all those arrays. It has no monitor, and no forward pass yet.
     """
 
-    def __init__(self, binding: Binding, has_inputs: bool = True) -> None:
+    def __init__(self, binding: Binding) -> None:
         graph, self._binding = binding.graph, binding
-        self._program = self._compile(graph.heads, binding.fallback)
+        self._program = program = self._compile(graph.heads)
+        self._has_warned = enforce(binding.fallback, program.densifications, program.whole_costs)
         allocated = binding.requests.keys() - binding.gradients.keys()
         for node in allocated:
             binding.gradients[node] = NDArray._wrap(self._program.gradients[node])
@@ -46,20 +47,21 @@ class Executor:
         self.arg_arrays, self.aux_arrays = list(self.arg_dict.values()), list(self.aux_dict.values())
         self.grad_arrays = list(self.grad_dict.values())
         self._arguments = {name: array._buffer for name, array in self.arg_dict.items()}
+        self._output_names = nodes.output_names(graph.heads)
         self._monitor: Callable[[], None] | None = None
         self._shared: SharedOutputs | None = None  # only once `reshape` is used
-        self._is_new = has_inputs  # a Module has no batch before its first forward, so backward must not run one
+        self._is_new = True
 
-    def _compile(self, heads: Sequence[Entry], fallback: str) -> Program:
+    def _compile(self, heads: Sequence[Entry]) -> Program:
         binding = self._binding
         variables = {node: array._buffer for node, array in binding.arrays.items()}
         gradients = {node: array._buffer for node, array in binding.gradients.items()}
         requests = {node: Request(request, gradients.get(node)) for node, request in binding.requests.items()}
-        return Program(heads, variables, requests, binding.device, fallback)
+        return Program(heads, variables, requests, binding.device)
 
     @property
     def output_dict(self) -> dict[str, NDArray]:
-        names = nodes.output_names(self._binding.graph.heads)
+        names = self._output_names
         if len(set(names)) < len(names):
             raise MXNetValueError(f"some outputs have the same name: {list_names(names)}")
         return dict(zip(names, self.outputs))
@@ -86,7 +88,7 @@ class Executor:
         `out_grads` is the gradient of the output, or a list or dict of one for each. Losses need none, and any
         beyond the number of outputs are ignored.
         """
-        heads = None if out_grads is None else self._head_gradients(out_grads)
+        heads = None if out_grads is None else head_gradients(out_grads, self._output_names, self._program.outputs)
         if self._is_new:
             heads = heads and [head and head.copy() for head in heads]  # they may be the outputs themselves
             self.forward(is_train=True)
@@ -95,18 +97,6 @@ class Executor:
                 self._program.backward(heads)
         else:
             self._program.backward(heads)
-
-    def _head_gradients(self, given: Any) -> list[Any]:
-        if isinstance(given, NDArray):
-            return [given._buffer]
-        if isinstance(given, Mapping):
-            given = [given.get(name) for name in self.output_dict]
-        elif not isinstance(given, list | tuple):
-            given = [given]
-        return [
-            None if value is None else _as_buffer("a head gradient", output._buffer, value)
-            for value, output in zip(given, self.outputs)
-        ]
 
     def _copy_in(self, items: Sequence[tuple[str, Buffer, Any]]) -> None:
         """Everything is checked before anything is overwritten."""
@@ -154,9 +144,7 @@ class Executor:
 
     def _next_fallback(self) -> str:
         """An executor that is made from this one does not repeat its warning."""
-        fallback = self._binding.fallback
-        has_warned = fallback == "warn" and any(d.nbytes >= WARN_FROM for d in self._program.densifications)
-        return "allow" if has_warned else fallback
+        return "allow" if self._has_warned and self._binding.fallback == "warn" else self._binding.fallback
 
     def __reduce__(self) -> tuple[Any, ...]:
         binding = self._binding
@@ -170,7 +158,7 @@ class Executor:
 
         Print it for a table. With `timed`, the steps are run, and each has its time.
         """
-        return self._program.explain(timed)
+        return explain(self._program, timed)
 
     def set_monitor_callback(self, callback: Callable[[str, NDArray], object], monitor_all: bool = False) -> None:
         """After each `forward`, call `callback(name, array)` for every operator's outputs, and inputs if `monitor_all`.
@@ -187,7 +175,7 @@ class Executor:
                 entries = nodes.visible_entries(node)
                 watched += zip(nodes.output_names(entries), entries)
         taps = {entry: Entry(Node(name, block, block.parse({}), (entry,))) for name, entry in watched}
-        self._program = self._compile([*graph.heads, *taps.values()], "allow")
+        self._program = self._compile([*graph.heads, *taps.values()])
         self._shared = None
         for array, buffer in zip(self.outputs, self._program.outputs):
             array._buffer = buffer
@@ -207,6 +195,22 @@ def _bind_again(text: str, ctx: Context, arrays: tuple[Any, ...], fallback: str,
     for output, values in zip(executor.outputs, outputs):
         values.copyto(output)
     return executor
+
+
+def head_gradients(given: Any, names: Sequence[str], outputs: Sequence[Buffer]) -> list[Any]:
+    """What `backward` was given, as a buffer or None for each output."""
+    if isinstance(given, NDArray):
+        return [given._buffer]
+    if isinstance(given, Mapping):
+        if len(set(names)) < len(names):
+            raise MXNetValueError(f"some outputs have the same name: {list_names(names)}")
+        given = [given.get(name) for name in names]
+    elif not isinstance(given, list | tuple):
+        given = [given]
+    return [
+        None if value is None else _as_buffer("a head gradient", output, value)
+        for value, output in zip(given, outputs[: len(names)])
+    ]
 
 
 def _as_buffer(name: str, like: Buffer, value: Any) -> Buffer:

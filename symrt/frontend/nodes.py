@@ -80,7 +80,8 @@ def variable_node(name: str, text: Mapping[str, str]) -> Node:
         dtype, stype = _decode(text, "__dtype__", DTYPES), _decode(text, "__storage_type__", STYPES)
     except MXNetError as error:
         raise type(error)(f"variable {name!r}: {error}") from None
-    return Node(name, text=text, shape=shape, dtype=dtype, stype=stype)
+    sparse_grad = text.get("__sparse_grad__", "").lower() in ("true", "1")
+    return Node(name, text=text, shape=shape, dtype=dtype, stype=stype, sparse_grad=sparse_grad)
 
 
 def _decode(text: Mapping[str, str], key: str, meanings: Sequence[Any]) -> Any:

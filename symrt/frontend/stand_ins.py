@@ -6,13 +6,13 @@ A program that was written for the dense result may reshape it, index it or writ
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from symrt.frontend import indexing
-from symrt.frontend.binding import Binding
+from symrt.frontend.binding import Binding, Graph
 from symrt.frontend.ndarray import NDArray, assign, mxnet_stype
 from symrt.frontend.operand import Binary, is_number
 from symrt.frontend.sparse_ndarray import BaseSparseNDArray, CSRNDArray, RowSparseNDArray
@@ -74,10 +74,9 @@ NDArray._stand_ins.update(
 )
 
 
-def mark_stand_ins(binding: Binding, outputs: list[NDArray], allocated: Iterable[Node]) -> None:
-    """Make stand-ins of an executor's sparse results that are dense in MXNet. It has `allocated` some gradients."""
-    graph, differs = binding.graph, False
-    stypes = {Entry(node): array._mxnet_stype for node, array in binding.arrays.items()}
+def mark_outputs(graph: Graph, variables: Mapping[Node, str], outputs: list[NDArray]) -> bool:
+    """Make stand-ins of the sparse outputs that are dense in MXNet. Returns whether any node's storage differs so."""
+    stypes, differs = {Entry(node): stype for node, stype in variables.items()}, False
     for node in graph.nodes:
         if node.op:
             given, shapes = [stypes.get(entry, DENSE) for entry in node.inputs], [None] * len(node.inputs)
@@ -86,10 +85,18 @@ def mark_stand_ins(binding: Binding, outputs: list[NDArray], allocated: Iterable
     for head, output in zip(graph.heads, outputs):
         if stypes.get(head, DENSE) == DENSE:
             output._as_stand_in()
+        output._is_bound = True
+    return differs
+
+
+def mark_stand_ins(binding: Binding, outputs: list[NDArray], allocated: Iterable[Node]) -> None:
+    """The same for all of an executor's results. It has `allocated` some gradients."""
+    graph = binding.graph
+    differs = mark_outputs(graph, {node: array._mxnet_stype for node, array in binding.arrays.items()}, outputs)
     for node in allocated:
         gradient = binding.gradients[node]
         # MXNet's sum of CSR gradients is dense.
         if differs or (gradient.stype == CSR and graph.network.out_degree(node) > 1):
             gradient._as_stand_in()
-    for array in (*outputs, *binding.arrays.values(), *binding.gradients.values()):
+    for array in (*binding.arrays.values(), *binding.gradients.values()):
         array._is_bound = True

@@ -25,12 +25,15 @@ def var(
     dtype: Any = None,
     init: Any = None,
     stype: str | None = None,
+    *,
+    sparse_grad: bool = False,
     **kwargs: Any,
 ) -> Symbol:
     """A variable: a place for data or for a parameter.
 
     In `shape`, 0 is a size to infer. `stype` is "default", "csr" or "row_sparse". `lr_mult` and `wd_mult` scale the
-    optimizer's settings for it, and `init` overrides the initializer. Other keywords are notes, such as `__unit__`.
+    optimizer's settings for it, and `init` overrides the initializer. With `sparse_grad` it is a table: its gradient
+    is row_sparse through every use, and it is updated lazily. Other keywords are notes, such as `__unit__`.
     """
     if not isinstance(name, str):
         raise MXNetTypeError(f"a variable's name is a string, not {name!r:.100}")
@@ -46,6 +49,7 @@ def var(
         "__dtype__": None if dtype is None else DTYPES.index(as_dtype(dtype)),
         "__init__": init if init is None or isinstance(init, str) else init.dumps(),
         "__storage_type__": None if stype is None else STYPES.index(stype),
+        "__sparse_grad__": True if sparse_grad else None,
     }
     text = {key: nodes.render(value) for key, value in (settings | kwargs).items() if value is not None}
     return Symbol([Entry(nodes.variable_node(name, scoped_attributes(attr) | text))])

@@ -30,6 +30,7 @@ class Node:
     shape: Shape | None = None  # may hold UNKNOWN sizes
     dtype: np.dtype | None = None
     stype: str | None = None
+    sparse_grad: bool = False
 
     def __repr__(self) -> str:
         return f"{self.op.name} {self.name!r}" if self.op else f"variable {self.name!r}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes
 from symrt.ops.core.record import OPERATORS, Operator, StorageRule, output_stypes
+from symrt.ops.core.sizes import Dimension, Size, dimensions_in, substitute
 from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32
@@ -75,6 +76,14 @@ class Instruction:
         return Application(self.attrs, self.inputs, self.outputs, self.rule, grads)
 
 
+class RowGradient(NamedTuple):
+    """A gradient that is zero except at `rows`, where it is the rows of `compact`. Spread, it would have `stype`."""
+
+    compact: Tensor
+    rows: Tensor
+    stype: str
+
+
 Visitor = Callable[[Instruction], Sequence[Value] | None]
 
 
@@ -86,6 +95,7 @@ class Graph(Builder):
         self.outputs: list[Tensor] = []
         self.heads: list[Tensor] = []  # a gradient for each output
         self.gradients: dict[Tensor, Tensor] = {}  # by variable; one that is absent is zero
+        self.row_gradients: dict[Tensor, RowGradient] = {}  # in place of some of those
         self.state_updates: dict[Tensor, Tensor] = {}  # what backward stores in auxiliary states
         self.origin = Origin("", "")  # given to new instructions
         self.is_lowering = False  # until then, an operator with a gradient rule of its own stays whole
@@ -121,10 +131,14 @@ class Graph(Builder):
         instruction = Instruction(op, attrs, rule, [operands[0].base] if op.view else operands, [], self.origin)
         types = zip(shapes, dtypes, output_stypes(rule, len(shapes)))
         instruction.outputs = [Tensor(*output_type, instruction) for output_type in types]
+        outputs = instruction.outputs
         if op.lower and (self.is_lowering or op.gradient is None):
-            return self.lower(instruction)
-        self.instructions.append(instruction)
-        return instruction.outputs
+            outputs = self.lower(instruction)
+        else:
+            self.instructions.append(instruction)
+        if rule and rule.output != DENSE and op.name != "cast_storage" and outputs[0] not in inputs:
+            outputs[0].dense_in_mxnet = rule.dense_in_mxnet or any(value.dense_in_mxnet for value in inputs)
+        return outputs
 
     def lower(self, instruction: Instruction) -> list[Tensor]:
         """Add the composition that `instruction` stands for."""
@@ -140,6 +154,8 @@ class Graph(Builder):
     def results(self) -> Iterator[Tensor]:
         yield from self.outputs
         yield from self.gradients.values()
+        for gradient in self.row_gradients.values():
+            yield from gradient[:2]
         yield from self.state_updates.values()
 
     def readers(self) -> Mapping[Tensor, list[Instruction | None]]:
@@ -160,7 +176,10 @@ class Graph(Builder):
         """Visit the instructions in order. A visit may add new ones, and return tensors that replace the outputs."""
         old, self.instructions = self.instructions, []
         replaced: dict[Tensor, Any] = {}
+        renamed: dict[Dimension, Size] = {}
         for instruction in old:
+            if renamed:
+                _rename(instruction, renamed)
             if replaced:
                 instruction.inputs = [replaced.get(tensor, tensor) for tensor in instruction.inputs]
                 if instruction.op.view:
@@ -174,9 +193,28 @@ class Graph(Builder):
                 self.instructions.append(instruction)
             else:
                 replaced.update(zip(instruction.outputs, results))
+                for out, result in zip(instruction.outputs, results) if instruction.op.counts else ():
+                    if out.shape == (instruction.attrs.count.size,) != result.shape:
+                        renamed[instruction.attrs.count] = result.shape[0]  # type: ignore[assignment]
         self.outputs = [replaced.get(tensor, tensor) for tensor in self.outputs]
         for table in (self.gradients, self.state_updates):
             table.update({variable: replaced.get(tensor, tensor) for variable, tensor in table.items()})
+        for variable, (compact, rows, stype) in self.row_gradients.items():
+            self.row_gradients[variable] = RowGradient(replaced.get(compact, compact), replaced.get(rows, rows), stype)
+
+
+def _rename(instruction: Instruction, renamed: Mapping[Dimension, Size]) -> None:
+    """Where an instruction that counts was replaced, use the symbol of the one that replaced it."""
+
+    def rename(value: Any) -> Any:
+        is_affected = any(dimension in renamed for dimension in dimensions_in(value))
+        return substitute(value, lambda dimension: renamed.get(dimension) or dimension.size) if is_affected else value
+
+    instruction.attrs = rename(instruction.attrs)
+    for tensor in instruction.outputs:
+        tensor.shape = rename(tensor.shape)
+    if instruction.op.counts:
+        instruction.attrs.count.at_most = rename(instruction.attrs.count.at_most)
 
 
 def located(error: MXNetError, origin: object) -> MXNetError:

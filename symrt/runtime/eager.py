@@ -9,17 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from symrt.graph.passes import lower
+from symrt.graph.passes.cleanup import merge_duplicates, remove_dead
+from symrt.graph.passes.row_gradients import sum_in_place
 from symrt.graph.typed import Graph, Origin, Tensor, infer_outputs, located
 from symrt.ops.core.attributes import Attrs
-from symrt.ops.core.kernel import Call, Mode, bind_kernel
+from symrt.ops.core.elastic import Elastic, SizeValues, view
+from symrt.ops.core.kernel import Call, Mode, bind_step
 from symrt.ops.core.record import Operator
+from symrt.ops.core.sizes import Dimension
 from symrt.runtime.fallback import Densification, enforce, find_densifications
-from symrt.runtime.memory import allocate_for
-from symrt.storage.buffers import Buffer, Dense
+from symrt.storage.buffers import Buffer, whole_tables
 from symrt.storage.device import Device, Shape
 from symrt.storage.errors import MXNetError
 
-_PREDICTING = Mode()
+_PREDICTING, _NO_SIZES = Mode(), SizeValues()
 
 
 class _Type(NamedTuple):
@@ -32,6 +35,7 @@ class _Recipe(NamedTuple):
     graph: Graph
     inputs: list[Tensor]
     densifications: list[Densification]
+    symbols: list[Dimension]
 
 
 @functools.lru_cache(4096)
@@ -44,7 +48,12 @@ def _recipe(op: Operator, attrs: Attrs, types: tuple[_Type, ...], hints: tuple[_
         raise located(error, op.name) from None
     graph.outputs = outputs[: op.visible_outputs(attrs)]
     lower(graph)
-    return _Recipe(graph, inputs, find_densifications(graph))
+    if any(step.op.counts for step in graph.instructions):
+        for rewrite in (merge_duplicates, sum_in_place):
+            rewrite(graph)
+            remove_dead(graph)
+    symbols = [step.attrs.count for step in graph.instructions if step.op.counts]
+    return _Recipe(graph, inputs, find_densifications(graph), symbols)
 
 
 def _types(buffers: Sequence[Buffer]) -> tuple[_Type, ...]:
@@ -66,7 +75,8 @@ def invoke(
     if out is not None and len(out) != op.visible_outputs(attrs):
         raise MXNetError(f"{op.name} has {op.visible_outputs(attrs)} outputs, but `out` has {len(out)} arrays")
     recipe = _recipe.__wrapped__ if op.opaque else _recipe  # foreign code has state, which calls must not share
-    graph, variables, densifications = recipe(op, attrs, _types(inputs), _types(out) if out and not inputs else ())
+    hints = _types(out) if out and not inputs else ()
+    graph, variables, densifications, symbols = recipe(op, attrs, _types(inputs), hints)
     if densifications:
         enforce("warn", densifications)
     buffers = dict(zip(variables, inputs))
@@ -79,24 +89,27 @@ def invoke(
             if op.update and target is inputs[0]:  # any other target may be an input that is still needed
                 buffers[tensor] = target
         with device.current():
-            _run(graph, buffers, device)
+            _run(graph, buffers, device, SizeValues(symbols) if symbols else _NO_SIZES)
             return _hand_over(graph, buffers, out, share)
     except MXNetError as error:
         raise located(error, op.name) from None
 
 
-def _run(graph: Graph, buffers: dict[Tensor, Buffer], device: Device) -> None:
+def _run(graph: Graph, buffers: dict[Tensor, Buffer], device: Device, sizes: SizeValues) -> None:
+    whole = whole_tables(buffers.values()) if device.kind == "cpu" else ()
     for instruction in graph.instructions:
-        inputs = [buffers[tensor] for tensor in instruction.inputs]
-        if instruction.op.view:
-            buffers[instruction.output] = Dense(inputs[0].dense_array().reshape(instruction.output.shape), device)
+        op, inputs = instruction.op, [buffers[tensor] for tensor in instruction.inputs]
+        if op.view:
+            buffers[instruction.output] = view(inputs[0], instruction.output.shape)
             continue
         for tensor in instruction.outputs:
-            if tensor not in buffers:
-                buffers[tensor] = allocate_for(tensor, device)
+            if op.lends:
+                buffers[tensor] = Elastic(sizes, tensor.shape, tensor.dtype, device).lent()
+            elif tensor not in buffers:
+                buffers[tensor] = sizes.buffer(tensor.stype, tensor.shape, tensor.dtype, device)
         outputs = [buffers[tensor] for tensor in instruction.outputs]
-        call = Call(instruction.op, instruction.attrs, instruction.rule, inputs, outputs, device, _PREDICTING)
-        bind_kernel(call)[1]()
+        call = Call(op, instruction.attrs, instruction.rule, inputs, outputs, device, _PREDICTING, sizes, whole=whole)
+        bind_step(call)()
 
 
 def _hand_over(graph: Graph, buffers: dict[Tensor, Buffer], out: Sequence[Buffer] | None, share: bool) -> list[Buffer]:

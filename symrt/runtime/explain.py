@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from symrt.graph.symbolic import Node
 from symrt.graph.typed import Instruction, Tensor
+from symrt.graph.whole_costs import WholeCost
+from symrt.ops.core.launch import Launch
+from symrt.ops.core.sizes import Dimension, substitute
 from symrt.runtime.fallback import Densification
-from symrt.runtime.heights import CompactStep
-from symrt.runtime.tasks import Task
+from symrt.runtime.program import Program
+from symrt.runtime.tasks import FORWARD, Task
+from symrt.runtime.timing import Updates, time_tasks
+from symrt.runtime.updates import bind_updates
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Shape
 
-_FALLBACK, _DENSE_RESULT = "DENSE FALLBACK", "dense result of sparse input"
+_FALLBACK, _DENSE_RESULT, _IDLE = "DENSE FALLBACK", "dense result of sparse input", "needs no work of its own"
 
 
 @dataclass(frozen=True)
 class Row:
     """One step of a program, or a node that needs none."""
 
-    backward: bool
+    phase: str  # "forward", "backward" or "update"
     node: str
     operator: str
     shape: Shape
@@ -31,6 +35,11 @@ class Row:
     includes: tuple[str, ...] = ()  # other nodes whose work is done here
     note: str = ""
     seconds: float | None = None
+    is_shared: bool = False  # it is all launches, which threads can divide or run beside others
+
+    @property
+    def backward(self) -> bool:
+        return self.phase != FORWARD
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class Explanation:
 
     rows: Sequence[Row]
     densifications: Sequence[Densification]
+    whole_costs: Sequence[WholeCost] = ()
 
     def __str__(self) -> str:
         is_timed = any(row.seconds is not None for row in self.rows)
@@ -47,12 +57,17 @@ class Explanation:
             time = "" if row.seconds is None else f"{row.seconds * 1e6:,.1f} us"
             note = row.note or (f"with {', '.join(map(_one_line, row.includes))}" if row.includes else "")
             cells = [_one_line(row.node), row.operator, str(row.shape), row.dtype, row.stype, row.kernel]
-            table.append(["backward" if row.backward else "forward", *cells, *[time] * is_timed, note])
+            table.append([row.phase, *cells, *[time] * is_timed, note])
         widths = [max(map(len, column)) for column in zip(*table)]
         lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
         total = sum(found.nbytes for found in self.densifications)
-        lines += ["", f"Densified on each step: {total:,} bytes" if self.densifications else "No dense fallback."]
-        lines += [f"- {found}" for found in self.densifications]
+        lines.append("")
+        if self.densifications:
+            lines += [f"Densified on each step: {total:,} bytes", *(f"- {found}" for found in self.densifications)]
+        if self.whole_costs:
+            lines += ["Costs that do not follow the batch:", *(f"- {found}" for found in self.whole_costs)]
+        if not (self.densifications or self.whole_costs):
+            lines.append("No dense fallback.")
         if nodes := dict.fromkeys(_one_line(row.node) for row in self.rows if row.note == _DENSE_RESULT):
             lines.append(f"Dense by their nature, or on request, though an input is sparse: {', '.join(nodes)}")
         return "\n".join(lines)
@@ -65,32 +80,45 @@ def _one_line(name: str) -> str:
 
 
 def explain(
-    tasks: Sequence[Task],
-    seconds: Sequence[float | None],
-    nodes: Mapping[Node, Tensor],
-    densifications: Sequence[Densification],
+    program: Program, timed: bool = False, updates: Updates | None = None, update_costs: Sequence[WholeCost] = ()
 ) -> Explanation:
-    rows = list(map(_row, tasks, seconds))
+    """With `timed`, a twin of the program runs on the bound data."""
+    with program.lock:
+        if timed:
+            tasks = time_tasks(program, updates)
+        else:
+            sequel = bind_updates(updates(program) if updates else (), program.device, program)
+            tasks = [(task, None) for task in (*program.linked.tasks, *sequel.linked.tasks)]
+
+    def shown(shape: Shape) -> Shape:
+        """Sizes that the caller sets are numbers. Those that a run finds out keep their names."""
+        return substitute(shape, number_or_name)
+
+    def number_or_name(symbol: Dimension) -> object:
+        return symbol.size if symbol.conditions is None else program.sizes[symbol]
+
+    rows = [_row(task, shown(_dims(task)), seconds) for task, seconds in tasks]
     listed = {name for row in rows if not row.backward for name in (row.node, *row.includes)}
     idle = [
-        Row(False, node.name, node.op.name, t.shape, t.dtype.name, t.stype, "none", note="needs no work of its own")
-        for node, t in nodes.items()
+        Row(FORWARD, node.name, node.op.name, shown(t.shape), t.dtype.name, t.stype, "none", note=_IDLE)
+        for node, t in program.nodes.items()
         if node.op and node.name not in listed
     ]
-    forward = sum(not row.backward for row in rows)
-    return Explanation(rows[:forward] + idle + rows[forward:], densifications)
+    forward, costs = sum(not row.backward for row in rows), [*program.whole_costs, *update_costs]
+    return Explanation(rows[:forward] + idle + rows[forward:], program.densifications, costs)
 
 
-def _row(task: Task, seconds: float | None) -> Row:
+def _dims(task: Task) -> Shape:
+    return task.result.shape if isinstance(task.result, Tensor) else task.result.dims
+
+
+def _row(task: Task, shape: Shape, seconds: float | None) -> Row:
     origin, result, instruction = task.origin, task.result, task.instruction
-    kernel = task.step.kernel if isinstance(task.step, CompactStep) else task.kernel
-    if instruction and task.step:
-        kernel = f"{instruction.op.name.lstrip('_')} ({kernel})"
     absorbed = instruction.absorbed if instruction else ()
     includes = tuple(dict.fromkeys(other.name for other in absorbed if other.name != origin.name))
-    note = _note(instruction) if instruction else ""
-    types = result.shape, result.dtype.name, result.stype
-    return Row(origin.backward, origin.name, origin.operator, *types, kernel, includes, note, seconds)
+    note, is_shared = _note(instruction) if instruction else "", all(isinstance(step, Launch) for step in task.steps)
+    types = shape, result.dtype.name, result.stype
+    return Row(task.phase, origin.name, origin.operator, *types, task.kernel, includes, note, seconds, is_shared)
 
 
 def _note(instruction: Instruction) -> str:

@@ -1,24 +1,27 @@
-"""Densifications: what they cost, and what the user hears about them."""
+"""Densifications and other costs of a whole table, and what the user hears about them."""
 
 from __future__ import annotations
 
-import math
 import sys
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FrameType
 
 from symrt.graph.typed import Graph
+from symrt.graph.whole_costs import WholeCost, nbytes
+from symrt.ops.core.sizes import estimate
+from symrt.storage.buffers import ROW_SPARSE
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError, MXNetValueError
 
-POLICIES = ("allow", "warn", "error")
+POLICIES = ("allow", "warn", "error", "strict")
 WARN_FROM = 4 * 2**20  # bytes
 _LISTED = 5
 
 
 class FallbackWarning(UserWarning):
-    """A sparse array is made dense, and is large enough for that to matter."""
+    """A step makes a sparse array dense, or costs a whole table, which is large enough for that to matter."""
 
 
 @dataclass(frozen=True)
@@ -38,25 +41,32 @@ def find_densifications(graph: Graph) -> list[Densification]:
     found = []
     for instruction in graph.instructions:
         if instruction.is_fallback:
-            origin, source = instruction.origin, instruction.inputs[0]
-            nbytes = math.prod(source.shape) * source.dtype.itemsize
-            cause = f"{origin} has no kernel for this {source.stype} input"
-            found.append(Densification(origin.name, origin.backward, source.stype, source.shape, nbytes, cause))
+            origin, shape = instruction.origin, tuple(map(estimate, instruction.output.shape))
+            stype = instruction.inputs[0].stype if instruction.op.name == "cast_storage" else ROW_SPARSE
+            cause = f"{origin} has no kernel for this {stype} input"
+            found.append(Densification(origin.name, origin.backward, stype, shape, nbytes(instruction.output), cause))
     return found
 
 
-def enforce(policy: str, densifications: list[Densification]) -> None:
+def check_policy(policy: str) -> None:
     if policy not in POLICIES:
-        raise MXNetValueError(f"fallback must be one of {', '.join(map(repr, POLICIES))}, not {policy!r}")
-    if policy == "error" and densifications:
-        raise MXNetError(f"fallback='error', but {_describe(densifications)}")
-    if policy == "warn" and (large := [found for found in densifications if found.nbytes >= WARN_FROM]):
+        raise MXNetValueError(f"fallback must be one of {', '.join(map(repr, POLICIES))}, not {policy!r:.100}")
+
+
+def enforce(policy: str, densifications: Sequence[Densification], whole_costs: Sequence[WholeCost] = ()) -> bool:
+    """'error' refuses densifications, and 'strict' whole costs too. Returns whether it warned of a large one."""
+    check_policy(policy)
+    found = [*densifications, *whole_costs]
+    if refused := {"error": densifications, "strict": found}.get(policy):
+        raise MXNetError(f"fallback={policy!r}, but {_describe(refused)}")
+    if large := [one for one in found if one.nbytes >= WARN_FROM and policy != "allow"]:
         warnings.warn(_describe(large), FallbackWarning, stacklevel=depth_of_caller())
+    return bool(large)
 
 
-def _describe(densifications: list[Densification]) -> str:
-    more = len(densifications) - _LISTED
-    return "; ".join(map(str, densifications[:_LISTED])) + (f"; and {more} more" if more > 0 else "")
+def _describe(found: Sequence[Densification | WholeCost]) -> str:
+    more = len(found) - _LISTED
+    return "; ".join(map(str, found[:_LISTED])) + (f"; and {more} more" if more > 0 else "")
 
 
 def depth_of_caller() -> int:

@@ -2,50 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from symrt.graph.typed import Graph, Tensor
-from symrt.runtime.delivery import memory_id
-from symrt.storage.buffers import DENSE, Buffer, Dense, allocate
+from symrt.ops.core.elastic import Elastic, SizeValues, owner
+from symrt.storage.buffers import DENSE, Buffer, Dense
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetError
 
 
 class _Head:
-    """One output's gradient. A dense one is read in the caller's memory, through `views`."""
+    """One output's gradient. A dense one is read in the caller's memory, if that can be done."""
 
-    def __init__(self, tensor: Tensor, device: Device) -> None:
-        self.own = allocate(tensor.stype, tensor.shape, tensor.dtype, device, zeroed=False)
-        self.views = [Dense(self.own.dense_array(), device)] if tensor.stype == DENSE else []
-        self.buffer = self.views[0] if self.views else self.own
+    def __init__(self, tensor: Tensor, sizes: SizeValues, device: Device) -> None:
+        if tensor.stype == DENSE:
+            self.own: Buffer = Elastic(sizes, tensor.shape, tensor.dtype, device)
+            self.buffer: Buffer = Elastic(sizes, tensor.shape, tensor.dtype, device).lent()
+        else:
+            self.own = self.buffer = sizes.buffer(tensor.stype, tensor.shape, tensor.dtype, device)
 
     def feed(self, given: Buffer, can_borrow: bool) -> None:
         own = self.own
-        is_alike = given.stype == own.stype == DENSE and (given.dtype, given.device) == (own.dtype, own.device)
-        if not (can_borrow and is_alike):
+        if not (can_borrow and (given.stype, given.dtype, given.device) == (DENSE, own.dtype, own.device)):
+            can_borrow = False
+        if own is self.buffer or not can_borrow:
             own.assign(given)
             given = own
-        for view in self.views:
-            view.point_at(given.dense_array().reshape(view.shape))
+        if isinstance(self.buffer, Elastic) and isinstance(given, Dense):
+            self.buffer.memory.array = given.flat
 
 
 class Heads:
     """The head gradients that a graph reads. `written` are the buffers that backward writes."""
 
-    def __init__(self, graph: Graph, names: Sequence[str], written: Collection[Buffer], device: Device) -> None:
-        self._graph, self._names, self._written = graph, names, set(map(memory_id, written))
+    def __init__(
+        self, graph: Graph, names: Sequence[str], written: Collection[Buffer], sizes: SizeValues, device: Device
+    ) -> None:
+        self._names, self._written = names, set(map(owner, written))
         readers = graph.readers()
-        self.needed = {i: _Head(tensor, device) for i, tensor in enumerate(graph.heads) if tensor in readers}
+        self.needed = {i: _Head(tensor, sizes, device) for i, tensor in enumerate(graph.heads) if tensor in readers}
         self.buffers = {graph.heads[i]: head.buffer for i, head in self.needed.items()}
-
-    def adopt_views(self, buffers: Mapping[Tensor, Buffer]) -> None:
-        """The views of a head must move when it does."""
-        head_of = {self._graph.heads[i]: head for i, head in self.needed.items()}
-        for instruction in self._graph.instructions:
-            if instruction.op.view and (head := head_of.get(instruction.inputs[0])):
-                view = buffers[instruction.output]
-                assert isinstance(view, Dense)
-                head.views.append(view)
 
     def feed(self, given: Sequence[Buffer | None]) -> None:
         if len(given) > len(self._names):
@@ -57,4 +53,5 @@ class Heads:
             if buffer.shape != head.own.shape:
                 what = f"the head gradient of {self._names[i]!r}"
                 raise MXNetError(f"{what} has shape {buffer.shape}, but the output has shape {head.own.shape}")
-            head.feed(buffer, memory_id(buffer) not in self._written)
+            # A view of one of the program's own elastic gradients is not told from any other array.
+            head.feed(buffer, owner(buffer) not in self._written and Elastic not in map(type, self._written))

@@ -1,180 +1,238 @@
-"""A bound symbol: a flat list of steps for each pass, which are replayed."""
+"""A bound symbol: its compiled graph, its buffers, and the passes that run it."""
 
 from __future__ import annotations
 
 import functools
-import time
-from collections.abc import Mapping, Sequence
+import math
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import cast
+from typing import Any, NamedTuple, cast
 
-from symrt.graph.passes import compile_graph
+from symrt.graph.passes import Goal, compile_graph
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
-from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
-from symrt.ops.core.kernel import Mode, Step
+from symrt.graph.typed import Graph, Origin, Tensor
+from symrt.ops.core.builder import Value
+from symrt.ops.core.elastic import Elastic, SizeValues, view
+from symrt.ops.core.kernel import LARGE, Mode
+from symrt.ops.core.sizes import dimensions_in, estimate
 from symrt.runtime.delivery import Request, delivery_step, plan_delivery
-from symrt.runtime.explain import Explanation, explain
-from symrt.runtime.factoring import factorable, factoring_step
-from symrt.runtime.fallback import enforce, find_densifications
+from symrt.runtime.fallback import find_densifications
 from symrt.runtime.heads import Heads
-from symrt.runtime.isolation import isolate
-from symrt.runtime.memory import plan_buffers
-from symrt.runtime.tasks import Task, bind_tasks, find_constants, offer_sorts_early
-from symrt.storage.buffers import DENSE, Buffer, Dense, allocate
+from symrt.runtime.isolation import separate_outputs
+from symrt.runtime.linking import Linked, Setting, WholeTables, bind_tasks, complete_buffers
+from symrt.runtime.tasks import BACKWARD, FORWARD, UPDATE, Task, find_constants, find_steady
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetError
-from symrt.storage.grouping import Grouping
 
-__all__ = ["Program", "Request"]
+__all__ = ["CompactGradient", "Program", "Request"]
 
-_TIMED_RUNS = 5
+# Compiling a kernel takes as long as NumPy needs for some hundred million elements, so a program starts on the
+# references unless it has an array this large. A Module's will run many times, and needs only one of LARGE elements.
+HOT_FROM = ContextVar("hot_from", default=2**17)
+_HOT_AFTER = 500  # forward passes
+_MOST_FORMULAS = 24  # with more, the small ones are left to NumPy
+_FORWARD, _BACKWARD, _BOTH = (FORWARD,), (BACKWARD,), (FORWARD, BACKWARD)
+
+
+class CompactGradient(NamedTuple):
+    """A table's gradient as the distinct rows where it can be nonzero, and its values there. See `Program.sums`."""
+
+    values: Buffer
+    rows: Buffer
+    stype: str  # that it has for whoever reads it
+    reader: Origin | None  # a use that reads few of the table's rows, if no other needs them all
 
 
 class Program:
+    """`variables` has a buffer for each, or just a type, whose shape may hold symbols. `buffers` then has a new one.
+
+    With `parameters`, it is a Module's program: those variables outlast a batch, and their gradients may stay compact.
+    """
+
     def __init__(
         self,
         heads: Sequence[Entry],
-        variables: Mapping[Node, Buffer],
+        variables: Mapping[Node, Buffer | Value],
         requests: Mapping[Node, Request],
         device: Device,
-        fallback: str = "warn",
+        parameters: Collection[Node] | None = None,
     ) -> None:
-        self.device, self._mode, self._has_run = device, Mode(), False
+        self.device, self.sources = device, (heads, variables, requests, parameters)
         _check_buffers(variables, requests, device)
-        graph, tensors = translate(heads, variables)
-        self._graph, self._nodes = graph, {e.node: t for e, t in tensors.items() if e.node.op and not e.number}
-        wanted = {tensors[Entry(node)]: node for node in requests}
-        names = {tensor: node.name for tensor, node in wanted.items()}
-        compile_graph(graph, names, lambda: _convert_gradients(graph, wanted, requests))
-        isolate(graph, heads)
+        self.graph, tensors = graph, _ = translate(heads, variables)
+        self.nodes = {entry.node: t for entry, t in tensors.items() if entry.node.op and not entry.number}
+        used = {node: tensors[Entry(node)] for node in variables if Entry(node) in tensors}
+        wanted = {used[node]: node for node in requests}
+        self._compile(used, wanted, requests, parameters)
+        separate_outputs(graph, heads)
         self.densifications = find_densifications(graph)
-        enforce(fallback, self.densifications)
+        self.changed = {node for node, t in used.items() if t in graph.overwritten() or t in graph.state_updates}
 
+        symbols = dimensions_in([variable.shape for variable in variables.values() if isinstance(variable, Value)])
+        self.sizes = SizeValues([*symbols, *(step.attrs.count for step in graph.instructions if step.op.counts)])
+        for symbol in symbols:
+            self.sizes[symbol] = symbol.estimate
+        self.buffers = {n: v if isinstance(v, Buffer) else self._new(v, True) for n, v in variables.items()}
         self.gradients: dict[Node, Buffer] = {
-            node: requests[node].buffer or allocate(graph.gradients.get(t, t).stype, t.shape, t.dtype, device)
+            node: requests[node].buffer or self._new(self._gradient_type(node, t), True)
             for t, node in wanted.items()
+            if t not in graph.row_gradients
         }
-        targets = {t: (node.name, requests[node].req, self.gradients[node]) for t, node in wanted.items()}
-        self._delivery = plan_delivery(graph, targets, variables.values())
-        self._heads = Heads(graph, [head.node.name for head in heads], self.gradients.values(), device)
+        targets = {used[node]: (node.name, requests[node].req, buffer) for node, buffer in self.gradients.items()}
+        self._delivery = plan_delivery(graph, targets, self.buffers.values())
+        self._heads = Heads(graph, [head.node.name for head in heads], self.gradients.values(), self.sizes, device)
+        self._constants = find_constants(graph)
+        self._lasting = self._lasting_buffers({tensor: self.buffers[node] for node, tensor in used.items()})
+        self.outputs = [self._buffer(tensor) for tensor in graph.outputs]
+        self.compact_gradients = {
+            wanted[table]: CompactGradient(*map(self._buffer, found[:2]), found.stype, self._outcome.readers.get(table))
+            for table, found in graph.row_gradients.items()
+        }
 
-        given = {tensors[Entry(node)]: buffer for node, buffer in variables.items() if Entry(node) in tensors}
-        given |= self._heads.buffers | self._delivery.placed
-        constants = find_constants(graph)
-        for base in (tensor.base for tensor in (*graph.outputs, *constants)):
+        self.mode, self.lock = Mode(), threading.RLock()
+        self.has_run = False  # the latest forward pass reached its end
+        self.sizes_at_backward: Any = None  # the values of the symbols, if the latest backward pass reached its end
+        # Foreign code has state, so a program that calls any is linked only once.
+        self._is_final = any(step.op.opaque for step in graph.instructions)
+        self._tables = WholeTables(b for n, b in self.buffers.items() if not (self._is_final or n in self.changed))
+        self._hot_from, self._runs = HOT_FROM.get() if parameters is None else min(HOT_FROM.get(), LARGE), 0
+        shapes = {tensor.shape for step in graph.instructions for tensor in (*step.inputs, *step.outputs)}
+        self._elements = [math.prod(shape) for shape in shapes]
+        self._is_hot = max(map(estimate, self._elements), default=0) >= self._hot_from
+        self._link()
+
+    def _compile(
+        self,
+        used: Mapping[Node, Tensor],
+        wanted: Mapping[Tensor, Node],
+        requests: Mapping[Node, Request],
+        parameters: Collection[Node] | None,
+    ) -> None:
+        goal = Goal(
+            {tensor: node.name for tensor, node in wanted.items()},
+            {tensor: node.name for node, tensor in used.items() if parameters is None or node in parameters},
+            [tensor for tensor, node in wanted.items() if node.sparse_grad],
+            [tensor for tensor, node in wanted.items() if requests[node].may_stay_compact],
+            functools.partial(_convert_gradients, self.graph, wanted, requests),
+        )
+        self._outcome = compile_graph(self.graph, goal)
+        self.whole_costs = self._outcome.whole_costs
+
+    def _gradient_type(self, node: Node, variable: Tensor) -> Value:
+        stype = ROW_SPARSE if node.sparse_grad and variable.stype == DENSE else variable.stype
+        return self.graph.gradients.get(variable) or Value(variable.shape, variable.dtype, stype)
+
+    def _new(self, like: Value, zeroed: bool = False) -> Buffer:
+        if zeroed and not dimensions_in(like.shape):
+            return allocate(like.stype, like.shape, like.dtype, self.device)
+        buffer = self.sizes.buffer(like.stype, like.shape, like.dtype, self.device)
+        if type(buffer) is Elastic:
+            buffer.memory = buffer.memory  # its own, so that the plan leaves it alone
+            if zeroed:
+                with self.device.current():
+                    buffer.clear()
+        return buffer
+
+    def _lasting_buffers(self, variables: Mapping[Tensor, Buffer]) -> dict[Tensor, Buffer]:
+        """Those that stay the same when the program is linked again, and that are never reused."""
+        graph, given = self.graph, {**variables, **self._heads.buffers, **self._delivery.placed}
+        deferred = [tensor for step in self._outcome.deferred for tensor in (*step.inputs, *step.outputs)]
+        for base in (tensor.base for tensor in (*graph.results(), *self._constants, *deferred)):
             if base not in given:
-                given[base] = allocate(base.stype, base.shape, base.dtype, device)
-        self._buffers = plan_buffers(graph, given, device)
-        self._heads.adopt_views(self._buffers)
-        self.outputs = [self._buffers[tensor] for tensor in graph.outputs]
-        with device.current():
-            self._tasks = bind_tasks(graph, self._buffers, constants, self._delivery.accumulated, device, self._mode)
-            self._tasks += self._bind_deliveries()
-        self._factored = False
-        self._list_steps(self._tasks)
-        states = graph.overwritten() | set(graph.state_updates)
-        self._sources = heads, variables, requests, {node for node in variables if tensors.get(Entry(node)) in states}
+                given[base] = self._new(base, base in graph.outputs)
+        return given
 
-    def _bind_deliveries(self) -> list[Task]:
+    def _buffer(self, tensor: Tensor) -> Buffer:
+        return self._lasting[tensor] if tensor.base is tensor else view(self._lasting[tensor.base], tensor.shape)
+
+    def _link(self) -> None:
+        graph = self.graph
+        formulas = {step.attrs.expr for step in graph.instructions if step.op.name == "_map"}
+        compiles_from = math.inf if not self._is_hot else LARGE if len(formulas) > _MOST_FORMULAS else 0
+        setting = Setting(self.device, self.sizes, self.mode, compiles_from, self._tables.whole)
+        buffers = complete_buffers(graph.instructions, self._lasting, self.sizes, self.device)
+        steady = find_steady(graph, self._constants)
+        with self.device.current():
+            tasks = bind_tasks(
+                graph, buffers, setting, self._outcome.deferred, self._constants, steady, self._delivery.accumulated
+            )
+            self.linked = Linked(tasks + self._bind_deliveries(buffers), setting)
+
+    def _bind_deliveries(self, buffers: Mapping[Tensor, Buffer]) -> list[Task]:
         tasks = []
         for origin, gradient, target, req in self._delivery.steps:
-            step = delivery_step(self._buffers[gradient] if gradient else None, target, req)
-            tasks.append(Task(step, origin, req if gradient else "zero", target))
-        for state, value in self._graph.state_updates.items():
-            step = functools.partial(self._store_state, self._buffers[state], self._buffers[value])
-            origin = value.producer.origin if value.producer else Origin("", "")
-            tasks.append(Task(step, replace(origin, backward=True), "store state", state))
+            sources = [buffers[gradient]] if gradient else []
+            step = delivery_step(sources[0] if sources else None, target, req, self.sizes)
+            tasks.append(Task(origin, BACKWARD, req if gradient else "zero", target, [step], sources, [target]))
+        for state, value in self.graph.state_updates.items():
+            step = functools.partial(self._store_state, buffers[state], buffers[value])
+            origin = replace(value.producer.origin if value.producer else Origin("", ""), backward=True)
+            tasks.append(Task(origin, BACKWARD, "store state", state, [step], [buffers[value]], [buffers[state]]))
         return tasks
 
     def _store_state(self, state: Buffer, value: Buffer) -> None:
-        if self._mode.training:
+        if self.mode.training:
             state.assign(value)
 
-    def _list_steps(self, tasks: list[Task]) -> None:
-        self._active = tasks
-        offer_sorts_early(tasks)
-        self._forward = [task.step for task in tasks if task.step and not task.origin.backward]
-        self._backward = [task.step for task in tasks if task.step and task.origin.backward]
+    def sums(self, setting: Setting) -> list[Task]:
+        """The tasks that backward leaves undone. The values of the compact gradients are there once these have run."""
+        steps = [step for step in self.graph.instructions if step in self._outcome.deferred]
+        buffers = {tensor: self._buffer(tensor) for step in steps for tensor in (*step.inputs, *step.outputs)}
+        return [setting.task(step, buffers, UPDATE) for step in steps]
 
-    @property
-    def factor_gradients(self) -> bool:
-        """Whether backward may leave row_sparse gradients as `Factors`. Whoever reads one still gets it whole."""
-        return self._factored
+    def _review(self) -> None:
+        """Link again if the kernels that were chosen no longer suit."""
+        self._runs += 1
+        has_moved = self._tables.have_moved()
+        if not (self._is_hot or self._is_final):
+            # A Module's choice must not depend on its past, or a resumed run would round differently.
+            is_busy = self.sources[3] is None and self._runs > _HOT_AFTER
+            is_hot = is_busy or max(map(self.sizes.of, self._elements), default=0) >= self._hot_from
+        else:
+            is_hot = self._is_hot
+        if has_moved or is_hot != self._is_hot or self.linked is None:
+            self.linked = None  # type: ignore[assignment]
+            self._is_hot = is_hot
+            if has_moved:
+                self._tables.choose()
+            self._link()
 
-    @factor_gradients.setter
-    def factor_gradients(self, value: bool) -> None:
-        if value == self._factored or self.device.kind != "cpu":
-            return
-        scatters, skipped = factorable(self._graph, self._delivery.placed) if value else (set(), set())
-        self._factored, tasks = value, []
-        for task in self._tasks:
-            if task.instruction in scatters:
-                step = factoring_step(cast(Instruction, task.instruction), self._buffers)
-                tasks.append(replace(task, step=step, kernel="left factored for the update"))
-            elif task.instruction not in skipped:
-                tasks.append(task)
-        self._list_steps(tasks)
+    def forward(self, training: bool, and_backward: bool = False) -> None:
+        """With `and_backward`, which needs every output to be a loss, both passes run as one."""
+        with self.lock:
+            self.mode.training, self.has_run = training, False
+            if not self._is_hot or self.linked is None or (self._tables.watched and self._tables.have_moved()):
+                self._review()
+            if and_backward and not self._heads.needed:
+                self.sizes_at_backward = None
+                self.linked.passes[_BOTH]()
+                self.has_run, self.sizes_at_backward = True, self.sizes.values[:]
+                return
+            self.linked.passes[_FORWARD]()
+            self.has_run = True
+            if and_backward:
+                self.backward()
 
-    def _replay(self, steps: list[Step]) -> None:
-        step = None
-        try:
-            with self.device.current():
-                for step in steps:
-                    step()
-        except MXNetError as error:
-            origin = next((task.origin for task in self._active if step and task.step is step), None)
-            raise (error if origin is None else located(error, origin)) from error.__cause__
-
-    def forward(self, training: bool) -> None:
-        self._mode.training, self._has_run = training, False
-        self._replay(self._forward)
-        self._has_run = True
-
-    def backward(self, heads: Sequence[Buffer] | None = None) -> None:
-        if not self._has_run:
-            raise MXNetError("backward needs a completed forward pass first")
-        if heads or self._heads.needed:
-            self._heads.feed(heads or ())
-        self._replay(self._backward)
-
-    def explain(self, timed: bool = False) -> Explanation:
-        """With `timed`, a twin of this program runs on the bound data, so that nothing here changes."""
-        seconds = self._twin()._time_steps() if timed else [None] * len(self._active)
-        return explain(self._active, seconds, self._nodes, self.densifications)
-
-    def _twin(self) -> Program:
-        heads, variables, requests, states = self._sources
-        variables = {node: buffer.copy() if node in states else buffer for node, buffer in variables.items()}
-        requests = {node: Request(req, buffer and buffer.copy()) for node, (req, buffer) in requests.items()}
-        twin = Program(heads, variables, requests, self.device, "allow")
-        twin.factor_gradients = self._factored
-        return twin
-
-    def _time_steps(self) -> list[float | None]:
-        """Each task's shortest time in a training step on a new batch, with the outputs as head gradients."""
-        seconds: dict[Task, float] = {}
-        with self.device.current(), self.device.apart_from_the_generator():
-            self.forward(training=True)
-            self._heads.feed([output.copy() for output in self.outputs])
-            for _ in range(_TIMED_RUNS):
-                for task in self._active:
-                    if task.step is None:
-                        continue
-                    if isinstance(result := self._buffers.get(cast(Tensor, task.result)), Grouping):
-                        result.source = None
-                    start = time.perf_counter()
-                    task.step()
-                    self.device.synchronize()
-                    seconds[task] = min(time.perf_counter() - start, seconds.get(task, float("inf")))
-        return [seconds.get(task) for task in self._active]
+    def backward(self, heads: Sequence[Buffer | None] | None = None) -> None:
+        with self.lock:
+            if not self.has_run:
+                raise MXNetError("backward needs a completed forward pass first")
+            if heads or self._heads.needed:
+                self._heads.feed(heads or ())
+            self.sizes_at_backward = None
+            self.linked.passes[_BACKWARD]()
+            self.sizes_at_backward = self.sizes.values[:]
 
 
-def _check_buffers(variables: Mapping[Node, Buffer], requests: Mapping[Node, Request], device: Device) -> None:
+def _check_buffers(variables: Mapping[Node, Any], requests: Mapping[Node, Request], device: Device) -> None:
     gradients = {node: request.buffer for node, request in requests.items() if request.buffer}
     for noun, buffers in (("array", variables), ("gradient array", gradients)):
         for node, buffer in buffers.items():
-            if buffer.device is not device:
+            if isinstance(buffer, Buffer) and buffer.device is not device:
                 raise MXNetError(f"the {noun} of {node.name!r} is on {buffer.device}, but the executor is on {device}")
     for node, buffer in gradients.items():
         if node in variables and buffer.shape != variables[node].shape:
@@ -187,7 +245,7 @@ def _check_buffers(variables: Mapping[Node, Buffer], requests: Mapping[Node, Req
 def _convert_gradients(graph: Graph, wanted: Mapping[Tensor, Node], requests: Mapping[Node, Request]) -> None:
     """A gradient takes the dtype of the buffer that the user gave. A dense one is written densely from the start."""
     for variable, gradient in graph.gradients.items():
-        req, buffer = requests[wanted[variable]]
+        req, buffer, _ = requests[wanted[variable]]
         graph.origin = Origin(wanted[variable].name, "variable", backward=True)
         if buffer and buffer.dtype != gradient.dtype:
             gradient = cast(Tensor, graph.apply("_convert", gradient, dtype=buffer.dtype))

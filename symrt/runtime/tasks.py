@@ -1,36 +1,75 @@
-"""Chooses a kernel for each instruction, and binds it to its buffers."""
+"""Chooses a kernel for each instruction, and finds those that need not run on every batch."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import cast
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
-from symrt.ops.core.kernel import LARGE, Call, Mode, Step, bind_kernel
-from symrt.ops.internal.compact import Height
-from symrt.runtime.heights import CompactArrays, CompactStep
-from symrt.runtime.memory import height_of
-from symrt.storage.buffers import DENSE, Buffer, Dense
-from symrt.storage.device import Device
+from symrt.ops.core.kernel import LARGE, Call, Step, Steps, bind_kernel
+from symrt.ops.core.launch import Launch
+from symrt.ops.core.sizes import dimensions_in
+from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.errors import MXNetError
-from symrt.storage.grouping import Grouping
 
-_MOST_FORMULAS = 24  # each takes about a third of a second to compile, once
+FORWARD, BACKWARD, UPDATE = "forward", "backward", "update"
+
+
+class Version(NamedTuple):
+    """One of the counts of changes that the step of a `_csr_parts` keeps."""
+
+    counts: Any
+    place: int
 
 
 @dataclass(eq=False, slots=True)
 class Task:
-    """A step, and what there is to say about it. A view or a constant needs no step."""
+    """An instruction's steps, and what there is to say about it. A view or a constant has no steps."""
 
-    step: Step | None
     origin: Origin
+    phase: str
     kernel: str
     result: Tensor | Buffer
+    steps: Steps = field(default_factory=list)
+    reads: Sequence[Buffer] = ()
+    writes: Sequence[Buffer] = ()
     instruction: Instruction | None = None
-    call: Call | None = None
+    has_effects: bool = False  # other than on its buffers, so it keeps its place among such tasks
+    follows: Version | None = None  # if set, it need run only when this has changed
+
+
+def phase_of(instruction: Instruction) -> str:
+    return BACKWARD if instruction.origin.backward else FORWARD
+
+
+def bind_task(call: Call, origin: Origin, phase: str, instruction: Instruction | None = None) -> Task:
+    op, attrs = call.op, call.attrs
+    try:
+        kernel, steps = bind_kernel(call)
+    except MXNetError as error:
+        raise located(error, origin) from None
+    for step in steps:
+        if isinstance(step, Launch) and step.on_failure:
+            step.on_failure = functools.partial(_naming, origin, step.on_failure)
+    writes = [*call.outputs, *(call.inputs[i] for i in op.mutated_inputs(attrs))]
+    result, has_effects = instruction.output if instruction else writes[0], op.opaque or "rng" in op.needs
+    kernel = f"{op.name.lstrip('_')} ({kernel})"
+    return Task(origin, phase, kernel, result, steps, call.inputs, writes, instruction, has_effects)
+
+
+def _naming(origin: Origin, step: Step) -> None:
+    try:
+        step()
+    except MXNetError as error:
+        raise located(error, origin) from None
+
+
+def _is_repeatable(instruction: Instruction) -> bool:
+    op = instruction.op
+    return op.is_pure(instruction.attrs) and not ("training" in op.needs or (op.prepare and not op.internal))
 
 
 def find_constants(graph: Graph) -> set[Tensor]:
@@ -38,67 +77,33 @@ def find_constants(graph: Graph) -> set[Tensor]:
     exposed = graph.overwritten() | {tensor.base for tensor in graph.results()}
     constants: set[Tensor] = set()
     for instruction in graph.instructions:
-        op, outputs = instruction.op, instruction.outputs
+        outputs = instruction.outputs
         if (
             constants.issuperset(instruction.inputs)
-            and op.is_pure(instruction.attrs)
-            and not ("training" in op.needs or (op.prepare and not op.internal))
+            and _is_repeatable(instruction)
+            and not dimensions_in([instruction.attrs, *(tensor.shape for tensor in outputs)])
             and all(t.stype == DENSE and t not in exposed and math.prod(t.shape) <= LARGE for t in outputs)
-            and not any(map(height_of, outputs))
         ):
             constants.update(outputs)
     return constants
 
 
-def bind_tasks(
-    graph: Graph,
-    buffers: Mapping[Tensor, Buffer],
-    constants: Collection[Tensor],
-    accumulated: Collection[Tensor],
-    device: Device,
-    mode: Mode,
-) -> list[Task]:
-    tasks = []
-    compact: dict[Height, CompactArrays] = {}
-    formulas = {instruction.attrs.expr for instruction in graph.instructions if instruction.op.name == "_map"}
-    beside_large = len(formulas) <= _MOST_FORMULAS and any(math.prod(tensor.shape) >= LARGE for tensor in buffers)
-    for instruction in graph.instructions:
-        op, attrs, out = instruction.op, instruction.attrs, instruction.output
-        for tensor in instruction.outputs:
-            if height := height_of(tensor):
-                compact[height].buffers[tensor] = cast(Dense, buffers[tensor])
-        if op.view:
-            tasks.append(Task(None, instruction.origin, "view", out, instruction))
-            continue
-        inputs, outputs = ([buffers[t] for t in ts] for ts in (instruction.inputs, instruction.outputs))
-        is_replayed = out not in constants
-        call = Call(op, attrs, instruction.rule, inputs, outputs, device, mode, out in accumulated, is_replayed)
-        call.beside_large = beside_large
-        height = next(filter(None, map(height_of, (*instruction.inputs, *instruction.outputs))), None)
-        try:
-            kernel, step = ("", CompactStep(call, compact[height])) if height else bind_kernel(call)
-            if not is_replayed:
-                step()
-                tasks.append(Task(None, instruction.origin, "constant", out, instruction))
-                continue
-        except MXNetError as error:
-            raise located(error, instruction.origin) from None
-        if op.name == "_group" and attrs.height is not None:
-            compact[attrs.height] = CompactArrays(cast(Grouping, outputs[0]))
-            step = functools.partial(_both, step, compact[attrs.height].resize)
-        tasks.append(Task(step, instruction.origin, kernel, out, instruction, call))
-    return tasks
+def find_steady(graph: Graph, constants: Collection[Tensor]) -> dict[Instruction, tuple[Instruction, int]]:
+    """The instructions that depend on one CSR matrix alone, such as the grouping of a graph's edges.
 
-
-def offer_sorts_early(tasks: Sequence[Task]) -> None:
-    """Let a forward product sort its CSR batch for backward. Sorting the same pattern again then costs nothing."""
-    calls = [(task, task.call) for task in tasks if task.call]
-    sorts = {call.inputs[0]: task.step for task, call in calls if call.op.name == "_group" and task.origin.backward}
-    for task, call in calls:
-        if call.op.name == "_csr_dot" and not task.origin.backward:
-            call.meanwhile = sorts.pop(call.inputs[0], None)
-
-
-def _both(first: Step, second: Step) -> None:
-    first()
-    second()
+    Each has the `_csr_parts` of that matrix, and 0 if it depends just on the pattern or else 1.
+    """
+    exposed = graph.overwritten() | {t.base for t in (*graph.outputs, *graph.gradients.values())}
+    sources: dict[Tensor, tuple[Instruction, int]] = {}
+    steady = {}
+    for step in graph.instructions:
+        inputs = [tensor for tensor in step.inputs if tensor not in constants]
+        if step.op.name == "_csr_parts":
+            sources.update(zip(step.outputs, [(step, 0), (step, 0), (step, 1)]))
+        elif inputs and all(tensor in sources for tensor in inputs) and _is_repeatable(step):
+            matrices, known = {sources[t][0] for t in inputs}, dimensions_in([tensor.shape for tensor in inputs])
+            is_plain = all(out.stype == DENSE and out not in exposed for out in step.outputs)
+            if len(matrices) == 1 and is_plain and set(dimensions_in(step.attrs)) <= set(known):
+                steady[step] = matrices.pop(), max(sources[tensor][1] for tensor in inputs)
+                sources.update(dict.fromkeys(step.outputs, steady[step]))
+    return steady

@@ -111,6 +111,15 @@ def copy_rows(target: Buffer, source: Buffer, rows: Array) -> None:
             target.dense_array()[rows] = block
 
 
+def copy_update(target: Buffer, updated: Buffer, grad: Buffer, was_lazy: bool) -> None:
+    """Bring a copy of a weight up to date after a step with `grad`."""
+    if was_lazy and isinstance(grad, RowSparse):
+        copy_rows(target, updated, grad.indices)
+    else:
+        with target.device.current():
+            target.assign(updated)
+
+
 def nonzero_rows(buffer: Buffer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The numbers and the values of the rows in which any bit is set, on the host, a block at a time."""
     if source := source_of(buffer):

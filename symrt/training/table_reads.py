@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from symrt.graph.autodiff import gradient_stypes
-from symrt.graph.passes.groupings import layout_sources
+from symrt.graph.rows import layout_sources
 from symrt.graph.symbolic import Entry, Node, topological_order
 from symrt.graph.translate import translate
 from symrt.ops.core.builder import Application, Value

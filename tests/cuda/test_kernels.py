@@ -8,7 +8,8 @@ import scipy.special
 import symrt as mx
 from symrt.ops.core.record import OPERATORS
 from symrt.ops.cuda.launch import kernel
-from symrt.runtime.update import bind_update
+from symrt.ops.internal.apply_rule import apply_rule
+from symrt.runtime.updates import find_rule
 from symrt.storage.dtypes import DTYPES
 from tests.operators.calling import all_to_nd, call
 from tests.operators.record import load_records
@@ -297,7 +298,7 @@ def test_updates_match_the_cpu_straight_from_a_backward_pass(name, rng, ctx):
             step(mx.sym.take(W, X, sparse_grad=True), where, head, grad, x=put(ids, where), w=targets[0])
             weight, *state_buffers = (target._buffer for target in targets)
             settings = {"lazy_update": lazy, "clip_gradient": 1.0}
-            bind_update(name, settings, weight, grad._buffer, state_buffers)(0.1, 0.01, 0.5)
+            apply_rule(find_rule(name, settings), weight, grad._buffer, state_buffers, 0.1, 0.01, 0.5)
             return targets
 
         for got, want in zip(run(ctx), run(mx.cpu()), strict=True):

@@ -55,7 +55,7 @@ def damage_document(rng):
     """The JSON stays valid: one of its values is replaced or removed, or a node becomes another operator."""
     document = json.loads(SYMBOL)
     if rng.random() < 0.4:
-        op = rng.choice(sorted(mx.ops.record.OPERATORS.items()))[1]
+        op = rng.choice(sorted(mx.ops.core.record.OPERATORS.items()))[1]
         attrs = {key: rng.choice(TEXTS[:4] * 8 + TEXTS) for key in op.attrs if rng.random() < 0.6}
         document["nodes"][-1].update(op=op.name, attrs=attrs, inputs=[[0, 0, 0]] * rng.choice([1, 1, 1, 2, 2, 0, 3]))
         return json.dumps(document)

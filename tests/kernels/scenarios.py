@@ -24,11 +24,8 @@ def main(scenario):
     if scenario == "train":
         print(digest(workloads.MODELS[2:] + workloads.OPERATORS), threading.active_count())
     elif scenario == "compile":
-        from numba.core import event
-
-        with event.install_recorder("numba:compile") as compilations:
-            total = mx.nd.dot(mx.nd.ones((2, 3)).tostype("csr"), mx.nd.ones((3, 2))).sum().asscalar()
-        print(total, len(compilations.buffer))
+        matrix, table = mx.nd.ones((200, 30)).tostype("csr"), mx.nd.ones((30, 2))
+        print(mx.nd.dot(matrix, table).asnumpy().sum() / 1000, int("numba" in sys.modules))
     else:
         print(digest())
         with ThreadPoolExecutor(3) if scenario == "threads" else multiprocessing.get_context(scenario).Pool(3) as pool:

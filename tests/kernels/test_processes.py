@@ -50,7 +50,7 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
 
 def test_a_damaged_cache_is_rebuilt(tmp_path):
     finish(start("compile", SYMRT_CACHE_DIR=tmp_path))
-    for path in tmp_path.rglob("*.nb?"):
-        path.write_bytes(path.read_bytes()[:100])
-    results = [finish(start("compile", SYMRT_CACHE_DIR=tmp_path)) for _ in range(3)]
-    assert [total for total, _ in results] == ["12.0"] * 3 and results[-1][1] == "0"
+    cut_short, spoiled = sorted(tmp_path.glob("*.kernel"))[:2]
+    cut_short.write_bytes(cut_short.read_bytes()[:100])
+    spoiled.write_bytes(spoiled.read_bytes()[:600] + b"\xff" * 64 + spoiled.read_bytes()[664:])
+    assert [finish(start("compile", SYMRT_CACHE_DIR=tmp_path)) for _ in range(2)] == [["12.0", "1"], ["12.0", "0"]]

@@ -7,9 +7,18 @@ import scipy.sparse
 import symrt as mx
 from symrt import sym
 from symrt.ops.core.kernel import USE_TUNED
-from symrt.runtime.update import bind_update
+from symrt.ops.internal.apply_rule import apply_rule
+from symrt.runtime.program import HOT_FROM
+from symrt.runtime.updates import find_rule
 
 WIDTHS = [(1, "float32"), (10, "float32"), (16, "float32"), (50, "float32"), (300, "float32"), (10, "float64")]
+
+
+@pytest.fixture(autouse=True)
+def compiled_at_once():
+    token = HOT_FROM.set(0)
+    yield
+    HOT_FROM.reset(token)
 
 
 def normal(shape, dtype="float32", seed=0):
@@ -37,14 +46,14 @@ def close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("height", [700, 70_000], ids=["counted", "radix"])
+@pytest.mark.parametrize("height", [700, 70_000])
 @pytest.mark.parametrize(("width", "dtype"), WIDTHS)
 def test_csr_products(width, dtype, height):
     rows = np.random.default_rng(1).integers(0, 900, 14_000) // 2 * 2  # every other row is empty
     x = scipy.sparse.csr_matrix((normal(14_000, dtype), (rows, skewed_ids(height, 14_000))), (901, height))
     w, head = normal((height, width), dtype, 2), normal((901, width), dtype, 3)
     net = sym.dot(sym.var("x", stype="csr"), sym.var("w"))
-    output, grad = run(net, {"x": x, "w": w}, head, ["row_sums", "stable_sort", "sorted_segments"])
+    output, grad = run(net, {"x": x, "w": w}, head, ["row_sums", "hashed_parts", "sums_by_part"])
     close(output, x.astype(float) @ w)
     close(grad, x.T.astype(float) @ head)
 
@@ -78,7 +87,7 @@ def test_a_row_of_any_width_is_stored_whole_and_spares_its_neighbours():
 def test_lookups(width, dtype, height, req):
     ids, w, head = skewed_ids(height, 9001), normal((height, width), dtype), normal((9001, width), dtype, 1)
     net = sym.Embedding(sym.var("ids"), sym.var("w"), height, width)
-    output, grad = run(net, {"ids": ids, "w": w}, head, ["checked_ids", "gather", "sorted_segments"], req)
+    output, grad = run(net, {"ids": ids, "w": w}, head, ["checked_ids", "gather", "sums_by_part"], req)
     expected = np.zeros(w.shape)
     np.add.at(expected, ids, head)
     np.testing.assert_array_equal(output, w[ids])
@@ -153,19 +162,19 @@ def test_ranking_with_ties(inner, ascending, special):
 
 @pytest.mark.parametrize(("rows", "features", "width"), [(1001, 130, 50), (5000, 33, 8), (700, 32, 1)])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_skinny_products(rows, features, width, transposed):
+def test_tiled_products(rows, features, width, transposed):
     x, w, head = normal((rows, features)), normal((features, width), seed=1), normal((rows, width), seed=2)
     net = sym.dot(sym.var("x"), sym.var("w"), transpose_b=transposed)
-    output, grad = run(net, {"x": x, "w": w.T.copy() if transposed else w}, head, ["skinny_product"])
+    output, grad = run(net, {"x": x, "w": w.T.copy() if transposed else w}, head, ["tiled_product"])
     close(output, np.float64(x) @ w)
     close(grad.T if transposed else grad, np.float64(x).T @ head)
 
 
-def test_a_deep_skinny_product_rounds_no_worse_than_a_shallow_one():
+def test_a_deep_tiled_product_rounds_no_worse_than_a_shallow_one():
     x, w = normal((1024, 4096)), normal((4096, 16), seed=1)
     executor, exact = sym.dot(sym.var("x"), sym.var("w")).bind(mx.cpu(), {"x": x, "w": w}), np.float64(x) @ w
     error = np.linalg.norm(executor.forward()[0].asnumpy() - exact) / np.linalg.norm(exact)
-    assert "skinny_product" in str(executor.explain())
+    assert "tiled_product" in str(executor.explain())
     assert error < 4e-7  # one running sum gives 1.1e-6
 
 
@@ -181,9 +190,9 @@ def test_updates_match_their_references(rule, states, width, stype):
         shapes = [shape] + [shape[:1] if "rowwise" in rule else shape] * states
         weight, *rest = arrays = [mx.nd.array(abs(normal(each, seed=i + 1))) for i, each in enumerate(shapes)]
         token = USE_TUNED.set(is_tuned)
-        step = bind_update(rule, {"clip_gradient": 0.5}, weight._buffer, grad._buffer, [s._buffer for s in rest])
+        found = find_rule(rule, {"clip_gradient": 0.5})
+        apply_rule(found, weight._buffer, grad._buffer, [state._buffer for state in rest], 0.1, 0.01, 0.7)
         USE_TUNED.reset(token)
-        step(0.1, 0.01, 0.7)
         return [array.asnumpy() for array in arrays]
 
     for found, expected in zip(updated(True), updated(False)):

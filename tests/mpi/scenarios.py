@@ -264,7 +264,7 @@ def threads(kv, folder):
 
     from symrt.ops.cpu import threads
 
-    return threads._pool.size, [pool["num_threads"] for pool in threadpool_info()]
+    return threads.pool.size, [pool["num_threads"] for pool in threadpool_info()]
 
 
 # The store by itself

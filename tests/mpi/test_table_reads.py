@@ -43,7 +43,7 @@ def test_the_rows_found_are_those_that_matter(symbol, ids):
         outputs = executor.forward(t=table + (np.arange(HEIGHT) == row)[:, None])
         return any((output.asnumpy() != old).any() for output, old in zip(outputs, before))
 
-    assert RowFinder(executor, ["t"]).rows(False)["t"].tolist() == list(filter(matters, range(HEIGHT)))
+    assert RowFinder(executor._program, ["t"]).rows(False)["t"].tolist() == list(filter(matters, range(HEIGHT)))
 
 
 @pytest.mark.parametrize(
@@ -58,5 +58,5 @@ def test_the_rows_found_are_those_that_matter(symbol, ids):
     ],
 )
 def test_no_rows_are_guessed(symbol):
-    finder = RowFinder(bound(symbol, TAME), ["t"])
+    finder = RowFinder(bound(symbol, TAME)._program, ["t"])
     assert finder.unknown == {"t"} and finder.rows(True) == {}

@@ -101,7 +101,7 @@ def test_a_batch_is_sorted_once_for_itself_and_for_a_function_of_it(name, ctx):
     tables = [mx.sym.var(name, shape=(7, 2)) for name in "vw"]
     net = mx.sym.Group([x @ tables[0], function(mx.sym, x, ids) @ tables[1]])
     executor = net.simple_bind(ctx, {"v": "write", "w": "write"}, {"x": "float32"}, x=X.shape, fallback="error")
-    assert str(executor.explain()).count(" grouping ") == 1
+    assert str(executor.explain()).count(" group (") == 1
     executor.forward(is_train=True, x=sp.csr_matrix(X))
     executor.backward(list(heads := RNG.uniform(1, 2, (2, 5, 2))))
     assert_allclose(executor.grad_dict["w"].asnumpy(), want.T @ heads[1], rtol=1e-5)

@@ -103,4 +103,5 @@ def test_reshaping_takes_a_sparse_gradient(ctx, shape, stype, req):
     head = normal((5, np.prod(shape) // 12), 10)
     net, expected = sym.dot(sym.var("x", stype="csr"), matrix), (x.T @ head).reshape(shape)
     executor = check(ctx, net, {"x": x, "w": normal(shape, 11)}, head, expected, req, stype)
-    assert [(found.node, found.backward) for found in executor.explain().densifications] == [(matrix.name, True)]
+    densified = [(found.node, found.backward) for found in executor.explain().densifications]
+    assert densified == ([] if len(shape) == 1 else [(matrix.name, True)])  # the first keeps the rows

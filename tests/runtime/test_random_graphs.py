@@ -51,7 +51,10 @@ def run_without(names, seed):
     return steps, *graph.step(executor, graph.draw_heads(), mx.cpu())
 
 
-@pytest.mark.parametrize("names", [*([name] for name in passes.NAMES), passes.NAMES], ids=[*passes.NAMES, "all"])
+NAMES = [name for name in passes.NAMES if name != "defer_sums"]  # which only a Module's programs need
+
+
+@pytest.mark.parametrize("names", [*([name] for name in NAMES), NAMES], ids=[*NAMES, "all"])
 def test_a_rewrite_changes_neither_results_nor_the_rows_of_a_gradient(names):
     rewritten = 0
     for seed in range(60):

@@ -74,8 +74,9 @@ def test_a_table_that_could_never_be_dense_is_used_through_its_rows():
 def test_a_fallback_that_a_rewrite_removes_does_not_count():
     net = sym.dot(X, sym.sigmoid(sym.var("w", stype="row_sparse"), name="everywhere"))
     net.simple_bind(mx.cpu(), "null", x=(4, 100), w=(100, 2), fallback="error")
-    with pytest.raises(mx.MXNetError, match="the gradient of sigmoid 'everywhere'"):
-        net.simple_bind(mx.cpu(), {"w": "write"}, x=(4, 100), w=(100, 2), fallback="error")
+    net.simple_bind(mx.cpu(), {"w": "write"}, x=(4, 1000), w=(1000, 2), fallback="error")
+    with pytest.raises(mx.MXNetError, match="few rows of 'w', but its gradient is written to a dense array"):
+        net.simple_bind(mx.cpu(), {"w": "write"}, x=(4, 1000), w=(1000, 2), fallback="strict")
 
 
 def test_a_graph_network_has_no_fallback():

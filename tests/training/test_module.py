@@ -83,17 +83,16 @@ def test_a_batch_may_come_already_split():
     assert metric.get()[1] == pytest.approx(np.abs(errors).mean())
 
 
-def test_a_factored_gradient_is_whole_when_it_is_read():
+def test_a_compact_gradient_is_whole_when_it_is_read():
     module, one = bound(), batch(8)
     module.init_optimizer()
-    assert "factored" in str(module.explain())
+    updating = [row.kernel.split()[0] for row in module.explain().rows if row.phase == "update"]
+    assert updating == ["segment_sum", "update", "update"]
     module.forward_backward(one)
     module.forward(batch(8, 1), is_train=False)
     grad = module.get_grads()["w_weight"]
     np.testing.assert_array_equal(grad.indices.asnumpy(), np.unique(one.data[0].indices.asnumpy()))
     np.testing.assert_allclose(grad.asnumpy(), gradients(start(), one)["w_weight"], atol=1e-6)
-    module.init_optimizer(optimizer="adam", force_init=True)
-    assert "factored" not in str(module.explain())
 
 
 @pytest.mark.parametrize("context", CONTEXTS)

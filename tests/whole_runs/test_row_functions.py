@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from tests.whole_runs.known_faults import mark_known_faults
 from tests.whole_runs.models import pick
 from tests.whole_runs.row_functions import SPARSE_STEPS, STEPS, draw_model
 from tests.whole_runs.run import Plan, Run, seeds
@@ -33,10 +32,9 @@ def draw_run(seed, height=None):
     return model, Plan(optimizer, settings, sizes, habits=habits, steps=3), rng
 
 
-def check(seed, request, ctx=None):
+def check(seed, ctx=None):
     model, plan, rng = draw_run(seed)
     print(model.steps)
-    mark_known_faults(request, model, plan)
     run = Run(model, plan, rng, ctx)
     run.train()
     run.read_grads_late()
@@ -46,10 +44,10 @@ def check(seed, request, ctx=None):
 
 
 @pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
-def test_a_row_wise_function_learns_what_dense_float64_does(seed, request):
-    check(seed, request)
+def test_a_row_wise_function_learns_what_dense_float64_does(seed):
+    check(seed)
 
 
 @pytest.mark.parametrize("seed", range(0, len(STEPS), 2))
-def test_a_sample_learns_the_same_on_any_device(seed, request, ctx):
-    check(seed, request, ctx)
+def test_a_sample_learns_the_same_on_any_device(seed, ctx):
+    check(seed, ctx)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from tests.whole_runs.known_faults import mark_known_faults
 from tests.whole_runs.models import KINDS, Model, pick
 from tests.whole_runs.optimizers import SCHEDULES
 from tests.whole_runs.run import HABITS, Plan, Run, seeds
@@ -76,9 +75,8 @@ def draw_run(seed):
 
 @pytest.mark.filterwarnings("ignore:.*Ftrl computes weights from its states")
 @pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
-def test_a_run_learns_what_float64_does(seed, request):
+def test_a_run_learns_what_float64_does(seed):
     model, plan, rng = draw_run(seed)
-    mark_known_faults(request, model, plan)
     run = Run(model, plan, rng)
     run.train()
     run.read_grads_late()

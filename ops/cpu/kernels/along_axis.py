@@ -39,11 +39,12 @@ def scatter_along(
                 put(out, target, at(out, target) + at(terms, base + k))
 
 
-def rank_across(start: int, stop: int, data: Reals, size: int, inner: int, count: int, sign: int, out: Int64s) -> None:
-    """The `count` largest of `sign * data`, for LANES lines at once. A line that this cannot rank ends in -1.
+def rank_across(start: int, stop: int, data: Reals, size: int, inner: int, count: int, sign: int, out: Int64s) -> int:
+    """The `count` largest of `sign * data`, for LANES lines at once. Returns whether it failed for any line.
 
-    Those are the lines with a NaN, or with too few elements above minus infinity.
+    It fails for one with a NaN, or with too few elements above minus infinity.
     """
+    has_failed = False
     best, places = simd.on_stack(data.dtype, ROOM), simd.on_stack(np.int32, ROOM)
     tiles, whole = (inner + LANES - 1) // LANES, simd.span(LANES, LANES)
     for task in range(start, stop):
@@ -78,23 +79,24 @@ def rank_across(start: int, stop: int, data: Reals, size: int, inner: int, count
         for slot in range(count):
             for lane in range(min(LANES, inner - left)):
                 put(out, (outer * count + slot) * inner + left + lane, at(places, slot * LANES + lane))
+                has_failed |= at(places, slot * LANES + lane) < 0
+    return int(has_failed)
 
 
-def rank_within(start: int, stop: int, data: Reals, size: int, inner: int, count: int, sign: int, out: Int64s) -> None:
+def rank_within(start: int, stop: int, data: Reals, size: int, inner: int, count: int, sign: int, out: Int64s) -> int:
     """The same for contiguous lines, which skips LANES elements at once if none of them can enter."""
-    best = simd.on_stack(data.dtype, ROOM)
+    best, has_failed = simd.on_stack(data.dtype, ROOM), False
     for line in range(start, stop):
         for slot in range(count):
             put(best, slot, -math.inf)
             put(out, line * count + slot, -1)
-        has_nan = False
         for left in range(0, size, LANES):
             x = simd.load(data, line * size + left, simd.span(size - left, LANES)) * sign
             if not simd.any_lane(~(x <= at(best, count - 1))):
                 continue
             for j in range(left, min(left + LANES, size)):
                 value = at(data, line * size + j) * sign
-                has_nan |= value != value
+                has_failed |= value != value
                 if value > at(best, count - 1):
                     slot = count - 1
                     while slot and value > at(best, slot - 1):
@@ -103,5 +105,5 @@ def rank_within(start: int, stop: int, data: Reals, size: int, inner: int, count
                         slot -= 1
                     put(best, slot, value)
                     put(out, line * count + slot, j)
-        if has_nan:
-            put(out, line * count + count - 1, -1)
+        has_failed |= at(out, line * count + count - 1) < 0
+    return int(has_failed)

@@ -12,10 +12,10 @@ FLOATING = True
 SCRAMBLE = 0x61C8864680B583EB  # 2**64 / the golden ratio squared; products wrap around
 
 
-def positions(ids: Reals, size: int, out: Int64s) -> int:
-    """As `_positions`. Returns where the first refused id is, or -1."""
+def positions(start: int, stop: int, ids: Reals, size: int, out: Int64s) -> int:
+    """As `_positions`. Returns whether an id is refused. Its position is then 0, which is safe to look up."""
     refused = False
-    for i in range(len(ids)):
+    for i in range(start, stop):
         given = at(ids, i)
         value = int(min(given, 2.0**62) if given > -(2.0**62) else -(2.0**62)) if FLOATING else int(given)
         if MODE == WRAP:
@@ -24,12 +24,10 @@ def positions(ids: Reals, size: int, out: Int64s) -> int:
             value = min(max(value, 0), size - 1)
         elif MODE == SIGNED and value < 0:
             value += size
-        refused |= (value < 0) | (value >= size)
-        put(out, i, value)
-    for i in range(len(ids) if refused else 0):
-        if not 0 <= at(out, i) < size:
-            return i
-    return -1
+        is_outside = (value < 0) | (value >= size)
+        refused |= is_outside
+        put(out, i, 0 if is_outside else value)
+    return int(refused)
 
 
 def take_csr_rows(

@@ -1,4 +1,4 @@
-"""Kernels that reach rows of a table at random. A row's sum stays in registers, and later rows are prefetched."""
+"""Kernels that reach rows of a table at random. Later rows are prefetched."""
 
 from __future__ import annotations
 
@@ -8,15 +8,24 @@ from symrt.ops.cpu.simd import at, put
 
 LANES = 16
 EXACT = False  # the width is LANES
-WEIGHTED = True  # the batch is a CSR matrix, not ids
+WEIGHTED = True  # each entry has a weight
 
 AHEAD = 24  # entries
 
 
 def csr_dot(
-    start: int, stop: int, indptr: Int64s, columns: Indices, values: Reals, table: Reals, width: int, out: Reals
+    start: int,
+    stop: int,
+    indptr: Int64s,
+    entries: int,
+    columns: Indices,
+    values: Reals,
+    table: Reals,
+    width: int,
+    out: Reals,
 ) -> None:
-    size, last = LANES if EXACT else width, len(columns) - 1
+    """A row's sum stays in registers."""
+    size, last = LANES if EXACT else width, entries - 1
     for row in range(start, stop):
         for left in range(0, size, LANES):
             part = simd.span(size - left, LANES)
@@ -28,75 +37,70 @@ def csr_dot(
 
 
 def take_rows(
-    start: int, stop: int, ids: Int64s, table: Reals, width: int, out: Reals, stride: int, offset: int
+    start: int, stop: int, ids: Indices, table: Reals, width: int, out: Reals, stride: int, offset: int
 ) -> None:
-    size, last = LANES if EXACT else width, len(ids) - 1
+    size = LANES if EXACT else width
+    for i in range(start, min(start + AHEAD, stop) if LANES > 1 else start):
+        simd.prefetch(table, at(ids, i) * size, simd.span(size, LANES))
     for i in range(start, stop):
         for left in range(0, size, LANES):
             part = simd.span(size - left, LANES)
-            simd.prefetch(table, at(ids, min(i + AHEAD, last)) * size + left, part)
+            if LANES > 1:  # single elements are so little work that the processor runs far enough ahead by itself
+                simd.prefetch(table, at(ids, min(i + AHEAD, stop - 1)) * size + left, part)
             simd.store(out, i * stride + offset + left, simd.load(table, at(ids, i) * size + left, part), part)
+
+
+def put_rows(start: int, stop: int, ids: Int64s, rows: Reals, width: int, out: Reals, adds: bool) -> None:
+    """The ids are distinct."""
+    size = LANES if EXACT else width
+    for i in range(start, stop):
+        for left in range(0, size, LANES):
+            part, target = simd.span(size - left, LANES), at(ids, i) * size + left
+            simd.prefetch(out, at(ids, min(i + AHEAD, stop - 1)) * size + left, part)
+            row = simd.load(rows, i * size + left, part)
+            simd.store(out, target, simd.load(out, target, part) + row if adds else row, part)
 
 
 def segment_sum(
     start: int,
     stop: int,
-    starts: Int32s,
-    pairs: Int32s,
-    rows: Int64s,
-    values: Reals,
-    values_are_sorted: bool,
+    layout: Int32s,
+    owners: Int32s,
+    slots: Int32s,
+    weights: Reals,
     terms: Reals,
     stride: int,
     offset: int,
     width: int,
     out: Reals,
-    adds_to_table: bool,
+    adds: bool,
 ) -> None:
-    """`pairs` has each sorted entry's number and owner, and more than AHEAD valid pairs after the last."""
-    size = LANES if EXACT else width
-    for group in range(start, stop):
-        for left in range(0, size, LANES):
-            part = simd.span(size - left, LANES)
-            total = simd.full(terms, 0, part)
-            if not adds_to_table:
-                simd.prefetch(out, (group + AHEAD) * size + left, part)
-            for place in range(at(starts, group), at(starts, group + 1)):
-                simd.prefetch(terms, at(pairs, 2 * (place + AHEAD) + 1) * stride + offset + left, part)
-                if WEIGHTED and not values_are_sorted:
-                    simd.prefetch(values, at(pairs, 2 * (place + AHEAD)), simd.span(1, 1))
-                term = simd.load(terms, at(pairs, 2 * place + 1) * stride + offset + left, part)
-                total += term * at(values, place if values_are_sorted else at(pairs, 2 * place)) if WEIGHTED else term
-            if adds_to_table:
-                target = at(rows, group) * size + left
-                simd.store(out, target, simd.load(out, target, part) + total, part)
-            else:
-                simd.store(out, group * size + left, total, part)
-
-
-def descend(
-    indptr: Int64s,
-    columns: Indices,
-    values: Reals,
-    terms: Reals,
-    stride: int,
-    offset: int,
-    rate: float,
-    table: Reals,
-    width: int,
-) -> None:
-    """table -= rate * (batch.T @ terms), with no gradient in between. For ids, `columns` are the ids."""
-    size, last = LANES if EXACT else width, len(columns) - 1
-    for row in range(len(indptr) - 1 if WEIGHTED else len(columns)):
-        first, end = (at(indptr, row), at(indptr, row + 1)) if WEIGHTED else (row, row + 1)
-        for left in range(0, size, LANES):
-            part = simd.span(size - left, LANES)
-            change = simd.load(terms, row * stride + offset + left, part) * rate
+    """The range is of the parts of grouping.py's layout. A part's sums stay in the cache, and nothing branches."""
+    size, parts = LANES if EXACT else width, at(layout, 0)
+    for number in range(start, stop):
+        for place in range(at(layout, 1 + number) * size, 0 if adds else at(layout, 2 + number) * size):
+            put(out, place, 0)
+        for tile in range(parts):
+            offsets = 2 * parts + 2 + tile * (parts + 1) + number
+            first, end = at(layout, offsets), at(layout, offsets + 1)
+            if tile + 1 < parts:
+                later, line = at(layout, offsets + parts + 1), simd.span(32, 32)
+                simd.prefetch(owners, later, line)
+                simd.prefetch(slots, later, line)
+                simd.prefetch(weights, later, line)
+            for entry in range(first, min(first + AHEAD // 2, end) if LANES > 4 else first):
+                simd.prefetch(terms, at(owners, entry) * stride + offset, simd.span(size, LANES))
             for entry in range(first, end):
-                simd.prefetch(table, at(columns, min(entry + AHEAD, last)) * size + left, part)
-                target = at(columns, entry) * size + left
-                scaled = change * at(values, entry) if WEIGHTED else change
-                simd.store(table, target, simd.load(table, target, part) - scaled, part)
+                source, target = at(owners, entry) * stride + offset, at(slots, entry) * size
+                for left in range(0, size, LANES):
+                    part = simd.span(size - left, LANES)
+                    if LANES > 4:
+                        simd.prefetch(
+                            terms, at(owners, min(entry + AHEAD // 2, end - 1)) * stride + offset + left, part
+                        )
+                    term = simd.load(terms, source + left, part)
+                    total = simd.load(out, target + left, part) + (term * at(weights, entry) if WEIGHTED else term)
+                    simd.store(out, target + left, total, part)
 
 
 def add_row_sparse(rows_a: Int64s, a: Reals, rows_b: Int64s, b: Reals, width: int, rows_out: Int64s, out: Reals) -> int:

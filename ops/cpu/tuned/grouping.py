@@ -1,118 +1,93 @@
-"""Grouping a batch by table row, and summing over the groups."""
+"""Grouping a batch by table row, summing over the groups, and spreading the sums over a table."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from symrt.ops.core.kernel import Call, Step, tuned
+from symrt.ops.core.kernel import Call, Steps, tuned
+from symrt.ops.core.launch import Count, Launch, Parts
+from symrt.ops.core.sizes import estimate
 from symrt.ops.cpu.jit import kernel
-from symrt.ops.cpu.threads import run_range
-from symrt.ops.cpu.tuned.common import MISS, has_real_rows, row_kernel, row_width
-from symrt.storage.buffers import CSR, ROW_SPARSE
-from symrt.storage.dtypes import INT32, INT64, column_dtype
-from symrt.storage.errors import MXNetError
-from symrt.storage.grouping import Grouping
+from symrt.ops.cpu.tuned.blocks import fill
+from symrt.ops.cpu.tuned.common import MISS, elements, has_real_rows, row_kernel, row_width
+from symrt.ops.internal.grouped import check_entries
+from symrt.storage.buffers import DENSE
+from symrt.storage.dtypes import INT32, INT64
 
-MOST_ENTRIES = 2**30 - 64
-_SLACK = 64  # kernels write one group too many, and prefetch beyond the last entry
-_COUNTED_UP_TO = 3  # table rows for each entry
-_MOST_DIGIT_BITS = 13
-_NO_INDPTR, _NO_SLOTS = np.zeros(1, INT64), np.zeros(0, INT32)
-
-
-class _Memory:
-    """A grouping's arrays and its sort's, for up to `capacity` entries. Pages that a sort never uses cost nothing."""
-
-    def __init__(self, grouping: Grouping, entries: int, has_slots: bool) -> None:
-        if entries > MOST_ENTRIES:
-            raise MXNetError(f"a batch may have {MOST_ENTRIES:,} entries, but this one has {entries:,}")
-        self.capacity = entries + entries // 8
-        room, empty = self.capacity + _SLACK, grouping.device.empty
-        self.pairs = grouping.device.zeros((2 * room,), INT32)
-        self.cursors = empty((max(min(room * _COUNTED_UP_TO, grouping.shape[0]), 2**_MOST_DIGIT_BITS),), INT32)
-        self.work, self.by_entry = empty((2 * room,), INT64), empty((room,), INT32)
-        grouping.rows, grouping.starts = empty((room,), INT64), empty((room,), INT32)
-        grouping.order, grouping.owners = self.pairs[::2], self.pairs[1::2]
-        grouping.slots = empty((room,), INT32) if has_slots else _NO_SLOTS
-        self.filled = grouping.rows, grouping.starts, self.pairs, grouping.slots
+_PART_OF_IDS, _PART_OF_COLUMNS = 1024, 2048  # entries, at least. Ids usually have the wider rows
+_MOST_PARTS = 64  # as in kernels/grouping.py
+_NO_INDPTR = np.zeros(1, INT64)
 
 
 @tuned("cpu", "_group")
-def stable_sort(call: Call) -> Step | None:
-    (source,), (out,), size = call.inputs, call.outputs, call.attrs.size
-    if size > 2**32:
+def hashed_parts(call: Call) -> list[Launch] | None:
+    (keys, *indptr), (rows, layout, order, owners, slots), attrs = call.inputs, call.outputs, call.attrs
+    entries = elements(keys)
+    if not call.is_worth_compiling(entries):
         return None
-    is_csr, key_bits = source.stype == CSR, max(size - 1, 1).bit_length()
-    index = column_dtype(size) if is_csr else INT64
-    by_counting, by_digits = (
-        kernel("grouping", name, None, index, WEIGHTED=is_csr) for name in ("group_by_counting", "group_by_digits")
+    parts = Parts(entries, _PART_OF_COLUMNS if indptr else _PART_OF_IDS, _MOST_PARTS)
+    dealt = slots if attrs.size <= 2**31 else call.scratch((entries,), INT64)
+    matrix = (indptr[0].dims[0] - 1, indptr[0]) if indptr else (0, _NO_INDPTR)
+    deal = Launch(
+        kernel("grouping", "deal", dealt.dtype, keys.dtype, IS_CSR=bool(indptr)),
+        (parts, entries, keys, *matrix, attrs.size if attrs.every_row else 0, layout, dealt, order, owners),
+        [layout, dealt, order, owners],
+        parts,
+        8 * entries,
+        on_failure=lambda: check_entries(call.sizes.of(entries)),
     )
-
-    def step() -> None:
-        pattern = source.pattern if is_csr else None
-        if pattern is None:
-            keys, indptr = source.flat, _NO_INDPTR
-        elif pattern is out.source:
-            return
-        else:
-            keys, indptr = pattern.indices, pattern.indptr
-        entries, memory, out.source = len(keys), out.scratch, None
-        if memory is None or entries > memory.capacity:
-            memory = out.scratch = _Memory(out, entries, call.attrs.height is not None)
-        if size <= entries * _COUNTED_UP_TO:
-            out.count = by_counting.run(keys, indptr, size, memory.cursors, memory.by_entry, *memory.filled)
-        else:
-            passes = -(-key_bits // min(max(entries.bit_length(), 6), _MOST_DIGIT_BITS))
-            bits = -(-key_bits // passes)
-            out.count = by_digits.run(
-                keys, indptr, passes, bits, memory.cursors, memory.work, memory.by_entry, *memory.filled
-            )
-        out.source = pattern
-
-    return step
+    if attrs.every_row:
+        return [deal]
+    found, spill = call.scratch((entries + _MOST_PARTS + 1,), dealt.dtype), call.scratch((4 * entries + 16,), INT32)
+    number, join = (kernel("grouping", name, dealt.dtype) for name in ("number", "join"))
+    scratch, results = (slots, found, spill), (slots, rows, attrs.count)
+    return [
+        deal,
+        Launch(number, (parts, layout, dealt, *scratch), [layout, *scratch], parts, 14 * entries, in_turn=True),
+        Launch(join, (parts, layout, found, *results), [layout, *results], parts, 3 * entries, in_turn=True),
+    ]
 
 
-class _SortedValues:
-    """While one matrix stays bound, as a graph's does, its values are kept in the grouping's order."""
-
-    def __init__(self, grouping: Grouping) -> None:
-        self.grouping = grouping
-        self.pattern: object = None
-        self.values: np.ndarray | None = None
-        self.sorted: np.ndarray | None = None
-
-    def of(self, values: np.ndarray) -> tuple[np.ndarray, bool]:
-        if values is not self.values or self.grouping.source is not self.pattern:
-            self.pattern, self.values, self.sorted = self.grouping.source, values, None
-            return values, False
-        if self.sorted is None:
-            self.sorted = values[self.grouping.order[: len(values)]]
-        return self.sorted, True
+@tuned("cpu", "_slots_by_entry")
+def unsort(call: Call) -> Launch | None:
+    (out,), entries = call.outputs, elements(call.outputs[0])
+    run = kernel("grouping", "slots_by_entry")
+    return Launch(run, (*call.inputs, out), [out], entries, 3 * entries) if call.is_worth_compiling(entries) else None
 
 
 @tuned("cpu", "_segment_sum", accumulates=True)
-def sorted_segments(call: Call) -> Step | None:
-    (grouping, terms, *weights), (out,), attrs = call.inputs, call.outputs, call.attrs
-    if not has_real_rows(out) or grouping.shape[0] > 2**32:
+def sums_by_part(call: Call) -> Launch | None:
+    (terms, layout, owners, slots, *weights), (out,), attrs = call.inputs, call.outputs, call.attrs
+    width, entries = row_width(out), elements(slots)
+    if not (has_real_rows(out) and call.is_worth_compiling(entries * width)):
         return None
-    run, width = row_kernel("segment_sum", out, WEIGHTED=attrs.weighted), row_width(out)
-    stride, offset, is_sparse = attrs.stride or width, attrs.offset, out.stype == ROW_SPARSE
-    adds_to_table, clears = not (is_sparse or attrs.compact), not call.accumulate
+    run, window = row_kernel("segment_sum", out, WEIGHTED=bool(weights)), (attrs.stride or width, attrs.offset)
+    arguments = layout, owners, slots, *(weights or [terms]), terms, *window, width, out, call.accumulate
+    work = entries * (width + 4) + (0 if call.accumulate else elements(out))
+    return Launch(run, arguments, [out], out.dims[0], work, out.dims[0], [out], layout)
 
-    sorted_values = _SortedValues(grouping)
 
-    def step() -> None:
-        count, rows, flat = grouping.count, grouping.rows, terms.flat
-        values, are_sorted = sorted_values.of(weights[0].values) if weights else (flat, False)
-        if is_sparse:
-            out.resize(count)
-            out.row_buffer[:count], target = rows[:count], out.value_buffer
-        else:
-            target = out.flat
-            if clears:
-                target[0 if adds_to_table else count * width :] = 0
-        work = len(values) * (width + MISS // 4) if weights else len(flat) * width // stride
-        groups = grouping.starts, grouping.scratch.pairs, rows
-        run_range(run, count, work, *groups, values, are_sorted, flat, stride, offset, width, target, adds_to_table)
+@tuned("cpu", "_spread_rows", accumulates=True)
+def spread_rows(call: Call) -> Steps | None:
+    (compact, rows), (out,) = call.inputs, call.outputs
+    width, count = row_width(out), rows.dims[0]
+    if not (has_real_rows(out) and call.is_worth_compiling(elements(compact))):
+        return None
+    if out.stype == DENSE:
+        arguments, work = (rows, compact, width, out, call.accumulate), count * (width + MISS)
+        put = Launch(row_kernel("put_rows", out), arguments, [out], count, work, in_turn=True)
+        return [put] if call.accumulate else [fill(out, 0), put]
+    places, values, stored = call.scratch((), INT64).lent(), call.scratch((), out.dtype).lent(), Count()
 
-    return step
+    def sort() -> None:
+        found, bits = rows.array, len(rows.array).bit_length()
+        if out.shape[0] >> (62 - bits):
+            order = np.argsort(found)
+        else:  # sorting numbers is several times as fast as finding their order
+            order = np.sort(found << bits | np.arange(len(found))) & (1 << bits) - 1
+        out.resize(len(found))
+        np.take(found, order, out=out.row_buffer[: len(found)], mode="clip")
+        places.memory.array, values.memory.array, stored.word[0] = order, out.value_buffer, len(found)
+
+    take, work = row_kernel("take_rows", out, INT64), count * (estimate(width) + MISS)
+    return [sort, Launch(take, (places, compact, width, values, width, 0), [values, out], stored, work)]

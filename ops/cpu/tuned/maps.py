@@ -7,41 +7,61 @@ import math
 import numpy as np
 
 from symrt.ops.core import formula
-from symrt.ops.core.kernel import LARGE, Call, Step, tuned
+from symrt.ops.core.inference import left_pad
+from symrt.ops.core.kernel import LARGE, Call, tuned
+from symrt.ops.core.launch import Launch, Parts
+from symrt.ops.core.sizes import Size
 from symrt.ops.cpu.jit import generated
-from symrt.ops.cpu.map_source import map_source, task_count
-from symrt.ops.cpu.threads import run_range
-from symrt.ops.cpu.tuned.common import REALS, tiling
+from symrt.ops.cpu.map_source import map_source
+from symrt.ops.cpu.tuned.common import REALS, add_slabs, count_of, elements, fraction, tiling
 from symrt.ops.internal.map import merge_axes
-from symrt.storage.dtypes import INT64
 
 _WIDE_FROM = 256  # terms in one sum
 _MOST_AXES = 8
+_SLAB = 32_768  # terms, at least
+_MOST_PARTIAL = 2**20  # elements in the results of all slabs
 
 
 @tuned("cpu", "_map", accumulates=True)
-def fused_loop(call: Call) -> Step | None:
-    (out,), inputs, expr = call.outputs, call.inputs, call.attrs.expr
-    elements = math.prod(call.attrs.domain)
-    is_worthwhile = call.replayed and elements >= (1 if call.beside_large else LARGE)
-    if not (is_worthwhile and out.dtype in REALS and formula.is_printable("vector", expr)):
+def fused_loop(call: Call) -> list[Launch] | None:
+    (out,), inputs, expr, domain = call.outputs, call.inputs, call.attrs.expr, call.attrs.domain
+    total = math.prod(domain)
+    if not (call.replayed and total != 0 and call.is_worth_compiling(total)):
         return None
-    sizes, spans = merge_axes(call.attrs.domain, [buffer.shape for buffer in (*inputs, out)])
-    if len(sizes) > _MOST_AXES:
+    if out.dtype not in REALS or not formula.is_printable("vector", expr):
         return None
-    sums_rows = spans[-1][-1] and False in spans[-1]
+    sizes, spans = merge_axes(domain, [buffer.dims for buffer in (*inputs, out)])
+    kept = [size for size, is_kept in zip(sizes, spans[-1]) if is_kept]
+    sums_first = not spans[-1][0]
+    if len(sizes) > _MOST_AXES or (sums_first and Size in map(type, kept)):
+        return None
     # One flat loop serves every batch size.
     width = sizes[-1] if len(sizes) > 1 else LARGE
-    lanes, exact = tiling(width, out.dtype, 256 if sums_rows else 128).values()
-    is_wide = elements >= _WIDE_FROM * out.flat.size or True not in spans[-1]
-    run = generated(map_source(expr, spans, lanes, exact, is_wide, call.accumulate), "map_formula", out.dtype).run
-    constants = np.array(formula.print_code("vector", expr).constants, out.dtype)
-    fixed = (
-        run,
-        task_count(sizes, spans[-1], lanes),
-        elements * (1 + len(inputs)) // 2,
-        np.array(sizes, INT64),
-        constants,
-    )
-    buffers = (*inputs, out)
-    return lambda: run_range(*fixed, *[buffer.flat for buffer in buffers])
+    lanes, exact = tiling(width, out.dtype, 256 if spans[-1][-1] and False in spans[-1] else 128).values()
+    terms = math.prod(size for size, is_kept in zip(sizes, spans[-1]) if not is_kept)
+    is_wide = type(terms) is Size or terms >= _WIDE_FROM or (not kept)
+    constants = formula.print_code("vector", expr).constants
+    numbers = np.array([0 if type(value) is Size else value for value in constants], out.dtype)
+    fixed = *sizes, numbers, *(value for value in constants if type(value) is Size), *inputs
+    work = fraction(total * (2 + 2 * len(inputs) + formula.operation_count(expr)), 4)
+
+    def launch(slabs: int | Parts, target: object, adds: bool, over: object) -> Launch:
+        run = generated(map_source(expr, spans, lanes, exact, is_wide, adds), "map_formula", out.dtype)
+        return Launch(run, (slabs, *fixed, target), [target], over, work)  # type: ignore[list-item]
+
+    if not sums_first:
+        found = launch(1, out, call.accumulate, sizes[0])
+        found.rows = domain[0]
+        found.by_row = [buffer for buffer in (*inputs, out) if left_pad(buffer.dims, len(domain))[0] == domain[0]]
+        return [found]
+    across = 1 if not kept else -(-kept[0] // lanes) if spans[-1].index(True) == len(sizes) - 1 else kept[0]
+    # A slab is long enough to be worth its result, which is summed again.
+    least = 256 if Size in map(type, sizes[1:]) else max(_SLAB // math.prod(sizes[1:]), 16)
+    slabs = Parts(sizes[0], least, min(max(_MOST_PARTIAL // elements(out), 1), 64))
+    if count_of(slabs) == 1:
+        return [launch(1, out, call.accumulate, across)]
+    partial = call.scratch((count_of(slabs) * elements(out),), out.dtype)
+    return [
+        launch(slabs, partial, False, slabs._replace(times=across)),
+        add_slabs(slabs, partial, out, call.accumulate),
+    ]

@@ -1,49 +1,105 @@
-"""The skinny dense products of layers that follow a sparse one. All others go to BLAS."""
+"""Dense products in a program. One that runs only once goes to BLAS."""
 
 from __future__ import annotations
 
-import numpy as np
+import math
+from typing import Any
 
-from symrt.ops.core.kernel import LARGE, Call, Step, tuned
-from symrt.ops.cpu.jit import has_avx512, kernel
-from symrt.ops.cpu.threads import run_range
-from symrt.ops.cpu.tuned.common import REALS, tiling
+from symrt.ops.core.kernel import Call, tuned
+from symrt.ops.core.launch import Launch, Parts
+from symrt.ops.core.sizes import Size, estimate
+from symrt.ops.cpu.jit import Compiled, has_avx512, kernel
+from symrt.ops.cpu.tuned.blocks import Block, copy_block, strides_of
+from symrt.ops.cpu.tuned.common import REALS, add_slabs, count_of, fraction, tiling
 
-_CACHED_BYTES = 256 * 1024  # what is read over and over must stay in the second-level cache
-_SLAB = 128  # of the depth, at least
-_MOST_SLABS = 64
+_BY_ROWS, _BY_TILES, _BY_MATRICES = range(3)  # as in kernels/products.py
+_RUN, _BLOCK = 128, 96
+_FEW = 4  # with fewer rows or columns than this, a result is computed element by element
+_SLAB = 256  # of the depth, at least
+_ENOUGH_TILES = 128  # for any number of threads
+_MULTIPLY_ADDS = 12  # in a unit of work
 
 
-def _row_bytes() -> int:
-    """How wide six rows of sums may be, and all stay in registers."""
-    return 256 if has_avx512() else 64
+def _lanes(call: Call, width: Any) -> int:
+    """Six rows of sums must stay in registers."""
+    dtype = call.outputs[0].dtype
+    return max(tiling(width, dtype, 256 if has_avx512() else 64)["LANES"], 32 // dtype.itemsize)
+
+
+def _kernel(call: Call, width: Any) -> Compiled:
+    lanes = _lanes(call, width)
+    return kernel("products", "matmul", call.outputs[0].dtype, LANES=lanes, ROOM=_RUN * lanes)
+
+
+def _accepts(call: Call, volume: Any) -> bool:
+    return call.replayed and call.outputs[0].dtype in REALS and volume != 0 and call.is_worth_compiling(volume)
 
 
 @tuned("cpu", "_matmul")
-def skinny_product(call: Call) -> Step | None:
-    (a, b), (out,), attrs, dtype = call.inputs, call.outputs, call.attrs, call.outputs[0].dtype
-    (height, width), depth = out.shape, a.shape[not attrs.transpose_a]
-    volume, cached = height * depth * width, _CACHED_BYTES // dtype.itemsize
-    if not (call.replayed and dtype in REALS and volume >= 4 * LARGE and (width >= 8 or depth <= _SLAB)):
+def tiled_product(call: Call) -> list[Launch] | None:
+    (a, b), (out,), attrs = call.inputs, call.outputs, call.attrs
+    (height, width), depth = out.dims, a.dims[not attrs.transpose_a]
+    if not _accepts(call, height * depth * width):
         return None
-    if depth * width <= cached and height >= max(depth // 4, 24) and not attrs.transpose_a:
-        slab = depth
-    elif height * width <= cached and depth >= height >= 4 and not attrs.transpose_b:
-        slab = max(_SLAB, -(-depth // _MOST_SLABS))
-    else:
+    if type(height) is Size or not (attrs.transpose_a or 4 * height < min(estimate(depth), estimate(width))):
+        return _by_rows(call, height, depth, width)
+    if type(width) is Size:
         return None
-    run, slabs = kernel("products", "matmul", dtype, **tiling(width, dtype, _row_bytes())).run, -(-depth // slab)
-    strides, tasks = (1, height) if attrs.transpose_a else (depth, 1), slabs * -(-height // 6)
-    turned = call.device.empty((depth, width), dtype) if attrs.transpose_b else None
-    partial = call.device.empty((slabs, height * width), dtype) if slabs > 1 else None
+    tiles, work = -(-height // _BLOCK) * -(-width // _lanes(call, width)), height * depth * width
+    slabs = Parts(depth, _SLAB, min(-(-_ENOUGH_TILES // tiles), 64))
+    target = out if count_of(slabs) == 1 else call.scratch((count_of(slabs) * height * width,), out.dtype)
+    left = (1, height) if attrs.transpose_a else (depth, 1)
+    right = (1, depth) if attrs.transpose_b else (width, 1)
+    arguments = _BY_TILES, 0, slabs, height, depth, width, a, *left, b, *right, target
+    launch = Launch(
+        _kernel(call, width), arguments, [target], slabs._replace(times=tiles), fraction(work, _MULTIPLY_ADDS)
+    )
+    return [launch] if target is out else [launch, add_slabs(slabs, target, out, False)]
 
-    def step() -> None:
-        right, target = b.flat, out.flat if partial is None else partial.ravel()
-        if turned is not None:
-            turned[...] = b.array.T
-            right = turned.ravel()
-        run_range(run, tasks, volume // 8, a.flat, *strides, right, height, depth, width, slab, target)
-        if partial is not None:
-            np.add.reduce(partial, out=out.flat)
 
-    return step
+def _by_rows(call: Call, height: Any, depth: Any, width: Any) -> list[Launch]:
+    (a, b), (out,) = call.inputs, call.outputs
+    work, launches, least = fraction(height * depth * width, _MULTIPLY_ADDS), [], 0
+
+    def dots(most_height: int, work: Any) -> Launch:
+        arguments = most_height, height, depth, width, a, b, out
+        return Launch(kernel("products", "dots", out.dtype), arguments, [out], height * width, work, height, [a, out])
+
+    is_plain = not call.attrs.transpose_a
+    if is_plain and (call.attrs.transpose_b or width == 1):
+        if any(type(size) is int and size < _FEW for size in (height, width)):
+            return [dots(2**62, height * width * (depth + 16))]
+        if type(height) is Size:
+            least, launches = _FEW, [dots(_FEW - 1, fraction(depth * width, 2))]
+    if call.attrs.transpose_b and width != 1:  # each tile of rows reads all of it, so it is transposed once for them
+        source, b = Block(b, 0, (1, depth)), call.scratch((depth, width), out.dtype)
+        launches += copy_block(b.dims, source, Block(b, 0, strides_of(b.dims)), when=height - least) or []
+    arguments = (
+        _BY_ROWS,
+        least,
+        1,
+        height,
+        depth,
+        width,
+        a,
+        *((depth, 1) if is_plain else (1, height)),
+        b,
+        width,
+        1,
+        out,
+    )
+    return [*launches, Launch(_kernel(call, width), arguments, [out], height, work, height, [out] + [a] * is_plain)]
+
+
+@tuned("cpu", "batch_dot")
+def product_of_each(call: Call) -> Launch | None:
+    (a, b), (out,), attrs = call.inputs, call.outputs, call.attrs
+    (*batch, height, width), depth = out.dims, a.dims[-2 if attrs.transpose_a else -1]
+    volume = math.prod(out.dims) * depth
+    if not _accepts(call, volume):
+        return None
+    left = (1, height) if attrs.transpose_a else (depth, 1)
+    right = (1, depth) if attrs.transpose_b else (width, 1)
+    arguments = _BY_MATRICES, 0, 1, height, depth, width, a, *left, b, *right, out
+    work = fraction(volume + 12 * math.prod(a.dims) + 12 * math.prod(b.dims), _MULTIPLY_ADDS)
+    return Launch(_kernel(call, width), arguments, [out], math.prod(batch), work, batch[0], [a, b, out])

@@ -6,36 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from symrt.ops.core.kernel import LARGE, Call, Step, prepare_reference, tuned
+from symrt.ops.core.kernel import LARGE, Call, ForEachSize, Step, Steps, tuned
+from symrt.ops.core.launch import Launch
 from symrt.ops.cpu.jit import kernel
-from symrt.ops.cpu.threads import run_range
-from symrt.ops.cpu.tuned.common import MISS, REALS, has_real_rows, row_kernel, row_width, whole_table
+from symrt.ops.cpu.tuned.common import MISS, REALS, as_dense, elements, has_real_rows, row_kernel, row_width
 from symrt.ops.internal.sparse_map import SUM
-from symrt.ops.library.lookups import out_of_range
-from symrt.storage.buffers import CSR, ROW_SPARSE, Pattern, RowSparse
-from symrt.storage.dtypes import INT32, INT64, column_dtype
+from symrt.storage.buffers import CSR, ROW_SPARSE, Dense, Pattern, RowSparse
+from symrt.storage.dtypes import INT32, INT64
 
 _MODES = ("clip", "wrap", "raise", "signed")
 
 
 @tuned("cpu", "_positions")
-def checked_ids(call: Call) -> Step | None:
-    (ids,), (out,), size = call.inputs, call.outputs, call.attrs.size
-    if ids.dtype not in (*REALS, INT32, INT64) or not (call.replayed or ids.flat.size >= LARGE):
+def checked_ids(call: Call) -> Launch | None:
+    (ids,), (out,), size, count = call.inputs, call.outputs, call.attrs.size, elements(call.inputs[0])
+    if ids.dtype not in (*REALS, INT32, INT64) or not call.is_worth_compiling(count):
         return None
-    run = kernel("ids", "positions", ids.dtype, MODE=_MODES.index(call.attrs.mode), FLOATING=ids.dtype in REALS).run
-
-    def step() -> None:
-        refused = run(ids.flat, size, out.flat)
-        if refused >= 0:
-            out.clear()  # no kernel may ever meet an unchecked position
-            raise out_of_range(ids.flat[refused].item(), size)
-
-    return step
+    run = kernel("ids", "positions", ids.dtype, MODE=_MODES.index(call.attrs.mode), FLOATING=ids.dtype in REALS)
+    # The reference names the id that was refused.
+    return Launch(run, (ids, size, out), [out], count, 4 * count, ids.dims[0], [ids, out], on_failure=ForEachSize(call))
 
 
 def _stored_part(table: RowSparse, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For a table that lacks some rows: flat memory that has all the rows at `ids`, and their places in it."""
+    """Flat memory that has all of a table's rows at `ids`, and their places in it."""
+    if table.is_full:
+        return table.value_buffer, ids
     if table.count <= len(ids):  # as when it holds just the rows that were pulled for this batch
         places, slots = np.empty_like(ids), np.empty(4 << table.count.bit_length(), INT32)
         if kernel("ids", "locate", None, ids.dtype).run(ids, table.indices, slots, places):
@@ -44,44 +39,55 @@ def _stored_part(table: RowSparse, ids: np.ndarray) -> tuple[np.ndarray, np.ndar
     return table.read_rows(used).reshape(-1), places.astype(ids.dtype)
 
 
+def _readable(call: Call, table: Any, ids: Dense) -> tuple[Steps, Dense, Dense]:
+    """A dense table and ids for a kernel to read, and the steps that must run first."""
+    if dense := as_dense(call, table):
+        return [], dense, ids
+    memory, places = call.scratch((), table.dtype).lent(), call.scratch(ids.dims, ids.dtype).lent()
+
+    def locate() -> None:
+        memory.memory.array, places.memory.array = _stored_part(table, ids.flat)
+
+    return [locate], memory, places
+
+
 @tuned("cpu", "_csr_dot")
-def row_sums(call: Call) -> Step | None:
-    (matrix, table), (out,) = call.inputs, call.outputs
-    if not has_real_rows(out):
+def row_sums(call: Call) -> Steps | None:
+    (indptr, columns, values, table), (out,) = call.inputs, call.outputs
+    width, height, entries = row_width(out), out.dims[0], elements(values)
+    if not (has_real_rows(out) and call.is_worth_compiling(entries * width)):
         return None
-    run, width, rows = row_kernel("csr_dot", out, column_dtype(matrix.shape[1])), row_width(out), out.shape[0]
-
-    def step() -> None:
-        pattern, values, memory = matrix.pattern, matrix.values, whole_table(table)
-        columns = pattern.indices
-        if memory is None:
-            memory, columns = _stored_part(table, columns)
-        work, meanwhile = len(values) * (width + MISS // 4), call.meanwhile if call.mode.training else None
-        run_range(run, rows, work, pattern.indptr, columns, values, memory, width, out.flat, meanwhile=meanwhile)
-
-    return step
+    steps, table, columns = _readable(call, table, columns)
+    run, arguments = row_kernel("csr_dot", out, columns.dtype), (indptr, entries, columns, values, table, width, out)
+    return [*steps, Launch(run, arguments, [out], height, entries * (width + MISS // 4), height, [out])]
 
 
-def _lookup(table: Any, out: Any, stride: int, offset: int) -> Step:
-    """A function that copies the table's rows at some positions into a window of `out`'s columns."""
-    run, width = row_kernel("take_rows", table), row_width(table)
-
-    def copy(ids: np.ndarray) -> None:
-        memory = whole_table(table)
-        if memory is None:
-            memory, ids = _stored_part(table, ids)
-        run_range(run, len(ids), len(ids) * (width + MISS), ids, memory, width, out.flat, stride, offset)
-
-    return copy
+def _lookup(call: Call, table: Any, ids: Dense, stride: Any, offset: Any) -> Steps:
+    """Copy the table's rows at some positions into a window of the output's columns."""
+    (out,), width, count, run = call.outputs, row_width(table), elements(ids), row_kernel("take_rows", table, ids.dtype)
+    steps, table, ids = _readable(call, table, ids)
+    work = count * (width + (MISS if width != 1 else 2))
+    return [*steps, Launch(run, (ids, table, width, out, stride, offset), [out], count, work, ids.dims[0], [ids, out])]
 
 
 @tuned("cpu", "_take_rows")
-def gather(call: Call) -> Step | None:
+def gather(call: Call) -> Steps | None:
     (table, ids), (out,) = call.inputs, call.outputs
-    if table.stype == CSR or not has_real_rows(table) or not (call.replayed or out.flat.size >= LARGE):
+    if table.stype == CSR or not has_real_rows(table) or not call.is_worth_compiling(elements(out)):
         return None
-    copy = _lookup(table, out, row_width(table), 0)
-    return lambda: copy(ids.flat)
+    return _lookup(call, table, ids, row_width(table), 0)
+
+
+@tuned("cpu", "_take_side_by_side")
+def gather_into_columns(call: Call) -> Steps | None:
+    (out,), offsets = call.outputs, call.attrs.offsets
+    tables, positions = call.inputs[: len(offsets)], call.inputs[len(offsets) :]
+    if not (all(map(has_real_rows, tables)) and call.is_worth_compiling(elements(out))):
+        return None
+    lookups = [
+        _lookup(call, table, ids, out.dims[-1], offset) for table, ids, offset in zip(tables, positions, offsets)
+    ]
+    return [step for steps in lookups for step in steps[:-1]] + [steps[-1] for steps in lookups]
 
 
 @tuned("cpu", "_take_rows")
@@ -89,7 +95,7 @@ def gather_csr(call: Call) -> Step | None:
     (table, ids), (out,) = call.inputs, call.outputs
     if table.stype != CSR or table.dtype not in REALS:
         return None
-    reference, copy = prepare_reference(call), kernel("ids", "take_csr_rows", table.dtype, column_dtype(table.shape[1]))
+    reference = ForEachSize(call)
 
     def step() -> None:
         pattern, rows = table.pattern, ids.flat
@@ -99,40 +105,9 @@ def gather_csr(call: Call) -> Step | None:
             reference()
             return
         columns, values = np.empty(indptr[-1], pattern.indices.dtype), np.empty(indptr[-1], table.dtype)
+        copy = kernel("ids", "take_csr_rows", table.dtype, columns.dtype)
         copy.run(rows, pattern.indptr, pattern.indices, table.values, columns, values)
         out.set(Pattern(indptr, columns), values)
-
-    return step
-
-
-@tuned("cpu", "_take_side_by_side")
-def gather_into_columns(call: Call) -> Step | None:
-    (out,), offsets = call.outputs, call.attrs.offsets
-    tables, positions = call.inputs[: len(offsets)], call.inputs[len(offsets) :]
-    if not all(map(has_real_rows, tables)):
-        return None
-    copies = [
-        (_lookup(table, out, out.shape[-1], offset), ids) for table, offset, ids in zip(tables, offsets, positions)
-    ]
-
-    def step() -> None:
-        for copy, ids in copies:
-            copy(ids.flat)
-
-    return step
-
-
-@tuned("cpu", "_gather_rows")
-def gather_groups(call: Call) -> Step | None:
-    (table, grouping), (out,) = call.inputs, call.outputs
-    if not has_real_rows(table):
-        return None
-    copy = _lookup(table, out, row_width(table), 0)
-
-    def step() -> None:
-        if count := grouping.count:
-            copy(grouping.rows[:count])
-            out.array[count:] = out.array[count - 1]
 
     return step
 
@@ -140,13 +115,13 @@ def gather_groups(call: Call) -> Step | None:
 @tuned("cpu", "_sparse_map")
 def merge_rows(call: Call) -> Step | None:
     (out,), attrs = call.outputs, call.attrs
-    if not (
-        call.replayed and (attrs.expr, attrs.pattern, out.stype) == (SUM, "union", ROW_SPARSE) and has_real_rows(out)
-    ):
+    if (attrs.expr, attrs.pattern, out.stype) != (SUM, "union", ROW_SPARSE) or not has_real_rows(out):
+        return None
+    if not (call.replayed and call.is_worth_compiling(elements(out))):
         return None
     a: RowSparse
     b: RowSparse
-    (a, b), run = call.inputs, row_kernel("add_row_sparse", out)
+    (a, b), add = call.inputs, row_kernel("add_row_sparse", out)
 
     def step() -> None:
         if not (a.count and b.count):
@@ -154,7 +129,7 @@ def merge_rows(call: Call) -> Step | None:
             return
         out.resize(min(a.count + b.count, out.shape[0]))
         out.resize(
-            run(a.indices, a.value_buffer, b.indices, b.value_buffer, out.width, out.row_buffer, out.value_buffer)
+            add.run(a.indices, a.value_buffer, b.indices, b.value_buffer, out.width, out.row_buffer, out.value_buffer)
         )
 
     return step

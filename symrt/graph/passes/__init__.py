@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
 
 from symrt.graph.autodiff import differentiate
-from symrt.graph.passes.cleanup import merge_duplicates, remove_dead, scatter_into_dense
+from symrt.graph.passes.cleanup import merge_duplicates, remove_dead
+from symrt.graph.passes.deferral import defer_sums
+from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
-from symrt.graph.passes.groupings import share_groupings
-from symrt.graph.passes.row_demand import demand_rows
+from symrt.graph.passes.row_demand import analyse, demand_rows
+from symrt.graph.passes.row_gradients import declare_sparse, leave_compact, sum_compactly, sum_in_place
 from symrt.graph.passes.siblings import batch_lookups
-from symrt.graph.typed import Graph, Tensor
+from symrt.graph.typed import Graph, Instruction, Origin, Tensor
+from symrt.graph.whole_costs import Tables, WholeCost, dense_gradients, masked_products
+from symrt.storage.buffers import DENSE
 
-BEFORE_AUTODIFF = (demand_rows, batch_lookups)
-AFTER_LOWERING = (merge_duplicates, share_groupings, scatter_into_dense, fuse_maps)
-NAMES = tuple(rewrite.__name__ for rewrite in (*BEFORE_AUTODIFF, *AFTER_LOWERING))
+_OPTIONAL = (
+    demand_rows,
+    batch_lookups,
+    map_entries,
+    merge_duplicates,
+    sum_compactly,
+    sum_in_place,
+    fuse_maps,
+    defer_sums,
+)
+NAMES = tuple(rewrite.__name__ for rewrite in _OPTIONAL)
 
 _switched_off: ContextVar[tuple[str, ...]] = ContextVar("switched_off", default=())
 
@@ -31,25 +45,59 @@ def without(*names: str) -> Iterator[None]:
         _switched_off.reset(token)
 
 
+def _run(rewrite: Callable[..., None], graph: Graph, *arguments: Any) -> None:
+    if rewrite.__name__ not in _switched_off.get():
+        rewrite(graph, *arguments)
+        remove_dead(graph)
+
+
 def lower(graph: Graph) -> None:
     graph.is_lowering = True
     graph.rewrite(lambda instruction: graph.lower(instruction) if instruction.op.lower else None)
     remove_dead(graph)
 
 
-def compile_graph(graph: Graph, variables: Mapping[Tensor, str], deliver: Callable[[], None]) -> None:
-    """Turn a forward graph into one that also has the gradients of `variables`, and only operators that kernels run.
+@dataclass(frozen=True)
+class Goal:
+    """What is wanted of a forward graph. Each mapping gives names."""
 
-    `deliver` is called once the gradients exist, to convert them for the buffers that they go to.
-    """
-    skipped = _switched_off.get()
-    for forward_rewrite in BEFORE_AUTODIFF:
-        if forward_rewrite.__name__ not in skipped:
-            forward_rewrite(graph, variables)
-    differentiate(graph, variables)
-    deliver()
+    differentiated: Mapping[Tensor, str]
+    parameters: Mapping[Tensor, str]  # the variables that may be tables
+    declared_sparse: Collection[Tensor]  # whose gradients are to be row_sparse
+    may_stay_compact: Collection[Tensor]  # whose gradients need not be spread
+    fit_to_buffers: Callable[[], None]  # converts the other gradients for the buffers that they go to
+
+
+@dataclass(frozen=True)
+class Outcome:
+    readers: Mapping[Tensor, Origin]  # of the tables of which a step needs few rows
+    whole_costs: list[WholeCost]
+    deferred: set[Instruction]
+
+
+def compile_graph(graph: Graph, goal: Goal) -> Outcome:
+    """Turn a forward graph into one that also has the gradients, and only operators that kernels run."""
+    analysis, stypes = analyse(graph, goal.differentiated)
+    tables = Tables(graph, analysis, goal.parameters)
+    if demand_rows.__name__ not in _switched_off.get():
+        demand_rows(graph, analysis, stypes)
+    if batch_lookups.__name__ not in _switched_off.get():
+        batch_lookups(graph)
+    differentiate(graph, goal.differentiated)
     lower(graph)
-    for rewrite in AFTER_LOWERING:
-        if rewrite.__name__ not in skipped:
-            rewrite(graph)
-            remove_dead(graph)
+    costs = tables.costs + list(masked_products(graph))
+    for rewrite in (map_entries, merge_duplicates, sum_compactly):
+        _run(rewrite, graph)
+    for table in goal.declared_sparse:
+        graph.origin = Origin(goal.differentiated[table], "variable", backward=True)
+        declare_sparse(graph, table)
+    leave_compact(graph, goal.may_stay_compact)
+    goal.fit_to_buffers()
+    dense = {
+        table: goal.differentiated[table] for table, gradient in graph.gradients.items() if gradient.stype == DENSE
+    }
+    costs += dense_gradients(tables, dense)
+    remove_dead(graph)
+    for rewrite in (sum_compactly, sum_in_place, fuse_maps):
+        _run(rewrite, graph)
+    return Outcome(tables.readers, costs, defer_sums(graph, defer_sums.__name__ not in _switched_off.get()))

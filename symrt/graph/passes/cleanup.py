@@ -7,7 +7,6 @@ from typing import Any
 
 from symrt.graph.typed import Graph, Instruction
 from symrt.ops.core.builder import Value
-from symrt.storage.buffers import DENSE
 
 
 def remove_dead(graph: Graph) -> None:
@@ -20,6 +19,7 @@ def remove_dead(graph: Graph) -> None:
 
 
 def merge_duplicates(graph: Graph) -> None:
+    """This is also what lets all the users of a batch share one grouping."""
     seen: dict[Any, Instruction] = {}
     overwritten = graph.overwritten()
 
@@ -29,24 +29,9 @@ def merge_duplicates(graph: Graph) -> None:
         if is_overwritten or not op.is_pure(attrs):
             return None
         types = [(tensor.shape, tensor.dtype) for tensor in instruction.outputs]
+        if op.counts:  # each has a symbol of its own, for the same number
+            attrs, types = attrs.replace(count=None), []
         first = seen.setdefault((op, attrs, *inputs, *types), instruction)
         return None if first is instruction else first.outputs
-
-    graph.rewrite(visit)
-
-
-def scatter_into_dense(graph: Graph) -> None:
-    """A scatter-add that is only wanted dense is written dense."""
-    readers = graph.readers()
-
-    def visit(instruction: Instruction) -> Sequence[Value] | None:
-        if instruction.op.name != "cast_storage" or instruction.output.stype != DENSE or instruction.is_fallback:
-            return None
-        source = instruction.inputs[0]
-        scatter = source.made_by("_segment_sum")
-        if scatter is None or len(readers[source]) != 1 or scatter.origin.backward != instruction.origin.backward:
-            return None
-        graph.origin = scatter.origin
-        return graph.apply_all("_segment_sum", *scatter.inputs, **vars(scatter.attrs.replace(stype=DENSE)))
 
     graph.rewrite(visit)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from symrt.graph.passes.cleanup import remove_dead
-from symrt.graph.typed import Graph, Instruction, Tensor
+from symrt.graph.typed import Graph, Instruction
 from symrt.ops.core.builder import Value
 from symrt.storage.buffers import DENSE
 
 
-def batch_lookups(graph: Graph, variables: Mapping[Tensor, str]) -> None:
+def batch_lookups(graph: Graph) -> None:
     readers = graph.readers()
 
     def visit(join: Instruction) -> Sequence[Value] | None:
@@ -19,7 +19,7 @@ def batch_lookups(graph: Graph, variables: Mapping[Tensor, str]) -> None:
             return None
         found = [tensor.made_by("_take_rows") for tensor in join.inputs if len(readers[tensor]) == 1]
         lookups = [lookup for lookup in found if lookup and lookup.inputs[0].rank == 2]
-        if len(lookups) < len(join.inputs):
+        if len(lookups) < len(join.inputs) or any(type(lookup.inputs[0].shape[1]) is not int for lookup in lookups):
             return None
         tables, ids = zip(*(lookup.inputs for lookup in lookups))
         offsets = tuple(itertools.accumulate((table.shape[1] for table in tables[:-1]), initial=0))

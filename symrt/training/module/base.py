@@ -21,7 +21,7 @@ from symrt.kvstore.workers import known_size
 from symrt.runtime.fallback import depth_of_caller
 from symrt.storage.buffers import Buffer, Sparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
-from symrt.training.arrays import Named, clear, concatenate, nonzero_rows, to_buffer
+from symrt.training.arrays import Named, concatenate, nonzero_rows, to_buffer
 from symrt.training.initializer import InitDesc, Uniform
 from symrt.training.initializer import create as create_initializer
 from symrt.training.metrics.base import EvalMetric
@@ -191,7 +191,8 @@ class BaseModule:
     ) -> None:
         """Compile for inputs given as DataDescs or (name, shape) pairs. Binding again keeps the parameters.
 
-        `fallback` says what happens where something sparse must be made dense: 'allow', 'warn' or 'error'.
+        `fallback` says what happens where something sparse must be made dense: 'allow', 'warn' or 'error'. 'strict'
+        also refuses any step that costs a whole table, though a batch reads few of its rows.
         With a `shared_module`, both modules use the same parameters and optimizer.
         """
         if self.binded and not force_rebind:
@@ -222,6 +223,7 @@ class BaseModule:
             held,
             loaded,
             placeholders=not held and known_size() > 1,
+            are_sizes_fixed=known_size() > 1,
         )
         if for_training and not self.for_training:
             report_ignored_factors(self._symbol._heads)
@@ -248,9 +250,10 @@ class BaseModule:
         self._exec_group.reshape(*self._describe_inputs(data_shapes, label_shapes))
 
     def explain(self, timed: bool = False) -> Any:
-        """The executor's table of nodes, kernels and densifications, for the latest batch on the first context."""
+        """The table of a step's instructions, the update's too, for the latest batch on the first context."""
         self._require("binded")
-        return self._exec_group.execs[0].explain(timed=timed)
+        with self._lock:
+            return self._parameters.explain(timed)
 
     def init_params(
         self,
@@ -388,15 +391,17 @@ class BaseModule:
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         """Compute the outputs for a batch of any size. `is_train` defaults to `for_training`."""
+        self._run(data_batch, self.for_training if is_train is None else bool(is_train), False)
+
+    def _run(self, data_batch: Any, is_train: bool, and_backward: bool) -> None:
         if not (self.params_initialized and self.binded):
             self._require("params_initialized")
-        is_train = self.for_training if is_train is None else bool(is_train)
         with self._lock:
             group = self._exec_group
             buffers = group.buffers_of(data_batch)
             if not self._parameters.is_settled:
                 self._parameters.settle()
-            group.forward(buffers, is_train)
+            group.forward(buffers, is_train, and_backward)
             if (thread := threading.get_ident()) != self._thread:
                 self._thread = thread
                 self._threads.add(thread)
@@ -410,12 +415,19 @@ class BaseModule:
         if not (self.params_initialized and self.for_training):
             self._require("params_initialized")
             raise _NotReady("backward needs a module that was bound with for_training=True")
-        self._exec_group.backward(out_grads)
+        with self._lock:
+            self._exec_group.backward(out_grads)
         self._has_gradients = True
 
     def forward_backward(self, data_batch: Any) -> None:
-        self.forward(data_batch, True)
-        self.backward()
+        """`forward` for training, then `backward`. Run as one, they take each tile of rows through both."""
+        is_plain = getattr(self.forward, "__func__", None) is BaseModule.forward
+        if is_plain and getattr(self.backward, "__func__", None) is BaseModule.backward and self.for_training:
+            self._run(data_batch, True, True)
+            self._has_gradients = True
+        else:
+            self.forward(data_batch, True)
+            self.backward()
 
     def update(self) -> None:
         """Apply the optimizer to the gradients of the latest `backward`."""
@@ -423,7 +435,8 @@ class BaseModule:
             self._require("optimizer_initialized")
         if self._given:
             self._report_erased_values()
-        self._parameters.update()
+        with self._lock:
+            self._parameters.update()
         self._has_gradients = False
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
@@ -453,9 +466,8 @@ class BaseModule:
     def zero_grad(self) -> None:
         """Clear the parameters' gradients, which under grad_req='add' nothing else does."""
         self._require("binded")
-        for arrays in self._exec_group.grads.values():
-            for array in arrays:
-                clear(array)
+        for gradients in self._exec_group.gradients:
+            gradients.clear()
 
     def update_metric(self, eval_metric: EvalMetric, labels: Any, pre_sliced: bool = False) -> None:
         """Add the latest outputs to a metric. With `pre_sliced`, `labels` has one list for each context."""
@@ -486,7 +498,7 @@ class BaseModule:
     def _report_erased_values(self) -> None:
         """Before the first step after values were given, warn if the optimizer will discard them."""
         given, self._given, group = self._given, set(), self._exec_group
-        for name in sorted(given.intersection(group.grads)):
+        for name in sorted(given.intersection(group.trained)):
             index = self._parameters.indices[name]
             reason = self._optimizer._serving(index)._reason_to_discard(index)
             if reason and any(len(rows) for rows, _ in nonzero_rows(group.copies[name][0]._buffer)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, Any
 
+from symrt.frontend.ndarray import NDArray
 from symrt.storage.errors import MXNetError
 from symrt.training.module.input_checks import Watch
 from symrt.training.module.losses import describe_outputs
@@ -30,8 +31,9 @@ def take_apart(module: BaseModule) -> dict[str, Any]:
     if module.params_initialized:
         attributes["_loaded"] = parameters.gather(copy=False)
     # Other gradients are overwritten before anything reads them.
-    live = [name for name in group.grads if module._has_gradients or group.grad_req[name] == "add"]
-    state["gradients"] = {name: group.grads[name] for name in live}
+    live = [name for name in group.trained if module._has_gradients or group.grad_req[name] == "add"]
+    sparsest = [gradients.sparsest() for gradients in group.gradients] if live else []
+    state["gradients"] = {name: [NDArray._wrap(buffers[name]) for buffers in sparsest] for name in live}
     if module.optimizer_initialized:
         state["optimizer"] = parameters.updater, parameters.indices, parameters.max_norm, parameters.accumulate
         state["accumulation"] = parameters._snapshot() if parameters._unapplied() else None

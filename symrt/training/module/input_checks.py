@@ -52,7 +52,7 @@ class Watch:
         self.due[is_train], self._seen[is_train] = gap, seen + gap
         for name in narrowed:
             self._check_ids(name, _values(batch[name]))
-        if is_train and group.grads:
+        if is_train and group.trained:
             outputs = group.outputs(True)
             for loss in self._losses:
                 shape = outputs[self._heads[loss]].shape if loss in self._heads else None
@@ -76,7 +76,7 @@ class Watch:
                 self._warn("nan", "", f"the value given for {name!r} holds NaN")
 
     def _scan(self, group: ExecutorGroup, limit: int) -> None:
-        for name in group.grads:
+        for name in group.trained:
             buffer = group.copies[name][0]._buffer
             stored = buffer.count * buffer.width if isinstance(buffer, RowSparse) else math.prod(buffer.shape)
             if stored <= limit and _has_nan(buffer):
@@ -182,7 +182,7 @@ def report_densified(name: str, source: Buffer, target: Buffer, fallback: str) -
         f"the {source.stype} batch for {name!r} is made dense ({size:,} bytes on every step), because its variable is: "
         f"declare it as mx.sym.Variable({name!r}, stype={source.stype!r})"
     )
-    if fallback == "error":
+    if fallback in ("error", "strict"):
         raise MXNetError(message)
     if warns := fallback == "warn" and size >= WARN_FROM:
         warnings.warn(message, FallbackWarning, stacklevel=depth_of_caller())

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import functools
-import math
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from symrt.frontend.context import cpu
 from symrt.frontend.ndarray import NDArray
+from symrt.graph.whole_costs import WholeCost
 from symrt.kvstore.local import KVStore, total
-from symrt.runtime.delivery import delivery_step
-from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
+from symrt.runtime.explain import Explanation, explain
+from symrt.runtime.fallback import enforce
+from symrt.runtime.program import Program
+from symrt.runtime.updates import Update
 from symrt.storage.atomic import Path, atomic_write
-from symrt.storage.buffers import ROW_SPARSE, Buffer
-from symrt.training.arrays import Named, digest, store_all_rows, tag_params
+from symrt.storage.buffers import ROW_SPARSE, Buffer, allocate
+from symrt.training.arrays import Named, copy_update, digest, store_all_rows, tag_params
 from symrt.training.checkpoints.checkpoint import Checkpoint
 from symrt.training.checkpoints.sharded_states import read_whole
 from symrt.training.checkpoints.states_file import write_states
 from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.executor_group import ExecutorGroup
-from symrt.training.optimizers.base import Index, Optimizer, RuleOptimizer
-from symrt.training.optimizers.builtin import SGD, Ftrl
+from symrt.training.module.gradients import Source
+from symrt.training.module.totals import Totals
+from symrt.training.optimizers.base import Index
+from symrt.training.optimizers.bound import BoundUpdates, Trained
 from symrt.training.optimizers.clipping import scale_to_norm, sum_of_squares
-from symrt.training.optimizers.updater import BoundUpdates, Updater
+from symrt.training.optimizers.updater import Updater
+from symrt.training.optimizers.whole_tables import whole_table_updates
 from symrt.training.stand_ins import stream_params
 
 
@@ -33,7 +37,7 @@ class Parameters:
     """The executors' arrays are the only copy. The first context updates its own, and the others take the change."""
 
     is_settled = True  # False while the values wait for `settle`, or for a store
-    _updates: Callable[[], object]
+    _updates: BoundUpdates
 
     def __init__(self, group: ExecutorGroup) -> None:
         self.group = group
@@ -69,7 +73,7 @@ class Parameters:
         """Give a parameter or an auxiliary state its value, which `write` puts into an array."""
         first, *others = self.group.copies[name]
         write(first)
-        if name in self.group.grads and self.updater is not None:
+        if name in self.group.trained and self.updater is not None:
             store_all_rows(first)
             self.updater._follow(self.indices[name], first)
         for array in others:
@@ -130,23 +134,27 @@ class Parameters:
         if self.updater is None:
             return
         self._is_direct = len(group.contexts) == 1 and self.max_norm is None and self.accumulate == 1
-        # The gradients that the optimizer reads. Where the executors' own must outlive a step, they are not those.
-        self._totals = {name: first for name, (first, *_) in group.grads.items()}
-        for name, grad in self._totals.items() if not self._is_direct else ():
-            if self.accumulate > 1 or group.grad_req[name] == "add":
-                self._totals[name] = grad.copy()
+        self._is_direct &= not self.is_sharded
+        first, buffers = group.gradients[0], {}
+        for name, node in group.trained.items() if not self._is_direct else ():  # then the optimizer reads sums
+            like, stype = group.copies[name][0]._buffer, first.stypes[node] if node in first.fixed else ROW_SPARSE
+            buffers[name] = allocate(stype, like.shape, like.dtype, like.device)
+        self._totals = Totals(buffers)
+        self._summed = Source({group.trained[name]: buffer for name, buffer in buffers.items()})
         self._collected = 0  # batches in the totals
         self._bind_updates()
+
+    def _trained(self, name: str, weight: NDArray) -> Trained:
+        node = self.group.trained[name]
+        return Trained(node, name, self.indices[name], weight, self.group.gradients[0].stypes[node], node.sparse_grad)
 
     def _bind_updates(self) -> None:
         assert self.updater is not None
         group = self.group
-        for name in group.grads:
+        for name in group.trained:
             for array in group.copies[name]:
                 store_all_rows(array)
-        arrays = [(self.indices[name], grad, group.copies[name][0]) for name, grad in self._totals.items()]
-        self._updates = BoundUpdates(self.updater, arrays)
-        group.factor_gradients(self._is_direct and _is_plain_descent(self.updater.optimizer))
+        self._updates = BoundUpdates(self.updater, [self._trained(n, group.copies[n][0]) for n in group.trained])
         if self.store is not None:
             self.store._values |= {name: group.copies[name][0] for name in group.param_names}
             self.store._updater = self.updater
@@ -156,7 +164,12 @@ class Parameters:
 
     def update(self) -> None:
         if self._is_direct:
-            self._updates()
+            gradients = self.group.gradients[0]
+            if gradients.program is not None and gradients.program.sizes_at_backward is None:
+                gradients.note_backward(None)  # a backward pass was cut short
+            if not self._updates.is_compiled:
+                gradients.arrays()
+            self._updates(gradients.source)
             return
         self._collect()
         self._collected += 1
@@ -165,57 +178,50 @@ class Parameters:
 
     def _collect(self) -> None:
         """Write the latest gradients to the totals or, if those hold earlier batches, add them."""
-        req = "add" if self._collected else "write"
-        for name, grad in self.gradients().items():
-            source, target = grad._buffer, self._totals[name]._buffer
-            if source is not target:
-                with target.device.current():
-                    delivery_step(source, target, req)()
+        for place, gradients in enumerate(self.group.gradients):
+            for name, buffer in gradients.sparsest().items():
+                self._totals.take(name, buffer, is_first=not (self._collected or place))
 
     def flush(self) -> None:
         """Take a step with the batches collected so far, if there are any."""
         if self._collected:
             self._collected = 0
-            self._apply()
+            self._apply(self._totals.arrays())
 
-    def _apply(self) -> None:
+    def _apply(self, totals: Named) -> None:
         assert self.updater is not None
-        optimizer, group = self.updater.optimizer, self.group
-        if self.max_norm is not None and optimizer.rescale_grad and self._totals:
-            buffers = [grad._buffer for grad in self._totals.values()]
+        optimizer, group, updates = self.updater.optimizer, self.group, self._updates
+        if self.max_norm is not None and optimizer.rescale_grad and totals:
+            buffers = [grad._buffer for grad in totals.values()]
             scale_to_norm(buffers, sum_of_squares(buffers), self.max_norm / abs(optimizer.rescale_grad))
-        self._updates()
-        for name, grad in self._totals.items():
-            first, *others = group.copies[name]
-            for array in others:
-                optimizer._serving(self.indices[name])._copy_update(array._buffer, first._buffer, grad._buffer)
+        if updates.is_compiled:
+            updates(self._summed)
+        else:
+            updates(Source({one.key: _stored_as(totals[one.name], one.stype) for one in updates.trained}))
+        if len(group.contexts) > 1:
+            lazy = {one.origin.name for one in updates.updates(self._summed.gradients) if one.is_lazy}
+            for name, grad in totals.items():
+                first, *others = group.copies[name]
+                for array in others:
+                    copy_update(array._buffer, first._buffer, grad._buffer, name in lazy)
+
+    def _updates_after(self, program: Program) -> list[Update]:
+        """The update's instructions, as they follow a program's backward pass."""
+        if self.updater is None or self.is_sharded:
+            return []
+        return self._updates.updates({**program.gradients, **program.compact_gradients})
+
+    def _update_costs(self) -> list[tuple[WholeCost, bool]]:
+        if self.updater is None:
+            return []
+        return list(whole_table_updates(self._updates, self.group.replicas[0].program))
 
     def _report_whole_table_updates(self) -> None:
-        assert self.updater is not None
-        for name, (grad, *_) in self.group.grads.items() if self.group.fallback != "allow" else ():
-            optimizer = self.updater.optimizer._serving(self.indices[name])
-            # If it is lazy by default, then the user asked for this.
-            if (
-                not isinstance(optimizer, RuleOptimizer)
-                or not optimizer._is_replayable()
-                or optimizer._is_lazy_by_default
-            ):
-                continue
-            weight = self._updated(name)
-            size = math.prod(weight.shape) * weight.dtype.itemsize
-            if grad.stype == ROW_SPARSE and size >= WARN_FROM and not optimizer._is_lazy(weight, grad._buffer):
-                cure = "declare it with stype='row_sparse'" if isinstance(optimizer, Ftrl) else "give lazy_update=True"
-                warnings.warn(
-                    f"{type(optimizer).__name__} will rewrite all of {name!r} ({size:,} bytes) on every step, though "
-                    f"its gradient is row_sparse. To update only the batch's rows, {cure}",
-                    FallbackWarning,
-                    stacklevel=depth_of_caller(),
-                )
-                return
+        policy = self.group.fallback
+        enforce(policy, (), [cost for cost, is_chosen in self._update_costs() if policy == "strict" or not is_chosen])
 
-    def _updated(self, name: str) -> Buffer:
-        """The array that the optimizer changes."""
-        return self.group.copies[name][0]._buffer
+    def explain(self, timed: bool) -> Explanation:
+        return explain(self.group.execs[0].program, timed, self._updates_after, [c for c, _ in self._update_costs()])
 
     # Files. `progress` is the rest of a run's state: random generators and the order of the data.
 
@@ -238,7 +244,7 @@ class Parameters:
         assert self.updater is not None
         self.updater._restore(read_whole(states), self.indices)
         self._collected = states.get("collected", 0) if self.accumulate > 1 else 0
-        for name, grad in self._totals.items() if self._collected else ():
+        for name, grad in self._totals.arrays().items() if self._collected else ():
             states["gradients"].get(name, grad * 0).copyto(grad)
         return states
 
@@ -254,7 +260,7 @@ class Parameters:
         return snapshot | self._unapplied()
 
     def _unapplied(self) -> dict[str, Any]:
-        return {"collected": self._collected, "gradients": self._totals} if self._collected else {}
+        return {"collected": self._collected, "gradients": self._totals.arrays()} if self._collected else {}
 
     # Loops
 
@@ -270,5 +276,5 @@ class Parameters:
         """At the end of a pass, add what the other workers have measured."""
 
 
-def _is_plain_descent(optimizer: Optimizer) -> bool:
-    return isinstance(optimizer, SGD) and optimizer._is_replayable() and optimizer._settings() == SGD()._settings()
+def _stored_as(array: NDArray, stype: str) -> Buffer:
+    return array._buffer if array.stype == stype else array._buffer.copy(stype)

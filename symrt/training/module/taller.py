@@ -60,12 +60,11 @@ def heighten_states(states: dict[str, Any], parameters: Parameters) -> dict[str,
         return map_arrays(saved, heighten)
 
     def heightened(entry: dict[str, Any]) -> dict[str, Any]:
-        if (name := entry["name"]) not in group.grads:
+        if (name := entry["name"]) not in group.trained:
             return entry
         fresh = optimizer.create_state_multi_precision(parameters.indices[name], group.copies[name][0])
         return entry | {"state": laid_over(entry["state"], fresh)}
 
-    sums = {
-        n: laid_over(one, group.grads[n][0] * 0) for n, one in states.get("gradients", {}).items() if n in group.grads
-    }
+    totals = parameters._totals.arrays()
+    sums = {n: laid_over(one, totals[n] * 0) for n, one in states.get("gradients", {}).items() if n in totals}
     return states | {"parameters": list(map(heightened, states["parameters"])), "gradients": sums}

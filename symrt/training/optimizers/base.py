@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import difflib
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from symrt.frontend.ndarray import NDArray, assign
+from symrt.frontend.ndarray import NDArray
+from symrt.ops.core.update_rule import UpdateRule
+from symrt.ops.internal.apply_rule import apply_rule, check_operands
 from symrt.runtime.fallback import depth_of_caller
-from symrt.runtime.update import bind_update
+from symrt.runtime.updates import find_rule
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse, allocate
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetValueError
-from symrt.training.arrays import copy_rows
+from symrt.training.arrays import copy_update
 from symrt.training.registry import Registry
 
 if TYPE_CHECKING:
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 
 Index = int | str  # tells an optimizer which parameter it is updating
 Rule = tuple[str, dict[str, Any]]  # an update operator and its attributes
-Step = Callable[[float, float, float], object]  # takes lr, wd and rescale_grad
 
 
 class Optimizer:
@@ -173,10 +174,7 @@ class Optimizer:
 
     def _copy_update(self, target: Buffer, updated: Buffer, grad: Buffer) -> None:
         """Bring a copy of a weight up to date after a step with `grad`."""
-        if isinstance(grad, RowSparse) and self._is_lazy(updated, grad):
-            copy_rows(target, updated, grad.indices)
-        else:
-            assign(target, updated)
+        copy_update(target, updated, grad, self._is_lazy(updated, grad))
 
     def _declared(self, attribute: str) -> dict[Index, float]:
         attrs, names = self.sym_info or ({}, ())
@@ -255,7 +253,8 @@ class RuleOptimizer(Optimizer):
         """All that a bound step depends on."""
         return self._rule(), self.lazy_update, self.clip_gradient
 
-    def _bind(self, weight: NDArray, grad: NDArray, state: Any) -> Step:
+    def _bound_rule(self, state: Any) -> tuple[UpdateRule, list[Buffer]]:
+        """The rule as it is now set, and the arrays of a state for it."""
         name, attrs = self._rule()
         clip = -1.0 if self.clip_gradient is None else self.clip_gradient or -1.0
         states = [] if state is None else state if isinstance(state, list | tuple) else [state]
@@ -264,7 +263,7 @@ class RuleOptimizer(Optimizer):
                 f"{type(self).__name__} as it is now set needs {self._state_count()} state arrays, got {len(states)}"
             )
         attrs |= {"lazy_update": bool(self.lazy_update), "clip_gradient": clip}
-        return bind_update(name, attrs, weight._buffer, grad._buffer, [array._buffer for array in states])
+        return find_rule(name, attrs), [array._buffer for array in states]
 
     def _is_replayable(self) -> bool:
         """False if a subclass has its own idea of an update."""
@@ -289,7 +288,8 @@ class RuleOptimizer(Optimizer):
         return tuple(states) if len(states) > 1 else states[0] if states else None
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        for one_index, *arrays in each_parameter(index, weight, grad, state):
-            step = self._bind(*arrays)
+        for one_index, one_weight, one_grad, one_state in each_parameter(index, weight, grad, state):
+            rule, states = self._bound_rule(one_state)
+            check_operands(rule, one_weight._buffer, one_grad._buffer, states)
             self._update_count(one_index)
-            step(*self._rates(one_index), self.rescale_grad)
+            apply_rule(rule, one_weight._buffer, one_grad._buffer, states, *self._rates(one_index), self.rescale_grad)

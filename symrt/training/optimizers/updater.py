@@ -5,20 +5,19 @@ from __future__ import annotations
 import copy
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from symrt.frontend.ndarray import NDArray, assign
+from symrt.frontend.ndarray import NDArray
 from symrt.storage.atomic import Path
-from symrt.storage.buffers import allocate
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetError, MXNetTypeError
 from symrt.training.arrays import map_arrays, store_all_rows
 from symrt.training.checkpoints.sharded_states import load_any_states, read_whole
 from symrt.training.checkpoints.states_file import read_states, write_states
-from symrt.training.optimizers.base import Index, Optimizer, RuleOptimizer, Step, each_parameter
+from symrt.training.optimizers.base import Index, Optimizer, each_parameter
 
 # Attributes that are saved apart, or that describe the model instead of the optimizer.
 _NOT_SETTINGS = {"num_update", "_index_update_count", "idx2name", "sym_info", "param_dict", "lr_scheduler", "_adopted"}
@@ -139,52 +138,6 @@ class Updater:
 def get_updater(optimizer: Optimizer) -> Updater:
     """A function `update(index, grad, weight)` that keeps the optimizer's states."""
     return Updater(optimizer)
-
-
-class BoundUpdates:
-    """Updates the same weights from the same gradient buffers on every call, with the kernels chosen once."""
-
-    def __init__(self, updater: Updater, arrays: Sequence[tuple[Index, NDArray, NDArray]]) -> None:
-        self.updater, self.arrays = updater, arrays
-        for index, _, weight in arrays:
-            updater._state(index, weight)
-        optimizer = updater.optimizer
-        self._replayable = isinstance(optimizer, RuleOptimizer) and optimizer._is_replayable()
-        self._steps: list[tuple[Index, Step]] = []
-        self._bound_to: tuple[Any, Any] = (None, None)  # the states and the settings
-
-    def __call__(self) -> None:
-        updater = self.updater
-        if not self._replayable:
-            for index, grad, weight in self.arrays:
-                updater(index, grad, weight)
-            return
-        optimizer: Any = updater.optimizer
-        states, settings = self._bound_to
-        if states is not updater.states or settings != optimizer._settings():
-            self._steps = [(index, self._bind(optimizer, index, *arrays)) for index, *arrays in self.arrays]
-            self._bound_to = updater.states, optimizer._settings()
-        count, rates, rescale_grad = optimizer._update_count, optimizer._rates, optimizer.rescale_grad
-        for index, step in self._steps:
-            count(index)
-            lr, wd = rates(index)
-            step(lr, wd, rescale_grad)
-
-    def _bind(self, optimizer: RuleOptimizer, index: Index, grad: NDArray, weight: NDArray) -> Step:
-        state = self.updater._state(index, weight)
-        if not optimizer._has_master(weight):
-            return optimizer._bind(weight, grad, state)
-        master, inner = optimizer._split_master(state)
-        narrow = grad._buffer
-        wide = allocate(narrow.stype, narrow.shape, master._buffer.dtype, narrow.device)
-        step = optimizer._bind(master, NDArray._wrap(wide), inner)
-
-        def step_in_float32(lr: float, wd: float, rescale_grad: float) -> None:
-            assign(wide, narrow)
-            step(lr, wd, rescale_grad)
-            optimizer._copy_update(weight._buffer, master._buffer, narrow)
-
-        return step_in_float32
 
 
 def _is_plain(value: Any) -> bool:

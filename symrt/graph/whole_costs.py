@@ -1,0 +1,113 @@
+"""Finds work that costs a whole table or a whole matrix, though a batch needs little of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from symrt.graph.rows import Batch, RowAnalysis, find_reads, row_inputs
+from symrt.graph.typed import Graph, Origin, Tensor
+from symrt.ops.core.sizes import Size, estimate
+from symrt.storage.buffers import CSR, DENSE
+
+DECLARE = "declare it as Variable({!r}, sparse_grad=True)"
+
+
+@dataclass(frozen=True)
+class WholeCost:
+    node: str  # the use that causes it
+    table: str
+    nbytes: int
+    cause: str
+    cure: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}, so each step costs {self.nbytes:,} bytes. {self.cure[0].upper()}{self.cure[1:]}"
+
+
+def nbytes(tensor: Tensor) -> int:
+    return estimate(math.prod(tensor.shape)) * tensor.dtype.itemsize
+
+
+def _reads_few(batch: Batch) -> bool:
+    return 2 * batch.entries < batch.height
+
+
+class Tables:
+    """The parameters of a forward graph of which a batch reads few rows, directly or through what is made from them."""
+
+    def __init__(self, graph: Graph, analysis: RowAnalysis, parameters: Mapping[Tensor, str]) -> None:
+        self.readers: dict[Tensor, Origin] = {}  # the first to read each
+        self.costs: list[WholeCost] = []
+        # For what is computed from parameters alone, the largest of those.
+        self._largest: dict[Tensor, Tensor | None] = {tensor: tensor for tensor in parameters}
+        for step in graph.instructions:
+            if all(tensor in self._largest for tensor in step.inputs):
+                sources = filter(None, (self._largest[tensor] for tensor in step.inputs))
+                self._largest.update(dict.fromkeys(step.outputs, max(sources, key=nbytes, default=None)))
+        found: dict[Tensor, WholeCost] = {}
+        for tensor, cause in self._needed_whole(graph, analysis):
+            if (table := self._largest.get(tensor)) and table not in found:
+                name, cure = parameters[table], "apply that to the rows after looking them up"
+                what = f"{cause} needs every row of {name!r}" if cause else f"an output has every row of {name!r}"
+                cure += "; for a penalty, see sym.sparse.row_penalty"
+                found[table] = WholeCost(
+                    cause.name if cause else name, name, nbytes(table), f"{what}, though a batch reads few", cure
+                )
+        self.costs = list(found.values())
+        self.readers = {table: reader for table, reader in self.readers.items() if table not in found}
+
+    def _needed_whole(self, graph: Graph, analysis: RowAnalysis) -> Iterator[tuple[Tensor, Origin | None]]:
+        reads, seen = find_reads(graph), set()
+        for step in graph.instructions:
+            read = reads.get(step)
+            if read is None and step.op.reads_rows:  # as in a product with the transposed table
+                for matrix in (t for t in step.inputs if t.stype == CSR and type(t.shape[1]) is not Size):
+                    if _reads_few(Batch(matrix, matrix.shape[1])):
+                        yield from (
+                            (t, step.origin) for t in step.inputs if matrix.shape[1] in t.shape and t is not matrix
+                        )
+            stack = [step.inputs[read.table]] if read and _reads_few(read.batch) else []
+            while stack:
+                tensor = stack.pop()
+                if tensor in seen:
+                    continue
+                seen.add(tensor)
+                producer = tensor.producer
+                if producer in analysis.row_inputs:
+                    stack += [producer.inputs[i] for i in analysis.row_inputs[producer]]
+                elif producer and not (row_inputs(producer) and tensor in analysis.whole):
+                    yield tensor, producer.origin
+                elif tensor in analysis.whole and (producer or analysis.whole[tensor] is not step.origin):
+                    yield tensor, analysis.whole[tensor]
+                else:
+                    self.readers[tensor] = step.origin
+
+
+def dense_gradients(tables: Tables, dense: Mapping[Tensor, str]) -> Iterator[WholeCost]:
+    """`dense` names the variables whose gradients are written to dense arrays."""
+    for tensor, name in dense.items():
+        if tensor.stype == CSR:
+            cause = f"the gradient of the csr argument {name!r} is dense"
+            yield WholeCost(name, name, nbytes(tensor), cause, "if it is not needed, give it grad_req='null'")
+        elif reader := tables.readers.get(tensor):
+            cause = f"{reader} reads few rows of {name!r}, but its gradient is written to a dense array"
+            yield WholeCost(reader.name, name, nbytes(tensor), cause, DECLARE.format(name) + ", and give it none")
+
+
+def masked_products(graph: Graph) -> Iterator[WholeCost]:
+    """Dense products of a lowered graph that are read only where a CSR matrix has entries."""
+    readers = graph.readers()
+
+    def is_masked(uses: Collection) -> bool:
+        forward = [use for use in uses if use is None or not use.origin.backward]
+        return bool(forward) and all(
+            use and use.op.name == "_sparse_map" and use.output.stype == CSR for use in forward
+        )
+
+    for step in graph.instructions:
+        if step.op.name == "_matmul" and step.output.stype == DENSE and is_masked(readers[step.output]):
+            cause = f"{step.origin} computes a dense product that is read only where a csr array has entries"
+            cure = "compute just those, from the rows that they name"
+            yield WholeCost(step.origin.name, step.origin.name, nbytes(step.output), cause, cure)

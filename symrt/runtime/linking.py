@@ -1,0 +1,131 @@
+"""Links a compiled graph: a buffer for each tensor, a kernel for each instruction, and a schedule for them all."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from symrt.graph.typed import Graph, Instruction, Tensor
+from symrt.ops.core.elastic import Elastic, SizeValues, view
+from symrt.ops.core.kernel import Call, Mode, as_one_step
+from symrt.runtime.memory import plan_memory
+from symrt.runtime.replay import Pass, Seen
+from symrt.runtime.schedule import schedule
+from symrt.runtime.tasks import Task, Version, bind_task, phase_of
+from symrt.storage.buffers import DENSE, Buffer, RowSparse, whole_tables
+from symrt.storage.device import Device
+
+_MOST_MOVES = 4
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all the calls of one program share."""
+
+    device: Device
+    sizes: SizeValues
+    mode: Mode
+    compiles_from: float  # see `Call`
+    whole: Collection[Buffer] = ()
+
+    def call(self, op: Any, attrs: Any, inputs: Sequence[Buffer], outputs: Sequence[Buffer], rule: Any = None) -> Call:
+        shared = self.device, self.mode, self.sizes, False, True, self.compiles_from, self.whole
+        return Call(op, attrs, rule, inputs, outputs, *shared)
+
+    def task(self, instruction: Instruction, buffers: Mapping[Tensor, Buffer], phase: str, adds: bool = False) -> Task:
+        inputs, outputs = ([buffers[t] for t in tensors] for tensors in (instruction.inputs, instruction.outputs))
+        call = self.call(instruction.op, instruction.attrs, inputs, outputs, instruction.rule)
+        call.accumulate = adds
+        return bind_task(call, instruction.origin, phase, instruction)
+
+
+class WholeTables:
+    """Row_sparse arrays that store every row are read as dense ones. This notices when that stops or starts to hold."""
+
+    def __init__(self, buffers: Iterable[Buffer]) -> None:
+        self._tables = [buffer for buffer in buffers if type(buffer) is RowSparse]
+        self._moves = -1
+        self.choose()
+
+    def choose(self) -> None:
+        """Tables that keep changing are given up on: kernels then look at them on each run."""
+        self._moves += 1
+        self.watched = self._tables if self._moves <= _MOST_MOVES else []
+        self.whole = whole_tables(self.watched)
+        self._memory = [table.value_buffer if table in self.whole else None for table in self.watched]
+
+    def have_moved(self) -> bool:
+        for table, memory in zip(self.watched, self._memory):
+            is_whole = table.pending is None and table._count == table.shape[0]
+            if (table.value_buffer if is_whole else None) is not memory:
+                return True
+        return False
+
+
+def complete_buffers(
+    instructions: Iterable[Instruction], given: Mapping[Tensor, Buffer], sizes: SizeValues, device: Device
+) -> dict[Tensor, Buffer]:
+    """`given`, and a buffer for every other output. A dense one has no memory yet."""
+    buffers = dict(given)
+    for instruction in instructions:
+        for tensor in (tensor for tensor in instruction.outputs if tensor not in buffers):
+            if instruction.op.view:
+                buffers[tensor] = view(buffers[tensor.base], tensor.shape)
+            elif tensor.stype != DENSE:
+                buffers[tensor] = sizes.buffer(tensor.stype, tensor.shape, tensor.dtype, device)
+            else:
+                buffer = Elastic(sizes, tensor.shape, tensor.dtype, device)
+                buffers[tensor] = buffer.lent() if instruction.op.lends else buffer
+    return buffers
+
+
+class Linked:
+    """Tasks that are scheduled and have their memory. `passes[phases]` runs those of some phases."""
+
+    def __init__(self, tasks: Sequence[Task], setting: Setting) -> None:
+        self.tasks, self.setting = tasks, setting
+        self.levels = schedule(tasks)
+        plan_memory(self.levels)
+        self.passes = _Passes(
+            functools.partial(Pass, self.levels, sizes=setting.sizes, device=setting.device, seen=Seen())
+        )
+
+
+class _Passes(dict[tuple[str, ...], Pass]):
+    def __init__(self, make: Callable[[tuple[str, ...]], Pass]) -> None:
+        self._make = make
+
+    def __missing__(self, phases: tuple[str, ...]) -> Pass:
+        self[phases] = found = self._make(phases)
+        return found
+
+
+def bind_tasks(
+    graph: Graph,
+    buffers: Mapping[Tensor, Buffer],
+    setting: Setting,
+    left_out: Collection[Instruction],
+    constants: Collection[Tensor],
+    steady: Mapping[Instruction, tuple[Instruction, int]],
+    accumulated: Collection[Tensor],
+) -> list[Task]:
+    """Constants are computed here, once."""
+    tasks: dict[Instruction, Task] = {}
+    for instruction in graph.instructions:
+        out, phase = instruction.output, phase_of(instruction)
+        if instruction in left_out:
+            continue
+        if instruction.op.view or out in constants:
+            if not instruction.op.view:
+                steps = replace(setting, compiles_from=float("inf")).task(instruction, buffers, phase).steps
+                as_one_step(steps, setting.sizes)()
+            kernel = "view" if instruction.op.view else "constant"
+            tasks[instruction] = Task(instruction.origin, phase, kernel, out, instruction=instruction)
+            continue
+        tasks[instruction] = task = setting.task(instruction, buffers, phase, out in accumulated)
+        if instruction in steady:
+            parts, place = steady[instruction]
+            task.follows = Version(tasks[parts].steps[0].versions, place)  # type: ignore[union-attr]
+    return list(tasks.values())

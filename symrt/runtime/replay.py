@@ -1,0 +1,98 @@
+"""A pass over a schedule: tables of launches, and the few steps in Python between them."""
+
+from __future__ import annotations
+
+import array
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from symrt.graph.typed import Origin, located
+from symrt.ops.core.elastic import SizeValues
+from symrt.ops.core.kernel import Step
+from symrt.ops.core.launch import Chain, Launch
+from symrt.runtime.schedule import Level
+from symrt.runtime.tasks import Task, Version
+from symrt.storage.device import Device
+from symrt.storage.errors import MXNetError
+
+
+class Seen:
+    """For each phase and each version that its tasks follow: the count at which they last ran to the end."""
+
+    def __init__(self) -> None:
+        self._words: dict[tuple[str, int, int], array.array] = {}
+
+    def __getitem__(self, task: Task) -> tuple[Version, array.array]:
+        assert task.follows is not None
+        key = task.phase, id(task.follows.counts), task.follows.place
+        return task.follows, self._words.setdefault(key, array.array("q", [-1]))
+
+
+class Pass:
+    """Calling it runs the steps of some phases. Its kernels are compiled when it is made."""
+
+    def __init__(
+        self, levels: Sequence[Level], phases: Collection[str], sizes: SizeValues, device: Device, seen: Seen
+    ) -> None:
+        self._device, self._sizes, self._seen = device, sizes, seen
+        self._steps: list[Step] = []
+        self._origins: dict[int, Origin] = {}
+        self._needs_context = False  # entering it costs as much as a few launches
+        self._tasks: dict[Launch, Task] = {}
+        marks, stages = {}, []
+        for level in levels:
+            python, native = ([i for i in part if i.task.phase in phases] for part in (level.python, level.native))
+            marks |= {id(seen[item.task][1]): seen[item.task] for item in python + native if item.task.follows}
+            if python:
+                self._add_table(stages)
+                stages = []
+            for item in python:
+                self._add_step(item.step, item.task)
+            self._tasks |= {item.step: item.task for item in native if isinstance(item.step, Launch)}
+            if native:
+                stages.append(list(filter(None, map(self._own_part, level.chains.values()))))
+        self._add_table(stages)
+        self._marks = [(counts, place, word) for (counts, place), word in marks.values()]
+
+    def _own_part(self, chain: Chain) -> Chain | None:
+        launches = [launch for launch in chain.launches if launch in self._tasks]
+        return Chain(chain.rows, chain.layout, launches) if launches else None
+
+    def _add_step(self, step: Any, task: Task) -> None:
+        self._steps.append(functools.partial(_if_changed, *self._seen[task], step) if task.follows else step)
+        self._origins[id(self._steps[-1])] = task.origin
+        self._needs_context |= not (task.instruction and task.instruction.op.lends)
+
+    def _add_table(self, stages: list[list[Chain]]) -> None:
+        if stages:
+            from symrt.ops.cpu.table import Table
+
+            self._steps.append(Table(stages, self._sizes, self._version_words))
+
+    def _version_words(self, launch: Launch) -> tuple[int, int] | None:
+        if not (task := self._tasks[launch]).follows:
+            return None
+        (counts, place), word = self._seen[task]
+        return counts.buffer_info()[0] + counts.itemsize * place, word.buffer_info()[0]
+
+    def __call__(self) -> None:
+        step = None
+        try:
+            if self._needs_context:
+                with self._device.current():
+                    for step in self._steps:
+                        step()
+            else:
+                for step in self._steps:
+                    step()
+        except MXNetError as error:
+            origin = self._origins.get(id(step))
+            raise (error if origin is None else located(error, origin)) from error.__cause__
+        for counts, place, word in self._marks:
+            word[0] = counts[place]
+
+
+def _if_changed(version: Version, seen: array.array, step: Step) -> None:
+    if version.counts[version.place] != seen[0]:
+        step()

@@ -1,0 +1,168 @@
+"""A Module's work on one context: its programs, the batch that it has been fed, its outputs and its gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from symrt.frontend.binding import Graph
+from symrt.frontend.ndarray import NDArray, assign
+from symrt.frontend.stand_ins import mark_outputs
+from symrt.graph.symbolic import Node
+from symrt.ops.core.builder import Value
+from symrt.ops.core.elastic import snapshot
+from symrt.ops.core.sizes import Dimension
+from symrt.runtime.program import Program, Request
+from symrt.storage.buffers import CSR, DENSE, Buffer
+from symrt.storage.device import Device, Shape
+from symrt.training.module.gradients import Gradients
+from symrt.training.module.input_sizes import Axis, Pattern, Shapes, SizeChooser
+from symrt.training.module.variables import complete_shapes
+
+_PROGRAMS_KEPT = 4  # more than one is needed only where a size cannot be a symbol
+
+
+class Replica:
+    """`types` are those of all variables for the first batch, and `inputs` those that batches give, in their order.
+
+    `check` is called with each new program. With `are_sizes_fixed`, no size is a symbol.
+    """
+
+    program: Program
+
+    def __init__(
+        self,
+        graph: Graph,
+        device: Device,
+        parameters: Mapping[Node, NDArray],
+        types: Mapping[Node, Value],
+        inputs: Sequence[Node],
+        batch_axes: Collection[Axis],
+        requests: Mapping[Node, str],
+        gradients: Gradients,
+        check: Callable[[Program], None],
+        are_sizes_fixed: bool,
+    ) -> None:
+        self.graph, self.device, self.parameters, self.inputs, self.gradients = (
+            graph,
+            device,
+            parameters,
+            inputs,
+            gradients,
+        )
+        self._types, self._check = types, check
+        self._requests = {node: Request(req) for node, req in requests.items() if node not in parameters}
+        # Adding to an input's gradient needs it to keep its shape.
+        summed = [node for node, request in self._requests.items() if request.req == "add"]
+        self._chooser = SizeChooser(batch_axes, inputs if are_sizes_fixed else summed)
+        self._programs: list[tuple[Pattern, Program]] = []
+        self._shapes: Sequence[Shape] | None = None
+        self._outputs: list[NDArray] | None = None
+        self._signature: Any = None  # the kind of batch for which the three lists below were made
+        self._dense: list[tuple[Any, int]] = []
+        self._csr: list[tuple[Any, int]] = []
+        self._others: list[tuple[Buffer, int]] = []
+
+    def resize(self, shapes: Sequence[Shape]) -> None:
+        """Get ready for inputs of these shapes."""
+        if shapes == self._shapes:
+            return
+        values: dict[Dimension, int] | None = None
+        for pattern, known in self._programs:
+            if (values := pattern.match(shapes)) is not None:
+                program = known
+                break
+        else:
+            program = self._compile(shapes)
+        self._shapes = self._signature = self._outputs = None
+        self.program = program
+        with program.lock:
+            program.has_run = program.has_run and not values
+            for symbol, value in (values or {}).items():
+                program.sizes[symbol] = value
+        self._shapes = shapes
+
+    def _compile(self, shapes: Sequence[Shape]) -> Program:
+        pattern, program = self._chooser.compile(dict(zip(self.inputs, shapes)), self._build)
+        self._check(program)
+        self.gradients.adopt(program)
+        self._programs.insert(0, (pattern, program))
+        for _, old in self._programs[_PROGRAMS_KEPT:]:
+            self.gradients.forget(old)
+        del self._programs[_PROGRAMS_KEPT:]
+        return program
+
+    def _build(self, input_shapes: Shapes) -> Program:
+        buffers = {node: array._buffer for node, array in self.parameters.items()}
+        shapes = complete_shapes(self.graph, {**input_shapes, **{node: one.shape for node, one in buffers.items()}})
+        variables = {n: buffers.get(n) or Value(shapes[n], like.dtype, like.stype) for n, like in self._types.items()}
+        return Program(self.graph.heads, variables, self.gradients.requests() | self._requests, self.device, buffers)
+
+    def feed(self, sources: Sequence[Buffer], signature: Any) -> None:
+        """Copy a batch's arrays, which may stop before the labels. Equal signatures mean batches of the same types."""
+        if signature is not self._signature:
+            self._plan_feeding(sources)
+            self._signature = signature
+        for array, place in self._dense:
+            array[...] = sources[place].array  # type: ignore[attr-defined]
+        for matrix, place in self._csr:
+            matrix.set(*sources[place].parts())  # type: ignore[attr-defined]
+        for target, place in self._others:
+            assign(target, sources[place])
+
+    def _plan_feeding(self, sources: Sequence[Buffer]) -> None:
+        self._signature, self._dense, self._csr, self._others = None, [], [], []
+        fed = dict(zip(self.inputs, range(len(sources))))
+        for node, target in self.program.buffers.items():
+            if (place := fed.get(node)) is None:
+                if node not in self.parameters and target.dims != target.shape:
+                    with self.device.current():
+                        target.clear()  # it holds what was left by a batch of another size
+                continue
+            source = sources[place]
+            is_alike = (source.stype, source.dtype, source.device) == (target.stype, target.dtype, self.device)
+            if is_alike and source.stype == DENSE and self.device.kind == "cpu":
+                self._dense.append((target.dense_array(), place))
+            else:
+                (self._csr if is_alike and source.stype == CSR else self._others).append((target, place))
+
+    def forward(self, is_train: bool, and_backward: bool = False) -> None:
+        self.program.forward(is_train, and_backward)
+        if and_backward:
+            self.gradients.note_backward(self.program)
+
+    def backward(self, heads: Sequence[Buffer | None] | None = None) -> None:
+        self.program.backward(heads)
+        self.gradients.note_backward(self.program)
+
+    @property
+    def outputs(self) -> list[NDArray]:
+        if self._outputs is not None:
+            return self._outputs
+        arrays = [NDArray._wrap(snapshot(buffer)) for buffer in self.program.outputs]
+        if all(array._buffer.stype == DENSE for array in arrays):
+            self._outputs = arrays
+        else:
+            mark_outputs(self.graph, {node: like.stype for node, like in self._types.items()}, arrays)
+        return arrays
+
+    # MXNet's programs reach these through a Module's executors.
+
+    @property
+    def arg_dict(self) -> dict[str, NDArray]:
+        return {node.name: self._array(node) for node in self.graph.arguments}
+
+    @property
+    def aux_dict(self) -> dict[str, NDArray]:
+        return {node.name: self._array(node) for node in self.graph.aux}
+
+    @property
+    def grad_dict(self) -> dict[str, NDArray | None]:
+        found = self.gradients.arrays()
+        return {n.name: found[n.name] if n.name in found else self.input_gradient(n) for n in self.graph.arguments}
+
+    def input_gradient(self, node: Node) -> NDArray | None:
+        return NDArray._wrap(snapshot(self.program.gradients[node])) if node in self._requests else None
+
+    def _array(self, node: Node) -> NDArray:
+        return self.parameters[node] if node in self.parameters else NDArray._wrap(snapshot(self.program.buffers[node]))
