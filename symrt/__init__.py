@@ -1,6 +1,8 @@
 """symrt: a sparse-aware symbolic runtime with the API of MXNet 1.x. Use it as `import symrt as mx`."""
 
+import importlib as _importlib
 import os as _os
+from typing import Any as _Any
 
 __version__ = "0.1.0"
 
@@ -79,5 +81,11 @@ __all__ = [
     "viz",
 ]
 
-__getattr__ = _absent.missing_from_package
+
+def __getattr__(name: str) -> _Any:
+    if name == "models":  # It loads SciPy, so it waits until it is wanted.
+        return _importlib.import_module("symrt.models")
+    _absent.missing_from_package(name)
+
+
 _absent.explain_absent_imports()

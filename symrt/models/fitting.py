@@ -1,0 +1,205 @@
+"""A whole fit: survey the examples, encode them, choose a candidate, and train it on all the rows."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from tqdm import tqdm
+
+from symrt.models import networks
+from symrt.models.encoder import Encoder
+from symrt.models.errors import BadValue
+from symrt.models.examples import Examples
+from symrt.models.frames import Frame
+from symrt.models.learner import Learner
+from symrt.models.objectives import ClassSurvey, Objective, QuantitySurvey, objective_from_state
+from symrt.models.rows import Rows, RowStore, batches_of, count_of, joined, taken
+from symrt.models.search import Candidate, Search, default_candidate
+from symrt.models.shares import Occurrences
+from symrt.models.training import Outcome, Trainer
+
+_LEAST_ROWS_TO_HOLD_OUT, _MOST_HELD_OUT = 500, 50_000
+_LINEAR_RATE = 3  # The weights alone must explain everything, so they have further to go.
+_PLAIN_EPOCHS, _PLAIN_ROWS = 20, 1_000_000  # With no held-out rows, training ends after the fewer of these.
+
+
+@dataclass
+class Fitted:
+    """All that fitting learns. Weights are divided by `mean_weight`, and `rows` have been trained on."""
+
+    encoder: Encoder
+    objective: Objective
+    learner: Learner
+    mean_weight: float
+    rows: int
+    choice: dict[str, Any]
+    candidates: list[dict[str, Any]]
+
+    def predict(self, rows: Any) -> np.ndarray:
+        return self.objective.decode(self.learner.predict(self.encoder.transform(rows)))
+
+    def to_state(self) -> dict[str, Any]:
+        return vars(self) | {name: getattr(self, name).to_state() for name in ("encoder", "objective", "learner")}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], context: Any) -> Self:
+        encoder, objective = Encoder.from_state(state["encoder"]), objective_from_state(state["objective"])
+        learner = Learner.from_state(state["learner"], encoder, context)
+        return cls(
+            encoder, objective, learner, *(state[key] for key in ("mean_weight", "rows", "choice", "candidates"))
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_state, (self.to_state(), self.learner.context)
+
+
+class Fit:
+    """One call of `fit` or `partial_fit`. `settings` is the estimator, whose parameters have been checked."""
+
+    def __init__(self, settings: Any, examples: Examples, context: Any, seed: int | None) -> None:
+        self._settings, self._examples, self._context, self._seed = settings, examples, context, seed
+        self._rng = np.random.default_rng(seed)
+
+    def whole(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey) -> Fitted:
+        settings = self._settings
+        with self._progress() as bar, contextlib.closing(RowStore(self._examples.is_streamed, self._rng)) as store:
+            objective, mean_weight, count = self._survey(encoder, labels, bar)
+            occurrences = Occurrences(encoder, is_exact=True)
+            held_out = self._fill(store, occurrences, self._encoded(encoder, objective, mean_weight), count, bar)
+            seed, encoders = int(self._rng.integers(2**63)), {True: encoder, False: encoder.without_number_ids()}
+            trainer = Trainer(objective, store, occurrences, self._batch_size(count), seed, bar.update)
+
+            def start(candidate: Candidate) -> Learner:
+                bar.set_description(_name_of(candidate.model), refresh=False)
+                return self._new_learner(candidate, encoders[candidate.number_ids], objective)
+
+            def attempt(candidate: Candidate, most_epochs: int) -> tuple[Learner, Outcome]:
+                learner, most_epochs = start(candidate), settings.epochs or most_epochs
+                return learner, trainer.run_until_no_better(learner, held_out, most_epochs, settings.patience)
+
+            search = Search(settings, encoder, store.values, attempt)
+            if held_out:
+                chosen = search.best()
+                _refuse_divergence((epochs := search.outcomes[chosen].epochs) > 0)
+            else:
+                chosen, epochs = search.start, settings.epochs or min(max(_PLAIN_ROWS // count, 1), _PLAIN_EPOCHS)
+            if held_out and not settings.refit:
+                learner = search.learner_of(chosen)
+            else:
+                search.forget_learner()
+                if held_out:
+                    store.add(held_out)
+                    occurrences.add(held_out)
+                trainer.run(learner := start(chosen), epochs)
+                _refuse_divergence(_is_finite(learner))
+        tried = [_described(one, outcome.epochs) | {"loss": outcome.loss} for one, outcome in search.outcomes.items()]
+        choice = _described(chosen, epochs)
+        return Fitted(encoders[chosen.number_ids], objective, learner, mean_weight, store.count, choice, tried)
+
+    def first_part(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey) -> Fitted:
+        """A model that has learned nothing yet."""
+        with self._progress() as bar:
+            objective, mean_weight, _ = self._survey(encoder, labels, bar)
+        chosen = default_candidate(self._settings, encoder)
+        learner = self._new_learner(chosen, encoder, objective)
+        return Fitted(encoder, objective, learner, mean_weight, 0, _described(chosen, 1), [])
+
+    def one_pass(self, fitted: Fitted) -> None:
+        """Go on training. All the rows are encoded before the first step, so a bad one changes nothing."""
+        rng = np.random.default_rng(None if self._seed is None else [self._seed, fitted.rows])
+        with self._progress() as bar, contextlib.closing(RowStore(self._examples.is_streamed, rng)) as store:
+            for rows in self._encoded(fitted.encoder, fitted.objective, fitted.mean_weight):
+                store.add(rows)
+            if not store.count:
+                raise BadValue("the table is empty, or the weight of each of its rows is zero")
+            fitted.rows += store.count
+            occurrences = Occurrences(fitted.encoder, is_exact=False, rows=fitted.rows)
+            for block in store.shuffled_blocks(rng):
+                for batch in batches_of(occurrences.with_shares(block), self._batch_size(store.count)):
+                    fitted.learner.train(batch)
+                    bar.update(count_of(batch))
+
+    def _survey(self, encoder: Encoder, labels: Any, bar: tqdm) -> tuple[Objective, float, int]:
+        """Fit the encoder. Return the objective, and the mean weight and the number of the rows that have any."""
+        total, count = 0.0, 0
+
+        def frames() -> Iterator[Frame]:
+            nonlocal total, count
+            for frame, y, weights in self._examples:
+                labels.add(y, weights)
+                total, count = total + float(weights.sum()), count + int(np.count_nonzero(weights))
+                bar.update(frame.rows)
+                yield frame
+
+        bar.set_description("reading", refresh=False)
+        encoder.fit_frames(frames(), self._examples.named_columns)
+        if not count:
+            raise BadValue("the sample weight of every row is zero")
+        return labels.objective(total / count), total / count, count
+
+    def _encoded(self, encoder: Encoder, objective: Objective, mean_weight: float) -> Iterator[Rows]:
+        for frame, y, weights in self._examples:
+            rows = encoder.transform(frame)
+            rows |= {"label": objective.encode(y), "sample_weight": (weights / mean_weight).astype(np.float32)}
+            yield rows if weights.all() else taken(rows, weights > 0)
+
+    def _fill(self, store: RowStore, occurrences: Occurrences, parts: Iterator[Rows], count: int, bar: tqdm) -> Rows:
+        """Store the training rows, and return the held-out ones, which may be none."""
+        stops_early, held = self._settings.early_stopping, []
+        stops_early = count >= _LEAST_ROWS_TO_HOLD_OUT if stops_early == "auto" else stops_early
+        wanted = min(max(round(count * self._settings.validation_fraction), 1), _MOST_HELD_OUT, count - 1)
+        chosen, start = np.sort(self._rng.choice(count, wanted if stops_early else 0, replace=False)), 0
+        bar.set_description("encoding", refresh=False)
+        for rows in parts:
+            is_held = np.zeros(size := count_of(rows), bool)
+            is_held[chosen[slice(*chosen.searchsorted([start, start + size]))] - start] = True
+            held.append(taken(rows, is_held))
+            store.add(rows := taken(rows, ~is_held))
+            occurrences.add(rows)
+            start += size
+            bar.update(size)
+        if start != count:
+            raise BadValue(f"the file had {count:,} rows, and then {start:,}; it is read twice, so it must not change")
+        return joined(held) if len(chosen) else {}
+
+    def _new_learner(self, candidate: Candidate, encoder: Encoder, objective: Objective) -> Learner:
+        return Learner.of_network(
+            getattr(networks, candidate.model) if isinstance(candidate.model, str) else candidate.model,
+            encoder,
+            objective,
+            factors=self._settings.factors,
+            penalties=(candidate.l2, candidate.factor_l2),
+            rate=self._settings.learning_rate * (_LINEAR_RATE if candidate.model == "linear" else 1),
+            context=self._context,
+            seed=self._seed,
+        )
+
+    def _batch_size(self, rows: int) -> int:
+        """A power of two that makes about 50 steps an epoch."""
+        return self._settings.batch_size or min(max(1 << (rows // 64).bit_length(), 16), 1024)
+
+    def _progress(self) -> tqdm:
+        shows = self._settings.progress
+        return tqdm(unit=" rows", unit_scale=True, disable=None if shows is None else not shows)
+
+
+def _name_of(model: Any) -> str:
+    return model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
+
+
+def _described(candidate: Candidate, epochs: float) -> dict[str, Any]:
+    unused = {"factor_l2": None} if candidate.model == "linear" else {}
+    return candidate._asdict() | unused | {"model": _name_of(candidate.model), "epochs": round(epochs, 2)}
+
+
+def _is_finite(learner: Learner) -> bool:
+    return bool(np.isfinite(learner.params()[0]["base_bias"].asnumpy()).all())  # Every row's error reaches the bias.
+
+
+def _refuse_divergence(is_finite: bool) -> None:
+    if not is_finite:
+        raise BadValue("training diverged: the loss is not finite; lower learning_rate")

@@ -1,0 +1,113 @@
+"""The encoded inputs as symbols, and the tables that turn them into vectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import symrt as mx
+from symrt.models.encoder import Encoder
+from symrt.models.errors import BadValue
+
+sym: Any = mx.sym
+Symbol = mx.sym.Symbol
+
+# A table's row learns only from the batches that touch it, so it takes larger steps than a dense layer does.
+WEIGHT_RATE, FACTOR_RATE = 3.0, 3.0
+FACTOR_SPREAD = 0.03
+
+
+class Inputs:
+    """What a network is given. It returns scores of the shape (batch, outputs), to which a bias is added.
+
+    A *field* is a column of `ids`, a column of `numbers` or one of the `bags`, in that order. `ids` are rows of a table
+    that is `height` tall. `ids` and `numbers` are None if no column calls for them, and each bag is CSR.
+
+    The tables behind `linear`, `embed` and `total` are regularised: see `penalty`.
+    """
+
+    def __init__(self, encoder: Encoder, outputs: int = 1, factors: int = 16) -> None:
+        self.outputs, self.factors, self.height = outputs, factors, encoder.height
+        self._variables = {
+            name: sym.Variable(name, dtype=array.dtype, stype="csr" if name in encoder.bags else None)
+            for name, array in encoder.no_rows().items()
+        }
+        self.ids, self.numbers = self._variables.get("ids"), self._variables.get("numbers")
+        self.bags = [self._variables[name] for name in encoder.bags]
+        self.fields, self.number_count = len(encoder.encodings), len(encoder.scaled)
+        self._heights = {"ids": self.height, "numbers": self.number_count}
+        self._heights |= {name: bag.size for name, bag in encoder.bags.items()}
+        self._tables: dict[tuple[str, str], Symbol] = {}  # by the name given to `embed`, and by input
+        self._looked_up: dict[str, Symbol] = {}
+        self._sizes: dict[str, int] = {}
+
+    def linear(self) -> Symbol:
+        """A weight for each feature and output, summed over a row's features: (batch, outputs)."""
+        return self.total("linear", self.outputs)
+
+    def embed(self, name: str, size: int) -> Symbol:
+        """A learned vector for each field: (batch, fields, size). The same `name` gives the same vectors.
+
+        An id has its own vector, a number multiplies its column's, and a bag adds up those of its entries times their
+        values.
+        """
+        parts = []
+        for source, x in self._variables.items():
+            table = self._table(name, size, source)
+            if source == "ids":
+                parts.append(self._looked_up[name])
+            elif source == "numbers":
+                parts.append(sym.broadcast_mul(sym.expand_dims(x, 2), sym.expand_dims(table, 0)))
+            else:
+                parts.append(sym.expand_dims(sym.dot(x, table), 1))
+        return sym.concat(*parts, dim=1) if len(parts) > 1 else parts[0]
+
+    def total(self, name: str, size: int, squared: bool = False) -> Symbol:
+        """The sum of those vectors: (batch, size). With `squared`, the sum of the squares of every feature's."""
+        square = sym.square if squared else lambda x: x
+        parts = []
+        for source, x in self._variables.items():
+            table = self._table(name, size, source)
+            is_ids = source == "ids"
+            parts.append(
+                sym.sum(square(self._looked_up[name]), axis=1) if is_ids else sym.dot(square(x), square(table))
+            )
+        return sum(parts[1:], parts[0])
+
+    def penalty(self, l2: float, factor_l2: float) -> Symbol | None:
+        """A batch's part of `l2 / 2` times the sum of the squared linear weights, and likewise for the other tables.
+
+        A step must not visit every row. So each time that a feature occurs, it pays a share of its row's penalty: one
+        over the number of times that it occurs in all. The input `NAME_share` holds that for each entry of `NAME`,
+        and `row_share` is one over the number of rows.
+        """
+        shares = {
+            source: sym.Variable(f"{source}_share", stype=None if source == "ids" else "csr")
+            for source in self._variables
+        }
+        part_of_rows, terms = sym.sum(sym.Variable("row_share")), []
+        for (name, source), table in self._tables.items():
+            if source == "ids":
+                paid = sym.broadcast_mul(sym.square(self._looked_up[name]), sym.expand_dims(shares[source], 2))
+            elif source == "numbers":
+                paid = sym.broadcast_mul(sym.square(table), part_of_rows)
+            else:
+                paid = sym.dot(shares[source], sym.square(table))
+            terms.append(sym.sum(paid) * ((l2 if name == "linear" else factor_l2) / 2))
+        return sym.add_n(*terms) if terms else None
+
+    def table_sources(self) -> dict[str, str]:
+        """For each table that has been made, the name of the input that looks it up."""
+        return {f"{name}_{source}_weight": source for name, source in self._tables}
+
+    def _table(self, name: str, size: int, source: str) -> Symbol:
+        if self._sizes.setdefault(name, size) != size:
+            raise BadValue(f"the vectors called {name!r} have the size {self._sizes[name]}, not {size}")
+        if (name, source) not in self._tables:
+            settings: dict[str, Any] = {"init": mx.init.Normal(FACTOR_SPREAD), "lr_mult": FACTOR_RATE}
+            if name == "linear":
+                settings = {"init": mx.init.Zero(), "lr_mult": WEIGHT_RATE}
+            table = sym.Variable(f"{name}_{source}_weight", shape=(self._heights[source], size), **settings)
+            self._tables[name, source] = table
+            if source == "ids":
+                self._looked_up[name] = sym.take(table, self.ids, sparse_grad=True)
+        return self._tables[name, source]

@@ -1,0 +1,103 @@
+"""One run of training: its parameters are averaged as it goes, and judged on held-out rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import symrt as mx
+from symrt.models.learner import Learner, Params
+from symrt.models.objectives import Objective
+from symrt.models.rows import Rows, RowStore, batches_of, count_of
+from symrt.models.shares import Occurrences
+
+_RECENCY = 2  # The weight of a check in the average grows as its number to this power.
+TOLERANCE = 2e-4  # To lower the loss by a smaller part of it does not count as doing better.
+
+
+@dataclass
+class Outcome:
+    """`losses` are those of the held-out rows, times their weights, after `epochs`. `spent` counts all the epochs."""
+
+    epochs: float
+    spent: float
+    losses: np.ndarray
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+
+@dataclass
+class Trainer:
+    """Trains learners on `store`. `on_progress` gets the number of rows of each step."""
+
+    objective: Objective
+    store: RowStore
+    occurrences: Occurrences
+    batch_size: int
+    seed: int
+    on_progress: Callable[[int], Any]
+
+    def run(self, learner: Learner, epochs: float) -> None:
+        """Train for a given time."""
+        learner.set_params(next(average for done, average in self._averages(learner, epochs) if done >= epochs))
+
+    def run_until_no_better(self, learner: Learner, held_out: Rows, most_epochs: float, patience: int) -> Outcome:
+        """Leave the learner with the average that does best on the held-out rows."""
+        judge, waited = learner.new_predictor(), 0
+        best, best_params = Outcome(0, 0, np.full(count_of(held_out), np.inf)), None
+        for done, average in self._averages(learner, most_epochs):
+            judge.set_params(*average)
+            losses = self.objective.row_losses(learner.predict(held_out, judge), held_out["label"])
+            outcome = Outcome(done, done, losses * held_out["sample_weight"] / held_out["sample_weight"].mean())
+            waited = 0 if outcome.loss < best.loss * (1 - TOLERANCE) else waited + 1
+            if outcome.loss < best.loss:
+                best, best_params = outcome, average
+            if waited >= patience:
+                break
+        if best_params is not None:
+            learner.set_params(best_params)
+        best.spent = done
+        return best
+
+    def _averages(self, learner: Learner, epochs: float) -> Iterator[tuple[float, Params]]:
+        """Train, and at each check give the epochs done and the average of the parameters at the checks so far.
+
+        Single steps are noisy. The average is far less so, and unlike a falling rate needs no end to be fixed.
+        """
+        rng, total = np.random.default_rng(self.seed), self.store.count
+        checks_an_epoch = min(max(total >> 17, 2), 16)
+        seen, checks, average = 0, 0, None
+        for _ in range(math.ceil(epochs)):
+            for block in self.store.shuffled_blocks(rng):
+                for batch in batches_of(self.occurrences.with_shares(block), self.batch_size):
+                    learner.train(batch)
+                    seen += count_of(batch)
+                    self.on_progress(count_of(batch))
+                    is_last = seen / total >= epochs
+                    if is_last or seen * checks_an_epoch >= (checks + 1) * total:
+                        checks += 1
+                        average = self._moved(average, learner, (_RECENCY + 1) / (_RECENCY + checks))
+                        yield seen / total, average
+                    if is_last:
+                        return
+
+    def _moved(self, average: Params | None, learner: Learner, step: float) -> Params:
+        arguments, auxiliary = learner.params()
+        for name, source in learner.tables.items():
+            if source in self.occurrences.counts and name in arguments:
+                # A row that training never meets would keep its random start, and add noise to predictions.
+                table = np.asarray(arguments[name], copy=False)
+                table[self.occurrences.counts[source][: len(table)] == 0] = 0
+        if average is not None:
+            arguments = {name: _blend(average[0][name], new, step) for name, new in arguments.items()}
+        return arguments, auxiliary
+
+
+def _blend(old: mx.nd.NDArray, new: mx.nd.NDArray, step: float) -> mx.nd.NDArray:
+    return old * (1 - step) + new * step

@@ -1,0 +1,87 @@
+"""onnxruntime gives a fitted model's predictions from raw columns."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import symrt as mx
+from symrt.models import networks
+from tests.models.tables import QUICK, clicks, draw, pd
+from tests.onnx.running import run, session_of
+
+from symrt.models import SparseClassifier, SparseRegressor  # isort: skip
+
+DTYPES = {"tensor(string)": object, "tensor(double)": "float64", "tensor(int64)": "int64"}
+
+
+def served(model, frame, tmp_path):
+    model.to_onnx(tmp_path / "model.onnx")
+    session, feed = session_of(tmp_path / "model.onnx"), {}
+    for one in session.get_inputs():
+        if len(one.shape) == 2:
+            feed[one.name] = np.array([row + [""] * (5 - len(row)) for row in frame[one.name]], object)
+        else:
+            feed[one.name] = frame[one.name].to_numpy(DTYPES[one.type])
+    assert list(feed) == list(frame)
+    return dict(zip([one.name for one in session.get_outputs()], run(session, feed)))
+
+
+def new_rows():
+    """With values that fitting never saw, missing ones, and numbers far out."""
+    frame = clicks(100, seed=5)[0].astype({"age": float})
+    frame.loc[:3, "site"] = ["new", None, "", "shop"]
+    frame.loc[:1, "user_id"] = [-1, 2**62]
+    frame.loc[:3, "price"] = [np.nan, -1e9, 1e9, 0]
+    frame.loc[4:7, "age"] = [np.nan, 30.5, 1e30, -4]
+    return frame.assign(tags=[["new", "red", "other", "red"], [], ["7.0"], *frame.tags[3:]])
+
+
+@pytest.mark.parametrize("network", networks.__all__)
+def test_every_network(network, tmp_path):
+    frame, odds = clicks()
+    model = SparseClassifier(network, factor_l2=1, **QUICK).fit(frame, draw(odds))
+    for rows in (new_rows(), new_rows()[:1]):
+        outputs = served(model, rows, tmp_path)
+        np.testing.assert_allclose(outputs["probabilities"], model.predict_proba(rows), atol=1e-5, rtol=0)
+        np.testing.assert_array_equal(outputs["label"], model.predict(rows))
+
+
+def test_three_classes_of_text(tmp_path):
+    frame, odds = clicks()
+    model = SparseClassifier("linear", **QUICK).fit(frame, np.array(["low", "mid", "top"])[np.digitize(odds, [0, 1])])
+    outputs = served(model, new_rows(), tmp_path)
+    np.testing.assert_allclose(outputs["probabilities"], model.predict_proba(new_rows()), atol=1e-5, rtol=0)
+    assert outputs["label"].tolist() == model.predict(new_rows()).tolist() and len(set(outputs["label"])) > 1
+
+
+def test_a_regressor_with_categories_of_every_type(tmp_path):
+    place = np.arange(200) % 4
+    columns = {"a_id": [1, 2, 3, np.nan], "b_id": [0.5, 1, 2, 2.5], "c_id": [True, False] * 2, "d": [True, False] * 2}
+    frame = pd.DataFrame({name: np.array(values)[place] for name, values in columns.items()})
+    frame = frame.assign(e=pd.Categorical(place), once=np.arange(200).astype(str))
+    model = SparseRegressor("linear", **QUICK).fit(frame, 1e6 + place)
+    rows = frame[:8].assign(a_id=[1, 1.5, 9, np.nan] * 2)
+    np.testing.assert_allclose(served(model, rows, tmp_path)["prediction"], model.predict(rows), atol=1e-5, rtol=0)
+
+
+def test_a_sparse_matrix(tmp_path):
+    x = sp.random(300, 30, 0.2, "csr", np.float32, random_state=0) @ sp.diags_array(np.float32([100] + [1] * 29))
+    model = SparseClassifier("fm", **QUICK).fit(x, x.sum(axis=1).A1 > 4)
+    model.to_onnx(tmp_path / "model.onnx")
+    _, probabilities = run(session_of(tmp_path / "model.onnx"), {"x": x})
+    np.testing.assert_allclose(probabilities, model.predict_proba(x), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "name", "message"),
+    [
+        ({"model": "linear", "categories": "hash"}, "a", "no operator for symrt's hash, .* 'a'"),
+        ({"model": lambda x: mx.sym.sort(x.linear())}, "a", "cannot be exported to ONNX: sort"),
+        ({"model": "linear"}, "label", "would be called 'label'"),
+    ],
+)
+def test_what_onnx_cannot_express_is_refused(settings, name, message, tmp_path):
+    model = SparseClassifier(**settings, **QUICK).fit({name: ["x", "y"] * 50}, [0, 1] * 50)
+    with pytest.raises(mx.MXNetError, match=message):
+        model.to_onnx(tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
