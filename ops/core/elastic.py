@@ -96,7 +96,7 @@ class Elastic(Dense):
         self, sizes: SizeValues, dims: Shape, dtype: np.dtype, device: Device, base: Elastic | None = None
     ) -> None:
         self.sizes, self.dims, self.dtype, self.device = sizes, dims, dtype, device  # type: ignore[misc]
-        self.base = base and (base.base or base)
+        self.base: Elastic | None = base and (base.base or base)
         self._memory: Memory | None = None
         self._symbols = [sizes.places[dimension] for dimension in dimensions_in(dims)]
         self._source = self._array = self._key = None
@@ -129,7 +129,7 @@ class Elastic(Dense):
         return tuple(map(self.sizes.of, self.dims)) if self._symbols else self.dims
 
     @property
-    def array(self) -> Array:  # type: ignore[override]
+    def array(self) -> Array:
         source, values = (self._memory or self.memory).array, self.sizes.values
         key: Any = [values[place] for place in self._symbols]
         if source is not self._source or key != self._key:
@@ -140,7 +140,7 @@ class Elastic(Dense):
         return self._array
 
     @property
-    def flat(self) -> Array:  # type: ignore[override]
+    def flat(self) -> Array:
         return self.array.reshape(-1)
 
 
@@ -164,11 +164,11 @@ class _ElasticSparse:
         """The base class's constructor sets it."""
 
 
-class _ElasticCsr(_ElasticSparse, Csr):  # type: ignore[misc]
+class _ElasticCsr(_ElasticSparse, Csr):
     pass
 
 
-class _ElasticRows(_ElasticSparse, RowSparse):  # type: ignore[misc]
+class _ElasticRows(_ElasticSparse, RowSparse):
     def __init__(self, sizes: SizeValues, dims: Shape, dtype: np.dtype, device: Device) -> None:
         super().__init__(sizes, (dims[0], *map(int, dims[1:])), dtype, device)
 

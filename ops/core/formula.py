@@ -65,7 +65,8 @@ def argument(number: int) -> Expr:
     return _intern("argument", value=number)
 
 
-def constant(value: Operand) -> Expr:
+def constant(value: Any) -> Expr:
+    """A number, or a symbolic size, as a formula."""
     return value if isinstance(value, Expr) else _intern("constant", value=value)
 
 

@@ -105,7 +105,7 @@ class Compiled:
 
     def run(self, *arguments: Any) -> int:
         """Call it on this thread, with flat arrays and numbers. Other Python threads run meanwhile."""
-        start, stop, *rest = arguments if self._is_ranged else (0, 0, *arguments)
+        (start, stop), rest = (arguments[:2], arguments[2:]) if self._is_ranged else ((0, 0), arguments)
         words = array.array("q", bytes(WORD * (2 + 2 * len(rest))))
         first, at, spare = words.buffer_info()[0], 2, len(words)
         for kind, value in zip(self.kinds, rest, strict=True):

@@ -12,6 +12,7 @@ import os
 import sys
 import threading
 from pathlib import Path
+from typing import Any
 
 from symrt.ops.cpu import records
 from symrt.ops.cpu.jit import WORD, kernel
@@ -43,7 +44,7 @@ def thread_count() -> int:
     return max(int(min(cores, cpu_quota())), 1)
 
 
-def _python_function(name: str, result: type | None, *parameters: type) -> ctypes._CFuncPtr:
+def _python_function(name: str, result: type | None, *parameters: type) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
@@ -66,7 +67,7 @@ class Pool:
         self._words = (ctypes.c_int64 * (length // WORD)).from_address(self.address)
         self._words[records.SIZE // WORD] = 1
         for field, function in ((records.ACQUIRE, _acquire), (records.RELEASE, _release)):
-            self._words[field // WORD] = ctypes.cast(function, ctypes.c_void_p).value
+            self._words[field // WORD] = ctypes.cast(function, ctypes.c_void_p).value or 0
         self.is_started, self._starting, self._seated = False, threading.Lock(), 1
 
     def start(self) -> None:

@@ -184,5 +184,5 @@ define(
     shape=shape_attribute,
     dtype=like_input(1),
     storage=[StorageRule(DENSE, ROW_SPARSE)],
-    lower=lambda builder, node: scatter_rows(builder, *node.inputs, node.attrs.shape),  # type: ignore[arg-type]
+    lower=lambda builder, node: scatter_rows(builder, node.inputs[0], node.inputs[1], node.attrs.shape),
 )

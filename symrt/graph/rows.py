@@ -57,10 +57,10 @@ class RowAnalysis:
             in_part: Sequence[int] = ()
             batches = set().union(*(self.batches.get(out, ()) for out in instruction.outputs))
             numbers = row_inputs(instruction)
-            cause = next((self.whole[out] for out in instruction.outputs if out in self.whole), False)
+            causes = [self.whole[out] for out in instruction.outputs if out in self.whole]
             if (
                 numbers
-                and cause is False
+                and not causes
                 and self._may_skip_rows(instruction, numbers, batches)
                 and not any(tensor.base in overwritten for tensor in instruction.inputs)
             ):
@@ -71,7 +71,8 @@ class RowAnalysis:
                 if i in in_part:
                     self.batches[tensor] |= batches
                 else:
-                    self.whole.setdefault(tensor, cause if cause and i in numbers else instruction.origin)
+                    inherited = causes[0] if causes and i in numbers else None
+                    self.whole.setdefault(tensor, inherited or instruction.origin)
 
     def _may_skip_rows(self, instruction: Instruction, numbers: Sequence[int], batches: set[Batch]) -> bool:
         stypes = self._gradient_stypes

@@ -56,7 +56,7 @@ def check_policy(policy: str) -> None:
 def enforce(policy: str, densifications: Sequence[Densification], whole_costs: Sequence[WholeCost] = ()) -> bool:
     """'error' refuses densifications, and 'strict' whole costs too. Returns whether it warned of a large one."""
     check_policy(policy)
-    found = [*densifications, *whole_costs]
+    found: list[Densification | WholeCost] = [*densifications, *whole_costs]
     if refused := {"error": densifications, "strict": found}.get(policy):
         raise MXNetError(f"fallback={policy!r}, but {_describe(refused)}")
     if large := [one for one in found if one.nbytes >= WARN_FROM and policy != "allow"]:

@@ -88,10 +88,12 @@ class Program:
         self._constants = find_constants(graph)
         self._lasting = self._lasting_buffers({tensor: self.buffers[node] for node, tensor in used.items()})
         self.outputs = [self._buffer(tensor) for tensor in graph.outputs]
+        readers = self._outcome.readers
         self.compact_gradients = {
-            wanted[table]: CompactGradient(*map(self._buffer, found[:2]), found.stype, self._outcome.readers.get(table))
-            for table, found in graph.row_gradients.items()
+            wanted[table]: CompactGradient(self._buffer(values), self._buffer(rows), stype, readers.get(table))
+            for table, (values, rows, stype) in graph.row_gradients.items()
         }
+        self.all_gradients: dict[Node, Buffer | CompactGradient] = {**self.gradients, **self.compact_gradients}
 
         self.mode, self.lock = Mode(), threading.RLock()
         self.has_run = False  # the latest forward pass reached its end

@@ -40,7 +40,8 @@ class Pass:
         self._origins: dict[int, Origin] = {}
         self._needs_context = False  # entering it costs as much as a few launches
         self._tasks: dict[Launch, Task] = {}
-        marks, stages = {}, []
+        marks: dict[int, tuple[Version, array.array]] = {}
+        stages: list[list[Chain]] = []
         for level in levels:
             python, native = ([i for i in part if i.task.phase in phases] for part in (level.python, level.native))
             marks |= {id(seen[item.task][1]): seen[item.task] for item in python + native if item.task.follows}

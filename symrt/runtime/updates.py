@@ -104,7 +104,7 @@ class Sequel:
             setting = Setting(self._device, SizeValues(), Mode(), 0 if is_hot else math.inf, whole)
         with self._device.current():
             self.linked = Linked((program.sums(setting) if program else []) + self._make(setting), setting)
-        self._program_link = program and program.linked
+        self._program_link: object = program and program.linked
 
     def __call__(self) -> None:
         program = self.program

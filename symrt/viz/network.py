@@ -11,7 +11,7 @@ from typing import Any
 from symrt.frontend.nodes import partial_shape
 from symrt.frontend.symbol import Symbol
 from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
-from symrt.graph.passes import compile_graph
+from symrt.graph.passes import Goal, compile_graph
 from symrt.graph.symbolic import Entry, Node, split_variables, to_networkx
 from symrt.graph.translate import translate
 from symrt.ops.core.inference import UNKNOWN, is_complete
@@ -77,5 +77,5 @@ class Network:
             if entry.node.op is None
         }
         graph, _ = translate(self._heads, variables)
-        compile_graph(graph, {}, lambda: None)
+        compile_graph(graph, Goal())
         return {(found.node, found.stype, found.shape) for found in find_densifications(graph)}

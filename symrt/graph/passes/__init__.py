@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from symrt.graph.autodiff import differentiate
@@ -61,11 +61,11 @@ def lower(graph: Graph) -> None:
 class Goal:
     """What is wanted of a forward graph. Each mapping gives names."""
 
-    differentiated: Mapping[Tensor, str]
-    parameters: Mapping[Tensor, str]  # the variables that may be tables
-    declared_sparse: Collection[Tensor]  # whose gradients are to be row_sparse
-    may_stay_compact: Collection[Tensor]  # whose gradients need not be spread
-    fit_to_buffers: Callable[[], None]  # converts the other gradients for the buffers that they go to
+    differentiated: Mapping[Tensor, str] = field(default_factory=dict)
+    parameters: Mapping[Tensor, str] = field(default_factory=dict)  # the variables that may be tables
+    declared_sparse: Collection[Tensor] = ()  # whose gradients are to be row_sparse
+    may_stay_compact: Collection[Tensor] = ()  # whose gradients need not be spread
+    fit_to_buffers: Callable[[], None] = lambda: None  # converts the other gradients for the buffers that they go to
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,8 @@ def leave_compact(graph: Graph, tables: Collection[Tensor]) -> None:
     for table in tables:
         gradient = graph.gradients.get(table)
         if spread := gradient and gradient.made_by("_spread_rows"):
-            graph.row_gradients[table] = RowGradient(*spread.inputs, graph.gradients.pop(table).stype)  # type: ignore[call-arg]
+            compact, rows = spread.inputs
+            graph.row_gradients[table] = RowGradient(compact, rows, graph.gradients.pop(table).stype)
 
 
 def sum_in_place(graph: Graph) -> None:

@@ -95,7 +95,7 @@ class Gradients:
 
     def source_of(self, program: Program) -> Source:
         """Where the gradients will be after a program's backward pass."""
-        found = {**program.gradients, **program.compact_gradients, **self._shown}
+        found = program.all_gradients | self._shown
         return Source(found, program if any(isinstance(one, CompactGradient) for one in found.values()) else None)
 
     def _source(self) -> Source:

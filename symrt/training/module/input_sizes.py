@@ -34,7 +34,7 @@ class Pattern:
             if len(pattern) != len(shape):
                 return None
             for wanted, size in zip(pattern, shape):
-                if size != (wanted if type(wanted) is int else values.setdefault(wanted, size or -1)):
+                if size != (values.setdefault(wanted, size or -1) if type(wanted) is Dimension else wanted):
                     return None
         for symbol in values:
             for condition in symbol.conditions or ():

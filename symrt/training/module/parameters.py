@@ -209,7 +209,7 @@ class Parameters:
         """The update's instructions, as they follow a program's backward pass."""
         if self.updater is None or self.is_sharded:
             return []
-        return self._updates.updates({**program.gradients, **program.compact_gradients})
+        return self._updates.updates(program.all_gradients)
 
     def _update_costs(self) -> list[tuple[WholeCost, bool]]:
         if self.updater is None:

@@ -15,7 +15,7 @@ from symrt.training.optimizers.builtin import Ftrl
 
 def whole_table_updates(updates: BoundUpdates, program: Program) -> Iterator[tuple[WholeCost, bool]]:
     """Each cost, and whether the user asked for it."""
-    gradients = {**program.gradients, **program.compact_gradients}
+    gradients = program.all_gradients
     lazy = {update.origin.name for update in updates.updates(gradients) if update.is_lazy}
     for one in updates.trained:
         optimizer, compact = updates.updater.optimizer._serving(one.index), program.compact_gradients.get(one.key)
