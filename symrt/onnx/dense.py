@@ -45,6 +45,18 @@ def _place_of(kind: str) -> Converter:
     return convert
 
 
+def _top_k(site: Site) -> list[str]:
+    attrs = site.attrs
+    if attrs.ret_typ == "mask" or attrs.axis is None:
+        raise Inexpressible("it needs an axis, and cannot give a mask")
+    count = np.array([attrs.k]) if attrs.k > 0 else site.length(site.inputs[0], site.axis(attrs.axis))
+    values, places = site.graph.op_with_outputs(
+        "TopK", 2, site.inputs[0], count, axis=attrs.axis, largest=not attrs.is_ascend
+    )
+    places = site.graph.cast(places, attrs.dtype)
+    return {"value": [values], "indices": [places], "both": [values, places]}[attrs.ret_typ]
+
+
 def _sliced(site: Site, axes: Any, begins: Any, ends: Any, steps: Any = ()) -> str:
     steps = [step or 1 for step, _ in itertools.zip_longest(steps, axes)]
     begins = [(0 if step > 0 else -1) if at is None else at for at, step in zip(begins, steps)]
@@ -232,6 +244,7 @@ OF_DENSE_ARRAYS: dict[str, Converter] = {
     "norm": _norm,
     "argmax": _place_of("ArgMax"),
     "argmin": _place_of("ArgMin"),
+    "topk": _top_k,
     **dict.fromkeys(["Reshape", "Flatten", "expand_dims", "squeeze", "reshape_like"], _reshape),
     **dict.fromkeys(["broadcast_to", "broadcast_axis", "broadcast_like"], _broadcast),
     "transpose": _transpose,

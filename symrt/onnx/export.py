@@ -66,7 +66,7 @@ def export_model(
     given = _per_input("in_shapes", in_shapes if input_shape is None else input_shape, names)
     examples = {name: as_shape(shape) for name, shape in given.items()}
     if dynamic and dynamic_input_shapes is not None:
-        shapes = network.shapes(_as_marked(examples, _per_input("dynamic_input_shapes", dynamic_input_shapes, names)))
+        shapes = _as_marked(network, examples, _per_input("dynamic_input_shapes", dynamic_input_shapes, names))
     else:
         shapes = _with_free_batch(network, examples)
     in_types = in_types if input_type is None else input_type
@@ -115,8 +115,8 @@ def _csr_input(graph: Writer, name: str, dtype: Any) -> Csr:
     )
 
 
-def _as_marked(examples: Mapping[str, Shape], marked: Mapping[str, Sequence[Any]]) -> dict[str, Shape]:
-    """Name the sizes that are marked None. Those that are equal in the examples are taken to be one size."""
+def _as_marked(network: Network, examples: Mapping[str, Shape], marked: Mapping[str, Any]) -> dict[Entry, Shape]:
+    """Free the sizes that are marked None. Those that are equal in the examples are taken to be one size."""
     names: dict[Any, str] = {}
 
     def name_of(size: Any) -> str:
@@ -124,20 +124,22 @@ def _as_marked(examples: Mapping[str, Shape], marked: Mapping[str, Sequence[Any]
 
     if wrong := [name for name, shape in examples.items() if len(marked[name]) != len(shape)]:
         raise MXNetValueError(f"in_shapes and dynamic_input_shapes give {wrong} different numbers of axes")
-    return {
+    shapes = {
         name: tuple(name_of(size) if mark is None else size for size, mark in zip(shape, marked[name]))
         for name, shape in examples.items()
     }
+    return network.shapes(shapes, [names[size] for size in sorted(names)])
 
 
 def _with_free_batch(network: Network, examples: Mapping[str, Shape]) -> dict[Entry, Shape]:
     fixed = network.shapes(examples)
     first_axes = {name: (None, *shape[1:]) for name, shape in examples.items()}
-    # The matrix of a graph has the batch's size on both axes.
-    square = {name: [None if size == shape[0] else size for size in shape] for name, shape in examples.items()}
-    for marked in (first_axes, square):
+    # The matrix of a graph has a column for each row of some input.
+    heights = {shape[0] for shape in examples.values()}
+    alike = {name: [None if size in heights else size for size in shape] for name, shape in examples.items()}
+    for marked in (first_axes, alike):
         try:
-            return network.shapes(_as_marked(examples, marked))
+            return _as_marked(network, examples, marked)
         except MXNetError as error:
             cause = error
     warnings.warn(f"the batch size is fixed, because the symbol does not fit others: {cause}", stacklevel=3)

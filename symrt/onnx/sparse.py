@@ -1,4 +1,4 @@
-"""Converters of lookups and products, which are the operators that take sparse arrays."""
+"""Converters of the operators that take sparse arrays, which are mostly lookups and products."""
 
 from __future__ import annotations
 
@@ -110,6 +110,14 @@ def _cast_storage(site: Site) -> Any:
     return site.reshaped(flat)
 
 
+def _slice_like(site: Site) -> str:
+    """Only the shape of the second input counts, so it may be sparse."""
+    if not isinstance(site.inputs[0], str):
+        raise Inexpressible("only a dense array can be sliced")
+    shape = site.output_shapes[0]
+    return site.op("Slice", site.inputs[0], np.zeros(len(shape), np.int64), site.sizes(shape))
+
+
 TAKING_SPARSE: dict[str, Converter] = {
     "take": _take,
     "Embedding": _embedding,
@@ -117,4 +125,5 @@ TAKING_SPARSE: dict[str, Converter] = {
     "dot": _dot,
     "FullyConnected": _fully_connected,
     "cast_storage": _cast_storage,
+    "slice_like": _slice_like,
 }

@@ -53,9 +53,12 @@ class Network:
         known = {name: array.dtype for name, array in self._params.items()} | dict(given)
         return infer_dtypes(self._graph, self._by_node(known, np.dtype), assume_float32=True)
 
-    def shapes(self, given: Mapping[str, Shape]) -> dict[Entry, Shape]:
-        """The shape of each array, from those of the inputs, in which a name stands for a free size."""
-        names = dict.fromkeys(size for shape in given.values() for size in shape if isinstance(size, str))
+    def shapes(self, given: Mapping[str, Shape], ascending: Sequence[str] = ()) -> dict[Entry, Shape]:
+        """The shape of each array, from those of the inputs, in which a name stands for a free size.
+
+        `ascending` orders the free sizes, for a symbol that needs one to be smaller than another.
+        """
+        names = dict.fromkeys([*ascending, *(n for shape in given.values() for n in shape if isinstance(n, str))])
         trials = [{name: _TRIAL_UNIT * (n + place) for place, name in enumerate(names)} for n in _TRIAL_MULTIPLES]
         first, second = (self._shapes_at(given, trial) for trial in trials)
         named = {(trials[0][name], trials[1][name]): name for name in names}

@@ -16,6 +16,8 @@ def is_refused(name, sample):
     attrs, shapes = sample.attrs, [array.shape for array in sample.arrays("float32")]
     if name == "dot":
         return len(shapes[1]) > 2 or (len(shapes[0]) > 2 and attrs.get("transpose_a"))
+    if name == "topk":
+        return attrs.get("ret_typ") == "mask" or attrs.get("axis", -1) is None
     has_more_outputs = attrs.get("output_mean_var") or attrs.get("act_type") == "rrelu"
     return has_more_outputs or attrs.get("use_length") or attrs.get("mode") == "always"
 
