@@ -134,15 +134,18 @@ def plot(curve: np.ndarray, metric: str, path: str) -> None:
     figure.savefig(path)
 
 
-def save(module: mx.mod.Module, prefix: str, encoding: dict[str, Any]) -> None:
+def save(module: mx.mod.Module, prefix: str, encoding: mx.models.Encoder | dict[str, Any]) -> None:
     """Save the model, and beside it what is needed to turn new rows into its inputs."""
     module.save_checkpoint(prefix, 0)
-    Path(f"{prefix}-encoding.json").write_text(json.dumps(encoding))
+    if isinstance(encoding, dict):
+        Path(f"{prefix}-encoding.json").write_text(json.dumps(encoding))
+    else:
+        encoding.save(f"{prefix}-encoder")
     print(f"saved {prefix}-*")
 
 
-def load_encoding(prefix: str) -> dict[str, Any]:
-    return json.loads(Path(f"{prefix}-encoding.json").read_text())
+def load_encoder(prefix: str) -> mx.models.Encoder:
+    return mx.models.load(f"{prefix}-encoder")
 
 
 def predict(prefix: str, inputs: dict[str, Any], device: mx.Context, batch_size: int = 1024) -> np.ndarray:

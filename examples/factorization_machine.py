@@ -4,7 +4,6 @@ Each row of the input has a 1 for its user and a 1 for its item. Any further fea
 """
 
 import argparse
-from typing import Any
 
 import common
 import numpy as np
@@ -23,27 +22,26 @@ def machine(width: int, factors: int) -> mx.sym.Symbol:
     return mx.sym.dot(x, w) + 0.5 * mx.sym.sum(pairs, axis=1, keepdims=True)
 
 
-def features(rows: ratings.Ratings, encoding: dict[str, Any]) -> mx.nd.sparse.CSRNDArray:
-    (users, items, _), (user_count, item_count) = ratings.encode(rows, encoding), ratings.sizes(encoding)
-    columns = np.stack([users, user_count + items], axis=1).ravel()
-    parts = np.ones(len(columns), "float32"), columns, np.arange(0, len(columns) + 1, 2)
-    return mx.nd.sparse.csr_matrix(parts, shape=(len(users), user_count + item_count))
+def features(rows: ratings.Ratings, encoder: mx.models.Encoder) -> mx.nd.sparse.CSRNDArray:
+    ids = ratings.ids_of(rows, encoder)
+    parts = np.ones(ids.size, "float32"), ids.ravel(), np.arange(0, ids.size + 1, 2)
+    return mx.nd.sparse.csr_matrix(parts, shape=(len(ids), encoder.height))
 
 
 def main(options: argparse.Namespace) -> None:
-    train, test, encoding = ratings.prepare(options)
+    train, test, encoder = ratings.prepare(options)
     module = common.train(
-        ratings.regression(machine(sum(ratings.sizes(encoding)), options.factors), encoding),
-        mx.io.NDArrayIter(features(train, encoding), {"label": train.values}, batch_size=256, shuffle=True),
-        mx.io.NDArrayIter(features(test, encoding), {"label": test.values}, batch_size=256),
+        ratings.regression(machine(encoder.height, options.factors), train),
+        mx.io.NDArrayIter(features(train, encoder), {"label": train.values}, batch_size=256, shuffle=True),
+        mx.io.NDArrayIter(features(test, encoder), {"label": test.values}, batch_size=256),
         ratings.metric,
         options,
         optimizer="sgd",
         optimizer_params={"learning_rate": options.learning_rate, "wd": 4e-4},
     )
-    common.save(module, options.model, encoding)
+    common.save(module, options.model, encoder)
 
-    inputs = {"data": features(test, common.load_encoding(options.model))}
+    inputs = {"data": features(test, common.load_encoder(options.model))}
     ratings.report(test, common.predict(options.model, inputs, options.device).ravel())
 
 

@@ -18,19 +18,10 @@ def network(features: int, classes: int) -> mx.sym.Symbol:
     graph, x = mx.sym.Variable("graph", stype="csr"), mx.sym.Variable("x", stype="csr")
     first = mx.sym.Variable("first_weight", shape=(features, 16))
     second = mx.sym.Variable("second_weight", shape=(16, classes), wd_mult=0)
+    x = mx.sym.Dropout(x, p=DROPOUT)  # drops stored entries, and stays CSR
     hidden = mx.sym.Dropout(mx.sym.relu(mx.sym.dot(graph, mx.sym.dot(x, first))), p=DROPOUT)
     scores, label = mx.sym.dot(graph, mx.sym.dot(hidden, second)), mx.sym.Variable("label")
     return mx.sym.SoftmaxOutput(scores, label, use_ignore=True, ignore_label=UNLABELLED, normalization="valid")
-
-
-class WithDropout(mx.io.NDArrayIter):
-    """Drops stored features anew for each batch. The Dropout operator would make them dense."""
-
-    def next(self) -> mx.io.DataBatch:
-        batch = super().next()
-        graph, x = batch.data[0], batch.data[1].asscipy()
-        x.data *= (np.random.rand(x.nnz) >= DROPOUT) / (1 - DROPOUT)
-        return mx.io.DataBatch([graph, mx.nd.sparse.csr_matrix(x)], batch.label, batch.pad)
 
 
 def normalized_graph(edges: Any) -> Any:
@@ -53,7 +44,7 @@ def main(options: argparse.Namespace) -> None:
         common.seed(options.seed + run)
         module = common.train(
             network(x.shape[1], len(encoding["classes"])),
-            WithDropout(inputs, {"label": train}, batch_size=size),
+            mx.io.NDArrayIter(inputs, {"label": train}, batch_size=size),
             mx.io.NDArrayIter(inputs, {"label": test}, batch_size=size),
             lambda: mx.metric.np(accuracy),
             options,

@@ -1,7 +1,6 @@
 """Matrix factorization with biases (Koren, Bell and Volinsky, 2009): embedding tables with row_sparse gradients."""
 
 import argparse
-from typing import Any
 
 import common
 import ratings
@@ -9,37 +8,35 @@ import ratings
 import symrt as mx
 
 
-def factorization(users: int, items: int, factors: int) -> mx.sym.Symbol:
-    user, item = mx.sym.Variable("user"), mx.sym.Variable("item")
+def factorization(height: int, factors: int) -> mx.sym.Symbol:
+    ids = mx.sym.Variable("ids")  # a user and an item in each row
 
-    def lookup(ids: mx.sym.Symbol, rows: int, width: int, name: str) -> mx.sym.Symbol:
-        return mx.sym.Embedding(ids, input_dim=rows, output_dim=width, sparse_grad=True, name=name)
+    def lookup(width: int, name: str) -> mx.sym.Symbol:
+        return mx.sym.Embedding(ids, input_dim=height, output_dim=width, sparse_grad=True, name=name)
 
-    match = lookup(user, users, factors, "user_factors") * lookup(item, items, factors, "item_factors")
-    biases = lookup(user, users, 1, "user_bias") + lookup(item, items, 1, "item_bias")
-    return mx.sym.sum(match, axis=1, keepdims=True) + biases
+    user, item = mx.sym.split(lookup(factors, "factors"), 2, axis=1, squeeze_axis=True)
+    return mx.sym.sum(user * item, axis=1, keepdims=True) + mx.sym.sum(lookup(1, "biases"), axis=1)
 
 
-def inputs(rows: ratings.Ratings, encoding: dict[str, Any]) -> dict[str, mx.nd.NDArray]:
-    users, items, _ = ratings.encode(rows, encoding)
-    return {"user": mx.nd.array(users, dtype="int32"), "item": mx.nd.array(items, dtype="int32")}
+def inputs(rows: ratings.Ratings, encoder: mx.models.Encoder) -> dict[str, mx.nd.NDArray]:
+    return {"ids": mx.nd.array(ratings.ids_of(rows, encoder), dtype="int32")}
 
 
 def main(options: argparse.Namespace) -> None:
-    train, test, encoding = ratings.prepare(options)
+    train, test, encoder = ratings.prepare(options)
     module = common.train(
-        ratings.regression(factorization(*ratings.sizes(encoding), options.factors), encoding),
-        mx.io.NDArrayIter(inputs(train, encoding), {"label": train.values}, batch_size=256, shuffle=True),
-        mx.io.NDArrayIter(inputs(test, encoding), {"label": test.values}, batch_size=256),
+        ratings.regression(factorization(encoder.height, options.factors), train),
+        mx.io.NDArrayIter(inputs(train, encoder), {"label": train.values}, batch_size=256, shuffle=True),
+        mx.io.NDArrayIter(inputs(test, encoder), {"label": test.values}, batch_size=256),
         ratings.metric,
         options,
         initializer=mx.init.Normal(0.02),
         optimizer="adam",
         optimizer_params={"learning_rate": options.learning_rate, "wd": 4e-4},
     )
-    common.save(module, options.model, encoding)
+    common.save(module, options.model, encoder)
 
-    new_rows = inputs(test, common.load_encoding(options.model))
+    new_rows = inputs(test, common.load_encoder(options.model))
     ratings.report(test, common.predict(options.model, new_rows, options.device).ravel())
 
 

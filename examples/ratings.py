@@ -1,4 +1,4 @@
-"""What the two rating models share: reading ratings, numbering users and items, the baseline and the report."""
+"""What the two rating models share: reading ratings, the baseline and the report."""
 
 import argparse
 from typing import Any, NamedTuple
@@ -52,55 +52,37 @@ def find_columns(table: mx.io.Table, given: list[str] | None) -> list[Any]:
     return found
 
 
-def learn_encoding(train: Ratings) -> dict[str, Any]:
-    """A number for each user and item, from 1: 0 stands for any that is new."""
-    users, items = (dict.fromkeys(ids.tolist()) for ids in (train.users, train.items))
-    return {
-        "users": {user: number for number, user in enumerate(users, 1)},
-        "items": {item: number for number, item in enumerate(items, 1)},
-        "mean": float(train.values.mean()),
-        "scale": float(train.values.std()) or 1.0,
-    }
-
-
-def encode(ratings: Ratings, encoding: dict[str, Any]) -> Ratings:
-    users = np.array([encoding["users"].get(user, 0) for user in ratings.users.tolist()])
-    items = np.array([encoding["items"].get(item, 0) for item in ratings.items.tolist()])
-    return Ratings(users, items, ratings.values)
+def ids_of(ratings: Ratings, encoder: mx.models.Encoder) -> np.ndarray:
+    """Two ids for each rating, its user's and its item's, which are rows of one table."""
+    return encoder.transform({"user": ratings.users, "item": ratings.items})["ids"]
 
 
 def rmse(labels: np.ndarray, predictions: np.ndarray) -> float:
     return float(np.sqrt(np.mean((labels - predictions) ** 2)))
 
 
-def baseline(train: Ratings, test: Ratings, encoding: dict[str, Any]) -> float:
+def baseline(train: Ratings, test: Ratings, encoder: mx.models.Encoder) -> float:
     """The test RMSE of the mean plus a damped bias for each user and each item."""
-    (users, items, values), test = encode(train, encoding), encode(test, encoding)
-    values, user_bias = values - encoding["mean"], np.zeros(users.max() + 1)
-    for _ in range(10):
-        item_bias = np.bincount(items, values - user_bias[users]) / (10 + np.bincount(items))
-        user_bias = np.bincount(users, values - item_bias[items]) / (15 + np.bincount(users))
-    return rmse(test.values, encoding["mean"] + user_bias[test.users] + item_bias[test.items])
+    (users, items), mean, bias = ids_of(train, encoder).T, train.values.mean(), np.zeros(encoder.height)
+    for ids, others, damping in [(items, users, 10), (users, items, 15)] * 10:
+        bias[ids] = (np.bincount(ids, train.values - mean - bias[others]) / (damping + np.bincount(ids)))[ids]
+    return rmse(test.values, mean + bias[ids_of(test, encoder)].sum(axis=1))
 
 
-def prepare(options: argparse.Namespace) -> tuple[Ratings, Ratings, dict[str, Any]]:
-    """Read the ratings and describe them. Return the training ratings, the test ratings and their encoding."""
+def prepare(options: argparse.Namespace) -> tuple[Ratings, Ratings, mx.models.Encoder]:
+    """Read the ratings and describe them. Return the training ratings, the test ratings and their encoder."""
     train, test = read(options)
-    encoding = learn_encoding(train)
-    users, items = len(encoding["users"]), len(encoding["items"])
+    encoder = mx.models.Encoder({"user": "category", "item": "category"}, min_count=1, max_categories=len(train.values))
+    encoder.fit({"user": train.users, "item": train.items})
+    users, items = (len(np.unique(ids)) for ids in ids_of(train, encoder).T)
     print(f"{len(train.values):,} ratings of {items:,} items by {users:,} users, and {len(test.values):,} to test on")
-    print(f"bias-only baseline RMSE: {baseline(train, test, encoding):.4f}")
-    return train, test, encoding
+    print(f"bias-only baseline RMSE: {baseline(train, test, encoder):.4f}")
+    return train, test, encoder
 
 
-def sizes(encoding: dict[str, Any]) -> tuple[int, int]:
-    """How many user numbers and item numbers there are."""
-    return len(encoding["users"]) + 1, len(encoding["items"]) + 1
-
-
-def regression(score: mx.sym.Symbol, encoding: dict[str, Any]) -> mx.sym.Symbol:
+def regression(score: mx.sym.Symbol, train: Ratings) -> mx.sym.Symbol:
     """Predict ratings from a score in standard units, so that one learning rate suits any rating scale."""
-    mean, scale = encoding["mean"], encoding["scale"]
+    mean, scale = float(train.values.mean()), float(train.values.std()) or 1.0
     return mx.sym.LinearRegressionOutput(score * scale + mean, mx.sym.Variable("label"), grad_scale=scale**-2)
 
 

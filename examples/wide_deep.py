@@ -1,12 +1,11 @@
 """Wide & deep (Cheng and others, 2016) on a raw click log in CSV.
 
-Every field is hashed, and a number first becomes the name of its size. The wide part is linear in the hashed fields;
-the deep part embeds them. Without --data it predicts whether a MovieLens rating is 4 or more.
+An encoder hashes the categories and bins the numbers, which gives each field an id. The wide part has a weight for each
+id, and the deep part embeds it. Without --data it predicts whether a MovieLens rating is 4 or more.
 """
 
 import argparse
 import re
-from typing import Any
 
 import common
 import numpy as np
@@ -16,11 +15,14 @@ import symrt as mx
 USUAL_LABELS = ["label", "click", "clicked", "is_click", "target", "y"]
 
 
-def wide_and_deep(width: int) -> mx.sym.Symbol:
-    weight = mx.sym.Variable("wide_weight", shape=(width, 1), stype="row_sparse", init=mx.init.Zero())
-    wide = mx.sym.dot(mx.sym.Variable("wide", stype="csr"), weight)
-    table = mx.sym.Variable("table_weight", init=mx.init.Normal(0.01))
-    deep = mx.sym.Embedding(mx.sym.Variable("ids"), table, input_dim=width, output_dim=8, sparse_grad=True)
+def wide_and_deep(height: int) -> mx.sym.Symbol:
+    ids = mx.sym.Variable("ids")
+    weight = mx.sym.Variable("wide_weight", shape=(height, 1), init=mx.init.Zero())
+    table = mx.sym.Variable("table_weight", shape=(height, 8), init=mx.init.Normal(0.01))
+    wide, deep = (
+        mx.sym.sum(mx.sym.take(weight, ids, sparse_grad=True), axis=1),
+        mx.sym.take(table, ids, sparse_grad=True),
+    )
     for units in (64, 32):
         deep = mx.sym.relu(mx.sym.FullyConnected(deep, num_hidden=units))
     return mx.sym.LogisticRegressionOutput(wide + mx.sym.FullyConnected(deep, num_hidden=1), mx.sym.Variable("label"))
@@ -50,7 +52,7 @@ def read(options: argparse.Namespace) -> tuple[dict[str, np.ndarray], np.ndarray
 
 def numbers_or_text(table: mx.io.Table, place: int) -> np.ndarray:
     try:
-        return table.numbers(place, missing=np.nan)
+        return table.numbers(place, missing=np.nan, dtype="float64")
     except mx.MXNetError as error:
         text = table.text(place)
         if np.mean([bool(re.fullmatch(r"\W*\d[\d\W]*", value)) for value in text[text != ""][:1000]]) > 0.9:
@@ -58,38 +60,30 @@ def numbers_or_text(table: mx.io.Table, place: int) -> np.ndarray:
         return text
 
 
-def size_names(numbers: np.ndarray) -> np.ndarray:
-    """Numbers rounded to two binary digits: 1, 2, 3, 4, 6, 8, 12, 16 and so on, in either direction."""
-    fraction, exponent = np.frexp(numbers)
-    return np.ldexp(np.round(fraction * 4) / 4, exponent)
-
-
-def inputs(fields: dict[str, np.ndarray], rows: np.ndarray, encoding: dict[str, Any]) -> dict[str, mx.nd.NDArray]:
-    values = {name: fields[name][rows] for name in encoding["fields"]}
-    values |= {name: size_names(values[name]) for name in encoding["numeric"]}
-    width = encoding["width"]
-    return {"wide": mx.io.hash_features(values, width, bits=32), "ids": mx.io.hash_ids(values, width, bits=32)}
+def inputs(rows: dict[str, np.ndarray], encoder: mx.models.Encoder) -> dict[str, mx.nd.NDArray]:
+    return {"ids": mx.nd.array(encoder.transform(rows)["ids"], dtype="int32")}
 
 
 def main(options: argparse.Namespace) -> None:
     fields, labels = read(options)
     labels, test = common.binary(labels), common.every_fifth(len(labels))
-    numeric = [name for name, values in fields.items() if values.dtype.kind == "f"]
-    encoding = {"fields": list(fields), "numeric": numeric, "width": options.width}
+    train_rows, test_rows = ({name: values[rows] for name, values in fields.items()} for rows in (~test, test))
+    numeric = {name: "binned" for name, values in fields.items() if values.dtype.kind == "f"}
+    encoder = mx.models.Encoder(numeric, categories="hash", hash_size=options.width, bins=16).fit(train_rows)
     print(f"{(~test).sum():,} rows of {len(fields)} fields ({len(numeric)} numeric), and {test.sum():,} to test on")
     module = common.train(
-        wide_and_deep(options.width),
-        mx.io.NDArrayIter(inputs(fields, ~test, encoding), {"label": labels[~test]}, batch_size=64, shuffle=True),
-        mx.io.NDArrayIter(inputs(fields, test, encoding), {"label": labels[test]}, batch_size=64),
+        wide_and_deep(encoder.height),
+        mx.io.NDArrayIter(inputs(train_rows, encoder), {"label": labels[~test]}, batch_size=64, shuffle=True),
+        mx.io.NDArrayIter(inputs(test_rows, encoder), {"label": labels[test]}, batch_size=64),
         mx.metric.LogLoss,
         options,
         initializer=mx.init.Xavier(),
         optimizer="adagrad",
         optimizer_params={"learning_rate": options.learning_rate},
     )
-    common.save(module, options.model, encoding)
+    common.save(module, options.model, encoder)
 
-    new_rows = inputs(fields, test, common.load_encoding(options.model))
+    new_rows = inputs(test_rows, common.load_encoder(options.model))
     common.report_binary(labels[test], common.predict(options.model, new_rows, options.device))
 
 
@@ -98,5 +92,5 @@ if __name__ == "__main__":
     parser.add_argument("--label", metavar="COLUMN", help=f"a name or a position from 0 ({', '.join(USUAL_LABELS)})")
     parser.add_argument("--ignore", nargs="+", default=[], metavar="COLUMN", help="columns to leave out, besides id")
     parser.add_argument("--categorical", nargs="+", default=[], metavar="COLUMN", help="numbers that are codes")
-    parser.add_argument("--width", type=common.count, default=2**18, help="rows of the hashed tables (%(default)s)")
+    parser.add_argument("--width", type=common.count, default=2**18, help="ids to hash into (%(default)s)")
     common.run(main, parser)
