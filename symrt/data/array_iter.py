@@ -115,9 +115,10 @@ class NDArrayIter(RestartingIter):
         firsts, end = range(start, count, step), start * size
         copies_on_host = not in_order and all(buffer.device is CPU for buffer in buffers)
         for blocks in ahead(gather, firsts, most_threads=1) if copies_on_host else map(gather, firsts):
-            for batch in zip(*[cut(rows, size, buffer.device, self._axis) for rows, buffer in zip(blocks, buffers)]):
+            pieces = [cut(rows, size, buffer.device, self._axis) for rows, buffer in zip(blocks, buffers)]
+            for batch in map(list, zip(*pieces)):
                 end += size
-                yield DataBatch(list(batch[:inputs]), list(batch[inputs:]), max(end - total, 0))
+                yield DataBatch(batch[:inputs], batch[inputs:], end - total if end > total else 0)
 
     def _end_epoch(self) -> None:
         if self.last_batch_handle == "roll_over":

@@ -17,6 +17,8 @@ from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
 Order = dict[str, Any]  # Integers and int64 arrays, by name.
 
+_ARRAY_LISTS = (list, tuple, type(None))
+
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
     """The name and shape of an input. It unpacks as that pair, and also carries a dtype and a layout."""
@@ -61,9 +63,9 @@ class DataBatch:
         provide_data: Sequence[Any] | None = None,
         provide_label: Sequence[Any] | None = None,
     ) -> None:
-        for role, arrays in (("data", data), ("label", label)):
-            if arrays is not None and not isinstance(arrays, (list, tuple)):
-                raise MXNetTypeError(f"DataBatch: {role} must be a list of arrays, not {type(arrays).__name__}")
+        if not (isinstance(data, _ARRAY_LISTS) and isinstance(label, _ARRAY_LISTS)):
+            role, arrays = ("label", label) if isinstance(data, _ARRAY_LISTS) else ("data", data)
+            raise MXNetTypeError(f"DataBatch: {role} must be a list of arrays, not {type(arrays).__name__}")
         self.data = data
         self.label = label
         self.pad = pad

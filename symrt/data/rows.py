@@ -87,15 +87,15 @@ def _buffer_of(rows: Rows, device: Device) -> Buffer:
 def cut(rows: Rows, size: int, device: Device = CPU, axis: int = 0) -> Iterator[Any]:
     """Arrays of `size` rows each, in the memory of `rows`, whose number is a multiple of it."""
     if not isinstance(rows, SparseRows):
-        before = (slice(None),) * axis
-        for start in range(0, rows.shape[axis], size):
-            yield to_ndarray(rows[(*before, slice(start, start + size))], device)
-        return
+        batches = rows.reshape(rows.shape[:axis] + (rows.shape[axis] // size, size) + rows.shape[axis + 1 :])
+        return map(to_ndarray, device.xp.moveaxis(batches, axis, 0) if axis else batches, itertools.repeat(device))
     bounds = rows.indptr[::size]
     indptrs = np.zeros((len(bounds) - 1, size + 1), np.int64)
     np.subtract(rows.indptr[1:].reshape(-1, size), bounds[:-1, None], out=indptrs[:, 1:])
-    for indptr, (start, stop) in zip(indptrs, itertools.pairwise(bounds.tolist())):
-        yield to_ndarray(SparseRows(rows.values[start:stop], rows.indices[start:stop], indptr, rows.width), device)
+    entries = list(itertools.starmap(slice, itertools.pairwise(bounds.tolist())))
+    values, indices = map(rows.values.__getitem__, entries), map(rows.indices.__getitem__, entries)
+    parts = map(SparseRows, values, indices, indptrs, itertools.repeat(rows.width))
+    return map(to_ndarray, parts, itertools.repeat(device))
 
 
 def first_rounded_id(numbers: np.ndarray) -> int | None:

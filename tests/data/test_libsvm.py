@@ -314,7 +314,7 @@ def test_a_label_file_must_have_as_many_rows(write):
 
 def test_random_files_agree_with_what_was_written(write):
     rng = np.random.default_rng(1)
-    matrix = scipy.sparse.random_array((3000, 5000), density=0.01, rng=rng, format="csr")
+    matrix = scipy.sparse.random_array((3000, 5000), density=0.01, random_state=rng, format="csr")
     rows = zip(np.split(matrix.indices, matrix.indptr[1:-1]), np.split(matrix.data, matrix.indptr[1:-1]))
     text = "".join("1 " + " ".join(f"{i}:{v}" for i, v in zip(*row)) + "\n" for row in rows)
     assert len(text) > 2 * files.BLOCK_BYTES
