@@ -66,8 +66,8 @@ class DataBatch:
         if not (isinstance(data, _ARRAY_LISTS) and isinstance(label, _ARRAY_LISTS)):
             role, arrays = ("label", label) if isinstance(data, _ARRAY_LISTS) else ("data", data)
             raise MXNetTypeError(f"DataBatch: {role} must be a list of arrays, not {type(arrays).__name__}")
-        self.data = data
-        self.label = label
+        self.data: Any = data
+        self.label: Any = label
         self.pad = pad
         self.index = index
         self.bucket_key = bucket_key

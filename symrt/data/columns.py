@@ -13,7 +13,6 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -268,14 +267,8 @@ def arrow_text(array: Any) -> Text:
         return Text.of_strings([])
     array = array.cast("large_binary")
     _, offsets, data = array.buffers()
-    bounds = _writable(np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset))
-    return Text.of_cells(_writable(np.frombuffer(data or b"", np.uint8)), bounds[:-1], bounds[1:])
-
-
-def _writable(array: np.ndarray) -> np.ndarray:
-    """Kernels take only writable arrays, though the ones that get these only read them."""
-    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    bounds = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    return Text.of_cells(np.frombuffer(data or b"", np.uint8), bounds[:-1], bounds[1:])
 
 
 def _is_a(value: Any, library: str, *classes: str) -> bool:

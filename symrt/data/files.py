@@ -73,7 +73,7 @@ WHOLE = Part()
 class Block(NamedTuple):
     """Whole lines, each ending in a line feed."""
 
-    text: bytearray  # Kernels take only writable arrays.
+    text: bytearray  # The CSV splitter writes in it.
     path: str
     lines: int
     lines_before: int

@@ -196,7 +196,7 @@ class Hasher:
 
 @functools.lru_cache(1024)
 def _packed(names: tuple[bytes, ...]) -> tuple[np.ndarray, np.ndarray]:
-    return np.frombuffer(bytearray().join(names) + bytes(4), np.uint8), np.cumsum([0, *map(len, names)], dtype=np.int64)
+    return np.frombuffer(b"".join(names) + bytes(4), np.uint8), np.cumsum([0, *map(len, names)], dtype=np.int64)
 
 
 def _tasks(rows: int, fields: int) -> Iterator[slice]:

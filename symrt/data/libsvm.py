@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-import os
-import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from symrt.data.background import ahead
-from symrt.data.batch import DataDesc, warn, whole_number
-from symrt.data.files import WHOLE, Block, Part, Paths, file_names, quoted, read_blocks
-from symrt.data.kernels import codes, compiled
-from symrt.data.rows import Pile, Rows, SparseRows, first_rounded_id, to_ndarray
+from symrt.data.batch import DataDesc, whole_number
+from symrt.data.files import Block, Part, Paths
+from symrt.data.libsvm_parser import MAX_FEATURES, Parser
+from symrt.data.rows import Pile, SparseRows, to_ndarray
 from symrt.data.stream import Chunk, FileIter, row_shape, side_by_side, value_dtype
-from symrt.storage.dtypes import column_dtype
-from symrt.storage.errors import MXNetError, MXNetValueError
-
-MAX_FEATURES = 1 << 48
-
-_SIZES = re.compile(rb"[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+(\d{1,18})[ \t]*\n")
+from symrt.storage.errors import MXNetValueError
 
 
 def load_libsvm(
@@ -52,7 +41,7 @@ def load_libsvm(
     if num_classes is not None and not multilabel:
         raise MXNetValueError("num_classes has a meaning only with multilabel=True")
     width, classes = _width("num_features", num_features), _width("num_classes", num_classes) if multilabel else 0
-    parser = _Parser(width, "num_features", int(bool(one_based)), classes, value_dtype(dtype), header, weights, fields)
+    parser = Parser(width, "num_features", int(bool(one_based)), classes, value_dtype(dtype), header, weights, fields)
     wanted = [True, True, query_id, weights, fields]
     piles = [Pile(empty) for empty in itertools.compress(parser.parse(Block(bytearray(), "", 0, 0, 0)), wanted)]
     for chunk in parser.read(path, Part.checked(part_index, num_parts)):
@@ -105,8 +94,8 @@ class LibSVMIter(FileIter):
         width, label_width = _row_width("data_shape", data_shape), _row_width("label_shape", label_shape)
         self._path, self._label_path = data_libsvm, None if label_libsvm == "NULL" else label_libsvm
         self._part = Part.checked(part_index, num_parts)
-        self._parser = _Parser(width, "data_shape", base, label_width if multilabel else 0, dtype, header, weights)
-        self._label_parser = _Parser(label_width, "label_shape", base, 0, dtype, header)
+        self._parser = Parser(width, "data_shape", base, label_width if multilabel else 0, dtype, header, weights)
+        self._label_parser = Parser(label_width, "label_shape", base, 0, dtype, header)
         sparse_labels = multilabel or self._label_path is not None
         if label_width > 1 and not sparse_labels:
             raise MXNetValueError(f"a label_shape of ({label_width},) needs label_libsvm or multilabel=True")
@@ -124,189 +113,6 @@ class LibSVMIter(FileIter):
         labels = ((rows.features,) for rows in self._label_parser.read(self._label_path))
         paired = side_by_side(data, labels, (self._path, self._label_path), self._part)
         return ((features, label, weights)[:count] for features, weights, label in paired)
-
-
-class _Sizes(NamedTuple):
-    """The first line of the files of the Extreme Classification Repository."""
-
-    rows: int
-    features: int
-    classes: int
-
-
-class _Parsed(NamedTuple):
-    features: SparseRows
-    labels: Rows
-    queries: np.ndarray
-    weights: np.ndarray
-    fields: np.ndarray | None
-
-
-@dataclasses.dataclass
-class _Parser:
-    width: int
-    width_name: str  # The parameter that set the width, for messages.
-    base: int
-    classes: int  # 0 for one label a row.
-    dtype: Any
-    header: bool | None
-    weights: bool | None = None
-    fields: bool = False
-    headers: list[_Sizes] = dataclasses.field(default_factory=list)  # Of the files read so far.
-    warned: set[str] = dataclasses.field(default_factory=set)
-
-    def read(self, path: Paths, part: Part = WHOLE) -> Iterator[_Parsed]:
-        self.headers = []
-        for name in file_names(path):
-            blocks = read_blocks(name, part)
-            # Every part needs the header. Only the whole file's first block is kept, as a pipe cannot be read twice.
-            first = next(blocks if part == WHOLE or not os.path.isfile(name) else read_blocks(name), None)
-            if first is None:
-                continue
-            if part == WHOLE or not os.path.isfile(name):
-                blocks = itertools.chain([first], blocks)
-            if sizes := self._sizes(first):
-                self.headers.append(sizes)
-                blocks = (block if block.lines_before or block.bytes_skipped else block.after(1) for block in blocks)
-            rows = 0
-            for parsed in ahead(self.parse, blocks):
-                rows += len(parsed.features)
-                yield parsed
-            if sizes and part == WHOLE and rows != sizes.rows:
-                warn(f"{name}: line 1 promises {sizes.rows} rows, but {rows} follow; if it is a row, pass header=False")
-
-    def _sizes(self, first: Block) -> _Sizes | None:
-        if self.header is False or first.lines_before:
-            return None
-        if not (found := _SIZES.match(first.text)):
-            if self.header:
-                raise first.error(0, "expected a header with the numbers of rows, features and classes")
-            return None
-        if self.header is None:
-            # The line is also a label with two bare indices, but then the other lines would have no values either.
-            if b":" not in first.text:
-                return None
-            if not self.classes:
-                self._warn(first, 0, "is read as a row; pass header=True if it gives sizes, or else header=False")
-                return None
-        sizes = _Sizes(*map(int, found.groups()))
-        if max(sizes.features, sizes.classes) > MAX_FEATURES:
-            raise first.error(0, f"the header's sizes are beyond the limit of {MAX_FEATURES:,}")
-        return sizes
-
-    def parse(self, block: Block) -> _Parsed:
-        text = np.frombuffer(block.text, np.uint8)
-        # With its separator, a label or an entry takes at least 2 bytes. Pages that stay unused cost nothing.
-        most = len(text) // 2
-        labels, weights = np.empty(most if self.classes else block.lines), np.full(block.lines, np.nan)
-        indices, values, fields = np.empty(most, np.int64), np.empty(most), np.empty(most, np.int64)
-        table, report = np.zeros((block.lines + 1, 4), np.int64), np.zeros(4, np.int64)
-        limits = (self.base, self.width, self.classes)
-        status = compiled("libsvm", "scan")(
-            text, *limits, table.ravel(), labels, weights, indices, values, fields, report
-        )
-        at, rows, unsorted, with_field = report.tolist()
-        if status:
-            raise self._error(block, status, at)
-        lines, queries, label_ends, indptr = table[: rows + 1].T
-        indices, values, fields = indices[: indptr[-1]], values[: indptr[-1]], fields[: indptr[-1]]
-        if with_field not in (0, len(fields)):
-            raise block.error(self._line_without_field(block), "some entries are field:index:value, and others are not")
-        written = indices.copy() if with_field and unsorted else indices
-        features = (SparseRows.summed if unsorted else SparseRows)(values, indices, indptr.copy(), self.width)
-        if with_field and unsorted and (self.fields or len(features.values) < len(values)):
-            fields = self._sorted_fields(fields, written, indptr, lines, block)
-        width = self.width if self.width < MAX_FEATURES else int(features.indices.max(initial=0)) + 1
-        features.indices = features.indices.astype(column_dtype(width))
-        features.values = self._narrowed(features.values, features.indptr, lines, block)
-        return _Parsed(
-            features,
-            self._labels(labels[: label_ends[-1]], label_ends, lines, block),
-            queries[1:].copy(),
-            self._weights(weights[:rows], lines, block),
-            None
-            if not self.fields
-            else fields.astype(np.int32)
-            if with_field
-            else np.full(len(features.values), -1, np.int32),
-        )
-
-    def _labels(self, labels: np.ndarray, ends: np.ndarray, lines: np.ndarray, block: Block) -> Rows:
-        if self.classes:
-            classes = SparseRows.summed(np.ones(len(labels)), labels.astype(np.int64), ends.copy(), self.classes)
-            classes.values = np.ones(len(classes.values), self.dtype)
-            return classes
-        if self.dtype is np.float32 and (row := first_rounded_id(labels)) is not None:
-            self._warn(block, lines[row + 1], "has a label that float32 rounds; to keep it exact, pass dtype='float64'")
-        return self._narrowed(labels, ends, lines, block)
-
-    def _weights(self, weights: np.ndarray, lines: np.ndarray, block: Block) -> np.ndarray:
-        absent = np.isnan(weights)
-        if self.weights is None and not absent.all():
-            self._warn(
-                block,
-                lines[absent.argmin() + 1],
-                "starts with label:weight, or has no label, and the weight is not used; "
-                "pass weights=True to get the weights, or weights=False to drop them",
-            )
-        return self._narrowed(np.where(absent, 1, weights), np.arange(len(lines)), lines, block)
-
-    def _sorted_fields(
-        self, fields: np.ndarray, indices: np.ndarray, indptr: np.ndarray, lines: np.ndarray, block: Block
-    ) -> np.ndarray:
-        """The fields in the order of the rows' sorted and distinct indices."""
-        rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
-        order = np.lexsort((indices, rows))
-        indices, fields = indices[order], fields[order]
-        repeated = (np.diff(indices, prepend=-1) == 0) & (np.diff(rows, prepend=-1) == 0)
-        if (clash := repeated & (np.diff(fields, prepend=-1) != 0)).any():
-            cause = (
-                f"the index {indices[clash.argmax()] + self.base} is in two fields; each field needs indices of its own"
-            )
-            raise block.error(int(lines[rows[clash.argmax()] + 1]), cause)
-        return fields[~repeated]
-
-    def _line_without_field(self, block: Block) -> int:
-        entries = (line.partition(b"#")[0].split()[1:] for line in block.text.split(b"\n"))
-        lacking = (any(entry.count(b":") < 2 and entry[:3] != b"qid" for entry in line) for line in entries)
-        return next(itertools.compress(itertools.count(), lacking), 0)
-
-    def _warn(self, block: Block, line: Any, remark: str) -> None:
-        if remark not in self.warned:
-            self.warned.add(remark)
-            warn(str(block.error(int(line), f"the line {remark}")))
-
-    def _narrowed(self, values: np.ndarray, ends: np.ndarray, lines: np.ndarray, block: Block) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            narrow = values.astype(self.dtype)
-        finite = np.isfinite(narrow)
-        if not finite.all():
-            line = int(lines[np.searchsorted(ends, finite.argmin(), side="right")])
-            raise block.error(line, f"a number is too large for {np.dtype(self.dtype)}")
-        return narrow
-
-    def _error(self, block: Block, status: int, at: int) -> MXNetError:
-        text = re.split(rb"[ \t\n#]", block.text[at : at + 200])[0].decode(errors="replace")
-        field = quoted(text)
-        cause = {
-            codes.BAD_LABEL: f"the label {field} is not a number",
-            codes.BAD_CLASS: f"the labels {field} are not all whole numbers from 0 to {self.classes - 1}",
-            codes.BAD_WEIGHT: f"the line starts with {field}, which is neither a label nor label:weight",
-            codes.MANY_LABELS: f"{field} is not one label; to read several labels a row, pass multilabel=True",
-            codes.BAD_QUERY: f"the query id in {field} is not a whole number of up to 18 digits",
-            codes.BAD_PAIR: f"expected index:value, with a whole index that is not negative, but found {field}",
-            codes.BAD_VALUE: f"the value in {field} is not a finite number",
-        }.get(status) or self._index_cause(re.findall(r"\d+", text)[bool(re.match(r"\d+:\d+:", text))])
-        return block.error(block.text.count(b"\n", 0, at), cause)
-
-    def _index_cause(self, digits: str) -> str:
-        index, shown = int(digits), digits if len(digits) <= 40 else digits[:40] + "..."
-        if index < self.base:
-            return "the index 0 appears, although one_based=True"
-        if index - self.base >= MAX_FEATURES:
-            return f"the index {shown} is beyond the limit of {MAX_FEATURES:,} features"
-        hint = "; if the file counts from 1, pass one_based=True" if index == self.width else ""
-        return f"the index {shown} does not fit the {self.width} columns of {self.width_name}{hint}"
 
 
 def _width(name: str, given: Any) -> int:

@@ -108,7 +108,7 @@ def _split(
     quotes = codes.WARY if syntax.prefers_rows(width) else codes.FORGIVING if forgiving else codes.STRICT
     quotes = codes.TEXT if syntax.quoting is False else quotes
     text = np.frombuffer(block.text.replace(b"\t", b" ") if syntax.separator == " " else block.text, np.uint8)
-    separator, comment = (np.frombuffer(bytearray(encoded(piece)), np.uint8) for piece in syntax[::2])
+    separator, comment = (np.frombuffer(encoded(piece), np.uint8) for piece in syntax[::2])
     most_cells = np.count_nonzero(text == separator[0]) + block.lines
     (starts, ends), table = np.empty((2, most_cells), np.int64), np.empty((block.lines, 3), np.int64)
     report = np.zeros(4, np.int64)

@@ -47,9 +47,8 @@ class SparseRows:
 
     def _take(self, rows: np.ndarray) -> SparseRows:
         """A copy of the given rows, which are on the host."""
-        values, indices = self.values, self.indices
-        suits_kernel = values.dtype in (np.float32, np.float64) and values.flags.carray and indices.flags.carray
-        if not (suits_kernel and len(rows) and 0 <= rows.min() <= rows.max() < len(self)):
+        values, indices = np.ascontiguousarray(self.values), np.ascontiguousarray(self.indices)
+        if not (values.dtype in (np.float32, np.float64) and len(rows) and 0 <= rows.min() <= rows.max() < len(self)):
             return rows_of(to_ndarray(self)[rows]._buffer)
         starts, indptr = np.empty(len(rows), np.int64), np.empty(len(rows) + 1, np.int64)
         count = compiled("rows", "locate")(np.ascontiguousarray(self.indptr, np.int64), rows, starts, indptr)

@@ -27,7 +27,7 @@ class Text:
 
     @staticmethod
     def of_strings(values: list[str]) -> Text:
-        data = np.frombuffer(bytearray(encoded("\0".join(values) + "\0")), np.uint8)
+        data = np.frombuffer(encoded("\0".join(values) + "\0"), np.uint8)
         ends = np.flatnonzero(data == 0)
         if len(ends) != len(values):  # Some value holds the separator, or there is none.
             return Text.of_bytes(list(map(encoded, values)))
@@ -36,7 +36,7 @@ class Text:
     @staticmethod
     def of_bytes(values: list[bytes]) -> Text:
         bounds = np.cumsum([0, *map(len, values)], dtype=np.int64)
-        return Text.of_cells(np.frombuffer(bytearray().join(values), np.uint8), bounds[:-1], bounds[1:])
+        return Text.of_cells(np.frombuffer(b"".join(values), np.uint8), bounds[:-1], bounds[1:])
 
     def __len__(self) -> int:
         return self.count
