@@ -54,6 +54,17 @@ def test_rows_stay_with_their_labels(monkeypatch, kind, shuffle, handle, gathere
             assert (seen[:23] != seen[23:46]) == shuffle
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(("stype", "axis"), [("default", 0), ("default", 1), ("csr", 0), ("row_sparse", 0)])
+def test_batches_stay_on_their_device(ctx, stype, axis, shuffle):
+    table = np.arange(49).reshape(7, 7) % 5
+    rows = mx.io.NDArrayIter(mx.nd.array(table, ctx).tostype(stype), None, 3, shuffle, layout=["NC", "CN"][axis])
+    batches = [batch.data[0] for batch in rows]
+    assert [batch.context for batch in batches] == [ctx] * 3
+    expected = table.take(rows.idx[np.arange(9) % 7], axis)
+    assert np.array_equal(np.concatenate([batch.asnumpy() for batch in batches], axis), expected)
+
+
 def test_the_last_batch():
     assert epoch(numbered(5, 3)) == [[0, 1, 2], [3, 4, 0]]
     assert epoch(numbered(2, 5)) == [[0, 1, 0, 1, 0]]
