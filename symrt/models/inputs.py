@@ -106,8 +106,9 @@ class Inputs:
             settings: dict[str, Any] = {"init": mx.init.Normal(FACTOR_SPREAD), "lr_mult": FACTOR_RATE}
             if name == "linear":
                 settings = {"init": mx.init.Zero(), "lr_mult": WEIGHT_RATE}
-            table = sym.Variable(f"{name}_{source}_weight", shape=(self._heights[source], size), **settings)
+            shape, is_looked_up = (self._heights[source], size), source != "numbers"
+            table = sym.Variable(f"{name}_{source}_weight", shape=shape, sparse_grad=is_looked_up, **settings)
             self._tables[name, source] = table
             if source == "ids":
-                self._looked_up[name] = sym.take(table, self.ids, sparse_grad=True)
+                self._looked_up[name] = sym.take(table, self.ids)
         return self._tables[name, source]

@@ -49,7 +49,9 @@ class Classes:
     def decode(self, predictions: np.ndarray) -> np.ndarray:
         """A probability for each class."""
         predictions = predictions.astype(np.float64)
-        return np.hstack([1 - predictions, predictions]) if self.outputs == 1 else predictions
+        if self.outputs == 1:
+            return np.hstack([1 - predictions, predictions])
+        return predictions / predictions.sum(axis=1, keepdims=True)  # so that they add up to 1 in float64 too
 
     def row_losses(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return -np.log(np.maximum(self.decode(predictions)[np.arange(len(labels)), labels.astype(int)], 1e-7))

@@ -52,6 +52,8 @@ class Trainer:
         judge, waited = learner.new_predictor(), 0
         best, best_params = Outcome(0, 0, np.full(count_of(held_out), np.inf)), None
         for done, average in self._averages(learner, most_epochs):
+            if done < 1:  # Every row is worth one look.
+                continue
             judge.set_params(*average)
             losses = self.objective.row_losses(learner.predict(held_out, judge), held_out["label"])
             outcome = Outcome(done, done, losses * held_out["sample_weight"] / held_out["sample_weight"].mean())

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import symrt as mx
-from symrt.models import rows, search
+from symrt.models import Encoder, Inputs, networks, rows, search
 from tests.models.tables import QUICK, clicks, draw, parity, pd
 
 from sklearn.linear_model import LogisticRegression  # isort: skip
@@ -70,6 +70,18 @@ def test_every_network_learns_an_interaction(network):
     assert model.score(*parity(seed=1)) == 1
 
 
+@pytest.mark.parametrize("network", networks.__all__)
+def test_no_network_makes_anything_dense(network):
+    encoder = Encoder().fit(frame := clicks()[0])
+    inputs = Inputs(encoder)
+    net = S.Group([getattr(networks, network)(inputs), inputs.penalty(1, 1)])
+    shapes = {name: array.shape for name, array in encoder.transform(frame).items()}
+    shapes |= {"ids_share": shapes["ids"], "bag0_share": shapes["bag0"], "row_share": (600, 1)}
+    tables = {name: "write" for name, source in inputs.table_sources().items() if source != "numbers"}
+    executor = net.simple_bind(mx.cpu(), grad_req=tables, fallback="error", **shapes)
+    assert {executor.grad_dict[name].stype for name in tables} == {"row_sparse"}
+
+
 def test_the_search_takes_a_deeper_model_and_ids_only_where_they_help(monkeypatch):
     monkeypatch.setattr(search, "_MOST_STEPS", 1)
     rng, settings = np.random.default_rng(0), {"random_state": 0, "epochs": 8, "l2": 3, "batch_size": 100}
@@ -94,7 +106,7 @@ def test_early_stopping_ends_a_run_that_learns_noise():
         SparseClassifier(early_stopping=flag, refit=False, **settings).fit(frame, y) for flag in (True, False)
     )
     assert stopped.choice_["epochs"] < 2 and whole.choice_["epochs"] == 30
-    assert stopped.predict_proba(frame)[:, 1].std() < whole.predict_proba(frame)[:, 1].std() / 3
+    assert stopped.predict_proba(frame)[:, 1].std() < whole.predict_proba(frame)[:, 1].std() / 2
 
 
 def test_a_refit_learns_from_the_held_out_rows():
@@ -102,7 +114,7 @@ def test_a_refit_learns_from_the_held_out_rows():
     settings = {"model": "linear", "l2": 0, "min_count": 1, "random_state": 0, "batch_size": 100}
     models = [SparseClassifier(refit=flag, epochs=1, **settings).fit(frame, y) for flag in (False, True)]
     learned = [np.count_nonzero(table_of(model, "linear", ["ids"])) for model in models]
-    assert learned == [models[0].choice_["epochs"] * rows for rows in (800, 1000)]
+    assert learned == [800, 1000]
 
 
 @pytest.mark.parametrize("classes", [["low", "mid", "top"], [False, True], [-1, 1], [2.0, 5.0, 9.0]])
@@ -111,7 +123,7 @@ def test_classes_keep_their_values(classes):
     frame, y = {"a": np.array(list("xyz"))[place]}, pd.Series(np.array(classes)[place])
     model = SparseClassifier("fm", **QUICK).fit(frame, y)
     assert repr(model.classes_.tolist()) == repr(classes) and model.predict(frame).tolist() == y.tolist()
-    np.testing.assert_allclose(model.predict_proba(frame).sum(axis=1), 1, atol=1e-6)
+    np.testing.assert_allclose(model.predict_proba(frame).sum(axis=1), 1, rtol=1e-12)
 
 
 def test_regression_suits_any_scale_and_weights_move_the_mean():
