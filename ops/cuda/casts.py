@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
-from symrt.ops.core.kernel import Call, Step, tuned
-from symrt.ops.cuda.launch import WARP, kernel
+from symrt.ops.core.kernel import Call, Step, Steps, tuned
+from symrt.ops.cuda.launch import WARP, elements, kernel, zero
 from symrt.ops.cuda.lookups import gather
 from symrt.ops.cuda.rows import Padded, as_table, store_rows
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Csr, Dense, Pattern, RowSparse
@@ -54,7 +55,7 @@ def _to_row_sparse(source: Dense, out: RowSparse) -> None:
     counts = out.device.empty(out.shape[:1], INT64)
     _count_nonzeros(source, counts, out.width)
     rows = out.device.xp.flatnonzero(counts)
-    gather(source, rows, store_rows(out, rows, padded=False), len(rows))
+    gather(source, rows, store_rows(out, rows, padded=False))()
 
 
 def _copy_rows(source: RowSparse, out: RowSparse) -> None:
@@ -81,3 +82,18 @@ def cast_storage(call: Call) -> Step | None:
     if cast is None or (source.dtype != out.dtype and cast is not _copy_rows):
         return None
     return functools.partial(cast, source, out)
+
+
+@tuned("gpu", "_spread_rows", accumulates=True)
+def spread_rows(call: Call) -> Step | Steps:
+    """A grouping's rows ascend already."""
+    (compact, rows), (out,) = call.inputs, call.outputs
+    if out.stype == DENSE:
+        add, width = kernel(call.device, "casts.cu", "add_rows", out.dtype), math.prod(out.shape[1:])
+        launch = add.over(elements(compact), compact, rows, elements(rows), out, width)
+        return [launch] if call.accumulate else [zero(out), launch]
+
+    def step() -> None:
+        store_rows(out, rows.array)[...] = compact.flat
+
+    return step

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from symrt.ops.core import formula
 from symrt.ops.core.formula import Expr
-from symrt.ops.core.kernel import Call, Step, tuned
+from symrt.ops.core.kernel import Call, tuned
 from symrt.ops.cuda.formulas import print_formula
 from symrt.ops.cuda.launch import (
     FLOATS,
     FULL_DEVICE,
     MOST_INPUTS,
+    GpuLaunch,
     ceil_divide,
+    elements,
     kernel,
     structure,
     team_size,
     wide_dtype,
 )
 from symrt.ops.internal.map import merge_axes
-from symrt.storage.device import Array, Device, Shape
+from symrt.storage.device import Device, Shape
 from symrt.storage.dtypes import INT64
 
-Run = Callable[[Array, Sequence[Array]], None]  # takes the flat output and the inputs
+Plan = Callable[[Any, Sequence[Any]], list[GpuLaunch]]  # takes the output and the inputs, as buffers or arrays
 
 _TERMS_PER_THREAD = 16  # a sum is not cut into parts so small that a thread has fewer
 
@@ -55,15 +58,15 @@ class Layout:
         return structure([[row[axis] for axis in axes] or [0] for row in (self.sizes, *self._strides)], INT64)
 
 
-def plan_map(device: Device, expr: Expr, dtype: np.dtype, domain: Shape, inputs: Sequence[Shape], add: int = 0) -> Run:
+def plan_map(device: Device, expr: Expr, dtype: np.dtype, domain: Shape, inputs: Sequence[Shape], add: int = 0) -> Plan:
     """Evaluate `expr` at each place of `domain`, whose first size, if it is not 1, may differ from run to run."""
     layout, (source, constants) = Layout(domain, inputs, domain), print_formula((expr,), dtype)
     launch = kernel(device, "elementwise.cu", "map", dtype, len(layout.kept), *[dtype] * len(inputs), generated=source)
     axes = layout.argument(layout.kept)
-    return lambda out, arrays: launch(out.size, out, out.size, add, axes, constants, *arrays)
+    return lambda out, arrays: [launch.over(elements(out), out, elements(out), add, axes, constants, *arrays)]
 
 
-def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: Layout, count: int, add: int) -> Run:
+def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: Layout, count: int, add: int) -> Plan:
     """`dtypes` are that of the `count` inputs and that of the output. A few long sums take two passes."""
     size, terms, (dtype, out_dtype) = layout.size(layout.kept), layout.size(layout.summed), dtypes
     team = team_size(terms) if layout.summed[-1] == len(layout.sizes) - 1 else 1
@@ -77,33 +80,28 @@ def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: La
     second = _sum_in_parts(
         device, formula.argument(0), (partial.dtype, out_dtype), of_parts, 1, team_size(parts), 1, add
     )
-
-    def run(out: Array, arrays: Sequence[Array]) -> None:
-        first(partial, arrays)
-        second(out, [partial])
-
-    return run
+    return lambda out, arrays: first(partial, arrays) + second(out, [partial])
 
 
 def _sum_in_parts(
     device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: Layout, count: int, team: int, parts: int, add: int
-) -> Run:
+) -> Plan:
     (source, constants), kept, summed = print_formula((expr,), dtypes[0]), layout.kept, layout.summed
     template = *dtypes, max(len(kept), 1), len(summed), *[dtypes[0]] * count
     launch, size = kernel(device, "elementwise.cu", "map_sum", *template, generated=source), layout.size(kept)
     settings = size, layout.size(summed), parts, team, add, layout.argument(kept), layout.argument(summed), constants
-    return lambda out, arrays: launch(size * parts * team, out, *settings, *arrays)
+    return lambda out, arrays: [launch.over(size * parts * team, out, *settings, *arrays)]
 
 
 @tuned("gpu", "_map", accumulates=True)
-def generated_map(call: Call) -> Step | None:
+def generated_map(call: Call) -> list[GpuLaunch] | None:
     (out,), inputs, expr, add = call.outputs, call.inputs, call.attrs.expr, int(call.accumulate)
-    domain, shapes = tuple(map(int, call.attrs.domain)), [buffer.array.shape for buffer in inputs]
+    domain, shapes = tuple(map(int, call.attrs.domain)), [buffer.shape for buffer in inputs]
     if not has_kernel(call) or 0 in domain:
         return None
-    if out.array.shape == domain:
-        run = plan_map(call.device, expr, out.dtype, domain, shapes, add)
+    if out.shape == domain:
+        plan = plan_map(call.device, expr, out.dtype, domain, shapes, add)
     else:
-        layout = Layout(domain, shapes, out.array.shape)
-        run = _plan_sum(call.device, expr, (out.dtype, out.dtype), layout, len(inputs), add)
-    return lambda: run(out.flat, [buffer.flat for buffer in inputs])
+        layout = Layout(domain, shapes, out.shape)
+        plan = _plan_sum(call.device, expr, (out.dtype, out.dtype), layout, len(inputs), add)
+    return plan(out, inputs)

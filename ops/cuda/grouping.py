@@ -2,65 +2,64 @@
 
 from __future__ import annotations
 
-from symrt.ops.core.kernel import Call, Step, tuned
-from symrt.ops.cuda.launch import BLOCK, kernel
-from symrt.ops.cuda.rows import store_rows
-from symrt.storage.buffers import Csr
-from symrt.storage.device import Array, Device
+import functools
+from typing import Any, NamedTuple
+
+from symrt.ops.core.kernel import Call, Steps, tuned
+from symrt.ops.cuda.launch import BLOCK, GpuLaunch, SetSize, ceil_divide, elements, kernel
+from symrt.ops.internal.grouped import check_entries
+from symrt.storage.device import Device
 from symrt.storage.dtypes import INT32, INT64
-from symrt.storage.grouping import Grouping
 
-ENTRY_BITS = 12  # as in grouping.cu
+TILE = 2048  # as in grouping.cu
 
 
-def group(out: Grouping, keys: Array, indptr: Array | None = None) -> None:
-    """Group `keys`, which are below `out.shape[0]`. With `indptr` they are a CSR matrix's columns."""
-    device, xp, entries, size = out.device, out.device.xp, len(keys), int(out.shape[0])
-    out.count = min(entries, size)
-    if out.scratch is None or len(out.scratch) <= entries:
-        _reserve(out, entries + entries // 4 + 1, device)
-    results = out.rows, out.starts, out.slots, out.owners
-    sizes = entries, 0 if indptr is None else len(indptr) - 1, out.count
+class Groups(NamedTuple):
+    """The outputs of `_group`, as buffers or arrays. Without `rows`, an entry's slot is its key."""
+
+    rows: Any
+    layout: Any
+    order: Any
+    owners: Any
+    slots: Any
+
+    @staticmethod
+    def empty(device: Device, entries: int, rows: Any = None) -> Groups:
+        return Groups(rows, *(device.empty((size,), INT32) for size in (entries + 2, entries, entries, entries)))
+
+
+def group(device: Device, keys: Any, out: Groups, capacity: int = 0, indptr: Any = None) -> list[GpuLaunch]:
+    """`out.rows` has `capacity` places. With `indptr`, the keys are a CSR matrix's columns."""
+    entries, named = elements(keys), functools.partial(kernel, device, "grouping.cu")
+    check_entries(entries)
     if not entries:
-        out.starts.fill(0)
-    elif entries <= 2**ENTRY_BITS and size < 2 ** (63 - ENTRY_BITS):
-        launch = kernel(device, "grouping.cu", "group_in_block", keys.dtype)
-        launch(BLOCK, keys, indptr, out.order, out.scratch, *results, *sizes)
-    else:
-        keys = keys.astype(INT32, copy=False) if size <= 2**31 else keys  # a radix sort's time grows with the width
-        out.order[:entries], numbers = xp.argsort(keys), out.scratch[:entries]
-        kernel(device, "grouping.cu", "mark_groups", keys.dtype)(entries, keys, out.order, numbers, entries)
-        launch = kernel(device, "grouping.cu", "describe_groups", keys.dtype)
-        launch(entries, keys, indptr, out.order, xp.cumsum(numbers), *results, *sizes)
-
-
-def _reserve(out: Grouping, capacity: int, device: Device) -> None:
-    arrays = [device.empty((capacity,), INT64) for _ in range(6)]
-    out.rows, out.starts, out.slots, out.owners, out.order, out.scratch = arrays
+        return []
+    batch, blocks = (indptr, 0 if indptr is None else elements(indptr) - 1, entries), ceil_divide(entries, BLOCK)
+    here, spare = (
+        [device.empty((n,), dtype) for dtype in (INT64, INT32)] for n in (entries, entries * (entries > TILE))
+    )
+    launches = [named("sort_tiles", keys.dtype).over(ceil_divide(entries, TILE) * BLOCK, *batch, keys, *here)]
+    for level in range(((entries - 1) // TILE).bit_length()):
+        launches.append(named("merge_runs").over(entries, *batch, TILE << level, *here, *spare))
+        here, spare = spare, here
+    counts = device.empty((blocks + 1,), INT32)
+    return [
+        *launches,
+        named("count_groups").over(entries, *batch, here[0], counts),
+        named("sum_counts").over(BLOCK, counts, blocks),
+        named("describe_groups").over(entries, *batch, *here, counts, capacity, *out),
+    ]
 
 
 @tuned("gpu", "_group")
-def group_entries(call: Call) -> Step:
-    (source,), (out,) = call.inputs, call.outputs
-    if not isinstance(source, Csr):
-        return lambda: group(out, source.flat)
-
-    def step() -> None:
-        pattern = source.pattern
-        if out.source is not pattern:
-            out.source = None
-            group(out, pattern.indices, pattern.indptr)
-            out.source = pattern
-
-    return step
+def sort_entries(call: Call) -> Steps:
+    (keys, *indptr), (rows, *others), attrs = call.inputs, call.outputs, call.attrs
+    capacity = 0 if attrs.every_row else min(elements(keys), int(attrs.size))
+    out = Groups(None if attrs.every_row else rows, *others)
+    return [SetSize(call.sizes, attrs.count, capacity), *group(call.device, keys, out, capacity, *indptr)]
 
 
-@tuned("gpu", "_spread_rows")
-def spread_rows(call: Call) -> Step:
-    (compact, grouping), (out,) = call.inputs, call.outputs
-
-    def step() -> None:
-        values = store_rows(out, grouping.rows[: grouping.count])
-        values[...] = compact.flat[: len(values)]
-
-    return step
+@tuned("gpu", "_slots_by_entry")
+def unsort(call: Call) -> GpuLaunch:
+    entries = elements(call.outputs[0])
+    return kernel(call.device, "grouping.cu", "slots_by_entry").over(entries, *call.inputs, *call.outputs, entries)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from importlib import resources
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from symrt.ops.core.elastic import SizeValues
+from symrt.ops.core.sizes import Dimension
+from symrt.storage.buffers import Dense, RowSparse
 from symrt.storage.cuda import CudaDevice
 from symrt.storage.device import Array, Device
 from symrt.storage.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8
@@ -28,7 +33,7 @@ C_TYPES = {
     BOOL: "bool",
 }
 
-Launch = Callable[..., None]
+MOST_SENT = 480  # as in copies.cu
 
 
 @functools.cache
@@ -41,30 +46,103 @@ def instantiate(file: str, name: str, *template: np.dtype | int, generated: str 
     arguments = [str(argument) if isinstance(argument, int) else C_TYPES[argument] for argument in template]
     header = "#include <cuda_fp16.h>\n" if "__half" in arguments else ""
     formulas = _read("formula.cuh") + generated if generated else ""
-    return header + _read("common.cuh") + formulas + _read(
-        file
-    ), f"{name}<{', '.join(arguments)}>" if template else name
+    source = header + _read("common.cuh") + formulas + _read(file)
+    return source, f"{name}<{', '.join(arguments)}>" if template else name
 
 
-@functools.cache
-def kernel(device: Device, file: str, name: str, *template: np.dtype | int, generated: str = "") -> Launch:
-    """A function `launch(threads, *arguments)`. The first launch compiles the kernel, unless CuPy has it on disk.
+class Kernel:
+    """Its first use compiles it, unless CuPy has it on disk.
 
     CuPy checks no argument. Give a Python int for an i64, a Python float for a double, a contiguous array or None
     for a pointer, and a `structure` for a struct.
     """
-    function = None
 
-    def launch(threads: int, *arguments: Any) -> None:
-        nonlocal function
-        if not threads:
-            return  # CuPy would launch one block
-        if function is None:
-            source, expression = instantiate(file, name, *template, generated=generated)
-            function = device.xp.RawModule(code=source, name_expressions=[expression]).get_function(expression)
-        function((ceil_divide(threads, BLOCK),), (BLOCK,), arguments)
+    def __init__(self, device: Device, source: str, name: str) -> None:
+        self.device, self.source, self.name = cast(CudaDevice, device), source, name
 
-    return launch
+    @functools.cached_property
+    def function(self) -> Any:
+        return self.device.xp.RawModule(code=self.source, name_expressions=[self.name]).get_function(self.name)
+
+    def __call__(self, threads: int, *arguments: Any) -> None:
+        if threads:  # CuPy would launch one block
+            self.function((ceil_divide(threads, BLOCK),), (BLOCK,), arguments)
+
+    def over(self, threads: int, *arguments: Any) -> GpuLaunch:
+        return GpuLaunch(self, threads, arguments)
+
+
+@functools.cache
+def kernel(device: Device, file: str, name: str, *template: np.dtype | int, generated: str = "") -> Kernel:
+    return Kernel(device, *instantiate(file, name, *template, generated=generated))
+
+
+class HostValues(NamedTuple):
+    """An argument for a `const double*`: numbers on the host that may change between runs."""
+
+    array: np.ndarray
+
+
+@dataclass(eq=False, slots=True)
+class GpuLaunch:
+    """A launch as data, and a step. An argument may also be `HostValues`, or a buffer, which stands for its values."""
+
+    kernel: Kernel
+    threads: int
+    arguments: tuple[Any, ...]
+    may_note_fault: bool = False  # in `CudaDevice.fault`, where the device's next read must then look
+
+    def __call__(self) -> None:
+        self.kernel.device.may_have_fault |= self.may_note_fault
+        self.kernel(self.threads, *self.resolved(self._sent))
+
+    def resolved(self, on_device: Callable[[np.ndarray], Array]) -> tuple[Any, ...]:
+        """The arguments as CuPy takes them, while the buffers' memory stays where it is."""
+        return tuple([on_device(one.array) if type(one) is HostValues else _memory(one) for one in self.arguments])
+
+    def _sent(self, values: np.ndarray) -> Array:
+        out = self.kernel.device.empty(values.shape, FLOAT64)
+        send(self.kernel.device, values, out)
+        return out
+
+
+def _memory(argument: Any) -> Any:
+    if isinstance(argument, Dense):
+        return argument.flat
+    return argument.value_buffer if isinstance(argument, RowSparse) else argument
+
+
+class SetSize(NamedTuple):
+    """A step that gives a symbol the value which the host can know, which is an upper bound."""
+
+    sizes: SizeValues
+    dimension: Dimension
+    value: int
+
+    def __call__(self) -> None:
+        self.sizes[self.dimension] = self.value
+
+
+def run(steps: Iterable[Callable[[], object]]) -> None:
+    for step in steps:
+        step()
+
+
+def send(device: Device, values: np.ndarray, out: Array) -> None:
+    """Queue a copy of a few float64 values to the device."""
+    for start in range(0, len(values), MOST_SENT):
+        part, sent = values[start : start + MOST_SENT], np.zeros(MOST_SENT)
+        sent[: len(part)] = part
+        kernel(device, "copies.cu", "receive")(len(part), out[start:], len(part), structure(sent, FLOAT64))
+
+
+def zero(out: Dense) -> GpuLaunch:
+    return kernel(out.device, "copies.cu", "zero", out.dtype).over(elements(out), out, elements(out))
+
+
+def elements(array: Any) -> int:
+    """Of a buffer or an array. Asking a buffer for its array would give it memory before the plan does."""
+    return math.prod(array.shape)
 
 
 def structure(values: Any, dtype: np.dtype) -> np.ndarray:
@@ -95,10 +173,3 @@ def line_team(outer: int, length: int, inner: int) -> int:
 def wide_dtype(dtype: np.dtype) -> np.dtype:
     """`Wide<T>` in common.cuh."""
     return FLOAT32 if dtype == FLOAT16 else INT32 if dtype.itemsize == 1 else dtype
-
-
-def fault_record(device: Device) -> Array:
-    """Where a kernel notes a bad id. The device's next read looks there."""
-    gpu = cast(CudaDevice, device)
-    gpu.may_have_fault = True
-    return gpu.fault

@@ -3,59 +3,41 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
-from symrt.ops.core.kernel import Call, Step, tuned
-from symrt.ops.cuda.launch import fault_record, kernel
-from symrt.ops.cuda.rows import as_table
+from symrt.ops.core.kernel import Call, Steps, tuned
+from symrt.ops.cuda.launch import GpuLaunch, elements, kernel
+from symrt.ops.cuda.rows import as_table, with_tables
 from symrt.storage.buffers import CSR
-from symrt.storage.device import Array
+from symrt.storage.cuda import CudaDevice
 
 _MODES = ("clip", "wrap", "raise", "signed")  # as in lookups.cu
 
 
 @tuned("gpu", "_positions")
-def positions(call: Call) -> Step:
-    (ids,), (out,), device = call.inputs, call.outputs, call.device
-    launch = kernel(device, "lookups.cu", "positions", ids.dtype)
-    count, size, mode = out.flat.size, int(call.attrs.size), _MODES.index(call.attrs.mode)
+def positions(call: Call) -> GpuLaunch:
+    (ids,), (out,), device = call.inputs, call.outputs, cast(CudaDevice, call.device)
+    count, size, mode = elements(out), int(call.attrs.size), _MODES.index(call.attrs.mode)
     refuses = call.attrs.mode in ("raise", "signed")
-    return lambda: launch(count, ids.flat, out.flat, count, size, mode, fault_record(device) if refuses else None)
+    arguments = ids, out, count, size, mode, device.fault if refuses else None
+    return GpuLaunch(kernel(device, "lookups.cu", "positions", ids.dtype), count, arguments, refuses)
 
 
-def gather(table: Any, ids: Array, out: Array, height: int, stride: int | None = None) -> None:
-    """Copy rows of a dense or row_sparse buffer to `height` rows of the flat `out`. The last id repeats as needed."""
-    width = math.prod(table.shape[1:])
-    launch = kernel(table.device, "lookups.cu", "gather_rows", table.dtype)
-    launch(height * width, *as_table(table), ids, len(ids), out, height, width, stride or width)
+def gather(table: Any, ids: Any, out: Any, offset: int = 0, stride: int | None = None) -> GpuLaunch:
+    """Copy rows of a dense or row_sparse buffer to rows of `out` that are `stride` apart, from column `offset`."""
+    height, width = elements(ids), math.prod(table.shape[1:])
+    copy = kernel(table.device, "lookups.cu", "gather_rows", table.dtype, ids.dtype)
+    return copy.over(height * width, *as_table(table), ids, out, height, width, offset, stride or width)
 
 
 @tuned("gpu", "_take_rows")
-def take_rows(call: Call) -> Step | None:
+def take_rows(call: Call) -> Steps | None:
     (table, ids), (out,) = call.inputs, call.outputs
-    return None if table.stype == CSR else lambda: gather(table, ids.flat, out.flat, ids.flat.size)
-
-
-@tuned("gpu", "_gather_rows")
-def gather_rows(call: Call) -> Step:
-    (table, grouping), (out,) = call.inputs, call.outputs
-
-    def step() -> None:
-        if grouping.count:
-            gather(table, grouping.rows[: grouping.count], out.flat, len(out.array))
-        else:
-            out.clear()
-
-    return step
+    return None if table.stype == CSR else with_tables(call, lambda: [gather(table, ids, out)])
 
 
 @tuned("gpu", "_take_side_by_side")
-def take_side_by_side(call: Call) -> Step:
+def take_side_by_side(call: Call) -> Steps:
     (out,), offsets = call.outputs, call.attrs.offsets
     lookups = list(zip(call.inputs, call.inputs[len(offsets) :], offsets))
-
-    def step() -> None:
-        for table, ids, offset in lookups:
-            gather(table, ids.flat, out.flat[offset:], ids.flat.size, out.shape[-1])
-
-    return step
+    return with_tables(call, lambda: [gather(table, ids, out, at, out.shape[-1]) for table, ids, at in lookups])

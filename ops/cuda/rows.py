@@ -7,10 +7,13 @@ buffer, which waits and cuts them off.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from symrt.storage.buffers import RowSparse
+from symrt.ops.core.kernel import Call, Step, Steps
+from symrt.ops.cuda.launch import run
+from symrt.storage.buffers import DENSE, RowSparse
 from symrt.storage.device import Array
 
 
@@ -28,19 +31,26 @@ class Padded:
 class KernelRows(NamedTuple):
     """A dense or row_sparse buffer as three kernel arguments."""
 
-    values: Array
+    values: Any  # an array, or a dense buffer
     rows: Array | None  # None if they are the first `stored`
     stored: int
 
 
 def as_table(buffer: Any) -> KernelRows:
     if not isinstance(buffer, RowSparse):
-        return KernelRows(buffer.flat, None, len(buffer.array))
+        return KernelRows(buffer, None, buffer.shape[0])
     if isinstance(buffer.pending, Padded):
         count = buffer.pending.count
     elif (count := int(buffer.count)) in (0, buffer.shape[0]):
         return KernelRows(buffer.value_buffer[: count * buffer.width], None, count)
     return KernelRows(buffer.value_buffer[: count * buffer.width], buffer.row_buffer[:count], count)
+
+
+def with_tables(call: Call, make: Callable[[], Sequence[Step]]) -> Steps:
+    """The launches that `make` gives. If an input's rows may change from run to run, they are made anew for each."""
+    if all(buffer.stype == DENSE or buffer in call.whole for buffer in call.inputs):
+        return list(make())
+    return [lambda: run(make())]
 
 
 def store_rows(out: RowSparse, rows: Array, padded: bool = True) -> Array:

@@ -7,14 +7,14 @@ from typing import Any
 from symrt.ops.core.kernel import Call, Step, prepare_reference, tuned
 from symrt.ops.cuda.casts import add_to_dense, to_dense
 from symrt.ops.cuda.elementwise import has_kernel, plan_map
-from symrt.ops.cuda.grouping import group
+from symrt.ops.cuda.grouping import Groups, group
+from symrt.ops.cuda.launch import run
 from symrt.ops.cuda.lookups import gather
 from symrt.ops.cuda.rows import as_table, store_rows
 from symrt.ops.internal.sparse_map import SUM
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Array
 from symrt.storage.dtypes import INT64
-from symrt.storage.grouping import Grouping
 
 _SOME = 2  # stands for a number of rows or entries that changes from run to run
 
@@ -25,7 +25,7 @@ def map_entries(call: Call) -> Step | None:
     (out,), inputs, device = call.outputs, call.inputs, call.device
     if not has_kernel(call) or any((buffer.stype, buffer.shape) != (CSR, out.shape) for buffer in (out, *inputs)):
         return None
-    run = plan_map(device, call.attrs.expr, out.dtype, (_SOME,), [(_SOME,)] * len(inputs))
+    plan = plan_map(device, call.attrs.expr, out.dtype, (_SOME,), [(_SOME,)] * len(inputs))
     reference = prepare_reference(call)
 
     def step() -> None:
@@ -34,7 +34,7 @@ def map_entries(call: Call) -> Step | None:
             reference()
             return
         values = device.empty(pattern.indices.shape, out.dtype)
-        run(values, [buffer.values for buffer in inputs])
+        run(plan(values, [buffer.values for buffer in inputs]))
         out.set(pattern, values)
 
     return step
@@ -49,9 +49,8 @@ def map_rows(call: Call) -> Step | None:
     if out.stype != ROW_SPARSE or not has_kernel(call) or pattern == "intersection" or not (fits and out.width):
         return None
     shapes = [(_SOME,) + buffer.shape[1:] if rows else buffer.shape for buffer, rows in zip(inputs, has_rows)]
-    run = plan_map(device, call.attrs.expr, out.dtype, (_SOME,) + out.shape[1:], shapes)
+    plan = plan_map(device, call.attrs.expr, out.dtype, (_SOME,) + out.shape[1:], shapes)
     leaders = inputs if pattern == "union" else [inputs[pattern]]
-    union = Grouping(out.shape[:1], device)
 
     def stored_rows(buffer: Any) -> Array:
         _, rows, count = as_table(buffer)
@@ -61,17 +60,18 @@ def map_rows(call: Call) -> Step | None:
         if [buffer] == leaders:
             return as_table(buffer).values
         values = device.empty((len(rows),) + buffer.shape[1:], buffer.dtype).reshape(-1)
-        gather(buffer, rows, values, len(rows))
+        gather(buffer, rows, values)()
         return values
 
     def step() -> None:
         if len(leaders) == 1:
             rows, padded = stored_rows(leaders[0]), leaders[0].pending is not None
         else:
-            group(union, device.xp.concatenate([stored_rows(buffer) for buffer in leaders]))
-            rows, padded = union.rows[: union.count], True
+            keys = device.xp.concatenate([stored_rows(buffer) for buffer in leaders])
+            rows, padded = device.empty((min(len(keys), out.shape[0]),), INT64), True
+            run(group(device, keys, Groups.empty(device, len(keys), rows), len(rows)))
         arrays = [block(buffer, rows) if gathered else buffer.flat for buffer, gathered in zip(inputs, has_rows)]
-        run(store_rows(out, rows, padded), arrays)
+        run(plan(store_rows(out, rows, padded), arrays))
 
     return step
 

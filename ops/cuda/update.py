@@ -6,11 +6,11 @@ import math
 from typing import Any, cast
 
 from symrt.ops.core import formula
-from symrt.ops.core.kernel import Call, Step, prepare_reference, tuned
+from symrt.ops.core.kernel import Call, Step, Steps, prepare_reference, tuned
 from symrt.ops.cuda.formulas import print_formula
-from symrt.ops.cuda.launch import FLOATS, kernel, warp_team
-from symrt.ops.cuda.rows import as_table
-from symrt.ops.internal.apply_rule import is_lazy
+from symrt.ops.cuda.launch import FLOATS, HostValues, elements, kernel, warp_team
+from symrt.ops.cuda.rows import as_table, with_tables
+from symrt.ops.internal.apply_rule import operands
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.cuda import CudaDevice
 
@@ -20,31 +20,32 @@ def _stores_every_row(buffer: Any) -> bool:
 
 
 @tuned("gpu", "_update")
-def generated_update(call: Call) -> Step | None:
-    (weight, grad, *states), rule, device = call.inputs, call.attrs.rule, cast(CudaDevice, call.device)
-    if any(buffer.stype == CSR or buffer.dtype not in FLOATS for buffer in call.inputs):
+def generated_update(call: Call) -> Steps | None:
+    (weight, grad, settings, rows, states), rule, device = (
+        operands(call),
+        call.attrs.rule,
+        cast(CudaDevice, call.device),
+    )
+    if any(buffer.stype == CSR or buffer.dtype not in FLOATS for buffer in (weight, grad, *states)):
         return None
-    rowwise, lazy = rule.row_mean_of is not None, is_lazy(rule, weight, grad)
+    rowwise, lazy = rule.row_mean_of is not None, call.attrs.lazy
     source, constants = print_formula(rule.results, weight.dtype)
     row_term = rule.row_mean_of if rowwise else formula.constant(0)
     row_source, row_constants = print_formula((row_term,), weight.dtype, "RowTerm")
     template = weight.dtype, grad.dtype, int(rowwise), *(state.dtype for state in states)
-    launch = kernel(device, "update.cu", "update", *template, generated=source + row_source)
+    update = kernel(device, "update.cu", "update", *template, generated=source + row_source)
     # Where rows do not matter, each element is one, and gets a thread.
-    by_element = grad.stype == DENSE and not rowwise
-    height, width = (grad.flat.size, 1) if by_element else (weight.shape[0], math.prod(weight.shape[1:]))
-    team, targets, reference = warp_team(width), (weight, *states), prepare_reference(call)
+    by_element = grad.stype == DENSE and rows is None and not rowwise
+    height, width = (elements(grad), 1) if by_element else (weight.shape[0], math.prod(weight.shape[1:]))
+    team, fixed = warp_team(width), (HostValues(settings.array), constants, row_constants, device.fault)
 
-    def step(lr: float, wd: float, rescale_grad: float) -> None:
-        with device.current():
-            if not all(map(_stores_every_row, targets)):
-                device.synchronize()  # raises a bad id before anything changes; inserting rows has to wait anyway
-                reference(lr, wd, rescale_grad)
-                return
-            values, rows, stored = (grad.flat, None, height) if by_element else as_table(grad)
-            count, (weights, *state_values) = stored if lazy else height, [as_table(t).values for t in targets]
-            sizes, settings = (stored, int(lazy), count, width, team), (float(lr), float(wd), float(rescale_grad))
-            fixed = constants, row_constants, device.fault
-            launch(count * team if width else 0, weights, values, rows, *sizes, *settings, *fixed, *state_values)
+    def launches() -> list[Step]:
+        if not all(map(_stores_every_row, (weight, *states))):
+            # Inserting rows has to wait anyway, and waiting raises a bad id before anything changes.
+            return [device.synchronize, prepare_reference(call)]
+        gradient = as_table(grad) if grad.stype != DENSE else (grad, rows, height if rows is None else elements(rows))
+        count = gradient[2] if lazy else height
+        threads = count * team if width else 0
+        return [update.over(threads, weight, *gradient, int(lazy), count, width, team, *fixed, *states)]
 
-    return step
+    return with_tables(call, launches)

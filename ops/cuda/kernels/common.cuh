@@ -8,6 +8,13 @@ typedef long long i64;
 constexpr int WARP = 32, BLOCK = 256;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
+// A parameter that is indexed where it lies, and not copied for each thread.
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__
+#else
+#define IN_PLACE
+#endif
+
 struct __half;  // launch.py includes its header only where it is used: that is most of the time to compile
 
 // The type in which arithmetic on T is done.
@@ -85,3 +92,39 @@ __device__ inline i64 place_of(i64 row, const i64* rows, i64 count) {
   i64 place = rows ? count_below(rows, count, row) : row;
   return place < count && (!rows || rows[place] == row) ? place : -1;
 }
+
+// ---- Sums by group. No atomics are used, so the same input gives the same bits.
+
+// One id can fill most of a batch. So the sorted entries are cut into chunks, and `sum_chunks` first sums each chunk
+// that lies within one group. A group's total adds those sums, and only its two ends entry by entry.
+constexpr i64 CHUNK = 128;
+
+// An entry's term is its owner's row of `terms`, times its weight if there are weights.
+template <class T>
+struct GroupSums {
+  const int* layout;  // the number of groups, then where each starts among the sorted entries, then where the last ends
+  const int* owners;
+  const T *weights, *terms;
+  i64 stride;
+  const Wide<T>* chunk_sums;
+  i64 width;
+
+  __device__ i64 count() const { return layout[0]; }
+  __device__ i64 start(i64 group) const { return layout[1 + group]; }
+
+  __device__ Wide<T> term(i64 at, i64 column) const {
+    Wide<T> value = terms[owners[at] * stride + column];
+    return weights ? value * Wide<T>(weights[at]) : value;
+  }
+
+  __device__ Wide<T> total(i64 group, i64 column) const {
+    i64 at = start(group), end = start(group + 1);
+    Wide<T> sum = 0;
+    while (at < end) {
+      bool is_chunk = at % CHUNK == 0 && at + CHUNK <= end;
+      sum += is_chunk ? chunk_sums[at / CHUNK * width + column] : term(at, column);
+      at += is_chunk ? CHUNK : 1;
+    }
+    return sum;
+  }
+};

@@ -1,58 +1,55 @@
-// Grouping a batch's entries by table row. The number of groups stays on the device: the groups from there up to
-// `capacity` are empty and repeat the last row, so kernels may run over all of them.
+// Grouping a batch's entries by table row, with a stable merge sort. The number of groups stays on the device.
+//
+// `indptr` is null for ids. With it, the entries from `indptr[batch_rows]` on are padding, and belong to no group.
 
-// `numbers[at]` is the group of the sorted entry `at`, counting from 1. `indptr` is null for ids, which own themselves.
+constexpr int TILE = 2048;
+
+__device__ inline i64 real_entries(const i64* indptr, i64 batch_rows, i64 entries) {
+  return indptr ? indptr[batch_rows] : entries;
+}
+
+// Each block sorts one tile, with a bitonic network. `order` gets each sorted key's entry.
 template <class Key>
-__device__ void describe(i64 at, const Key* keys, const i64* indptr, const i64* order, const i64* numbers, i64* rows,
-                         i64* starts, i64* slots, i64* owners, i64 entries, i64 batch_rows, i64 capacity) {
-  i64 entry = order[at], group = numbers[at] - 1;
-  slots[entry] = group;
-  owners[at] = indptr ? count_below(indptr, batch_rows + 1, entry + 1) - 1 : entry;
-  if (at == 0 || numbers[at - 1] == group) {
-    rows[group] = keys[entry];
-    starts[group] = at;
+__global__ void sort_tiles(const i64* indptr, i64 batch_rows, i64 entries, const Key* keys, i64* sorted, int* order) {
+  __shared__ i64 tile[TILE];
+  __shared__ int origins[TILE];
+  i64 begin = i64(blockIdx.x) * TILE, count = lesser(real_entries(indptr, batch_rows, entries) - begin, TILE);
+  int size = 1;
+  while (size < count) size *= 2;
+  for (int at = threadIdx.x; at < size; at += BLOCK) {
+    tile[at] = at < count ? i64(keys[begin + at]) : 0x7fffffffffffffffll;
+    origins[at] = at;
   }
-  if (numbers[entries - 1] <= at && at < capacity) {
-    rows[at] = keys[order[entries - 1]];
-    starts[at] = entries;
-  }
-  if (at == 0) starts[capacity] = entries;
-}
-
-// ---- A large batch: these two go around a library sort and a library scan.
-
-// 1 where a sorted entry starts a group, else 0.
-template <class Key>
-__global__ void mark_groups(const Key* keys, const i64* order, i64* marks, i64 entries) {
-  i64 at = thread_number();
-  if (at < entries) marks[at] = at == 0 || keys[order[at]] != keys[order[at - 1]];
-}
-
-template <class Key>
-__global__ void describe_groups(const Key* keys, const i64* indptr, const i64* order, const i64* numbers, i64* rows,
-                                i64* starts, i64* slots, i64* owners, i64 entries, i64 batch_rows, i64 capacity) {
-  i64 at = thread_number();
-  if (at >= entries) return;
-  describe(at, keys, indptr, order, numbers, rows, starts, slots, owners, entries, batch_rows, capacity);
-}
-
-// ---- A small batch, where launches cost more than the work: one block does it all.
-
-constexpr int ENTRY_BITS = 12, SMALL = 1 << ENTRY_BITS;
-
-// A bitonic sort. `size` is a power of two.
-__device__ inline void sort_in_block(i64* items, int size) {
   for (int run = 2; run <= size; run *= 2) {
     for (int gap = run / 2; gap; gap /= 2) {
       __syncthreads();
       for (int pair = threadIdx.x; pair < size / 2; pair += BLOCK) {
-        int low = 2 * pair - (pair & (gap - 1));
-        i64 a = items[low], b = items[low + gap];
-        if ((a > b) == !(low & run)) items[low] = b, items[low + gap] = a;
+        int low = 2 * pair - (pair & (gap - 1)), high = low + gap, i = origins[low], j = origins[high];
+        i64 a = tile[low], b = tile[high];
+        if ((a > b || (a == b && i > j)) == !(low & run)) tile[low] = b, tile[high] = a, origins[low] = j, origins[high] = i;
       }
     }
   }
-  __syncthreads();
+  __syncthreads();  // the tile is sorted
+  for (int at = threadIdx.x; at < count; at += BLOCK) {
+    sorted[begin + at] = tile[at];
+    order[begin + at] = begin + origins[at];
+  }
+}
+
+// Merges pairs of sorted runs. A key moves up by the number of keys in the other run that go before it.
+__global__ void merge_runs(const i64* indptr, i64 batch_rows, i64 entries, i64 run, const i64* sorted, const int* order,
+                           i64* merged, int* merged_order) {
+  i64 at = thread_number(), real = real_entries(indptr, batch_rows, entries);
+  if (at >= real) return;
+  i64 is_second = (at & run) != 0, other = (at & -run) ^ run, key = sorted[at];
+  i64 place = (at & ~run) + count_below(sorted + other, lesser(real - other, run), key + is_second);
+  merged[place] = key;
+  merged_order[place] = order[at];
+}
+
+__device__ inline int starts_group(const i64* sorted, i64 at, i64 real) {
+  return at < real && (at == 0 || sorted[at] != sorted[at - 1]);
 }
 
 // The sum of the values of the block's earlier threads.
@@ -69,27 +66,48 @@ __device__ inline int sum_before(int value) {
   return running - value;
 }
 
-template <class Key>
-__global__ void group_in_block(const Key* keys, const i64* indptr, i64* order, i64* numbers, i64* rows, i64* starts,
-                               i64* slots, i64* owners, i64 entries, i64 batch_rows, i64 capacity) {
-  __shared__ i64 items[SMALL];  // the key, then the entry's number, which makes the sort stable
-  int size = 1;
-  while (size < entries) size *= 2;
-  for (int at = threadIdx.x; at < size; at += BLOCK) {
-    items[at] = at < entries ? i64(keys[at]) << ENTRY_BITS | at : 0x7fffffffffffffffll;
-  }
-  sort_in_block(items, size);
+// How many groups start among each block's entries.
+__global__ void count_groups(const i64* indptr, i64 batch_rows, i64 entries, const i64* sorted, int* counts) {
+  int count = team_sum(starts_group(sorted, thread_number(), real_entries(indptr, batch_rows, entries)), BLOCK);
+  if (threadIdx.x == 0) counts[blockIdx.x] = count;
+}
 
-  auto starts_group = [&](int at) { return at == 0 || items[at] >> ENTRY_BITS != items[at - 1] >> ENTRY_BITS; };
-  int share = (size + BLOCK - 1) / BLOCK, begin = threadIdx.x * share, end = lesser(begin + share, entries), groups = 0;
-  for (int at = begin; at < end; ++at) groups += starts_group(at);
-  groups = sum_before(groups);
-  for (int at = begin; at < end; ++at) {
-    order[at] = items[at] % SMALL;
-    numbers[at] = groups += starts_group(at);
+// One block replaces each count with the sum of those before it, and puts the total after them.
+__global__ void sum_counts(int* counts, i64 length) {
+  i64 share = (length + BLOCK - 1) / BLOCK, begin = threadIdx.x * share, end = lesser(begin + share, length);
+  int total = 0;
+  for (i64 at = begin; at < end; ++at) total += counts[at];
+  total = sum_before(total);
+  for (i64 at = begin; at < end; ++at) {
+    int count = counts[at];
+    counts[at] = total;
+    total += count;
   }
-  __syncthreads();
-  for (int at = threadIdx.x; at < entries; at += BLOCK) {
-    describe(at, keys, indptr, order, numbers, rows, starts, slots, owners, entries, batch_rows, capacity);
+  if (threadIdx.x == BLOCK - 1) counts[length] = total;
+}
+
+// `rows` is padded to `capacity` with the last row. If it is null, an entry's slot is its key and not its group.
+// `layout` is as `GroupSums` reads it.
+__global__ void describe_groups(const i64* indptr, i64 batch_rows, i64 entries, const i64* sorted, const int* origins,
+                                const int* groups_before, i64 capacity, i64* rows, int* layout, int* order, int* owners,
+                                int* slots) {
+  i64 at = thread_number(), real = real_entries(indptr, batch_rows, entries);
+  int is_first = starts_group(sorted, at, real), groups = groups_before[(entries + BLOCK - 1) / BLOCK];
+  int group = groups_before[blockIdx.x] + sum_before(is_first) + is_first - 1, *starts = layout + 1;
+  if (at < real) {
+    i64 entry = order[at] = origins[at];
+    owners[at] = indptr ? count_below(indptr, batch_rows + 1, entry + 1) - 1 : entry;
+    slots[at] = rows ? group : sorted[at];
+  } else if (at < entries) {
+    order[at] = at, owners[at] = slots[at] = 0;
   }
+  if (is_first) starts[group] = at;
+  if (is_first && rows) rows[group] = sorted[at];
+  if (groups <= at && at < capacity) rows[at] = sorted[real - 1];
+  if (at == 0) layout[0] = groups, starts[groups] = real;
+}
+
+__global__ void slots_by_entry(const int* order, const int* slots, int* out, i64 entries) {
+  i64 at = thread_number();
+  if (at < entries) out[order[at]] = slots[at];
 }

@@ -32,12 +32,12 @@ __global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode
   out[at] = position;
 }
 
-// Rows of `out` are `stride` apart. Those beyond the ids repeat the last.
-template <class T>
-__global__ void gather_rows(const T* table, const i64* table_rows, i64 table_count, const i64* ids, i64 id_count, T* out,
-                            i64 height, i64 width, i64 stride) {
+// Rows of `out` are `stride` apart, and are written from column `offset`.
+template <class T, class Id>
+__global__ void gather_rows(const T* table, const i64* table_rows, i64 table_count, const Id* ids, T* out, i64 height,
+                            i64 width, i64 offset, i64 stride) {
   i64 row = thread_number() / width, column = thread_number() % width;
   if (row >= height) return;
-  i64 place = place_of(ids[lesser(row, id_count - 1)], table_rows, table_count);
-  out[row * stride + column] = place < 0 ? T(Wide<T>(0)) : table[place * width + column];
+  i64 place = place_of(ids[row], table_rows, table_count);
+  out[row * stride + offset + column] = place < 0 ? T(Wide<T>(0)) : table[place * width + column];
 }

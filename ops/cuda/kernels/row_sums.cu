@@ -48,52 +48,26 @@ __global__ void csr_dot(const i64* indptr, const Index* indices, const T* values
   if (tile.join_bands(total)) deliver(out + tile.row * width + tile.column, total, add);
 }
 
-// ---- Sums by group
-
-// One id can fill most of a batch. So the sorted entries are cut into chunks, and a team of its own sums each chunk
-// that lies within one group. The group's team then adds those sums, and only its two ends entry by entry.
-constexpr i64 CHUNK = 128;
-
-// The term of each sorted entry: its owner's element of a column, times its weight if there are weights.
-template <class T>
-__device__ auto entry_term(const i64* order, const i64* owners, const T* weights, const T* column, i64 stride) {
-  return [=](i64 at) {
-    Wide<T> value = column[owners[at] * stride];
-    return weights ? value * Wide<T>(weights[order[at]]) : value;
-  };
-}
+// ---- Sums by group: see `GroupSums`. Rows of `terms` are `stride` apart, and are read from column `offset`.
 
 template <class T>
-__global__ void sum_chunks(const i64* order, const i64* owners, const T* weights, const T* terms, i64 stride,
-                           const i64* slots, Wide<T>* chunk_sums, i64 chunks, i64 width, i64 span, i64 bands) {
+__global__ void sum_chunks(const int* owners, const T* weights, const T* terms, i64 offset, i64 stride, const int* slots,
+                           Wide<T>* chunk_sums, i64 chunks, i64 width, i64 span, i64 bands) {
   Tile tile(chunks, width, span, bands);
+  GroupSums<T> sums{nullptr, owners, weights, terms + offset, stride};
   i64 begin = tile.row * CHUNK, end = begin + CHUNK;
   Wide<T> total = 0;
-  if (tile.exists && slots[order[begin]] == slots[order[end - 1]]) {
-    total = tile.sum(begin, end, entry_term(order, owners, weights, terms + tile.column, stride));
+  if (tile.exists && slots[begin] == slots[end - 1]) {
+    total = tile.sum(begin, end, [&](i64 at) { return sums.term(at, tile.column); });
   }
   if (tile.join_bands(total)) chunk_sums[tile.row * width + tile.column] = total;
 }
 
-// Group g goes to row `out_rows[g]`. If that is null it goes to row g, and the rest of the `height` rows get zeros.
+// Adds each group's total to the row of `out` that its entries' slot names.
 template <class T>
-__global__ void sum_groups(const i64* order, const i64* owners, const T* weights, const T* terms, i64 stride,
-                           const i64* starts, i64 groups, const Wide<T>* chunk_sums, T* out, const i64* out_rows,
-                           i64 add, i64 height, i64 width, i64 span, i64 bands) {
-  Tile tile(height, width, span, bands);
-  Wide<T> total = 0;
-  if (tile.exists && tile.row < groups) {
-    auto entry = entry_term(order, owners, weights, terms + tile.column, stride);
-    i64 begin = starts[tile.row], end = starts[tile.row + 1];
-    i64 first_chunk = (begin + CHUNK - 1) / CHUNK, end_chunk = end / CHUNK;
-    if (first_chunk < end_chunk) {
-      total = tile.sum(begin, first_chunk * CHUNK, entry);
-      total += tile.sum(first_chunk, end_chunk, [&](i64 chunk) { return chunk_sums[chunk * width + tile.column]; });
-      begin = end_chunk * CHUNK;
-    }
-    total += tile.sum(begin, end, entry);
-  }
-  if (tile.join_bands(total) && !(out_rows && is_padding(out_rows, tile.row))) {
-    deliver(out + (out_rows ? out_rows[tile.row] : tile.row) * width + tile.column, total, add);
-  }
+__global__ void sum_groups(const int* layout, const int* owners, const T* weights, const T* terms, i64 offset, i64 stride,
+                           const Wide<T>* chunk_sums, i64 width, const int* slots, T* out) {
+  GroupSums<T> sums{layout, owners, weights, terms + offset, stride, chunk_sums, width};
+  i64 group = thread_number() / width, column = thread_number() % width;
+  if (group < sums.count()) deliver(out + slots[sums.start(group)] * width + column, sums.total(group, column), true);
 }

@@ -7,7 +7,7 @@ enum Argument { WEIGHT, GRAD, LR, WD, RESCALE_GRAD, ROW_MEAN, FIRST_STATE };
 // in each state. Nothing changes while `fault` holds a bad id that the user has not been told of.
 template <class T, class Grad, int ROWWISE, class... States>
 __global__ void update(T* weight, const Grad* grad, const i64* grad_rows, i64 grad_count, i64 lazy, i64 count, i64 width,
-                       i64 team, double lr, double wd, double rescale_grad, Constants<Formula, T> constants,
+                       i64 team, const double* rates, Constants<Formula, T> constants,
                        Constants<RowTerm, T> row_constants, const i64* fault, States*... states) {
   using W = Wide<T>;
   if (*fault) return;
@@ -17,7 +17,7 @@ __global__ void update(T* weight, const Grad* grad, const i64* grad_rows, i64 gr
   if (exists && !lazy) place = place_of(row, grad_rows, grad_count);
   i64 end = exists ? width : 0;
 
-  W x[FIRST_STATE + sizeof...(States)] = {0, 0, W(lr), W(wd), W(rescale_grad)}, y[1 + sizeof...(States)] = {};
+  W x[FIRST_STATE + sizeof...(States)] = {0, 0, W(rates[0]), W(rates[1]), W(rates[2])}, y[1 + sizeof...(States)] = {};
   auto load = [&](i64 column) {
     x[WEIGHT] = weight[row * width + column];
     x[GRAD] = place < 0 ? W(0) : W(Wide<Grad>(grad[place * width + column]));
