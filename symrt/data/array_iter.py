@@ -14,7 +14,7 @@ from symrt.data.background import ahead
 from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, warn, whole_number
 from symrt.data.rows import Rows, cut, first_rounded_id, rows_of
 from symrt.frontend import creation
-from symrt.frontend.foreign import host_array, is_array, is_on_gpu, is_sparse_matrix
+from symrt.frontend.foreign import host_array, is_array, is_on_gpu, is_sparse_matrix, own_dtype
 from symrt.frontend.indexing import read_csr_rows
 from symrt.frontend.ndarray import NDArray
 from symrt.storage.buffers import Buffer, Csr, RowSparse, read_rows
@@ -217,11 +217,16 @@ def _as_ndarray(name: str, given: Any) -> Any:
     if not (is_array(given) or isinstance(given, (list, tuple, range))):
         raise MXNetTypeError(f"{name!r} must be an array of numbers, not {type(given).__name__}")
     given = _sparse_frame_as_matrix(name, given)
-    if not is_on_gpu(given):
+    if is_on_gpu(given):
+        given = creation.array(given, dtype=own_dtype(given))
+        with given._buffer.device.current():
+            rounds = _would_round(given._buffer.array)
+    else:
         given = given.tocsr() if is_sparse_matrix(given) else host_array(given)
-        if _would_round(given.data if is_sparse_matrix(given) else given):
-            warn(
-                f"{name!r} holds integers above 2**24, which float32 rounds; "
-                "to keep ids exact, pass mx.nd.array(ids, dtype='int64')"
-            )
+        rounds = _would_round(given.data if is_sparse_matrix(given) else given)
+    if rounds:
+        warn(
+            f"{name!r} holds integers above 2**24, which float32 rounds; "
+            "to keep ids exact, pass mx.nd.array(ids, dtype='int64')"
+        )
     return creation.array(given, dtype="float32")

@@ -178,12 +178,19 @@ def _likeliest_separator(sample: Block, options: Options) -> str:
             return rows / 2 if rows >= 0.75 * widths.sum() else 0
         return rows if rows >= widths[1] else 0
 
-    if options.decimal == "," and re.fullmatch(rb"([^\d,\n]*\n)*(\s*+[+-]?\d++(,\d++)?\s*?\n)+\s*", sample.text):
-        return ";"  # One column of numbers, whose commas the user has explained.
+    if options.decimal == "," and _is_one_column_of_numbers(sample):
+        return ";"  # The user has explained its commas.
     scores: dict[str, float] = {}
     for separator in _SEPARATORS:
         scores[separator] = agreement(separator)
     return max(_SEPARATORS, key=scores.__getitem__) if any(scores.values()) else ","
+
+
+def _is_one_column_of_numbers(sample: Block) -> bool:
+    lines = (line.strip() for line in sample.text.split(b"\n") if line.strip())
+    below_text = itertools.dropwhile(lambda line: not re.search(rb"[\d,]", line), lines)
+    are_numbers = [bool(re.fullmatch(rb"[+-]?\d+(,\d+)?", line)) for line in below_text]
+    return any(are_numbers) and all(are_numbers)
 
 
 def _usual_width(rows: list[_Row]) -> int:

@@ -65,6 +65,12 @@ def test_batches_stay_on_their_device(ctx, stype, axis, shuffle):
     assert np.array_equal(np.concatenate([batch.asnumpy() for batch in batches], axis), expected)
 
 
+def test_a_devices_own_array_of_ids_gets_the_warning_too(ctx):
+    with pytest.warns(UserWarning, match="holds integers above 2"):
+        batch = next(mx.io.NDArrayIter(ctx._device.from_host(np.array([2**24 + 1]))))
+    assert batch.data[0].asnumpy().tolist() == [2**24]
+
+
 def test_the_last_batch():
     assert epoch(numbered(5, 3)) == [[0, 1, 2], [3, 4, 0]]
     assert epoch(numbered(2, 5)) == [[0, 1, 0, 1, 0]]
