@@ -323,6 +323,11 @@ class RowSparse(Sparse):
             self.set(union, self.read_rows(union))
         return xp.searchsorted(self.indices, rows)
 
+    def write_rows(self, rows: Array, values: Array) -> None:
+        """Set the ascending `rows`."""
+        places = self.insert_rows(rows)
+        self.values[places] = values
+
     def dense_array(self) -> Array:
         return self.values if self.is_full else super().dense_array()
 

@@ -1,6 +1,7 @@
 """Module, which trains a symbol and predicts with it."""
 
 from symrt.training.module.base import BaseModule
+from symrt.training.module.growing import GrowingTable
 from symrt.training.module.loops import Module
 
-__all__ = ["BaseModule", "Module"]
+__all__ = ["BaseModule", "GrowingTable", "Module"]

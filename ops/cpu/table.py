@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symrt.ops.core.elastic import Elastic, Memory, SizeValues
+from symrt.ops.core.extensible import Extensible
 from symrt.ops.core.launch import Chain, Count, Launch, Parts, rows_of
 from symrt.ops.core.sizes import Dimension, Size
 from symrt.ops.cpu import records
@@ -115,7 +116,7 @@ class Table:
         return array.array("q", words)
 
     def _array(self, value: Any) -> int:
-        if type(value) is Elastic:
+        if type(value) in (Elastic, Extensible):
             self._kept.append(memory := value.memory)
             return id(memory) + _ARRAY_FIELD
         if type(value) is Dimension:

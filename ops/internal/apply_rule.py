@@ -35,8 +35,7 @@ def _write(buffer: Buffer, rows: Array | None, values: Array) -> None:
         buffer.store_all_rows()
         buffer.values[...] = values
     elif isinstance(buffer, RowSparse):
-        places = buffer.insert_rows(rows)
-        buffer.values[places] = values
+        buffer.write_rows(rows, values)
     else:
         whole = Dense(buffer.dense_array(), buffer.device)
         _write(whole, rows, values)

@@ -11,9 +11,11 @@ import numpy as np
 from symrt.frontend.creation import as_shape
 from symrt.graph.symbolic import Entry, Node, topological_order
 from symrt.ops.core.attributes import Attribute, Attrs
+from symrt.ops.core.extensible import MOST_ROWS
 from symrt.ops.core.inference import UNKNOWN
 from symrt.ops.core.record import Operator
-from symrt.storage.buffers import STYPES
+from symrt.ops.growing.settings import Growth
+from symrt.storage.buffers import ROW_SPARSE, STYPES
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import DTYPES
 from symrt.storage.errors import MXNetError, MXNetValueError
@@ -78,10 +80,27 @@ def variable_node(name: str, text: Mapping[str, str]) -> Node:
     try:
         shape = partial_shape(text.get("__shape__"))
         dtype, stype = _decode(text, "__dtype__", DTYPES), _decode(text, "__storage_type__", STYPES)
+        growth = _growth(text, stype)
     except MXNetError as error:
         raise type(error)(f"variable {name!r}: {error}") from None
-    sparse_grad = text.get("__sparse_grad__", "").lower() in ("true", "1")
-    return Node(name, text=text, shape=shape, dtype=dtype, stype=stype, sparse_grad=sparse_grad)
+    sparse_grad = growth is not None or _is_set(text, "__sparse_grad__")
+    return Node(name, text=text, shape=shape, dtype=dtype, stype=stype, sparse_grad=sparse_grad, growth=growth)
+
+
+def _is_set(text: Mapping[str, str], key: str) -> bool:
+    return text.get(key, "").lower() in ("true", "1")
+
+
+def _growth(text: Mapping[str, str], stype: str | None) -> Growth | None:
+    if not _is_set(text, "__grow__"):
+        return None
+    if stype != ROW_SPARSE:
+        raise MXNetValueError("a growing table needs stype='row_sparse'")
+    given = {key: text[f"__{key}__"] for key in vars(Growth()) if f"__{key}__" in text}
+    for key, value in given.items():
+        if not (value.isascii() and value.isdigit() and len(value) <= 10 and 1 <= int(value) <= MOST_ROWS - 2):
+            raise MXNetValueError(f"{key} must be a whole number from 1 to {MOST_ROWS - 2:,}, not {value:.100}")
+    return Growth(**{key: int(value) for key, value in given.items()})
 
 
 def _decode(text: Mapping[str, str], key: str, meanings: Sequence[Any]) -> Any:

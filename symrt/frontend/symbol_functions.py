@@ -11,7 +11,7 @@ from symrt.frontend.symbol import Symbol, combine
 from symrt.frontend.symbol_json import read_json
 from symrt.graph.symbolic import Entry
 from symrt.storage.atomic import Path, file_errors
-from symrt.storage.buffers import STYPES
+from symrt.storage.buffers import ROW_SPARSE, STYPES
 from symrt.storage.dtypes import DTYPES, as_dtype
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
@@ -27,6 +27,10 @@ def var(
     stype: str | None = None,
     *,
     sparse_grad: bool = False,
+    grow: bool = False,
+    min_count: int | None = None,
+    max_rows: int | None = None,
+    max_counts: int | None = None,
     **kwargs: Any,
 ) -> Symbol:
     """A variable: a place for data or for a parameter.
@@ -34,6 +38,10 @@ def var(
     In `shape`, 0 is a size to infer. `stype` is "default", "csr" or "row_sparse". `lr_mult` and `wd_mult` scale the
     optimizer's settings for it, and `init` overrides the initializer. With `sparse_grad` it is a table: its gradient
     is row_sparse through every use, and it is updated lazily. Other keywords are notes, such as `__unit__`.
+
+    With `grow` it is a row_sparse table that holds only the rows that training has met. An id gets a row once it has
+    been seen `min_count` times, and `max_counts` ids are counted at a time. Beyond `max_rows`, the rows that have been
+    unused for longest are dropped.
     """
     if not isinstance(name, str):
         raise MXNetTypeError(f"a variable's name is a string, not {name!r:.100}")
@@ -42,6 +50,10 @@ def var(
     for key in kwargs:
         if not (key.startswith("__") and key.endswith("__")):
             raise MXNetValueError(f"variable {name!r} has no setting {key!r}; write a note of your own as __{key}__")
+    growth = {"__min_count__": min_count, "__max_rows__": max_rows, "__max_counts__": max_counts}
+    if not grow and (given := [key.strip("_") for key, value in growth.items() if value is not None]):
+        raise MXNetValueError(f"variable {name!r}: {given[0]} is a setting of a growing table, so it needs grow=True")
+    stype = ROW_SPARSE if grow and stype is None else stype
     settings = {
         "__shape__": shape,
         "__lr_mult__": lr_mult,
@@ -50,6 +62,8 @@ def var(
         "__init__": init if init is None or isinstance(init, str) else init.dumps(),
         "__storage_type__": None if stype is None else STYPES.index(stype),
         "__sparse_grad__": True if sparse_grad else None,
+        "__grow__": True if grow else None,
+        **growth,
     }
     text = {key: nodes.render(value) for key, value in (settings | kwargs).items() if value is not None}
     return Symbol([Entry(nodes.variable_node(name, scoped_attributes(attr) | text))])

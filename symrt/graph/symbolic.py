@@ -10,6 +10,7 @@ import numpy as np
 
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.record import Operator
+from symrt.ops.growing.settings import Growth
 from symrt.storage.device import Shape
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Node:
     dtype: np.dtype | None = None
     stype: str | None = None
     sparse_grad: bool = False
+    growth: Growth | None = None  # if it is a growing table
 
     def __repr__(self) -> str:
         return f"{self.op.name} {self.name!r}" if self.op else f"variable {self.name!r}"

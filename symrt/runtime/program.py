@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from symrt.graph.passes import Goal, compile_graph
+from symrt.graph.passes.growing import Growing
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
 from symrt.graph.typed import Graph, Origin, Tensor
@@ -18,6 +19,7 @@ from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import Elastic, SizeValues, view
 from symrt.ops.core.kernel import LARGE, Mode
 from symrt.ops.core.sizes import dimensions_in, estimate
+from symrt.ops.growing.table import GrowingRows, Locks
 from symrt.runtime.delivery import Request, delivery_step, plan_delivery
 from symrt.runtime.fallback import find_densifications
 from symrt.runtime.heads import Heads
@@ -67,6 +69,8 @@ class Program:
         self.nodes = {entry.node: t for entry, t in tensors.items() if entry.node.op and not entry.number}
         used = {node: tensors[Entry(node)] for node in variables if Entry(node) in tensors}
         wanted = {used[node]: node for node in requests}
+        tables = _growing_tables(variables, requests)
+        self._growing = {used[node]: _as_growing(node, table) for node, table in tables.items() if node in used}
         self._compile(used, wanted, requests, parameters)
         separate_outputs(graph, heads)
         self.densifications = find_densifications(graph)
@@ -86,7 +90,8 @@ class Program:
         self._delivery = plan_delivery(graph, targets, self.buffers.values())
         self._heads = Heads(graph, [head.node.name for head in heads], self.gradients.values(), self.sizes, device)
         self._constants = find_constants(graph)
-        self._lasting = self._lasting_buffers({tensor: self.buffers[node] for node, tensor in used.items()})
+        slots = {self._growing[used[node]].memory: table.slots for node, table in tables.items() if node in used}
+        self._lasting = self._lasting_buffers({tensor: self.buffers[node] for node, tensor in used.items()} | slots)
         self.outputs = [self._buffer(tensor) for tensor in graph.outputs]
         readers = self._outcome.readers
         self.compact_gradients = {
@@ -95,7 +100,8 @@ class Program:
         }
         self.all_gradients: dict[Node, Buffer | CompactGradient] = {**self.gradients, **self.compact_gradients}
 
-        self.mode, self.lock = Mode(), threading.RLock()
+        # A growing table's memory moves, so the programs that share one take turns.
+        self.mode, self.lock = Mode(), Locks(tables.values()) if tables else threading.RLock()
         self.has_run = False  # the latest forward pass reached its end
         self.sizes_at_backward: Any = None  # the values of the symbols, if the latest backward pass reached its end
         # Foreign code has state, so a program that calls any is linked only once.
@@ -120,6 +126,7 @@ class Program:
             [tensor for tensor, node in wanted.items() if node.sparse_grad],
             [tensor for tensor, node in wanted.items() if requests[node].may_stay_compact],
             functools.partial(_convert_gradients, self.graph, wanted, requests),
+            self._growing,
         )
         self._outcome = compile_graph(self.graph, goal)
         self.whole_costs = self._outcome.whole_costs
@@ -228,6 +235,20 @@ class Program:
             self.sizes_at_backward = None
             self.linked.passes[_BACKWARD]()
             self.sizes_at_backward = self.sizes.values[:]
+
+
+def _growing_tables(variables: Mapping[Node, Any], requests: Mapping[Node, Request]) -> dict[Node, GrowingRows]:
+    tables = {node: buffer for node, buffer in variables.items() if isinstance(buffer, GrowingRows)}
+    for node in (node for node in requests if node.growth and node not in tables):
+        raise MXNetError(
+            f"{node.name!r} is a growing table, which can be trained only as a Module's parameter. "
+            "To read its saved rows, bind with grad_req='null'"
+        )
+    return tables
+
+
+def _as_growing(node: Node, table: GrowingRows) -> Growing:
+    return Growing(node.name, Tensor(table.slots.dims, table.dtype, DENSE), table.growth.min_count > 1)
 
 
 def _check_buffers(variables: Mapping[Node, Any], requests: Mapping[Node, Request], device: Device) -> None:

@@ -18,13 +18,16 @@ from symrt.ops.core.elastic import Elastic, SizeValues
 from symrt.ops.core.kernel import LARGE, Mode
 from symrt.ops.core.record import OPERATORS, find_operator
 from symrt.ops.core.update_rule import UpdateRule
+from symrt.ops.growing.table import shared_index
 from symrt.ops.internal.apply_rule import UPDATE as UPDATE_OPERATOR
 from symrt.ops.internal.apply_rule import check_operands, is_lazy
+from symrt.ops.internal.slots import FIND_SLOTS
 from symrt.runtime.linking import Linked, Setting, WholeTables
 from symrt.runtime.program import HOT_FROM, CompactGradient, Program
 from symrt.runtime.tasks import UPDATE, Task, bind_task
 from symrt.storage.buffers import ROW_SPARSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
+from symrt.storage.dtypes import INT64
 
 _PHASES = (UPDATE,)
 
@@ -76,7 +79,16 @@ def update_tasks(setting: Setting, update: Update) -> list[Task]:
         )
     values, *rows = grad[:2] if isinstance(grad, CompactGradient) else [grad]
     check_operands(update.rule, weight, None if rows else values, update.states)
-    inputs = [weight, values, update.settings, *rows, *update.states]
+    targets: list[Any] = [weight, *update.states]
+    if rows and shared_index(*targets) is not None:
+        # The slots are found anew, because rows may have been dropped, and their slots reused, since the forward pass.
+        slots = Elastic(setting.sizes, rows[0].dims, INT64, weight.device)
+        attrs = FIND_SLOTS.parse({"num_args": 3, "to_write": True})
+        tasks.append(
+            bind_task(setting.call(FIND_SLOTS, attrs, [weight, *rows, values], [slots]), update.origin, UPDATE)
+        )
+        rows, targets = [slots], [table.slots for table in targets]
+    inputs = [targets[0], values, update.settings, *rows, *targets[1:]]
     attrs = Attrs({"num_args": len(inputs), "rule": update.rule, "lazy": lazy, "compact": bool(rows)})
     tasks.append(bind_task(setting.call(UPDATE_OPERATOR, attrs, inputs, ()), update.origin, UPDATE))
     if update.after:

@@ -105,8 +105,7 @@ def copy_rows(target: Buffer, source: Buffer, rows: Array) -> None:
     with target.device.current():
         block, rows = target.device.fetch(block, source.device), target.device.fetch(rows, source.device)
         if isinstance(target, RowSparse):
-            places = target.insert_rows(rows)
-            target.values[places] = block
+            target.write_rows(rows, block)
         else:
             target.dense_array()[rows] = block
 
@@ -142,6 +141,17 @@ def nonzero_rows(buffer: Buffer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             kept + start if numbers is None else numbers[kept + start],
             block if len(kept) == len(block) else block[kept],
         )
+
+
+def without_zero_rows(buffer: Buffer) -> RowSparse:
+    """A row_sparse copy on the CPU, of the rows in which any bit is set."""
+    compact, done = RowSparse(buffer.shape, buffer.dtype, CPU), 0
+    compact.resize(sum(len(numbers) for numbers, _ in nonzero_rows(buffer)))
+    for numbers, values in nonzero_rows(buffer):
+        compact.indices[done : done + len(numbers)] = numbers
+        compact.values[done : done + len(numbers)] = values
+        done += len(numbers)
+    return compact
 
 
 def digest(buffers: Mapping[str, Buffer]) -> str:

@@ -6,12 +6,15 @@ import json
 import logging
 import math
 import re
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray, assign
+from symrt.ops.growing.settings import Start
+from symrt.ops.growing.table import GrowingRows
 from symrt.storage.buffers import DENSE, Dense, RowSparse
 from symrt.storage.device import CPU, Array, Shape
 from symrt.storage.dtypes import FLOAT32, FLOAT64
@@ -89,11 +92,14 @@ class Initializer:
         raise NotImplementedError(f"{type(self).__name__} must define _init_weight(name, arr)")
 
     def _init_zero(self, name: str, arr: NDArray) -> None:
+        if isinstance(arr._buffer, GrowingRows):
+            arr._buffer.start = Start()
+            return
         clear(arr)
         store_all_rows(arr)
 
     def _init_one(self, name: str, arr: NDArray) -> None:
-        _fill(arr, lambda count: 1)
+        _fill_constant(arr, 1)
 
     _init_bias = _init_beta = _init_zero
     _init_gamma = _init_one
@@ -116,7 +122,9 @@ def _as_list(value: Any) -> Any:
 
 
 def _root_mean_square(arr: NDArray) -> float:
-    return float(np.sqrt(np.square(arr.asnumpy(), dtype=FLOAT64).mean()))
+    buffer = arr._buffer
+    values = buffer.start.rows(np.arange(1000), arr.shape[1:]) if isinstance(buffer, GrowingRows) else arr.asnumpy()
+    return float(np.sqrt(np.square(values, dtype=FLOAT64).mean()))
 
 
 def _fill(arr: NDArray, block: Callable[[int], Array | float]) -> None:
@@ -132,13 +140,35 @@ def _fill(arr: NDArray, block: Callable[[int], Array | float]) -> None:
         buffer.assign(target)
 
 
-def _fill_random(arr: NDArray, distribution: str, scale: float) -> None:
+def _fill_constant(arr: NDArray, value: Any) -> None:
+    if isinstance(arr._buffer, GrowingRows):
+        arr._buffer.start = Start("constant", np.asarray(value).tolist())
+    else:
+        _fill(arr, lambda count: value)
+
+
+def random_start(name: str, distribution: str, scale: float) -> Start:
+    """For a growing table. Its seed is drawn on the CPU, so that its rows are the same on any device."""
+    return Start(distribution, float(scale), int(CPU.rng.integers(2**63)) ^ zlib.crc32(name.encode()))
+
+
+def _fill_random(name: str, arr: NDArray, distribution: str, scale: float) -> None:
     """Draw from 'uniform' on [-scale, scale), or from 'normal' with that standard deviation."""
+    if isinstance(arr._buffer, GrowingRows):
+        arr._buffer.start = random_start(name, distribution, scale)
+        return
     rng, dtype = arr._buffer.device.rng, FLOAT64 if arr._buffer.dtype == FLOAT64 else FLOAT32
     if distribution == "uniform":
         _fill(arr, lambda count: (rng.random(count, dtype=dtype) - 0.5) * (2 * scale))
     else:
         _fill(arr, lambda count: rng.standard_normal(count, dtype=dtype) * scale)
+
+
+def _one_row(name: str, value: np.ndarray, row: Shape) -> np.ndarray:
+    try:
+        return np.broadcast_to(value, (1, *row))[0]
+    except ValueError:
+        raise MXNetValueError(f"{name} needs a number or one row of shape {row}, not {value.shape}") from None
 
 
 def _choice(name: str, value: str, *allowed: str) -> str:
@@ -179,11 +209,14 @@ class Constant(Initializer):
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
         if np.isscalar(self.value) and self.value != 0:
-            _fill(arr, lambda count: self.value)
+            _fill_constant(arr, self.value)
         elif np.isscalar(self.value):
             self._init_zero(name, arr)
         else:
             value = self.value.asnumpy() if isinstance(self.value, NDArray) else np.asarray(self.value)
+            if isinstance(arr._buffer, GrowingRows):
+                _fill_constant(arr, _one_row(name, value, arr.shape[1:]))
+                return
             if whole := getattr(name, "_whole_shape", None):
                 value = np.broadcast_to(value, whole)[name._rows]  # type: ignore[attr-defined]
             arr[:] = value if arr.stype == DENSE else np.broadcast_to(value, arr.shape)
@@ -198,7 +231,7 @@ class Uniform(Initializer):
         self.scale = scale
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        _fill_random(arr, "uniform", self.scale)
+        _fill_random(name, arr, "uniform", self.scale)
 
 
 @register
@@ -210,7 +243,7 @@ class Normal(Initializer):
         self.sigma = sigma
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        _fill_random(arr, "normal", self.sigma)
+        _fill_random(name, arr, "normal", self.sigma)
 
 
 @register
@@ -228,9 +261,12 @@ class Xavier(Initializer):
         if len(shape) < 2:
             raise MXNetValueError(f"{type(self).__name__} needs two or more dimensions, but {name} has shape {shape}")
         fan_in, fan_out = math.prod(shape[1:]), shape[0] * math.prod(shape[2:])
+        if isinstance(arr._buffer, GrowingRows):  # its height says nothing of how many rows there will be
+            fan_out = fan_in
         fan = {"avg": (fan_in + fan_out) / 2, "in": fan_in, "out": fan_out}[self.factor_type]
         if fan:
-            _fill_random(arr, "uniform" if self.rnd_type == "uniform" else "normal", math.sqrt(self.magnitude / fan))
+            distribution = "uniform" if self.rnd_type == "uniform" else "normal"
+            _fill_random(name, arr, distribution, math.sqrt(self.magnitude / fan))
 
 
 @register
@@ -252,9 +288,11 @@ class Orthogonal(Initializer):
         self.rand_type = _choice("rand_type", rand_type, "uniform", "normal")
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
+        if isinstance(arr._buffer, GrowingRows):
+            raise MXNetValueError(f"Orthogonal needs every row of {name}")
         if (getattr(name, "_whole_shape", None) or arr.shape) != arr.shape:
             raise MXNetValueError(f"Orthogonal cannot fill {name} a part at a time, as a large sharded table needs")
-        _fill_random(arr, self.rand_type, 1)
+        _fill_random(name, arr, self.rand_type, 1)
         left, _, right = np.linalg.svd(arr.asnumpy().astype(FLOAT64).reshape(arr.shape[0], -1), full_matrices=False)
         arr[:] = (self.scale * (left if len(left) >= right.shape[1] else right)).reshape(arr.shape)
 

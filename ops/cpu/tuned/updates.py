@@ -11,6 +11,8 @@ from symrt.ops.core.launch import Count, Launch
 from symrt.ops.cpu.jit import generated
 from symrt.ops.cpu.tuned.common import MISS, as_dense, elements, has_real_rows, row_width, tiling
 from symrt.ops.cpu.update_source import update_code, update_source
+from symrt.ops.growing.index import DISCARDED
+from symrt.ops.growing.table import shared_index
 from symrt.ops.internal.apply_rule import operands
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.dtypes import INT64
@@ -23,7 +25,8 @@ def fused_update(call: Call) -> Steps | None:
     (weight, grad, settings, rows, states), rule, lazy = operands(call), call.attrs.rule, call.attrs.lazy
     if not has_real_rows(weight) or any(b.dtype != weight.dtype or b.stype == CSR for b in (weight, grad, *states)):
         return None
-    tables: list[Any] = [as_dense(call, table) for table in (weight, *states)]
+    index = shared_index(weight, *states) if lazy and grad.stype != DENSE else None
+    tables: list[Any] = [table.slots if index is not None else as_dense(call, table) for table in (weight, *states)]
     if None in tables or not call.is_worth_compiling(elements(weight)):
         return None
     by_rows = lazy or rule.row_mean_of is not None
@@ -35,7 +38,8 @@ def fused_update(call: Call) -> Steps | None:
         rows, grad = call.scratch((), INT64).lent(), call.scratch((), grad.dtype).lent()
 
         def lend() -> None:
-            rows.memory.array, grad.memory.array = sparse.indices, sparse.value_buffer
+            rows.memory.array = sparse.indices if index is None else index.find(sparse.indices, DISCARDED)
+            grad.memory.array = sparse.value_buffer
             over.word[0], work.word[0] = sparse.count, sparse.count * len(tables) * (2 * width + MISS)
 
         steps.append(lend)

@@ -13,6 +13,7 @@ from symrt.graph.passes.cleanup import merge_duplicates, remove_dead
 from symrt.graph.passes.deferral import defer_sums
 from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
+from symrt.graph.passes.growing import Growing, read_slots, tall_tensors
 from symrt.graph.passes.row_demand import analyse, demand_rows
 from symrt.graph.passes.row_gradients import declare_sparse, leave_compact, sum_compactly, sum_in_place
 from symrt.graph.passes.siblings import batch_lookups
@@ -66,6 +67,7 @@ class Goal:
     declared_sparse: Collection[Tensor] = ()  # whose gradients are to be row_sparse
     may_stay_compact: Collection[Tensor] = ()  # whose gradients need not be spread
     fit_to_buffers: Callable[[], None] = lambda: None  # converts the other gradients for the buffers that they go to
+    growing: Mapping[Tensor, Growing] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Outcome:
 
 def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     """Turn a forward graph into one that also has the gradients, and only operators that kernels run."""
-    analysis, stypes = analyse(graph, goal.differentiated)
+    analysis, stypes = analyse(graph, goal.differentiated, tall_tensors(graph, goal.growing))
     tables = Tables(graph, analysis, goal.parameters)
     if demand_rows.__name__ not in _switched_off.get():
         demand_rows(graph, analysis, stypes)
@@ -88,6 +90,7 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     costs = tables.costs + list(masked_products(graph))
     for rewrite in (map_entries, merge_duplicates, sum_compactly):
         _run(rewrite, graph)
+    read_slots(graph, goal.growing, goal.differentiated)
     for table in goal.declared_sparse:
         graph.origin = Origin(goal.differentiated[table], "variable", backward=True)
         declare_sparse(graph, table)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 from symrt.graph.autodiff import depending_on, gradient_stypes
@@ -16,19 +16,27 @@ from symrt.ops.internal.grouped import Grouping, group
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 
 
-def analyse(graph: Graph, variables: Mapping[Tensor, str]) -> tuple[RowAnalysis, Mapping[Tensor, str]]:
-    """The row analysis for `demand_rows`, and the storage types that gradients have without it."""
+def analyse(
+    graph: Graph, variables: Mapping[Tensor, str], tall: Collection[Tensor] = ()
+) -> tuple[RowAnalysis, Mapping[Tensor, str]]:
+    """The row analysis for `demand_rows`, and the storage types that gradients have without it.
+
+    The tensors in `tall` cannot be computed whole, however few rows they have.
+    """
     differentiated = depending_on(graph, variables)
 
     def follows(instruction: Instruction, read: Read) -> bool:
         source, height = read.batch
         if source.stype == CSR and instruction.inputs[1 - read.table] in differentiated:
             return False
+        if instruction.inputs[read.table] in tall:
+            return True
         reads_at_least = estimate(source.shape[0]) if source.stype == CSR else read.batch.entries
         return instruction.output.stype == DENSE and height > max(reads_at_least, 1)
 
     producers = [step.inputs[read.table].producer for step, read in find_reads(graph).items()]
     stypes = gradient_stypes(graph, variables) if any(step and row_inputs(step) for step in producers) else {}
+    stypes = {**stypes, **dict.fromkeys(tall, ROW_SPARSE)}
     return RowAnalysis(graph, stypes, follows), stypes
 
 

@@ -15,7 +15,7 @@ from symrt.storage.device import CPU
 from symrt.storage.dtypes import UINT8, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError
 from symrt.storage.params import Defer, read_params, write_params
-from symrt.training.arrays import digest, nonzero_rows
+from symrt.training.arrays import digest, nonzero_rows, without_zero_rows
 from symrt.training.stand_ins import leave_in_file
 
 FORMAT, VERSION = "symrt optimizer states", 1
@@ -123,15 +123,7 @@ def _compact(buffer: Buffer) -> Buffer | None:
     if not isinstance(buffer, Dense) or buffer.flat.size < _COMPACT_FROM:
         return None
     count = sum(len(numbers) for numbers, _ in nonzero_rows(buffer))
-    if count > buffer.shape[0] // 4:
-        return None
-    compact, done = RowSparse(buffer.shape, buffer.dtype, CPU), 0
-    compact.resize(count)
-    for numbers, values in nonzero_rows(buffer):
-        compact.indices[done : done + len(numbers)] = numbers
-        compact.values[done : done + len(numbers)] = values
-        done += len(numbers)
-    return compact
+    return None if count > buffer.shape[0] // 4 else without_zero_rows(buffer)
 
 
 def _expand(buffer: Buffer) -> Buffer:

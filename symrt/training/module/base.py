@@ -18,15 +18,17 @@ from symrt.frontend.context import Context, cpu
 from symrt.frontend.symbol import Symbol
 from symrt.kvstore.local import KINDS
 from symrt.kvstore.workers import known_size
+from symrt.ops.growing.table import GrowingRows
 from symrt.runtime.fallback import depth_of_caller
-from symrt.storage.buffers import Buffer, Sparse
+from symrt.storage.buffers import ROW_SPARSE, Buffer, RowSparse, Sparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.training.arrays import Named, concatenate, nonzero_rows, to_buffer
-from symrt.training.initializer import InitDesc, Uniform
+from symrt.training.initializer import InitDesc
 from symrt.training.initializer import create as create_initializer
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module import copying
 from symrt.training.module.executor_group import ExecutorGroup
+from symrt.training.module.growing import DEFAULT_INITIALIZER, GrowingTable, set_start
 from symrt.training.module.input_checks import Watch
 from symrt.training.module.losses import describe_outputs, report_ignored_factors, target_variables
 from symrt.training.module.padding import batch_axes, rows_of_batch
@@ -41,7 +43,6 @@ from symrt.training.optimizers.mixed import create_mixed
 from symrt.training.optimizers.updater import Updater
 from symrt.training.stand_ins import own_copy, source_of
 
-DEFAULT_INITIALIZER = Uniform(0.01)
 DEFAULT_OPTIMIZER_PARAMS = (("learning_rate", 0.01),)
 RowIdFunction = Callable[[Any], Mapping[str, Any]]
 
@@ -288,6 +289,7 @@ class BaseModule:
         attrs = self._symbol.attr_dict()
         self._watch.check_given(sources)
         self._given = self._given.union(sources) if initializer is None else set(sources)
+        self._start_new_rows(initializer, sources)
         for name in sorted(param_names) + sorted(self._aux_names):
             if name in sources and sources[name].shape == self._exec_group.copies[name][0].shape:
                 self._parameters.assign(name, sources[name])
@@ -297,6 +299,13 @@ class BaseModule:
             if name in sources:
                 self._parameters.fill(name, functools.partial(put_first_rows, sources[name]))
         self.params_initialized, self._first_rows = True, None
+
+    def _start_new_rows(self, initializer: Any, names: Iterable[str]) -> None:
+        """Growing tables whose values were given still draw the rows that they gain."""
+        tables = self._parameters.growing_tables if initializer is not None else {}
+        for name in sorted(tables.keys() & set(names)):
+            own = create_initializer(initializer) if isinstance(initializer, str) else initializer
+            set_start(tables[name], InitDesc(name, self._symbol.attr_dict().get(name)), own)
 
     def set_params(
         self,
@@ -326,6 +335,13 @@ class BaseModule:
             return arguments, auxiliary
         self._require("params_initialized")
         return self._parameters.gather(copy=True)
+
+    def get_table(self, name: str) -> GrowingTable:
+        """A growing table, to count, read or drop its rows."""
+        self._require("params_initialized")
+        if name not in (tables := self._parameters.growing_tables):
+            raise MXNetValueError(f"{name!r} is not a growing table of this module. Those are {list(tables)}")
+        return GrowingTable(tables[name])
 
     def init_optimizer(
         self,
@@ -511,6 +527,8 @@ class BaseModule:
         self.optimizer_initialized = True
 
     def _use_store(self, store: stores.KVStore | None) -> None:
+        if store is not None and store.type.startswith("dist") and (tables := self._parameters.growing_tables):
+            raise MXNetValueError(f"the growing tables {list(tables)} need one process, and a local kvstore")
         if store is not None:
             self._parameters = store._hold(self._parameters, {})
         self._parameters.use_store(store)
@@ -577,6 +595,8 @@ class BaseModule:
                 raise MXNetError(f"{role}: {name!r} has shape {source.shape}, but the module needs {shape}{cure}")
             if isinstance(source, Sparse) and not source_of(source):
                 source.settle()
+            if isinstance(table := self._exec_group.copies[name][0]._buffer, GrowingRows):
+                table.check_room((source if isinstance(source, RowSparse) else source.copy(ROW_SPARSE)).count)  # type: ignore[attr-defined]
         return sources
 
 

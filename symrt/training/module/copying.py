@@ -29,7 +29,7 @@ def take_apart(module: BaseModule) -> dict[str, Any]:
     state["bind"] = {"grad_req": group.grad_req, "fallback": group.fallback}
     state["shapes"] = group.data_shapes, group.label_shapes
     if module.params_initialized:
-        attributes["_loaded"] = parameters.gather(copy=False)
+        attributes["_loaded"], state["growing"] = parameters.gather(copy=False), parameters.growth()
     # Other gradients are overwritten before anything reads them.
     live = [name for name in group.trained if module._has_gradients or group.grad_req[name] == "add"]
     sparsest = [gradients.sparsest() for gradients in group.gradients] if live else []
@@ -54,6 +54,7 @@ def put_together(module: BaseModule, state: dict[str, Any]) -> None:
     module.bind(data, labels, module.for_training, module.inputs_need_grad, **state["bind"])
     module.reshape(*state["shapes"])
     module._given = attributes["_given"]
+    module._parameters.resume_growth(state.get("growing", {}))
     if "optimizer" in state:
         module._start_optimizer(None, *state["optimizer"])
         if state["accumulation"]:

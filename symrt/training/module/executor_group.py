@@ -14,6 +14,7 @@ from symrt.frontend.foreign import is_array
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol
 from symrt.graph.symbolic import Node
+from symrt.kvstore.workers import known_size
 from symrt.ops.core.builder import Value
 from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program
@@ -70,6 +71,9 @@ class ExecutorGroup:
         self._describe(data, labels)
         if len(contexts) > 1 and any(start == stop for start, stop in self._spans(self.batch_size)):
             raise MXNetValueError(f"a batch of {self.batch_size} rows is too small to split among {contexts}")
+
+        for node in (node for node in self._kept if node.growth and (len(contexts) > 1 or known_size() > 1)):
+            raise MXNetValueError(f"{node.name!r} is a growing table, which needs one context in one process")
 
         self.copies = {node.name: list(held[node.name]) for node in self._kept if node.name in held}
         loaded = {name: array for name, array in loaded.items() if name in kept}

@@ -105,6 +105,8 @@ class Module(BaseModule):
             self._use_store(store)  # before the tables are filled
         if force_init or arg_params or aux_params or not self.params_initialized:
             self.init_params(initializer, arg_params, aux_params, allow_missing, force_init, **if_taller(allow_taller))
+        elif initializer is not DEFAULT_INITIALIZER and not self.optimizer_initialized:
+            self._start_new_rows(initializer, self._given)
         self.init_optimizer(store, optimizer, optimizer_params, False, clip_global_norm, accumulate)
         self._resume_data(epochs.start, {"eval": eval_data, "train": train_data})
         bar = ProgressBar(progress if self._parameters.is_leader else False, train_data)

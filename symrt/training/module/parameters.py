@@ -10,18 +10,20 @@ from symrt.frontend.context import cpu
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.whole_costs import WholeCost
 from symrt.kvstore.local import KVStore, total
+from symrt.ops.growing.table import GrowingRows
 from symrt.runtime.explain import Explanation, explain
 from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program
 from symrt.runtime.updates import Update
 from symrt.storage.atomic import Path, atomic_write
 from symrt.storage.buffers import ROW_SPARSE, Buffer, allocate
-from symrt.training.arrays import Named, copy_update, digest, store_all_rows, tag_params
+from symrt.training.arrays import Named, copy_update, digest, store_all_rows, tag_params, without_zero_rows
 from symrt.training.checkpoints.checkpoint import Checkpoint
 from symrt.training.checkpoints.sharded_states import read_whole
 from symrt.training.checkpoints.states_file import write_states
 from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
+from symrt.training.module import growing
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.gradients import Source
 from symrt.training.module.totals import Totals
@@ -80,7 +82,10 @@ class Parameters:
             first.copyto(array)
 
     def initialize(self, desc: InitDesc, initializer: Any) -> None:
-        self.fill(str(desc), functools.partial(initializer, desc))
+        if isinstance(table := self.group.copies[desc][0]._buffer, GrowingRows):
+            self.fill(str(desc), lambda _: growing.initialize(table, desc, initializer))
+        else:
+            self.fill(str(desc), functools.partial(initializer, desc))
 
     def assign(self, name: str, source: Buffer) -> None:
         self.fill(name, NDArray._wrap(source).copyto)
@@ -96,7 +101,30 @@ class Parameters:
 
     def _on_cpu(self, name: str, copy: bool) -> NDArray:
         array = self.group.copies[name][0]
+        if self._hides_zeros(name):
+            return NDArray._wrap(without_zero_rows(array._buffer))
         return array.copyto(cpu()) if copy else array.as_in_context(cpu())
+
+    def _hides_zeros(self, name: str) -> bool:
+        """Whether a parameter is handed out, and saved, without the rows that its optimizer has made zero."""
+        is_table = name in self.group.trained and self.group.copies[name][0].stype == ROW_SPARSE
+        return (
+            is_table and self.updater is not None and self.updater.optimizer._serving(self.indices[name])._zeroes_rows
+        )
+
+    @property
+    def growing_tables(self) -> dict[str, GrowingRows]:
+        buffers = {name: arrays[0]._buffer for name, arrays in self.group.copies.items()}
+        return {name: buffer for name, buffer in buffers.items() if isinstance(buffer, GrowingRows)}
+
+    def growth(self) -> dict[str, Any]:
+        """What the growing tables need to go on exactly, beside their rows."""
+        return {name: table.progress() for name, table in self.growing_tables.items()}
+
+    def resume_growth(self, saved: Mapping[str, Any]) -> None:
+        for name, table in self.growing_tables.items():
+            if name in saved:
+                table.resume(saved[name])
 
     def remember(self) -> Callable[[], None]:
         """Copy the values, and return a function that puts them back."""
@@ -155,6 +183,8 @@ class Parameters:
             for array in group.copies[name]:
                 store_all_rows(array)
         self._updates = BoundUpdates(self.updater, [self._trained(n, group.copies[n][0]) for n in group.trained])
+        for name, table in self.growing_tables.items():
+            table.hides_zeros = self._hides_zeros(name)
         if self.store is not None:
             self.store._values |= {name: group.copies[name][0] for name in group.param_names}
             self.store._updater = self.updater
@@ -243,6 +273,9 @@ class Parameters:
         """Returns the states with the progress that is this process's."""
         assert self.updater is not None
         self.updater._restore(read_whole(states), self.indices)
+        self.resume_growth(states.get("growing", {}))
+        for name in self.growing_tables.keys() & self.group.trained.keys():  # before a batch can drop any row
+            self.updater._state(self.indices[name], self.group.copies[name][0])
         self._collected = states.get("collected", 0) if self.accumulate > 1 else 0
         for name, grad in self._totals.arrays().items() if self._collected else ():
             states["gradients"].get(name, grad * 0).copyto(grad)
@@ -257,7 +290,7 @@ class Parameters:
     def _snapshot(self) -> dict[str, Any]:
         assert self.updater is not None
         snapshot = self.updater._snapshot(names={index: name for name, index in self.indices.items()})
-        return snapshot | self._unapplied()
+        return snapshot | self._unapplied() | ({"growing": growth} if (growth := self.growth()) else {})
 
     def _unapplied(self) -> dict[str, Any]:
         return {"collected": self._collected, "gradients": self._totals.arrays()} if self._collected else {}

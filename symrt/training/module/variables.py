@@ -15,6 +15,7 @@ from symrt.storage.buffers import DENSE, allocate
 from symrt.storage.device import Device, Shape
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError
+from symrt.training.module.growing import new_table
 
 
 def complete_shapes(graph: Graph, given: Mapping[Node, Shape]) -> dict[Node, Shape]:
@@ -41,10 +42,16 @@ def infer_types(
 def new_array(node: Node, like: Value, device: Device, loaded: NDArray | None, may_adopt: bool) -> NDArray:
     """An array for a parameter, with its loaded value if there is one."""
     buffer = loaded is not None and loaded._buffer
-    if may_adopt and buffer and (buffer.stype, buffer.dtype, buffer.device) == (like.stype, like.dtype, device):
+    if (
+        may_adopt
+        and buffer
+        and not node.growth
+        and (buffer.stype, buffer.dtype, buffer.device) == (like.stype, like.dtype, device)
+    ):
         return loaded  # type: ignore[return-value]
     try:
-        array = NDArray._wrap(allocate(like.stype, like.shape, like.dtype, device))
+        new = new_table(node, like, device) if node.growth else allocate(like.stype, like.shape, like.dtype, device)
+        array = NDArray._wrap(new)
+        return array if loaded is None else loaded.copyto(array)
     except MXNetError as error:
         raise MXNetError(f"{node}: {error}") from None
-    return array if loaded is None else loaded.copyto(array)

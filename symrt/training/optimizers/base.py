@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.core.update_rule import UpdateRule
+from symrt.ops.growing.table import SlotRows
 from symrt.ops.internal.apply_rule import apply_rule, check_operands
 from symrt.runtime.fallback import depth_of_caller
 from symrt.runtime.updates import find_rule
@@ -36,6 +37,7 @@ class Optimizer:
 
     opt_registry: ClassVar[dict[str, type[Optimizer]]]
     _master_comes_first = True  # its place in a multi-precision state, which MXNet's optimizers do not agree on
+    _zeroes_rows = False  # it makes whole rows exactly zero, so a row_sparse weight is stored without those
     _adopted: tuple[str, ...] = ()  # which of `idx2name` and `sym_info` came from a Module
 
     def __init__(
@@ -114,6 +116,8 @@ class Optimizer:
                 warnings.warn("float16 weights lose small updates; consider multi_precision=True", stacklevel=2)
             return self.create_state(index, weight)
         master = weight.astype(FLOAT32)
+        if isinstance(table := weight._buffer, SlotRows):
+            master = master.copyto(NDArray._wrap(table.new_state(table.shape[1:], FLOAT32, mirrors=True)))
         state = self.create_state(index, master)
         return (master, state) if self._master_comes_first else (state, master)
 
@@ -282,6 +286,8 @@ class RuleOptimizer(Optimizer):
     def _new_state(self, stype: str, shape: tuple[int, ...], weight: Buffer) -> NDArray:
         # In float16 a small gradient's square is 0, and dividing by its root would make the weight leap.
         dtype = FLOAT32 if weight.dtype == FLOAT16 and self._keeps_squares else weight.dtype
+        if isinstance(weight, SlotRows):
+            return NDArray._wrap(weight.new_state(shape[1:], dtype))
         return NDArray._wrap(allocate(stype, shape, dtype, weight.device))
 
     def _pack(self, states: list[NDArray]) -> Any:

@@ -12,10 +12,12 @@ import numpy as np
 
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.typed import Origin
+from symrt.ops.growing.table import SlotRows
 from symrt.runtime.program import CompactGradient, Program
 from symrt.runtime.updates import Update, bind_updates
 from symrt.storage.buffers import Buffer, Dense
 from symrt.storage.device import CPU
+from symrt.storage.errors import MXNetError
 from symrt.training.arrays import copy_update
 from symrt.training.optimizers.base import Index, RuleOptimizer
 from symrt.training.optimizers.updater import Updater
@@ -129,4 +131,7 @@ class BoundUpdates:
             rule = replace(rule, lazy=True, lazy_needs_sparse_weight=False)
         origin, settings = Origin(one.name, type(optimizer).__name__), Dense(self._settings[place], CPU)
         decays = bool(optimizer._get_wd(one.index))
-        return Update(origin, rule, weight, states, gradient, one.stype, settings, decays, after)
+        update = Update(origin, rule, weight, states, gradient, one.stype, settings, decays, after)
+        if isinstance(weight, SlotRows) and not update.is_lazy:
+            raise MXNetError(f"{origin} would move every row of a growing table: give it lazy_update=True")
+        return update

@@ -132,6 +132,7 @@ class Ftrl(RuleOptimizer):
     """
 
     _is_lazy_by_default = False
+    _zeroes_rows = True
     warm_start = False
 
     def __init__(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
+from symrt.ops.growing.table import SlotRows, shared_index
 from symrt.storage.atomic import Path
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetError, MXNetTypeError
@@ -57,7 +58,21 @@ class Updater:
         elif index in self._on_host:
             self.states[index] = map_arrays(self.states[index], lambda array: array.as_in_context(weight.context))
             self._on_host.remove(index)
+        if isinstance(weight._buffer, SlotRows):
+            self.states[index] = self._in_slots(index, weight, weight._buffer)
         return self.states[index]
+
+    def _in_slots(self, index: Index, weight: NDArray, table: SlotRows) -> Any:
+        """A state whose arrays gain and lose rows with a growing table, wherever they were made or loaded."""
+        state, optimizer = self.states[index], self.optimizer._serving(index)
+        master = optimizer._split_master(state)[0] if optimizer._has_master(weight) else None
+
+        def moved(array: NDArray) -> NDArray:
+            if array.shape[:1] != table.shape[:1] or shared_index(table, array._buffer) is not None:
+                return array
+            return array.copyto(NDArray._wrap(table.new_state(array.shape[1:], array._buffer.dtype, array is master)))
+
+        return map_arrays(state, moved)
 
     def _follow(self, index: Index, weight: NDArray) -> None:
         """After a weight was set from outside, bring its float32 master into line wherever the two now disagree."""
@@ -65,7 +80,10 @@ class Updater:
             master, _ = optimizer._split_master(self._state(index, weight))
             store_all_rows(master)
             with weight._buffer.device.current():
-                wide, narrow = master._buffer.dense_array(), weight._buffer.dense_array()
+                wide, narrow = (
+                    one.slots.array[: one.index.used] if isinstance(one, SlotRows) else one.dense_array()
+                    for one in (master._buffer, weight._buffer)
+                )
                 wide[...] = weight._buffer.device.xp.where(wide.astype(narrow.dtype) == narrow, wide, narrow)
 
     def _owners(self) -> dict[str, Any]:

@@ -1,0 +1,84 @@
+"""Makes each read of a growing table find its ids' slots, and read those from the table's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, cast
+
+from symrt.graph.rows import find_reads, row_inputs
+from symrt.graph.typed import Graph, Instruction, Tensor, located
+from symrt.ops.core.builder import Value
+from symrt.storage.errors import MXNetError
+
+
+class Growing(NamedTuple):
+    name: str
+    memory: Tensor  # a dense variable with a row for each slot
+    counts: bool  # whether it matters how often an id occurs
+
+
+def _needs_every_row(name: str, subject: str = "it") -> MXNetError:
+    return MXNetError(
+        f"{subject} needs every row of {name!r}, but that is a growing table, which holds only the rows that training "
+        "has met. Read it with Embedding, take or dot(csr, table), and work on the result; for a penalty, see "
+        "sym.sparse.row_penalty"
+    )
+
+
+def tall_tensors(graph: Graph, tables: Mapping[Tensor, Growing]) -> Collection[Tensor]:
+    """The growing tables of a forward graph, and what it computes from them row by row. None may be needed whole."""
+    names, reads = {tensor: table.name for tensor, table in tables.items()}, find_reads(graph) if tables else {}
+    for step in graph.instructions if tables else ():
+        if not (places := [i for i, tensor in enumerate(step.inputs) if tensor in names]):
+            continue
+        name = names[step.inputs[places[0]]]
+        if step in reads and places == [reads[step].table]:
+            # Clipping would let all negative ids share one row.
+            if (check := reads[step].batch.source.made_by("_positions")) and check.attrs.mode == "clip":
+                check.attrs = check.attrs.replace(mode="raise")
+        elif set(places) <= set(row_inputs(step)):
+            names.update(dict.fromkeys(step.outputs, name))
+        else:
+            raise located(_needs_every_row(name), step.origin)
+    for output in filter(names.__contains__, graph.outputs):
+        raise _needs_every_row(names[output], "an output")
+    return names
+
+
+def _lookups(step: Instruction) -> list[tuple[int, int]]:
+    """For each table that a lowered instruction looks up: its place among the inputs, and that of its ids."""
+    if step.op.name == "_take_side_by_side":
+        count = len(step.inputs) // 2
+        return [(i, count + i) for i in range(count)]
+    return {"_take_rows": [(0, 1)], "_csr_dot": [(3, 1)]}.get(step.op.name, [])
+
+
+def read_slots(graph: Graph, tables: Mapping[Tensor, Growing], trained: Collection[Tensor]) -> None:
+    """For a lowered graph. Only the tables that are `trained` gain rows."""
+    found: dict[tuple[Tensor, Tensor], Value] = {}
+    latest: dict[Tensor, Value] = {}  # the reads of one table take turns, since each may add and drop rows
+
+    def slots_of(table: Tensor, ids: Tensor, admits: bool) -> Value:
+        if (table, ids) not in found:
+            if admits and tables[table].counts and (grouping := ids.made_by("_group")):
+                slots_of(table, grouping.inputs[0].base, True)  # the distinct ids do not show how often each occurs
+                admits = False
+            after = [latest[table]] if table in latest else []
+            found[table, ids] = graph.apply("_find_slots", table, ids, *after, admits=admits, starts_step=not after)
+            if admits:
+                latest[table] = found[table, ids]
+        return found[table, ids]
+
+    def visit(step: Instruction) -> Sequence[Value] | None:
+        for place, ids_place in _lookups(step):
+            if (table := step.inputs[place]) in tables:
+                ids = step.inputs[ids_place]
+                slots = slots_of(table, ids.base, table in trained and not step.origin.backward)
+                step.inputs[place] = tables[table].memory
+                step.inputs[ids_place] = cast(Tensor, graph.reshape(slots, ids.shape))
+        for table in filter(tables.__contains__, step.inputs):
+            raise _needs_every_row(tables[table].name)
+        return None
+
+    if tables:
+        graph.rewrite(visit)
