@@ -29,7 +29,7 @@ class Start:
     seed: int = 0
 
     def rows(self, ids: np.ndarray, row: Shape) -> np.ndarray:
-        """The first values of these ids' rows, or what broadcasts to them. Each depends on the seed and its id alone."""
+        """These ids' new rows, or what broadcasts to them. Each depends on the seed and its id alone."""
         if self.distribution == "constant":
             return np.asarray(self.value)
         width = math.prod(row)

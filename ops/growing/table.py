@@ -64,11 +64,11 @@ class SlotRows(RowSparse):
         return values
 
     @property
-    def row_buffer(self) -> Array:  # type: ignore[override]
+    def row_buffer(self) -> Array:
         return self.indices
 
     @property
-    def value_buffer(self) -> Array:  # type: ignore[override]
+    def value_buffer(self) -> Array:
         return self.values.reshape(-1)
 
     def _on_host(self, ids: Array) -> np.ndarray:
@@ -107,7 +107,7 @@ class SlotRows(RowSparse):
             "a growing table holds only the rows that training has met, so it cannot be written as a whole"
         )
 
-    resize = store_all_rows = insert_rows = _adopt_all = _refuse
+    resize = store_all_rows = insert_rows = _adopt_all = _refuse  # type: ignore[assignment]
 
 
 class GrowingRows(SlotRows):

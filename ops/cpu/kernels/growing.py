@@ -60,7 +60,7 @@ def find(
     absent: int,
     out: Int64s,
 ) -> int:
-    """Each id's slot, or `absent`. If it `reports`, it returns whether an id is absent, or the rows' order must be kept.
+    """Each id's slot, or `absent`. If it `reports`, it returns whether an id is absent, or the table has a limit.
 
     `after` is not read: it only places the launch.
     """
