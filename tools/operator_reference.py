@@ -49,6 +49,8 @@ def signature(operator: Operator) -> str:
     inputs = ["*data"] if operator.variadic else operator.all_inputs if callable(operator.inputs) else operator.inputs
     implied = (operator.variadic, *operator.keyword_inputs.values())
     attrs = [describe_attribute(*item) for item in operator.attrs.items() if item[0] not in implied]
+    if operator.keyword_attrs:
+        attrs.insert(len(attrs) - len(operator.keyword_attrs), "*")
     attrs += ["*"] * bool(operator.keyword_inputs) + [f"{name}=None" for name in operator.keyword_inputs]
     return f"{operator.name}({', '.join([*inputs, *attrs])})"
 

@@ -61,6 +61,7 @@ class Operator:
     attrs: Mapping[str, Attribute] = field(default_factory=dict)
     # Inputs that are given only by keyword, each with the flag in `attrs` that giving it sets.
     keyword_inputs: Mapping[str, str] = field(default_factory=dict)
+    keyword_attrs: tuple[str, ...] = ()  # attributes that are given only by keyword
     free_attrs: bool = False  # undeclared attributes are kept, as text
     aux: tuple[int, ...] | Callable[[Attrs], Sequence[int]] = ()  # the inputs that are auxiliary states
     input_init: Mapping[str, str] = field(default_factory=dict)  # `__init__` of a variable created for an input
@@ -95,6 +96,7 @@ class Operator:
     # If row r of each output depends only on row r of some inputs (and on all of the others): those inputs.
     # The row analysis may then give it any number of rows, so it must take that number from its inputs and outputs.
     rowwise: Callable[[Application], Sequence[int]] | None = None
+    takes_row_numbers: bool = False  # given only some rows, it needs their numbers too, as a last input
     # If it reads only those rows of one input that its other input names, as ids or as columns: that one input.
     reads_rows: Callable[[Application], int | None] | None = None
     random: bool | Callable[[Attrs], bool] = False  # its lowering draws random numbers

@@ -11,12 +11,12 @@ from symrt.ops.core.inference import from_inputs, like_input, shape_attribute
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.csr import csr_parts
 from symrt.ops.internal.grouped import Grouping, sum_groups
-from symrt.storage.buffers import CSR, DENSE
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Array
 
 
 def _gather_gradient(builder: Builder, node: Application, i: int) -> Value | None:
-    (table, rows), stype = node.inputs, node.attrs.grad_stype
+    (table, *_, rows), stype = node.inputs, node.attrs.grad_stype
     return None if i else builder.apply("_spread_rows", builder.dense(node.grad), rows, shape=table.shape, stype=stype)
 
 
@@ -31,6 +31,19 @@ define(
     storage=[StorageRule(ANY, DENSE)],
     lower=lambda builder, node: builder.apply("_take_rows", *node.inputs),
     gradient=_gather_gradient,
+)
+define(
+    "_used_rows",
+    "`_gather_rows` for an operator that groups its batch itself. To the row analysis it is a read of that `source`.",
+    internal=True,
+    inputs=("table", "source", "rows"),
+    attrs={"grad_stype": attr.opaque(ROW_SPARSE)},
+    shape=from_inputs(lambda _, table, source, rows: rows + table[1:]),
+    dtype=like_input(0),
+    storage=[StorageRule(ANY, DENSE)],
+    lower=lambda builder, node: builder.apply("_take_rows", node.inputs[0], node.inputs[2]),
+    gradient=_gather_gradient,
+    reads_rows=lambda node: 0,
 )
 
 

@@ -1,4 +1,4 @@
-"""Activation layers and dropout."""
+"""Activation layers."""
 
 from __future__ import annotations
 
@@ -144,22 +144,18 @@ define(
 )
 
 
-def define_noise(name: str, doc: str, reference: Callable[..., Array], *attrs: str) -> None:
-    define(
-        name,
-        doc,
-        internal=True,
-        inputs=(),
-        attrs={key: opaque() for key in ("shape", "dtype", *attrs)},
-        shape=shape_attribute,
-        dtype=dtype_attribute,
-        reference=reference,
-        needs=("rng", "training"),
-    )
-
-
 def _random_slopes(xp: Any, attrs: Attrs, rng: Any, training: bool) -> Array:
     return attrs.low + (attrs.high - attrs.low) * (rng.random(attrs.shape) if training else 0.5)
 
 
-define_noise("_random_slopes", "Uniform draws in training, and otherwise their mean.", _random_slopes, "low", "high")
+define(
+    "_random_slopes",
+    "Uniform draws in training, and otherwise their mean.",
+    internal=True,
+    inputs=(),
+    attrs={name: opaque() for name in ("shape", "dtype", "low", "high")},
+    shape=shape_attribute,
+    dtype=dtype_attribute,
+    reference=_random_slopes,
+    needs=("rng", "training"),
+)

@@ -1,7 +1,11 @@
-"""Dropout. A dense array gets a mask of draws, and a sparse one a hash of each stored element's position."""
+"""Dropout. A run draws one seed, and an element's fate is a hash of that seed and of the element's position.
+
+So no mask is stored, and any part of an array can be dropped alone: its stored entries, or the rows that a batch reads.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -12,35 +16,45 @@ from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import Shapes, fixed_dtype, from_inputs, like_input, normalize_axes
 from symrt.ops.core.kernel import Call
 from symrt.ops.core.record import StorageRule, define
-from symrt.ops.library.activations import define_noise
-from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, STYPES, Csr, Dense
-from symrt.storage.device import Array, Shape
+from symrt.ops.internal.csr import csr_parts
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Dense, Pattern
+from symrt.storage.device import Array, Device, Shape
 from symrt.storage.dtypes import FLOAT32, INT64
 from symrt.storage.errors import MXNetError
 
 _DRAW_BITS = 24  # as in a float32 draw
 
 
-def _scale(p: float, dtype: np.dtype) -> Any:
+def scale(p: float, dtype: np.dtype) -> Any:
     return (FLOAT32 if dtype.itemsize <= 4 else dtype).type(1 / (1 - p) if p < 1 else 0)
 
 
-def _mask(xp: Any, attrs: Attrs, rng: Any, training: bool) -> Array:
-    if attrs.p == 0 or not (training or attrs.always):
-        return 1
-    return (rng.random(attrs.shape, dtype=FLOAT32) >= attrs.p) * _scale(attrs.p, attrs.dtype)
+def lowest_kept(p: float) -> int:
+    return math.ceil(p * 2**_DRAW_BITS)
 
 
-define_noise("_dropout_mask", "0 with probability p, and otherwise 1 / (1 - p).", _mask, "p", "always")
+def mask_shape(data: Shape, shared: tuple[int, ...]) -> Shape:
+    return tuple(1 if axis in shared else size for axis, size in enumerate(data))
+
+
+def row_step(data: Shape, shared: tuple[int, ...]) -> int:
+    """How far apart in the mask two neighbouring rows are."""
+    return 0 if 0 in shared else math.prod(mask_shape(data, shared)[1:])
+
+
+def _seed(xp: Any, attrs: Attrs, rng: Any, training: bool) -> Any:
+    return rng.integers(1, 2**62, (1,)) if attrs.p and (training or attrs.always) else 0
+
+
 define(
     "_dropout_seed",
     "A positive random integer, or 0 if nothing is to be dropped.",
     internal=True,
     inputs=(),
-    attrs={"always": opaque()},
+    attrs={"p": opaque(), "always": opaque()},
     shape=from_inputs(lambda attrs: (1,)),
     dtype=fixed_dtype(INT64),
-    reference=lambda xp, attrs, rng, training: rng.integers(1, 2**62, (1,)) if training or attrs.always else 0,
+    reference=_seed,
     needs=("rng", "training"),
 )
 
@@ -53,72 +67,104 @@ def _draws(seed: Array, positions: Array) -> Array:
     return bits // np.uint64(2 ** (64 - _DRAW_BITS))
 
 
-def _mask_positions(like: Any, mask: Shape) -> Array:
-    """For each stored element, its number in a mask that broadcasts to the array."""
-    xp, width = like.device.xp, math.prod(mask[1:])
-    if isinstance(like, Csr):
-        rows = like.pattern.entry_rows(like.device)
-        return rows * (width if mask[0] > 1 else 0) + like.pattern.indices * int(width > 1)
-    rows = xp.arange(like.shape[0]) if isinstance(like, Dense) else like.indices
-    rows = (rows * (width if mask[0] > 1 else 0)).reshape((len(rows),) + (1,) * len(mask[1:]))
-    return rows + xp.arange(width).reshape(mask[1:])
+def _dropped(device: Device, values: Array, p: float, seed: Array, positions: Any) -> Array:
+    """`positions()` gives the values' places in the mask."""
+    if device.kind == "cpu" and not seed[0]:  # a GPU would have to wait to learn this
+        return values
+    factors = (_draws(seed, positions()) >= lowest_kept(p)) * scale(p, values.dtype)
+    return values * device.xp.where(seed == 0, values.dtype.type(1), factors.astype(values.dtype))
 
 
-def _factors(call: Call) -> None:
-    (like, seed), (out,), attrs, device = call.inputs, call.outputs, call.attrs, call.device
-    factors = out.array if isinstance(out, Dense) else device.empty(like.values.shape, out.dtype)
-    if device.kind == "cpu" and not seed.flat[0]:  # a GPU would have to wait to learn this
-        factors.fill(1)
+def _drop_rows(call: Call) -> None:
+    (x, seed, *numbers), (out,), shared, xp = call.inputs, call.outputs, call.attrs.shared, call.device.xp
+
+    def positions() -> Array:
+        rows = numbers[0].array if numbers else xp.arange(x.shape[0]) if isinstance(x, Dense) else x.indices
+        row = mask_shape(x.shape, shared)[1:]
+        starts = (rows * row_step(x.shape, shared)).reshape((len(rows),) + (1,) * len(row))
+        return starts + xp.arange(math.prod(row)).reshape(row)
+
+    if isinstance(x, Dense):
+        out.array[...] = _dropped(call.device, x.array, call.attrs.p, seed.flat, positions)
     else:
-        is_kept = _draws(seed.flat, _mask_positions(like, attrs.mask)) >= math.ceil(attrs.p * 2**_DRAW_BITS)
-        factors[...] = device.xp.where(seed.flat == 0, out.dtype.type(1), is_kept * _scale(attrs.p, out.dtype))
-    if not isinstance(out, Dense):
-        out.set(like.pattern if isinstance(like, Csr) else like.indices, factors)
+        out.set(x.indices, _dropped(call.device, x.values, call.attrs.p, seed.flat, positions))
 
 
-_BY_SEED: dict[str, Any] = {
-    "internal": True,
-    "inputs": ("data", "seed"),
-    "attrs": {"p": opaque(), "mask": opaque()},
-    "shape": like_input(0),
-    "dtype": like_input(0),
-    "storage": [StorageRule((stype, DENSE), stype, _factors, pattern=0) for stype in STYPES],
-}
+def _drop_entries(xp: Any, attrs: Attrs, values: Array, seed: Array, indptr: Array, columns: Array, device: Any) -> Any:
+    def positions() -> Array:
+        return Pattern(indptr, columns).entry_rows(device) * attrs.row_step + columns * attrs.column_step
+
+    return _dropped(device, values, attrs.p, seed, positions)
 
 
-def _lower_by_seed(b: Builder, node: Application) -> Value:
-    factors = b.apply("_dropout_factors", *node.inputs, **vars(node.attrs))
-    return b.map(lambda x, factor: x * factor, node.inputs[0], factors, pattern=0)
+def _drop(b: Builder, x: Value, *others: Value, **attrs: Any) -> Value:
+    return b.apply("_drop_csr" if x.stype == CSR else "_drop", x, *others, **attrs)
 
 
-def _gradient_by_seed(b: Builder, node: Application, i: int) -> Value | None:
+def _gradient(b: Builder, node: Application, i: int) -> Value | None:
     """The hash gives every position a factor, so a gradient is right wherever it is stored."""
     if i:
         return None
     grad = node.grad if node.grad.stype == node.inputs[0].stype == CSR else b.dense(node.grad)
-    return b.apply("_drop_by_seed", grad, node.inputs[1], **vars(node.attrs))
+    return _drop(b, grad, *node.inputs[1:], p=node.attrs.p, shared=node.attrs.shared)
 
 
-define("_dropout_factors", "The elements of the mask that a seed stands for, where `data` is stored.", **_BY_SEED)
-define("_drop_by_seed", "`data` times those factors.", lower=_lower_by_seed, gradient=_gradient_by_seed, **_BY_SEED)
+def _lower_csr(b: Builder, node: Application) -> Value:
+    (x, seed), shared = node.inputs, node.attrs.shared
+    indptr, columns, values = csr_parts(b, x)
+    steps = {"row_step": row_step(x.shape, shared), "column_step": int(1 not in shared)}
+    values = b.apply("_drop_entries", values, seed, indptr, columns, p=node.attrs.p, **steps)
+    return b.apply("_from_parts", indptr, columns, values, shape=x.shape)
+
+
+_LIKE_DATA: dict[str, Any] = {"internal": True, "shape": like_input(0), "dtype": like_input(0)}
+
+define(
+    "_drop",
+    "An array times the mask that a seed stands for. The inputs are the array, the seed and, if the array is some rows "
+    "of a taller one, their numbers. One draw serves all along the `shared` axes.",
+    variadic="num_args",
+    attrs={name: opaque() for name in ("num_args", "p", "shared")},
+    storage=[StorageRule((ROW_SPARSE, DENSE), ROW_SPARSE)],
+    prepare=lambda call: functools.partial(_drop_rows, call),
+    gradient=_gradient,
+    rowwise=lambda node: (0,),
+    takes_row_numbers=True,
+    **_LIKE_DATA,
+)
+define(
+    "_drop_csr",
+    "`_drop` for a CSR matrix.",
+    inputs=("data", "seed"),
+    attrs={"p": opaque(), "shared": opaque()},
+    storage=[StorageRule((CSR, DENSE), CSR, pattern=0)],
+    lower=_lower_csr,
+    gradient=_gradient,
+    **_LIKE_DATA,
+)
+define(
+    "_drop_entries",
+    "`_drop` for the values of a CSR matrix. The steps are those of a row and of a column in the mask.",
+    inputs=("values", "seed", "indptr", "columns"),
+    attrs={name: opaque() for name in ("p", "row_step", "column_step")},
+    reference=_drop_entries,
+    needs=("device",),
+    **_LIKE_DATA,
+)
 
 
 def _shape(shapes: Shapes) -> None:
     if not 0 <= shapes.attrs.p <= 1:
         raise MXNetError(f"p must be between 0 and 1, not {shapes.attrs.p}")
     if (data := shapes.unify([0], [0])) is not None:
-        shared = normalize_axes(shapes.attrs.axes, len(data))
-        shapes.set_output(1, tuple(1 if axis in shared else size for axis, size in enumerate(data)))
+        shapes.set_output(1, mask_shape(data, normalize_axes(shapes.attrs.axes, len(data))))
 
 
 def _lower(b: Builder, node: Application) -> list[Value]:
-    (x,), p, always, shape = node.inputs, node.attrs.p, node.attrs.mode == "always", node.outputs[1].shape
-    if x.stype == DENSE:
-        mask = b.apply("_dropout_mask", shape=shape, dtype=x.dtype, p=p, always=always)
-        return [b.apply("broadcast_mul", x, mask), mask]
-    seed = b.apply("_dropout_seed", always=always)
-    mask = b.apply("_dropout_factors", b.full(shape, x.dtype, 0), seed, p=p, mask=shape)  # computed only if it is read
-    return [b.apply("_drop_by_seed", x, seed, p=p, mask=shape), mask]
+    (x,), p = node.inputs, node.attrs.p
+    seed = b.apply("_dropout_seed", p=p, always=node.attrs.mode == "always")
+    ones = b.full(node.outputs[1].shape, x.dtype, 1)  # the mask is computed only if it is read
+    return [_drop(b, array, seed, p=p, shared=normalize_axes(node.attrs.axes, x.rank)) for array in (x, ones)]
 
 
 define(

@@ -7,8 +7,10 @@ import math
 from typing import Any
 
 from symrt.ops.core import attributes as attr
+from symrt.ops.core import formula
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.elementwise import elementwise, zero_if
 from symrt.ops.core.inference import (
     Dtypes,
     Shapes,
@@ -64,6 +66,49 @@ def positions(builder: Builder, ids: Value, size: int, mode: str) -> Value:
     if size == 0 and 0 not in ids.shape:
         raise MXNetError("cannot index an axis of size 0")
     return builder.apply("_positions", ids, size=size, mode=mode)
+
+
+def _skip_padding(xp: Any, attrs: Attrs, ids: Array) -> tuple[Array, Array]:
+    is_real, flat = ids != attrs.padding, ids.reshape(-1)
+    first = flat[is_real.reshape(-1).argmax(keepdims=True)] if flat.size else 0
+    return xp.where(is_real, ids, first), is_real
+
+
+def _padding_dtype(dtypes: Dtypes) -> None:
+    dtypes.outputs[:] = [INT64, dtypes.attrs.dtype]
+
+
+define(
+    "_skip_padding",
+    "Positions in which the first real one stands for each that is `padding`, and a mask that is 0 at those. So the "
+    "padding row is neither read nor stored in a gradient, unless the batch has nothing else.",
+    internal=True,
+    outputs=("positions", "mask"),
+    attrs={"padding": attr.opaque(), "dtype": attr.element_type()},
+    dtype=_padding_dtype,
+    reference=_skip_padding,
+    gradient=no_gradient,
+)
+elementwise(
+    "_masked",
+    "`data`, with zeros where a `mask` that broadcasts to it is 0.",
+    lambda x, mask: zero_if(formula.equal(mask, 0), x),
+    lambda g, x, mask, y: zero_if(formula.equal(mask, 0), g),
+    None,
+    inputs=("data", "mask"),
+    shape=like_input(0),
+    internal=True,
+)
+
+
+def skip_padding(builder: Builder, ids: Value, table: Value, padding_idx: int | None) -> tuple[Value, Value | None]:
+    """The positions to look up and, if there is padding, the mask for what they give."""
+    if padding_idx is None:
+        return ids, None
+    if padding_idx >= table.shape[0]:
+        raise MXNetError(f"padding_idx is {padding_idx}, but the table has {table.shape[0]} rows")
+    ids, mask = builder.apply_all("_skip_padding", ids, padding=padding_idx, dtype=table.dtype)
+    return ids, builder.reshape(mask, ids.shape + (1,))
 
 
 def _take_rows(call: Call) -> None:
@@ -195,21 +240,27 @@ def _embedding_dtype(dtypes: Dtypes) -> None:
         dtypes.set_input(1, dtypes.attrs.dtype)
 
 
-def _lower_embedding(builder: Builder, node: Application, sparse_grad: bool = False) -> Value:
+def embed(builder: Builder, node: Application, sparse_grad: bool = False) -> tuple[Value, Value | None]:
+    """The rows for a node's ids, and the mask of those that are not padding, if any may be."""
     ids, table = node.inputs
     sparse_grad = sparse_grad or node.attrs.sparse_grad
     mode = "raise" if sparse_grad or table.stype == ROW_SPARSE else "clip"
-    return builder.apply("_take_rows", table, positions(builder, ids, table.shape[0], mode), sparse_grad=sparse_grad)
+    ids, mask = skip_padding(builder, positions(builder, ids, table.shape[0], mode), table, node.attrs.padding_idx)
+    rows = builder.apply("_take_rows", table, ids, sparse_grad=sparse_grad)
+    return builder.apply("_masked", rows, mask) if mask else rows, mask
 
 
-_EMBEDDING: dict[str, Any] = {
+_LOOKUP_ATTRS = {
+    "input_dim": attr.integer(minimum=1),
+    "output_dim": attr.integer(minimum=1),
+    "dtype": attr.element_type("float32"),
+    "sparse_grad": attr.flag(),
+}
+PADDING = {"padding_idx": attr.integer(None, minimum=0)}
+EMBEDDING: dict[str, Any] = {
     "inputs": ("data", "weight"),
-    "attrs": {
-        "input_dim": attr.integer(minimum=1),
-        "output_dim": attr.integer(minimum=1),
-        "dtype": attr.element_type("float32"),
-        "sparse_grad": attr.flag(),
-    },
+    "attrs": _LOOKUP_ATTRS | PADDING,
+    "keyword_attrs": ("padding_idx",),
     "shape": _embedding_shape,
     "dtype": _embedding_dtype,
     "storage": [StorageRule((DENSE, ROW_SPARSE), DENSE)],
@@ -218,13 +269,14 @@ _EMBEDDING: dict[str, Any] = {
 define(
     "Embedding",
     "The row of `weight` for each id. With `sparse_grad` the gradient is row_sparse. An id out of range raises if the "
-    "weight or its gradient is row_sparse, and is otherwise clipped.",
-    lower=_lower_embedding,
-    **_EMBEDDING,
+    "weight or its gradient is row_sparse, and is otherwise clipped. The row `padding_idx` reads as zeros, gets no "
+    "gradient, and is left alone by a Module's updates.",
+    lower=lambda builder, node: embed(builder, node)[0],
+    **EMBEDDING,
 )
 define(
     "_contrib_SparseEmbedding",
     "Embedding, with a row_sparse gradient. It is summed in a fixed order, whatever `deterministic` says.",
-    lower=functools.partial(_lower_embedding, sparse_grad=True),
-    **_EMBEDDING | {"attrs": _EMBEDDING["attrs"] | {"deterministic": attr.flag()}},
+    lower=lambda builder, node: embed(builder, node, sparse_grad=True)[0],
+    **EMBEDDING | {"attrs": _LOOKUP_ATTRS | {"deterministic": attr.flag()} | PADDING},
 )

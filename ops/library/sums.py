@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
-from symrt.ops.core.inference import from_inputs, normalize_axes
+from symrt.ops.core.inference import from_inputs, like_input, normalize_axes
 from symrt.ops.core.record import ANY, StorageRule, define
-from symrt.storage.buffers import DENSE, ROW_SPARSE
-from symrt.storage.device import Shape
-from symrt.storage.dtypes import FLOAT16, FLOAT32
+from symrt.ops.internal.csr import csr_parts
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Pattern
+from symrt.storage.device import Array, Device, Shape
+from symrt.storage.dtypes import FLOAT16, FLOAT32, FLOAT64
 
 REDUCTION_ATTRS = {"axis": attr.integers(None), "keepdims": attr.flag(), "exclude": attr.flag()}
 
@@ -45,10 +47,31 @@ def _count(node: Application) -> int:
     return math.prod(shape[axis] for axis in reduced_axes(node.attrs, len(shape)))
 
 
+def _row_totals(xp: Any, attrs: Attrs, indptr: Array, values: Array, device: Device) -> Array:
+    totals = xp.zeros(len(indptr) - 1, FLOAT64)
+    xp.add.at(totals, Pattern(indptr, values).entry_rows(device), values.astype(FLOAT64))
+    return totals
+
+
+define(
+    "_csr_row_totals",
+    "The sum of each row of a CSR matrix, as a column.",
+    internal=True,
+    inputs=("indptr", "values"),
+    shape=from_inputs(lambda _, indptr, values: (indptr[0] - 1, 1)),
+    dtype=like_input(1),
+    reference=_row_totals,
+    needs=("device",),
+)
+
+
 def _sum(builder: Builder, node: Application, data: Value) -> Value:
     kept = kept_shape(node.attrs, data.shape)
     if data.stype == DENSE:
         return builder.sum_to(data, kept)
+    if data.stype == CSR and data.dtype.kind == "f" and reduced_axes(node.attrs, 2) == (1,):
+        indptr, _, values = csr_parts(builder, data)
+        return builder.apply("_csr_row_totals", indptr, values)
     return builder.apply("_sparse_sum", data, kept=kept, stype=node.output.stype)
 
 

@@ -19,12 +19,12 @@ T = TypeVar("T")
 
 # The operators that `sparse` repeats, besides those whose names start with "_sparse_".
 _ALSO_IN_SPARSE = """
-    ElementWiseSum Embedding FullyConnected LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput abs
-    adam_update add_n arccos arccosh arcsin arcsinh arctan arctanh broadcast_add broadcast_div broadcast_minus
-    broadcast_mul broadcast_plus broadcast_sub cast_storage cbrt ceil clip concat cos cosh degrees dot elemwise_add
-    elemwise_div elemwise_mul elemwise_sub exp expm1 fix floor ftrl_update gamma gammaln log log10 log1p log2 make_loss
-    mean negative norm radians relu rint round rsqrt sgd_mom_update sgd_update sigmoid sign sin sinh slice sqrt square
-    stop_gradient sum tan tanh trunc where zeros_like
+    ElementWiseSum Embedding EmbeddingBag FullyConnected LinearRegressionOutput LogisticRegressionOutput
+    MAERegressionOutput abs adam_update add_n arccos arccosh arcsin arcsinh arctan arctanh broadcast_add broadcast_div
+    broadcast_minus broadcast_mul broadcast_plus broadcast_sub cast_storage cbrt ceil clip concat cos cosh degrees dot
+    elemwise_add elemwise_div elemwise_mul elemwise_sub exp expm1 fix floor ftrl_update gamma gammaln log log10 log1p
+    log2 make_loss mean negative norm radians relu rint round rsqrt sgd_mom_update sgd_update sigmoid sign sin sinh
+    slice sqrt square stop_gradient sum tan tanh trunc where zeros_like
 """
 
 
@@ -76,7 +76,7 @@ class Flavour:
         """The function of the operator that is registered as `key`."""
         op, name = OPERATORS[key], name or key
         slots = _input_slots(op)
-        by_position = [name for name in op.attrs if name not in op.keyword_inputs.values()]
+        by_position = [name for name in op.attrs if name not in (*op.keyword_inputs.values(), *op.keyword_attrs)]
         parameters = (*slots, *by_position, *self.options) if slots is not None else ()
         is_input, run = self.is_input, self.run
 
@@ -106,6 +106,8 @@ class Flavour:
         defaults |= dict.fromkeys(self.options)
         kind = kinds.KEYWORD_ONLY if slots is None else kinds.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter(name, kind, default=default) for name, default in defaults.items()]
+        parameters = [p.replace(kind=kinds.KEYWORD_ONLY) if p.name in op.keyword_attrs else p for p in parameters]
+        parameters.sort(key=lambda parameter: parameter.kind)
         for slot, flag in op.keyword_inputs.items():
             parameters = [parameter for parameter in parameters if parameter.name != flag]
             parameters.append(inspect.Parameter(slot, kinds.KEYWORD_ONLY, default=None))

@@ -42,8 +42,30 @@ def _take(site: Site) -> str:
     )
 
 
-def _embedding(site: Site) -> str:
-    return _look_up(site, 1, 0, "raise" if site.attrs.sparse_grad or isinstance(site.inputs[1], Rows) else "clip")
+def _masked_rows(site: Site, is_strict: bool = False) -> tuple[str, str]:
+    """The rows for an Embedding's ids, and 1 for each that is not padding."""
+    attrs, mode = (
+        site.attrs,
+        "raise" if is_strict or site.attrs.sparse_grad or isinstance(site.inputs[1], Rows) else "clip",
+    )
+    rows, padding = _look_up(site, 1, 0, mode), -1 if attrs.padding_idx is None else attrs.padding_idx
+    ids = site.op("Unsqueeze", positions(site, site.inputs[0], np.int64(attrs.input_dim), mode), -_ONE)
+    is_padding, zero = site.op("Equal", ids, np.int64(padding)), site.dtype.type(0)
+    rows = rows if attrs.padding_idx is None else site.op("Where", is_padding, zero, rows)
+    return rows, site.graph.cast(site.op("Not", is_padding), site.dtype)
+
+
+def _bag(site: Site) -> str:
+    data, table = site.inputs
+    if isinstance(data, Csr):
+        data = data._replace(data=site.graph.cast(data.data, site.dtype))
+        totals, counts = _csr_product(site, data, table, site.output_shapes[0]), row_sums(site, data)
+    else:
+        totals, counts = (site.op("ReduceSum", part, np.array([-2]), keepdims=0) for part in _masked_rows(site))
+    if site.attrs.mode == "sum":
+        return totals
+    zero = site.dtype.type(0)
+    return site.op("Where", site.op("Equal", counts, zero), zero, site.op("Div", totals, counts))
 
 
 def _row_of_each_entry(site: Site, matrix: Csr) -> str:
@@ -120,8 +142,9 @@ def _slice_like(site: Site) -> str:
 
 TAKING_SPARSE: dict[str, Converter] = {
     "take": _take,
-    "Embedding": _embedding,
-    "_contrib_SparseEmbedding": lambda site: _look_up(site, 1, 0, "raise"),
+    "Embedding": lambda site: _masked_rows(site)[0],
+    "EmbeddingBag": _bag,
+    "_contrib_SparseEmbedding": lambda site: _masked_rows(site, is_strict=True)[0],
     "dot": _dot,
     "FullyConnected": _fully_connected,
     "cast_storage": _cast_storage,

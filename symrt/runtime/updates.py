@@ -51,6 +51,7 @@ class Update:
     settings: Dense  # lr, wd and rescale_grad
     decays: bool
     after: Callable[[Buffer, bool], object] | None = None  # is given the gradient, and whether the update was lazy
+    kept_row: int | None = None  # a row that has no gradient, and that decay must not move either
 
     @property
     def is_lazy(self) -> bool:
@@ -64,6 +65,20 @@ def spread_task(setting: Setting, origin: Origin, gradient: CompactGradient, tar
     op = OPERATORS["_spread_rows"]
     attrs = op.parse({"shape": target.shape, "stype": target.stype})
     return bind_task(setting.call(op, attrs, gradient[:2], [target]), origin, UPDATE)
+
+
+def _keeping_row(task: Task, weight: Buffer, row: int) -> list[Task]:
+    kept = weight.device.empty(weight.shape[1:], weight.dtype)
+
+    def save() -> None:
+        kept[...] = weight.dense_array()[row]
+
+    def restore() -> None:
+        weight.dense_array()[row] = kept
+
+    held = Dense(kept, weight.device)
+    before = Task(task.origin, UPDATE, "save the padding row", held, [save], [weight], [held])
+    return [before, task, Task(task.origin, UPDATE, "restore the padding row", held, [restore], [held], [weight])]
 
 
 def update_tasks(setting: Setting, update: Update) -> list[Task]:
@@ -90,7 +105,9 @@ def update_tasks(setting: Setting, update: Update) -> list[Task]:
         rows, targets = [slots], [table.slots for table in targets]
     inputs = [targets[0], values, update.settings, *rows, *targets[1:]]
     attrs = Attrs({"num_args": len(inputs), "rule": update.rule, "lazy": lazy, "compact": bool(rows)})
-    tasks.append(bind_task(setting.call(UPDATE_OPERATOR, attrs, inputs, ()), update.origin, UPDATE))
+    task = bind_task(setting.call(UPDATE_OPERATOR, attrs, inputs, ()), update.origin, UPDATE)
+    task.result = values if rows else weight  # so that explain() shows how many rows it touches
+    tasks += _keeping_row(task, weight, update.kept_row) if update.decays and update.kept_row is not None else [task]
     if update.after:
         step = functools.partial(update.after, values, lazy)
         tasks.append(Task(update.origin, UPDATE, "round to float16", weight, [step], [weight, values], []))

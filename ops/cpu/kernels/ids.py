@@ -30,6 +30,24 @@ def positions(start: int, stop: int, ids: Reals, size: int, out: Int64s) -> int:
     return int(refused)
 
 
+def skip_padding(start: int, stop: int, ids: Int64s, count: int, padding: int, out: Int64s, mask: Reals) -> None:
+    first = 0
+    while first < count - 1 and at(ids, first) == padding:
+        first += 1
+    stand_in = at(ids, first) if start < stop else 0
+    for i in range(start, stop):
+        put(out, i, stand_in if at(ids, i) == padding else at(ids, i))
+        put(mask, i, at(ids, i) != padding)
+
+
+def row_totals(start: int, stop: int, indptr: Int64s, values: Reals, out: Reals) -> None:
+    for row in range(start, stop):
+        total = 0.0
+        for entry in range(at(indptr, row), at(indptr, row + 1)):
+            total += at(values, entry)
+        put(out, row, total)
+
+
 def take_csr_rows(
     ids: Int64s, indptr: Int64s, columns: Indices, values: Reals, out_columns: Indices, out_values: Reals
 ) -> None:

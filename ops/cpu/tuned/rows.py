@@ -27,6 +27,24 @@ def checked_ids(call: Call) -> Launch | None:
     return Launch(run, (ids, size, out), [out], count, 4 * count, ids.dims[0], [ids, out], on_failure=ForEachSize(call))
 
 
+@tuned("cpu", "_skip_padding")
+def real_ids(call: Call) -> Launch | None:
+    (ids,), (out, mask), count = call.inputs, call.outputs, elements(call.inputs[0])
+    if mask.dtype not in REALS or not call.is_worth_compiling(count):
+        return None
+    run, arguments = kernel("ids", "skip_padding", mask.dtype), (ids, count, call.attrs.padding, out, mask)
+    return Launch(run, arguments, [out, mask], count, 2 * count, ids.dims[0], [out, mask])
+
+
+@tuned("cpu", "_csr_row_totals")
+def totals_by_row(call: Call) -> Launch | None:
+    (out,), entries = call.outputs, elements(call.inputs[1])
+    if out.dtype not in REALS or not call.is_worth_compiling(entries):
+        return None
+    run, height = kernel("ids", "row_totals", out.dtype), out.dims[0]
+    return Launch(run, (*call.inputs, out), [out], height, 2 * entries, height, [out])
+
+
 def _stored_part(table: RowSparse, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Flat memory that has all of a table's rows at `ids`, and their places in it."""
     if table.is_full:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symrt.graph.autodiff import differentiate
-from symrt.graph.passes.cleanup import merge_duplicates, remove_dead
+from symrt.graph.passes.cleanup import check_ids_alike, merge_duplicates, remove_dead
 from symrt.graph.passes.deferral import defer_sums
 from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
@@ -88,7 +88,7 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     differentiate(graph, goal.differentiated)
     lower(graph)
     costs = tables.costs + list(masked_products(graph))
-    for rewrite in (map_entries, merge_duplicates, sum_compactly):
+    for rewrite in (check_ids_alike, map_entries, merge_duplicates, sum_compactly):
         _run(rewrite, graph)
     read_slots(graph, goal.growing, goal.differentiated)
     for table in goal.declared_sparse:

@@ -18,6 +18,15 @@ def remove_dead(graph: Graph) -> None:
     graph.instructions = kept[::-1]
 
 
+def check_ids_alike(graph: Graph) -> None:
+    """Ids that one use refuses when they are out of range need no clipping for another, so both share a grouping."""
+    checks = [((step.inputs[0], step.attrs.size), step) for step in graph.instructions if step.op.name == "_positions"]
+    strict = {key: step for key, step in reversed(checks) if step.attrs.mode == "raise"}
+    for key, step in checks:
+        if key in strict:
+            step.attrs, step.origin = strict[key].attrs, strict[key].origin
+
+
 def merge_duplicates(graph: Graph) -> None:
     """This is also what lets all the users of a batch share one grouping."""
     seen: dict[Any, Instruction] = {}

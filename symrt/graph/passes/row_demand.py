@@ -69,6 +69,8 @@ class _Restriction:
         for link in self._chain(table, batch):
             self._restrict(link, batch)
         self.graph.origin, inputs = step.origin, (self.compact[batch][table], source, *self.groupings[batch])
+        if step.op.name == "_used_rows":  # its own grouping is of the same batch, and so has the same rows
+            return [self.graph.view(inputs[0], step.output.shape)]
         return self.graph.apply_all("_read_compact", *inputs, shape=step.output.shape)
 
     def _chain(self, table: Tensor, batch: Batch) -> list[Instruction]:
@@ -95,4 +97,5 @@ class _Restriction:
             compact[step.output] = inputs[0]
         else:
             shapes, dtypes = [rows.shape + out.shape[1:] for out in step.outputs], [out.dtype for out in step.outputs]
+            inputs += [rows] * step.op.takes_row_numbers
             compact.update(zip(step.outputs, graph.add(step.op, step.attrs, inputs, shapes, dtypes)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from symrt.frontend.context import cpu
@@ -26,6 +27,7 @@ from symrt.training.metrics.base import EvalMetric
 from symrt.training.module import growing
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.gradients import Source
+from symrt.training.module.padding_rows import padding_rows
 from symrt.training.module.totals import Totals
 from symrt.training.optimizers.base import Index
 from symrt.training.optimizers.bound import BoundUpdates, Trained
@@ -182,7 +184,9 @@ class Parameters:
         for name in group.trained:
             for array in group.copies[name]:
                 store_all_rows(array)
-        self._updates = BoundUpdates(self.updater, [self._trained(n, group.copies[n][0]) for n in group.trained])
+        trained = [self._trained(name, group.copies[name][0]) for name in group.trained]
+        padding = padding_rows(group.symbol._heads)
+        self._updates = BoundUpdates(self.updater, [replace(one, padding_row=padding.get(one.key)) for one in trained])
         for name, table in self.growing_tables.items():
             table.hides_zeros = self._hides_zeros(name)
         if self.store is not None:

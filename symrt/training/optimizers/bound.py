@@ -31,6 +31,7 @@ class Trained:
     weight: NDArray
     stype: str  # of its gradient, as the user knows it
     is_declared: bool = False  # with `sparse_grad`, which asks for lazy updates
+    padding_row: int | None = None
 
 
 class GradientSource(Protocol):
@@ -131,7 +132,8 @@ class BoundUpdates:
             rule = replace(rule, lazy=True, lazy_needs_sparse_weight=False)
         origin, settings = Origin(one.name, type(optimizer).__name__), Dense(self._settings[place], CPU)
         decays = bool(optimizer._get_wd(one.index))
-        update = Update(origin, rule, weight, states, gradient, one.stype, settings, decays, after)
+        kept_row = None if isinstance(weight, SlotRows) else one.padding_row
+        update = Update(origin, rule, weight, states, gradient, one.stype, settings, decays, after, kept_row)
         if isinstance(weight, SlotRows) and not update.is_lazy:
             raise MXNetError(f"{origin} would move every row of a growing table: give it lazy_update=True")
         return update

@@ -42,11 +42,42 @@ record(
     Sample(CUBE, ids(7, low=-9, high=9, dtype="int32"), axis=-1, mode="wrap"),
     Sample(CUBE, ids(3, high=2), mode="raise"),
 )
+
+
+def embedding(at, table, padding_idx=None, **attrs):
+    return table.take(at.astype(int), 0, mode="clip") * (at != padding_idx)[..., None]
+
+
+def embedding_bag(at, table, padding_idx=None, mode="mean", **attrs):
+    counts = np.sum(at != padding_idx, -1, keepdims=True).clip(1) if mode == "mean" else 1
+    return embedding(at, table, padding_idx).sum(-2) / counts
+
+
+def row_penalty(table, at, ord=2, padding_idx=None):
+    return sum((np.sum(abs(table[row]) ** ord) for row in set(at.astype(int).flat) - {padding_idx}), 0.0)
+
+
+PADDED = fixed([[2, 2, 2], [1, 5, 2], [0, 0, 3], [2, 1, 2], [5, 2, 3]])
+record(
+    "EmbeddingBag",
+    embedding_bag,
+    Sample(PADDED, TABLE, input_dim=6, output_dim=3, padding_idx=2, sparse_grad=True),
+    Sample(PADDED, TABLE, input_dim=6, output_dim=3, padding_idx=0, mode="sum"),
+    Sample(ids(2, 3, 4, high=6, dtype="float32"), TABLE, input_dim=6, output_dim=3),
+)
+record(
+    "_sparse_row_penalty",
+    row_penalty,
+    Sample(TABLE, PADDED),
+    Sample(real(6, 2, 2), PADDED, ord=1, padding_idx=2),
+    Sample(real(6), fixed([4, 4], "float32"), padding_idx=4),
+)
 record(
     "Embedding",
-    lambda at, table, **attrs: table.take(at.astype(int), 0, mode="clip"),
+    embedding,
     Sample(ids(N, 2, high=6), TABLE, input_dim=6, output_dim=3, sparse_grad=True),
     Sample(ids(7, high=6, dtype="float32"), TABLE, input_dim=6, output_dim=3),
+    Sample(PADDED, TABLE, input_dim=6, output_dim=3, padding_idx=2),
 )
 record(
     "_contrib_SparseEmbedding",
