@@ -112,7 +112,8 @@ def _memory(argument: Any) -> Any:
     return argument.value_buffer if isinstance(argument, RowSparse) else argument
 
 
-class SetSize(NamedTuple):
+@dataclass(frozen=True)
+class SetSize:
     """A step that gives a symbol the value which the host can know, which is an upper bound."""
 
     sizes: SizeValues

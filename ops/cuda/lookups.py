@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from symrt.ops.core.kernel import Call, Steps, tuned
 from symrt.ops.cuda.launch import GpuLaunch, elements, kernel
-from symrt.ops.cuda.rows import as_table, with_tables
+from symrt.ops.cuda.rows import table_arguments, with_tables
 from symrt.storage.buffers import CSR
 from symrt.storage.cuda import CudaDevice
 
@@ -27,7 +27,7 @@ def gather(table: Any, ids: Any, out: Any, offset: int = 0, stride: int | None =
     """Copy rows of a dense or row_sparse buffer to rows of `out` that are `stride` apart, from column `offset`."""
     height, width = elements(ids), math.prod(table.shape[1:])
     copy = kernel(table.device, "lookups.cu", "gather_rows", table.dtype, ids.dtype)
-    return copy.over(height * width, *as_table(table), ids, out, height, width, offset, stride or width)
+    return copy.over(height * width, *table_arguments(table), ids, out, height, width, offset, stride or width)
 
 
 @tuned("gpu", "_take_rows")

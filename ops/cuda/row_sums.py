@@ -8,7 +8,7 @@ from typing import Any
 
 from symrt.ops.core.kernel import Call, Steps, tuned
 from symrt.ops.cuda.launch import WARP, GpuLaunch, Kernel, ceil_divide, elements, kernel, warp_team, wide_dtype, zero
-from symrt.ops.cuda.rows import as_table, with_tables
+from symrt.ops.cuda.rows import table_arguments, with_tables
 from symrt.storage.device import Device
 
 CHUNK = 128  # as in common.cuh
@@ -27,7 +27,7 @@ def csr_dot(call: Call) -> Steps:
     product, height = kernel(call.device, "row_sums.cu", "csr_dot", out.dtype, columns.dtype), out.shape[0]
     sizes = {"height": height, "width": math.prod(out.shape[1:]), "terms": elements(values) // max(height, 1)}
     return with_tables(
-        call, lambda: [_over_tiles(product, indptr, columns, values, *as_table(table), out, add, **sizes)]
+        call, lambda: [_over_tiles(product, indptr, columns, values, *table_arguments(table), out, add, **sizes)]
     )
 
 

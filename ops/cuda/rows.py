@@ -31,19 +31,24 @@ class Padded:
 class KernelRows(NamedTuple):
     """A dense or row_sparse buffer as three kernel arguments."""
 
-    values: Any  # an array, or a dense buffer
+    values: Array
     rows: Array | None  # None if they are the first `stored`
     stored: int
 
 
 def as_table(buffer: Any) -> KernelRows:
     if not isinstance(buffer, RowSparse):
-        return KernelRows(buffer, None, buffer.shape[0])
+        return KernelRows(buffer.flat, None, buffer.shape[0])
     if isinstance(buffer.pending, Padded):
         count = buffer.pending.count
     elif (count := int(buffer.count)) in (0, buffer.shape[0]):
         return KernelRows(buffer.value_buffer[: count * buffer.width], None, count)
     return KernelRows(buffer.value_buffer[: count * buffer.width], buffer.row_buffer[:count], count)
+
+
+def table_arguments(buffer: Any) -> tuple[Any, ...]:
+    """`as_table` for a `GpuLaunch`, which finds a dense buffer's memory when it runs."""
+    return (buffer, None, buffer.shape[0]) if buffer.stype == DENSE else as_table(buffer)
 
 
 def with_tables(call: Call, make: Callable[[], Sequence[Step]]) -> Steps:

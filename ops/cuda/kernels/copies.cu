@@ -12,3 +12,27 @@ struct Sent { double values[MOST_SENT]; };
 __global__ void receive(double* out, i64 count, const IN_PLACE Sent sent) {
   if (thread_number() < count) out[thread_number()] = sent.values[thread_number()];
 }
+
+// `size` bytes are written: the source's `bytes`, and then zeros.
+struct Copy {
+  i64 first_block;
+  char* target;
+  const char* source;
+  i64 bytes, size;
+};
+
+constexpr int MOST_COPIES = 64;
+struct Copies { Copy list[MOST_COPIES]; };
+
+// A thread takes eight bytes.
+__global__ void copy_all(i64 count, const IN_PLACE Copies copies) {
+  int which = 0;
+  while (which + 1 < count && copies.list[which + 1].first_block <= blockIdx.x) ++which;
+  Copy copy = copies.list[which];
+  i64 at = 8 * (thread_number() - copy.first_block * BLOCK);
+  if (at + 8 <= copy.bytes && (i64(copy.target) | i64(copy.source)) % 8 == 0) {
+    *reinterpret_cast<i64*>(copy.target + at) = *reinterpret_cast<const i64*>(copy.source + at);
+    return;
+  }
+  for (i64 end = lesser(at + 8, copy.size); at < end; ++at) copy.target[at] = at < copy.bytes ? copy.source[at] : 0;
+}
