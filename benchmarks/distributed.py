@@ -30,8 +30,8 @@ def network(name: str, rows: int) -> mx.sym.Symbol:
     x = mx.sym.Variable("x", stype="csr")
     score = mx.sym.dot(x, mx.sym.Variable("w_weight", shape=(rows, 1), stype="row_sparse"))
     if name == "fm":
-        v = mx.sym.Variable("v_weight", shape=(rows, WIDTH), stype="row_sparse")
-        selves = mx.sym.dot(mx.sym.square(x), mx.sym._internal._square_sum(v, axis=1, keepdims=True))
+        v = mx.sym.Variable("v_weight", shape=(rows, WIDTH), stype="row_sparse", sparse_grad=True)
+        selves = mx.sym.dot(mx.sym.square(x), mx.sym.sum(mx.sym.square(v), axis=1, keepdims=True))
         score += 0.5 * (mx.sym.sum(mx.sym.square(mx.sym.dot(x, v)), axis=1, keepdims=True) - selves)
     elif name != "linear":
         deep = mx.sym.Embedding(mx.sym.Variable("ids"), input_dim=rows, output_dim=WIDTH, sparse_grad=True, name="v")

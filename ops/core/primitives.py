@@ -15,7 +15,7 @@ from symrt.storage.device import Array, Device
 @dataclass(frozen=True)
 class Primitive:
     c: str  # a template of CUDA C
-    vector: str | None = None  # a template of Python over ops/cpu/simd.py; without one, NumPy's own loop is used
+    vector: str | None = None  # a template of Python for the CPU's kernels; without one, NumPy's own loop is used
     on_arrays: Callable[[Device], Callable[..., Array]] | None = None  # by default, the namesake in `xp`
 
 
@@ -40,11 +40,12 @@ def _infix(symbol: str, c_symbol: str | None = None) -> Primitive:
     return Primitive(f"{{0}} {c_symbol or symbol} {{1}}", f"{{0}} {symbol} {{1}}")
 
 
-def _special(name: str, c: str) -> Primitive:
-    return Primitive(c, on_arrays=lambda device: getattr(device.special, name))
+def _special(name: str, c: str, vector: str | None = None) -> Primitive:
+    return Primitive(c, vector, lambda device: getattr(device.special, name))
 
 
-_SAME_IN_C = "sin cos tan sinh cosh tanh log log2 log10 log1p expm1 cbrt floor ceil trunc"
+_SAME_IN_C = "sin cos tan sinh cosh log2 log10 cbrt floor ceil trunc"
+_VECTOR_MATH = "exp expm1 log log1p tanh"
 
 PRIMITIVES: dict[str, Primitive] = {
     "add": _infix("+"),
@@ -54,7 +55,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "negative": Primitive("-{0}", "-{0}"),
     "abs": Primitive("fabs({0})", "simd.absolute({0})"),
     "sqrt": Primitive("sqrt({0})", "simd.sqrt({0})"),
-    "exp": Primitive("exp({0})", "simd.exp({0})"),
+    **{name: Primitive(name + "({0})", f"vector_math.{name}({{0}})") for name in _VECTOR_MATH.split()},
     # Both pass a NaN on, from either side.
     "maximum": Primitive("({0} > {1} || {0} != {0}) ? {0} : {1}", "simd.maximum({0}, {1})"),
     "minimum": Primitive("({0} < {1} || {0} != {0}) ? {0} : {1}", "simd.minimum({0}, {1})"),
@@ -71,7 +72,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "fmod": Primitive("fmod({0}, {1})", on_arrays=lambda device: functools.partial(_fmod, device.xp)),
     **{name: Primitive(name + "({0})") for name in _SAME_IN_C.split()},
     **{"arc" + name: Primitive("a" + name + "({0})") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "erf": _special("erf", "erf({0})"),
+    "erf": _special("erf", "erf({0})", "vector_math.erf({0})"),
     "gamma": _special("gamma", "tgamma({0})"),
     "gammaln": _special("gammaln", "lgamma({0})"),
     "digamma": _special("digamma", "digamma({0})"),  # not in CUDA's library: the kernel prelude supplies it

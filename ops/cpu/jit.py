@@ -29,7 +29,7 @@ import numpy as np
 from symrt.storage.dtypes import FLOAT64, INT32, INT64, UINT8
 
 _HERE = Path(__file__).parent
-_SHARED_SOURCES = ("compiler.py", "raw.py", "records.py", "simd.py", "vector_type.py")
+_SHARED_SOURCES = ("compiler.py", "raw.py", "records.py", "simd.py", "vector_math.py", "vector_type.py")
 _ARRAYS = {"Int32s": INT32, "Int64s": INT64, "Float64s": FLOAT64, "Bytes": UINT8}
 _HASH_BYTES = 32
 

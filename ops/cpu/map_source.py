@@ -10,7 +10,7 @@ from symrt.ops.core.sizes import Size
 
 HEADER = """from __future__ import annotations
 
-from symrt.ops.cpu import simd
+from symrt.ops.cpu import simd, vector_math
 from symrt.ops.cpu.simd import at, put
 
 """

@@ -5,7 +5,6 @@ Each function here runs at compile time: it takes Numba types, and returns a sig
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +28,7 @@ def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any)
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
-def _suffix(vector: Any) -> str:
+def suffix(vector: Any) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
@@ -132,7 +131,7 @@ def load(typing: Any, array: Any, index: Any, part: Any) -> Any:
             with whole:
                 builder.store(builder.load(pointer, align=1), slot)
             with partial:
-                name, mask = f"llvm.masked.load.{_suffix(result)}.p0", _inside(builder, values[2], part.lanes)
+                name, mask = f"llvm.masked.load.{suffix(result)}.p0", _inside(builder, values[2], part.lanes)
                 builder.store(call(builder, name, result, pointer, INT32(1), mask, result(None)), slot)
         return builder.load(slot)
 
@@ -141,7 +140,7 @@ def load(typing: Any, array: Any, index: Any, part: Any) -> Any:
 
 def _store_masked(builder: Any, value: Any, pointer: Any, count: Any) -> None:
     mask = _inside(builder, count, value.type.count)
-    call(builder, f"llvm.masked.store.{_suffix(value.type)}.p0", ir.VoidType(), value, pointer, INT32(1), mask)
+    call(builder, f"llvm.masked.store.{suffix(value.type)}.p0", ir.VoidType(), value, pointer, INT32(1), mask)
 
 
 def _store_by_halves(builder: Any, value: Any, pointer: Any, count: Any) -> None:
@@ -230,12 +229,12 @@ def widen(typing: Any, vector: Any) -> Any:
     return wide(vector), generate
 
 
-def _lanewise(build: Callable[[Any, Any], Any]) -> Any:
+def lanewise(build: Callable[[Any, Any], Any]) -> Any:
     return intrinsic(lambda typing, vector: (vector(vector), lambda _, builder, __, values: build(builder, values[0])))
 
 
 def _library(name: str) -> Callable[[Any, Any], Any]:
-    return lambda builder, x: call(builder, f"llvm.{name}.{_suffix(x.type)}", x.type, x)
+    return lambda builder, x: call(builder, f"llvm.{name}.{suffix(x.type)}", x.type, x)
 
 
 def _extreme(symbol: str) -> Any:
@@ -253,52 +252,19 @@ def _reduction(build: Callable[[Any, Any], Any]) -> Any:
 
 
 def _total(builder: Any, x: Any) -> Any:
-    name = f"llvm.vector.reduce.fadd.{_suffix(x.type)}"
+    name = f"llvm.vector.reduce.fadd.{suffix(x.type)}"
     return call(builder, name, x.type.element, x.type.element(-0.0), x, fastmath=["reassoc"])
 
 
 def _largest(builder: Any, x: Any) -> Any:
-    return call(builder, f"llvm.vector.reduce.fmax.{_suffix(x.type)}", x.type.element, x, fastmath=["nnan"])
+    return call(builder, f"llvm.vector.reduce.fmax.{suffix(x.type)}", x.type.element, x, fastmath=["nnan"])
 
 
 def _any(builder: Any, mask: Any) -> Any:
-    return call(builder, f"llvm.vector.reduce.or.{_suffix(mask.type)}", mask.type.element, mask)
+    return call(builder, f"llvm.vector.reduce.or.{suffix(mask.type)}", mask.type.element, mask)
 
 
-def _exp(builder: Any, x: Any) -> Any:
-    """For float32, exp(x) = 2**n * exp(r) with |r| <= log(2) / 2, by a Taylor series, to about the last place."""
-    if not isinstance(x.type.element, ir.FloatType):
-        return _library("exp")(builder, x)
-    real, whole = x.type, ir.VectorType(INT32, x.type.count)
-
-    def constant(value: float, of: Any = real) -> Any:
-        return ir.Constant(of, [value] * of.count)
-
-    def multiply_add(a: Any, b: Any, c: Any) -> Any:
-        return call(builder, f"llvm.fmuladd.{_suffix(real)}", real, a, b, c)
-
-    # Results too small to be normal are 0: subnormal numbers are slow, and mean nothing here.
-    vanishes = builder.fcmp_ordered("<", x, constant(-87.3))
-    x = builder.select(
-        vanishes, constant(0), builder.select(builder.fcmp_ordered(">", x, constant(89)), constant(89), x)
-    )
-    rounder = constant(1.5 * 2**23)  # adding this leaves the nearest integer in the lowest bits
-    shifted = multiply_add(x, constant(1 / math.log(2)), rounder)
-    n, log2_high = builder.fsub(shifted, rounder), 355 / 512
-    r = multiply_add(n, constant(log2_high - math.log(2)), multiply_add(n, constant(-log2_high), x))
-    series = constant(1 / math.factorial(7))
-    for power in range(6, -1, -1):
-        series = multiply_add(series, r, constant(1 / math.factorial(power)))
-    # 2**128 is no float32, so the scaling takes two steps.
-    exponent = builder.sub(builder.bitcast(shifted, whole), builder.bitcast(rounder, whole))
-    half = builder.ashr(exponent, constant(1, whole))
-    for part in (half, builder.sub(exponent, half)):
-        scale = builder.shl(builder.add(part, constant(127, whole)), constant(23, whole))
-        series = builder.fmul(series, builder.bitcast(scale, real))
-    return builder.select(vanishes, constant(0), series)
-
-
-absolute, sqrt, exp = _lanewise(_library("fabs")), _lanewise(_library("sqrt")), _lanewise(_exp)
+absolute, sqrt = lanewise(_library("fabs")), lanewise(_library("sqrt"))
 maximum, minimum = _extreme(">"), _extreme("<")  # both pass a NaN on
 total, any_lane = _reduction(_total), _reduction(_any)
 largest = _reduction(_largest)  # of lanes that are not NaN

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from symrt.ops.cpu import simd
-from symrt.ops.cpu.compiler import Reals
+from symrt.ops.cpu.compiler import Indices, Reals
 from symrt.ops.cpu.simd import at, put
 
 LANES = 8
+EXACT = False  # the last axis is one vector in both arrays
+LIMIT = 0.0  # of the integers to which floats are converted
 STRIP = 16  # columns that are copied together when they are not neighbours, so that their cache lines are reused
 
 
@@ -42,7 +44,11 @@ def copy_block(
     for i in range(start, stop):
         for j in range(n1):
             here, there = source_first + i * s0 + j * s1, out_first + i * o0 + j * o1
-            if n3 == 1:
+            if EXACT:
+                whole = simd.span(LANES, LANES)
+                for k in range(n2):
+                    simd.store(out, there + k * o2, simd.load(source, here + k * s2, whole), whole)
+            elif n3 == 1:
                 for k in range(n2):
                     put(out, there + k * o2, at(source, here + k * s2))
             elif s3 == 1 and o3 == 1:
@@ -61,3 +67,17 @@ def fill(start: int, stop: int, value: Reals, out: Reals) -> None:
     element = at(value, 0)
     for place in range(start, stop):
         put(out, place, element)
+
+
+def convert(start: int, stop: int, source: Indices, out: Reals) -> int:
+    """Both arrays may have any dtype. Returns whether a float does not fit the integer that it is to become."""
+    is_outside = False
+    for place in range(start, stop):
+        value = at(source, place)
+        if LIMIT:
+            fits = abs(value) < LIMIT
+            is_outside |= not fits
+            put(out, place, value if fits else 0)
+        else:
+            put(out, place, value)
+    return int(is_outside)

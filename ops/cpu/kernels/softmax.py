@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from symrt.ops.cpu import simd
+from symrt.ops.cpu import simd, vector_math
 from symrt.ops.cpu.compiler import Reals
 
 LANES = 16
@@ -25,7 +25,7 @@ def softmax(start: int, stop: int, data: Reals, width: int, scale: float, out: R
             part = simd.span(size - left, LANES)
             # Selecting first keeps the product rounded as it was above, so the largest element gives exactly 0.
             shifted = simd.where(simd.inside(part), simd.load(data, row + left, part) * scale, -math.inf) - peak
-            powers = simd.exp(shifted)
+            powers = vector_math.exp(shifted)
             sums += powers
             simd.store(out, row + left, shifted if LOG else powers, part)
             simd.prefetch(data, row + size + left, whole)
@@ -53,7 +53,7 @@ def softmax_backward(
         for left in range(0, size, LANES):
             part = simd.span(size - left, LANES)
             g, y = simd.load(grad, row + left, part), simd.load(output, row + left, part)
-            result = (g - simd.exp(y) * total if LOG else y * (g - total)) * scale
+            result = (g - vector_math.exp(y) * total if LOG else y * (g - total)) * scale
             simd.store(out, row + left, simd.load(out, row + left, part) + result if adds else result, part)
             simd.prefetch(grad, row + size + left, whole)
             simd.prefetch(output, row + size + left, whole)

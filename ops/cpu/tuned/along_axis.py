@@ -1,7 +1,8 @@
-"""Gathering, scattering and ranking along an axis."""
+"""Gathering, scattering, ranking and finding extremes along an axis."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from symrt.ops.core.kernel import Call, ForEachSize, tuned
@@ -9,6 +10,7 @@ from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import Size
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.tuned.common import MISS, REALS, elements
+from symrt.ops.library.sums import reduced_axes
 
 _MOST_RANKED = 128  # beyond this, sorting beats inserting
 
@@ -54,3 +56,17 @@ def running_best(call: Call) -> Launch | None:
     run = kernel("along_axis", name, data.dtype, LANES=lanes, ROOM=_MOST_RANKED * lanes)
     arguments = data, size, inner, count, -1 if call.attrs.ascending else 1, out
     return Launch(run, arguments, [out], outer * -(-inner // lanes), 2 * elements(data), on_failure=ForEachSize(call))
+
+
+@tuned("cpu", "max", "min")
+def running_extreme(call: Call) -> Launch | None:
+    (data,), (out,), dims = call.inputs, call.outputs, call.inputs[0].dims
+    axes = reduced_axes(call.attrs, len(dims))
+    if not axes or axes[-1] - axes[0] >= len(axes) or data.dtype not in REALS:
+        return None
+    if not (call.replayed and axes[0] and call.is_worth_compiling(elements(data))):
+        return None
+    outer, size, inner = map(math.prod, (dims[: axes[0]], dims[axes[0] : axes[-1] + 1], dims[axes[-1] + 1 :]))
+    run = kernel("extremes", "extremes", data.dtype, LANES=64 // data.dtype.itemsize)
+    arguments = data, size, inner, 1 if call.op.name == "max" else -1, out
+    return Launch(run, arguments, [out], outer, elements(data), dims[0], [data, out])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symrt.ops.core.inference import with_size
-from symrt.ops.core.kernel import Call, tuned
+from symrt.ops.core.kernel import Call, ForEachSize, tuned
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import Size
 from symrt.ops.cpu.jit import kernel
@@ -23,6 +23,7 @@ from symrt.storage.dtypes import FLOAT32, FLOAT64, cast_scalar
 
 _CARRIERS = {4: FLOAT32, 8: FLOAT64}  # by size; copying changes no bit, so these carry integers too
 _AXES = 4
+_VECTORS = (2, 4, 8, 16)
 
 
 class Block(NamedTuple):
@@ -58,7 +59,9 @@ def copy_block(dims: Shape, source: Block, out: Block, when: Any = 0) -> list[La
     first, *rest = axes or [(1, 0, 0)]
     sizes, here, there = zip(first, *[(1, 0, 0)] * (_AXES - 1 - len(rest)), *rest)
     arguments = when, *sizes[1:], source.buffer, source.first, *here, out.buffer, out.first, *there
-    run, total = kernel("blocks", "copy_block", _CARRIERS[out.buffer.dtype.itemsize]), math.prod(dims)
+    # A short run that is one whole vector needs no loop and no mask.
+    exact = {"LANES": sizes[-1], "EXACT": True} if here[-1] == there[-1] == 1 and sizes[-1] in _VECTORS else {}
+    run, total = kernel("blocks", "copy_block", _CARRIERS[out.buffer.dtype.itemsize], **exact), math.prod(dims)
     by_row = [block.buffer for block in (source, out) if _keeps_rows(block, dims[0])]
     work = total * (1 if here[-1] == there[-1] == 1 else 4)
     return [Launch(run, arguments, [out.buffer], sizes[0], work, dims[0], by_row)]
@@ -103,6 +106,18 @@ def plain_copy(call: Call) -> list[Launch] | None:
     if not _accepts(call) or data.dtype != out.dtype:
         return None
     return copy_block(out.dims, _whole(data, out.dims), _whole(out, out.dims))
+
+
+@tuned("cpu", "Cast", "_convert")
+def converted_copy(call: Call) -> Launch | None:
+    (data,), (out,), size = call.inputs, call.outputs, elements(call.outputs[0])
+    if not (_accepts(call) and {data.dtype.kind, out.dtype.kind} <= {"f", "i"}):
+        return None
+    limit = float(2 ** (8 * out.dtype.itemsize - 1)) if (data.dtype.kind, out.dtype.kind) == ("f", "i") else 0.0
+    run = kernel("blocks", "convert", out.dtype, data.dtype, LIMIT=limit)
+    # What a float that does not fit becomes is left to the reference. That may come too late for a chain's next launch.
+    rows = (None, ()) if limit else (out.dims[0], [data, out])
+    return Launch(run, (data, out), [out], size, size, *rows, on_failure=ForEachSize(call))
 
 
 @tuned("cpu", "_block")
