@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import inspect
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -60,12 +59,8 @@ class _Network:
         return sym.broadcast_add(sym.dot(self.x, self._var("w_weight")), self._var("b_bias"))
 
     def fm(self) -> Any:
-        if "sparse_grad" in inspect.signature(sym.var).parameters:
-            v = self._var("v_weight", stype="row_sparse", sparse_grad=True)
-            self_pairs = sym.dot(sym.square(self.x), sym.sum(sym.square(v), axis=1, keepdims=True))
-        else:  # without that declaration the gradient stays sparse, and Adam lazy, only if the sum comes last
-            v = self._var("v_weight", stype="row_sparse")
-            self_pairs = sym.sum(sym.dot(sym.square(self.x), sym.square(v)), axis=1, keepdims=True)
+        v = self._var("v_weight", stype="row_sparse", sparse_grad=True)
+        self_pairs = sym.dot(sym.square(self.x), sym.sum(sym.square(v), axis=1, keepdims=True))
         all_pairs = sym.sum(sym.square(sym.dot(self.x, v)), axis=1, keepdims=True)
         return self.linear() + 0.5 * (all_pairs - self_pairs)
 
