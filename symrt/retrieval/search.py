@@ -9,22 +9,27 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend import creation
+from symrt.frontend.context import cpu
 from symrt.frontend.foreign import host_array, is_sparse_matrix
+from symrt.frontend.ndarray import NDArray
 from symrt.ops.cpu.jit import kernel
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
-_HEAPS = Path(__file__).with_name("heaps.py")
+_KERNELS = Path(__file__).with_name("kernels.py")
 # A tile is large enough for BLAS to run at full speed, and small enough to stay in the last-level cache.
 _TILE_QUERIES = 1024
 _TILE_SCORES = 1 << 20
 
 
-def top_k(queries: Any, items: Any, k: int, exclude: Any = None) -> tuple[np.ndarray, np.ndarray]:
+def top_k(queries: Any, items: Any, k: int, exclude: Any = None, plus: Any = None) -> tuple[np.ndarray, np.ndarray]:
     """For each row of `queries`, the `k` rows of `items` with the largest dot products: their numbers and scores.
 
     Both results are NumPy arrays of shape (queries, k), with the best first. Of equal scores, the lower number wins.
     `exclude` is a sparse matrix of queries by items, whose nonzero entries are left out. So are scores of NaN and -inf.
     Places that no item is left for hold -1 and -inf. It runs on the CPU, and holds about a million scores at a time.
+
+    `plus` is a pair of sparse matrices, of queries by terms and of terms by items, whose product is added to the
+    scores. Each call copies a SciPy matrix, but not a CSRNDArray.
     """
     if not isinstance(k, numbers.Integral) or k < 1:
         raise MXNetValueError(f"k must be a whole number of at least 1, not {k!r:.100}")
@@ -32,9 +37,10 @@ def top_k(queries: Any, items: Any, k: int, exclude: Any = None) -> tuple[np.nda
     if queries.shape[1] != items.shape[1]:
         raise MXNetValueError(f"the queries have {queries.shape[1]} columns, but the items have {items.shape[1]}")
     dtype = np.dtype(np.float64 if items.dtype == np.float64 else np.float32)
-    indptr, excluded = _excluded(exclude, (len(queries), len(items)))
+    indptr, excluded = _excluded(exclude, len(queries), len(items))
+    product = None if plus is None else _SparseProduct(plus, len(queries), len(items), dtype)
     best, ids = np.full((len(queries), k), -np.inf, dtype), np.full((len(queries), k), -1, np.int64)
-    offer, sort = kernel(_HEAPS, "offer", dtype).run, kernel(_HEAPS, "sort", dtype).run
+    offer, sort = kernel(_KERNELS, "offer", dtype).run, kernel(_KERNELS, "sort", dtype).run
     memory = np.empty(min(_TILE_SCORES, len(queries) * len(items)), dtype)
     for start in range(0, len(queries), _TILE_QUERIES):
         rows = slice(start, start + _TILE_QUERIES)
@@ -44,6 +50,8 @@ def top_k(queries: Any, items: Any, k: int, exclude: Any = None) -> tuple[np.nda
             some = items[first : first + width].astype(dtype, copy=False)
             scores = memory[: len(block) * len(some)]
             np.matmul(block, some.T, out=scores.reshape(len(block), len(some)))
+            if product is not None:
+                product.add_to(scores, start, first, len(some))
             offer(scores, first, len(some), cursors, ends, excluded, *heaps)
         sort(int(k), *heaps)
     return ids, best
@@ -58,17 +66,39 @@ def _vectors(name: str, given: Any) -> np.ndarray:
     return vectors
 
 
-def _excluded(exclude: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+def _matrix(name: str, given: Any, rows: int | None, columns: int | None) -> Any:
+    """The CSR buffer, whose parts are checked and sorted, since the kernels check no bounds."""
+    if not (is_sparse_matrix(given) or getattr(given, "stype", None) == "csr"):
+        raise MXNetTypeError(f"{name} must be a sparse matrix, not {type(given).__name__}")
+    array = given.as_in_context(cpu()) if isinstance(given, NDArray) else creation.array(given, cpu())
+    needed = tuple(size if wanted is None else wanted for size, wanted in zip(array.shape, (rows, columns)))
+    if array.shape != needed:
+        raise MXNetValueError(f"{name} has the shape {array.shape}, but {needed} is needed")
+    return array._buffer
+
+
+def _excluded(exclude: Any, queries: int, items: int) -> tuple[np.ndarray, np.ndarray]:
     """The row bounds and the sorted columns of the nonzero entries."""
     if exclude is None:
-        return np.zeros(shape[0] + 1, np.int64), np.zeros(0, np.int64)
-    if not (is_sparse_matrix(exclude) or getattr(exclude, "stype", None) == "csr"):
-        raise MXNetTypeError(f"exclude must be a sparse matrix of queries by items, not {type(exclude).__name__}")
-    if exclude.shape != shape:
-        raise MXNetValueError(
-            f"exclude has shape {exclude.shape}, but there are {shape[0]} queries and {shape[1]} items"
-        )
-    # The kernel checks no bounds. Making an array checks the parts, and sorts each row.
-    matrix = creation.array(exclude).asscipy()
-    matrix.eliminate_zeros()
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64)
+        return np.zeros(queries + 1, np.int64), np.zeros(0, np.int64)
+    matrix = _matrix("exclude", exclude, queries, items)
+    (kept,) = matrix.values.nonzero()
+    return kept.searchsorted(matrix.pattern.indptr), matrix.pattern.indices[kept].astype(np.int64)
+
+
+class _SparseProduct:
+    """Adds its part to each tile of scores, without forming the product."""
+
+    def __init__(self, pair: Any, queries: int, items: int, dtype: np.dtype) -> None:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise MXNetTypeError(f"plus must be a pair of sparse matrices, not {type(pair).__name__}")
+        left = _matrix("the first of plus", pair[0], queries, None)
+        right = _matrix("the second of plus", pair[1], left.shape[1], items)
+        self._indptr, self._items, terms = left.pattern.indptr, right.pattern.indices, left.pattern.indices
+        self._factors, self._values = (matrix.values.astype(dtype, copy=False) for matrix in (left, right))
+        self._cursors, self._ends = right.pattern.indptr[terms], right.pattern.indptr[1:][terms]
+        self._add = kernel(_KERNELS, "add_products", dtype, self._items.dtype).run
+
+    def add_to(self, scores: np.ndarray, start: int, first: int, width: int) -> None:
+        indptr = self._indptr[start : start + len(scores) // width + 1]
+        self._add(scores, first, width, indptr, self._factors, self._cursors, self._ends, self._items, self._values)

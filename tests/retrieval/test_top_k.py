@@ -10,8 +10,8 @@ import symrt as mx
 from symrt.retrieval import search
 
 
-def sorted_scores(queries, items, k, excluded):
-    scores = np.where(excluded, -np.inf, queries @ items.T)
+def sorted_scores(scores, k, excluded):
+    scores = np.where(excluded, -np.inf, scores)
     scores = np.pad(np.where(np.isnan(scores), -np.inf, scores), [(0, 0), (0, k)], constant_values=-np.inf)
     ids = np.argsort(-scores, kind="stable")[:, :k]
     best = np.take_along_axis(scores, ids, 1)
@@ -30,7 +30,10 @@ def test_it_matches_a_sort_across_tiles_with_ties_and_exclusions(monkeypatch, dt
     excluded[0], excluded[1], excluded[2, 3:] = False, True, True
     ids, scores = mx.retrieval.top_k(queries, items, k, sp.coo_array(excluded))
     assert (ids.dtype, scores.dtype) == (np.int64, dtype)
-    np.testing.assert_equal((ids, scores), sorted_scores(queries, items, k, excluded))
+    np.testing.assert_equal((ids, scores), sorted_scores(queries @ items.T, k, excluded))
+    left, right = (rng.integers(-3, 4, shape) * (rng.random(shape) < 0.2) for shape in [(21, 9), (9, 130)])
+    found = mx.retrieval.top_k(queries, items, k, sp.coo_array(excluded), (sp.csc_array(left), sp.csr_array(right)))
+    np.testing.assert_equal(found, sorted_scores(queries @ items.T + left @ right, k, excluded))
 
 
 def test_it_takes_ndarrays_and_unsorted_rows_and_ignores_stored_zeros():
@@ -70,6 +73,9 @@ def with_a_bad_column():
         ({"items": sp.eye_array(3, 4)}, "dense"),
         ({"exclude": np.ones((2, 3))}, "sparse"),
         ({"exclude": sp.eye_array(3, 2)}, "shape"),
+        ({"plus": sp.eye_array(2, 3)}, "pair"),
+        ({"plus": (sp.eye_array(2, 5), sp.eye_array(4, 3))}, "second of plus"),
+        ({"plus": (sp.eye_array(2), mx.nd.sparse.csr_matrix(([1], [9], [0, 1, 1]), (2, 3)))}, "column 9"),
         ({"exclude": with_a_bad_column()}, "ind|column"),
     ],
 )

@@ -1,13 +1,19 @@
-"""Keeps each query's best items so far in a heap, whose root is the worst of them. A template for ops/cpu/jit.py."""
+"""The search's work on a tile of scores. A template for ops/cpu/jit.py.
+
+A tile has a row for each query, and a column for each of the `width` items from `first` on. Tiles come in order, so
+each sorted list of items has a cursor, which moves past the tile. A query's best items so far are in a heap, whose
+root is the worst of them.
+"""
 
 from __future__ import annotations
 
 import math
 
 from symrt.ops.cpu import simd
-from symrt.ops.cpu.compiler import Int64s, Reals, helper
+from symrt.ops.cpu.compiler import Indices, Int64s, Reals, helper
 
 LANES = 32
+_ENTRIES_AHEAD = 8
 
 
 @helper
@@ -29,13 +35,36 @@ def _replace_root(best: Reals, ids: Int64s, root: int, size: int, score: float, 
     best[place], ids[place] = score, item
 
 
+def add_products(
+    scores: Reals,
+    first: int,
+    width: int,
+    indptr: Int64s,
+    factors: Reals,
+    cursors: Int64s,
+    ends: Int64s,
+    items: Indices,
+    values: Reals,
+) -> None:
+    """Add a product of two CSR matrices. Each entry of the left one has a cursor in its row of the right one."""
+    for query in range(len(indptr) - 1):
+        corner = query * width - first
+        for entry in range(indptr[query], indptr[query + 1]):
+            soon = cursors[min(entry + _ENTRIES_AHEAD, len(cursors) - 1)]
+            simd.prefetch(items, soon, simd.span(16, 16))
+            simd.prefetch(values, soon, simd.span(16, 16))
+            cursor, end, factor = cursors[entry], ends[entry], factors[entry]
+            while cursor < end and simd.at(items, cursor) < first + width:
+                place = corner + simd.at(items, cursor)
+                simd.put(scores, place, simd.at(scores, place) + factor * simd.at(values, cursor))
+                cursor += 1
+            cursors[entry] = cursor
+
+
 def offer(
     scores: Reals, first: int, width: int, cursors: Int64s, ends: Int64s, excluded: Int64s, best: Reals, ids: Int64s
 ) -> None:
-    """Offer each query a row of `scores`, which are for the `width` items from `first` on. Tiles come in order.
-
-    A query's excluded items are sorted, and lie between its cursor and its end. The cursor moves past this tile.
-    """
+    """Offer each query its row of `scores`, less the `excluded` items between its cursor and its end."""
     k = len(best) // len(cursors)
     for query in range(len(cursors)):
         row, root = query * width, query * k
