@@ -16,6 +16,9 @@ from symrt.storage.errors import MXNetIndexError, MXNetTypeError, MXNetValueErro
 
 __all__ = ["EmbeddingBag"]
 
+nd: Any = mx.nd
+sym: Any = mx.sym
+
 _TABLE = "table_weight"
 _GROWING_HEIGHT = 2**63 - 1
 _FORGOTTEN_STEP = 1000  # backward passes in a row
@@ -61,7 +64,7 @@ class EmbeddingBag(torch.nn.Module):
 
         growth: dict[str, Any] = {"grow": True} if self._grows else {}
         table = mx.sym.Variable(_TABLE, shape=(self._height, self.embedding_dim), stype="row_sparse", **growth)
-        sums = mx.sym.dot(mx.sym.Variable("bags", stype="csr"), table)
+        sums = sym.dot(mx.sym.Variable("bags", stype="csr"), table)
         self.module = mx.mod.Module(sums, ["bags"], None, context=mx.cpu())
         self.module.bind([("bags", (1, self._height))], fallback="error")
         self.module.init_params(initializer or mx.init.Normal(1.0))
@@ -101,7 +104,7 @@ class EmbeddingBag(torch.nn.Module):
             return
         (bags, gradient), *others = self._uses
         if others:  # One update for all the uses: only plain SGD would learn the same from one for each.
-            bags = mx.nd.concat(*(bags for bags, _ in self._uses), dim=0)
+            bags = nd.concat(*(bags for bags, _ in self._uses), dim=0)
             gradient = np.concatenate([gradient for _, gradient in self._uses])
         if bags is not self._latest:
             self.module.forward(mx.io.DataBatch([bags]), is_train=True)

@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-NOT_RUN = ("<!-- needs: gpu -->", "<!-- needs: data -->")
+NOT_RUN = ("<!-- needs: gpu -->", "<!-- needs: data -->", "<!-- needs: torch -->")
 
 
 def python_blocks(page):

@@ -10,7 +10,7 @@ import numpy as np
 
 from symrt.models import encodings, saving
 from symrt.models.encodings import GROWING_HEIGHT, Bag, Binned, Category, Encoding, Hashed, Matrix, Scaled
-from symrt.models.errors import BadType, BadValue, check_choice, check_count
+from symrt.models.errors import BadType, BadValue, NotFitted, check_choice, check_count
 from symrt.models.frames import Frame, SparseFrame, frames_of, listed
 from symrt.models.rows import Rows, joined
 from symrt.models.survey import CATEGORIES, ROLES, Settings, Survey
@@ -141,7 +141,7 @@ class Encoder:
 
     def __getattr__(self, name: str) -> Any:
         if name in ("names", "has_names", "dtypes", "encodings"):
-            raise _NotFitted("the encoder is not fitted yet: call fit first")
+            raise NotFitted("the encoder is not fitted yet: call fit first")
         return object.__getattribute__(self, name)
 
     @functools.cached_property
@@ -194,7 +194,3 @@ class Encoder:
 
 def _is_number_id(encoding: Encoding) -> bool:
     return isinstance(encoding, Category) and encoding.of_numbers
-
-
-class _NotFitted(BadValue, AttributeError):
-    """`hasattr` answers False."""

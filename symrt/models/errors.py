@@ -17,6 +17,10 @@ class BadType(BadValue, TypeError):
     """The same, because of its type."""
 
 
+class NotFitted(BadValue, AttributeError):
+    """`hasattr` answers False."""
+
+
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not isinstance(value, str | bool | None) or value not in choices:
         raise BadValue(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

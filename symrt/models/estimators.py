@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -17,6 +16,7 @@ except ImportError as error:
     raise ImportError("symrt's estimators need scikit-learn; run pip install 'symrt[models]'") from error
 
 from symrt.models import exporting, networks, saving
+from symrt.models.devices import context_of
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadValue, check_choice, check_count, check_real
 from symrt.models.examples import Examples
@@ -143,7 +143,7 @@ class SparseEstimator(BaseEstimator):
         self._check_settings()
         seed = None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
         examples = Examples(X, y, sample_weight, isinstance(self, SparseClassifier), self.read_options)
-        return Fit(self, examples, _context_of(self.device), seed)
+        return Fit(self, examples, context_of(self.device), seed)
 
     def _check_settings(self) -> None:
         if not callable(self.model) and not (self.model == _OWN_FUNCTION and hasattr(self, "_fitted")):
@@ -199,11 +199,3 @@ class SparseRegressor(RegressorMixin, SparseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(X)
-
-
-def _context_of(device: Any) -> mx.Context:
-    if isinstance(device, mx.Context):
-        return device
-    if not (isinstance(device, str) and (match := re.fullmatch(r"(cpu|gpu|cuda)(?::(\d+))?", device))):
-        raise BadValue(f"device must be 'cpu', 'gpu', 'gpu:N' or a Context, not {device!r}")
-    return (mx.cpu if match[1] == "cpu" else mx.gpu)(int(match[2] or 0))

@@ -18,7 +18,7 @@ import symrt as mx
 from symrt.models.errors import BadType, BadValue
 
 FORMAT, VERSION = "symrt model", 1
-_KINDS = ("Encoder", "SparseClassifier", "SparseRegressor")
+_KINDS = ("Encoder", "Recommender", "SparseClassifier", "SparseRegressor")
 
 
 def save(path: Any, kind: str, state: dict[str, Any]) -> None:

@@ -1,0 +1,173 @@
+"""A recommender for implicit feedback: purchases, clicks or plays."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse
+
+import symrt as mx
+from symrt.models import saving
+from symrt.models.devices import context_of
+from symrt.models.errors import BadValue, NotFitted, check_count, check_real
+from symrt.models.interactions import Ids, asked_ids, read_interactions
+from symrt.models.related import related_items
+from symrt.models.towers import learn_vectors
+
+
+class _Fitted(NamedTuple):
+    users: Ids
+    items: Ids
+    user_vectors: np.ndarray
+    item_vectors: np.ndarray
+    chosen: Any  # users by items
+    related: Any  # Items by items, and a last row of popularity. As a CSRNDArray, a search need not copy it.
+    energies: np.ndarray  # the squared length of each item's row of `related`
+
+
+@dataclasses.dataclass(eq=False)
+class Recommender:
+    """Ranks items for each user, from which items the users chose.
+
+    A score is the cosine of the user's and the item's learned vectors, plus `related_weight` times how closely the item
+    is related to those that the user chose. Items are related if the same users choose them.
+
+    The vectors have `factors` values. Adam trains them on a softmax over `negatives` random items, of cosines divided
+    by `temperature`. Its rate falls from `learning_rate` to 0 over `epochs` passes. Each item keeps its `related`
+    closest items; with 0, only the vectors count. `progress` shows a bar, by default only on a terminal.
+    """
+
+    factors: int = 192
+    _: dataclasses.KW_ONLY
+    epochs: int = 15
+    learning_rate: float = 0.02
+    negatives: int = 1024
+    temperature: float = 0.1
+    related: int = 200
+    related_weight: float = 3.0
+    device: Any = "cpu"
+    progress: bool | None = None
+    random_state: int | None = None
+
+    def fit(
+        self, interactions: Any, *, columns: Any = None, user_features: Any = None, item_features: Any = None
+    ) -> Self:
+        """Learn from a sparse matrix of users by items, or from a table or a file with a row for each choice.
+
+        `columns` names a table's column of users and its column of items, unless it has only those two, in that order.
+        Features are tables that an `Encoder` reads. Beside a table they have the same column of ids, and may describe
+        new users or items. Beside a matrix they have a row for each user or item, and may be matrices too.
+        """
+        self._check_settings()
+        context, rng = context_of(self.device), np.random.default_rng(self.random_state)
+        chosen, users, items = read_interactions(interactions, columns, user_features, item_features)
+        vectors = learn_vectors(self, chosen, users.features, items.features, context, rng)
+        count, popularity = len(items.ids), chosen.sum(axis=0)
+        related = related_items(chosen, self.related, rng) if self.related else scipy.sparse.csr_array((count, count))
+        last_row = scipy.sparse.csr_array(popularity[None] / popularity.max())
+        related = mx.nd.array(scipy.sparse.vstack([related, last_row], "csr"), mx.cpu(), "float32")
+        self._keep(users.ids, items.ids, *vectors, chosen, related)
+        return self
+
+    def recommend(self, users: Any, k: int = 10, *, exclude_seen: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """The `k` best items of each user and their scores, best first: matrices for a list, and vectors for one user.
+
+        A user of whom nothing is known gets the most popular items. If too few items are left, the last scores are
+        -inf, and their items are None among texts and -1 among numbers.
+        """
+        ids, is_one = asked_ids("users", users)
+        rows = self._fitted.users.places(ids)
+        return self._search(self._fitted.user_vectors[rows], self._fitted.chosen[rows], exclude_seen, k, is_one)
+
+    def similar_items(self, items: Any, k: int = 10) -> tuple[np.ndarray, np.ndarray]:
+        """For each item, the `k` others that are most like it, and their scores, as `recommend` gives them."""
+        ids, is_one = asked_ids("items", items)
+        rows, shape = self._fitted.items.places(ids), (len(ids), len(self._fitted.items))
+        itself = scipy.sparse.csr_array((np.ones(len(rows), np.float32), rows, np.arange(len(rows) + 1)), shape)
+        return self._search(self._fitted.item_vectors[rows], itself, True, k, is_one)
+
+    @property
+    def users_(self) -> np.ndarray:
+        """The users' ids, in ascending order."""
+        return self._fitted.users.values
+
+    @property
+    def items_(self) -> np.ndarray:
+        """The items' ids, in ascending order."""
+        return self._fitted.items.values
+
+    @property
+    def user_vectors_(self) -> np.ndarray:
+        """A row for each of `users_`, of length 1, or 0 if nothing is known of the user."""
+        return self._fitted.user_vectors
+
+    @property
+    def item_vectors_(self) -> np.ndarray:
+        """The same for `items_`."""
+        return self._fitted.item_vectors
+
+    def save(self, path: Any) -> None:
+        """Write one file, atomically. `symrt.models.load` reads it."""
+        fitted = self._fitted
+        state = {
+            "settings": {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "device"},
+            "users": fitted.users.values.tolist(),
+            "items": fitted.items.values.tolist(),
+            "user_vectors": fitted.user_vectors,
+            "item_vectors": fitted.item_vectors,
+            "chosen": mx.nd.array(fitted.chosen, mx.cpu()),
+            "related": fitted.related,
+        }
+        saving.save(path, "Recommender", state)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        model = cls(**state["settings"])
+        model._check_settings()
+        users, items = (
+            Ids(noun, np.array(ids, object if isinstance(ids[0], str) else np.int64))
+            for noun, ids in (("user", state["users"]), ("item", state["items"]))
+        )
+        arrays = [state[name] for name in ("user_vectors", "item_vectors", "chosen", "related")]
+        width, count = arrays[0].shape[-1], len(items)
+        if [x.shape for x in arrays] != [(len(users), width), (count, width), (len(users), count), (count + 1, count)]:
+            raise BadValue("its arrays do not fit its users and items")
+        chosen = scipy.sparse.csr_array(arrays[2].asscipy())
+        model._keep(users, items, arrays[0], arrays[1], chosen, arrays[3].as_in_context(mx.cpu()))
+        return model
+
+    def _check_settings(self) -> None:
+        for name in ("factors", "epochs", "negatives"):
+            check_count(name, getattr(self, name))
+        check_count("related", self.related, least=0)
+        check_count("random_state", 0 if self.random_state is None else self.random_state, least=0)
+        for name, least in {"learning_rate": 0, "temperature": 1e-6, "related_weight": 0}.items():
+            check_real(name, getattr(self, name), least)
+
+    def _keep(
+        self, users: Ids, items: Ids, user_vectors: np.ndarray, item_vectors: np.ndarray, chosen: Any, related: Any
+    ) -> None:
+        energies = np.asarray(related.asscipy().power(2).sum(axis=1)).ravel()[:-1]
+        self._state = _Fitted(users, items, user_vectors, item_vectors, chosen, related, energies)
+
+    @property
+    def _fitted(self) -> _Fitted:
+        if not hasattr(self, "_state"):
+            raise NotFitted("the recommender is not fitted yet: call fit first")
+        return self._state
+
+    def _search(
+        self, vectors: np.ndarray, histories: Any, excludes: bool, k: int, is_one: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        fitted = self._fitted
+        # Scaled so, the related items of a long history and of a short one weigh about the same against a cosine.
+        lengths = np.sqrt(histories @ fitted.energies)
+        weighted = histories.copy()
+        weighted.data *= (self.related_weight / np.where(lengths > 0, lengths, 1)).repeat(np.diff(histories.indptr))
+        is_unknown = scipy.sparse.csr_array(~vectors.any(axis=1, keepdims=True), dtype=np.float32)
+        plus = scipy.sparse.hstack([weighted, is_unknown], "csr"), fitted.related
+        places, scores = mx.retrieval.top_k(vectors, fitted.item_vectors, k, histories if excludes else None, plus)
+        items = fitted.items.at(places)
+        return (items[0], scores[0]) if is_one else (items, scores)
