@@ -1,6 +1,6 @@
 """The cost of training over MPI, on this machine's ranks.
 
-    python -m benchmarks.distributed steps     # time and bytes for a step, at 1 and 2 ranks and two sizes of table
+    python -m benchmarks.distributed steps     # time and bytes for a step at 1 and 2 ranks, and the gain in rows a second
     python -m benchmarks.distributed memory    # each of 4 ranks' peak memory for a 4 GB table, from start to reload
 
 Each prints a Markdown table. The ranks run this file too.
@@ -30,8 +30,8 @@ def network(name: str, rows: int) -> mx.sym.Symbol:
     x = mx.sym.Variable("x", stype="csr")
     score = mx.sym.dot(x, mx.sym.Variable("w_weight", shape=(rows, 1), stype="row_sparse"))
     if name == "fm":
-        v = mx.sym.Variable("v_weight", shape=(rows, WIDTH), stype="row_sparse", sparse_grad=True)
-        selves = mx.sym.dot(mx.sym.square(x), mx.sym.sum(mx.sym.square(v), axis=1, keepdims=True))
+        v = mx.sym.Variable("v_weight", shape=(rows, WIDTH))
+        selves = mx.sym.dot(x * x, mx.sym.sum(v * v, axis=1, keepdims=True))
         score += 0.5 * (mx.sym.sum(mx.sym.square(mx.sym.dot(x, v)), axis=1, keepdims=True) - selves)
     elif name != "linear":
         deep = mx.sym.Embedding(mx.sym.Variable("ids"), input_dim=rows, output_dim=WIDTH, sparse_grad=True, name="v")
@@ -134,13 +134,16 @@ def on_ranks(ranks: int, work: Any, *more: str, **environment: str) -> list[Any]
 def report_steps(options: argparse.Namespace) -> None:
     counts = options.ranks or [1, 2]
     by_count = [on_ranks(ranks, time_steps, OMP_NUM_THREADS="1") for ranks in counts]
-    titles = [f"{ranks} rank{'s' * (ranks > 1)}" for ranks in counts]
-    print(f"| Model | Table rows | Distinct rows in a batch | {' | '.join(titles)} | Sent by a rank of {counts[-1]} |")
-    print("| --- |" + " ---: |" * (len(counts) + 3))
+    titles = " | ".join(f"{ranks} rank{'s' * (ranks > 1)}" for ranks in counts)
+    gain = f"Rows a second, {counts[-1]} over {counts[0]}"
+    print(f"| Model | Table rows | Distinct rows in a batch | {titles} | {gain} | Sent by a rank of {counts[-1]} |")
+    print("| --- |" + " ---: |" * (len(counts) + 4))
     for case, (name, rows, distinct, _, _) in enumerate(by_count[0][0]):
-        times = " | ".join(f"{1e3 * max(rank[case][3] for rank in ranks):.2f} ms" for ranks in by_count)
+        seconds = [max(rank[case][3] for rank in ranks) for ranks in by_count]
+        times = " | ".join(f"{1e3 * one:.2f} ms" for one in seconds)
+        ratio = counts[-1] / seconds[-1] / (counts[0] / seconds[0])
         sent = statistics.mean(rank[case][4] for rank in by_count[-1])
-        print(f"| {name} | {rows:,} | {distinct:,.0f} | {times} | {sent / 1e3:,.0f} kB |")
+        print(f"| {name} | {rows:,} | {distinct:,.0f} | {times} | {ratio:.2f} | {sent / 1e3:,.0f} kB |")
 
 
 def report_memory(options: argparse.Namespace) -> None:
@@ -158,7 +161,7 @@ def main() -> None:
     parser.add_argument("what", choices=["steps", "memory"])
     parser.add_argument("--ranks", type=int, nargs="+")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10**6, 16 * 10**6])
+    parser.add_argument("--rows", type=int, nargs="+", default=[10**6])
     parser.add_argument("--batch", type=int, default=2048, help="rows for each rank")
     parser.add_argument("--rounds", type=int, default=9, help=f"of {DISTINCT_BATCHES} steps; the median counts")
     parser.add_argument("--table-bytes", type=int, default=4 * 10**9)

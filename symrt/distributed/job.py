@@ -3,6 +3,7 @@
 Before any exchange, each rank announces what it is about to do. From those announcements all choose the same thing to
 do next, and a rank that wanted something else lends a hand and announces again. So a rank that has run out of batches
 still serves its rows and applies the others' gradients, and ranks that can never agree get an error instead of a hang.
+A note for each rank rides with an announcement, which spares the exchange a round for its sizes.
 """
 
 from __future__ import annotations
@@ -18,10 +19,13 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from symrt.distributed.exits import Ending, watch_exits
 from symrt.distributed.ranks import Ranks, last_words
 from symrt.kvstore.workers import launched_size, set_started_size
 from symrt.runtime.fallback import depth_of_caller
+from symrt.storage.dtypes import INT64
 
 
 class Kind(enum.Enum):
@@ -67,23 +71,29 @@ Handlers = Mapping[Action, Callable[..., Any]]
 class Job:
     """There is one in a process: see `start`."""
 
+    notes: np.ndarray  # for a handler: each rank's note for this one, or zeros from a rank that only serves
+
     def __init__(self) -> None:
         self.ranks = Ranks()
         self._services: dict[int, Handlers] = {0: {Action.SCORE: self._count_callers}}
+        self._note_lengths = {0: 1}  # by service
+        self._note_length = 1
         self._offered = 0
         self._abandoned: set[int] = set()
         self._is_paused = False
         if self.ranks.size > 1:
             self._watch_for_the_end()
 
-    def offer(self, owner: object, handlers: Handlers) -> int:
+    def offer(self, owner: object, handlers: Handlers, note_length: int = 1) -> int:
         """Register a service, on all ranks together, and return its number. It lasts while any rank has its owner."""
         self.meet(Action.SET_UP)
-        for number in set.intersection(*self.ranks.share(self._abandoned.copy())):
+        abandoned, lengths = zip(*self.ranks.share((self._abandoned.copy(), note_length)))
+        for number in set.intersection(*abandoned):
             self._abandoned.remove(number)
-            del self._services[number]
+            del self._services[number], self._note_lengths[number]
         self._offered += 1
-        self._services[self._offered] = handlers
+        self._services[self._offered], self._note_lengths[self._offered] = handlers, max(lengths)
+        self._note_length = max(self._note_lengths.values())
         weakref.finalize(owner, self._abandoned.add, self._offered).atexit = False
         return self._offered
 
@@ -91,13 +101,22 @@ class Job:
         """Serve the other ranks until all have come here."""
         self.perform(0, action)
 
-    def perform(self, service: int, action: Action, *arguments: Any) -> Any:
-        """Serve the other ranks until it is this action's turn, and return what its handler does."""
+    def perform(self, service: int, action: Action, *arguments: Any, note: np.ndarray | int = 0) -> Any:
+        """Serve the other ranks until it is this action's turn, and return what its handler does.
+
+        `note` is one number for all ranks, or a row of them for each.
+        """
         own, steps_served = _ACTIONS.index(action) * _SERVICES + service, 0
+        told = np.zeros((self.ranks.size, 1 + self._note_length), INT64)
+        told[:, 0] = own
+        told[:, 1 : 2 if isinstance(note, int) else 1 + note.shape[1]] = note
         while True:
-            announced = self.ranks.announce(own)
-            is_unanimous = announced.count(own) == len(announced)
-            chosen = own if is_unanimous else self._choose(announced)
+            heard = self.ranks.transpose(told)
+            announced, self.notes = heard[:, 0].tolist(), heard[:, 1:]
+            chosen = own
+            if not (is_unanimous := announced.count(own) == len(announced)):
+                chosen = self._choose(announced)
+                self.notes[heard[:, 0] != chosen] = 0
             if chosen == own:
                 result = self._run(own, arguments)
                 if steps_served and not is_unanimous and action.kind is Kind.REQUEST:

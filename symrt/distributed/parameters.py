@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
-import warnings
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from symrt.distributed import job as jobs
 from symrt.distributed.job import Action
 from symrt.distributed.metrics import reduce_metric
 from symrt.distributed.placement import Drawing, Placement
-from symrt.distributed.row_finder import RowFinder, distinct
 from symrt.distributed.saving import deal_out
-from symrt.distributed.tables import RemoteTable, Sums
+from symrt.distributed.step import Step
+from symrt.distributed.tables import RemoteTable, stored_rows
 from symrt.frontend.ndarray import NDArray
-from symrt.kvstore.local import KVStore, distinct_rows
-from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
-from symrt.runtime.program import Program
+from symrt.graph.typed import Origin
+from symrt.graph.whole_costs import WholeCost, nbytes
+from symrt.kvstore.local import KVStore
+from symrt.runtime.explain import Explanation, Row
+from symrt.runtime.program import CompactGradient
+from symrt.runtime.tasks import UPDATE, Task
+from symrt.runtime.updates import Sequel
 from symrt.storage.atomic import Path
-from symrt.storage.buffers import Buffer
-from symrt.storage.dtypes import FLOAT64
+from symrt.storage.buffers import DENSE, Buffer
+from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import Named, tag_params
 from symrt.training.checkpoints.checkpoint import Checkpoint
@@ -36,10 +35,7 @@ from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.gradients import Source
 from symrt.training.module.parameters import Parameters
-from symrt.training.module.replica import Replica
-from symrt.training.optimizers.base import Index
-from symrt.training.optimizers.bound import BoundUpdates
-from symrt.training.optimizers.clipping import scale_to_norm, sum_of_squares
+from symrt.training.optimizers.base import Index, RuleOptimizer
 from symrt.training.optimizers.updater import Updater
 from symrt.training.stand_ins import TableSource, source_of
 
@@ -48,45 +44,19 @@ class _Lease:
     """The job keeps a service, and the memory behind it, for as long as some rank has its lease."""
 
 
-class _Step:
-    """Sums the ranks' gradients, and updates this rank's shards and its copies of the other parameters."""
-
-    def __init__(self, parameters: JobParameters) -> None:
-        placement, trained = parameters.placement, parameters.group.trained
-        assert parameters.updater is not None
-        self.updater, self.max_norm, tables = parameters.updater, parameters.max_norm, placement.tables.by_name
-        self.sharded = [name for name in trained if name in tables]
-        self.copies = {name: placement.copies[name] for name in trained if name not in tables}
-        firsts = [arrays[0] for arrays in self.copies.values()]
-        self.sums = Sums(placement.tables.job.ranks, [tables[n] for n in self.sharded], [a._buffer for a in firsts])
-        weights = [tables[name].shard for name in self.sharded] + firsts
-        names, gradients = (*self.sharded, *self.copies), self.sums.of_shards + self.sums.of_copies
-        own = [
-            replace(parameters._trained(name, weight), stype=gradient.stype)
-            for name, weight, gradient in zip(names, weights, gradients)
-        ]
-        self.updates = BoundUpdates(self.updater, own)
-        self.source = Source({one.key: gradient._buffer for one, gradient in zip(own, gradients)})
-
-    def __call__(self, gradients: Named | None = None) -> None:
-        parts = (self.sharded, self.copies) if gradients else ()
-        self.sums.collect(*([gradients[name]._buffer for name in names] for names in parts if gradients))
-        if self.max_norm is not None and self.updater.optimizer.rescale_grad:
-            self._clip(self.max_norm / abs(self.updater.optimizer.rescale_grad))
-        self.updates(self.source)
-        for first, *others in self.copies.values():
-            for array in others:
-                first.copyto(array)
-
-    def _clip(self, max_norm: float) -> None:
-        sums = self.sums
-        buffers = [array._buffer for array in sums.of_shards + sums.of_copies]
-        counted = buffers[: len(sums.of_shards)] if sums.ranks.rank else buffers  # the copies count once
-        if buffers:
-            device = buffers[0].device
-            squares = np.array(device.to_host(sum_of_squares(counted))) if counted else np.zeros(1, FLOAT64)
-            sums.ranks.exchange([], [squares])
-            scale_to_norm(buffers, device.from_host(squares), max_norm)
+def _take_step(
+    placement: Placement,
+    service: int,
+    names: Sequence[str],
+    of_tables: Sequence[Buffer | CompactGradient],
+    of_copies: Sequence[Buffer],
+) -> None:
+    blocks = [
+        (one.rows.dense_array(), one.values.dense_array()) if isinstance(one, CompactGradient) else stored_rows(one)
+        for one in of_tables
+    ]
+    serial = placement.fetcher.serial_for(names, [rows for rows, _ in blocks])
+    placement.tables.job.perform(service, Action.STEP, blocks, of_copies, note=serial)
 
 
 class _LiveTable(RemoteTable):
@@ -103,7 +73,7 @@ class _LiveTable(RemoteTable):
 class JobParameters(Parameters):
     """Until the tables are sharded, and for good if they never are, this behaves as its base does.
 
-    Once they are, an executor's array for a table is row_sparse, and holds the rows of the latest batch.
+    Once they are, an executor's array for a table is `Remote`, and its program fetches each batch's rows.
     """
 
     def __init__(
@@ -112,18 +82,19 @@ class JobParameters(Parameters):
         super().__init__(group)
         self.placement: Placement = shared.placement if shared else Placement(group, loaded)
         self._lease: _Lease = shared._lease if shared else _Lease()
-        self._finders: weakref.WeakKeyDictionary[Program, RowFinder] = weakref.WeakKeyDictionary()
-        self._prepared: Callable[[], Mapping[str, Any]] = dict
-        self._warned: set[str] = set()
         self.attach(group)
 
     def use_store(self, store: KVStore | None) -> None:
         if store is not None and store.num_workers > 1:
-            self.placement.shard(jobs.start(), self._lease)
+            self._shard()
         elif self.placement.is_sharded:
             raise MXNetError("the module's parameters are spread over the ranks, so its kvstore must be 'dist_sync'")
         else:
             self.placement.keep_whole()
+
+    def _shard(self) -> None:
+        self.placement.shard(jobs.start(), self._lease)
+        self.placement.fetcher.fallback = self.group.fallback
 
     def shared_with(self, group: ExecutorGroup) -> Parameters:
         return JobParameters(group, {}, self)
@@ -136,7 +107,7 @@ class JobParameters(Parameters):
         """The module is used before it has a kvstore. Tables from a sharded checkpoint stay sharded."""
         if self.placement.waiting is not None:
             if self.placement.is_from_shards:
-                self.placement.shard(jobs.start(), self._lease)
+                self._shard()
             self.placement.keep_whole()
 
     @property
@@ -203,7 +174,8 @@ class JobParameters(Parameters):
 
     def attach(self, group: ExecutorGroup) -> None:
         self.placement.groups.add(group)
-        group.before_run = self._fetch
+        if self.placement.is_sharded:
+            self.placement.fetcher.fallback = group.fallback
         super().attach(group)
 
     def start(
@@ -222,6 +194,7 @@ class JobParameters(Parameters):
             }
             self._job.meet(Action.SET_UP)
             self._job.ranks.common((type(optimizer).__name__, rates, max_norm, accumulate), "the optimizer")
+            self.placement.unshard(self._unfit_for_shards(updater, indices))
             names = {index: name for name, index in indices.items()}
             self.placement.snapshot = functools.partial(updater._snapshot, names=names)
             firsts = {name: arrays[0] for name, arrays in self.placement.copies.items()}
@@ -229,53 +202,81 @@ class JobParameters(Parameters):
             store._updater = updater
         super().start(store, updater, indices, max_norm, accumulate)
 
+    def _unfit_for_shards(self, updater: Updater, indices: Mapping[str, Index]) -> list[str]:
+        """Tables with dense gradients, for an optimizer of the user's own: it may not treat each row by itself."""
+        stypes, unfit = self.group.gradients[0].stypes, []
+        for name, node in self.group.trained.items():
+            optimizer = updater.optimizer._serving(indices[name])
+            is_rule = isinstance(optimizer, RuleOptimizer) and optimizer._is_replayable()
+            if name in self.placement.stypes and stypes[node] == DENSE and not is_rule:
+                unfit.append(name)
+        return unfit
+
     def _bind_updates(self) -> None:
         if not self.placement.is_sharded:
             super()._bind_updates()
             return
-        self._step_lease = _Lease()
-        step = _Step(self)
+        assert self.updater is not None
+        group, self._step_lease = self.group, _Lease()
+        trained = {name: self._trained(name, group.copies[name][0]) for name in group.trained}
+        self._step = step = Step(self.placement, trained, self.updater, self.max_norm)
         self._updates, self._service = step.updates, self._job.offer(self._step_lease, {Action.STEP: step})
+        # Then the gradients go from the program's own buffers straight into the messages.
+        self._sends_directly = self.accumulate == 1 and [one._device for one in group.contexts] == [CPU]
+        self._sends_directly &= all(group.trained[name] in group.gradients[0].fixed for name in step.copies)
+
+    def update(self) -> None:
+        if not (self.placement.is_sharded and self._sends_directly):
+            super().update()
+            return
+        gradients = self.group.gradients[0]
+        if gradients.program is not None and gradients.program.sizes_at_backward is None:
+            gradients.note_backward(None)  # a backward pass was cut short
+        source = gradients.source
+        if source.bound is None or source.bound[0] is not self._step:
+            source.bound = self._step, self._bind_sending(source)
+        source.bound[1]()
+
+    def _bind_sending(self, source: Source) -> Sequel:
+        """The sums that backward left undone, and then the step of all ranks."""
+        found: dict[str, Any] = {name: source.gradients[node] for name, node in self.group.trained.items()}
+        tables, copies = [found[name] for name in self._step.sharded], [found[name] for name in self._step.copies]
+        read = [part for one in tables for part in (one[:2] if isinstance(one, CompactGradient) else [one])]
+        send = functools.partial(_take_step, self.placement, self._service, self._step.sharded, tables, copies)
+        tasks = [Task(Origin("", "dist_sync"), UPDATE, "send", one, [send], read, ()) for one in (read + copies)[:1]]
+        return Sequel(lambda _: tasks, (), CPU, source.program)
 
     def _apply(self, totals: Named) -> None:
-        if self.placement.is_sharded:
-            self._job.perform(self._service, Action.STEP, totals)
-        else:
+        if not self.placement.is_sharded:
             super()._apply(totals)
+            return
+        step = self._step
+        tables, copies = ([totals[name]._buffer for name in names] for names in (step.sharded, step.copies))
+        _take_step(self.placement, self._service, step.sharded, tables, copies)
 
     def prepare(self, batch: Any, sparse_row_id_fn: Callable[[Any], Mapping[str, Any]] | None) -> None:
-        self._prepared = functools.partial(sparse_row_id_fn, batch) if sparse_row_id_fn else dict
+        if sparse_row_id_fn:
+            self.settle()
+        if self.placement.is_sharded:
+            fetcher = self.placement.fetcher
+            fetcher.named_rows = functools.partial(sparse_row_id_fn, batch) if sparse_row_id_fn else dict
 
-    def _fetch(self, replicas: Sequence[Replica], is_train: bool) -> None:
-        executors = [replica.program for replica in replicas]
-        if not (self.placement.is_sharded and self.placement.stypes):
-            return
-        for executor in executors:
-            if executor not in self._finders:
-                self._finders[executor] = RowFinder(executor, self.placement.stypes)
-        rows, *others = (self._finders[executor].rows(is_train) for executor in executors)
-        if others:
-            rows = {name: distinct([own, *(other[name] for other in others)]) for name, own in rows.items()}
-        if unknown := self._finders[executors[0]].unknown:
-            named = self._prepared()
-            rows |= {name: self._rows_to_be_told(name, named) for name in unknown}
-        self.placement.perform(Action.FETCH, rows)
-
-    def _rows_to_be_told(self, name: str, named: Mapping[str, Any]) -> np.ndarray:
-        table = self.placement.tables.by_name[name]
-        if name in named:
-            return distinct_rows(name, named[name], table.shape[0])
-        size = math.prod(table.shape) * table.dtype.itemsize
-        message = (
-            f"the graph does not show which rows of {name!r} a batch reads, so every rank fetches all of it "
-            f"({size:,} bytes) for every batch. If fewer rows will do, name them with sparse_row_id_fn"
-        )
-        if self.group.fallback == "error":
-            raise MXNetError(message)
-        if self.group.fallback == "warn" and size >= WARN_FROM and name not in self._warned:
-            self._warned.add(name)
-            warnings.warn(message, FallbackWarning, stacklevel=depth_of_caller())
-        return np.arange(table.shape[0])
+    def explain(self, timed: bool) -> Explanation:
+        if timed:
+            self.settle()
+        found = super().explain(timed)
+        if not self.placement.is_sharded:
+            return found
+        rows, costs = list(found.rows), list(found.whole_costs)
+        for one in self._updates.trained if self.updater else ():
+            way = "push_rows" if one.name in self._step.sharded else "all_reduce"
+            like, kind = one.weight._buffer, type(self._updates.updater.optimizer._serving(one.index)).__name__
+            rows.append(Row(UPDATE, one.name, kind, like.shape, like.dtype.name, like.stype, f"{way}, update"))
+        for step in self.group.execs[0].program.graph.instructions:
+            if step.op.name == "_fetch_table":
+                name, cure = step.origin.name, "if fewer rows will do, name them with sparse_row_id_fn"
+                costs.append(WholeCost(name, name, nbytes(step.output), f"every rank fetches all of {name!r}", cure))
+        return replace(found, rows=rows, whole_costs=costs)
 
     # Files
 

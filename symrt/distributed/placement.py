@@ -7,29 +7,30 @@ tables are not allocated, and the values for its parameters wait. Then they are 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import weakref
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from symrt.distributed.fetching import RowFetcher
 from symrt.distributed.job import Action, Job
+from symrt.distributed.routes import note_length
 from symrt.distributed.saving import rows_to_give, save_checkpoint, save_states, take_apart
 from symrt.distributed.tables import (
-    NO_ROWS,
     RemoteTable,
     ShardedTable,
     TableServer,
     blocks_of,
     copy_from_first_rank,
-    pull,
-    set_rows,
 )
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import total
+from symrt.ops.internal.fetch import Remote
 from symrt.storage.atomic import Path
-from symrt.storage.buffers import ROW_SPARSE, Buffer, Dense, allocate
+from symrt.storage.buffers import Buffer, Dense, allocate
 from symrt.storage.device import Device
 from symrt.storage.dtypes import FLOAT64
 from symrt.training.arrays import clear
@@ -53,7 +54,8 @@ class Drawing(NamedTuple):
 class Placement:
     """Modules that share their parameters share this. The job keeps it for as long as another rank may need it."""
 
-    tables: TableServer  # once they are sharded
+    tables: TableServer  # these two, once they are sharded
+    fetcher: RowFetcher
 
     def __init__(self, group: ExecutorGroup, loaded: Mapping[str, NDArray]) -> None:
         self.groups = weakref.WeakSet([group])
@@ -74,7 +76,7 @@ class Placement:
         """Settle for an ordinary module, unless the tables are sharded already."""
         if self.waiting is not None:
             waiting = self.waiting
-            self._replace_tables(self.stypes)
+            self._replace_tables(self.stypes, remote=False)
             for name, value in waiting.items():
                 self._write(name, value)
 
@@ -83,15 +85,17 @@ class Placement:
         if self.is_sharded:
             return
         self.tables, ranks = TableServer(job), job.ranks
+        self.fetcher = RowFetcher(self.tables)
         self.tables.service = job.offer(
             owner,
             {
-                Action.FETCH: self._fetch,
+                Action.FETCH: self.fetcher.serve,
                 Action.PULL: self.tables.serve_pull,
                 Action.GATHER: self._gather,
                 Action.SAVE: self._save,
                 Action.SAVE_STATES: self._save_states,
             },
+            note_length(len(self.stypes)),
         )
         buffers = {name: arrays[0]._buffer for name, arrays in self.copies.items()}
         types = [(b.shape, b.dtype.name, name in self.stypes and name) for name, b in buffers.items()]
@@ -106,7 +110,10 @@ class Placement:
         values = self.waiting
         if values is None:
             values = {name: buffers[name] for name in self.stypes}
-            self._replace_tables(dict.fromkeys(self.stypes, ROW_SPARSE))
+            self._replace_tables(self.stypes, remote=True)
+        self.fetcher.start()
+        for array in (array for name in self.stypes for array in self.copies[name]):
+            cast(Remote, array._buffer).fetcher = self.fetcher
         self.waiting, self.is_sharded = None, True
         for name, value in values.items():
             self.set(name, value)
@@ -114,10 +121,23 @@ class Placement:
             if name not in values and name not in self.stypes:
                 self._copy_from_first_rank(name)
 
-    def _replace_tables(self, stypes: Mapping[str, str]) -> None:
+    def unshard(self, names: Collection[str]) -> None:
+        """On all ranks together, give every rank a copy of some tables."""
+        if not names:
+            return
+        values = {name: RemoteTable(self.tables, name).whole()._buffer for name in names}
+        self.tables.job.meet(Action.SET_UP)
+        self._replace_tables({name: self.stypes.pop(name) for name in names}, remote=False)
+        for name, value in values.items():
+            del self.tables.by_name[name]
+            self._write(name, value)
+        self.fetcher.start()
+
+    def _replace_tables(self, stypes: Mapping[str, str], remote: bool) -> None:
         for name, stype in stypes.items():
+            new = functools.partial(Remote, name) if remote else allocate
             likes = [array._buffer for array in self.copies[name]]
-            self.copies[name] = [NDArray._wrap(allocate(stype, b.shape, b.dtype, b.device)) for b in likes]
+            self.copies[name] = [NDArray._wrap(new(stype, b.shape, b.dtype, b.device)) for b in likes]
         self.waiting = None
         for group in self.groups if stypes else ():
             group.replace_arrays(self.copies)
@@ -172,7 +192,7 @@ class Placement:
         for name in self.aux_names:
             arrays = self.copies[name]
             mean = total(arrays, arrays[0].context).asnumpy().astype(FLOAT64) / (len(arrays) * ranks.size)
-            ranks.exchange([], [mean])
+            ranks.add_up([mean])
             for array in arrays:
                 array[:] = mean
 
@@ -180,13 +200,6 @@ class Placement:
         return self.tables.job.perform(self.tables.service, action, *arguments)
 
     # The job's handlers, which ranks that only serve call without arguments
-
-    def _fetch(self, rows: Mapping[str, np.ndarray] | None = None) -> None:
-        tables, rows = self.tables.by_name, rows or {}
-        values = pull(self.tables.job.ranks, list(tables.values()), [rows.get(name, NO_ROWS) for name in tables])
-        for name, block in zip(tables, values):
-            for array in self.copies[name] if name in rows else ():
-                set_rows(array._buffer, rows[name], block)
 
     def _gather(self, is_caller: bool = False) -> int:
         """Returns the first rank that asked."""

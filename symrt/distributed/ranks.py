@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import math
 import os
@@ -10,16 +11,15 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from symrt.kvstore.workers import launched_size
-from symrt.storage.dtypes import INT64, UINT8
+from symrt.storage.dtypes import UINT8
 from symrt.storage.errors import MXNetError
 
 T = TypeVar("T")
-Parcel = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows in the order of their ranks; how many to each; from each
 
 # MPI before version 4, and so Open MPI, takes counts and offsets as 32-bit integers. Longer arrays go in pieces.
 MESSAGE_BYTES = 1 << 30
@@ -27,6 +27,14 @@ _POLLS_AWAKE = 20_000
 _NAP = 0.0005  # seconds
 _LAST_WORDS = 0.2  # seconds for mpiexec to pass on a message, which an abort would cut off
 _yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
+
+
+class Side(NamedTuple):
+    """What a rank sends in an all-to-all, or receives: for each rank, how many rows of an array, and the first."""
+
+    rows: np.ndarray
+    counts: list[int]
+    firsts: list[int]
 
 
 def last_words(message: str) -> None:
@@ -96,40 +104,43 @@ class Ranks:
 
     # Raw buffers, for the steps
 
-    def announce(self, number: int) -> list[int]:
-        """Each rank's number. The others may be long in coming, so in the end this sleeps between looks."""
-        own, numbers = np.array([number], INT64), np.empty(self.size, INT64)
-        request, polls = self._comm.Iallgather(own, numbers), 0
+    def transpose(self, numbers: np.ndarray) -> np.ndarray:
+        """Send row r of a matrix to rank r. Row r of the result came from rank r.
+
+        The others may be long in coming, so in the end this sleeps between looks.
+        """
+        received = np.empty_like(numbers)
+        request, polls = self._comm.Ialltoall(numbers, received), 0
         while not request.Test():
             polls += 1
             if polls < _POLLS_AWAKE:
                 _yield_core()
             else:
                 time.sleep(_NAP)
-        self.bytes_sent += own.nbytes * (self.size - 1)
-        return numbers.tolist()
-
-    def transpose(self, counts: np.ndarray) -> np.ndarray:
-        """Send row r of a matrix to rank r. Row r of the result came from rank r."""
-        received = np.empty_like(counts)
-        self._wait([self._comm.Ialltoall(counts, received)])
-        self.bytes_sent += counts[0].nbytes * (self.size - 1)
+        self.bytes_sent += numbers.nbytes // self.size * (self.size - 1)
         return received
 
-    def exchange(self, parcels: Sequence[Parcel], summed: Sequence[np.ndarray] = ()) -> list[np.ndarray]:
-        """An all-to-all for each parcel and an all-reduce in place for each of `summed`, all under way at once."""
-        mpi, requests, results = self._mpi, [], []
-        for rows, sent, received in parcels:
-            size = math.prod(rows.shape[1:]) * rows.itemsize
-            row = self._row_type(size)
-            results.append(np.empty((int(received.sum()), *rows.shape[1:]), rows.dtype))
-            requests.append(self._comm.Ialltoallv([rows, sent.tolist(), row], [results[-1], received.tolist(), row]))
-            self.bytes_sent += rows.nbytes - int(sent[self.rank]) * size
-        for array in summed:
-            requests += [self._comm.Iallreduce(mpi.IN_PLACE, piece) for piece in _pieces(array)]
+    def start_exchange(self, outgoing: Side, incoming: Side, summed: Sequence[np.ndarray] = ()) -> Callable[[], None]:
+        """Start an all-to-all, and an all-reduce in place for each of `summed`. The result waits for them."""
+        size = math.prod(outgoing.rows.shape[1:]) * outgoing.rows.itemsize
+        row = self._row_type(size)
+        requests = [self._comm.Ialltoallv([*outgoing, row], [*incoming, row]), *self._start_sums(summed)]
+        self.bytes_sent += (sum(outgoing.counts) - outgoing.counts[self.rank]) * size
+        return functools.partial(self._wait, requests)
+
+    def exchange(self, outgoing: Side, incoming: Side) -> None:
+        self.start_exchange(outgoing, incoming)()
+
+    def add_up(self, arrays: Sequence[np.ndarray]) -> None:
+        """Overwrite each array with its sum over the ranks."""
+        self._wait(self._start_sums(arrays))
+
+    def _start_sums(self, arrays: Sequence[np.ndarray]) -> list[Any]:
+        requests = []
+        for array in arrays:
+            requests += [self._comm.Iallreduce(self._mpi.IN_PLACE, piece) for piece in _pieces(array)]
             self.bytes_sent += array.nbytes
-        self._wait(requests)
-        return results
+        return requests
 
     def broadcast(self, array: np.ndarray, root: int = 0) -> None:
         """Overwrite an array with that of the rank `root`."""

@@ -11,14 +11,15 @@ from symrt.distributed.job import Action, Job, start
 from symrt.distributed.metrics import reduce_metric
 from symrt.distributed.parameters import JobParameters
 from symrt.distributed.saving import deal_out, save_states
+from symrt.distributed.sums import Sums
 from symrt.distributed.tables import (
     RemoteTable,
     ShardedTable,
-    Sums,
     TableServer,
     blocks_of,
     copy_from_first_rank,
     set_rows,
+    stored_rows,
 )
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import Key, KVStore, keyed, total
@@ -61,8 +62,12 @@ class _Contents:
                 self.add(key, self.copies[key]._buffer, is_table=True)
         sharded, whole = [key for key in stypes if key in by_name], [key for key in stypes if key not in by_name]
         sums = Sums(self.ranks, [by_name[key] for key in sharded], [self.copies[key]._buffer for key in whole])
-        sums.collect(*([terms[key] for key in keys] for keys in (sharded, whole) if terms is not None))
-        for key, summed in zip(sharded + whole, sums.of_shards + sums.of_copies):
+        if terms is None:
+            sums.collect()
+        else:
+            sums.collect([stored_rows(terms[key]) for key in sharded], [terms[key] for key in whole])
+        totals = [*map(sums.spread, range(len(sharded))), *map(NDArray._wrap, sums.of_copies)]
+        for key, summed in zip(sharded + whole, totals):
             stored = by_name[key].shard if key in by_name else self.copies[key]
             if self.updater is None:
                 summed.copyto(stored)

@@ -20,6 +20,7 @@ from symrt.ops.core.elastic import Elastic, SizeValues, view
 from symrt.ops.core.kernel import LARGE, Mode
 from symrt.ops.core.sizes import dimensions_in, estimate
 from symrt.ops.growing.table import GrowingRows, Locks
+from symrt.ops.internal.fetch import Remote
 from symrt.runtime.delivery import Request, delivery_step, plan_delivery
 from symrt.runtime.fallback import find_densifications
 from symrt.runtime.heads import Heads
@@ -65,7 +66,8 @@ class Program:
     ) -> None:
         self.device, self.sources = device, (heads, variables, requests, parameters)
         _check_buffers(variables, requests, device)
-        self.graph, tensors = graph, _ = translate(heads, variables)
+        self._remote = {n: Value(v.shape, v.dtype, v.declared) for n, v in variables.items() if isinstance(v, Remote)}
+        self.graph, tensors = graph, _ = translate(heads, {**variables, **self._remote})
         self.nodes = {entry.node: t for entry, t in tensors.items() if entry.node.op and not entry.number}
         used = {node: tensors[Entry(node)] for node in variables if Entry(node) in tensors}
         wanted = {used[node]: node for node in requests}
@@ -127,6 +129,7 @@ class Program:
             [tensor for tensor, node in wanted.items() if requests[node].may_stay_compact],
             functools.partial(_convert_gradients, self.graph, wanted, requests),
             self._growing,
+            {tensor: node.name for node, tensor in used.items() if node in self._remote},
         )
         self._outcome = compile_graph(self.graph, goal)
         self.whole_costs = self._outcome.whole_costs

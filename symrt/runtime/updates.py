@@ -118,8 +118,14 @@ class Sequel:
     """Calling it runs the tasks that `make` gives, after the sums that `program`, if there is one, left undone."""
 
     def __init__(
-        self, make: Callable[[Setting], list[Task]], tables: Sequence[Buffer], device: Device, program: Program | None
+        self,
+        make: Callable[[Setting], list[Task]],
+        tables: Sequence[Buffer],
+        device: Device,
+        program: Program | None,
+        sizes: SizeValues | None = None,
     ) -> None:
+        self._sizes = sizes or SizeValues()  # those of the tasks' buffers, if there is no program
         self._make, self._tables, self._device, self.program = make, WholeTables(tables), device, program
         self._largest = max((math.prod(table.shape) for table in tables), default=0)
         self._link()
@@ -130,7 +136,7 @@ class Sequel:
             setting = replace(program.linked.setting, whole=whole)
         else:
             is_hot = self._largest >= min(HOT_FROM.get(), LARGE)
-            setting = Setting(self._device, SizeValues(), Mode(), 0 if is_hot else math.inf, whole)
+            setting = Setting(self._device, self._sizes, Mode(), 0 if is_hot else math.inf, whole)
         with self._device.current():
             self.linked = Linked((program.sums(setting) if program else []) + self._make(setting), setting)
         self._program_link: object = program and program.linked
@@ -167,8 +173,10 @@ def _set_all(values: Any, new: Any) -> None:
 def bind_updates(updates: Sequence[Update], device: Device, program: Program | None = None) -> Sequel:
     """`program` is that whose compact gradients the updates read."""
     tables = [buffer for update in updates for buffer in (update.weight, *update.states)]
+    rows = [update.gradient.rows for update in updates if isinstance(update.gradient, CompactGradient)]
+    sizes = next((one.sizes for one in rows if isinstance(one, Elastic)), None)
     return Sequel(
-        lambda setting: [task for one in updates for task in update_tasks(setting, one)], tables, device, program
+        lambda setting: [task for one in updates for task in update_tasks(setting, one)], tables, device, program, sizes
     )
 
 

@@ -55,16 +55,23 @@ def shared_table():
 
 
 def chained():
-    """The rows of one table are chosen by the values of another, so the graph cannot give them in advance."""
+    """The rows of one table are chosen by the values of another, so a batch fetches twice."""
     chooser = _embed(mx.sym.Variable("ids"), "chooser")
     chosen = _embed(mx.sym.BlockGrad(mx.sym.argmax(chooser, axis=2)) * 7, "chosen")
     return _logistic(_head(chooser + chosen))
 
 
+def read_whole():
+    """For all that the graph shows, every row matters. In truth only rows 0, 7, 14 and 21 do."""
+    table = mx.sym.Variable("t_weight", shape=(HEIGHT, 4), sparse_grad=True)
+    shifted = mx.sym.broadcast_add(table, 0 * mx.sym.sum(table, axis=0, keepdims=True))
+    return _logistic(_head(mx.sym.take(shifted, mx.sym.Variable("ids") % 4 * 7)))
+
+
 def with_dense_gradient():
-    """A weight that is declared row_sparse, but is no table."""
+    """A weight that is declared row_sparse, but is no table: every row is needed."""
     x, w = mx.sym.Variable("x", stype="csr"), mx.sym.Variable("w_weight", shape=(HEIGHT, 2), stype="row_sparse")
-    return _logistic(mx.sym.dot(x, mx.sym.max(w, axis=1, keepdims=True)))
+    return _logistic(mx.sym.dot(x, mx.sym.max(mx.sym.softmax(w, axis=0) * HEIGHT, axis=1, keepdims=True)))
 
 
 def mixed_precision():

@@ -184,8 +184,8 @@ def rank_zero_alone(kv, folder):
 
 
 def prepared(kv, folder):
-    symbol, parts, sent = models.chained(), dealt(even(kv.num_workers), kv.rank), []
-    for row_ids in (None, lambda batch: {"chosen_weight": mx.nd.array([0, 7, 14, 21])}):
+    symbol, parts, sent = models.read_whole(), dealt(even(kv.num_workers), kv.rank), []
+    for row_ids in (None, lambda batch: {"t_weight": mx.nd.array([0, 7, 14, 21])}):
         marks = []
         options = {"sparse_row_id_fn": row_ids, "batch_end_callback": lambda _, m=marks: m.append(kv.bytes_sent)}
         module = fit(symbol, parts, kv, **options, **MOMENTUM)
@@ -202,6 +202,7 @@ def early_stopping(kv, folder):
 
 def bytes_of_a_step(kv, folder):
     sent = {}
+    gc.collect()  # the longest note of any living module sets the length of announcements
     for height in (HEIGHT, 1000 * HEIGHT):
         marks, parts = [], [models.rows(BATCH, [kv.rank, step], height) for step in range(2)]
         fit(models.linear(height), parts, kv, batch_end_callback=lambda _, m=marks: m.append(kv.bytes_sent))
@@ -215,7 +216,7 @@ def bytes_of_a_step(kv, folder):
 def shapes(kv, folder):
     module = started(models.wide_deep(), kv, options=ADAM)
     loop(module, dealt(even(kv.num_workers), kv.rank))
-    return shard_shapes(module), module._exec_group.copies["user_weight"][0].indices.asnumpy()
+    return shard_shapes(module), len(module._exec_group.copies["user_weight"][0].indices)
 
 
 def large_initializers(kv, folder):
@@ -479,7 +480,7 @@ class ShortMessages:
         return self.comm.Iallreduce(in_place, array)
 
     def Ialltoallv(self, outgoing, incoming):
-        assert max(sum(outgoing[1]), sum(incoming[1])) <= self.LIMIT
+        assert max(*outgoing[1], *outgoing[2], *incoming[1], *incoming[2]) <= self.LIMIT
         return self.comm.Ialltoallv(outgoing, incoming)
 
     def allgather(self, value):

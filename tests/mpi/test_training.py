@@ -1,5 +1,6 @@
 """Several ranks must end where one process does, when it is trained on their batches joined."""
 
+import math
 import os
 
 import numpy as np
@@ -117,11 +118,11 @@ def test_rank_zero_may_save_and_score_alone(runs):
 
 
 def test_prepare_names_the_rows_that_the_graph_cannot(runs):
-    want = values(fit(models.chained(), joined(even(2)), "local", 2 * BATCH, **MOMENTUM))
+    want = values(fit(models.read_whole(), joined(even(2)), "local", 2 * BATCH, **MOMENTUM))
     for trained, (everything, named), refusal in runs[2]["prepared"]:
         assert_close(trained, want)
-        assert abs(everything - named - (HEIGHT - 4) * (4 + 16) / 2) <= 20  # half of the rows are away
-        assert "which rows of 'chosen_weight'" in refusal and "sparse_row_id_fn" in refusal
+        assert abs(everything - named - (HEIGHT - 4) * (4 + 16) / 2) <= 64  # half of the rows are away
+        assert "which rows of 't_weight'" in refusal and "sparse_row_id_fn" in refusal
 
 
 def test_early_stopping_restores_the_shards(runs):
@@ -136,17 +137,18 @@ def test_a_step_sends_the_batchs_distinct_rows_whatever_the_table(runs):
     columns = [np.unique(models.rows(BATCH, [rank, 1])["x"].indices) for rank in range(2)]
     away = [int(np.sum(columns[rank] % 2 != rank)) for rank in range(2)]
     for rank, sent in enumerate(runs[2]["bytes_of_a_step"]):
-        # Rows asked for; rows given; gradients with their numbers; the bias; announcements and counts.
-        want = 4 * away[rank] + 4 * away[1 - rank] + 8 * away[rank] + 4 + 4 * 8
-        assert sent == {HEIGHT: want, 1000 * HEIGHT: want}
+        # The numbers of the rows asked for; rows given and gradients, in whole lines; the bias.
+        rows = 4 * away[rank] + 64 * (math.ceil(away[1 - rank] / 16) + math.ceil(away[rank] / 16)) + 4
+        announced = 2 * 8 * (2 + 2)  # twice, with a note on one table
+        assert sent == {HEIGHT: rows + announced, 1000 * HEIGHT: rows + announced}
 
 
-def test_a_rank_holds_its_share_and_its_batchs_rows(runs):
-    for rank, (shapes, fetched) in enumerate(runs[3]["shapes"]):
+def test_a_rank_holds_only_its_share(runs):
+    for rank, (shapes, in_executors) in enumerate(runs[3]["shapes"]):
         height = [68, 68, 67][rank]
         want = {"w": (height, 1), "user": (height, 4), "item": (height, 4), "parity": ([1, 1, 0][rank], 4)}
         assert shapes == {f"{name}_weight": [shape] * 3 for name, shape in want.items()}
-        assert fetched.tolist() == np.unique(models.dealt(even(3), rank)[-1]["ids"][:, 0]).tolist()
+        assert in_executors == 0
 
 
 @pytest.mark.parametrize("way", ["_DRAWN_AT_ONCE", "DRAWN_IN_ORDER_UP_TO"])

@@ -14,9 +14,11 @@ from symrt.graph.passes.deferral import defer_sums
 from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
 from symrt.graph.passes.growing import Growing, read_slots, tall_tensors
+from symrt.graph.passes.remote import fetch_rows
 from symrt.graph.passes.row_demand import analyse, demand_rows
 from symrt.graph.passes.row_gradients import declare_sparse, leave_compact, sum_compactly, sum_in_place
 from symrt.graph.passes.siblings import batch_lookups
+from symrt.graph.rows import RowAnalysis
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
 from symrt.graph.whole_costs import Tables, WholeCost, dense_gradients, masked_products
 from symrt.storage.buffers import DENSE
@@ -68,6 +70,7 @@ class Goal:
     may_stay_compact: Collection[Tensor] = ()  # whose gradients need not be spread
     fit_to_buffers: Callable[[], None] = lambda: None  # converts the other gradients for the buffers that they go to
     growing: Mapping[Tensor, Growing] = field(default_factory=dict)
+    remote: Mapping[Tensor, str] = field(default_factory=dict)  # the tables whose rows other processes hold
 
 
 @dataclass(frozen=True)
@@ -79,10 +82,11 @@ class Outcome:
 
 def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     """Turn a forward graph into one that also has the gradients, and only operators that kernels run."""
-    analysis, stypes = analyse(graph, goal.differentiated, tall_tensors(graph, goal.growing))
+    analysis, stypes = analyse(graph, goal.differentiated, tall_tensors(graph, goal.growing), goal.remote)
+    needed_whole = RowAnalysis(graph, {}).whole if goal.remote else {}
     tables = Tables(graph, analysis, goal.parameters)
     if demand_rows.__name__ not in _switched_off.get():
-        demand_rows(graph, analysis, stypes)
+        demand_rows(graph, analysis, stypes, goal.remote)
     if batch_lookups.__name__ not in _switched_off.get():
         batch_lookups(graph)
     differentiate(graph, goal.differentiated)
@@ -91,6 +95,8 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     for rewrite in (check_ids_alike, map_entries, merge_duplicates, sum_compactly):
         _run(rewrite, graph)
     read_slots(graph, goal.growing, goal.differentiated)
+    if goal.remote:
+        _run(fetch_rows, graph, goal.remote, needed_whole)
     for table in goal.declared_sparse:
         graph.origin = Origin(goal.differentiated[table], "variable", backward=True)
         declare_sparse(graph, table)

@@ -17,13 +17,14 @@ from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 
 
 def analyse(
-    graph: Graph, variables: Mapping[Tensor, str], tall: Collection[Tensor] = ()
+    graph: Graph, variables: Mapping[Tensor, str], tall: Collection[Tensor] = (), remote: Collection[Tensor] = ()
 ) -> tuple[RowAnalysis, Mapping[Tensor, str]]:
     """The row analysis for `demand_rows`, and the storage types that gradients have without it.
 
-    The tensors in `tall` cannot be computed whole, however few rows they have.
+    The tensors in `tall` cannot be computed whole, however few rows they have. Those in `remote` must be fetched,
+    so for them too it pays however many rows a batch reads.
     """
-    differentiated = depending_on(graph, variables)
+    differentiated, from_remote = depending_on(graph, variables), depending_on(graph, remote)
 
     def follows(instruction: Instruction, read: Read) -> bool:
         source, height = read.batch
@@ -32,24 +33,31 @@ def analyse(
         if instruction.inputs[read.table] in tall:
             return True
         reads_at_least = estimate(source.shape[0]) if source.stype == CSR else read.batch.entries
-        return instruction.output.stype == DENSE and height > max(reads_at_least, 1)
+        table = instruction.inputs[read.table]
+        is_fewer = table in remote or height > (1 if table in from_remote else max(reads_at_least, 1))
+        return instruction.output.stype == DENSE and is_fewer
 
     producers = [step.inputs[read.table].producer for step, read in find_reads(graph).items()]
-    stypes = gradient_stypes(graph, variables) if any(step and row_inputs(step) for step in producers) else {}
+    stypes = gradient_stypes(graph, variables) if remote or any(step and row_inputs(step) for step in producers) else {}
     stypes = {**stypes, **dict.fromkeys(tall, ROW_SPARSE)}
     return RowAnalysis(graph, stypes, follows), stypes
 
 
-def demand_rows(graph: Graph, analysis: RowAnalysis, stypes: Mapping[Tensor, str]) -> None:
-    if any(step.inputs[read.table].producer in analysis.row_inputs for step, read in analysis.reads.items()):
-        _Restriction(graph, analysis, stypes).run()
+def demand_rows(
+    graph: Graph, analysis: RowAnalysis, stypes: Mapping[Tensor, str], remote: Collection[Tensor] = ()
+) -> None:
+    """A read of a `remote` table itself becomes one of a compact array too."""
+    read = {step.inputs[read.table] for step, read in analysis.reads.items()}
+    tables = {t for t in read if t.producer in analysis.row_inputs or (t in remote and t not in analysis.whole)}
+    if tables:
+        _Restriction(graph, analysis, stypes, tables).run()
 
 
 class _Restriction:
     """Repeats each read's chain of row-wise instructions on compact arrays. The whole ones are then dead."""
 
-    def __init__(self, graph: Graph, analysis: RowAnalysis, stypes: Mapping[Tensor, str]) -> None:
-        self.graph, self.analysis, self.stypes = graph, analysis, stypes
+    def __init__(self, graph: Graph, analysis: RowAnalysis, stypes: Mapping[Tensor, str], tables: set[Tensor]) -> None:
+        self.graph, self.analysis, self.stypes, self.tables = graph, analysis, stypes, tables
         self.position = {instruction: i for i, instruction in enumerate(graph.instructions)}
         self.original_inputs = {step: list(step.inputs) for step in (*analysis.reads, *analysis.row_inputs)}
         self.groupings: dict[Batch, Grouping] = {}
@@ -61,14 +69,15 @@ class _Restriction:
 
     def _visit(self, step: Instruction) -> Sequence[Value] | None:
         read = self.analysis.reads.get(step)
-        if read is None or (table := self.original_inputs[step][read.table]).producer not in self.analysis.row_inputs:
+        if read is None or (table := self.original_inputs[step][read.table]) not in self.tables:
             return None
         source, batch = step.inputs[1 - read.table], read.batch
         if batch not in self.groupings:
             self.groupings[batch] = group(self.graph, source, batch.height)
         for link in self._chain(table, batch):
             self._restrict(link, batch)
-        self.graph.origin, inputs = step.origin, (self.compact[batch][table], source, *self.groupings[batch])
+        self.graph.origin = step.origin
+        inputs = self._gathered(table, step.inputs[read.table], batch), source, *self.groupings[batch]
         if step.op.name == "_used_rows":  # its own grouping is of the same batch, and so has the same rows
             return [self.graph.view(inputs[0], step.output.shape)]
         return self.graph.apply_all("_read_compact", *inputs, shape=step.output.shape)
@@ -84,15 +93,19 @@ class _Restriction:
                 stack += [self.original_inputs[step][i] for i in self.analysis.row_inputs[step]]
         return sorted(chain, key=self.position.__getitem__)
 
+    def _gathered(self, original: Tensor, table: Tensor, batch: Batch) -> Value:
+        compact, rows = self.compact[batch], self.groupings[batch].rows
+        if original not in compact:
+            # The gradient keeps the storage type that it has without this rewrite.
+            stype = ROW_SPARSE if self.stypes.get(original) == ROW_SPARSE else DENSE
+            compact[original] = self.graph.apply("_gather_rows", table, rows, grad_stype=stype)
+        return compact[original]
+
     def _restrict(self, step: Instruction, batch: Batch) -> None:
         graph, compact, rows = self.graph, self.compact[batch], self.groupings[batch].rows
         graph.origin, inputs = step.origin, cast(list[Value], list(step.inputs))
         for i in self.analysis.row_inputs[step]:
-            if (original := self.original_inputs[step][i]) not in compact:
-                # The gradient keeps the storage type that it has without this rewrite.
-                stype = ROW_SPARSE if self.stypes.get(original) == ROW_SPARSE else DENSE
-                compact[original] = graph.apply("_gather_rows", step.inputs[i], rows, grad_stype=stype)
-            inputs[i] = compact[original]
+            inputs[i] = self._gathered(self.original_inputs[step][i], step.inputs[i], batch)
         if step.op.name == "cast_storage":
             compact[step.output] = inputs[0]
         else:

@@ -224,7 +224,6 @@ class BaseModule:
             held,
             loaded,
             placeholders=not held and known_size() > 1,
-            are_sizes_fixed=known_size() > 1,
         )
         if for_training and not self.for_training:
             report_ignored_factors(self._symbol._heads)

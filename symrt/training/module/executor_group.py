@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symrt.data.batch import DataBatch, DataDesc
@@ -13,12 +13,15 @@ from symrt.frontend.executor import head_gradients
 from symrt.frontend.foreign import is_array
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol
-from symrt.graph.symbolic import Node
+from symrt.graph.passes.remote import find_tables
+from symrt.graph.symbolic import Entry, Node
+from symrt.graph.translate import translate
 from symrt.kvstore.workers import known_size
 from symrt.ops.core.builder import Value
+from symrt.ops.internal.fetch import Remote
 from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program
-from symrt.storage.buffers import DENSE, Buffer, RowSparse
+from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
@@ -27,18 +30,14 @@ from symrt.training.module.gradients import Gradients
 from symrt.training.module.input_checks import report_densified
 from symrt.training.module.replica import Replica
 from symrt.training.module.variables import infer_types, new_array
-from symrt.training.table_reads import Reads
 
 
 class ExecutorGroup:
     """`copies` has each parameter and auxiliary state, once for each context. `trained` names those with gradients.
 
     Of the arrays in `held`, one for each context, none is copied. Those in `loaded` are given up to the group.
-    With `placeholders`, a table is an empty row_sparse array however it is declared, and nothing is loaded into it.
+    With `placeholders`, a table is `Remote`, and nothing is loaded into it.
     """
-
-    # If set, it is called with the replicas and `is_train`, once they have been fed a batch.
-    before_run: Callable[[Sequence[Replica], bool], None] | None = None
 
     def __init__(
         self,
@@ -53,11 +52,10 @@ class ExecutorGroup:
         held: Mapping[str, list[NDArray]],
         loaded: Mapping[str, NDArray],
         placeholders: bool = False,
-        are_sizes_fixed: bool = False,
     ) -> None:
         self.symbol, self.contexts, self.workload = symbol, contexts, workload
         self.param_names, self.aux_names = param_names, symbol.list_auxiliary_states()
-        self.grad_req, self.fallback, self._are_sizes_fixed = grad_req, fallback, are_sizes_fixed
+        self.grad_req, self.fallback = grad_req, fallback
         self.output_names, attrs = symbol.list_outputs(), symbol.attr_dict()
         self.output_axes = [
             DataDesc.get_batch_axis(attrs.get(e.node.name, {}).get("__layout__")) for e in symbol._heads
@@ -83,7 +81,8 @@ class ExecutorGroup:
         for node in (node for node in self._kept if node.name not in self.copies):
             like, devices = self._types[node], [context._device for context in contexts]
             if node in tables:
-                self.copies[node.name] = [NDArray._wrap(RowSparse(like.shape, like.dtype, one)) for one in devices]
+                described = node.name, like.stype, like.shape, like.dtype
+                self.copies[node.name] = [NDArray._wrap(Remote(*described, one)) for one in devices]
             else:
                 value = loaded.get(node.name)
                 self.copies[node.name] = [new_array(node, like, one, value, not i) for i, one in enumerate(devices)]
@@ -110,9 +109,7 @@ class ExecutorGroup:
         inputs, axes = list(self._inputs), {(node, self._axes[place]) for node, place in self._inputs.items()}
         shared = self._types, inputs, axes, self._requests
         self.replicas = [
-            Replica(
-                self.graph, one._device, self._parameters(i), *shared, gradients, self._check, self._are_sizes_fixed
-            )
+            Replica(self.graph, one._device, self._parameters(i), *shared, gradients, self._check)
             for i, (one, gradients) in enumerate(zip(self.contexts, self.gradients))
         ]
         self._resize(self._shapes)
@@ -206,13 +203,16 @@ class ExecutorGroup:
         return [grads.get(name) or [None] * len(self.contexts) for name in self.param_names]
 
     def table_stypes(self) -> dict[str, str]:
-        """The tables, which are the parameters whose gradients are row_sparse, and how each was declared."""
+        """The tables, which are the parameters that can be sharded by row, and how each was declared."""
         return {node.name: node.stype or DENSE for node in self._tables()}
 
     def _tables(self) -> dict[Node, Value]:
-        parameters = [node for node in self._kept if node.name not in self.aux_names]
-        tables = Reads(self.graph.heads, self._types).tables(parameters, self._requests)
-        return {node: self._types[node] for node in parameters if node in tables}
+        graph, tensors = translate(self.graph.heads, self._types)
+        parameters = {tensors[Entry(node)]: node for node in self._kept if node.name not in self.aux_names}
+        trained = {tensors[Entry(node)]: node.name for node in self._requests}
+        declared = {tensor for tensor, node in parameters.items() if node.sparse_grad and tensor in trained}
+        tables = find_tables(graph, parameters, trained, declared)
+        return {node: self._types[node] for tensor, node in parameters.items() if tensor in tables}
 
     def buffers_of(self, batch: Any) -> list[Buffer]:
         """A batch's data, then its labels if it has any and the module takes them."""
@@ -247,8 +247,6 @@ class ExecutorGroup:
             self._deal(buffers)
         else:
             self.execs[0].feed(buffers, self._signature)
-        if self.before_run is not None:
-            self.before_run(self.execs, is_train)
         for replica in self.execs:
             replica.forward(is_train, and_backward)
         if and_backward and len(self.replicas) > len(self.execs):

@@ -25,7 +25,7 @@ _PROGRAMS_KEPT = 4  # more than one is needed only where a size cannot be a symb
 class Replica:
     """`types` are those of all variables for the first batch, and `inputs` those that batches give, in their order.
 
-    `check` is called with each new program. With `are_sizes_fixed`, no size is a symbol.
+    `check` is called with each new program.
     """
 
     program: Program
@@ -41,7 +41,6 @@ class Replica:
         requests: Mapping[Node, str],
         gradients: Gradients,
         check: Callable[[Program], None],
-        are_sizes_fixed: bool,
     ) -> None:
         self.graph, self.device, self.parameters, self.inputs, self.gradients = (
             graph,
@@ -54,7 +53,7 @@ class Replica:
         self._requests = {node: Request(req) for node, req in requests.items() if node not in parameters}
         # Adding to an input's gradient needs it to keep its shape.
         summed = [node for node, request in self._requests.items() if request.req == "add"]
-        self._chooser = SizeChooser(batch_axes, inputs if are_sizes_fixed else summed)
+        self._chooser = SizeChooser(batch_axes, summed)
         self._programs: list[tuple[Pattern, Program]] = []
         self._shapes: Sequence[Shape] | None = None
         self._outputs: list[NDArray] | None = None

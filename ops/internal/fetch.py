@@ -1,0 +1,82 @@
+"""Reading tables whose rows other processes hold. The pass `fetch_rows` creates these operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from symrt.ops.core import attributes as attr
+from symrt.ops.core.inference import Dtypes, Shapes, like_input
+from symrt.ops.core.kernel import Call, Step, tuned
+from symrt.ops.core.record import ANY, StorageRule, define
+from symrt.ops.internal.sparse_map import STYPE_ATTRIBUTE
+from symrt.storage.buffers import DENSE, Buffer, Dense, RowSparse
+from symrt.storage.device import Device, Shape
+
+
+class Fetcher(Protocol):
+    def fetch_rows(self, names: Sequence[str], rows: Sequence[Dense], outs: Sequence[Dense]) -> None:
+        """Write some rows of each table, in one exchange. A table may be named more than once."""
+
+    def fetch_table(self, name: str, out: Buffer, is_read_by_rows: bool) -> None:
+        """Write all of a table."""
+
+
+class Remote(RowSparse):
+    """Stands for a table, and stores none of it. A graph sees an array of the `declared` storage type."""
+
+    __slots__ = ("declared", "fetcher", "name")
+    fetcher: Fetcher  # set once it is known where the rows are
+
+    def __init__(self, name: str, declared: str, shape: Shape, dtype: np.dtype, device: Device) -> None:
+        super().__init__(shape, dtype, device)
+        self.name, self.declared = name, declared
+
+
+@tuned("cpu", "_fetch_rows")  # so that it is not prepared again for each number of rows
+def from_other_ranks(call: Call) -> Step:
+    tables, rows, outs = call.inputs[: len(call.outputs)], call.inputs[len(call.outputs) :], call.outputs
+    names = [table.name for table in tables]
+    return lambda: tables[0].fetcher.fetch_rows(names, rows, outs)
+
+
+def _rows_shape(shapes: Shapes) -> None:
+    tables, rows = shapes.inputs[: len(shapes.outputs)], shapes.inputs[len(shapes.outputs) :]
+    shapes.outputs[:] = [(own or ()) + (table or ())[1:] for table, own in zip(tables, rows)]
+
+
+def _rows_dtype(dtypes: Dtypes) -> None:
+    dtypes.outputs[:] = dtypes.inputs[: len(dtypes.outputs)]
+
+
+define(
+    "_fetch_rows",
+    "A compact array for each of some `Remote` tables. The inputs are all the tables, then the rows of each.",
+    internal=True,
+    variadic="num_args",
+    outputs=lambda attrs: [f"compact{i}" for i in range(attrs.num_args // 2)],
+    attrs={"num_args": attr.integer()},
+    shape=_rows_shape,
+    dtype=_rows_dtype,
+    storage=[StorageRule(ANY, DENSE)],
+    prepare=from_other_ranks,
+)
+
+
+def _prepare_table(call: Call) -> Step:
+    (table,), (out,) = call.inputs, call.outputs
+    return lambda: table.fetcher.fetch_table(table.name, out, call.attrs.is_read_by_rows)
+
+
+define(
+    "_fetch_table",
+    "All of a `Remote` table. With `is_read_by_rows`, its readers need few rows, but could not be rewritten so.",
+    internal=True,
+    attrs={"stype": attr.opaque(), "is_read_by_rows": attr.flag()},
+    shape=like_input(0),
+    dtype=like_input(0),
+    storage=STYPE_ATTRIBUTE,
+    prepare=_prepare_table,
+)

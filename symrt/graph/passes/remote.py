@@ -1,0 +1,92 @@
+"""Tables whose rows other processes hold: which parameters those can be, and the instructions that fetch their rows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import cast
+
+from symrt.graph.passes.row_demand import analyse
+from symrt.graph.typed import Graph, Instruction, Origin, Tensor
+from symrt.ops.core.builder import Value
+from symrt.ops.internal.grouped import group
+from symrt.ops.library.lookups import positions
+from symrt.storage.buffers import CSR, ROW_SPARSE
+
+
+def find_tables(
+    graph: Graph, parameters: Collection[Tensor], trained: Mapping[Tensor, str], declared_sparse: Collection[Tensor]
+) -> set[Tensor]:
+    """The parameters that a forward graph reads only by rows, and those whose gradients are row_sparse."""
+    analysis, stypes = analyse(graph, trained, remote=parameters)
+    read = {tensor for tensor in parameters if analysis.batches.get(tensor) and tensor not in analysis.whole}
+    sparse = {tensor for tensor in parameters if tensor in declared_sparse or stypes.get(tensor) == ROW_SPARSE}
+    return {tensor for tensor in read | sparse if tensor.stype != CSR}
+
+
+def fetch_rows(graph: Graph, remote: Mapping[Tensor, str], needed_whole: Collection[Tensor]) -> None:
+    """In a lowered graph, replace every use of a remote table. `demand_rows` has made its reads gather compact arrays.
+
+    All of those are fetched by one instruction, unless the ids of some depend on the values of others.
+    """
+    readers = graph.readers()
+    whole = [table for table in remote if not all(_reads_rows(step, table) for step in readers[table])]
+    _fetch_whole(graph, {table: remote[table] for table in whole}, needed_whole)
+    by_rows = remote.keys() - whole
+
+    def gather_retained(step: Instruction) -> Sequence[Value] | None:
+        if step.op.name != "_retain_rows" or (table := step.inputs[0]) not in by_rows:
+            return None
+        rows = group(graph, positions(graph, step.inputs[1], table.shape[0], "raise"), table.shape[0]).rows
+        compact = graph.apply("_take_rows", table, rows)
+        return graph.apply_all("_spread_rows", compact, rows, shape=table.shape, stype=ROW_SPARSE)
+
+    graph.rewrite(gather_retained)
+    gathers = {step for step in graph.instructions if not by_rows.isdisjoint(step.inputs)}
+    turns, fetched = _order_by_turn(graph, gathers), dict[Instruction, Value]()
+
+    def visit(step: Instruction) -> Sequence[Value] | None:
+        if step in gathers and step not in fetched:
+            together = turns[step]
+            tables, rows = zip(*(one.inputs for one in together))
+            graph.origin = Origin(remote[tables[0]], "variable")
+            fetched.update(zip(together, graph.apply_all("_fetch_rows", *tables, *rows)))
+            graph.instructions[-1].absorbed = tuple(Origin(remote[table], "variable") for table in tables)
+        return [fetched[step]] if step in gathers else None
+
+    graph.rewrite(visit)
+
+
+def _reads_rows(step: Instruction | None, table: Tensor) -> bool:
+    if step is None or step.origin.backward or table in step.inputs[1:]:
+        return False
+    return step.op.name == "_retain_rows" or (step.op.name == "_take_rows" and bool(step.inputs[1].made_by("_group")))
+
+
+def _fetch_whole(graph: Graph, names: Mapping[Tensor, str], needed_whole: Collection[Tensor]) -> None:
+    later, graph.instructions, copies = graph.instructions, [], {}
+    for table, name in names.items():
+        graph.origin = Origin(name, "variable")
+        copy = graph.apply("_fetch_table", table, stype=table.stype, is_read_by_rows=table not in needed_whole)
+        copies[table] = cast(Tensor, copy)
+    for step in later:
+        step.inputs = [copies.get(tensor, tensor) for tensor in step.inputs]
+    graph.instructions += later
+    graph.outputs = [copies.get(tensor, tensor) for tensor in graph.outputs]
+
+
+def _order_by_turn(graph: Graph, gathers: Collection[Instruction]) -> dict[Instruction, list[Instruction]]:
+    """Put forward's instructions in the order of how many fetches they wait for. Returns each gather's companions."""
+    waits: dict[Instruction | None, int] = {}
+    turns: dict[int, list[Instruction]] = defaultdict(list)
+    overwritten, latest_effect = graph.overwritten(), 0
+    forward = [step for step in graph.instructions if not step.origin.backward]
+    for step in forward:
+        turn = max((waits.get(tensor.producer, 0) for tensor in step.inputs), default=0) + (step in gathers)
+        if not step.op.is_pure(step.attrs) or any(tensor.base in overwritten for tensor in step.inputs):
+            latest_effect = turn = max(turn, latest_effect)  # these keep their order
+        waits[step] = turn
+        if step in gathers:
+            turns[turn].append(step)
+    graph.instructions = sorted(forward, key=waits.__getitem__) + [s for s in graph.instructions if s not in waits]
+    return {step: together for together in turns.values() for step in together}
