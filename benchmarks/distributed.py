@@ -1,6 +1,6 @@
 """The cost of training over MPI, on this machine's ranks.
 
-    python -m benchmarks.distributed steps     # time and bytes for a step at 1 and 2 ranks, and the gain in rows a second
+    python -m benchmarks.distributed steps     # time and bytes of a step at 1 and 2 ranks, and the gain from two
     python -m benchmarks.distributed memory    # each of 4 ranks' peak memory for a 4 GB table, from start to reload
 
 Each prints a Markdown table. The ranks run this file too.
