@@ -106,7 +106,7 @@ class Training:
 
     def __init__(self, model: Model, ctx: mx.Context, feed: mx.Context | None = None) -> None:
         shapes = {name: value.shape for name, value in model.batches[0].items()}
-        names, feed = [name for name in shapes if name != "label"], feed or ctx
+        names = [name for name in shapes if name != "label"]
         net, fixed = _Network(model).with_loss(), list(model.constants)
         self.module = module = mx.mod.Module(net, names, ["label"], context=ctx, fixed_param_names=fixed)
         module.bind([(name, shapes[name]) for name in names], [("label", shapes["label"])])
@@ -115,9 +115,13 @@ class Training:
             start["v_weight"] = start["v_weight"].tostype("row_sparse")
         module.init_params(arg_params=start)
         module.init_optimizer(kvstore=None, optimizer=model.optimizer, optimizer_params={"learning_rate": model.lr})
+        self._model = model
+        self.keep_batches_on(feed or ctx)
+
+    def keep_batches_on(self, ctx: mx.Context) -> None:
         self._batches = [
-            mx.io.DataBatch([_put(batch[name], feed) for name in names], [_put(batch["label"], feed)])
-            for batch in model.batches
+            mx.io.DataBatch([_put(batch[name], ctx) for name in self.module.data_names], [_put(batch["label"], ctx)])
+            for batch in self._model.batches
         ]
 
     def step(self, number: int) -> None:

@@ -81,6 +81,17 @@ class _SpecialFunctions:
         return compute
 
 
+class CudaGraph:
+    """Calling it queues the work that was captured."""
+
+    def __init__(self, pool: Any) -> None:
+        self.pool = pool  # the graph goes on using the temporary arrays of its capture, so nothing else may get them
+        self.graph: Any = None
+
+    def __call__(self) -> None:
+        self.graph.launch()
+
+
 class CudaDevice(Device):
     """Work is queued on CuPy's current stream. Only `to_host` and `synchronize` wait for it."""
 
@@ -151,6 +162,19 @@ class CudaDevice(Device):
     def current(self) -> Iterator[None]:
         with self._cuda_device, super().current():
             yield
+
+    @contextlib.contextmanager
+    def capture(self) -> Iterator[CudaGraph]:
+        """Work that this thread queues inside does not run, but becomes a graph. The device must be current."""
+        cuda, may_have_fault = self.xp.cuda, self.may_have_fault
+        captured, stream = CudaGraph(cuda.MemoryPool()), cuda.Stream(non_blocking=True)
+        with stream, cuda.using_allocator(captured.pool.malloc):
+            stream.begin_capture()
+            try:
+                yield captured
+            finally:
+                self.may_have_fault |= may_have_fault  # a read that was refused has not looked
+                captured.graph = stream.end_capture()
 
     def synchronize(self) -> None:
         with self._cuda_device:

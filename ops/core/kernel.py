@@ -122,6 +122,8 @@ def bind_step(call: Call) -> Step:
 def as_one_step(steps: Steps, sizes: SizeValues) -> Step:
     if len(steps) == 1 and not isinstance(steps[0], Launch):
         return steps[0]
+    if not any(isinstance(step, Launch) for step in steps):
+        return lambda: [step() for step in steps]  # type: ignore[operator]
     return importlib.import_module("symrt.ops.cpu.table").as_one_step(steps, sizes)
 
 
@@ -157,7 +159,8 @@ class ForEachSize:
         found = dimensions_in([call.attrs, *(buffer.dims for buffer in (*call.inputs, *call.outputs))])
         return [one for one in found if not (call.op.counts and one is call.attrs.count)]
 
-    def __call__(self) -> None:
+    def current(self) -> Any:
+        """The steps for the present sizes."""
         call, values = self.call, self.call.sizes.values
         key = tuple([values[place] for place in self._places])
         steps: Any = self._steps.get(key)
@@ -167,7 +170,10 @@ class ForEachSize:
             found = _first_to_accept(self.kernels, replace(call, attrs=substitute(call.attrs, call.sizes.__getitem__)))
             assert found is not None, "the reference accepts every call"
             steps = self._steps[key] = found[1]
-        for step in steps:
+        return steps
+
+    def __call__(self) -> None:
+        for step in self.current():
             step()
 
 

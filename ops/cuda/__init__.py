@@ -1,5 +1,14 @@
 """The tuned CUDA kernels. kernels/ holds the CUDA C, and each module here the host code for a file of the same name."""
 
-from symrt.ops.cuda import along_axis, casts, elementwise, grouping, lookups, row_sums, softmax, sparse_map, update
-
-__all__ = ["along_axis", "casts", "elementwise", "grouping", "lookups", "row_sums", "softmax", "sparse_map", "update"]
+from symrt.ops.cuda import (  # noqa: F401
+    along_axis,
+    casts,
+    elementwise,
+    grouping,
+    lookups,
+    products,
+    row_sums,
+    softmax,
+    sparse_map,
+    update,
+)

@@ -75,12 +75,14 @@ def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: La
         return _sum_in_parts(device, expr, dtypes, layout, count, team, 1, add)
     partial = device.empty((parts * size,), wide_dtype(dtype))
     first = _sum_in_parts(device, expr, (dtype, partial.dtype), layout, count, team, parts, 0)
-    of_parts = Layout((parts, size), [(parts, size)], (1, size))
-    # Few sums have many parts, so the second pass takes wide teams even though their reads do not coalesce.
-    second = _sum_in_parts(
-        device, formula.argument(0), (partial.dtype, out_dtype), of_parts, 1, team_size(parts), 1, add
-    )
+    second = plan_total(device, (partial.dtype, out_dtype), parts, size, add)
     return lambda out, arrays: first(partial, arrays) + second(out, [partial])
+
+
+def plan_total(device: Device, dtypes: Sequence[np.dtype], parts: int, size: int, add: int) -> Plan:
+    """Add up the rows of a (parts, size) array. Few sums have many parts, so teams are wide though they read apart."""
+    layout, team = Layout((parts, size), [(parts, size)], (1, size)), team_size(parts) if size < FULL_DEVICE // 8 else 1
+    return _sum_in_parts(device, formula.argument(0), dtypes, layout, 1, team, 1, add)
 
 
 def _sum_in_parts(

@@ -37,7 +37,7 @@ MOST_SENT = 480  # as in copies.cu
 
 
 @functools.cache
-def _read(file: str) -> str:
+def read_source(file: str) -> str:
     return (resources.files(__package__) / "kernels" / file).read_text()
 
 
@@ -45,8 +45,8 @@ def instantiate(file: str, name: str, *template: np.dtype | int, generated: str 
     """The source and the C++ name of a kernel with these template arguments. `generated` goes before the file."""
     arguments = [str(argument) if isinstance(argument, int) else C_TYPES[argument] for argument in template]
     header = "#include <cuda_fp16.h>\n" if "__half" in arguments else ""
-    formulas = _read("formula.cuh") + generated if generated else ""
-    source = header + _read("common.cuh") + formulas + _read(file)
+    formulas = read_source("formula.cuh") + generated if generated else ""
+    source = header + read_source("common.cuh") + formulas + read_source(file)
     return source, f"{name}<{', '.join(arguments)}>" if template else name
 
 
@@ -113,6 +113,16 @@ def _memory(argument: Any) -> Any:
 
 
 @dataclass(frozen=True)
+class Together:
+    """A step of launches that do not depend on each other."""
+
+    launches: list[GpuLaunch]
+
+    def __call__(self) -> None:
+        run(self.launches)
+
+
+@dataclass(frozen=True)
 class SetSize:
     """A step that gives a symbol the value which the host can know, which is an upper bound."""
 
@@ -138,7 +148,7 @@ def send(device: Device, values: np.ndarray, out: Array) -> None:
 
 
 def zero(out: Dense) -> GpuLaunch:
-    return kernel(out.device, "copies.cu", "zero", out.dtype).over(elements(out), out, elements(out))
+    return kernel(out.device, "casts.cu", "zero", out.dtype).over(elements(out), out, elements(out))
 
 
 def elements(array: Any) -> int:

@@ -6,7 +6,7 @@ import math
 from typing import Any, cast
 
 from symrt.ops.core.kernel import Call, Steps, tuned
-from symrt.ops.cuda.launch import GpuLaunch, elements, kernel
+from symrt.ops.cuda.launch import GpuLaunch, Together, elements, kernel
 from symrt.ops.cuda.rows import table_arguments, with_tables
 from symrt.storage.buffers import CSR
 from symrt.storage.cuda import CudaDevice
@@ -38,6 +38,6 @@ def take_rows(call: Call) -> Steps | None:
 
 @tuned("gpu", "_take_side_by_side")
 def take_side_by_side(call: Call) -> Steps:
-    (out,), offsets = call.outputs, call.attrs.offsets
+    (out,), offsets, stride = call.outputs, call.attrs.offsets, call.outputs[0].shape[-1]
     lookups = list(zip(call.inputs, call.inputs[len(offsets) :], offsets))
-    return with_tables(call, lambda: [gather(table, ids, out, at, out.shape[-1]) for table, ids, at in lookups])
+    return with_tables(call, lambda: [Together([gather(table, ids, out, at, stride) for table, ids, at in lookups])])

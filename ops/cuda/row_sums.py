@@ -48,6 +48,12 @@ class GroupSums:
         self.sum_chunks = _over_tiles(first, *source, self._slots, chunk_sums, height=chunks, width=width, terms=CHUNK)
         self.arguments = layout, *source, chunk_sums
 
+    @staticmethod
+    def of(call: Call) -> GroupSums:
+        """Those of a `_segment_sum`."""
+        width = math.prod(call.outputs[0].shape[1:])
+        return GroupSums(call.device, call.inputs, width, call.attrs.stride, call.attrs.offset)
+
     def add_to(self, out: Any) -> list[GpuLaunch]:
         threads = min(elements(self._slots) * self._width, elements(out))
         return [self.sum_chunks, self._second.over(threads, *self.arguments, self._width, self._slots, out)]
@@ -55,6 +61,5 @@ class GroupSums:
 
 @tuned("gpu", "_segment_sum", accumulates=True)
 def segment_sum(call: Call) -> list[GpuLaunch]:
-    (out,), attrs = call.outputs, call.attrs
-    sums = GroupSums(call.device, call.inputs, math.prod(out.shape[1:]), attrs.stride, attrs.offset)
-    return [zero(out)] * (not call.accumulate) + sums.add_to(out)
+    (out,) = call.outputs
+    return [zero(out)] * (not call.accumulate) + GroupSums.of(call).add_to(out)

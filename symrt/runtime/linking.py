@@ -9,8 +9,9 @@ from typing import Any
 
 from symrt.graph.typed import Graph, Instruction, Tensor
 from symrt.ops.core.elastic import Elastic, SizeValues, view
-from symrt.ops.core.kernel import Call, Mode, as_one_step
+from symrt.ops.core.kernel import USE_TUNED, Call, Mode, as_one_step
 from symrt.runtime.memory import plan_memory
+from symrt.runtime.padding import may_pad_entries
 from symrt.runtime.replay import Pass, Seen
 from symrt.runtime.schedule import schedule
 from symrt.runtime.tasks import Task, Version, bind_task, phase_of
@@ -113,6 +114,7 @@ def bind_tasks(
 ) -> list[Task]:
     """Constants are computed here, once."""
     tasks: dict[Instruction, Task] = {}
+    pads = setting.device.kind == "gpu" and USE_TUNED.get() and may_pad_entries(graph)
     for instruction in graph.instructions:
         out, phase = instruction.output, phase_of(instruction)
         if instruction in left_out:
@@ -125,6 +127,10 @@ def bind_tasks(
             tasks[instruction] = Task(instruction.origin, phase, kernel, out, instruction=instruction)
             continue
         tasks[instruction] = task = setting.task(instruction, buffers, phase, out in accumulated)
+        if pads and task.call and instruction.op.name == "_csr_parts":
+            from symrt.ops.cuda.copies import PadParts
+
+            task.kernel, task.steps = "csr_parts (padded copy)", [PadParts(task.call)]
         if instruction in steady:
             parts, place = steady[instruction]
             task.follows = Version(tasks[parts].steps[0].versions, place)  # type: ignore[union-attr]

@@ -180,6 +180,7 @@ class Program:
             sources = [buffers[gradient]] if gradient else []
             step = delivery_step(sources[0] if sources else None, target, req, self.sizes)
             tasks.append(Task(origin, BACKWARD, req if gradient else "zero", target, [step], sources, [target]))
+            tasks[-1].is_queued = self.device.kind == "gpu" and all(one.stype == DENSE for one in (*sources, target))
         for state, value in self.graph.state_updates.items():
             step = functools.partial(self._store_state, buffers[state], buffers[value])
             origin = replace(value.producer.origin if value.producer else Origin("", ""), backward=True)

@@ -41,7 +41,7 @@ class Pass:
         self._needs_context = False  # entering it costs as much as a few launches
         self._tasks: dict[Launch, Task] = {}
         marks: dict[int, tuple[Version, array.array]] = {}
-        stages: list[list[Chain]] = []
+        stages: list[list[Any]] = []  # of chains or, on a GPU, of items
         for level in levels:
             python, native = ([i for i in part if i.task.phase in phases] for part in (level.python, level.native))
             marks |= {id(seen[item.task][1]): seen[item.task] for item in python + native if item.task.follows}
@@ -51,7 +51,9 @@ class Pass:
             for item in python:
                 self._add_step(item.step, item.task)
             self._tasks |= {item.step: item.task for item in native if isinstance(item.step, Launch)}
-            if native:
+            if native and device.kind == "gpu":
+                stages.append(native)
+            elif native:
                 stages.append(list(filter(None, map(self._own_part, level.chains.values()))))
         self._add_table(stages)
         self._marks = [(counts, place, word) for (counts, place), word in marks.values()]
@@ -65,8 +67,13 @@ class Pass:
         self._origins[id(self._steps[-1])] = task.origin
         self._needs_context |= not (task.instruction and task.instruction.op.lends)
 
-    def _add_table(self, stages: list[list[Chain]]) -> None:
-        if stages:
+    def _add_table(self, stages: list[list[Any]]) -> None:
+        if stages and self._device.kind == "gpu":
+            from symrt.runtime.stretch import Stretch
+
+            self._steps.append(Stretch(stages, self._sizes, self._device, self._seen.__getitem__))
+            self._needs_context = True
+        elif stages:
             from symrt.ops.cpu.table import Table
 
             self._steps.append(Table(stages, self._sizes, self._version_words))

@@ -3,6 +3,7 @@
 A level has steps in Python, which run in order, and then one stage of launches. Each step goes to the first level that
 its inputs allow. So the sorts of sibling tables share a stage with each other and with the forward pass, and launches
 that work row by row join one chain, which takes a tile of rows from lookup to gradient while it is in the cache.
+A GPU's stages have no chains: they hold the steps that only queue work.
 """
 
 from __future__ import annotations
@@ -126,7 +127,8 @@ def _place(item: Item, after: list[tuple[Item, Any]], floor: int, levels: list[L
         levels.append(Level())
     item.level = level
     if not isinstance(launch, Launch):
-        levels[level].python.append(item)
+        item.chain = Chain() if item.task.is_queued else None
+        (levels[level].native if item.chain else levels[level].python).append(item)
         return
     if chain is None:
         rows = rows_of(launch)

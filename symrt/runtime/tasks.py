@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
-from symrt.ops.core.kernel import LARGE, Call, Step, Steps, bind_kernel
+from symrt.ops.core.kernel import LARGE, USE_TUNED, Call, Step, Steps, bind_kernel
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import dimensions_in
 from symrt.storage.buffers import DENSE, Buffer
@@ -39,6 +39,8 @@ class Task:
     instruction: Instruction | None = None
     has_effects: bool = False  # other than on its buffers, so it keeps its place among such tasks
     follows: Version | None = None  # if set, it need run only when this has changed
+    call: Call | None = None
+    is_queued: bool = False  # on a GPU, with memory that the sizes alone decide, so its steps join a stage
 
 
 def phase_of(instruction: Instruction) -> str:
@@ -53,21 +55,30 @@ def bind_task(call: Call, origin: Origin, phase: str, instruction: Instruction |
         raise located(error, origin) from None
     for step in steps:
         if isinstance(step, Launch) and step.on_failure:
-            step.on_failure = functools.partial(_naming, origin, step.on_failure)
+            step.on_failure = functools.partial(naming, origin, step.on_failure)
     writes = [*call.outputs, *(call.inputs[i] for i in op.mutated_inputs(attrs))]
     result, has_effects = instruction.output if instruction else writes[0], op.opaque or "rng" in op.needs
     kernel = f"{op.name.lstrip('_')} ({kernel})"
-    return Task(origin, phase, kernel, result, steps, call.inputs, writes, instruction, has_effects)
+    task = Task(origin, phase, kernel, result, steps, call.inputs, writes, instruction, has_effects)
+    task.call, task.is_queued = call, _is_queued(call) and not has_effects
+    return task
 
 
-def _naming(origin: Origin, step: Step) -> None:
+def _is_queued(call: Call) -> bool:
+    sets_size_from_data = call.op.counts and call.op.name != "_group"
+    if call.device.kind != "gpu" or call.op.lends or sets_size_from_data or not USE_TUNED.get():
+        return False
+    return all(buffer.stype == DENSE or buffer in call.whole for buffer in (*call.inputs, *call.outputs))
+
+
+def naming(origin: Origin, step: Step) -> None:
     try:
         step()
     except MXNetError as error:
         raise located(error, origin) from None
 
 
-def _is_repeatable(instruction: Instruction) -> bool:
+def is_repeatable(instruction: Instruction) -> bool:
     op = instruction.op
     return op.is_pure(instruction.attrs) and not ("training" in op.needs or (op.prepare and not op.internal))
 
@@ -80,7 +91,7 @@ def find_constants(graph: Graph) -> set[Tensor]:
         outputs = instruction.outputs
         if (
             constants.issuperset(instruction.inputs)
-            and _is_repeatable(instruction)
+            and is_repeatable(instruction)
             and not dimensions_in([instruction.attrs, *(tensor.shape for tensor in outputs)])
             and all(t.stype == DENSE and t not in exposed and math.prod(t.shape) <= LARGE for t in outputs)
         ):
@@ -100,7 +111,7 @@ def find_steady(graph: Graph, constants: Collection[Tensor]) -> dict[Instruction
         inputs = [tensor for tensor in step.inputs if tensor not in constants]
         if step.op.name == "_csr_parts":
             sources.update(zip(step.outputs, [(step, 0), (step, 0), (step, 1)]))
-        elif inputs and all(tensor in sources for tensor in inputs) and _is_repeatable(step):
+        elif inputs and all(tensor in sources for tensor in inputs) and is_repeatable(step):
             matrices, known = {sources[t][0] for t in inputs}, dimensions_in([tensor.shape for tensor in inputs])
             is_plain = all(out.stype == DENSE and out not in exposed for out in step.outputs)
             if len(matrices) == 1 and is_plain and set(dimensions_in(step.attrs)) <= set(known):

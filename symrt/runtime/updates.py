@@ -138,7 +138,12 @@ class Sequel:
             is_hot = self._largest >= min(HOT_FROM.get(), LARGE)
             setting = Setting(self._device, self._sizes, Mode(), 0 if is_hot else math.inf, whole)
         with self._device.current():
-            self.linked = Linked((program.sums(setting) if program else []) + self._make(setting), setting)
+            tasks = (program.sums(setting) if program else []) + self._make(setting)
+            if self._device.kind == "gpu":
+                from symrt.runtime.summed_updates import fuse_sums
+
+                tasks = fuse_sums(tasks)
+            self.linked = Linked(tasks, setting)
         self._program_link: object = program and program.linked
 
     def __call__(self) -> None:

@@ -104,9 +104,11 @@ def scatter(ctx):
 )
 def test_a_bug_planted_in_a_real_kernel_is_caught(file, sound, broken, use, report, ctx, monkeypatch):
     use(ctx)
-    read = launch._read
+    read = launch.read_source
     assert sound in read(file)
-    monkeypatch.setattr(launch, "_read", lambda name: read(name).replace(sound, broken) if name == file else read(name))
+    monkeypatch.setattr(
+        launch, "read_source", lambda name: read(name).replace(sound, broken) if name == file else read(name)
+    )
     launch.kernel.cache_clear()
     try:
         with pytest.raises(KernelFault, match=report):

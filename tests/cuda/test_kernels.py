@@ -96,7 +96,7 @@ def test_columns_beyond_32_bits(columns, entries, dtype, rng, ctx):
 
 
 @pytest.mark.parametrize(("stype", "req"), [("default", "write"), ("default", "add"), ("row_sparse", "write")])
-@pytest.mark.parametrize("count", [0, 1, 127, 129, 1000, 4096, 4097])
+@pytest.mark.parametrize("count", [0, 1, 127, 129, 2048, 2049, 6200])
 def test_lookup_gradient_with_long_runs(count, stype, req, rng, ctx):
     ids, w, start, head = crowded_ids(rng, count, 500), *(whole(rng, (n, 3)) for n in (500, 500, count))
     want = start * (req == "add")
@@ -151,6 +151,29 @@ def test_row_sparse_gradients_of_two_batches_are_merged(rng, ctx):
         step(symbol, ctx, head, grad, "add", x=put(ids, ctx), y=put(other, ctx), w=put(w, ctx))
         equal(grad, steps * want)
         equal(grad.indices, np.union1d(ids, other))
+
+
+@both_requests
+@pytest.mark.parametrize(
+    ("batch", "sizes", "flips", "dtype"),
+    [
+        ((), (33, 35, 40), (False, False), "float32"),
+        ((), (17, 1, 70), (True, True), "float32"),
+        ((), (3, 800, 2), (True, False), "float16"),
+        ((2, 3), (5, 33, 18), (False, True), "float64"),
+        ((), (4, 0, 3), (False, False), "float32"),
+    ],
+)
+def test_small_products(batch, sizes, flips, dtype, req, rng, ctx):
+    x, w, head, start = (whole(rng, (*batch, sizes[i], sizes[j]), dtype) for i, j in [(0, 1), (1, 2), (0, 2), (1, 2)])
+
+    def stored(array, flip):
+        return array.swapaxes(-1, -2) if flip else array
+
+    symbol = (mx.sym.batch_dot if batch else mx.sym.dot)(X, W, transpose_a=flips[0], transpose_b=flips[1])
+    grad, args = put(stored(start, flips[1]), ctx), {"x": stored(x, flips[0]), "w": stored(w, flips[1])}
+    equal(step(symbol, ctx, head, grad, req, **{name: put(a, ctx) for name, a in args.items()}), x.astype(float) @ w)
+    equal(grad, stored(x.swapaxes(-1, -2).astype(float) @ head + start * (req == "add"), flips[1]))
 
 
 # ---- Along an axis

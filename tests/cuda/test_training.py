@@ -1,4 +1,4 @@
-"""The benchmark workloads at a small scale: the GPU learns what the CPU does, and a steady step never waits."""
+"""The benchmark workloads at a small scale: the GPU learns what the CPU does, and a steady step is cheap."""
 
 import functools
 
@@ -10,7 +10,8 @@ from benchmarks import workloads
 from benchmarks.symbolic import Differentiation, Training
 from tests.cuda.mock import counted
 
-STEPS = 4  # Module waits to check batches 1, 2, 4, 8 and so on, so the next three are steady
+STEPS = 4  # a step is recorded when its sizes come again. Module waits to check the first batch, and next the 16th
+MODELS = [*workloads.MODELS, *workloads.RECOMMENDERS]
 
 
 @functools.cache
@@ -29,13 +30,18 @@ def assert_same_parameters(got, want):
         np.testing.assert_allclose(got.get_params()[0][name].asnumpy(), array.asnumpy(), 1e-4, 1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("name", workloads.MODELS)
+@functools.cache
+def trained(name, ctx):
+    return after_steps(Training(small(name), ctx))
+
+
+@pytest.mark.parametrize("name", MODELS)
 def test_models_learn_what_they_do_on_the_cpu(name, ctx):
-    got, want = (after_steps(Training(small(name), where)) for where in (ctx, mx.cpu()))
+    got, want = trained(name, ctx), after_steps(Training(small(name), mx.cpu()))
     np.testing.assert_allclose(got.result(), want.result(), 1e-4, 1e-5)
     assert_same_parameters(got.module, want.module)
-    trained = got.module.get_params()[0]
-    assert all((trained[key].asnumpy() != start).any() for key, start in small(name).params.items())
+    learned = got.module.get_params()[0]
+    assert all((learned[key].asnumpy() != start).any() for key, start in small(name).params.items())
 
 
 @pytest.mark.parametrize("name", workloads.OPERATORS)
@@ -47,14 +53,17 @@ def test_operator_workloads_match_the_cpu(name, ctx):
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize("batches_on_host", [False, True])
-@pytest.mark.parametrize("name", workloads.MODELS)
-def test_a_steady_step_never_waits(name, batches_on_host, ctx):
-    run = after_steps(Training(small(name), ctx, mx.cpu() if batches_on_host else ctx))
-    events = counted(lambda: (run.step(1), run.step(2)))
-    assert events["wait"] == 0
-    assert events["launch"] > 0
-    assert bool(events["upload"]) == batches_on_host
+@pytest.mark.parametrize("name", MODELS)
+def test_a_steady_step_calls_the_driver_at_most_12_times_and_never_waits(name, ctx):
+    run = trained(name, ctx)
+    for where in (ctx, mx.cpu()):
+        run.keep_batches_on(where)
+        if len(small(name).batches) == 1:  # its matrices have now changed for the first time
+            run.step(0)
+        calls = counted(lambda: run.step(1))
+        assert calls.total() <= 12, calls
+        assert (calls["wait"], calls["library"], calls["upload"]) == (0, 0, where != ctx)
+        assert calls["graph_launch"] > 0
     assert counted(run.result)["wait"] > 0
 
 
@@ -63,7 +72,9 @@ def test_a_steady_step_never_waits(name, batches_on_host, ctx):
 def test_operator_workloads_never_wait(name, ctx):
     run = Differentiation(small(name), ctx)
     run.step(0)
-    assert set(counted(lambda: run.step(1))) - {"library", "copy", "fill", "allocate"} == {"launch"}
+    calls = counted(lambda: run.step(1))
+    assert calls["launch"] > 0
+    assert calls["wait"] == calls["download"] == 0
 
 
 @pytest.mark.emulated

@@ -42,3 +42,8 @@ __global__ void add_rows(const T* values, const i64* rows, i64 count, T* dense, 
   if (place >= count || (rows && is_padding(rows, place))) return;
   deliver(dense + (rows ? rows[place] : place) * width + at % width, Wide<T>(values[at]), true);
 }
+
+template <class T>
+__global__ void zero(T* out, i64 count) {
+  if (thread_number() < count) out[thread_number()] = T(Wide<T>(0));
+}

@@ -1,9 +1,4 @@
-// Filling and copying memory.
-
-template <class T>
-__global__ void zero(T* out, i64 count) {
-  if (thread_number() < count) out[thread_number()] = T(Wide<T>(0));
-}
+// Copies whose lists travel as a launch's argument.
 
 constexpr int MOST_SENT = 480;
 struct Sent { double values[MOST_SENT]; };

@@ -5,11 +5,15 @@ enum Argument { WEIGHT, GRAD, LR, WD, RESCALE_GRAD, ROW_MEAN, FIRST_STATE };
 
 // A team takes each of `count` rows: the gradient's if `lazy`, else the weight's. A row-wise rule has one value a row
 // in each state. Nothing changes while `fault` holds a bad id that the user has not been told of.
+// With a `layout`, the gradient is never stored: each of its rows is summed here, as a group's total.
 template <class T, class Grad, int ROWWISE, class... States>
 __global__ void update(T* weight, const Grad* grad, const i64* grad_rows, i64 grad_count, i64 lazy, i64 count, i64 width,
                        i64 team, const double* rates, Constants<Formula, T> constants,
-                       Constants<RowTerm, T> row_constants, const i64* fault, States*... states) {
+                       Constants<RowTerm, T> row_constants, const i64* fault, const int* layout, const int* owners,
+                       const Grad* weights, const Grad* terms, i64 offset, i64 stride, const Wide<Grad>* chunk_sums,
+                       States*... states) {
   using W = Wide<T>;
+  GroupSums<Grad> sums{layout, owners, weights, terms + offset, stride, chunk_sums, width};
   if (*fault) return;
   i64 item = thread_number() / team, member = threadIdx.x % team, row = item, place = item;
   bool exists = item < count && !(lazy && grad_rows && is_padding(grad_rows, item));
@@ -20,7 +24,8 @@ __global__ void update(T* weight, const Grad* grad, const i64* grad_rows, i64 gr
   W x[FIRST_STATE + sizeof...(States)] = {0, 0, W(rates[0]), W(rates[1]), W(rates[2])}, y[1 + sizeof...(States)] = {};
   auto load = [&](i64 column) {
     x[WEIGHT] = weight[row * width + column];
-    x[GRAD] = place < 0 ? W(0) : W(Wide<Grad>(grad[place * width + column]));
+    x[GRAD] = place < 0 ? W(0) :
+              W(Wide<Grad>(layout ? Grad(sums.total(place, column)) : grad[place * width + column]));
   };
   auto load_states = [&](i64 at) {
     int i = FIRST_STATE;

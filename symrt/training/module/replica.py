@@ -61,6 +61,7 @@ class Replica:
         self._dense: list[tuple[Any, int]] = []
         self._csr: list[tuple[Any, int]] = []
         self._others: list[tuple[Buffer, int]] = []
+        self._feeder: Callable[[Sequence[Buffer]], None] | None = None  # a GPU's
 
     def resize(self, shapes: Sequence[Shape]) -> None:
         """Get ready for inputs of these shapes."""
@@ -108,6 +109,8 @@ class Replica:
             matrix.set(*sources[place].parts())  # type: ignore[attr-defined]
         for target, place in self._others:
             assign(target, sources[place])
+        if self._feeder is not None:
+            self._feeder(sources)
 
     def _plan_feeding(self, sources: Sequence[Buffer]) -> None:
         self._signature, self._dense, self._csr, self._others = None, [], [], []
@@ -124,6 +127,11 @@ class Replica:
                 self._dense.append((target.dense_array(), place))
             else:
                 (self._csr if is_alike and source.stype == CSR else self._others).append((target, place))
+        if self.device.kind == "gpu":
+            from symrt.ops.cuda.copies import Feeder
+
+            taken = [(target, place) for target, place in self._others if Feeder.takes(target, sources[place])]
+            self._feeder, self._others = Feeder(self.device, taken), [one for one in self._others if one not in taken]
 
     def forward(self, is_train: bool, and_backward: bool = False) -> None:
         self.program.forward(is_train, and_backward)

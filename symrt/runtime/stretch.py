@@ -1,0 +1,94 @@
+"""Replays the stages of a schedule on a GPU. The first time that it meets some sizes, it runs the steps one by one."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+from symrt.ops.core.elastic import Elastic, SizeValues, is_lent
+from symrt.ops.core.kernel import ForEachSize
+from symrt.ops.core.sizes import Dimension
+from symrt.ops.cuda.launch import GpuLaunch, SetSize, Together
+from symrt.ops.cuda.recording import Foreign, Recording, Wave
+from symrt.runtime.schedule import Item
+from symrt.runtime.tasks import Task, is_repeatable, naming
+from symrt.storage.buffers import Dense
+from symrt.storage.cuda import CudaDevice
+from symrt.storage.device import Device
+
+_RECORDINGS_KEPT, _KEYS_COUNTED = 8, 64
+
+
+class Stretch:
+    """The stages between two steps in Python. `words` gives what `Seen` has for a task that follows a version."""
+
+    def __init__(
+        self, stages: Sequence[Sequence[Item]], sizes: SizeValues, device: Device, words: Callable[[Task], Any]
+    ) -> None:
+        self._stages, self._sizes, self._device = stages, sizes, cast(CudaDevice, device)
+        items = [item for stage in stages for item in stage]
+        read = {key for item in items for key in item.reads}
+        given = read - {key for item in items for key in item.writes}
+        self._places = [sizes.places[key] for key in given if type(key) is Dimension]
+        self._lent = [key.memory for key in read if type(key) is Elastic and is_lent(key)]
+        self._words = {item.task: words(item.task) for item in items if item.task.follows}
+        self._versions = list({id(seen): (version, seen) for version, seen in self._words.values()}.values())
+        self._capacities = sizes.capacities
+        self._recordings: dict[Any, Recording] = {}
+        self._runs = Counter[Any]()
+        self._patience = 1  # how often a key runs before it is recorded
+
+    def __call__(self) -> None:
+        sizes, recordings = self._sizes, self._recordings
+        if sizes.capacities is not self._capacities:  # memory has moved
+            recordings.clear()
+            self._capacities = sizes.capacities
+        key = (
+            *[sizes.values[place] for place in self._places],
+            *[memory.array.data.ptr for memory in self._lent],
+            *[counts[place] == seen[0] for (counts, place), seen in self._versions],
+        )
+        if key not in recordings and self._is_due(key):
+            if len(recordings) == _RECORDINGS_KEPT:
+                del recordings[next(iter(recordings))]
+                self._patience *= 2  # a recording costs many steps, so sizes that keep changing are left alone
+            recordings[key] = Recording(self._device, self._waves())
+        if key in recordings:
+            recordings[key]()
+            return
+        for stage in self._stages:
+            for item in filter(self._is_needed, stage):
+                naming(item.task.origin, item.step)  # type: ignore[arg-type]
+
+    def _is_due(self, key: Any) -> bool:
+        if len(self._runs) > _KEYS_COUNTED:
+            self._runs.clear()
+        self._runs[key] += 1
+        return self._runs[key] > self._patience
+
+    def _is_needed(self, item: Item) -> bool:
+        if not item.task.follows:
+            return True
+        (counts, place), seen = self._words[item.task]
+        return bool(counts[place] != seen[0])
+
+    def _waves(self) -> Iterator[Wave]:
+        """In each stage, the first steps of all its items, then their second steps, and so on."""
+        for stage in self._stages:
+            for parts in itertools.zip_longest(*map(self._own_waves, filter(self._is_needed, stage)), fillvalue=()):
+                yield [step for part in parts for step in part]
+
+    def _own_waves(self, item: Item) -> Iterator[Wave]:
+        task = item.task
+        for step in item.step.current() if isinstance(item.step, ForEachSize) else [item.step]:
+            if isinstance(step, SetSize):
+                step()  # later stages are prepared for that size
+            if isinstance(step, GpuLaunch | SetSize | Together):
+                yield step.launches if isinstance(step, Together) else [step]
+                continue
+            is_plain = all(isinstance(one, Dense) and one.device is self._device for one in (*task.reads, *task.writes))
+            is_pure = task.instruction is None or is_repeatable(task.instruction)
+            yield [Foreign(functools.partial(naming, task.origin, step), is_plain and is_pure)]  # type: ignore[arg-type]
