@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 from symrt.ops.core.elastic import Elastic, SizeValues, is_lent
-from symrt.ops.core.kernel import ForEachSize
+from symrt.ops.core.kernel import ForEachSize, Mode
 from symrt.ops.core.sizes import Dimension
 from symrt.ops.cuda.launch import GpuLaunch, SetSize, Together
 from symrt.ops.cuda.recording import Foreign, Recording, Wave
 from symrt.runtime.schedule import Item
-from symrt.runtime.tasks import Task, is_repeatable, naming
+from symrt.runtime.tasks import Task, naming
 from symrt.storage.buffers import Dense
 from symrt.storage.cuda import CudaDevice
 from symrt.storage.device import Device
@@ -36,6 +36,7 @@ class Stretch:
         self._lent = [key.memory for key in read if type(key) is Elastic and is_lent(key)]
         self._words = {item.task: words(item.task) for item in items if item.task.follows}
         self._versions = list({id(seen): (version, seen) for version, seen in self._words.values()}.values())
+        self._mode = next((item.task.call.mode for item in items if item.task.call), Mode())
         self._capacities = sizes.capacities
         self._recordings: dict[Any, Recording] = {}
         self._runs = Counter[Any]()
@@ -47,6 +48,7 @@ class Stretch:
             recordings.clear()
             self._capacities = sizes.capacities
         key = (
+            self._mode.training,
             *[sizes.values[place] for place in self._places],
             *[memory.array.data.ptr for memory in self._lent],
             *[counts[place] == seen[0] for (counts, place), seen in self._versions],
@@ -90,5 +92,5 @@ class Stretch:
                 yield step.launches if isinstance(step, Together) else [step]
                 continue
             is_plain = all(isinstance(one, Dense) and one.device is self._device for one in (*task.reads, *task.writes))
-            is_pure = task.instruction is None or is_repeatable(task.instruction)
+            is_pure = task.instruction is None or task.instruction.op.is_pure(task.instruction.attrs)
             yield [Foreign(functools.partial(naming, task.origin, step), is_plain and is_pure)]  # type: ignore[arg-type]

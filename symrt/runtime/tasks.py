@@ -78,7 +78,7 @@ def naming(origin: Origin, step: Step) -> None:
         raise located(error, origin) from None
 
 
-def is_repeatable(instruction: Instruction) -> bool:
+def _is_repeatable(instruction: Instruction) -> bool:
     op = instruction.op
     return op.is_pure(instruction.attrs) and not ("training" in op.needs or (op.prepare and not op.internal))
 
@@ -91,7 +91,7 @@ def find_constants(graph: Graph) -> set[Tensor]:
         outputs = instruction.outputs
         if (
             constants.issuperset(instruction.inputs)
-            and is_repeatable(instruction)
+            and _is_repeatable(instruction)
             and not dimensions_in([instruction.attrs, *(tensor.shape for tensor in outputs)])
             and all(t.stype == DENSE and t not in exposed and math.prod(t.shape) <= LARGE for t in outputs)
         ):
@@ -111,7 +111,7 @@ def find_steady(graph: Graph, constants: Collection[Tensor]) -> dict[Instruction
         inputs = [tensor for tensor in step.inputs if tensor not in constants]
         if step.op.name == "_csr_parts":
             sources.update(zip(step.outputs, [(step, 0), (step, 0), (step, 1)]))
-        elif inputs and all(tensor in sources for tensor in inputs) and is_repeatable(step):
+        elif inputs and all(tensor in sources for tensor in inputs) and _is_repeatable(step):
             matrices, known = {sources[t][0] for t in inputs}, dimensions_in([tensor.shape for tensor in inputs])
             is_plain = all(out.stype == DENSE and out not in exposed for out in step.outputs)
             if len(matrices) == 1 and is_plain and set(dimensions_in(step.attrs)) <= set(known):

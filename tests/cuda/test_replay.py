@@ -135,6 +135,15 @@ def test_a_replayed_step_draws_new_random_numbers(ctx):
     np.testing.assert_array_equal(executor.forward(is_train=False)[0].asnumpy(), 3)
 
 
+def test_training_and_inference_are_recorded_apart(ctx):
+    aux = [mx.nd.zeros(1, ctx), mx.nd.ones(1, ctx)]
+    args = [mx.nd.array([[1], [5]], ctx), mx.nd.ones(1, ctx), mx.nd.zeros(1, ctx)]
+    executor = mx.sym.BatchNorm(mx.sym.var("x"), eps=1e-9).bind(ctx, args, aux_states=aux)
+    for is_train in (True, True, False, False, True):
+        want = [[-1], [1]] if is_train else [[1], [5]]
+        np.testing.assert_allclose(executor.forward(is_train)[0].asnumpy(), want, 1e-5)
+
+
 def test_a_replayed_step_reports_a_bad_id(ctx):
     got, want = warmed(wide_and_deep(ctx)), warmed(wide_and_deep(mx.cpu()))
     mx.nd.waitall()
