@@ -76,6 +76,11 @@ def text_of(value: Any) -> str:
     return "" if is_missing(value) else str(value)
 
 
+def keys_of(columns: list[Column]) -> np.ndarray:
+    """A 63-bit hash of each value, the same for 7, 7.0 and "7": (rows, columns). The columns' names must differ."""
+    return np.asarray(mx.io.hash_ids({column.name: column.hashable() for column in columns}, bits=64), copy=False)
+
+
 class Column:
     """A column that is a NumPy vector. The subclasses read other libraries' columns where they lie."""
 
@@ -98,10 +103,12 @@ class Column:
         """The kind, if the table has types. In a CSV file any column may be read as text."""
         return self.kind
 
-    def keys(self, size: int | None = None) -> np.ndarray:
-        """A hash of each value, below `size` or of 63 bits. It is the same for 7, 7.0 and "7"."""
-        values = self.numbers if self.declared_kind == TIME else self.values
-        return np.from_dlpack(mx.io.hash_ids({self.name: values}, size, bits=64))[:, 0]
+    def keys(self) -> np.ndarray:
+        return keys_of([self])[:, 0]
+
+    def hashable(self) -> Any:
+        """The column as `hash_ids` takes it."""
+        return self.numbers if self.declared_kind == TIME else self.values
 
     def texts(self, rows: np.ndarray) -> list[str]:
         return list(map(text_of, self.numbers[rows] if self.declared_kind == TIME else self.take(rows)))
@@ -197,12 +204,10 @@ class PandasColumn(Column):
             return column_of(self.name, self.values.categories[:_SAMPLED_CELLS]).kind
         return _NUMPY_KINDS.get(self.values.dtype.kind, TEXT)
 
-    def keys(self, size: int | None = None) -> np.ndarray:
+    def hashable(self) -> Any:
         import pandas
 
-        if self.kind == TIME:
-            return super().keys(size)
-        return Column.keys(_Hashable(self.name, pandas.Series(self.values, copy=False)), size)
+        return self.numbers if self.kind == TIME else pandas.Series(self.values, copy=False)
 
     def take(self, rows: np.ndarray) -> list[Any]:
         return self.values.take(rows).tolist()
@@ -211,10 +216,6 @@ class PandasColumn(Column):
         if self.is_declared_category:
             return np.append(column_of(self.name, self.values.categories).numbers, np.nan)[self.values.codes]
         return self.values.to_numpy(np.float64, na_value=np.nan) if self.kind in NUMERIC else self._parsed()
-
-
-class _Hashable(Column):
-    declared_kind = TEXT
 
 
 class ArrowColumn(Column):

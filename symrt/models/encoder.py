@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from symrt.models import encodings, saving
+from symrt.models.columns import keys_of
 from symrt.models.encodings import GROWING_HEIGHT, Bag, Binned, Category, Encoding, Hashed, Matrix, Scaled
 from symrt.models.errors import BadType, BadValue, NotFitted, check_choice, check_count
 from symrt.models.frames import Frame, SparseFrame, frames_of, listed
@@ -179,17 +180,20 @@ class Encoder:
                     f"X has {frame.width} features, but {self.owner} is expecting {self.width} features as input"
                 )
             frame = frame if is_matrix else frame.by_position(self.names)
-        inputs = {}
-        if self.id_fields:
-            ids = np.empty((len(self.id_fields), frame.rows), np.int32 if self.height < 2**31 else np.int64)
-            for place, (encoding, start) in enumerate(self.id_fields):
-                ids[place] = encoding.ids(frame.column(encoding.column)) + start
-            inputs["ids"] = np.ascontiguousarray(ids.T)
+        inputs = {"ids": self._ids(frame)} if self.id_fields else {}
         if scaled := [encoding.numbers(frame.column(encoding.column)) for encoding in self.scaled]:
             inputs["numbers"] = np.stack(scaled, axis=1, dtype=np.float32)
         for name, bag in self.bags.items():
             inputs[name] = bag.matrix(frame.matrix if isinstance(bag, Matrix) else frame.column(bag.column))
         return inputs
+
+    def _ids(self, frame: Frame) -> np.ndarray:
+        hashed = [e.to_hash(frame.column(e.column)) for e, _ in self.id_fields if isinstance(e, Category)]
+        keys = iter(keys_of(hashed).T if hashed else ())  # One call for all columns is much faster for a few rows.
+        ids = np.empty((len(self.id_fields), frame.rows), np.int32 if self.height < 2**31 else np.int64)
+        for place, (e, start) in enumerate(self.id_fields):
+            ids[place] = start + (e.ids(next(keys)) if isinstance(e, Category) else e.ids(frame.column(e.column)))
+        return np.ascontiguousarray(ids.T)
 
 
 def _is_number_id(encoding: Encoding) -> bool:

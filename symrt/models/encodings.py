@@ -33,14 +33,15 @@ class Category:
     def size(self) -> int:
         raise NotImplementedError
 
-    def ids(self, column: Column) -> np.ndarray:
+    def to_hash(self, column: Column) -> Column:
+        """The column whose keys `ids` takes."""
         kind = column.declared_kind
         if kind == LIST or (kind in NUMERIC and not self.accept_numbers and not np.isnan(column.numbers).all()):
             fitted = "single values" if kind == LIST else "text"
             raise BadType(f"column {self.column!r} held {fitted} when the model was fitted, but now holds {kind}")
-        return self._ids(Column(self.column, column.numbers) if self.of_numbers else column)
+        return Column(self.column, column.numbers) if self.of_numbers else column
 
-    def _ids(self, column: Column) -> np.ndarray:
+    def ids(self, keys: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
 
@@ -62,9 +63,8 @@ class Vocabulary(Category):
         order = keys.argsort()
         return np.append(keys[order], GROWING_HEIGHT), np.append(order + 1, UNKNOWN)
 
-    def _ids(self, column: Column) -> np.ndarray:
+    def ids(self, keys: np.ndarray) -> np.ndarray:
         known, ids = self._index
-        keys = column.keys()
         places = known.searchsorted(keys)
         return np.where(known[places] == keys, ids[places], UNKNOWN)
 
@@ -79,8 +79,8 @@ class Hashed(Category):
     def size(self) -> int:
         return self.rows
 
-    def _ids(self, column: Column) -> np.ndarray:
-        return column.keys(self.rows)
+    def ids(self, keys: np.ndarray) -> np.ndarray:
+        return keys % self.rows
 
 
 @dataclass
@@ -142,12 +142,17 @@ class Bag:
     def size(self) -> int:
         return self.items.size
 
+    @functools.cached_property
+    def _key_of_missing(self) -> int:
+        return int(column_of(self.column, [""]).keys()[0])
+
     def matrix(self, column: Column) -> Any:
         items, lengths = column.items()
         rows = np.repeat(np.arange(len(column)), lengths)
         if len(items) and items.kind != BLANK:
-            is_there = items.keys() != column_of(self.column, [""]).keys()
-            rows, ids = rows[is_there], self.items.ids(items)[is_there]
+            keys = self.items.to_hash(items).keys()
+            is_there = keys != self._key_of_missing
+            rows, ids = rows[is_there], self.items.ids(keys[is_there])
         else:
             rows = ids = rows[:0]
         matrix = scipy.sparse.csr_array((np.ones(len(ids), np.float32), (rows, ids)), (len(column), self.size))

@@ -117,7 +117,7 @@ class SparseEstimator(BaseEstimator):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         fit = self._start(X, y, sample_weight)
         is_first = not hasattr(self, "_fitted")
-        fitted = fit.first_part(self._new_encoder("hash"), self._new_survey(classes)) if is_first else self._fitted
+        fitted = fit.first_part(self._new_encoder("grow"), self._new_survey(classes)) if is_first else self._fitted
         fit.one_pass(fitted)
         return self._keep(fitted)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import symrt as mx
 from symrt.models.encoder import Encoder
+from symrt.models.encodings import GROWING_HEIGHT
 from symrt.models.errors import BadValue
 
 sym: Any = mx.sym
@@ -14,6 +15,7 @@ Symbol = mx.sym.Symbol
 # A table's row learns only from the batches that touch it, so it takes larger steps than a dense layer does.
 WEIGHT_RATE, FACTOR_RATE = 3.0, 3.0
 FACTOR_SPREAD = 0.03
+_USUAL_FIELDS = 8  # With more, a score has more pairs, so the vectors start smaller and move more slowly.
 
 
 class Inputs:
@@ -103,11 +105,13 @@ class Inputs:
         if self._sizes.setdefault(name, size) != size:
             raise BadValue(f"the vectors called {name!r} have the size {self._sizes[name]}, not {size}")
         if (name, source) not in self._tables:
-            settings: dict[str, Any] = {"init": mx.init.Normal(FACTOR_SPREAD), "lr_mult": FACTOR_RATE}
+            calm = min(_USUAL_FIELDS / self.fields, 1)
+            settings: dict[str, Any] = {"init": mx.init.Normal(FACTOR_SPREAD * calm), "lr_mult": FACTOR_RATE * calm}
             if name == "linear":
                 settings = {"init": mx.init.Zero(), "lr_mult": WEIGHT_RATE}
-            shape, is_looked_up = (self._heights[source], size), source != "numbers"
-            table = sym.Variable(f"{name}_{source}_weight", shape=shape, sparse_grad=is_looked_up, **settings)
+            height = self._heights[source]
+            settings |= {"grow": True} if height == GROWING_HEIGHT else {"sparse_grad": source != "numbers"}
+            table = sym.Variable(f"{name}_{source}_weight", shape=(height, size), **settings)
             self._tables[name, source] = table
             if source == "ids":
                 self._looked_up[name] = sym.take(table, self.ids)

@@ -11,7 +11,8 @@ from symrt.models.encoder import Encoder
 from symrt.models.learner import Learner
 from symrt.models.training import TOLERANCE, Outcome
 
-_L2, _FACTOR_L2 = 3.0, 15.0  # where the search starts, and what is used without one
+# Where the search starts, and what is used without one. More fields make more pairs, which need a larger penalty.
+_L2, _FACTOR_L2_A_FIELD, _LEAST_FACTOR_L2 = 3.0, 3.0, 15.0
 _STEP, _MOST_STEPS = 2.5, 5
 _MOST_FFM_FIELDS = 16  # Its cost grows as the square of the fields.
 _EPOCH_LIMITS = 10, 100  # for the largest tables, and for the smallest
@@ -31,10 +32,11 @@ class Candidate(NamedTuple):
 
 def default_candidate(settings: Any, encoder: Encoder) -> Candidate:
     """What is trained if there are no held-out rows to choose by."""
+    factor_l2 = max(_FACTOR_L2_A_FIELD * len(encoder.encodings), _LEAST_FACTOR_L2)
     return Candidate(
         ("fm" if encoder.dtypes else "linear") if settings.model == "auto" else settings.model,
         _L2 if settings.l2 == "auto" else settings.l2,
-        _FACTOR_L2 if settings.factor_l2 == "auto" else settings.factor_l2,
+        factor_l2 if settings.factor_l2 == "auto" else settings.factor_l2,
     )
 
 
@@ -107,7 +109,7 @@ class Search:
     def _descend(self, start: Candidate, penalty: str, most_work: float) -> Candidate:
         """Change one penalty step by step, for as long as that helps."""
         best = start
-        for factor in (1 / _STEP, _STEP) if getattr(self._settings, penalty) == "auto" else ():
+        for factor in (_STEP, 1 / _STEP) if getattr(self._settings, penalty) == "auto" else ():
             for _ in range(_MOST_STEPS):
                 change: dict[str, Any] = {penalty: float(f"{getattr(best, penalty) * factor:.2g}")}
                 other = best._replace(**change)

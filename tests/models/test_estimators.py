@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import symrt as mx
-from symrt.models import Encoder, Inputs, networks, rows, search
+from symrt.models import Encoder, Inputs, load, networks, rows, search
 from tests.models.tables import QUICK, clicks, draw, parity, pd
 
 from sklearn.linear_model import LogisticRegression  # isort: skip
@@ -154,6 +154,28 @@ def test_partial_fit_learns_values_and_classes_that_come_later(categories):
     with pytest.raises(mx.MXNetError, match="the labels 'maybe' are not among the classes 'no', 'yes'"):
         model.partial_fit({"a": ["new"] * 101}, ["no"] * 100 + ["maybe"])
     np.testing.assert_array_equal(model.predict_proba({"a": ["new"]}), before)
+
+
+@pytest.mark.parametrize("categories", ["hash", "grow"])
+def test_the_other_ways_to_encode_learn_as_a_vocabulary_does(categories):
+    (frame, odds), new_rows = clicks(), clicks(100, seed=3)[0]
+    settings = QUICK | {"min_count": 1, "hash_size": 2**20}
+    got, want = (
+        SparseRegressor("linear", categories=c, **settings).fit(frame, odds) for c in (categories, "vocabulary")
+    )
+    new_rows.loc[:9, "site"] = "never seen"
+    np.testing.assert_allclose(got.predict(new_rows), want.predict(new_rows), atol=1e-4)
+
+
+def test_a_growing_table_is_searched_saved_and_grown_further(tmp_path):
+    frame, y = parity()
+    SparseClassifier("fm", categories="grow", l2=1, factor_l2=1, epochs=6, batch_size=100).fit(frame, y).save(
+        tmp_path / "m"
+    )
+    model = load(tmp_path / "m")
+    assert model.score(*parity(seed=1)) == 1
+    model.partial_fit({"a": ["new"] * 100, "b": ["0"] * 100}, [1] * 100)
+    assert len(model.module_.get_params()[0]["factors_ids_weight"].indices) == 21 and model.score(frame, y) == 1
 
 
 def test_a_file_gives_the_model_that_its_frame_gives(tmp_path):

@@ -76,6 +76,7 @@ def test_a_sparse_matrix(tmp_path):
     ("settings", "name", "message"),
     [
         ({"model": "linear", "categories": "hash"}, "a", "no operator for symrt's hash, .* 'a'"),
+        ({"model": "linear", "categories": "grow"}, "a", "fit it with categories='vocabulary'"),
         ({"model": lambda x: mx.sym.sort(x.linear())}, "a", "cannot be exported to ONNX: sort"),
         ({"model": "linear"}, "label", "would be called 'label'"),
     ],
