@@ -16,7 +16,7 @@ import symrt as mx
 
 
 def option_parser(
-    about: str, data: str, epochs: int, learning_rate: float, plots: bool = True
+    about: str, data: str, epochs: int | None, learning_rate: float, plots: bool = True
 ) -> argparse.ArgumentParser:
     name = Path(sys.argv[0]).stem
     parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -26,7 +26,8 @@ def option_parser(
     if plots:
         parser.add_argument("--plot", nargs="?", const=f"{name}.png", metavar="FILE", help="draw the learning curve")
     parser.add_argument("--model", default=f"models/{name}", metavar="PREFIX", help="where to save (%(default)s)")
-    parser.add_argument("--epochs", type=count, default=epochs, help="(%(default)s)")
+    if epochs:
+        parser.add_argument("--epochs", type=count, default=epochs, help="(%(default)s)")
     parser.add_argument("--learning-rate", type=float, default=learning_rate, help="(%(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="(%(default)s)")
     return parser

@@ -21,8 +21,9 @@ class Ratings(NamedTuple):
     values: np.ndarray
 
 
-def option_parser(about: str, epochs: int, learning_rate: float) -> argparse.ArgumentParser:
-    parser = common.option_parser(about, "a CSV file of users, items and ratings (MovieLens)", epochs, learning_rate)
+def option_parser(about: str, epochs: int | None, learning_rate: float, plots: bool = True) -> argparse.ArgumentParser:
+    data = "a CSV file of users, items and ratings (MovieLens)"
+    parser = common.option_parser(about, data, epochs, learning_rate, plots)
     parser.add_argument("--columns", nargs=3, metavar=("USER", "ITEM", "RATING"), help="names, or positions from 0")
     parser.add_argument("--factors", type=common.count, default=32, help="(%(default)s)")
     return parser

@@ -7,7 +7,7 @@ What it holds may move, so a kernel reads its attributes each time it runs.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -322,6 +322,11 @@ class RowSparse(Sparse):
             union = xp.unique(xp.concatenate([self.indices, rows]))
             self.set(union, self.read_rows(union))
         return xp.searchsorted(self.indices, rows)
+
+    def blocks(self, indices: Array, height: int) -> Iterator[Array]:
+        """`values`, `height` rows at a time, for whoever has `indices`."""
+        values = self.values
+        return (values[first : first + height] for first in range(0, len(values), height))
 
     def write_rows(self, rows: Array, values: Array) -> None:
         """Set the ascending `rows`."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat
 from typing import BinaryIO
 
 import numpy as np
@@ -20,7 +21,7 @@ _FILE_MAGIC = 0x112
 _BEFORE_SPARSE, _CURRENT, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DEVICE_CODES = {"cpu": 1, "gpu": 2}
 _INDEX_ARRAYS = {DENSE: 0, ROW_SPARSE: 1, CSR: 2}
-_ROWS_AT_ONCE = 1 << 20
+_ROWS_AT_ONCE = _VALUES_AT_ONCE = 1 << 20
 
 
 def write_params(stream: BinaryIO, buffers: Sequence[Buffer], names: Sequence[str] = ()) -> None:
@@ -32,10 +33,10 @@ def write_params(stream: BinaryIO, buffers: Sequence[Buffer], names: Sequence[st
 
 
 def write_array(stream: BinaryIO, buffer: Buffer) -> None:
-    values, *indices = _parts(buffer)
+    stored, blocks, indices = _parts(buffer)
     index_shapes = [index.shape for index in indices]
-    stream.write(array_header(buffer.stype, buffer.shape, buffer.dtype, buffer.device, values.shape, index_shapes))
-    for part, dtype in [(values, buffer.dtype)] + [(index, INT64) for index in indices]:
+    stream.write(array_header(buffer.stype, buffer.shape, buffer.dtype, buffer.device, stored, index_shapes))
+    for part, dtype in chain(zip(blocks, repeat(buffer.dtype)), zip(indices, repeat(INT64))):
         host = np.ascontiguousarray(buffer.device.to_host(part), dtype.newbyteorder("<"))
         stream.write(host.reshape(-1).view(np.uint8).data)
 
@@ -64,12 +65,14 @@ def _pack_shape(shape: Shape) -> bytes:
     return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
 
 
-def _parts(buffer: Buffer) -> list[Array]:
+def _parts(buffer: Buffer) -> tuple[Shape, Iterable[Array], list[Array]]:
+    """The shape of the values, the values in blocks, and the index arrays."""
     if isinstance(buffer, Csr):
-        return [buffer.values, buffer.pattern.indptr, buffer.pattern.indices]
+        return buffer.values.shape, [buffer.values], [buffer.pattern.indptr, buffer.pattern.indices]
     if isinstance(buffer, RowSparse):
-        return [buffer.values, buffer.indices]
-    return [buffer.dense_array()]
+        indices, height = buffer.indices, _VALUES_AT_ONCE // max(buffer.width, 1) + 1
+        return (len(indices), *buffer.shape[1:]), buffer.blocks(indices, height), [indices]
+    return buffer.shape, [buffer.dense_array()], []
 
 
 # Given an array's storage type, shape, dtype and the position of its values: a buffer that will read them, or None.

@@ -34,6 +34,7 @@ class Mode:
     """Settings that may change between runs of a step."""
 
     training: bool = False
+    grows: bool = True  # training may add rows to growing tables
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -77,15 +77,20 @@ class SlotRows(RowSparse):
     def _here(self, array: Array) -> Array:
         return self.device.from_host(array) if isinstance(array, np.ndarray) else array
 
+    def slots_of(self, ids: Array, absent: int = ABSENT) -> Array:
+        """On the table's device. They hold while the index's lock is held."""
+        return self._here(self.index.find(self._on_host(ids), absent))
+
     def read_rows(self, rows: Array) -> Array:
         with self.index.lock, self.device.current():
-            slots = self._here(self.index.find(self._on_host(rows)))
-            return self.slots.array.take(slots, axis=0).reshape(rows.shape + self.shape[1:])
+            return self.slots.array.take(self.slots_of(rows), axis=0).reshape(rows.shape + self.shape[1:])
+
+    def blocks(self, indices: Array, height: int) -> Iterator[Array]:
+        return (self.read_rows(indices[first : first + height]) for first in range(0, len(indices), height))
 
     def write_rows(self, rows: Array, values: Array) -> None:
         with self.index.lock, self.device.current():
-            slots = self._here(self.index.find(self._on_host(rows), DISCARDED))
-            self.slots.array[slots] = self.device.castable(self._here(values), self.dtype)
+            self.slots.array[self.slots_of(rows, DISCARDED)] = self.device.castable(self._here(values), self.dtype)
 
     def set(self, indices: Array, values: Array) -> None:
         with self.index.lock:
@@ -134,8 +139,10 @@ class GrowingRows(SlotRows):
         row = sum(one.width * one.dtype.itemsize for one in self.index.columns)
         return row * self.index.used + self.index.nbytes + (self._counts.nbytes if self._counts else 0)
 
-    def meet(self, ids: Array, slots: np.ndarray | None = None, starts_step: bool = True) -> np.ndarray:
-        """Training has seen each of `ids` once more. Returns their slots, in which ABSENT means not admitted.
+    def meet(
+        self, ids: Array, slots: np.ndarray | None = None, starts_step: bool = True, padding: int | None = None
+    ) -> np.ndarray:
+        """Training has seen each of `ids` but `padding` once more. Returns their slots; ABSENT means not admitted.
 
         `slots` are what the index has just given for them, if that is known. They are then changed in place.
         """
@@ -145,7 +152,8 @@ class GrowingRows(SlotRows):
             if starts_step:
                 index.start_step()
             index.touch(slots)
-            absent = np.flatnonzero(slots == ABSENT)
+            (absent,) = (slots == ABSENT).nonzero()
+            absent = absent if padding is None else absent[ids[absent] != padding]
             if len(absent) and self._counts:
                 self._add(self._counted(self._counts, ids[absent]), self.start)
                 slots[absent] = index.find(ids[absent])
@@ -232,6 +240,9 @@ class GrowingRows(SlotRows):
         with self.index.lock:
             self.start = Start(**progress["start"])
             if "ids" in progress:
+                others = np.setdiff1d(self.index.ids(), progress["ids"], assume_unique=True)
+                rows = self.device.to_host(self.read_rows(others)).reshape(len(others), self.width)
+                self.drop(others[~rows.any(axis=1)])  # `set` may have kept them
                 self._put_in_order(progress["ids"])
             if self._counts and "counted" in progress:
                 self._counts.clear()
@@ -255,10 +266,13 @@ def shared_index(first: Buffer, *others: Buffer) -> Index | None:
 
 
 class Locks:
-    """The locks of several tables as one. They are always taken in the same order."""
+    """The locks of the growing tables among some buffers, as one. They are always taken in the same order."""
 
-    def __init__(self, tables: Iterable[SlotRows]) -> None:
-        self._locks = sorted({table.index.lock for table in tables}, key=id)
+    def __init__(self, tables: Iterable[Buffer]) -> None:
+        self._locks = sorted({table.index.lock for table in tables if isinstance(table, SlotRows)}, key=id)
+
+    def __bool__(self) -> bool:
+        return bool(self._locks)
 
     def __enter__(self) -> None:
         for lock in self._locks:

@@ -103,7 +103,7 @@ class Program:
         self.all_gradients: dict[Node, Buffer | CompactGradient] = {**self.gradients, **self.compact_gradients}
 
         # A growing table's memory moves, so the programs that share one take turns.
-        self.mode, self.lock = Mode(), Locks(tables.values()) if tables else threading.RLock()
+        self.mode, self.lock = Mode(), Locks(tables.values()) or threading.RLock()
         self.has_run = False  # the latest forward pass reached its end
         self.sizes_at_backward: Any = None  # the values of the symbols, if the latest backward pass reached its end
         # Foreign code has state, so a program that calls any is linked only once.
@@ -252,7 +252,7 @@ def _growing_tables(variables: Mapping[Node, Any], requests: Mapping[Node, Reque
 
 
 def _as_growing(node: Node, table: GrowingRows) -> Growing:
-    return Growing(node.name, Tensor(table.slots.dims, table.dtype, DENSE), table.growth.min_count > 1)
+    return Growing(node.name, Tensor(table.slots.shape, table.dtype, DENSE), table.growth.min_count > 1)
 
 
 def _check_buffers(variables: Mapping[Node, Any], requests: Mapping[Node, Request], device: Device) -> None:

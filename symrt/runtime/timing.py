@@ -9,6 +9,7 @@ from typing import Any
 
 from symrt.ops.core.elastic import snapshot
 from symrt.ops.core.kernel import as_one_step
+from symrt.ops.growing.table import SlotRows
 from symrt.runtime.linking import Linked
 from symrt.runtime.program import CompactGradient, Program, Request
 from symrt.runtime.tasks import Task
@@ -26,6 +27,7 @@ def _twin(program: Program) -> Program:
     }
     requests = {node: Request(req, buffer and buffer.copy(), rest) for node, (req, buffer, rest) in requests.items()}
     twin = Program(heads, variables, requests, program.device, parameters)
+    twin.mode.grows = False
     for symbol in twin.sizes.places:
         if symbol.conditions is not None:
             twin.sizes[symbol] = program.sizes[symbol]
@@ -35,6 +37,13 @@ def _twin(program: Program) -> Program:
     return twin
 
 
+def _memory_of(buffer: Buffer, rows: Any) -> tuple[Any, Any]:
+    """A buffer's memory, and where some of its rows are in that."""
+    if not isinstance(buffer, SlotRows):
+        return buffer.dense_array(), rows
+    return buffer.slots.array, slice(buffer.index.used) if rows is ... else buffer.slots_of(rows)
+
+
 @contextmanager
 def _undone(updates: Sequence[Update]) -> Iterator[None]:
     """Put back whatever the updates change. Of a table, only the rows that they touch are kept."""
@@ -42,8 +51,8 @@ def _undone(updates: Sequence[Update]) -> Iterator[None]:
     for update in updates:
         gradient = update.gradient
         rows = gradient.rows.dense_array() if update.is_lazy and isinstance(gradient, CompactGradient) else ...
-        for array in (buffer.dense_array() for buffer in (update.weight, *update.states)):
-            kept.append((array, rows, array[rows].copy()))
+        for array, places in (_memory_of(buffer, rows) for buffer in (update.weight, *update.states)):
+            kept.append((array, places, array[places].copy()))
     try:
         yield
     finally:
@@ -55,7 +64,7 @@ def time_tasks(program: Program, updates: Updates | None = None) -> list[tuple[T
     """Each task's shortest time when it runs alone, on the bound data, with the outputs as head gradients."""
     twin, device = _twin(program), program.device
     seconds: dict[Task, float] = {}
-    with device.current(), device.apart_from_the_generator():
+    with twin.lock, device.current(), device.apart_from_the_generator():
         twin.forward(training=True)
         twin.backward([snapshot(output).copy() for output in twin.outputs])
         wanted = updates(twin) if updates else ()

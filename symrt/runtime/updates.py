@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,7 @@ from symrt.ops.core.elastic import Elastic, SizeValues
 from symrt.ops.core.kernel import LARGE, Mode
 from symrt.ops.core.record import OPERATORS, find_operator
 from symrt.ops.core.update_rule import UpdateRule
-from symrt.ops.growing.table import shared_index
+from symrt.ops.growing.table import Locks, shared_index
 from symrt.ops.internal.apply_rule import UPDATE as UPDATE_OPERATOR
 from symrt.ops.internal.apply_rule import check_operands, is_lazy
 from symrt.ops.internal.slots import FIND_SLOTS
@@ -127,6 +128,7 @@ class Sequel:
     ) -> None:
         self._sizes = sizes or SizeValues()  # those of the tasks' buffers, if there is no program
         self._make, self._tables, self._device, self.program = make, WholeTables(tables), device, program
+        self._lock = Locks(tables) or threading.RLock()
         self._largest = max((math.prod(table.shape) for table in tables), default=0)
         self._link()
 
@@ -154,7 +156,8 @@ class Sequel:
         if self._program_link is not (program and program.linked):
             self._link()
         if program is None:
-            self.linked.passes[_PHASES]()
+            with self._lock:
+                self.linked.passes[_PHASES]()
             return
         with program.lock:
             values, then = program.sizes.values, program.sizes_at_backward

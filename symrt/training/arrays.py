@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -128,14 +130,16 @@ def nonzero_rows(buffer: Buffer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             first += len(block)
         return
     buffer = buffer.copy(ROW_SPARSE) if isinstance(buffer, Csr) else buffer
-    to_host = buffer.device.to_host
-    values = buffer.values if isinstance(buffer, RowSparse) else buffer.dense_array()
-    numbers = to_host(buffer.indices) if isinstance(buffer, RowSparse) and not buffer.is_full else None
-    if not values.size:
+    to_host, numbers = buffer.device.to_host, None
+    if not math.prod(buffer.shape):
         return
-    height = max(_BLOCK_BYTES * len(values) // values.nbytes, 1)
-    for start in range(0, len(values), height):
-        block = to_host(values[start : start + height])
+    height = max(_BLOCK_BYTES // (math.prod(buffer.shape[1:]) * buffer.dtype.itemsize), 1)
+    if isinstance(buffer, RowSparse) and not buffer.is_full:
+        numbers = to_host(indices := buffer.indices)
+        blocks = buffer.blocks(indices, height)
+    else:
+        blocks = (buffer.dense_array()[start : start + height] for start in range(0, buffer.shape[0], height))
+    for start, block in zip(itertools.count(0, height), map(to_host, blocks)):
         kept = np.flatnonzero(block.reshape(len(block), -1).view(f"u{block.itemsize}").any(axis=1))
         yield (
             kept + start if numbers is None else numbers[kept + start],

@@ -12,7 +12,7 @@ COUNT, USED, FREE, BUCKETS, MASK, TICK, LIMIT = range(7)  # the header's words, 
 IS_NORMAL = False
 
 LOW = 0xFFFFFFFF
-BLOCK = 256  # ids whose cache misses are in flight together
+BLOCK = 128  # ids whose cache misses are in flight together
 SCRAMBLE = 0x61C8864680B583EB  # odd numbers with no pattern; products wrap around
 SHUFFLE = 0x2545F4914F6CDD1D
 
@@ -76,7 +76,8 @@ def find(
             put(out, i, slot)
         for i in range(first, last):
             slot = at(out, i)
-            slot += (next_of(entries, slot) - slot) * (at(entries, 2 * slot) != at(ids, i))
+            differs = -(at(entries, 2 * slot) ^ at(ids, i)) >> 63  # a comparison would be compiled to a branch
+            slot ^= (next_of(entries, slot) ^ slot) & differs
             simd.prefetch(entries, 2 * slot, simd.span(1, 1))
             put(out, i, slot)
         for i in range(first, last):
@@ -178,7 +179,10 @@ def add(header: Int64s, heads: Int32s, entries: Int64s, order: Int32s, ids: Int6
 def touch(header: Int64s, entries: Int64s, order: Int32s, slots: Int64s) -> None:
     for i in range(len(slots)):
         slot = at(slots, i)
-        simd.prefetch(order, 2 * at(slots, min(i + 16, len(slots) - 1)), simd.span(1, 1))
+        far, near = at(slots, min(i + 24, len(slots) - 1)), at(slots, min(i + 8, len(slots) - 1))
+        simd.prefetch(order, 2 * far, simd.span(1, 1))
+        simd.prefetch(order, 2 * at(order, 2 * near), simd.span(1, 1))
+        simd.prefetch(order, 2 * at(order, 2 * near + 1), simd.span(1, 1))
         if slot != 0 and not is_in_use(header, entries, slot):
             leave_order(order, slot)
             make_newest(header, entries, order, slot)

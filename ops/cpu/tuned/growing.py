@@ -16,8 +16,8 @@ def hashed_slots(call: Call) -> Launch:
     index, earlier = table.index, after[0] if after else table.index.header
 
     def meet() -> None:
-        if call.mode.training:
-            table.meet(ids.flat, out.flat, attrs.starts_step)
+        if call.mode.training and call.mode.grows:
+            table.meet(ids.flat, out.flat, attrs.starts_step, attrs.padding)
 
     absent, run = DISCARDED if attrs.to_write else ABSENT, kernel("growing", "find", earlier.dtype, ids.dtype)
     arguments = index.header, index.heads, index.entries, ids, earlier, attrs.admits, absent, out

@@ -55,19 +55,21 @@ def _lookups(step: Instruction) -> list[tuple[int, int]]:
 
 def read_slots(graph: Graph, tables: Mapping[Tensor, Growing], trained: Collection[Tensor]) -> None:
     """For a lowered graph. Only the tables that are `trained` gain rows."""
-    found: dict[tuple[Tensor, Tensor], Value] = {}
+    found: dict[tuple[Tensor, Tensor, int | None], Value] = {}
     latest: dict[Tensor, Value] = {}  # the reads of one table take turns, since each may add and drop rows
 
-    def slots_of(table: Tensor, ids: Tensor, admits: bool) -> Value:
-        if (table, ids) not in found:
-            if admits and tables[table].counts and (grouping := ids.made_by("_group")):
-                slots_of(table, grouping.inputs[0].base, True)  # the distinct ids do not show how often each occurs
+    def slots_of(table: Tensor, ids: Tensor, admits: bool, padding: int | None = None) -> Value:
+        if (key := (table, ids, padding)) not in found:
+            # Neither distinct ids, nor ids of which one stands in for the padding, show how often each occurs.
+            if admits and tables[table].counts and (step := ids.made_by("_group") or ids.made_by("_skip_padding")):
+                slots_of(table, step.inputs[0].base, True, getattr(step.attrs, "padding", None))
                 admits = False
             after = [latest[table]] if table in latest else []
-            found[table, ids] = graph.apply("_find_slots", table, ids, *after, admits=admits, starts_step=not after)
+            attrs = {"admits": admits, "starts_step": not after, "padding": padding}
+            found[key] = graph.apply("_find_slots", table, ids, *after, **attrs)
             if admits:
-                latest[table] = found[table, ids]
-        return found[table, ids]
+                latest[table] = found[key]
+        return found[key]
 
     def visit(step: Instruction) -> Sequence[Value] | None:
         for place, ids_place in _lookups(step):
