@@ -3,5 +3,6 @@
 from symrt.training.module.base import BaseModule
 from symrt.training.module.growing import GrowingTable
 from symrt.training.module.loops import Module
+from symrt.training.module.watching import Watched
 
-__all__ = ["BaseModule", "GrowingTable", "Module"]
+__all__ = ["BaseModule", "GrowingTable", "Module", "Watched"]

@@ -93,6 +93,7 @@ class Operator:
     # What rewrites need to know.
     mutates: tuple[int, ...] | Callable[[Attrs], Sequence[int]] = ()  # inputs that running it overwrites
     opaque: bool = False  # runs foreign code, so two equal nodes are not one
+    observes: bool = False  # it runs even if nothing reads its outputs
     # If row r of each output depends only on row r of some inputs (and on all of the others): those inputs.
     # The row analysis may then give it any number of rows, so it must take that number from its inputs and outputs.
     rowwise: Callable[[Application], Sequence[int]] | None = None

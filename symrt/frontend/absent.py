@@ -14,7 +14,7 @@ _ADVICE = {
     **dict.fromkeys(["gluon", "autograd"], _USE_SYMBOLS),
     **dict.fromkeys(["np", "npx", "numpy", "numpy_extension"], "use mx.nd, or NumPy itself"),
     **dict.fromkeys(["image", "img", "recordio"], "decode the data with another library, and use mx.io.NDArrayIter"),
-    **dict.fromkeys(["mon", "monitor"], "use Executor.set_monitor_callback"),
+    **dict.fromkeys(["mon", "monitor"], "use Module.watch or Executor.set_monitor_callback"),
     "profiler": "use explain(timed=True)",
     **dict.fromkeys(["rnn", "contrib", "rtc", "engine"], "symrt has the symbolic and sparse API only"),
     "cpu_pinned": "use mx.cpu()",

@@ -116,8 +116,8 @@ def converted_copy(call: Call) -> Launch | None:
     limit = float(2 ** (8 * out.dtype.itemsize - 1)) if (data.dtype.kind, out.dtype.kind) == ("f", "i") else 0.0
     run = kernel("blocks", "convert", out.dtype, data.dtype, LIMIT=limit)
     # What a float that does not fit becomes is left to the reference. That may come too late for a chain's next launch.
-    rows = (None, ()) if limit else (out.dims[0], [data, out])
-    return Launch(run, (data, out), [out], size, size, *rows, on_failure=ForEachSize(call))
+    rows = None if limit else out.dims[0]
+    return Launch(run, (data, out), [out], size, size, rows, [data, out], on_failure=ForEachSize(call))
 
 
 @tuned("cpu", "_block")

@@ -12,7 +12,8 @@ from symrt.ops.core.builder import Value
 def remove_dead(graph: Graph) -> None:
     live, kept = set(graph.results()), []
     for instruction in reversed(graph.instructions):
-        if not live.isdisjoint(instruction.outputs) or instruction.op.mutated_inputs(instruction.attrs):
+        op = instruction.op
+        if not live.isdisjoint(instruction.outputs) or op.mutated_inputs(instruction.attrs) or op.observes:
             live.update(instruction.inputs)
             kept.append(instruction)
     graph.instructions = kept[::-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import operator
@@ -9,13 +10,14 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from symrt import kvstore as stores
 from symrt.data.batch import DataDesc, whole_number
 from symrt.frontend.context import Context, cpu
 from symrt.frontend.symbol import Symbol
+from symrt.graph.symbolic import Entry
 from symrt.kvstore.local import KINDS
 from symrt.kvstore.workers import known_size
 from symrt.ops.growing.table import GrowingRows
@@ -36,6 +38,7 @@ from symrt.training.module.pairing import Pairing
 from symrt.training.module.parameters import Parameters
 from symrt.training.module.scoring import RecentMetrics, as_list
 from symrt.training.module.taller import check_one_process, if_taller, is_taller, put_first_rows
+from symrt.training.module.watching import Callback, with_probes
 from symrt.training.optimizers import base as optimizer_base
 from symrt.training.optimizers.base import Index, Optimizer
 from symrt.training.optimizers.clipping import check_max_norm
@@ -73,6 +76,7 @@ class BaseModule:
     _parameters: Parameters
     _recent_metrics: RecentMetrics
     _bound_to: tuple[list[DataDesc], list[DataDesc]]  # the data and the labels that `bind` was given
+    _watched_heads: Sequence[Entry] | None = None
 
     def __init__(
         self,
@@ -225,6 +229,7 @@ class BaseModule:
             loaded,
             placeholders=not held and known_size() > 1,
         )
+        group.watch(self._watched_heads)
         if for_training and not self.for_training:
             report_ignored_factors(self._symbol._heads)
         if self.binded:
@@ -254,6 +259,26 @@ class BaseModule:
         self._require("binded")
         with self._lock:
             return self._parameters.explain(timed)
+
+    @contextlib.contextmanager
+    def watch(self, callback: Callback | None = None, pattern: str = "") -> Iterator[None]:
+        """Inside this block, call `callback` with a `Watched` for each value and each gradient, as it is computed.
+
+        With no callback, raise an error that names the first that is not finite, before any update uses it.
+        `pattern` is a regular expression for the start of the names of the nodes to watch.
+        """
+        outer = self._watched_heads
+        self._set_watched(with_probes(self._symbol._heads, callback, pattern))
+        try:
+            yield
+        finally:
+            self._set_watched(outer)
+
+    def _set_watched(self, heads: Sequence[Entry] | None) -> None:
+        with self._lock:
+            self._watched_heads = heads
+            if self.binded:
+                self._exec_group.watch(heads)
 
     def init_params(
         self,

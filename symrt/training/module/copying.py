@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from symrt.training.module.base import BaseModule
 
 _REBUILT = {"_exec_group", "_parameters", "_lock", "_thread", "_threads", "_watch", "_outputs", "_recent_metrics"}
+_REBUILT |= {"_watched_heads"}  # a copy is not watched
 
 
 def take_apart(module: BaseModule) -> dict[str, Any]:

@@ -39,6 +39,8 @@ class ExecutorGroup:
     With `placeholders`, a table is `Remote`, and nothing is loaded into it.
     """
 
+    _watched_heads: Sequence[Entry] | None = None
+
     def __init__(
         self,
         symbol: Symbol,
@@ -114,6 +116,10 @@ class ExecutorGroup:
         ]
         self._resize(self._shapes)
 
+    def watch(self, heads: Sequence[Entry] | None) -> None:
+        """From the next batch on, compute a graph with probes or, for None, the plain one."""
+        self._watched_heads, self._signature = heads, None
+
     def _check(self, program: Program) -> None:
         policy = "allow" if self._has_warned and self.fallback == "warn" else self.fallback  # one warning is enough
         self._has_warned |= enforce(policy, program.densifications, program.whole_costs)
@@ -134,6 +140,7 @@ class ExecutorGroup:
         spans = dict(zip(self.replicas, self._spans(size) if len(self.replicas) > 1 else [(0, size)]))
         active = [replica for replica, (start, stop) in spans.items() if stop > start] or self.replicas[:1]
         for replica in active:
+            replica.use_heads(self._watched_heads or self.graph.heads)
             start, stop = spans[replica]
             own = [shapes[place] for place in self._inputs.values()]
             replica.resize(own if stop - start == size else self._shares(shapes, size, stop - start))

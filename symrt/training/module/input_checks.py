@@ -27,6 +27,7 @@ _FIRST_IDS = 16  # so many batches in a row are looked at if their ids might be 
 _SMALL = 1 << 16  # a parameter of up to so many values is scanned at every look
 _SCANNED_A_STEP = 1 << 10  # the values that each step of an epoch earns for the scan at its end
 _ALWAYS_SCANNED = 1 << 20
+_FIND_IT = "To learn which node is the first that is not finite, train from the start inside `with module.watch():`"
 
 
 class Watch:
@@ -51,7 +52,7 @@ class Watch:
         gap = 1 if narrowed and seen < _FIRST_IDS else min(max(seen, _SHORTEST_GAP), _LONGEST_GAP)
         self.due[is_train], self._seen[is_train] = gap, seen + gap
         for name in narrowed:
-            self._check_ids(name, _values(batch[name]))
+            self._check_ids(name, host_values(batch[name]))
         if is_train and group.trained:
             outputs = group.outputs(True)
             for loss in self._losses:
@@ -85,7 +86,7 @@ class Watch:
     def _report_nan(self, finding: str, inputs: list[str]) -> None:
         cause = f"The batch for {inputs[0]!r} holds NaN or infinity: fill in or drop those values" if inputs else ""
         guess = "Look for NaN or infinity in the data and the labels, or lower the learning rate"
-        self._warn("nan", "", f"{finding}, so training cannot work. {cause or guess}")
+        self._warn("nan", "", f"{finding}, so training cannot work. {cause or guess}. {_FIND_IT}")
 
     def _check_ids(self, name: str, values: np.ndarray) -> None:
         if not (values.size and max(-float(values.min()), float(values.max())) > 2**24):
@@ -105,11 +106,11 @@ class Watch:
 
     def _check_targets(self, loss: Node, batch: Mapping[str, Buffer], shape: tuple[int, ...] | None) -> None:
         name, weight_name = variable_in(loss, "label") or "", variable_in(loss, SAMPLE_WEIGHT) or ""
-        weights = _values(batch[weight_name]).ravel() if weight_name in batch else None
+        weights = host_values(batch[weight_name]).ravel() if weight_name in batch else None
         if weights is not None and (bad := weights[~((weights >= 0) & np.isfinite(weights))]).size:
             message = f"{weight_name!r} holds {bad[0]:g}, but sample weights must be finite and at least 0"
             self._warn("label", weight_name, message)
-        if name not in batch or not (labels := _values(batch[name])).size:
+        if name not in batch or not (labels := host_values(batch[name])).size:
             return
         if weights is not None and batch[name].stype == DENSE and weights.size and labels.size % weights.size == 0:
             labels = labels.reshape(weights.size, -1)[weights != 0]
@@ -159,12 +160,12 @@ def _stored(buffer: Buffer) -> np.ndarray:
     return buffer.values if isinstance(buffer, Csr | RowSparse) else buffer.dense_array()
 
 
-def _values(buffer: Buffer) -> np.ndarray:
+def host_values(buffer: Buffer) -> np.ndarray:
     return buffer.device.to_host(_stored(buffer))
 
 
 def _is_finite(buffer: Buffer) -> bool:
-    return bool(np.isfinite(_values(buffer)).all())
+    return bool(np.isfinite(host_values(buffer)).all())
 
 
 def _has_nan(buffer: Buffer) -> bool:

@@ -87,7 +87,7 @@ class Module(BaseModule):
         """
         epochs = range(whole_number("begin_epoch", begin_epoch, 0), whole_number("num_epoch", num_epoch, 0))
         if monitor is not None:
-            raise MXNetValueError("monitor is out of symrt's scope; see explain() and Executor.set_monitor_callback")
+            raise MXNetValueError("monitor is out of symrt's scope; use `with module.watch(callback):`")
         metric = None if eval_metric is None else metric_base.create(eval_metric)
         validation = metric if validation_metric is None else metric_base.create(validation_metric)
         after_batch, after_epoch, after_eval = map(

@@ -8,7 +8,7 @@ from typing import Any
 from symrt.frontend.binding import Graph
 from symrt.frontend.ndarray import NDArray, assign
 from symrt.frontend.stand_ins import mark_outputs
-from symrt.graph.symbolic import Node
+from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import snapshot
 from symrt.ops.core.sizes import Dimension
@@ -50,6 +50,7 @@ class Replica:
             gradients,
         )
         self._types, self._check = types, check
+        self._heads: Sequence[Entry] = graph.heads
         self._requests = {node: Request(req) for node, req in requests.items() if node not in parameters}
         # Adding to an input's gradient needs it to keep its shape.
         summed = [node for node, request in self._requests.items() if request.req == "add"]
@@ -62,6 +63,13 @@ class Replica:
         self._csr: list[tuple[Any, int]] = []
         self._others: list[tuple[Buffer, int]] = []
         self._feeder: Callable[[Sequence[Buffer]], None] | None = None  # a GPU's
+
+    def use_heads(self, heads: Sequence[Entry]) -> None:
+        """From the next `resize` on, compute this graph, which has the same variables and outputs."""
+        if heads is not self._heads:
+            for _, old in self._programs:
+                self.gradients.forget(old)
+            self._heads, self._programs, self._shapes = heads, [], None
 
     def resize(self, shapes: Sequence[Shape]) -> None:
         """Get ready for inputs of these shapes."""
@@ -96,7 +104,7 @@ class Replica:
         buffers = {node: array._buffer for node, array in self.parameters.items()}
         shapes = complete_shapes(self.graph, {**input_shapes, **{node: one.shape for node, one in buffers.items()}})
         variables = {n: buffers.get(n) or Value(shapes[n], like.dtype, like.stype) for n, like in self._types.items()}
-        return Program(self.graph.heads, variables, self.gradients.requests() | self._requests, self.device, buffers)
+        return Program(self._heads, variables, self.gradients.requests() | self._requests, self.device, buffers)
 
     def feed(self, sources: Sequence[Buffer], signature: Any) -> None:
         """Copy a batch's arrays, which may stop before the labels. Equal signatures mean batches of the same types."""
