@@ -28,6 +28,11 @@ def _coordinates(xp: Any, shape: Shape, places: Array) -> tuple[Array, ...]:
     return xp.arange(shape[0]).reshape(-1, 1, 1), places, xp.arange(shape[2]).reshape(1, 1, -1)
 
 
+def _lines_alone(node: Application) -> tuple[int, ...]:
+    lines, places = node.inputs
+    return (0, 1) if places.shape[0] == lines.shape[0] else (0,)
+
+
 def _take_gradient(builder: Builder, node: Application, i: int) -> Value | None:
     data, places = node.inputs
     return None if i else builder.apply("_scatter_along", node.grad, places, size=data.shape[1])
@@ -42,6 +47,7 @@ define(
     dtype=like_input(0),
     reference=lambda xp, _, data, places: data[_coordinates(xp, data.shape, places)],
     gradient=_take_gradient,
+    rowwise=_lines_alone,
 )
 
 
@@ -61,6 +67,7 @@ define(
     shape=from_inputs(lambda attrs, terms, _: with_size(terms, 1, attrs.size)),
     dtype=like_input(0),
     reference=_scatter,
+    rowwise=_lines_alone,
 )
 
 

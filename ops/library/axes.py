@@ -16,7 +16,6 @@ from symrt.ops.core.inference import (
     normalize_axes,
     normalize_axis,
     product,
-    split_at,
     with_size,
 )
 from symrt.ops.core.record import StorageRule, define
@@ -111,8 +110,10 @@ def _repeated(attrs: Attrs, data: Shape) -> Shape:
 
 def _lower_repeat(b: Builder, node: Application) -> Value:
     (x,), axis = node.inputs, node.attrs.axis
-    before, size, after = split_at(x.shape, -1 if axis is None else axis)
-    copies = stretch(b, b.reshape(x, (before * size, 1, after)), (before * size, node.attrs.repeats, after))
+    end = x.rank if axis is None else normalize_axis(axis, x.rank) + 1
+    # The first axis stays one of its own, so that the row analysis can follow it.
+    before, after = (x.shape[0], product(x.shape[1:end])), product(x.shape[end:])
+    copies = stretch(b, b.reshape(x, (*before, 1, after)), (*before, node.attrs.repeats, after))
     return b.reshape(copies, node.output.shape)
 
 
@@ -135,8 +136,9 @@ def _tiling(attrs: Attrs, data: Shape) -> list[tuple[int, int]]:
 
 def _lower_tile(b: Builder, node: Application) -> Value:
     pairs = _tiling(node.attrs, node.inputs[0].shape)
-    one = b.reshape(node.inputs[0], tuple(n for _, size in pairs for n in (1, size)))
-    return b.reshape(stretch(b, one, tuple(n for pair in pairs for n in pair)), node.output.shape)
+    first = int(pairs[0][0] == 1)  # rows that are not repeated stay the first axis
+    one = b.reshape(node.inputs[0], tuple(n for _, size in pairs for n in (1, size))[first:])
+    return b.reshape(stretch(b, one, tuple(n for pair in pairs for n in pair)[first:]), node.output.shape)
 
 
 define(

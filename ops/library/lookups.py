@@ -22,7 +22,7 @@ from symrt.ops.core.inference import (
     with_size,
 )
 from symrt.ops.core.kernel import Call
-from symrt.ops.core.record import ANY, StorageRule, define, no_gradient
+from symrt.ops.core.record import ANY, StorageRule, define, every_input, no_gradient
 from symrt.ops.internal.grouped import scatter_rows
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, read_rows
 from symrt.storage.device import Array
@@ -59,6 +59,7 @@ define(
     dtype=fixed_dtype(INT64),
     reference=_positions,
     gradient=no_gradient,
+    rowwise=every_input,
 )
 
 

@@ -19,7 +19,7 @@ from symrt.ops.core.inference import (
     split_at,
     with_size,
 )
-from symrt.ops.core.record import define, no_gradient
+from symrt.ops.core.record import define, every_input, no_gradient
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError
@@ -42,6 +42,7 @@ define(
     dtype=fixed_dtype(INT64),
     reference=_rank,
     gradient=no_gradient,
+    rowwise=every_input,
 )
 
 

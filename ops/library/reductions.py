@@ -8,10 +8,11 @@ from typing import Any
 from symrt.ops.core import formula
 from symrt.ops.core.attributes import Attrs, element_type, flag, integer, integers
 from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.elementwise import elementwise
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import Dtypes, Shapes, dtype_attribute, fixed_dtype, from_inputs, normalize_axis, product
 from symrt.ops.core.kernel import Call, store
-from symrt.ops.core.record import StorageRule, define, no_gradient
+from symrt.ops.core.record import StorageRule, define, every_input, no_gradient
 from symrt.ops.library.sums import REDUCTION_ATTRS, keeps_rows, kept_shape, reduced_axes, reduced_shape
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Array, Shape
@@ -67,6 +68,7 @@ define(
     shape=from_inputs(lambda attrs, data: _extreme_shape(Attrs({"axis": 1, "keepdims": False}), data)),
     lower=lambda b, node: b.apply("argmax", *node.inputs, axis=1),
     gradient=no_gradient,
+    rowwise=every_input,
 )
 
 
@@ -95,11 +97,19 @@ define(
 )
 
 
+elementwise(
+    "_replace_nan",
+    "The input, with `by` for each NaN.",
+    lambda x, by: formula.where(formula.equal(x, x), x, by),
+    lambda g, x, y, by: formula.where(formula.equal(x, x), g, 0),
+    settings={"by": integer()},
+    internal=True,
+)
+
+
 def _define_skipping_nan(name: str, noun: str, neutral: int) -> None:
     def lower(b: Builder, node: Application) -> Value:
-        (x,) = node.inputs
-        numbers = b.apply("where", b.apply("_equal", x, x), x, b.full(x.shape, x.dtype, neutral))
-        return b.apply(name, numbers, **vars(node.attrs))
+        return b.apply(name, b.apply("_replace_nan", *node.inputs, by=neutral), **vars(node.attrs))
 
     doc = f"The {noun} along the given axes, with NaN counting as {neutral}."
     define(f"nan{name}", doc, attrs=REDUCTION_ATTRS, shape=from_inputs(reduced_shape), lower=lower)

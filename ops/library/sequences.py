@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from symrt.ops.core import formula
-from symrt.ops.core.attributes import flag, integer, number
+from symrt.ops.core.attributes import flag, integer, number, opaque
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.formula import Expr
-from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes, with_size
+from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes, fixed_dtype, shape_attribute, with_size
 from symrt.ops.core.record import Lowering, define
 from symrt.ops.library.axes import stretch
 from symrt.ops.library.slices import cut
@@ -49,11 +50,23 @@ def _sequence_dtype(dtypes: Dtypes) -> None:
         dtypes.set_input(1, data)
 
 
+define(
+    "_step_numbers",
+    "0, 1, 2 and so on. Unlike that of `_arange`, their count may be a symbol.",
+    internal=True,
+    inputs=(),
+    attrs={"shape": opaque()},
+    shape=shape_attribute,
+    dtype=fixed_dtype(INT64),
+    reference=lambda xp, attrs: xp.arange(math.prod(attrs.shape)),
+)
+
+
 def _by_step(b: Builder, node: Application, function: Callable[[Expr, Expr], Expr], steps: int) -> Value:
     """`function(step, length)` in int64, for that many steps and spread over the data's other axes."""
     (x, lengths), axis = node.inputs, node.attrs.axis
     ones = (1,) * x.rank
-    numbers = b.reshape(b.apply("_arange", start=steps, dtype=INT64), with_size(ones, axis, steps))
+    numbers = b.apply("_step_numbers", shape=with_size(ones, axis, steps))
     lengths = b.reshape(b.cast(lengths, INT64), with_size(ones, 1 - axis, *lengths.shape))
     return stretch(b, b.map(function, numbers, lengths), with_size(x.shape, axis, steps))
 

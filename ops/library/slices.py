@@ -28,7 +28,7 @@ from symrt.storage.dtypes import cast_scalar
 from symrt.storage.errors import MXNetError
 
 Cuts = Mapping[int, slice]  # by axis; the other axes are taken whole
-WHOLE = slice(None)
+WHOLE, _BACKWARDS = slice(None), slice(None, None, -1)
 
 
 class Span(NamedTuple):
@@ -40,6 +40,8 @@ class Span(NamedTuple):
 
 
 def _span(size: int, part: slice) -> Span:
+    if part == _BACKWARDS and dimensions_in(size):
+        return Span(size - 1, size, -1)
     if not dimensions_in((size, part.start, part.stop)) or part.step not in (None, 1):
         positions = range(size)[part]
         return Span(positions.start if positions else 0, len(positions), positions.step)
@@ -219,7 +221,7 @@ _define_slice(
 
 
 def _reversing_cuts(attrs: Attrs, data: Shape) -> Cuts:
-    return dict.fromkeys(normalize_axes(attrs.axis, len(data)), slice(None, None, -1))
+    return dict.fromkeys(normalize_axes(attrs.axis, len(data)), _BACKWARDS)
 
 
 define(

@@ -51,6 +51,7 @@ record(
     Sample(MATRIX),
     Sample(CUBE, axes=(1, 2, 0)),
     Sample(CUBE, axes=(-1, 0, 1)),
+    Sample(CUBE, axes=(0, 2, 1)),
 )
 record(
     "SwapAxis",
