@@ -35,7 +35,7 @@ def assert_same_after_a_step(ours, theirs, optimizer):
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("options", [{"mode": "sum"}, {"mode": "mean", "padding_idx": -2}])
+@pytest.mark.parametrize("options", [{"mode": "sum"}, {"rows": None}, {"mode": "mean", "padding_idx": -2}])
 def test_uses_in_one_graph_and_in_several_add_up(optimizer, options):
     ours, theirs, their_optimizer = twins(optimizer, **options)
     offsets = torch.tensor([0, 0, 1, 9, 20])  # with empty bags at both ends
@@ -129,3 +129,18 @@ def test_a_forgotten_step_is_reported(monkeypatch):
 def test_bad_input(arguments, message):
     with pytest.raises(mx.MXNetError, match=message):
         EmbeddingBag(ROWS, WIDTH)(*map(torch.tensor, arguments))
+
+
+def test_a_growing_table_adds_the_rows_that_training_meets():
+    def build():
+        return EmbeddingBag(None, WIDTH, mode="sum", optimizer_params={"learning_rate": 0.5})
+
+    bag, ids = build(), torch.tensor([[2**63 - 2], [7]])
+    assert not bag.eval()(ids).any() and not len(bag.state_dict()["ids"])
+    first = bag.train()(ids)
+    (first.sum() + bag(torch.tensor([[7, 10**12]])).sum()).backward()
+    bag.step()
+    loaded = build()
+    loaded.load_state_dict(bag.state_dict())
+    assert first.all() and loaded.state_dict()["ids"].tolist() == [7, 10**12, 2**63 - 2]
+    torch.testing.assert_close(loaded.eval()(ids), first - torch.tensor([[0.5], [1.0]]))
