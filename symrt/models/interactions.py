@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 import symrt as mx
-from symrt.models.columns import INTEGER, LIST, REAL, Column, column_of, text_of
+from symrt.models.columns import INTEGER, LIST, REAL, Column, CsvColumn, column_of, text_of
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadType, BadValue
 from symrt.models.frames import Frame, frames_of, listed
@@ -70,7 +70,7 @@ def read_ids(column: Column) -> np.ndarray:
     if column.declared_kind == LIST:
         raise BadType(f"{column.name!r} must hold one id in each row, but holds lists")
     # A CSV file has no types, so its ids are numbers if they are written as numbers are.
-    if column.kind in (INTEGER, REAL) and all(map(_is_plain_integer, texts)):
+    if (isinstance(column, CsvColumn) or column.kind in (INTEGER, REAL)) and all(map(_is_plain_integer, texts)):
         return np.array(list(map(int, texts)), np.int64)
     return np.array(texts, object)
 
@@ -132,12 +132,18 @@ def _read_pairs(given: Any, columns: Any) -> tuple[list[str], tuple[list[np.ndar
                 f"cannot tell the users and the items among the columns {listed(frame.names)}. "
                 "Name the two in `columns`, or give a sparse matrix of users by items"
             )
-        names = [frame.name_of(name) for name in (frame.names if columns is None else columns)]
+        names = [frame.name_of(name) for name in (_user_first(*frame.names) if columns is None else columns)]
         for parts, name in zip(pairs, names):
             parts.append(read_ids(frame.column(name)))
     if not sum(map(len, pairs[0])):
         raise BadValue("there are no interactions to learn from")
     return names, pairs
+
+
+def _user_first(first: str, second: str) -> tuple[str, str]:
+    """Two columns are the users and then the items, unless their names say otherwise."""
+    is_swapped = first.lower().startswith("item") or second.lower().startswith("user")
+    return (second, first) if is_swapped and first[:4].lower() != second[:4].lower() else (first, second)
 
 
 def _numbered_side(noun: str, count: int, given: Any) -> Side:

@@ -41,12 +41,12 @@ class Recommender:
 
     factors: int = 192
     _: dataclasses.KW_ONLY
-    epochs: int = 15
-    learning_rate: float = 0.02
+    epochs: int = 20
+    learning_rate: float = 0.1
     negatives: int = 1024
     temperature: float = 0.1
     related: int = 200
-    related_weight: float = 3.0
+    related_weight: float = 2.0
     device: Any = "cpu"
     progress: bool | None = None
     random_state: int | None = None

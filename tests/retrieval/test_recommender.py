@@ -60,7 +60,7 @@ def dense_links(chosen, most):
 def test_scores_follow_the_documented_formula(model):
     chosen, links = choices(), dense_links(choices(), ITEMS)
     wanted = (
-        model.user_vectors_ @ model.item_vectors_.T + 3 * chosen @ links / np.sqrt(chosen @ (links**2).sum(1))[:, None]
+        model.user_vectors_ @ model.item_vectors_.T + 2 * chosen @ links / np.sqrt(chosen @ (links**2).sum(1))[:, None]
     )
     items, scores = model.recommend(model.users_, ITEMS, exclude_seen=False)
     np.testing.assert_allclose(scores, np.take_along_axis(wanted, items, 1), atol=1e-5)
@@ -81,7 +81,7 @@ def test_related_items_are_found_in_blocks_and_from_bounded_histories(monkeypatc
 def test_every_form_of_the_pairs_gives_the_same_model(model, tmp_path):
     table = pairs(int, lambda item: 2**62 + int(item))
     frame = pd.DataFrame(table)
-    frame.to_csv(tmp_path / "pairs.csv", index=False)
+    frame[["item", "user"]].to_csv(tmp_path / "pairs.csv", index=False)
     wanted, scores = model.recommend([3, 0], 4)
     forms = [table, pl.DataFrame(table), frame.astype("category"), frame.to_numpy(), tmp_path / "pairs.csv"]
     fitted = [small().fit(form) for form in forms]
@@ -102,6 +102,12 @@ def test_text_ids_come_back_and_survive_saving(tmp_path):
     assert model.recommend([], 3)[0].shape == (0, 3)
     with pytest.raises(mx.MXNetError, match="without the user 'nobody'"):
         model.recommend(["u1", "nobody"])
+
+
+def test_a_file_may_mix_numbers_and_words_as_ids(tmp_path):
+    (tmp_path / "pairs.csv").write_text("user,item\n1,5\n2,5\n3,6\n4,6\nguest,7\n")
+    model = small(epochs=1).fit(tmp_path / "pairs.csv")
+    assert model.users_.tolist() == ["1", "2", "3", "4", "guest"] and model.items_.tolist() == [5, 6, 7]
 
 
 def test_the_first_saved_format_still_loads():
