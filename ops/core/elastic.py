@@ -15,6 +15,8 @@ from symrt.storage.buffers import CSR, DENSE, Buffer, Csr, Dense, RowSparse, all
 from symrt.storage.device import Array, Device, Shape
 from symrt.storage.dtypes import UINT8
 
+_LEAST_BYTES = 8  # a kernel that looks ahead may read the first element of an empty array
+
 
 class Memory:
     """A flat array that may be replaced. Launches read the `array` field itself, so they follow it when it moves."""
@@ -67,7 +69,7 @@ class SizeValues:
             bound = Size({term: factor for term, factor in size.terms.items() if factor > 0})
             return bound.evaluate(lambda d: min(map(most, d.at_most)) if d.at_most else capacities[self.places[d]])
 
-        old, needed = memory.array, max(map(most, memory.needs))
+        old, needed = memory.array, max(_LEAST_BYTES, *map(most, memory.needs))
         if needed > len(old):
             new = memory.device.empty((needed,), UINT8)  # pages that no batch reaches cost nothing
             if len(old):

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import ctypes
+import gc
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 import numba
 from numba.extending import register_jitable
+
+from symrt.ops.cpu import raw
 
 # Flat, contiguous arrays. The element types of the first two are chosen for each specialisation.
 Reals: TypeAlias = Any
@@ -30,16 +34,37 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
+def entry_point(source: str, name: str, arguments: Sequence[str]) -> Callable[[int, int, int], int]:
+    """The function `name` of a module's source, changed to take a range and a block, and always to return an int.
+
+    `arguments` are the expressions for its own parameters. Editing it compiles far faster than calling it would.
+    """
+    module = ast.parse(source)
+    (function,) = (node for node in module.body if isinstance(node, ast.FunctionDef) and node.name == name)
+    loads = "\n".join(f"{parameter.arg} = {value}" for parameter, value in zip(function.args.args, arguments))
+    function.args.args = [ast.arg(parameter) for parameter in ("_start", "_stop", "_block")]
+    function.body = [*ast.parse(loads).body, *function.body, ast.Return()]
+    for node in ast.walk(function):
+        if isinstance(node, ast.Return):
+            node.value = node.value or ast.Constant(0)
+    namespace: dict[str, Any] = {"__name__": "symrt_kernel", "_raw": raw, "_numba": numba}
+    exec(compile(ast.fix_missing_locations(module), f"<{name}>", "exec", dont_inherit=True), namespace)
+    return namespace[name]
+
+
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Numba logs every step of its work, which would flood a program's DEBUG log. A level set for it is kept."""
+def _undisturbed() -> Iterator[None]:
+    """Numba logs every step, which would flood a program's DEBUG log, and its many objects keep the collector busy."""
     logger = logging.getLogger("numba")
-    level = logger.level
-    logger.setLevel(level or logging.WARNING)
+    level, collects = logger.level, gc.isenabled()
+    logger.setLevel(level or logging.WARNING)  # a level that the program chose for it is kept
+    gc.disable()
     try:
         yield
     finally:
         logger.setLevel(level)
+        if collects:
+            gc.enable()
 
 
 def object_code(entry: Callable[[int, int, int], int], name: str, machine: Any) -> bytes:
@@ -48,7 +73,7 @@ def object_code(entry: Callable[[int, int, int], int], name: str, machine: Any) 
     It follows Numba's convention: `int name(int64 *result, void **error, int64, int64, int64)`.
     """
     signature = (numba.int64,) * 3
-    with _quiet():
+    with _undisturbed():
         compiled = numba.njit(numba.int64(*signature), no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
             entry
         )

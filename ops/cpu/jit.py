@@ -29,21 +29,9 @@ import numpy as np
 from symrt.storage.dtypes import FLOAT64, INT32, INT64, UINT8
 
 _HERE = Path(__file__).parent
-_SHARED_SOURCES = ("compiler.py", "raw.py", "records.py", "simd.py", "vector_math.py", "vector_type.py")
+_SHARED_SOURCES = ("compiler.py", "layout.py", "raw.py", "records.py", "simd.py", "vector_math.py", "vector_type.py")
 _ARRAYS = {"Int32s": INT32, "Int64s": INT64, "Float64s": FLOAT64, "Bytes": UINT8}
 _HASH_BYTES = 32
-
-_ENTRY = """
-
-import numba
-from symrt.ops.cpu import raw
-
-body = numba.njit(inline="always")({name})
-
-def entry(start, stop, block):
-    {result}body({arguments})
-    {ending}
-"""
 
 WORD = 8  # bytes
 _one = array.array("q", [1])
@@ -70,10 +58,10 @@ class Compiled:
     function: Callable[[int, int, int, int, int], int]  # takes where to put a result and an error, then as above
 
     def __init__(self, source: str, name: str, real: np.dtype | None, index: np.dtype | None) -> None:
-        found = re.search(rf"^def {name}\(([^)]*)\)(?: -> (\w+))?:", source, re.MULTILINE)
+        found = re.search(rf"^def {name}\(([^)]*)\)", source, re.MULTILINE)
         assert found, f"{name} is not a kernel of this source"
         parameters = dict(re.findall(r"(\w+): (\w+)", found[1]))
-        self.source, self.name, self._returns = source, name, found[2] not in (None, "None")
+        self.source, self.name = source, name
         self._is_ranged = list(parameters)[:2] == ["start", "stop"]
         kinds = _ARRAYS | {"Reals": real, "Indices": index, "int": "int", "bool": "bool", "float": "float"}
         # For each argument, the dtype of an array or the name of a number's type.
@@ -84,24 +72,27 @@ class Compiled:
         if name not in ("address", "function"):
             raise AttributeError(name)
         with _compiling:
-            address = _load(self.name, self.source + self._entry())
+            address = load(*self.recipe())
         self.address, self.function = address, _Function(address)
         return getattr(self, name)
 
-    def _entry(self) -> str:
-        arguments, at = ["start", "stop"] * self._is_ranged, 0
+    def is_at_hand(self) -> bool:
+        return "address" in vars(self) or _path(*self.recipe()).exists()
+
+    def recipe(self) -> tuple[str, str, list[str]]:
+        """Its name, its source, and the code that finds each parameter's value."""
+        arguments, at = ["_start", "_stop"] * self._is_ranged, 0
         for kind in self.kinds:
-            word = f"raw.peek(block + {at})"
+            word = f"_raw.peek(_block + {at})"
             if isinstance(kind, np.dtype):
-                arguments.append(f"raw.array_at({word}, numba.{kind.name})")
+                arguments.append(f"_raw.array_at({word}, _numba.{kind.name})")
             elif kind == "float":
-                arguments.append(f"raw.peek_float(block + {at})")
+                arguments.append(f"_raw.peek_float(_block + {at})")
             else:
                 at += WORD
-                arguments.append(f"raw.peek({word}) * raw.peek(block + {at})" + " != 0" * (kind == "bool"))
+                arguments.append(f"_raw.peek({word}) * _raw.peek(_block + {at})" + " != 0" * (kind == "bool"))
             at += WORD
-        result, ending = ("return ", "") if self._returns else ("", "return 0")
-        return _ENTRY.format(name=self.name, result=result, arguments=", ".join(arguments), ending=ending)
+        return self.name, self.source, arguments
 
     def run(self, *arguments: Any) -> int:
         """Call it on this thread, with flat arrays and numbers. Other Python threads run meanwhile."""
@@ -201,14 +192,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SYMRT_CACHE_DIR") or Path(base, "symrt")).absolute()
 
 
-def _load(name: str, text: str) -> int:
+def _path(name: str, source: str, arguments: list[str]) -> Path:
+    digest = hashlib.sha256(f"{_environment()}{source}{arguments}".encode()).hexdigest()
+    return cache_folder() / f"{name}_{digest[:24]}.kernel"
+
+
+def load(name: str, source: str, arguments: list[str]) -> int:
+    """The address of a kernel's machine code."""
     import llvmlite.binding as llvm
 
-    symbol, engine = f"{name}_{hashlib.sha256((_environment() + text).encode()).hexdigest()[:24]}", _engine()
-    if not engine.get_function_address(symbol):
-        path = cache_folder() / f"{symbol}.kernel"
+    path, engine = _path(name, source, arguments), _engine()
+    if not engine.get_function_address(symbol := path.stem):
         if (code := _cached(path)) is None:
-            code = _compile(symbol, text)
+            code = _compile(source, name, arguments, symbol)
             with contextlib.suppress(OSError):  # without a cache, every process compiles
                 _publish(path, _seal(symbol, code) + code)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -227,12 +223,10 @@ def _cached(path: Path) -> bytes | None:
     return content[_HASH_BYTES:] if content[:_HASH_BYTES] == _seal(path.stem, content[_HASH_BYTES:]) else None
 
 
-def _compile(symbol: str, text: str) -> bytes:
-    from symrt.ops.cpu.compiler import object_code
+def _compile(source: str, name: str, arguments: list[str], symbol: str) -> bytes:
+    from symrt.ops.cpu.compiler import entry_point, object_code
 
-    namespace: dict[str, Any] = {"__name__": symbol}
-    exec(compile(text, f"<{symbol}>", "exec", dont_inherit=True), namespace)
-    return object_code(namespace["entry"], symbol, _machine())
+    return object_code(entry_point(source, name, arguments), symbol, _machine())
 
 
 def _publish(path: Path, content: bytes) -> None:

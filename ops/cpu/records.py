@@ -33,5 +33,5 @@ SEAT_BYTES = 128
 LEFT, SHARE, ASLEEP, LOCK = _fields(4)
 
 # Work is counted in units of about one element streamed, or a fifth of a nanosecond.
-SHARED_FROM = 40_000  # a stage gets a thread for each half of this
+SHARED_FROM = 150_000  # a stage gets a thread for each half of this
 TASK_WORK = 60_000

@@ -87,6 +87,34 @@ def shifted(typing: Any, array: Any, count: Any) -> Any:
 
 
 @intrinsic
+def ahead(typing: Any, array: Any, index: Any, end: Any) -> Any:
+    """`array[index]` of an integer array or, beyond `end`, any number."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        last = builder.sub(values[2], INT64(1))
+        last = builder.select(builder.icmp_signed("<", last, INT64(0)), INT64(0), last)
+        place = builder.select(builder.icmp_signed("<", values[1], last), values[1], last)
+        return context.cast(
+            builder, builder.load(address(context, builder, array, values[0], place)), array.dtype, types.int64
+        )
+
+    return types.int64(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def fill_bytes(typing: Any, array: Any, start: Any, stop: Any, byte: Any) -> Any:
+    """Set every byte of `array[start:stop]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        size = builder.mul(builder.sub(values[2], values[1]), INT64(array.dtype.bitwidth // 8))
+        cgutils.memset(
+            builder, address(context, builder, array, *values[:2]), size, builder.trunc(values[3], ir.IntType(8))
+        )
+
+    return types.void(array, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
 def rarely(typing: Any, condition: Any) -> Any:
     """`condition`, which is hardly ever true."""
     return types.boolean(types.boolean), lambda _, builder, __, values: call(

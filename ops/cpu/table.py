@@ -17,6 +17,7 @@ from symrt.ops.core.sizes import Dimension, Size
 from symrt.ops.cpu import records
 from symrt.ops.cpu.jit import ONE, WORD, float_word, kernel
 from symrt.ops.cpu.threads import pool
+from symrt.ops.cpu.workers import load_all
 from symrt.storage.buffers import Dense
 from symrt.storage.device import CPU
 from symrt.storage.dtypes import INT64
@@ -47,6 +48,8 @@ class Table:
         sizes: SizeValues,
         versions: Callable[[Launch], tuple[int, int] | None] = lambda launch: None,
     ) -> None:
+        replay = kernel("replay", "replay")
+        load_all([*(launch.kernel for chains in stages for chain in chains for launch in chain.launches), replay])
         self._sizes, self._versions = sizes, versions
         self._kept: list[Any] = []  # all that the words lead to
         self._worked_out: dict[Any, int] = {}
@@ -58,7 +61,7 @@ class Table:
         self._stop = self._start + WORD * len(stages)
         self._scratch = array.array("q", [0, 0, ONE, 0])  # the loop's result, its error, and its argument
         self._result = _address(self._scratch)
-        self._replay = kernel("replay", "replay").function
+        self._replay = replay.function
 
     def __call__(self) -> None:
         if self._may_share and not pool.is_started:

@@ -71,14 +71,14 @@ class Pool:
         self.is_started, self._starting, self._seated = False, threading.Lock(), 1
 
     def start(self) -> None:
+        serve = kernel("replay", "replay").run
         with self._starting:
             while self._seated < self.size:
-                serve, number, lock = kernel("replay", "serve"), self._seated, _new_lock()
-                assert serve.address  # compiled here, so that no helper is ever left in the compiler
+                number, lock = self._seated, _new_lock()
                 _acquire(lock, 1)
                 self._words[(records.SEATS + number * records.SEAT_BYTES + records.LOCK) // WORD] = lock
                 self._seated += 1
-                helper = threading.Thread(target=serve.run, args=(self.address, number), name="symrt", daemon=True)
+                helper = threading.Thread(target=serve, args=(0, number, self.address), name="symrt", daemon=True)
                 try:
                     helper.start()
                 except RuntimeError:  # the system allows no more threads

@@ -17,7 +17,7 @@ from symrt.ops.core.inference import Dtypes, Shapes, like_input, shape_attribute
 from symrt.ops.core.kernel import Call
 from symrt.ops.core.record import StorageRule, define, no_gradient
 from symrt.ops.core.sizes import Dimension, estimate
-from symrt.ops.internal.csr import csr_parts
+from symrt.ops.internal.csr import CsrParts, csr_parts
 from symrt.ops.internal.sparse_map import STYPE_ATTRIBUTE
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Pattern, RowSparse
 from symrt.storage.device import Shape
@@ -136,6 +136,37 @@ def sum_groups(builder: Builder, grouping: Grouping, source: Value, terms: Value
     if source.stype == CSR:
         inputs.append(builder.apply("_take_rows", csr_parts(builder, source).values, grouping.order))
     return builder.apply("_segment_sum", *inputs, shape=grouping.rows.shape + row, **window)
+
+
+def _group_and_sum(call: Call) -> None:
+    (indptr, columns, values, terms), (sums, rows), xp = call.inputs, call.outputs, call.device.xp
+    distinct, slots = xp.unique(columns.array, return_inverse=True)
+    call.sizes[call.attrs.count] = len(distinct)
+    owners = Pattern(indptr.array, columns.array).entry_rows(call.device)
+    rows.array[...], sums.array[...] = distinct, 0
+    xp.add.at(sums.flat, slots, terms.flat[owners] * values.array)
+
+
+def _summed_shape(shapes: Shapes) -> None:
+    shapes.outputs[:] = [shapes.attrs.shape, shapes.attrs.shape[:1]]
+
+
+def _summed_dtype(dtypes: Dtypes) -> None:
+    dtypes.outputs[:] = [dtypes.inputs[2], INT64]
+
+
+define(
+    "_group_and_sum",
+    "The used rows of `matrix.T @ terms` for a CSR matrix's parts and one column of terms, and their `count` numbers.",
+    internal=True,
+    inputs=(*CsrParts._fields, "terms"),
+    outputs=("sums", "rows"),
+    attrs={"shape": attr.opaque(), "count": attr.opaque()},
+    shape=_summed_shape,
+    dtype=_summed_dtype,
+    prepare=lambda call: functools.partial(_group_and_sum, call),
+    counts=True,
+)
 
 
 def first_of_each(xp: Any, rows: Any) -> tuple[Any, Any]:

@@ -130,6 +130,7 @@ class Program:
             functools.partial(_convert_gradients, self.graph, wanted, requests),
             self._growing,
             {tensor: node.name for node, tensor in used.items() if node in self._remote},
+            is_for_cpu=self.device.kind == "cpu",
         )
         self._outcome = compile_graph(self.graph, goal)
         self.whole_costs = self._outcome.whole_costs

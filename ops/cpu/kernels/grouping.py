@@ -1,11 +1,15 @@
-"""Groups a batch's entries by table row, in three launches that threads share.
+"""Groups a batch's entries by table row, in launches that threads share.
 
 `deal` cuts the entries into tiles, and sorts each tile by part: a table row belongs to one part, by its hash. Each part
-is then small enough for `number` to find its distinct rows in a hash table that stays in the cache, and `join` numbers
-them one part after another. A part's sums and its update are later one thread's work.
+is then small enough for `match` to find its repeated rows in a hash table that stays in the cache, and `number` numbers
+the groups one part after another. A part's sums and its update are later one thread's work. Where groups are long,
+`arrange` also puts each one's entries together, so that its sum can stay in registers.
 
-There are as many tiles as parts. The layout holds that number, where each part's groups start (and the last end), each
-part's number of groups, and for each tile where its entries of each part start (and the last end).
+There are as many tiles as parts. The layout holds that number; where each part's groups start, and the last end; each
+part's number of groups; and for each tile where its entries of each part start, and the last end.
+
+Where a loop stores at an address that it has loaded, it loads that a few turns ahead. Processors that may not guess
+addresses, as in many clouds, would otherwise wait for each store in turn.
 """
 
 from __future__ import annotations
@@ -13,34 +17,14 @@ from __future__ import annotations
 import numpy as np
 
 from symrt.ops.cpu import simd
-from symrt.ops.cpu.compiler import Indices, Int32s, Int64s, Reals, helper
-from symrt.ops.cpu.simd import at, put
-
-IS_CSR = True  # the keys are a CSR matrix's columns, not ids
+from symrt.ops.cpu.compiler import Indices, Int32s, Int64s, Reals
+from symrt.ops.cpu.layout import entries_before, tile_start
+from symrt.ops.cpu.simd import ahead, at, put
 
 MOST_PARTS = 64
 ON_STACK = 32768  # places of a hash table
 SCRAMBLE = 0x61C8864680B583EB  # 2**64 / the golden ratio squared; products wrap around
 SHUFFLE = 0x2545F4914F6CDD1D  # another odd number with no pattern, so that a part's rows do not collide
-
-
-@helper
-def part_of(key: int, factor: int, parts: int) -> int:
-    return (key * factor >> 32 & 0xFFFFFFFF) * parts >> 32
-
-
-@helper
-def tile_start(parts: int, tile: int) -> int:
-    """Where a tile's offsets are in the layout."""
-    return 2 * parts + 2 + tile * (parts + 1)
-
-
-@helper
-def entries_before(layout: Int32s, parts: int, part: int) -> int:
-    total = 0
-    for tile in range(parts):
-        total += at(layout, tile_start(parts, tile) + part) - at(layout, tile_start(parts, tile))
-    return total
 
 
 def deal(
@@ -53,56 +37,64 @@ def deal(
     indptr: Int64s,
     every_row_of: int,
     layout: Int32s,
+    ranks: Int32s,
     dealt: Reals,
     order: Int32s,
     owners: Int32s,
 ) -> int:
-    """If `every_row_of` is a table's height and not 0, a part is a range of its rows, and the layout is complete."""
+    """With a `height` of 0 the keys are ids, which own themselves. `ranks` is scratch.
+
+    If `every_row_of` is a table's height and not 0, a part is a range of its rows, and the layout is then complete.
+    """
     if entries > 2**30 - 64:
         return 1
-    cursors = simd.on_stack(np.int32, MOST_PARTS)
+    starts = simd.on_stack(np.int32, MOST_PARTS)
     factor = (2**63 - 1) // every_row_of * 2 if every_row_of else SCRAMBLE
     for tile in range(start, stop):
         first, end, offsets = tile * entries // parts, (tile + 1) * entries // parts, tile_start(parts, tile)
         for part in range(parts):
-            put(cursors, part, 0)
-        for entry in range(first, end if parts > 1 else first):
-            part = part_of(at(keys, entry), factor, parts)
-            put(cursors, part, at(cursors, part) + 1)
+            put(starts, part, 0)
+        if parts > 1:
+            for entry in range(first, end):
+                put(ranks, entry, (at(keys, entry) * factor >> 32 & 0xFFFFFFFF) * parts >> 32)
+            a, b, c = ahead(ranks, first, end), ahead(ranks, first + 1, end), ahead(ranks, first + 2, end)
+            for entry in range(first, end):
+                part, a, b, c = a, b, c, ahead(ranks, entry + 3, end)
+                put(ranks, entry, at(starts, part) * MOST_PARTS + part)
+                put(starts, part, at(starts, part) + 1)
         place = first
         for part in range(parts):
-            count = at(cursors, part)
-            put(cursors, part, place)
+            count = at(starts, part)
+            put(starts, part, place)
             put(layout, offsets + part, place)
             place += count
         put(layout, offsets + parts, end)
+        for entry in range(first, end if parts > 1 else first):
+            put(ranks, entry, at(starts, at(ranks, entry) & (MOST_PARTS - 1)) + (at(ranks, entry) >> 6))
 
-        owner, above = 0, height if IS_CSR else 0
+        owner, above = 0, height
         while owner + 1 < above:
             middle = (owner + above) // 2
             owner, above = (middle, above) if at(indptr, middle) <= first else (owner, middle)
+        a, b, c = ahead(ranks, first, end), ahead(ranks, first + 1, end), ahead(ranks, first + 2, end)
         while first < end:
-            last = min(at(indptr, owner + 1), end) if IS_CSR else end
-            if parts == 1:
-                for entry in range(first, last):
-                    put(dealt, entry, at(keys, entry))
-                    put(order, entry, entry)
-                    put(owners, entry, owner if IS_CSR else entry)
-            else:
-                for entry in range(first, last):
-                    key = at(keys, entry)
-                    part = part_of(key, factor, parts)
-                    place = at(cursors, part)
-                    put(cursors, part, place + 1)
-                    put(dealt, place, key)
-                    put(order, place, entry)
-                    put(owners, place, owner if IS_CSR else entry)
+            last = min(at(indptr, owner + 1), end) if height else end
+            for entry in range(first, first if parts > 1 else last):
+                put(dealt, entry, at(keys, entry))
+                put(order, entry, entry)
+                put(owners, entry, owner if height else entry)
+            for entry in range(first, last if parts > 1 else first):
+                place, key, a, b, c = a, at(keys, entry), b, c, ahead(ranks, entry + 3, end)
+                put(dealt, place, key)
+                put(order, place, entry)
+                put(owners, place, owner if height else entry)
             first, owner = last, owner + 1
 
         below, above = -1, every_row_of  # the first row of the part that has this tile's number
         while below + 1 < above:
             middle = (below + above) // 2
-            below, above = (middle, above) if part_of(middle, factor, parts) < tile else (below, middle)
+            is_earlier = (middle * factor >> 32 & 0xFFFFFFFF) * parts >> 32 < tile
+            below, above = (middle, above) if is_earlier else (below, middle)
         put(layout, 1 + tile, above)
         if tile == 0:
             put(layout, 0, parts)
@@ -110,63 +102,142 @@ def deal(
     return 0
 
 
-def number(
-    start: int, stop: int, parts: int, layout: Int32s, dealt: Reals, slots: Int32s, found: Reals, spill: Int32s
-) -> None:
-    """Give each entry its group within its part. `dealt` may be `slots`.
-
-    A part's distinct keys go to `found`, after one unused place. `spill` holds hash tables too large for the stack.
-    """
+def match(start: int, stop: int, parts: int, layout: Int32s, dealt: Reals, firsts: Int32s, spill: Int32s) -> None:
+    """Find for each entry the first that has its key. `spill` holds hash tables too large for the stack."""
     stack = simd.on_stack(np.int32, ON_STACK)
     for part in range(start, stop):
-        before = entries_before(layout, parts, part)
-        entries, bits = entries_before(layout, parts, part + 1) - before, 4
-        while 1 << bits < 2 * entries:
+        before = entries_before(layout, part)
+        entries, bits = entries_before(layout, part + 1) - before, 4
+        while 1 << bits < 2 * entries or 1 << bits < min(3 * entries, ON_STACK):
             bits += 1
-        bits += 1 << bits < 4 * entries and 1 << bits < ON_STACK
         table = stack if 1 << bits <= ON_STACK else simd.shifted(spill, 4 * before)
-        keys, mask, count = simd.shifted(found, before + part), (1 << bits) - 1, 0
-        for place in range(mask + 1):
-            put(table, place, 0)
+        mask, count = (1 << bits) - 1, 0
+        simd.fill_bytes(table, 0, mask + 1, -1)
         for tile in range(parts):
-            offsets = tile_start(parts, tile) + part
-            for entry in range(at(layout, offsets), at(layout, offsets + 1)):
-                key = at(dealt, entry)
-                place = key * SHUFFLE >> (64 - bits) & mask
-                slot = at(table, place)
-                # Whether a key is new cannot be predicted, so only a collision branches.
-                while simd.rarely(min(slot, abs(at(keys, slot) ^ key)) != 0):
+            first, end = at(layout, tile_start(parts, tile) + part), at(layout, tile_start(parts, tile) + part + 1)
+            if tile + 1 < parts:
+                simd.prefetch(dealt, at(layout, tile_start(parts, tile + 1) + part), simd.span(64, 64))
+            for entry in range(first, end):
+                put(firsts, entry, at(dealt, entry) * SHUFFLE >> (64 - bits) & mask)
+            a, b = ahead(firsts, first, end), ahead(firsts, first + 1, end)
+            for entry in range(first, end):
+                place, key, a, b = a, at(dealt, entry), b, ahead(firsts, entry + 2, end)
+                # Whether a key is new cannot be predicted, so only a collision branches. An empty place holds -1.
+                found = min(at(table, place) & 0xFFFFFFFF, entry)
+                while simd.rarely(at(dealt, found) != key):
                     place = (place + 1) & mask
-                    slot = at(table, place)
-                put(keys, count + 1, key)
-                is_new = slot == 0
-                count += is_new
-                slot += count * is_new
-                put(table, place, slot)
-                put(slots, entry, slot - 1)
+                    found = min(at(table, place) & 0xFFFFFFFF, entry)
+                put(table, place, found)
+                put(firsts, entry, found)
+                count += found == entry
         put(layout, parts + 2 + part, count)
 
 
-def join(
-    start: int, stop: int, parts: int, layout: Int32s, found: Reals, slots: Int32s, rows: Int64s, total: Int64s
+def number(
+    start: int, stop: int, parts: int, layout: Int32s, dealt: Reals, slots: Int32s, rows: Int64s, total: Int64s
 ) -> None:
+    """`slots` starts as what `match` found."""
     for part in range(start, stop):
-        first, count = 0, at(layout, parts + 2 + part)
+        count = 0
         for earlier in range(part):
-            first += at(layout, parts + 2 + earlier)
-        keys = simd.shifted(found, entries_before(layout, parts, part) + part + 1)
-        for slot in range(count):
-            put(rows, first + slot, at(keys, slot))
-        for tile in range(parts if first else 0):
-            offsets = tile_start(parts, tile) + part
-            for entry in range(at(layout, offsets), at(layout, offsets + 1)):
-                put(slots, entry, at(slots, entry) + first)
-        put(layout, 1 + part, first)
+            count += at(layout, parts + 2 + earlier)
+        put(layout, 1 + part, count)
+        for tile in range(parts):
+            first, end = at(layout, tile_start(parts, tile) + part), at(layout, tile_start(parts, tile) + part + 1)
+            for entry in range(first, end):
+                found = at(slots, entry)
+                put(slots, entry, count)
+                put(slots, entry, at(slots, found))
+                count += found == entry
+            a, b, c = ahead(slots, first, end), ahead(slots, first + 1, end), ahead(slots, first + 2, end)
+            for entry in range(first, end):
+                slot, key, a, b, c = a, at(dealt, entry), b, c, ahead(slots, entry + 3, end)
+                put(rows, slot, key)
         if part == parts - 1:
-            put(layout, 1 + parts, first + count)
-            put(total, 0, first + count)
+            put(layout, 1 + parts, count)
+            put(total, 0, count)
+
+
+def arrange(
+    start: int,
+    stop: int,
+    layout: Int32s,
+    dealt_order: Int32s,
+    dealt_owners: Int32s,
+    dealt_slots: Int32s,
+    cursors: Int32s,
+    order: Int32s,
+    owners: Int32s,
+    slots: Int32s,
+) -> None:
+    """A counting sort of each part's entries by group. `cursors` has a place for each group."""
+    parts = at(layout, 0)
+    for part in range(start, stop):
+        simd.fill_bytes(cursors, at(layout, 1 + part), at(layout, 2 + part), 0)
+        for is_counted in range(2):
+            for tile in range(parts):
+                offsets = tile_start(parts, tile) + part
+                for entry in range(at(layout, offsets), at(layout, offsets + 1)):
+                    slot = at(dealt_slots, entry)
+                    place = at(cursors, slot)
+                    put(cursors, slot, place + 1)
+                    if is_counted:
+                        put(order, place, at(dealt_order, entry))
+                        put(owners, place, at(dealt_owners, entry))
+                        put(slots, place, slot)
+            place = entries_before(layout, part)
+            for slot in range(at(layout, 1 + part), 0 if is_counted else at(layout, 2 + part)):
+                count = at(cursors, slot)
+                put(cursors, slot, place)
+                place += count
 
 
 def slots_by_entry(start: int, stop: int, order: Int32s, slots: Int32s, out: Int32s) -> None:
     for place in range(start, stop):
         put(out, at(order, place), at(slots, place))
+
+
+def group_and_sum(
+    height: int,
+    indptr: Int64s,
+    entries: int,
+    keys: Indices,
+    values: Reals,
+    terms: Reals,
+    pair_keys: Int32s,
+    pair_sums: Reals,
+    places: Int32s,
+    rows: Int64s,
+    sums: Reals,
+    total: Int64s,
+) -> None:
+    """All of the above and the sums, in one pass, for a CSR batch and a table of one float32 column.
+
+    The two arrays of pairs are the same memory: a hash table in which each key, plus 1, lies beside its sum.
+    """
+    bits, count = 4, 0
+    while 1 << bits < 2 * entries:
+        bits += 1
+    mask = (2 << bits) - 2
+    simd.fill_bytes(pair_keys, 0, mask + 2, 0)
+    for owner in range(height):
+        term = at(terms, owner)
+        for entry in range(at(indptr, owner), at(indptr, owner + 1)):
+            if bits > 15:
+                simd.prefetch(
+                    pair_keys, ahead(keys, entry + 24, entries) * SCRAMBLE >> (63 - bits) & mask, simd.span(1, 1)
+                )
+            key = at(keys, entry)
+            place = key * SCRAMBLE >> (63 - bits) & mask
+            found = at(pair_keys, place)
+            while simd.rarely(found * (found ^ (key + 1)) != 0):
+                place = (place + 2) & mask
+                found = at(pair_keys, place)
+            put(pair_sums, place + 1, at(pair_sums, place + 1) + term * at(values, entry))
+            put(pair_keys, place, key + 1)
+            put(places, count, place)
+            count += found == 0
+    for slot in range(count):
+        put(rows, slot, at(pair_keys, at(places, slot)) - 1)
+        put(sums, slot, at(pair_sums, at(places, slot) + 1))
+    put(total, 0, count)

@@ -59,7 +59,7 @@ def cut(chain: int, threads: int) -> int:
         tasks = 0
     elif peek(chain + r.LAYOUT):
         tasks = peek_int32(data_address(peek(chain + r.LAYOUT)))
-    elif items > 1 and work >= r.SHARED_FROM // 2 and (threads > 1 or peek(chain + r.LAUNCH_COUNT) > 1):
+    elif items > 1 and work >= r.TASK_WORK // 2 and (threads > 1 or peek(chain + r.LAUNCH_COUNT) > 1):
         wanted = max(work // r.TASK_WORK, threads)
         # 48 rows are whole blocks for a dense product, and whole cache lines of any array.
         grain = 1 if not peek(chain + r.ARE_ROWS) else 48 if items >= 96 * threads else 6
@@ -152,8 +152,32 @@ def count_work(stage: int) -> int:
     return total
 
 
+@helper
+def serve(pool: int, number: int) -> None:
+    """A helper's whole life."""
+    seat, looks = pool + r.SEATS + number * r.SEAT_BYTES, 0
+    while True:
+        looks += 1
+        if observe(seat + r.LEFT) > 0:
+            take_tasks(pool, number)
+            looks = 0
+        elif looks > LOOKS_BEFORE_SLEEP:
+            exchange(seat + r.ASLEEP, 1)
+            acquire_lock(peek(pool + r.ACQUIRE), peek(seat + r.LOCK))
+            looks = 0
+        elif looks % 64 == 0:
+            give_way()
+        else:
+            pause()
+
+
 def replay(start: int, stop: int, pool: int) -> int:
-    """Run the stages whose addresses lie from `start` up to `stop`. Returns the place of one that failed, or 0."""
+    """Run the stages whose addresses lie from `start` up to `stop`. Returns the place of one that failed, or 0.
+
+    With a `start` of 0, be the pool's helper number `stop` for ever. One function for both compiles faster than two.
+    """
+    if start == 0:
+        serve(pool, stop)
     has_pool, failed = False, 0
     for place in range(start, stop, 8):
         stage = peek(place)
@@ -188,21 +212,3 @@ def replay(start: int, stop: int, pool: int) -> int:
     if has_pool:
         publish(pool + r.IN_USE, 0)
     return failed
-
-
-def serve(pool: int, number: int) -> None:
-    """A helper's whole life."""
-    seat, looks = pool + r.SEATS + number * r.SEAT_BYTES, 0
-    while True:
-        looks += 1
-        if observe(seat + r.LEFT) > 0:
-            take_tasks(pool, number)
-            looks = 0
-        elif looks > LOOKS_BEFORE_SLEEP:
-            exchange(seat + r.ASLEEP, 1)
-            acquire_lock(peek(pool + r.ACQUIRE), peek(seat + r.LOCK))
-            looks = 0
-        elif looks % 64 == 0:
-            give_way()
-        else:
-            pause()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from symrt.ops.cpu import simd
 from symrt.ops.cpu.compiler import Indices, Int32s, Int64s, Reals
-from symrt.ops.cpu.simd import at, put
+from symrt.ops.cpu.layout import entries_before, tile_start
+from symrt.ops.cpu.simd import ahead, at, put
 
 LANES = 16
 EXACT = False  # the width is LANES
 WEIGHTED = True  # each entry has a weight
+ARRANGED = False  # each group's entries are together
 
 AHEAD = 24  # entries
 
@@ -75,32 +77,46 @@ def segment_sum(
     out: Reals,
     adds: bool,
 ) -> None:
-    """The range is of the parts of grouping.py's layout. A part's sums stay in the cache, and nothing branches."""
+    """The range is of the parts of grouping.py's layout. Either way, each group is summed in the batch's order."""
     size, parts = LANES if EXACT else width, at(layout, 0)
     for number in range(start, stop):
-        for place in range(at(layout, 1 + number) * size, 0 if adds else at(layout, 2 + number) * size):
-            put(out, place, 0)
-        for tile in range(parts):
-            offsets = 2 * parts + 2 + tile * (parts + 1) + number
-            first, end = at(layout, offsets), at(layout, offsets + 1)
-            if tile + 1 < parts:
-                later, line = at(layout, offsets + parts + 1), simd.span(32, 32)
-                simd.prefetch(owners, later, line)
-                simd.prefetch(slots, later, line)
-                simd.prefetch(weights, later, line)
-            for entry in range(first, min(first + AHEAD // 2, end) if LANES > 4 else first):
-                simd.prefetch(terms, at(owners, entry) * stride + offset, simd.span(size, LANES))
-            for entry in range(first, end):
-                source, target = at(owners, entry) * stride + offset, at(slots, entry) * size
+        if not adds:
+            simd.fill_bytes(out, at(layout, 1 + number) * size, at(layout, 2 + number) * size, 0)
+        if ARRANGED:  # a group's sum stays in registers
+            first, end = entries_before(layout, number), entries_before(layout, number + 1)
+            while first < end:
+                slot, entry = at(slots, first), first
                 for left in range(0, size, LANES):
-                    part = simd.span(size - left, LANES)
-                    if LANES > 4:
-                        simd.prefetch(
-                            terms, at(owners, min(entry + AHEAD // 2, end - 1)) * stride + offset + left, part
-                        )
-                    term = simd.load(terms, source + left, part)
-                    total = simd.load(out, target + left, part) + (term * at(weights, entry) if WEIGHTED else term)
-                    simd.store(out, target + left, total, part)
+                    part, entry = simd.span(size - left, LANES), first
+                    total = simd.load(out, slot * size + left, part)
+                    while entry < end and at(slots, entry) == slot:
+                        simd.prefetch(terms, ahead(owners, entry + AHEAD, end) * stride + offset + left, part)
+                        term = simd.load(terms, at(owners, entry) * stride + offset + left, part)
+                        total, entry = total + (term * at(weights, entry) if WEIGHTED else term), entry + 1
+                    simd.store(out, slot * size + left, total, part)
+                first = entry
+        else:  # the part's sums stay in the cache, and nothing branches
+            for tile in range(parts):
+                first, end = (
+                    at(layout, tile_start(parts, tile) + number),
+                    at(layout, tile_start(parts, tile) + number + 1),
+                )
+                if tile + 1 < parts:
+                    later, lines = at(layout, tile_start(parts, tile + 1) + number), simd.span(64, 64)
+                    simd.prefetch(owners, later, lines)
+                    simd.prefetch(slots, later, lines)
+                    simd.prefetch(weights, later, lines)
+                a, b, c = ahead(slots, first, end), ahead(slots, first + 1, end), ahead(slots, first + 2, end)
+                for entry in range(first, end):
+                    source, target = at(owners, entry) * stride + offset, a * size
+                    a, b, c = b, c, ahead(slots, entry + 3, end)
+                    for left in range(0, size, LANES):
+                        part = simd.span(size - left, LANES)
+                        if LANES > 4:
+                            simd.prefetch(terms, ahead(owners, entry + AHEAD // 2, end) * stride + offset + left, part)
+                        term = simd.load(terms, source + left, part)
+                        total = simd.load(out, target + left, part) + (term * at(weights, entry) if WEIGHTED else term)
+                        simd.store(out, target + left, total, part)
 
 
 def add_row_sparse(rows_a: Int64s, a: Reals, rows_b: Int64s, b: Reals, width: int, rows_out: Int64s, out: Reals) -> int:

@@ -2,50 +2,74 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from symrt.ops.core.kernel import Call, Steps, tuned
 from symrt.ops.core.launch import Count, Launch, Parts
-from symrt.ops.core.sizes import estimate
+from symrt.ops.core.sizes import dimensions_in, estimate
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.tuned.blocks import fill
 from symrt.ops.cpu.tuned.common import MISS, elements, has_real_rows, row_kernel, row_width
 from symrt.ops.internal.grouped import check_entries
-from symrt.storage.buffers import DENSE
+from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.dtypes import INT32, INT64
 
-_PART_OF_IDS, _PART_OF_COLUMNS = 1024, 2048  # entries, at least. Ids usually have the wider rows
+_PART_OF_IDS, _PART_OF_COLUMNS = 1024, 3072  # entries, at least. Ids usually have the wider rows
 _MOST_PARTS = 64  # as in kernels/grouping.py
+_LONG = 3  # entries for each row of the table
 _NO_INDPTR = np.zeros(1, INT64)
+
+
+def _has_long_groups(height: Any, entries: Any) -> bool:
+    return _LONG * estimate(height) <= estimate(entries)
 
 
 @tuned("cpu", "_group")
 def hashed_parts(call: Call) -> list[Launch] | None:
-    (keys, *indptr), (rows, layout, order, owners, slots), attrs = call.inputs, call.outputs, call.attrs
+    (keys, *indptr), (rows, layout, *results), attrs = call.inputs, call.outputs, call.attrs
     entries = elements(keys)
     if not call.is_worth_compiling(entries):
         return None
+
+    def vector(dtype: np.dtype = INT32, length: Any = entries) -> Buffer:
+        return call.scratch((length,), dtype)
+
+    def launch(name: str, arguments: tuple[Any, ...], writes: list[Any], cost: int, *types: np.dtype) -> Launch:
+        return Launch(
+            kernel("grouping", name, *types), arguments, [layout, *writes], parts, cost * entries, in_turn=True
+        )
+
     parts = Parts(entries, _PART_OF_COLUMNS if indptr else _PART_OF_IDS, _MOST_PARTS)
-    dealt = slots if attrs.size <= 2**31 else call.scratch((entries,), INT64)
+    has_long_groups = _has_long_groups(attrs.size, entries)
+    order, owners, slots = dealt = [vector() for _ in results] if has_long_groups else results
+    sorted_keys, ranks = slots if attrs.every_row else vector(INT32 if attrs.size <= 2**31 else INT64), vector()
     matrix = (indptr[0].dims[0] - 1, indptr[0]) if indptr else (0, _NO_INDPTR)
-    deal = Launch(
-        kernel("grouping", "deal", dealt.dtype, keys.dtype, IS_CSR=bool(indptr)),
-        (parts, entries, keys, *matrix, attrs.size if attrs.every_row else 0, layout, dealt, order, owners),
-        [layout, dealt, order, owners],
-        parts,
-        8 * entries,
-        on_failure=lambda: check_entries(call.sizes.of(entries)),
-    )
-    if attrs.every_row:
-        return [deal]
-    found, spill = call.scratch((entries + _MOST_PARTS + 1,), dealt.dtype), call.scratch((4 * entries + 16,), INT32)
-    number, join = (kernel("grouping", name, dealt.dtype) for name in ("number", "join"))
-    scratch, results = (slots, found, spill), (slots, rows, attrs.count)
-    return [
-        deal,
-        Launch(number, (parts, layout, dealt, *scratch), [layout, *scratch], parts, 14 * entries, in_turn=True),
-        Launch(join, (parts, layout, found, *results), [layout, *results], parts, 3 * entries, in_turn=True),
-    ]
+    outputs, types = [ranks, sorted_keys, order, owners], [sorted_keys.dtype]
+    arguments = parts, entries, keys, *matrix, attrs.size if attrs.every_row else 0, layout, *outputs
+    launches = [launch("deal", arguments, outputs, 12, *types, keys.dtype)]
+    launches[0].on_failure = lambda: check_entries(call.sizes.of(entries))
+    if not attrs.every_row:
+        outputs, shared = [slots, vector(length=4 * entries + 16)], (parts, layout, sorted_keys)
+        launches.append(launch("match", (*shared, *outputs), outputs, 12, *types))
+        outputs = [slots, rows, attrs.count]
+        launches.append(launch("number", (*shared, *outputs), outputs, 6, *types))
+    if has_long_groups:
+        outputs = [vector(length=attrs.size if attrs.every_row else entries), *results]
+        launches.append(launch("arrange", (layout, *dealt, *outputs), outputs, 16))
+    return launches
+
+
+@tuned("cpu", "_group_and_sum")
+def hashed_sums(call: Call) -> Launch | None:
+    (indptr, columns, values, terms), (sums, rows), entries = call.inputs, call.outputs, elements(call.inputs[1])
+    if not call.is_worth_compiling(entries):
+        return None
+    pairs, places = call.scratch((8 * entries + 32,), INT32), call.scratch((entries,), INT32)
+    outputs = [pairs, places, rows, sums, call.attrs.count]
+    arguments = indptr.dims[0] - 1, indptr, entries, columns, values, terms, pairs, *outputs
+    return Launch(kernel("grouping", "group_and_sum", sums.dtype, columns.dtype), arguments, outputs, 1, 24 * entries)
 
 
 @tuned("cpu", "_slots_by_entry")
@@ -61,7 +85,11 @@ def sums_by_part(call: Call) -> Launch | None:
     width, entries = row_width(out), elements(slots)
     if not (has_real_rows(out) and call.is_worth_compiling(entries * width)):
         return None
-    run, window = row_kernel("segment_sum", out, WEIGHTED=bool(weights)), (attrs.stride or width, attrs.offset)
+    # The sums have a row for each of the table's rows, or for each group, of which there are at most as many.
+    counts = [symbol for symbol in dimensions_in(out.dims[0]) if symbol.at_most]
+    is_arranged = _has_long_groups(counts[0].at_most[1] if counts else out.dims[0], entries)
+    run = row_kernel("segment_sum", out, WEIGHTED=bool(weights), ARRANGED=is_arranged)
+    window = attrs.stride or width, attrs.offset
     arguments = layout, owners, slots, *(weights or [terms]), terms, *window, width, out, call.accumulate
     work = entries * (width + 4) + (0 if call.accumulate else elements(out))
     return Launch(run, arguments, [out], out.dims[0], work, out.dims[0], [out], layout)

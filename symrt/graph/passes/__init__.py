@@ -16,7 +16,13 @@ from symrt.graph.passes.fusion import fuse_maps
 from symrt.graph.passes.growing import Growing, read_slots, tall_tensors
 from symrt.graph.passes.remote import fetch_rows
 from symrt.graph.passes.row_demand import analyse, demand_rows
-from symrt.graph.passes.row_gradients import declare_sparse, leave_compact, sum_compactly, sum_in_place
+from symrt.graph.passes.row_gradients import (
+    declare_sparse,
+    leave_compact,
+    sum_compactly,
+    sum_in_place,
+    sum_while_grouping,
+)
 from symrt.graph.passes.siblings import batch_lookups
 from symrt.graph.rows import RowAnalysis
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
@@ -30,6 +36,7 @@ _OPTIONAL = (
     merge_duplicates,
     sum_compactly,
     sum_in_place,
+    sum_while_grouping,
     fuse_maps,
     defer_sums,
 )
@@ -71,6 +78,7 @@ class Goal:
     fit_to_buffers: Callable[[], None] = lambda: None  # converts the other gradients for the buffers that they go to
     growing: Mapping[Tensor, Growing] = field(default_factory=dict)
     remote: Mapping[Tensor, str] = field(default_factory=dict)  # the tables whose rows other processes hold
+    is_for_cpu: bool = True
 
 
 @dataclass(frozen=True)
@@ -109,4 +117,6 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     remove_dead(graph)
     for rewrite in (sum_compactly, sum_in_place, fuse_maps):
         _run(rewrite, graph)
+    if goal.is_for_cpu:
+        _run(sum_while_grouping, graph)
     return Outcome(tables.readers, costs, defer_sums(graph, defer_sums.__name__ not in _switched_off.get()))

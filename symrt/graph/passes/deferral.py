@@ -38,6 +38,7 @@ def defer_sums(graph: Graph, defers: bool = True) -> set[Instruction]:
         if (
             step.origin.backward
             and step.op.is_pure(step.attrs)
+            and not step.op.counts
             and all(_is_compact(out) and out not in needed_now for out in step.outputs)
             and all(map(is_safe, step.inputs))
         ):
