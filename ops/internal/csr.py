@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.builder import Builder, Value
@@ -16,6 +16,7 @@ from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import ANY, StorageRule, define, no_gradient
 from symrt.ops.core.sizes import Dimension, estimate
 from symrt.storage.buffers import CSR, DENSE, Pattern, read_rows
+from symrt.storage.device import Array
 from symrt.storage.dtypes import INT64, column_dtype
 
 USUAL_ROW = 32  # entries; a guess, for choices that are made before any batch is seen
@@ -110,13 +111,21 @@ define(
 )
 
 
-def _csr_dot(call: Call) -> None:
-    (indptr, columns, values, table), (out,), xp = call.inputs, call.outputs, call.device.xp
-    dtype, entries, width = working_dtype(out.dtype), len(values.array), math.prod(out.shape[1:])
+def csr_times(indptr: Any, columns: Any, values: Any, table: Any) -> Array:
+    """The product of a CSR matrix's parts and a table, as a matrix."""
+    device, dtype = table.device, working_dtype(table.dtype)
+    entries, width = len(values.array), math.prod(table.shape[1:])
     terms = read_rows(table, columns.array).astype(dtype).reshape(entries, width)
-    rows, sums = Pattern(indptr.array, columns.array).entry_rows(call.device), xp.zeros((out.shape[0], width), dtype)
-    xp.add.at(sums, rows, terms * values.array.astype(dtype).reshape(entries, 1))
-    out.flat[...] = sums.reshape(-1)
+    rows, sums = (
+        Pattern(indptr.array, columns.array).entry_rows(device),
+        device.xp.zeros((indptr.shape[0] - 1, width), dtype),
+    )
+    device.xp.add.at(sums, rows, terms * values.array.astype(dtype).reshape(entries, 1))
+    return sums
+
+
+def _csr_dot(call: Call) -> None:
+    call.outputs[0].flat[...] = csr_times(*call.inputs).reshape(-1)
 
 
 define(

@@ -12,7 +12,7 @@ from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import Dimension, substitute
 from symrt.runtime.fallback import Densification
 from symrt.runtime.program import Program
-from symrt.runtime.tasks import FORWARD, Task
+from symrt.runtime.tasks import AHEAD, BACKWARD, FORWARD, Task
 from symrt.runtime.timing import Updates, time_tasks
 from symrt.runtime.updates import bind_updates
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
@@ -118,7 +118,8 @@ def _row(task: Task, shape: Shape, seconds: float | None) -> Row:
     includes = tuple(dict.fromkeys(other.name for other in absorbed if other.name != origin.name))
     note, is_shared = _note(instruction) if instruction else "", all(isinstance(step, Launch) for step in task.steps)
     types = shape, result.dtype.name, result.stype
-    return Row(task.phase, origin.name, origin.operator, *types, task.kernel, includes, note, seconds, is_shared)
+    phase = BACKWARD if task.phase == AHEAD else task.phase
+    return Row(phase, origin.name, origin.operator, *types, task.kernel, includes, note, seconds, is_shared)
 
 
 def _note(instruction: Instruction) -> str:

@@ -14,7 +14,7 @@ from symrt.runtime.memory import plan_memory
 from symrt.runtime.padding import may_pad_entries
 from symrt.runtime.replay import Pass, Seen
 from symrt.runtime.schedule import schedule
-from symrt.runtime.tasks import Task, Version, bind_task, phase_of
+from symrt.runtime.tasks import AHEAD, BACKWARD, Task, Version, bind_task, phase_of
 from symrt.storage.buffers import DENSE, Buffer, RowSparse, whole_tables
 from symrt.storage.device import Device
 
@@ -134,4 +134,6 @@ def bind_tasks(
         if instruction in steady:
             parts, place = steady[instruction]
             task.follows = Version(tasks[parts].steps[0].versions, place)  # type: ignore[union-attr]
+            # A compact gradient is made from what backward wrote, which the next forward pass must leave alone.
+            task.phase = AHEAD if phase == BACKWARD and not graph.row_gradients else phase
     return list(tasks.values())

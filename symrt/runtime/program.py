@@ -26,7 +26,7 @@ from symrt.runtime.fallback import find_densifications
 from symrt.runtime.heads import Heads
 from symrt.runtime.isolation import separate_outputs
 from symrt.runtime.linking import Linked, Setting, WholeTables, bind_tasks, complete_buffers
-from symrt.runtime.tasks import BACKWARD, FORWARD, UPDATE, Task, find_constants, find_steady
+from symrt.runtime.tasks import AHEAD, BACKWARD, FORWARD, UPDATE, Task, find_constants, find_steady
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetError
@@ -38,7 +38,7 @@ __all__ = ["CompactGradient", "Program", "Request"]
 HOT_FROM = ContextVar("hot_from", default=2**17)
 _HOT_AFTER = 500  # forward passes
 _MOST_FORMULAS = 24  # with more, the small ones are left to NumPy
-_FORWARD, _BACKWARD, _BOTH = (FORWARD,), (BACKWARD,), (FORWARD, BACKWARD)
+_PREDICT, _FORWARD, _BACKWARD, _BOTH = (FORWARD,), (FORWARD, AHEAD), (AHEAD, BACKWARD), (FORWARD, AHEAD, BACKWARD)
 
 
 class CompactGradient(NamedTuple):
@@ -226,7 +226,7 @@ class Program:
                 self.linked.passes[_BOTH]()
                 self.has_run, self.sizes_at_backward = True, self.sizes.values[:]
                 return
-            self.linked.passes[_FORWARD]()
+            self.linked.passes[_FORWARD if training else _PREDICT]()
             self.has_run = True
             if and_backward:
                 self.backward()

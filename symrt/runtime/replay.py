@@ -54,7 +54,9 @@ class Pass:
             if native and device.kind == "gpu":
                 stages.append(native)
             elif native:
-                stages.append(list(filter(None, map(self._own_part, level.chains.values()))))
+                # What cannot be cut into tiles starts first, and tiles then fill the other threads' time.
+                chains = filter(None, map(self._own_part, level.chains.values()))
+                stages.append(sorted(chains, key=lambda chain: chain.rows is not None))
         self._add_table(stages)
         self._marks = [(counts, place, word) for (counts, place), word in marks.values()]
 

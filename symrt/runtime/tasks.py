@@ -16,6 +16,7 @@ from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.errors import MXNetError
 
 FORWARD, BACKWARD, UPDATE = "forward", "backward", "update"
+AHEAD = "ahead"  # backward work that needs only the batch, and may run beside a forward pass for training
 
 
 class Version(NamedTuple):

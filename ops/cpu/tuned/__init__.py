@@ -1,5 +1,29 @@
 """The host side of the CPU's tuned kernels: which calls each accepts, and its launches."""
 
-from symrt.ops.cpu.tuned import along_axis, blocks, dropout, grouping, growing, maps, products, rows, softmax, updates
+from symrt.ops.cpu.tuned import (
+    along_axis,
+    blocks,
+    dropout,
+    grouping,
+    growing,
+    maps,
+    products,
+    rows,
+    softmax,
+    transposed,
+    updates,
+)
 
-__all__ = ["along_axis", "blocks", "dropout", "grouping", "growing", "maps", "products", "rows", "softmax", "updates"]
+__all__ = [
+    "along_axis",
+    "blocks",
+    "dropout",
+    "grouping",
+    "growing",
+    "maps",
+    "products",
+    "rows",
+    "softmax",
+    "transposed",
+    "updates",
+]

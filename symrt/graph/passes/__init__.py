@@ -14,6 +14,7 @@ from symrt.graph.passes.deferral import defer_sums
 from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
 from symrt.graph.passes.growing import Growing, read_slots, tall_tensors
+from symrt.graph.passes.lone_products import sum_by_transposing, sum_while_grouping
 from symrt.graph.passes.remote import fetch_rows
 from symrt.graph.passes.row_demand import analyse, demand_rows
 from symrt.graph.passes.row_gradients import (
@@ -21,7 +22,6 @@ from symrt.graph.passes.row_gradients import (
     leave_compact,
     sum_compactly,
     sum_in_place,
-    sum_while_grouping,
 )
 from symrt.graph.passes.siblings import batch_lookups
 from symrt.graph.rows import RowAnalysis
@@ -36,6 +36,7 @@ _OPTIONAL = (
     merge_duplicates,
     sum_compactly,
     sum_in_place,
+    sum_by_transposing,
     sum_while_grouping,
     fuse_maps,
     defer_sums,
@@ -117,6 +118,6 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     remove_dead(graph)
     for rewrite in (sum_compactly, sum_in_place, fuse_maps):
         _run(rewrite, graph)
-    if goal.is_for_cpu:
-        _run(sum_while_grouping, graph)
+    for rewrite in (sum_by_transposing, sum_while_grouping) if goal.is_for_cpu else ():
+        _run(rewrite, graph)
     return Outcome(tables.readers, costs, defer_sums(graph, defer_sums.__name__ not in _switched_off.get()))

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -14,13 +13,10 @@ from typing import cast
 
 from symrt.graph.typed import Graph, Instruction, RowGradient, Tensor
 from symrt.ops.core.builder import Value
-from symrt.ops.core.sizes import Dimension, Size, estimate
+from symrt.ops.core.sizes import Dimension, Size
 from symrt.ops.internal.grouped import Grouping, group, sum_groups
 from symrt.ops.internal.sparse_map import SUM
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
-from symrt.storage.dtypes import FLOAT32, INT32
-
-_MOST_ENTRIES_IN_ONE_PASS = 2**18
 
 Terms = list[tuple[Value, Value]]  # compact arrays, each with its rows
 
@@ -109,40 +105,6 @@ def sum_in_place(graph: Graph) -> None:
             graph.origin = sums.origin
             return graph.apply_all("_segment_sum", *sums.inputs, **vars(sums.attrs.replace(shape=step.output.shape)))
         return None
-
-    graph.rewrite(visit)
-
-
-def sum_while_grouping(graph: Graph) -> None:
-    """For a linear model's table the grouping is most of the work, and one pass does both in half the time.
-
-    Threads cannot share that pass, so a very large batch is still grouped in parts.
-    """
-    readers, merged = graph.readers(), dict[Instruction, Instruction]()
-    position = {step: i for i, step in enumerate(graph.instructions)}
-    for step in graph.instructions:
-        if step.op.name != "_group" or len(step.inputs) != 2 or step.attrs.every_row:
-            continue
-        (rows, layout, order, _, slots), columns = step.outputs, step.inputs[0]
-        sums = readers[layout][0] if len(readers[layout]) == len(readers[order]) == len(readers[slots]) == 1 else None
-        if (
-            sums
-            and sums.op.name == "_segment_sum"
-            and (sums.output.dtype, math.prod(sums.output.shape[1:]), columns.dtype) == (FLOAT32, 1, INT32)
-            and estimate(columns.shape[0]) <= _MOST_ENTRIES_IN_ONE_PASS
-            and all(use is None or position[use] > position[sums] for use in readers[rows])
-        ):
-            merged[sums] = step
-
-    def visit(sums: Instruction) -> Sequence[Value] | None:
-        if sums not in merged:
-            return None
-        step, values = merged[sums], cast(Instruction, sums.inputs[-1].producer).inputs[0]
-        settings = {"shape": sums.output.shape, "count": step.attrs.count}
-        compact, _ = graph.apply_all("_group_and_sum", *step.inputs[::-1], values, sums.inputs[0], **settings)
-        rows, both = step.outputs[0], graph.instructions[-1]
-        both.outputs[1], rows.producer, step.outputs[0] = rows, both, Tensor(rows.shape, rows.dtype, DENSE, step)
-        return [compact]
 
     graph.rewrite(visit)
 
