@@ -114,6 +114,7 @@ def bind_tasks(
 ) -> list[Task]:
     """Constants are computed here, once."""
     tasks: dict[Instruction, Task] = {}
+    late: set[Tensor] = set()  # what only the backward pass computes
     pads = setting.device.kind == "gpu" and USE_TUNED.get() and may_pad_entries(graph)
     for instruction in graph.instructions:
         out, phase = instruction.output, phase_of(instruction)
@@ -135,5 +136,8 @@ def bind_tasks(
             parts, place = steady[instruction]
             task.follows = Version(tasks[parts].steps[0].versions, place)  # type: ignore[union-attr]
             # A compact gradient is made from what backward wrote, which the next forward pass must leave alone.
-            task.phase = AHEAD if phase == BACKWARD and not graph.row_gradients else phase
+            if phase == BACKWARD and not graph.row_gradients and not late & {t.base for t in instruction.inputs}:
+                task.phase = AHEAD
+        if task.phase == BACKWARD:
+            late.update(instruction.outputs)
     return list(tasks.values())

@@ -6,6 +6,7 @@ import scipy.sparse
 
 import symrt as mx
 from symrt import sym
+from symrt.graph import passes
 from symrt.ops.core.kernel import USE_TUNED
 from symrt.ops.internal.apply_rule import apply_rule
 from symrt.runtime.program import HOT_FROM
@@ -46,16 +47,20 @@ def close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("height", [700, 70_000])
+@pytest.mark.parametrize("height", [700, 100_000])
 @pytest.mark.parametrize(("width", "dtype"), WIDTHS)
 def test_csr_products(width, dtype, height):
     rows = np.random.default_rng(1).integers(0, 900, 14_000) // 2 * 2  # every other row is empty
     x = scipy.sparse.csr_matrix((normal(14_000, dtype), (rows, skewed_ids(height, 14_000))), (901, height))
     w, head = normal((height, width), dtype, 2), normal((901, width), dtype, 3)
     net = sym.dot(sym.var("x", stype="csr"), sym.var("w"))
-    output, grad = run(net, {"x": x, "w": w}, head, ["row_sums", "hashed_parts", "sums_by_part"])
-    close(output, x.astype(float) @ w)
-    close(grad, x.T.astype(float) @ head)
+    grouped = ["hashed_parts", "sums_by_part"]
+    chosen = ["counting_sort", "row_sums_in_place"] if height == 700 else ["hashed_sums"] if width == 1 else grouped
+    for switched_off, kernels in [((), chosen), (("sum_by_transposing", "sum_while_grouping"), grouped)]:
+        with passes.without(*switched_off):
+            output, grad = run(net, {"x": x, "w": w}, head, ["row_sums", *kernels])
+        close(output, x.astype(float) @ w)
+        close(grad, x.T.astype(float) @ head)
 
 
 def test_backward_ignores_what_an_earlier_forward_sorted():

@@ -51,7 +51,8 @@ def run_without(names, seed):
     return steps, *graph.step(executor, graph.draw_heads(), mx.cpu())
 
 
-NAMES = [name for name in passes.NAMES if name != "defer_sums"]  # which only a Module's programs need
+# These two serve a Module's programs and float32 tables, which the whole training runs cover.
+NAMES = [name for name in passes.NAMES if name not in ("defer_sums", "sum_while_grouping")]
 
 
 @pytest.mark.parametrize("names", [*([name] for name in NAMES), NAMES], ids=[*NAMES, "all"])
