@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -225,6 +225,12 @@ class Csr(Sparse):
         return out
 
 
+class AtMost(NamedTuple):
+    """A number of rows that only a GPU knows. `bound` rows are written, and the spare ones repeat the last number."""
+
+    bound: int
+
+
 class RowSparse(Sparse):
     """Some rows of an array, in ascending order. It owns its memory, which has a capacity and only grows.
 
@@ -233,6 +239,7 @@ class RowSparse(Sparse):
 
     __slots__ = ("_count", "row_buffer", "value_buffer", "width")
     stype = ROW_SPARSE
+    _count: int | AtMost
 
     def __init__(self, shape: Shape, dtype: np.dtype, device: Device) -> None:
         if not shape:
@@ -243,10 +250,20 @@ class RowSparse(Sparse):
 
     @property
     def count(self) -> int:
-        """How many rows are stored."""
+        """How many rows are stored. If only a GPU knows, this waits for it."""
         if self.pending is not None:
             self.settle()
+        if isinstance(self._count, AtMost):
+            device, rows = self.device, self.row_buffer[: self._count.bound]
+            with device.current():
+                self._count = int(device.to_host(device.xp.searchsorted(rows, rows[-1:]))[0]) + 1
         return self._count
+
+    @property
+    def known_count(self) -> int | AtMost:
+        """`count`, as far as it is known without waiting."""
+        known = getattr(self, "_count", None)  # a subclass may count in its own way
+        return known if isinstance(known, AtMost) else self.count
 
     @property
     def is_full(self) -> bool:
@@ -272,6 +289,12 @@ class RowSparse(Sparse):
             values = self.device.empty((capacity * self.width,), self.dtype)
             self.row_buffer, self.value_buffer = self.device.empty((capacity,), INT64), values
         self._count, self.pending = count, None
+
+    def resize_at_most(self, bound: int) -> None:
+        """Like `resize`, for rows whose number will be known only on the device."""
+        self.resize(bound)
+        if bound > 1:
+            self._count = AtMost(bound)
 
     def set(self, indices: Array, values: Array) -> None:
         """Copy in ascending, distinct row numbers and their rows."""
@@ -383,7 +406,7 @@ def allocate(stype: str, shape: Shape, dtype: np.dtype, device: Device, zeroed: 
 
 def whole_tables(buffers: Iterable[Buffer]) -> set[Buffer]:
     """Those of `buffers` that are row_sparse and store every row, so that kernels can read them as dense."""
-    return {one for one in buffers if type(one) is RowSparse and one.pending is None and one.is_full}
+    return {one for one in buffers if type(one) is RowSparse and one.pending is None and one._count == one.shape[0]}
 
 
 def read_rows(table: Buffer, rows: Array) -> Array:

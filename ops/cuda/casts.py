@@ -9,7 +9,7 @@ from typing import Any
 from symrt.ops.core.kernel import Call, Step, Steps, tuned
 from symrt.ops.cuda.launch import WARP, elements, kernel, zero
 from symrt.ops.cuda.lookups import gather
-from symrt.ops.cuda.rows import Padded, as_table, store_rows
+from symrt.ops.cuda.rows import as_table, is_padded, store_rows
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Csr, Dense, Pattern, RowSparse
 from symrt.storage.device import Array
 from symrt.storage.dtypes import INT64, column_dtype
@@ -28,7 +28,7 @@ def add_to_dense(source: Any, out: Dense) -> None:
 
 
 def to_dense(source: Any, out: Dense) -> None:
-    if source.stype != DENSE and not isinstance(source.pending, Padded):
+    if source.stype != DENSE:
         source.settle()  # a malformed source must fail before anything is overwritten
     out.clear()
     add_to_dense(source, out)
@@ -63,7 +63,7 @@ def _copy_rows(source: RowSparse, out: RowSparse) -> None:
     if rows is None:
         out.assign(source)
     else:
-        store_rows(out, rows, padded=source.pending is not None)[...] = values
+        store_rows(out, rows, padded=is_padded(source))[...] = values
 
 
 _CASTS: dict[tuple[str, str], Any] = {

@@ -1,31 +1,19 @@
 """Row_sparse buffers whose number of rows only the device knows.
 
 Asking for the number would wait for the device. So a kernel writes as many rows as there could be, and fills the spare
-places by repeating the last row's number. Our kernels recognise those and skip them. Any other reader first settles the
-buffer, which waits and cuts them off.
+places by repeating the last row's number. Our kernels recognise those and skip them. The buffer's count is then
+`AtMost` that many, and any other reader waits for the real one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from symrt.ops.core.kernel import Call, Step, Steps
 from symrt.ops.cuda.launch import run
-from symrt.storage.buffers import DENSE, RowSparse
+from symrt.storage.buffers import DENSE, AtMost, RowSparse
 from symrt.storage.device import Array
-
-
-@dataclass(frozen=True)
-class Padded:
-    count: int  # with the padding
-
-    def settle(self, buffer: Any) -> None:
-        device, rows = buffer.device, buffer.row_buffer[: self.count]
-        with device.current():
-            (last,) = device.to_host(device.xp.searchsorted(rows, rows[-1:]))
-        buffer.resize(int(last) + 1)
 
 
 class KernelRows(NamedTuple):
@@ -39,11 +27,16 @@ class KernelRows(NamedTuple):
 def as_table(buffer: Any) -> KernelRows:
     if not isinstance(buffer, RowSparse):
         return KernelRows(buffer.flat, None, buffer.shape[0])
-    if isinstance(buffer.pending, Padded):
-        count = buffer.pending.count
-    elif (count := int(buffer.count)) in (0, buffer.shape[0]):
+    known = buffer.known_count
+    if isinstance(known, AtMost):
+        count = known.bound
+    elif (count := int(known)) in (0, buffer.shape[0]):
         return KernelRows(buffer.value_buffer[: count * buffer.width], None, count)
     return KernelRows(buffer.value_buffer[: count * buffer.width], buffer.row_buffer[:count], count)
+
+
+def is_padded(buffer: RowSparse) -> bool:
+    return isinstance(buffer.known_count, AtMost)
 
 
 def table_arguments(buffer: Any) -> tuple[Any, ...]:
@@ -61,8 +54,6 @@ def with_tables(call: Call, make: Callable[[], Sequence[Step]]) -> Steps:
 def store_rows(out: RowSparse, rows: Array, padded: bool = True) -> Array:
     """Make `out` store these rows, and return the memory for their values, which the caller writes."""
     count = len(rows)
-    out.resize(count)
+    (out.resize_at_most if padded else out.resize)(count)
     out.row_buffer[:count] = rows
-    if padded and count > 1:
-        out.pending = Padded(count)
     return out.value_buffer[: count * out.width]

@@ -10,7 +10,7 @@ from symrt.ops.cuda.elementwise import has_kernel, plan_map
 from symrt.ops.cuda.grouping import Groups, group
 from symrt.ops.cuda.launch import run
 from symrt.ops.cuda.lookups import gather
-from symrt.ops.cuda.rows import as_table, store_rows
+from symrt.ops.cuda.rows import as_table, is_padded, store_rows
 from symrt.ops.internal.sparse_map import SUM
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Array
@@ -65,7 +65,7 @@ def map_rows(call: Call) -> Step | None:
 
     def step() -> None:
         if len(leaders) == 1:
-            rows, padded = stored_rows(leaders[0]), leaders[0].pending is not None
+            rows, padded = stored_rows(leaders[0]), is_padded(leaders[0])
         else:
             keys = device.xp.concatenate([stored_rows(buffer) for buffer in leaders])
             rows, padded = device.empty((min(len(keys), out.shape[0]),), INT64), True
