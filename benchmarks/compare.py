@@ -43,6 +43,7 @@ FRAMEWORKS = {
 }
 THREAD_SETTINGS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 QUIET = {"MXNET_SUBGRAPH_VERBOSE": "0", "MXNET_STORAGE_FALLBACK_LOG_VERBOSE": "0", "PYTHONWARNINGS": "ignore"}
+JAX_ON_A_GPU = {"JAX_PLATFORMS": "cuda", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}
 WARM_STEPS, BURSTS = 20, 9
 BURST_STEPS = {"linear_b64": 160, "linear_b2048": 48, "mf_b1024": 64}
 
@@ -92,6 +93,8 @@ def measure(args: argparse.Namespace) -> None:
 def run_apart(framework: str, threads: int, name: str, args: argparse.Namespace, deadline: float) -> Run | None:
     """Measure in a new process. If that fails, say why."""
     environment = os.environ | QUIET | dict.fromkeys(THREAD_SETTINGS, str(threads))
+    # JAX must not choose its own device, nor on a GPU multiply in a shorter type than the others do.
+    environment |= {"JAX_PLATFORMS": "cpu"} if args.device == "cpu" else JAX_ON_A_GPU
     cores = sorted(os.sched_getaffinity(0))[:threads]
     # XLA takes its number of threads from the cores that it may use.
     confine = functools.partial(os.sched_setaffinity, 0, cores) if framework == "jax" else None
@@ -184,7 +187,7 @@ def main() -> int:
     deadline, failed = time.monotonic() + args.seconds, False
     for name in args.names:
         chosen = [f for f, (_, _, names) in FRAMEWORKS.items() if getattr(args, f) and name in (names or EVERY)]
-        chosen = [framework for framework in chosen if args.device == "cpu" or framework in ("symrt", "torch")]
+        chosen = [framework for framework in chosen if args.device == "cpu" or framework != "mxnet"]
         runs = run_rounds(chosen, name, args, deadline)
         failed |= not ("symrt" in runs and report(name, runs, args.details)) or len(runs) < len(chosen)
     return int(failed)

@@ -16,45 +16,46 @@ from benchmarks.workloads import FIELDS, Model
 _NARROWEST = 4  # FBGEMM's widths are multiples of this
 
 
-def _tables(arrays: Sequence[np.ndarray], lr: float) -> Any:
-    place = fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU
+def _tables(arrays: Sequence[np.ndarray], lr: float, device: str) -> Any:
+    where, compute = fbgemm.EmbeddingLocation, fbgemm.ComputeDevice
+    place = (where.HOST, compute.CPU) if device == "cpu" else (where.DEVICE, compute.CUDA)
     specs = [(len(array), max(array.shape[1], _NARROWEST), *place) for array in arrays]
     options = {"optimizer": EmbOptimType.EXACT_ADAGRAD, "learning_rate": lr, "eps": 0, "stochastic_rounding": False}
     tables = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(specs, **options)
     for weight, states, array in zip(tables.split_embedding_weights(), tables.split_optimizer_states(), arrays):
-        weight.data[:, : array.shape[1]] = torch.from_numpy(array)
+        weight.data[:, : array.shape[1]] = torch.from_numpy(array).to(device)
         states[0].fill_(1e-7)  # symrt's epsilon is under the root
     return tables
 
 
-def _one_id_a_bag(fields: Sequence[np.ndarray]) -> tuple[Any, Any]:
-    ids = torch.from_numpy(np.concatenate(fields)).long()
-    return ids, torch.arange(len(ids) + 1)
+def _one_id_a_bag(fields: Sequence[np.ndarray], device: str) -> tuple[Any, Any]:
+    ids = torch.tensor(np.concatenate(fields), device=device).long()
+    return ids, torch.arange(len(ids) + 1, device=device)
 
 
-def _put(name: str, value: Any) -> Any:
+def _put(name: str, value: Any, device: str) -> Any:
     if name == "x":
-        return (
-            torch.from_numpy(value.indices).long(),
-            torch.from_numpy(value.indptr).long(),
-            torch.from_numpy(value.data),
+        columns, starts, values = (
+            torch.tensor(part, device=device) for part in (value.indices, value.indptr, value.data)
         )
-    return _one_id_a_bag(value.T) if name == "ids" else torch.from_numpy(value)
+        return columns.long(), starts.long(), values
+    return _one_id_a_bag(value.T, device) if name == "ids" else torch.tensor(value, device=device)
 
 
 class Training(eager_torch.Training):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, device: str) -> None:
         self._kind, self._loss, params = model.kind, model.loss, model.params
-        self._constants = {name: torch.from_numpy(value) for name, value in model.constants.items()}
-        self._batches = [{name: _put(name, value) for name, value in batch.items()} for batch in model.batches]
+        self._constants = {name: torch.tensor(value, device=device) for name, value in model.constants.items()}
+        self._batches = [{name: _put(name, value, device) for name, value in batch.items()} for batch in model.batches]
         if model.kind == "mf":
-            self._deep, self._optimizers = _tables([params["u_weight"], params["i_weight"]], model.lr), []
+            self._deep, self._optimizers = _tables([params["u_weight"], params["i_weight"]], model.lr, device), []
             for batch, given in zip(self._batches, model.batches):
-                batch["ids"] = _one_id_a_bag([given["u"], given["i"]])
+                batch["ids"] = _one_id_a_bag([given["u"], given["i"]], device)
             return
-        self._deep = _tables([params[f"e{field}_weight"] for field in range(FIELDS)], model.lr)
-        self._wide = _tables([params["w_weight"]], model.lr) if model.kind == "wide_deep" else None
-        self._p = {name: torch.tensor(params[name], requires_grad=True) for name in params if name not in model.tables}
+        self._deep = _tables([params[f"e{field}_weight"] for field in range(FIELDS)], model.lr, device)
+        self._wide = _tables([params["w_weight"]], model.lr, device) if model.kind == "wide_deep" else None
+        dense = [name for name in params if name not in model.tables]
+        self._p = {name: torch.tensor(params[name], device=device, requires_grad=True) for name in dense}
         self._optimizers = [torch.optim.Adagrad(self._p.values(), model.lr, initial_accumulator_value=1e-7, eps=0)]
 
     def _fields(self, batch: dict[str, Any]) -> Any:
@@ -71,4 +72,4 @@ class Training(eager_torch.Training):
 
 
 def prepare(workload: Model, device: str) -> Training:
-    return Training(workload)
+    return Training(workload, "cuda" if device == "gpu" else device)

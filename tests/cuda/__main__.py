@@ -1,7 +1,7 @@
 """Runs the GPU suite: tests/cuda, and every other test that takes `ctx`.
 
 `emulated` runs it on the real CuPy over a mock driver, then compiles each of our kernels that ran to machine code.
-`real` runs it on gpu(0), then times the workloads beside PyTorch, and stops within eight minutes.
+`real` runs it on gpu(0), then times the workloads beside the peers, and stops within eight minutes.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import symrt as mx
 
 ROOT = Path(__file__).resolve().parents[2]
 SUITE_SECONDS, TOTAL_SECONDS = 300, 465
+PEERS = ("torch", "jax", "fbgemm")
 
 
 def run_suite(args, folder, seconds=None):
@@ -70,7 +71,8 @@ def real(args, folder):
         return 0
     passed = run_suite(args, folder, SUITE_SECONDS)
     left = TOTAL_SECONDS - (time.monotonic() - start)
-    command = [sys.executable, "-m", "benchmarks.compare", "--device=gpu", "--torch", args.torch, f"--seconds={left}"]
+    command = [sys.executable, "-m", "benchmarks.compare", "--device=gpu", f"--seconds={left}"]
+    command += [f"--{peer}={getattr(args, peer)}" for peer in PEERS if getattr(args, peer) is not None]
     return subprocess.call(command, cwd=ROOT) or int(not passed)
 
 
@@ -79,7 +81,9 @@ def main():
     parser.add_argument("gpu", choices=("emulated", "real"))
     parser.add_argument("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 8))
     parser.add_argument("--sample", type=int, default=1, metavar="N", help="run one in N of the tests elsewhere")
-    parser.add_argument("--torch", default=sys.executable, metavar="PYTHON", help="an interpreter that has PyTorch")
+    for peer in PEERS:
+        parser.add_argument(f"--{peer}", metavar="PYTHON", help="an interpreter that has it; by default, this one")
+    parser.set_defaults(torch=sys.executable)  # without any peer, nothing would check the results
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         return (emulated if args.gpu == "emulated" else real)(args, Path(folder))
