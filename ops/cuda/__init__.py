@@ -2,6 +2,7 @@
 
 from symrt.ops.cuda import (  # noqa: F401
     along_axis,
+    blocks,
     casts,
     elementwise,
     grouping,

@@ -179,6 +179,17 @@ def test_small_products(batch, sizes, flips, dtype, req, rng, ctx):
 # ---- Along an axis
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_splitting_and_joining(axis, rng, ctx):
+    x, w = whole(rng, (2, 4, 6)), whole(rng, (2, 4, 6))
+    first, second = np.split(w, 2, axis)
+    want = np.concatenate([second, x, first], axis)
+    head, grad, parts = whole(rng, want.shape), put(w, ctx), mx.sym.split(W, num_outputs=2, axis=axis)
+    equal(step(mx.sym.concat(parts[1], X, parts[0], dim=axis), ctx, head, grad, x=put(x, ctx), w=put(w, ctx)), want)
+    quarters = np.split(head, 4, axis)
+    equal(grad, np.concatenate([quarters[3], quarters[0]], axis))
+
+
 @every_dtype
 @pytest.mark.parametrize("ascending", [False, True])
 def test_topk_orders_ties_by_position(ascending, dtype, rng, ctx):
