@@ -70,6 +70,9 @@ class Operator:
     shape: ShapeRule = all_same
     dtype: DtypeRule = all_same
     storage: Sequence[StorageRule] = ()
+    # The inputs, and perhaps "output", that have a row for each stored entry of the first input. The shape rule may
+    # leave that size unknown.
+    per_entry: tuple[str, ...] = ()
 
     # A composition of other operators. Without `gradient`, the composition is what gets differentiated.
     lower: Lowering | None = None

@@ -9,6 +9,7 @@ from symrt.ops.cuda import (  # noqa: F401
     lookups,
     products,
     row_sums,
+    segments,
     softmax,
     sparse_map,
     update,

@@ -16,7 +16,8 @@ from symrt.ops.core.kernel import Call, bind_step
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.core.update_rule import UpdateRule
 from symrt.ops.internal.grouped import first_of_each
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowSparse, read_rows, whole_tables
+from symrt.ops.internal.sparse_map import values_at
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, read_rows, whole_tables
 from symrt.storage.device import CPU, Array
 from symrt.storage.dtypes import FLOAT64
 from symrt.storage.errors import MXNetError
@@ -48,8 +49,46 @@ def operands(call: Call) -> tuple[Any, Any, Any, Any, Sequence[Any]]:
     return weight, grad, settings, rest.pop(0) if call.attrs.compact else None, rest
 
 
+def _is_on_pattern(weight: Buffer, grad: Buffer) -> bool:
+    if not (isinstance(weight, Csr) and isinstance(grad, Csr)):
+        return False
+    own, other, same = weight.pattern, grad.pattern, weight.device.xp.array_equal
+    return (
+        own is other or not len(other.indices) or (same(own.indptr, other.indptr) and same(own.indices, other.indices))
+    )
+
+
+def _update_entries(call: Call) -> None:
+    """A CSR weight whose gradient has its pattern keeps that pattern, and so do its CSR states."""
+    (weight, grad, settings, _, states), device = operands(call), call.device
+    rule, dtype, pattern = call.attrs.rule, working_dtype(weight.dtype), weight.pattern
+    if not len(pattern.indices):
+        return
+    rows = None if all(isinstance(state, Csr) for state in states) else pattern.entry_rows(device)
+
+    def read(buffer: Any) -> Array:
+        return (buffer.dense_array()[rows] if len(buffer.shape) == 1 else values_at(buffer, weight)).astype(dtype)
+
+    values = grad.values.astype(dtype) if len(grad.values) else read(grad)
+    arguments = [read(weight), values, *map(dtype.type, settings.array), dtype.type(0), *map(read, states)]
+    if rule.row_mean_of is not None:
+        sums = device.zeros(weight.shape[:1], dtype)
+        device.xp.add.at(sums, rows, evaluator((rule.row_mean_of,), dtype, device)(*arguments)[0])
+        arguments[5] = sums[rows] / dtype.type(weight.shape[1])
+    for buffer, result in zip((weight, *states), evaluator(rule.results, dtype, device)(*arguments)):
+        if isinstance(buffer, Csr):
+            buffer.set(pattern, result.astype(buffer.dtype))
+        else:
+            whole = Dense(buffer.dense_array(), device)
+            whole.array[(rows, pattern.indices)[: len(buffer.shape)]] = result.astype(buffer.dtype)
+            buffer.assign(buffer if isinstance(buffer, Dense) else whole)
+
+
 def _update(call: Call) -> None:
     (weight, grad, settings, rows, states), device = operands(call), call.device
+    if _is_on_pattern(weight, grad):
+        _update_entries(call)
+        return
     rule: UpdateRule = call.attrs.rule
     dtype, width = working_dtype(weight.dtype), math.prod(weight.shape[1:])
     if rows is not None:

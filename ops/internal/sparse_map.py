@@ -55,7 +55,7 @@ def _keys(matrix: Csr) -> Array:
     return matrix.pattern.entry_rows(matrix.device) * matrix.shape[1] + matrix.pattern.indices
 
 
-def _values_at(buffer: Any, where: Csr) -> Array:
+def values_at(buffer: Any, where: Csr) -> Array:
     """The elements of `buffer`, broadcast to the shape of `where`, at the positions that `where` stores."""
     device, pattern = where.device, where.pattern
     if not isinstance(buffer, Csr) or buffer.shape != where.shape:
@@ -82,7 +82,7 @@ def _map_entries(call: Call, evaluate: Callable[..., list[Array]]) -> None:
     if not len(shared.indices):
         out.set(shared, where.values)
         return
-    (values,) = evaluate(*[_values_at(buffer, where) for buffer in call.inputs])
+    (values,) = evaluate(*[values_at(buffer, where) for buffer in call.inputs])
     if values.shape != shared.indices.shape or values.dtype != out.dtype:
         values, result = device.empty(shared.indices.shape, out.dtype), values
         values[...] = device.castable(result, out.dtype)

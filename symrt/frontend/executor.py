@@ -14,6 +14,7 @@ from symrt.frontend.shared_outputs import SharedOutputs
 from symrt.frontend.stand_ins import mark_stand_ins
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.graph.symbolic import Entry, Node
+from symrt.ops.core.elastic import Elastic, snapshot
 from symrt.ops.core.record import OPERATORS
 from symrt.runtime.explain import Explanation, explain
 from symrt.runtime.fallback import enforce
@@ -39,7 +40,8 @@ class Executor:
         allocated = binding.requests.keys() - binding.gradients.keys()
         for node in allocated:
             binding.gradients[node] = NDArray._wrap(self._program.gradients[node])
-        self.outputs = [NDArray._wrap(buffer) for buffer in self._program.outputs]
+        self.outputs = [NDArray._wrap(snapshot(buffer)) for buffer in program.outputs]
+        self._resized = [pair for pair in zip(self.outputs, program.outputs) if type(pair[1]) is Elastic]
         mark_stand_ins(binding, self.outputs, allocated)
         self.arg_dict = {node.name: binding.arrays[node] for node in graph.arguments}
         self.aux_dict = {node.name: binding.arrays[node] for node in graph.aux}
@@ -76,6 +78,8 @@ class Executor:
                 raise MXNetTypeError(f"there is no argument {unknown!r}; there are {list_names(list(arguments))}")
             self._copy_in([(name, arguments[name], value) for name, value in kwargs.items()])
         self._program.forward(bool(is_train))
+        for array, buffer in self._resized:  # it has a row for each entry of a csr array
+            array._buffer = snapshot(buffer)
         if self._shared:
             self._shared.publish()
         if self._monitor:

@@ -33,7 +33,7 @@ class SharedOutputs:
         ours, loan = self._computed[number], parent._loans.get(number)
         whole, owner = (loan.whole, loan.owner) if loan else (parent._computed[number], parent)
         size = math.prod(ours.shape)
-        if not (isinstance(whole, Dense) and isinstance(ours, Dense) and size <= whole.flat.size):
+        if not (type(whole) is Dense and type(ours) is Dense and size <= whole.flat.size):
             return ours
         self._loans[number] = _Loan(Dense(whole.flat[:size].reshape(ours.shape), whole.device), whole, owner)
         return self._loans[number].shown

@@ -222,10 +222,14 @@ class Symbol(Operand):
         """The shapes of the arguments, the outputs and the auxiliary states, from those of some arguments.
 
         A size of 0 is unknown. If anything stays unknown the answer is `(None, None, None)`; a conflict raises.
+        Only an output's size that is the number of a csr array's stored entries may stay 0.
         """
         groups = self._infer(infer_shapes, nodes.partial_shape, args, kwargs)
         if not all(is_complete(shape) for group in groups for shape in group):
-            return None, None, None
+            arguments, outputs, aux = groups
+            has_entries = any(node.op and node.op.per_entry for node in topological_order(self._heads))
+            is_settled = has_entries and all(map(is_complete, (*arguments, *aux))) and None not in outputs
+            return _each(nodes.public_shape, groups) if is_settled else (None, None, None)
         return groups
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:

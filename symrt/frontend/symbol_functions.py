@@ -37,7 +37,8 @@ def var(
 
     In `shape`, 0 is a size to infer. `stype` is "default", "csr" or "row_sparse". `lr_mult` and `wd_mult` scale the
     optimizer's settings for it, and `init` overrides the initializer. With `sparse_grad` it is a table: its gradient
-    is row_sparse through every use, and it is updated lazily. Other keywords are notes, such as `__unit__`.
+    is row_sparse through every use, and it is updated lazily. A csr variable then gets a gradient on its own pattern,
+    which updates keep. Other keywords are notes, such as `__unit__`.
 
     With `grow` it is a row_sparse table that holds only the rows that training has met. An id gets a row once it has
     been seen `min_count` times, and `max_counts` ids are counted at a time. Beyond `max_rows`, the rows that have been

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symrt.graph.entry_counts import arrays_by_pattern, explaining_counts, hide, next_lengths
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.inference import Dtypes, Facts, Shapes
 from symrt.ops.core.record import output_stypes
+from symrt.ops.core.sizes import Dimension
 from symrt.storage.buffers import DENSE, STYPES
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32
@@ -74,8 +76,24 @@ class _Propagation:
 
 def infer_shapes(graph: nx.MultiDiGraph, given: Mapping[Node, Shape]) -> dict[Entry, Shape | None]:
     """All that follows from the variables' shapes. What is given overrides what a variable declares."""
+    shapes, symbols = infer_shapes_and_counts(graph, given, {})
+    return {entry: hide(shape, symbols.values()) for entry, shape in shapes.items()} if symbols else shapes
+
+
+def infer_shapes_and_counts(
+    graph: nx.MultiDiGraph, given: Mapping[Node, Shape], stypes: Mapping[Node, str]
+) -> tuple[dict[Entry, Shape | None], dict[Entry, Dimension]]:
+    """The shapes, and the symbols in them that stand for how many entries some CSR matrices store."""
     completed = {node: (node.shape and Shapes.merge(node.shape, shape)) or shape for node, shape in given.items()}
-    return _Propagation(graph, Shapes, completed).run()
+    propagation, symbols = _Propagation(graph, Shapes, completed), dict[Entry, Dimension]()
+    shapes = propagation.run()
+    if any(node.op and node.op.per_entry for node in graph):
+        arrays = arrays_by_pattern(graph, infer_stypes(graph, stypes))
+        with explaining_counts():
+            while lengths := next_lengths(arrays, shapes, symbols):
+                propagation.learn(lengths)
+                propagation.run()
+    return shapes, symbols
 
 
 def infer_dtypes(

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from symrt.graph.inference import infer_dtypes, infer_shapes
+from symrt.graph.inference import infer_dtypes, infer_shapes_and_counts
 from symrt.graph.symbolic import Entry, Node, to_networkx
 from symrt.graph.typed import Graph, Origin, Tensor, located
 from symrt.ops.core.inference import is_complete
+from symrt.ops.core.sizes import Dimension
+from symrt.storage.buffers import CSR
 from symrt.storage.errors import MXNetError
 
 
@@ -17,7 +19,8 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
     nodes = to_networkx(heads)
     if missing := [node.name for node in nodes if node.op is None and node not in variables]:
         raise MXNetError(f"no array is given for {', '.join(map(repr, missing))}")
-    shapes: Mapping[Entry, Any] = infer_shapes(nodes, {node: array.shape for node, array in variables.items()})
+    given, stypes = ({node: getattr(array, fact) for node, array in variables.items()} for fact in ("shape", "stype"))
+    shapes, counts = infer_shapes_and_counts(nodes, given, stypes)
     dtypes: Mapping[Entry, Any] = infer_dtypes(nodes, {n: a.dtype for n, a in variables.items()}, assume_float32=True)
     graph = Graph()
     tensors: dict[Entry, Tensor] = {}
@@ -25,15 +28,25 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
         entries = node.outputs
         if node.op is None:
             tensors[entries[0]] = Tensor(variables[node].shape, variables[node].dtype, variables[node].stype)
+            _count(graph, tensors, counts, node)
             continue
         graph.origin = Origin(node.name, node.op.name)
         try:
             if not all(is_complete(shapes[entry]) for entry in entries):
                 raise MXNetError("its shape does not follow from the arguments' shapes")
             inputs = [tensors[entry] for entry in node.inputs]
-            types = [shapes[entry] for entry in entries], [dtypes[entry] for entry in entries]
+            types: Any = [shapes[entry] for entry in entries], [dtypes[entry] for entry in entries]
             tensors.update(zip(entries, graph.add(node.op, node.attrs, inputs, *types)))
         except MXNetError as error:
             raise located(error, graph.origin) from None
+        _count(graph, tensors, counts, node)
     graph.outputs = [tensors[head] for head in heads]
     return graph, tensors
+
+
+def _count(graph: Graph, tensors: Mapping[Entry, Tensor], counts: Mapping[Entry, Dimension], node: Node) -> None:
+    """Set the symbols for how many entries a node's outputs store."""
+    for entry in node.outputs if counts else ():
+        if entry in counts and tensors[entry].stype == CSR:
+            graph.origin = Origin(node.name, node.op.name if node.op else "variable")
+            graph.apply("_count_entries", tensors[entry], count=counts[entry])

@@ -90,24 +90,35 @@ def dense_gradients(tables: Tables, dense: Mapping[Tensor, str]) -> Iterator[Who
     for tensor, name in dense.items():
         if tensor.stype == CSR:
             cause = f"the gradient of the csr argument {name!r} is dense"
-            yield WholeCost(name, name, nbytes(tensor), cause, "if it is not needed, give it grad_req='null'")
+            cure = f"for one on its own pattern, {DECLARE.format(name)}; if none is needed, give it grad_req='null'"
+            yield WholeCost(name, name, nbytes(tensor), cause, cure)
         elif reader := tables.readers.get(tensor):
             cause = f"{reader} reads few rows of {name!r}, but its gradient is written to a dense array"
             yield WholeCost(reader.name, name, nbytes(tensor), cause, DECLARE.format(name) + ", and give it none")
 
 
-def masked_products(graph: Graph) -> Iterator[WholeCost]:
-    """Dense products of a lowered graph that are read only where a CSR matrix has entries."""
-    readers = graph.readers()
+def dense_before_pattern(graph: Graph, declared: Mapping[Tensor, str]) -> Iterator[WholeCost]:
+    """CSR variables whose gradient is computed whole before it is cut down to their pattern."""
+    for matrix, name in declared.items():
+        step = (gradient := graph.gradients.get(matrix)) and gradient.made_by("_sparse_map")
+        stack, seen = [step] if step and matrix.stype == CSR else [], set[Tensor]()
+        while stack:
+            for tensor in set(stack.pop().inputs) - seen:
+                seen.add(tensor)
+                if not (tensor.shape == matrix.shape and tensor.producer and tensor.producer.origin.backward):
+                    continue
+                if tensor.stype == DENSE:
+                    origin, cure = tensor.producer.origin, "work on its values, with sym.sparse.values and with_values"
+                    cause = f"{origin} is a dense matrix, though {name!r} needs it only on its pattern"
+                    yield WholeCost(origin.name, name, nbytes(tensor), cause, cure)
+                else:
+                    stack.append(tensor.producer)
 
-    def is_masked(uses: Collection) -> bool:
-        forward = [use for use in uses if use is None or not use.origin.backward]
-        return bool(forward) and all(
-            use and use.op.name == "_sparse_map" and use.output.stype == CSR for use in forward
-        )
 
+def masked_products(graph: Graph, masked: Collection[Tensor]) -> Iterator[WholeCost]:
+    """The dense products that are left, though the forward pass reads them only where a CSR matrix has entries."""
     for step in graph.instructions:
-        if step.op.name == "_matmul" and step.output.stype == DENSE and is_masked(readers[step.output]):
+        if step.op.name == "_matmul" and step.output in masked:
             cause = f"{step.origin} computes a dense product that is read only where a csr array has entries"
-            cure = "compute just those, from the rows that they name"
+            cure = "compute just those with sym.sparse.sddmm"
             yield WholeCost(step.origin.name, step.origin.name, nbytes(step.output), cause, cure)

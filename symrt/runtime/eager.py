@@ -18,7 +18,7 @@ from symrt.ops.core.kernel import Call, Mode, bind_step
 from symrt.ops.core.record import Operator
 from symrt.ops.core.sizes import Dimension
 from symrt.runtime.fallback import Densification, enforce, find_densifications
-from symrt.storage.buffers import Buffer, whole_tables
+from symrt.storage.buffers import Buffer, Csr, whole_tables
 from symrt.storage.device import Device, Shape
 from symrt.storage.errors import MXNetError
 
@@ -39,11 +39,16 @@ class _Recipe(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def _recipe(op: Operator, attrs: Attrs, types: tuple[_Type, ...], hints: tuple[_Type, ...]) -> _Recipe:
+def _recipe(
+    op: Operator, attrs: Attrs, types: tuple[_Type, ...], hints: tuple[_Type, ...], entries: int | None
+) -> _Recipe:
     graph, inputs = Graph(), [Tensor(*input_type) for input_type in types]
     graph.origin = Origin("", op.name)
     try:
-        outputs = graph.add(op, attrs, inputs, *infer_outputs(op, attrs, inputs, hints))
+        shapes, dtypes = infer_outputs(op, attrs, inputs, hints)
+        if entries is not None and getattr(attrs, "num_entries", 0) is None:
+            shapes[0] = (entries, *shapes[0][1:])
+        outputs = graph.add(op, attrs, inputs, shapes, dtypes)
     except MXNetError as error:
         raise located(error, op.name) from None
     graph.outputs = outputs[: op.visible_outputs(attrs)]
@@ -76,7 +81,8 @@ def invoke(
         raise MXNetError(f"{op.name} has {op.visible_outputs(attrs)} outputs, but `out` has {len(out)} arrays")
     recipe = _recipe.__wrapped__ if op.opaque else _recipe  # foreign code has state, which calls must not share
     hints = _types(out) if out and not inputs else ()
-    graph, variables, densifications, symbols = recipe(op, attrs, _types(inputs), hints)
+    entries = len(inputs[0].values) if "output" in op.per_entry and isinstance(inputs[0], Csr) else None
+    graph, variables, densifications, symbols = recipe(op, attrs, _types(inputs), hints, entries)
     if densifications:
         enforce("warn", densifications)
     buffers = dict(zip(variables, inputs))

@@ -51,8 +51,8 @@ def run_without(names, seed):
     return steps, *graph.step(executor, graph.draw_heads(), mx.cpu())
 
 
-# These two serve a Module's programs and float32 tables, which the whole training runs cover.
-NAMES = [name for name in passes.NAMES if name not in ("defer_sums", "sum_while_grouping")]
+# tests/graphs covers the first. The others serve a Module's programs and float32 tables, as in the whole training runs.
+NAMES = [name for name in passes.NAMES if name not in ("sample_products", "defer_sums", "sum_while_grouping")]
 
 
 @pytest.mark.parametrize("names", [*([name] for name in NAMES), NAMES], ids=[*NAMES, "all"])

@@ -23,15 +23,17 @@ from symrt.graph.passes.row_gradients import (
     sum_compactly,
     sum_in_place,
 )
+from symrt.graph.passes.sampling import declare_pattern, find_masked, sample_products
 from symrt.graph.passes.siblings import batch_lookups
 from symrt.graph.rows import RowAnalysis
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
-from symrt.graph.whole_costs import Tables, WholeCost, dense_gradients, masked_products
+from symrt.graph.whole_costs import Tables, WholeCost, dense_before_pattern, dense_gradients, masked_products
 from symrt.storage.buffers import DENSE
 
 _OPTIONAL = (
     demand_rows,
     batch_lookups,
+    sample_products,
     map_entries,
     merge_duplicates,
     sum_compactly,
@@ -74,7 +76,7 @@ class Goal:
 
     differentiated: Mapping[Tensor, str] = field(default_factory=dict)
     parameters: Mapping[Tensor, str] = field(default_factory=dict)  # the variables that may be tables
-    declared_sparse: Collection[Tensor] = ()  # whose gradients are to be row_sparse
+    declared_sparse: Collection[Tensor] = ()  # whose gradients are to be row_sparse or, for a CSR one, on its pattern
     may_stay_compact: Collection[Tensor] = ()  # whose gradients need not be spread
     fit_to_buffers: Callable[[], None] = lambda: None  # converts the other gradients for the buffers that they go to
     growing: Mapping[Tensor, Growing] = field(default_factory=dict)
@@ -100,7 +102,12 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
         batch_lookups(graph)
     differentiate(graph, goal.differentiated)
     lower(graph)
-    costs = tables.costs + list(masked_products(graph))
+    for matrix in goal.declared_sparse:
+        graph.origin = Origin(goal.differentiated[matrix], "variable", backward=True)
+        declare_pattern(graph, matrix)
+    _run(sample_products, graph)
+    costs = tables.costs + list(masked_products(graph, find_masked(graph, lambda use: not use.origin.backward)))
+    costs += dense_before_pattern(graph, {matrix: goal.differentiated[matrix] for matrix in goal.declared_sparse})
     for rewrite in (check_ids_alike, map_entries, merge_duplicates, sum_compactly):
         _run(rewrite, graph)
     read_slots(graph, goal.growing, goal.differentiated)

@@ -36,7 +36,7 @@ def merge_duplicates(graph: Graph) -> None:
     def visit(instruction: Instruction) -> Sequence[Value] | None:
         op, attrs, inputs = instruction.op, instruction.attrs, instruction.inputs
         is_overwritten = overwritten and any(tensor.base in overwritten for tensor in (*inputs, *instruction.outputs))
-        if is_overwritten or not op.is_pure(attrs):
+        if is_overwritten or not op.is_pure(attrs) or op.observes:
             return None
         types = [(tensor.shape, tensor.dtype) for tensor in instruction.outputs]
         if op.counts:  # each has a symbol of its own, for the same number

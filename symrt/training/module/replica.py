@@ -11,7 +11,7 @@ from symrt.frontend.stand_ins import mark_outputs
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import snapshot
-from symrt.ops.core.sizes import Dimension
+from symrt.ops.core.sizes import Dimension, dimensions_in
 from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import CSR, DENSE, Buffer
 from symrt.storage.device import Device, Shape
@@ -156,7 +156,9 @@ class Replica:
             return self._outputs
         arrays = [NDArray._wrap(snapshot(buffer)) for buffer in self.program.outputs]
         if all(array._buffer.stype == DENSE for array in arrays):
-            self._outputs = arrays
+            symbols = dimensions_in([buffer.dims for buffer in self.program.outputs])
+            # The number of a csr array's entries may change while the inputs' shapes stay.
+            self._outputs = arrays if all(symbol.conditions is not None for symbol in symbols) else None
         else:
             mark_outputs(self.graph, {node: like.stype for node, like in self._types.items()}, arrays)
         return arrays

@@ -280,7 +280,7 @@ class RuleOptimizer(Optimizer):
     def create_state(self, index: Index, weight: NDArray) -> Any:
         # Dense zeros need no search for a row, and cost no memory until their pages are written.
         like = weight._buffer
-        stype = ROW_SPARSE if isinstance(like, RowSparse) and not like.is_full else DENSE
+        stype = DENSE if isinstance(like, RowSparse) and like.is_full else like.stype
         return self._pack([self._new_state(stype, like.shape, like) for _ in range(self._state_count())])
 
     def _new_state(self, stype: str, shape: tuple[int, ...], weight: Buffer) -> NDArray:
