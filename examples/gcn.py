@@ -1,6 +1,7 @@
 """A two-layer graph convolutional network (Kipf and Welling, 2017) that classifies a graph's nodes."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
 import common
@@ -36,7 +37,7 @@ def accuracy(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(np.mean(probabilities[known].argmax(axis=1) == labels[known]))
 
 
-def main(options: argparse.Namespace) -> None:
+def main(options: argparse.Namespace, network: Callable[[int, int], mx.sym.Symbol] = network) -> None:
     edges, x, train, test, encoding = graphs.load(options.data)
     size, inputs = len(train), {"graph": normalized_graph(edges), "x": x}
     scores = []
@@ -59,9 +60,11 @@ def main(options: argparse.Namespace) -> None:
     print(f"test accuracy: {np.mean(scores):.4f}")
 
 
-if __name__ == "__main__":
-    parser = common.option_parser(
-        f"{__doc__}\n{graphs.DATA}", "a folder that holds a graph", epochs=200, learning_rate=0.01
-    )
+def option_parser(about: str | None, epochs: int, learning_rate: float) -> argparse.ArgumentParser:
+    parser = common.option_parser(f"{about}\n{graphs.DATA}", "a folder that holds a graph", epochs, learning_rate)
     parser.add_argument("--runs", type=common.count, default=1, help="report the mean over this many seeds")
-    common.run(main, parser)
+    return parser
+
+
+if __name__ == "__main__":
+    common.run(main, option_parser(__doc__, epochs=200, learning_rate=0.01))

@@ -98,6 +98,10 @@ def test_graphsage_learns_classes_that_only_neighbours_show(run):
     assert figure(output, "test accuracy") == 1
 
 
+def test_gat_tells_the_factions_of_a_club_apart(run):
+    assert figure(run("gat", "--epochs", 50), "test accuracy") > 0.8
+
+
 def test_gcn_needs_only_edges_and_labels(run):
     write_rows("net.csv", [(a * 10**9, b * 10**9) for a in range(30) for b in range(a) if a % 3 == b % 3], "from,to\n")
     write_rows("label.csv", [(node * 10**9, "xyz"[node % 3]) for node in range(30)])
