@@ -16,7 +16,7 @@ from symrt.ops.core.kernel import USE_TUNED
 from symrt.ops.core.record import OPERATORS
 from symrt.training.module.replica import Replica
 from tests.operators.calling import all_to_nd, function_of, symbol_of
-from tests.operators.record import load_records
+from tests.operators.record import Sample, load_records
 
 RECORDS = [record for record in load_records().values() if not record.updates and record.samples[0].inputs]
 EACH_RECORD = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
@@ -31,7 +31,6 @@ ROWWISE_BY_PARTS = """
 # The operators for which one program may not serve every batch size, and why.
 BINDS_AGAIN = {
     "Custom": "the user's code infers its shapes from numbers",
-    "_contrib_getnnz": "a square CSR batch is taken for a graph's, until its rows change alone",
     "diag": "the step along a diagonal depends on the sizes",
     "slice": "a range that is clipped to the batch, or has a step, has no one formula for its length",
     "squeeze": "a batch of one row loses its axis",
@@ -45,10 +44,12 @@ def on_references():
     USE_TUNED.reset(token)
 
 
-def at_height(arrays, places, height):
+def at_height(record, arrays, places, height):
     """Rows are repeated, so that ids stay valid. Those of the first real array are then made to differ."""
     rows = np.arange(height)
     resized = [array[rows % len(array)] if at in places else array for at, array in enumerate(arrays)]
+    if OPERATORS[record.name].per_entry:  # the other inputs, or the attributes, fix the number of stored entries
+        resized[0][len(arrays[0]) :] = 0
     first = resized[places[0]]
     if first.dtype == float and (first % 1).any():
         resized[places[0]] = (first.T * (1 - rows / (8 * TALL))).T
@@ -69,7 +70,7 @@ def growing_together(record, sample, arrays, height):
     alike = [at for at, array in enumerate(arrays) if at and len(array) == len(arrays[0])]
     for count in range(len(alike), -1, -1):
         for others in itertools.combinations(alike, count):
-            if output_shapes(record, sample, at_height(arrays, (0, *others), height)):
+            if output_shapes(record, sample, at_height(record, arrays, (0, *others), height)):
                 return (0, *others)
     return ()
 
@@ -91,6 +92,15 @@ def trained(net, arrays, stypes, positions, heads_of=heads_for, **more):
     return executor, outputs, [gradient.asnumpy() for gradient in gradients.values()]
 
 
+def executed(net, sample, arrays, stypes):
+    """The outputs, then the gradients. None, if the sample means nothing at this height, as when an id is beyond it."""
+    try:
+        _, outputs, gradients = trained(net, arrays, stypes, sample.variable_positions())
+    except mx.MXNetError:
+        return None
+    return outputs + gradients
+
+
 def assert_all_close(found, wanted, context):
     for got, want in zip(found, wanted, strict=True):
         assert got.shape == want.shape, context
@@ -105,6 +115,16 @@ def claimed_inputs(net, arrays):
     return node.op.rowwise(
         Application(node.attrs, *([tensors[e] for e in es] for es in (node.inputs, node.outputs)), None)
     )
+
+
+def along_the_rows(record):
+    """The first sample with the first axis as its axis, in both spellings. A careless claim is wrong there."""
+    first, arrays = record.samples[0], record.samples[0].arrays("float64")
+    names = (
+        {"axis", "dim"} & set(OPERATORS[record.name].attrs) if len(first.variable_positions()) == len(arrays) else ()
+    )
+    samples = [Sample(*first.inputs, **first.attrs | {name: axis}) for name in names for axis in (0, -arrays[0].ndim)]
+    return [sample for sample in samples if output_shapes(record, sample, arrays)]
 
 
 def check_lookup(record, sample, arrays, ids):
@@ -129,22 +149,23 @@ def check_lookup(record, sample, arrays, ids):
 @EACH_RECORD
 def test_a_lookup_in_a_result_gives_what_the_whole_does_and_computes_only_its_rows(record):
     is_cheap = []
-    for sample in record.samples:
+    for sample in (*record.samples, *along_the_rows(record)):
         arrays = sample.arrays("float64")
         if min(shape[0] for shape in output_shapes(record, sample, arrays)) > 1:
             check_lookup(record, sample, arrays, [1])  # also where the attributes fix the height
         if not (places := growing_together(record, sample, arrays, TALL)):
             continue
-        arrays = at_height(arrays, places, TALL)
+        arrays = at_height(record, arrays, places, TALL)
         if {shape[0] for shape in output_shapes(record, sample, arrays)} != {TALL}:
             continue
+        net = symbol_of(record.name, len(arrays), sample.attrs)
         rows = check_lookup(record, sample, arrays, [200, 3, 200, 77]).explain().rows
         # Only writing the dense gradients that were asked for may cost the table's height.
         tall = [
             row for row in rows if TALL in row.shape and not row.kernel.startswith(("none", "spread", "zero", "write"))
         ]
         is_cheap.append(not tall)
-        claimed = claimed_inputs(symbol_of(record.name, len(arrays), sample.attrs), arrays)
+        claimed = claimed_inputs(net, arrays)
         if set(places) <= set(claimed) and sample.attrs.get("stype") != "csr":
             assert not tall, sample.attrs
     if OPERATORS[record.name].rowwise or record.name in ROWWISE_BY_PARTS.split():
@@ -164,15 +185,6 @@ def module_for(record, sample, arrays, stypes, places):
     requests = {name: "write" if name in trained_names else "null" for name in net.list_arguments()}
     module.bind(descs, inputs_need_grad=True, grad_req=requests, fallback="allow")
     return module
-
-
-def executed(net, sample, arrays, stypes):
-    """The outputs, then the gradients. None, if the sample means nothing at this height, as when an id is beyond it."""
-    try:
-        _, outputs, gradients = trained(net, arrays, stypes, sample.variable_positions())
-    except mx.MXNetError:
-        return None
-    return outputs + gradients
 
 
 def stepped(module, sample, arrays, stypes, places):
@@ -199,10 +211,12 @@ def test_a_module_binds_once_and_gives_what_an_executor_does_at_every_batch_size
         if not (places := growing_together(record, sample, original, 12)):
             continue
         net, another_axis = symbol_of(record.name, len(original), sample.attrs), max(original[0].shape[-1], 2)
-        batches = {size: at_height(original, places, size) for size in (1, 12, another_axis)}
+        batches = {size: at_height(record, original, places, size) for size in (1, 12, another_axis)}
         wanted = {size: executed(net, sample, arrays, record.stypes) for size, arrays in batches.items()}
         batches = {size: arrays for size, arrays in batches.items() if wanted[size]}
-        starts = [(record.stypes, size) for size in batches if size != 12] or [(record.stypes, 12)]
+        # A square CSR batch is taken for a graph's, and binds once more when its rows change alone.
+        firsts = [size for size in batches if size != 12 and not ("csr" in record.stypes and size == another_axis)]
+        starts = [(record.stypes, size) for size in firsts or [12]]
         if takes_csr and original[0].ndim == 2 and 0 in sample.variable_positions() and not record.stypes:
             starts.append((("csr",), 12))
         for stypes, first in starts:

@@ -34,7 +34,9 @@ def tall_tensors(graph: Graph, tables: Mapping[Tensor, Growing]) -> Collection[T
         name = names[step.inputs[places[0]]]
         if step in reads and places == [reads[step].table]:
             # Clipping would let all negative ids share one row.
-            if (check := reads[step].batch.source.made_by("_positions")) and check.attrs.mode == "clip":
+            ids = reads[step].batch.source
+            ids = skip.inputs[0] if (skip := ids.made_by("_skip_padding")) else ids
+            if (check := ids.made_by("_positions")) and check.attrs.mode == "clip":
                 check.attrs = check.attrs.replace(mode="raise")
         elif set(places) <= set(row_inputs(step)):
             names.update(dict.fromkeys(step.outputs, name))
