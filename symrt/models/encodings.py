@@ -47,9 +47,10 @@ class Category:
 
 @dataclass
 class Vocabulary(Category):
-    """Numbers the `values` from 1. The text of a missing value is empty."""
+    """Numbers the `values` from 1, and finds them by their `keys`. The text of a missing value is empty."""
 
     values: list[str]
+    keys: np.ndarray
 
     @property
     def size(self) -> int:
@@ -58,10 +59,8 @@ class Vocabulary(Category):
     @functools.cached_property
     def _index(self) -> tuple[np.ndarray, np.ndarray]:
         """The values' keys in order, and the id of each. Both end in an entry that is above every key."""
-        texts = [value.encode(errors="surrogateescape") if not value.isascii() else value for value in self.values]
-        keys = column_of(self.column, texts).keys()
-        order = keys.argsort()
-        return np.append(keys[order], GROWING_HEIGHT), np.append(order + 1, UNKNOWN)
+        order = self.keys.argsort()
+        return np.append(self.keys[order], GROWING_HEIGHT), np.append(order + 1, UNKNOWN)
 
     def ids(self, keys: np.ndarray) -> np.ndarray:
         known, ids = self._index

@@ -114,7 +114,7 @@ def frame_of(rows: Any) -> Frame:
         return SparseFrame(rows)
     if hasattr(rows, "column_names"):  # Arrow
         return Frame(rows.column_names, len(rows), rows.column)
-    if hasattr(rows, "columns") and hasattr(rows, "shape"):  # pandas or Polars
+    if hasattr(rows, "shape") and hasattr(rows, "columns"):  # pandas or Polars
         return Frame(list(rows.columns), len(rows), rows.__getitem__)
     if isinstance(rows, Mapping):
         count = len(column_of(*next(iter(rows.items())))) if rows else 0

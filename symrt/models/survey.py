@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symrt.models.columns import BLANK, INTEGER, LIST, NUMERIC, REAL, TEXT, TIME, Column
+from symrt.models.columns import INTEGER, LIST, NUMERIC, REAL, TEXT, TIME, Column
 from symrt.models.encodings import GROWING_HEIGHT, Bag, Binned, Category, Encoding, Hashed, Scaled, Vocabulary
 from symrt.models.errors import BadType
 
@@ -82,7 +82,7 @@ class Survey:
             return "float64"
         if self._is_list or not self._kinds or not self._kinds <= {INTEGER, REAL, TIME}:
             return "str"
-        values = self._counter.frequent()
+        values, _ = self._counter.frequent()
         if not all(re.fullmatch(r"(-?[1-9][0-9]*|0)?", value) for value in values):
             return "str"
         largest = max((abs(int(value)) for value in values if value), default=0)
@@ -105,14 +105,12 @@ class Survey:
         if self._method != "vocabulary":
             rows = self._settings.hash_size if self._method == "hash" else GROWING_HEIGHT
             return Hashed(self._name, accept_numbers, of_numbers, rows)
-        values = self._counter.frequent()
-        return Vocabulary(self._name, accept_numbers or any(map(_NUMBER.fullmatch, values)), of_numbers, values)
+        values, keys = self._counter.frequent()
+        return Vocabulary(self._name, accept_numbers or any(map(_NUMBER.fullmatch, values)), of_numbers, values, keys)
 
 
 def _role_of(column: Column) -> str:
-    if column.is_declared_category or _ID_NAME.fullmatch(column.name) or column.kind not in (*NUMERIC, BLANK):
-        return "category"
-    if column.kind == BLANK:
+    if column.is_declared_category or _ID_NAME.fullmatch(column.name) or column.kind not in NUMERIC:
         return "category"
     return "category" if column.kind == INTEGER and np.nanmax(abs(column.numbers), initial=0) >= _EXACT else "number"
 
@@ -135,11 +133,12 @@ class Counter:
         self._merge()
         return len(self._keys)
 
-    def frequent(self) -> list[str]:
-        """The text of the values to keep, the most frequent first."""
+    def frequent(self) -> tuple[list[str], np.ndarray]:
+        """The text and the keys of the values to keep, the most frequent first."""
         self._merge()
         order = np.argsort(-self._counts, kind="stable")[: self._most]
-        return self._texts[order[self._counts[order] >= self._min_count]].tolist()
+        kept = order[self._counts[order] >= self._min_count]
+        return self._texts[kept].tolist(), self._keys[kept]
 
     def _merge(self) -> None:
         columns, self._waiting = [column for column in self._waiting if len(column)], []

@@ -43,6 +43,12 @@ def test_an_id_is_the_same_as_an_int_a_float_or_text(name, categories):
             assert_same(encoder.transform(pd.DataFrame({name: form})), want)
 
 
+@pytest.mark.parametrize("values", [np.float32([0.1, 0.2]), [b"\xff", b"a"], ["é", "a\0b"], pd.cut([1, 9], 2)])
+def test_values_with_awkward_text_are_found_again(values):
+    column = pd.Series(pd.Categorical(np.array(values, object if isinstance(values, list) else None)[[0, 0, 0, 1, 1]]))
+    assert ids_of(Encoder().fit({"x": column}), column) == [1, 1, 1, 2, 2]
+
+
 def test_ids_too_large_for_a_float_stay_apart():
     ids = np.repeat([2**62, 2**62 + 1], 2)
     assert sorted(ids_of(Encoder().fit({"x": ids}), [2**62 + 1, str(2**62), 2**62 + 2])) == [0, 1, 2]
@@ -119,7 +125,7 @@ def test_counting_in_parts_forgets_only_rare_values(monkeypatch):
     for part in np.split(values, 50):
         counter.add(survey.Column("x", part))
         assert len(counter._keys) <= 80
-    assert [truth[value] for value in counter.frequent()[:15]] == [count for _, count in truth.most_common(15)]
+    assert [truth[value] for value in counter.frequent()[0][:15]] == [count for _, count in truth.most_common(15)]
 
 
 def test_an_encoder_is_saved_alone(tmp_path):
