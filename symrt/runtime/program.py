@@ -18,6 +18,7 @@ from symrt.graph.typed import Graph, Origin, Tensor
 from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import Elastic, SizeValues, view
 from symrt.ops.core.kernel import LARGE, Mode
+from symrt.ops.core.record import OPERATORS
 from symrt.ops.core.sizes import dimensions_in, estimate
 from symrt.ops.growing.table import GrowingRows, Locks
 from symrt.ops.internal.fetch import Remote
@@ -26,7 +27,7 @@ from symrt.runtime.fallback import find_densifications
 from symrt.runtime.heads import Heads
 from symrt.runtime.isolation import separate_outputs
 from symrt.runtime.linking import Linked, Setting, WholeTables, bind_tasks, complete_buffers
-from symrt.runtime.tasks import AHEAD, BACKWARD, FORWARD, UPDATE, Task, find_constants, find_steady
+from symrt.runtime.tasks import AHEAD, BACKWARD, FORWARD, UPDATE, Task, bind_task, find_constants, find_steady
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetError
@@ -173,12 +174,17 @@ class Program:
             tasks = bind_tasks(
                 graph, buffers, setting, self._outcome.deferred, self._constants, steady, self._delivery.accumulated
             )
-            self.linked = Linked(tasks + self._bind_deliveries(buffers), setting)
+            self.linked = Linked(tasks + self._bind_deliveries(buffers, setting), setting)
 
-    def _bind_deliveries(self, buffers: Mapping[Tensor, Buffer]) -> list[Task]:
+    def _bind_deliveries(self, buffers: Mapping[Tensor, Buffer], setting: Setting) -> list[Task]:
         tasks = []
         for origin, gradient, target, req in self._delivery.steps:
             sources = [buffers[gradient]] if gradient else []
+            if sources and req == "write" and sources[0].stype == target.stype == DENSE:
+                copy = OPERATORS["cast_storage"]
+                call = setting.call(copy, copy.parse({"stype": DENSE}), sources, [target])
+                tasks.append(bind_task(call, origin, BACKWARD))
+                continue
             step = delivery_step(sources[0] if sources else None, target, req, self.sizes)
             tasks.append(Task(origin, BACKWARD, req if gradient else "zero", target, [step], sources, [target]))
             tasks[-1].is_queued = self.device.kind == "gpu" and all(one.stype == DENSE for one in (*sources, target))

@@ -1,6 +1,7 @@
 """What test_processes.py runs, each in a process of its own."""
 
 import hashlib
+import logging
 import multiprocessing
 import sys
 import threading
@@ -24,6 +25,7 @@ def main(scenario):
     if scenario == "train":
         print(digest(workloads.MODELS[2:] + workloads.OPERATORS), threading.active_count())
     elif scenario == "compile":
+        logging.basicConfig(level=logging.DEBUG, stream=sys.stdout)  # which Numba must not flood
         matrix, table = mx.nd.ones((200, 30)).tostype("csr"), mx.nd.ones((30, 2))
         print(mx.nd.dot(matrix, table).asnumpy().sum() / 1000, int("numba" in sys.modules))
     else:

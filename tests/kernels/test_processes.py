@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from symrt.ops.cpu.threads import cpu_quota
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -54,3 +56,19 @@ def test_a_damaged_cache_is_rebuilt(tmp_path):
     cut_short.write_bytes(cut_short.read_bytes()[:100])
     spoiled.write_bytes(spoiled.read_bytes()[:600] + b"\xff" * 64 + spoiled.read_bytes()[664:])
     assert [finish(start("compile", SYMRT_CACHE_DIR=tmp_path)) for _ in range(2)] == [["12.0", "1"], ["12.0", "0"]]
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 2.5),
+        ("0::/", {"cpu.max": "max 100000"}, float("inf")),
+        ("3:cpu,cpuacct:/c", {"cpu,cpuacct/cpu.cfs_quota_us": "400", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 4),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, float("inf")),
+    ],
+)
+def test_a_containers_quota_is_read(tmp_path, groups, files, cores):
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cpu_quota(tmp_path) == cores

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from symrt.runtime.program import HOT_FROM
 from tests.whole_runs.models import KINDS, Model, pick
 from tests.whole_runs.optimizers import SCHEDULES
 from tests.whole_runs.run import HABITS, Plan, Run, seeds
@@ -77,6 +78,10 @@ def draw_run(seed):
 @pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
 def test_a_run_learns_what_float64_does(seed):
     model, plan, rng = draw_run(seed)
-    run = Run(model, plan, rng)
-    run.train()
-    run.read_grads_late()
+    token = HOT_FROM.set(0 if seed % 5 == 0 else HOT_FROM.get())  # small programs compile nothing unless they must
+    try:
+        run = Run(model, plan, rng)
+        run.train()
+        run.read_grads_late()
+    finally:
+        HOT_FROM.reset(token)
