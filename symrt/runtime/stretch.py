@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 from symrt.ops.core.elastic import Elastic, SizeValues, is_lent
+from symrt.ops.core.extensible import Extensible
 from symrt.ops.core.kernel import ForEachSize, Mode
 from symrt.ops.core.sizes import Dimension
 from symrt.ops.cuda.launch import GpuLaunch, SetSize, Together
@@ -38,6 +39,8 @@ class Stretch:
         self._versions = list({id(seen): (version, seen) for version, seen in self._words.values()}.values())
         self._mode = next((item.task.call.mode for item in items if item.task.call), Mode())
         self._capacities = sizes.capacities
+        self._tables = list({one for item in items for one in item.task.reads if type(one) is Extensible})
+        self._addresses: list[int] = []
         self._recordings: dict[Any, Recording] = {}
         self._runs = Counter[Any]()
         self._patience = 1  # how often a key runs before it is recorded
@@ -47,6 +50,9 @@ class Stretch:
         if sizes.capacities is not self._capacities:  # memory has moved
             recordings.clear()
             self._capacities = sizes.capacities
+        if self._tables and (addresses := [table.flat.data.ptr for table in self._tables]) != self._addresses:
+            recordings.clear()  # a growing table has moved
+            self._addresses = addresses
         key = (
             self._mode.training,
             *[sizes.values[place] for place in self._places],

@@ -101,6 +101,13 @@ def test_it_does_so_from_a_gradient_that_the_user_has_changed(ctx):
     assert_learn_alike(models.lookup, "sgd", ctx, work=halved)
 
 
+def test_steps_of_one_size_follow_the_table_as_its_memory_moves(ctx):
+    module = build(optimizer=("sgd", {"rescale_grad": 1}), ctx=ctx, init=mx.init.One())
+    for first in range(0, 320, 32):
+        assert (step(module, of_ids(np.arange(first, first + 32))) == WIDTH).all()
+    np.testing.assert_allclose(module.get_table("t_weight").read(range(320)), 1 - 0.05 * (WIDTH - 1), 1e-6)
+
+
 def test_a_row_depends_on_the_seed_and_its_id_alone(ctx):
     def rows(*batches, seed=7, **settings):
         module = build(models.factorization, ctx=ctx, **settings)
