@@ -19,6 +19,14 @@ import symrt as mx
 
 TALLEST = 2**63 - 1
 BATCH, NEW_IDS = 1024, 100
+# The width, the optimizer, whether the ids are skewed, and max_rows. The first is mf_b1024 of workloads.py.
+KNOWN_CASES = [
+    (64, "adagrad", True, None),
+    (64, "adagrad", False, None),
+    (64, "sgd", False, None),
+    (16, "sgd", False, None),
+    (64, "adagrad", True, 10**6),
+]
 # One thread's CPU time does not count the time that other programs take from it.
 clock = time.thread_time if os.environ.get("OMP_NUM_THREADS") == "1" else time.perf_counter
 
@@ -28,16 +36,16 @@ def raw_ids(numbers: np.ndarray) -> np.ndarray:
     return numbers * 0x2545F4914F6CDD1D & (2**62 - 1)
 
 
-def new_module(inputs: list[str], width: int, optimizer: str, height: int = TALLEST, **settings: Any) -> mx.mod.Module:
+def new_module(heights: dict[str, int], width: int, optimizer: str, **settings: Any) -> mx.mod.Module:
     """The product of one row for each input, summed: with two inputs, matrix factorization."""
     product: Any = None
-    for name in inputs:
+    for name, height in heights.items():
         table = mx.sym.Variable(f"{name}_weight", stype="row_sparse", grow=height == TALLEST, **settings)
         rows = mx.sym.Embedding(mx.sym.Variable(name, dtype="int64"), table, height, width, sparse_grad=True)
         product = rows if product is None else product * rows
     loss = mx.sym.LinearRegressionOutput(mx.sym.sum(product, axis=1), mx.sym.Variable("label"))
-    module = mx.mod.Module(loss, inputs, ["label"])
-    module.bind([(name, (BATCH,)) for name in inputs], [("label", (BATCH,))], fallback="strict")
+    module = mx.mod.Module(loss, list(heights), ["label"])
+    module.bind([(name, (BATCH,)) for name in heights], [("label", (BATCH,))], fallback="strict")
     module.init_params(mx.init.Normal(0.1))
     module.init_optimizer(optimizer=optimizer)
     return module
@@ -54,10 +62,10 @@ def timed_step(module: mx.mod.Module, batch: mx.io.DataBatch) -> float:
     return clock() - start
 
 
-def fill(module: mx.mod.Module, rows: int, ids_of: Callable[[np.ndarray], np.ndarray] = raw_ids) -> list[float]:
+def fill(module: mx.mod.Module, rows: int) -> list[float]:
     """Train once on each row, and return the steps' times."""
-    parts = (ids_of(np.arange(first, min(first + 10_000, rows))) for first in range(0, rows, 10_000))
-    return [timed_step(module, batch_of(*[ids] * len(module.data_names))) for ids in parts]
+    parts = (raw_ids(np.arange(first, min(first + 10_000, rows))) for first in range(0, rows, 10_000))
+    return [timed_step(module, batch_of(ids)) for ids in parts]
 
 
 def in_turns(*runs: Callable[[], float], rounds: int = 15) -> list[float]:
@@ -69,7 +77,7 @@ def new_ids() -> None:
     rng = np.random.default_rng(0)
 
     def run_of(rows: int, known: int, among: int) -> Callable[[], float]:
-        module, unseen = new_module(["user"], 32, "adam"), itertools.count(rows, NEW_IDS)
+        module, unseen = new_module({"user": TALLEST}, 32, "adam"), itertools.count(rows, NEW_IDS)
         fill(module, rows)
 
         def ids() -> np.ndarray:
@@ -85,22 +93,28 @@ def new_ids() -> None:
 
 
 def known_ids() -> None:
-    rng, heights = np.random.default_rng(0), (200_000, 50_000)
+    rng, heights = np.random.default_rng(0), {"user": 480_000, "item": 18_000}
 
     def run_of(module: mx.mod.Module, ids_of: Callable[[np.ndarray], np.ndarray], numbers: Any) -> Callable[[], float]:
-        fill(module, max(heights), ids_of)
+        for first in range(0, heights["user"], 20_000):
+            timed_step(module, batch_of(*(ids_of((first + np.arange(20_000)) % size) for size in heights.values())))
         batches: Iterator[Any] = itertools.cycle([batch_of(*map(ids_of, pair)) for pair in numbers])
         return lambda: float(np.mean([timed_step(module, next(batches)) for _ in range(20)]))
 
-    print("Matrix factorization with known ids: us on fixed tables, on growing ones, and the ratio")
-    cases = [(1024, 64, "sgd", None), (1024, 64, "adam", None), (8192, 64, "sgd", None), (256, 32, "adam", None)]
-    for size, width, optimizer, max_rows in [*cases, (1024, 16, "sgd", None), (1024, 64, "adam", 10**6)]:
-        numbers = [[rng.integers(height, size=size) for height in heights] for _ in range(320)]
-        fixed, growing = in_turns(
-            run_of(new_module(["user", "item"], width, optimizer, max(heights)), np.asarray, numbers),
-            run_of(new_module(["user", "item"], width, optimizer, max_rows=max_rows), raw_ids, numbers),
+    def draw(height: int, is_skewed: bool) -> np.ndarray:
+        """Skewed ids are those of the other benchmarks: a few are very common."""
+        return (
+            (height ** rng.random(BATCH)).astype(int) * 7919 % height if is_skewed else rng.integers(height, size=BATCH)
         )
-        title = f"batch {size}, {width} wide, {optimizer}" + ", max_rows" * bool(max_rows)
+
+    print("Matrix factorization with known ids: us on fixed tables, on growing ones, and the ratio")
+    for width, optimizer, is_skewed, max_rows in KNOWN_CASES:
+        numbers = [[draw(height, is_skewed) for height in heights.values()] for _ in range(320)]
+        fixed, growing = in_turns(
+            run_of(new_module(heights, width, optimizer), np.asarray, numbers),
+            run_of(new_module(dict.fromkeys(heights, TALLEST), width, optimizer, max_rows=max_rows), raw_ids, numbers),
+        )
+        title = f"{width} wide, {optimizer}, {'skewed' if is_skewed else 'uniform'} ids" + ", max_rows" * bool(max_rows)
         print(f"  {title:40}{fixed:8.0f}{growing:8.0f}{growing / fixed:8.2f}")
 
 
@@ -111,8 +125,12 @@ def resident_bytes() -> int:
 
 def memory(rows: int, max_rows: int | None) -> None:
     """As Linux counts it. Run it first or alone, since the peak is the process's."""
-    fill(new_module(["user"], 1, "adagrad", max_rows=max_rows), 20_000)  # loads the kernels
-    module, before, start = new_module(["user"], 1, "adagrad", max_rows=max_rows), resident_bytes(), time.process_time()
+    fill(new_module({"user": TALLEST}, 1, "adagrad", max_rows=max_rows), 20_000)  # loads the kernels
+    module, before, start = (
+        new_module({"user": TALLEST}, 1, "adagrad", max_rows=max_rows),
+        resident_bytes(),
+        time.process_time(),
+    )
     times = np.array(fill(module, rows))
     used, peak = resident_bytes() - before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
     table = module.get_table("user_weight")

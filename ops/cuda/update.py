@@ -6,11 +6,13 @@ import math
 from typing import Any, cast
 
 from symrt.ops.core import formula
+from symrt.ops.core.extensible import Extensible
 from symrt.ops.core.kernel import Call, Step, Steps, prepare_reference, tuned
 from symrt.ops.cuda.formulas import print_formula
 from symrt.ops.cuda.launch import FLOATS, GpuLaunch, HostValues, elements, kernel, warp_team
 from symrt.ops.cuda.row_sums import GroupSums
 from symrt.ops.cuda.rows import as_table, with_tables
+from symrt.ops.growing.index import DISCARDED
 from symrt.ops.internal.apply_rule import operands
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.cuda import CudaDevice
@@ -45,7 +47,8 @@ def _launch(call: Call, sums: GroupSums | None = None) -> GpuLaunch:
     gradient = as_table(grad) if grad.stype != DENSE else (grad, rows, height if rows is None else elements(rows))
     count, team = gradient[2] if lazy else height, warp_team(width)
     fixed = HostValues(settings.array), constants, row_constants, device.fault
-    arguments = weight, *gradient, int(lazy), count, width, team, *fixed, *(sums.arguments if sums else _NO_SUMS)
+    sizes = count, width, team, DISCARDED if isinstance(weight, Extensible) else -1
+    arguments = weight, *gradient, int(lazy), *sizes, *fixed, *(sums.arguments if sums else _NO_SUMS)
     return update.over(count * team if width else 0, *arguments, *states)
 
 

@@ -99,10 +99,10 @@ def update_tasks(setting: Setting, update: Update) -> list[Task]:
     if rows and shared_index(*targets) is not None:
         # The slots are found anew, because rows may have been dropped, and their slots reused, since the forward pass.
         slots = Elastic(setting.sizes, rows[0].dims, INT64, weight.device)
-        attrs = FIND_SLOTS.parse({"num_args": 3, "to_write": True})
-        tasks.append(
-            bind_task(setting.call(FIND_SLOTS, attrs, [weight, *rows, values], [slots]), update.origin, UPDATE)
-        )
+        # On a CPU, waiting for the sums puts this in their chain, between them and the update.
+        sources = [weight, *rows, values] if weight.device.kind == "cpu" else [weight, *rows]
+        attrs = FIND_SLOTS.parse({"num_args": len(sources), "to_write": True})
+        tasks.append(bind_task(setting.call(FIND_SLOTS, attrs, sources, [slots]), update.origin, UPDATE))
         rows, targets = [slots], [table.slots for table in targets]
     inputs = [targets[0], values, update.settings, *rows, *targets[1:]]
     attrs = Attrs({"num_args": len(inputs), "rule": update.rule, "lazy": lazy, "compact": bool(rows)})

@@ -6,9 +6,10 @@ enum Argument { WEIGHT, GRAD, LR, WD, RESCALE_GRAD, ROW_MEAN, FIRST_STATE };
 // A team takes each of `count` rows: the gradient's if `lazy`, else the weight's. A row-wise rule has one value a row
 // in each state. Nothing changes while `fault` holds a bad id that the user has not been told of.
 // With a `layout`, the gradient is never stored: each of its rows is summed here, as a group's total.
+// The row `skipped` may be named many times, and is left alone.
 template <class T, class Grad, int ROWWISE, class... States>
 __global__ void update(T* weight, const Grad* grad, const i64* grad_rows, i64 grad_count, i64 lazy, i64 count, i64 width,
-                       i64 team, const double* rates, Constants<Formula, T> constants,
+                       i64 team, i64 skipped, const double* rates, Constants<Formula, T> constants,
                        Constants<RowTerm, T> row_constants, const i64* fault, const int* layout, const int* owners,
                        const Grad* weights, const Grad* terms, i64 offset, i64 stride, const Wide<Grad>* chunk_sums,
                        States*... states) {
@@ -18,6 +19,7 @@ __global__ void update(T* weight, const Grad* grad, const i64* grad_rows, i64 gr
   i64 item = thread_number() / team, member = threadIdx.x % team, row = item, place = item;
   bool exists = item < count && !(lazy && grad_rows && is_padding(grad_rows, item));
   if (exists && lazy && grad_rows) row = grad_rows[item];
+  exists = exists && row != skipped;
   if (exists && !lazy) place = place_of(row, grad_rows, grad_count);
   i64 end = exists ? width : 0;
 
