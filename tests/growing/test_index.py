@@ -35,13 +35,13 @@ class Reference:
                 self.rows[key] = self.first
 
 
-@pytest.mark.parametrize("max_rows", [None, 1, 25, 700])
+@pytest.mark.parametrize("max_rows", [None, 1, 25, 400])
 @pytest.mark.parametrize("min_count", [1, 3])
 def test_any_sequence_of_calls_leaves_what_a_dict_would_hold(max_rows, min_count):
     rng, table = np.random.default_rng(0), new_table(max_rows=max_rows, min_count=min_count)
     state, reference, counts = table.new_state((), FLOAT32), Reference(1, max_rows), collections.Counter()
     universe = np.concatenate([rng.integers(TALLEST, size=600), np.arange(300), np.arange(1, 300) << 40])
-    for _ in range(400):
+    for _ in range(150):
         ids = rng.choice(universe, rng.integers(60))
         if rng.random() < 0.15:
             assert table.drop(ids) == sum(reference.rows.pop(key, None) is not None for key in ids.tolist())

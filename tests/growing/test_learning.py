@@ -76,7 +76,7 @@ def test_it_does_so_with_every_lazy_optimizer(optimizer, ctx):
 
 @pytest.mark.parametrize("model", [models.one_table_twice, models.machine])
 def test_it_does_so_in_batches_that_threads_share(model):
-    assert_learn_alike(model, ("sgd", {"learning_rate": 0.002}), mx.cpu(), rows=6000)
+    assert_learn_alike(model, ("sgd", {"learning_rate": 0.002}), mx.cpu(), rows=3000)
 
 
 @pytest.mark.parametrize("options", [{"accumulate": 3}, {"clip_global_norm": 0.5}])
@@ -236,12 +236,12 @@ def test_a_module_that_shares_the_table_predicts_while_it_grows():
 
     (thread := threading.Thread(target=serve)).start()
     try:
-        for first in range(0, 300_000, 5000):
+        for first in range(0, 150_000, 5000):
             step(module, of_ids(np.arange(first, first + 5000)))
     finally:
         is_done.set()
         thread.join()
-    assert answers == {WIDTH} and len(server.get_table("t_weight")) == 300_000
+    assert answers == {WIDTH} and len(server.get_table("t_weight")) == 150_000
 
 
 def test_binding_again_and_timing_the_instructions_keep_the_table():

@@ -26,7 +26,7 @@ def loaded(prefix, optimizer=None, ctx=None, **options):
     return models.with_optimizer(module, optimizer, **options) if optimizer else module
 
 
-@pytest.mark.parametrize("way", ["checkpoint", "files", "pickle", "deepcopy"])
+@pytest.mark.parametrize("way", ["checkpoint", "files", "pickle"])
 @pytest.mark.parametrize(
     ("optimizer", "settings", "options"),
     [("adam", {}, {}), ("rowwiseadagrad", BOUNDED, {}), (FTRL, {}, {}), (FTRL, BOUNDED, {"accumulate": 2})],
@@ -45,18 +45,18 @@ def test_a_run_resumes_exactly(tmp_path, way, optimizer, settings, options, ctx)
         twin.load_params(tmp_path / "params")
         twin.load_optimizer_states(tmp_path / "states")
     else:
-        twin = pickle.loads(pickle.dumps(module)) if way == "pickle" else copy.deepcopy(module)
+        twin = pickle.loads(pickle.dumps(module))
     assert held(twin) == held(module)
     for first, second in zip(train(module, range(9, 18)), train(twin, range(9, 18))):
         assert np.array_equal(first, second)
     assert content(twin) == content(module)
 
 
-def test_a_pickle_between_backward_and_update_keeps_the_gradient():
+def test_a_copy_between_backward_and_update_keeps_the_gradient():
     module = build(**BOUNDED)
     train(module, range(4))
     module.forward_backward(batch(module, 4))
-    twin = pickle.loads(pickle.dumps(module))
+    twin = copy.deepcopy(module)
     module.update()
     twin.update()
     assert content(twin) == content(module)
