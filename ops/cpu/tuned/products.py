@@ -18,6 +18,7 @@ _FEW = 4  # with fewer rows or columns than this, a result is computed element b
 _SLAB = 256  # of the depth, at least
 _ENOUGH_TILES = 128  # for any number of threads
 _MULTIPLY_ADDS = 12  # in a unit of work
+_BLAS_FROM = 768  # a matrix with two sides this long outgrows the cache, and BLAS's blocking is then faster
 
 
 def _lanes(call: Call, width: Any) -> int:
@@ -39,7 +40,8 @@ def _accepts(call: Call, volume: Any) -> bool:
 def tiled_product(call: Call) -> list[Launch] | None:
     (a, b), (out,), attrs = call.inputs, call.outputs, call.attrs
     (height, width), depth = out.dims, a.dims[not attrs.transpose_a]
-    if not _accepts(call, height * depth * width):
+    long_sides = sum(type(side) is not Size and side >= _BLAS_FROM for side in (height, depth, width))
+    if long_sides > 1 or not _accepts(call, height * depth * width):
         return None
     if type(height) is Size or not (attrs.transpose_a or 4 * height < min(estimate(depth), estimate(width))):
         return _by_rows(call, height, depth, width)
