@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,8 +85,14 @@ class Messages:
         self.ranks.exchange(own.side, asked.side)
         return [(asked.lists.of(t), np.concatenate(list(self._stretches(asked, t)))) for t in range(len(values))]
 
-    def push(self, request: Request, values: Sequence[np.ndarray], summed: Sequence[np.ndarray] = ()) -> list[Rows]:
-        """Like `deliver`, while `summed` is added up over the ranks.
+    def push(
+        self,
+        request: Request,
+        values: Sequence[np.ndarray],
+        summed: Sequence[np.ndarray],
+        meanwhile: Callable[[], object],
+    ) -> list[Rows]:
+        """Like `deliver`, while `summed` is added up over the ranks and `meanwhile` runs.
 
         Returns, for each table, the distinct places that any rank named, in no order, and the sum for each, which is
         taken in the order of the ranks. They last until the next call.
@@ -95,6 +101,7 @@ class Messages:
         self._pack(own, self._as_buffers(values))
         wait = self.ranks.start_exchange(own.side, asked.side, summed)
         numbered = self._number(asked.lists)
+        meanwhile()
         wait()
         results, runs = [], []
         for table, (row, dtype) in enumerate(self._types):

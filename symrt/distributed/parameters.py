@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from symrt.distributed import job as jobs
 from symrt.distributed.job import Action
+from symrt.distributed.lookahead import Lookahead
 from symrt.distributed.metrics import reduce_metric
 from symrt.distributed.placement import Drawing, Placement
 from symrt.distributed.saving import deal_out
@@ -44,21 +45,6 @@ class _Lease:
     """The job keeps a service, and the memory behind it, for as long as some rank has its lease."""
 
 
-def _take_step(
-    placement: Placement,
-    service: int,
-    names: Sequence[str],
-    of_tables: Sequence[Buffer | CompactGradient],
-    of_copies: Sequence[Buffer],
-) -> None:
-    blocks = [
-        (one.rows.dense_array(), one.values.dense_array()) if isinstance(one, CompactGradient) else stored_rows(one)
-        for one in of_tables
-    ]
-    serial = placement.fetcher.serial_for(names, [rows for rows, _ in blocks])
-    placement.tables.job.perform(service, Action.STEP, blocks, of_copies, note=serial)
-
-
 class _LiveTable(RemoteTable):
     """What epoch-end callbacks get for a table. A checkpoint that has one is saved in shards."""
 
@@ -82,6 +68,7 @@ class JobParameters(Parameters):
         super().__init__(group)
         self.placement: Placement = shared.placement if shared else Placement(group, loaded)
         self._lease: _Lease = shared._lease if shared else _Lease()
+        self._lookahead: Lookahead | None = None
         self.attach(group)
 
     def use_store(self, store: KVStore | None) -> None:
@@ -242,7 +229,7 @@ class JobParameters(Parameters):
         found: dict[str, Any] = {name: source.gradients[node] for name, node in self.group.trained.items()}
         tables, copies = [found[name] for name in self._step.sharded], [found[name] for name in self._step.copies]
         read = [part for one in tables for part in (one[:2] if isinstance(one, CompactGradient) else [one])]
-        send = functools.partial(_take_step, self.placement, self._service, self._step.sharded, tables, copies)
+        send = functools.partial(self._take_step, tables, copies)
         tasks = [Task(Origin("", "dist_sync"), UPDATE, "send", one, [send], read, ()) for one in (read + copies)[:1]]
         return Sequel(lambda _: tasks, (), CPU, source.program)
 
@@ -252,7 +239,19 @@ class JobParameters(Parameters):
             return
         step = self._step
         tables, copies = ([totals[name]._buffer for name in names] for names in (step.sharded, step.copies))
-        _take_step(self.placement, self._service, step.sharded, tables, copies)
+        self._take_step(tables, copies)
+
+    def _take_step(self, of_tables: Sequence[Buffer | CompactGradient], of_copies: Sequence[Buffer]) -> None:
+        blocks = [
+            (one.rows.dense_array(), one.values.dense_array()) if isinstance(one, CompactGradient) else stored_rows(one)
+            for one in of_tables
+        ]
+        serial = self.placement.fetcher.serial_for(self._step.sharded, [rows for rows, _ in blocks])
+        self._job.perform(self._service, Action.STEP, blocks, of_copies, self._look_ahead, note=serial)
+
+    def _look_ahead(self) -> None:
+        if self._lookahead is not None:
+            self._lookahead.advance(self.group)
 
     def prepare(self, batch: Any, sparse_row_id_fn: Callable[[Any], Mapping[str, Any]] | None) -> None:
         if sparse_row_id_fn:
@@ -336,6 +335,13 @@ class JobParameters(Parameters):
         return self.placement.is_sharded or super().has_digest(expected)
 
     # Loops
+
+    def read_ahead(self, batches: Iterator[Any]) -> Iterator[Any]:
+        self._lookahead = Lookahead(batches)
+        try:
+            yield from self._lookahead
+        finally:
+            self._lookahead = None
 
     def end_epoch(self, metric: EvalMetric | None) -> None:
         super().end_epoch(metric)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,9 +40,14 @@ class Step:
         gradients: list[Any] = [*sums.of_shards, *sums.of_copies]
         self.source = Source({one.key: gradient for one, gradient in zip(own, gradients)})
 
-    def __call__(self, of_tables: Sequence[Rows] | None = None, of_copies: Sequence[Buffer] | None = None) -> None:
+    def __call__(
+        self,
+        of_tables: Sequence[Rows] | None = None,
+        of_copies: Sequence[Buffer] | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
         request = self._fetcher.request_for(self.sharded, self._job.notes[:, 0].tolist()) if self.sharded else None
-        self._sums.collect(of_tables, of_copies, request)
+        self._sums.collect(of_tables, of_copies, request, meanwhile)
         if self._max_norm is not None and self._updater.optimizer.rescale_grad:
             self._clip(self._max_norm / abs(self._updater.optimizer.rescale_grad))
         self.updates(self.source if self.updates.is_compiled else self._whole_arrays())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -57,10 +57,12 @@ class Sums:
         of_tables: Sequence[Rows] | None = None,
         of_copies: Sequence[Buffer] | None = None,
         request: Request | None = None,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> None:
         """On all ranks together, sum their gradients. A rank that has none gives nothing.
 
         With a `request`, every rank's rows are those that it has named in that, so their numbers need not be sent.
+        `meanwhile` runs while the tables' rows travel.
         """
         flat = list(self._flat.values())
         for array in flat if of_copies is None else ():
@@ -72,7 +74,7 @@ class Sums:
         else:
             rows, values = zip(*(of_tables or [table.nothing() for table in self.tables]))
             request = request or self._messages.route(rows).send(self.ranks)
-            for number, (places, sums) in enumerate(self._messages.push(request, values, flat)):
+            for number, (places, sums) in enumerate(self._messages.push(request, values, flat, meanwhile)):
                 self._sizes.values[number] = len(places)
                 for buffer, array in zip(self._compact[number], (sums.reshape(-1), places)):
                     buffer.memory.array = array if buffer.device is CPU else buffer.device.from_host(array)

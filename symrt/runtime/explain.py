@@ -12,7 +12,7 @@ from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import Dimension, substitute
 from symrt.runtime.fallback import Densification
 from symrt.runtime.program import Program
-from symrt.runtime.tasks import AHEAD, BACKWARD, FORWARD, Task
+from symrt.runtime.tasks import AHEAD, BACKWARD, FORWARD, ROUTE, Task
 from symrt.runtime.timing import Updates, time_tasks
 from symrt.runtime.updates import bind_updates
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
@@ -25,7 +25,7 @@ _FALLBACK, _DENSE_RESULT, _IDLE = "DENSE FALLBACK", "dense result of sparse inpu
 class Row:
     """One step of a program, or a node that needs none."""
 
-    phase: str  # "forward", "backward" or "update"
+    phase: str  # "route", "forward", "backward" or "update"
     node: str
     operator: str
     shape: Shape
@@ -39,7 +39,7 @@ class Row:
 
     @property
     def backward(self) -> bool:
-        return self.phase != FORWARD
+        return self.phase not in (ROUTE, FORWARD)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,18 @@ from symrt.runtime.fallback import find_densifications
 from symrt.runtime.heads import Heads
 from symrt.runtime.isolation import separate_outputs
 from symrt.runtime.linking import Linked, Setting, WholeTables, bind_tasks, complete_buffers
-from symrt.runtime.tasks import AHEAD, BACKWARD, FORWARD, UPDATE, Task, bind_task, find_constants, find_steady
+from symrt.runtime.tasks import (
+    AHEAD,
+    BACKWARD,
+    FORWARD,
+    ROUTE,
+    UPDATE,
+    Task,
+    bind_task,
+    find_constants,
+    find_routing,
+    find_steady,
+)
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, allocate
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetError
@@ -39,7 +50,8 @@ __all__ = ["CompactGradient", "Program", "Request"]
 HOT_FROM = ContextVar("hot_from", default=2**17)
 _HOT_AFTER = 500  # forward passes
 _MOST_FORMULAS = 24  # with more, the small ones are left to NumPy
-_PREDICT, _FORWARD, _BACKWARD, _BOTH = (FORWARD,), (FORWARD, AHEAD), (AHEAD, BACKWARD), (FORWARD, AHEAD, BACKWARD)
+_PREDICT, _FORWARD, _BACKWARD = (ROUTE, FORWARD), (ROUTE, FORWARD, AHEAD), (AHEAD, BACKWARD)
+_BOTH = (*_FORWARD, BACKWARD)
 
 
 class CompactGradient(NamedTuple):
@@ -93,6 +105,8 @@ class Program:
         self._delivery = plan_delivery(graph, targets, self.buffers.values())
         self._heads = Heads(graph, [head.node.name for head in heads], self.gradients.values(), self.sizes, device)
         self._constants = find_constants(graph)
+        fed = [tensor for node, tensor in used.items() if node not in (parameters or ())]
+        self._routing = find_routing(graph, fed) if self._remote and device.kind == "cpu" else set()
         slots = {self._growing[used[node]].memory: table.slots for node, table in tables.items() if node in used}
         self._lasting = self._lasting_buffers({tensor: self.buffers[node] for node, tensor in used.items()} | slots)
         self.outputs = [self._buffer(tensor) for tensor in graph.outputs]
@@ -174,6 +188,8 @@ class Program:
             tasks = bind_tasks(
                 graph, buffers, setting, self._outcome.deferred, self._constants, steady, self._delivery.accumulated
             )
+            for task in tasks:
+                task.phase = ROUTE if task.instruction in self._routing else task.phase
             self.linked = Linked(tasks + self._bind_deliveries(buffers, setting), setting)
 
     def _bind_deliveries(self, buffers: Mapping[Tensor, Buffer], setting: Setting) -> list[Task]:
@@ -221,18 +237,29 @@ class Program:
                 self._tables.choose()
             self._link()
 
-    def forward(self, training: bool, and_backward: bool = False) -> None:
-        """With `and_backward`, which needs every output to be a loss, both passes run as one."""
+    def route(self) -> Linked:
+        """Run just the start of a forward pass. The outputs and the gradients of the batch before stay as they are."""
+        with self.lock:
+            self.has_run = False
+            self.linked.passes[(ROUTE,)]()
+            return self.linked
+
+    def forward(self, training: bool, and_backward: bool = False, routed: Linked | None = None) -> None:
+        """With `and_backward`, which needs every output to be a loss, both passes run as one.
+
+        `routed` is what `route` returned, if that has run for this batch.
+        """
         with self.lock:
             self.mode.training, self.has_run = training, False
             if not self._is_hot or self.linked is None or (self._tables.watched and self._tables.have_moved()):
                 self._review()
+            first = int(routed is self.linked)  # the phase to start at
             if and_backward and not self._heads.needed:
                 self.sizes_at_backward = None
-                self.linked.passes[_BOTH]()
+                self.linked.passes[_BOTH[first:]]()
                 self.has_run, self.sizes_at_backward = True, self.sizes.values[:]
                 return
-            self.linked.passes[_FORWARD if training else _PREDICT]()
+            self.linked.passes[(_FORWARD if training else _PREDICT)[first:]]()
             self.has_run = True
             if and_backward:
                 self.backward()

@@ -17,6 +17,7 @@ from symrt.storage.errors import MXNetError
 
 FORWARD, BACKWARD, UPDATE = "forward", "backward", "update"
 AHEAD = "ahead"  # backward work that needs only the batch, and may run beside a forward pass for training
+ROUTE = "route"  # the start of forward that finds which rows to fetch from other processes
 
 
 class Version(NamedTuple):
@@ -98,6 +99,21 @@ def find_constants(graph: Graph) -> set[Tensor]:
         ):
             constants.update(outputs)
     return constants
+
+
+def find_routing(graph: Graph, inputs: Collection[Tensor]) -> set[Instruction]:
+    """The instructions that find the rows to fetch from a batch's `inputs` alone. They may run before its turn."""
+    exposed, known = graph.overwritten() | {tensor.base for tensor in graph.outputs}, set(inputs)
+    fetches = [step for step in graph.instructions if step.op.name == "_fetch_rows"]
+    for step in graph.instructions if fetches else ():
+        if known.issuperset(step.inputs) and _is_repeatable(step) and exposed.isdisjoint((*step.inputs, *step.outputs)):
+            known.update(step.outputs)
+    found, stack = set(), [tensor for step in fetches for tensor in step.inputs if tensor in known]
+    while stack:
+        if (producer := stack.pop().producer) and producer not in found:
+            found.add(producer)
+            stack += producer.inputs
+    return found
 
 
 def find_steady(graph: Graph, constants: Collection[Tensor]) -> dict[Instruction, tuple[Instruction, int]]:

@@ -12,7 +12,7 @@ from symrt.runtime.program import Program
 from tests.mpi import models
 from tests.mpi.launch import Run
 from tests.mpi.models import BATCH, HEIGHT, Batches, assert_close, assert_same_bits, dealt, joined, values
-from tests.mpi.scenarios import ADAM, MOMENTUM, UNEVEN, even, fit, loop, optimizer, sharded, started
+from tests.mpi.scenarios import ADAM, MOMENTUM, UNEVEN, even, fit, loop, message_of, optimizer, sharded, started
 from tests.whole_runs.row_functions import STEPS
 from tests.whole_runs.run import as_array
 from tests.whole_runs.test_row_functions import draw_run
@@ -178,6 +178,29 @@ def compiled_program(kv, folder):
     return values(fit(models.linear(30_000), large_batches(kv.rank), kv, 900, **optimizer("sgd", 50)))
 
 
+def reading_ahead(kv, folder):
+    """A callback of the user's own keeps `fit` from reading ahead. The ranks differ in their numbers of batches."""
+    data, found = models.rows(20 + 9 * kv.rank, kv.rank), []
+
+    def train(ids, **options):
+        mx.random.seed(7)
+        inputs = {"x": mx.nd.sparse.csr_matrix(data["x"]), "ids": ids}
+        batches = mx.io.NDArrayIter(inputs, {"label": data["label"]}, BATCH, last_batch_handle="discard")
+        metric = mx.metric.create("logloss")
+        module.fit(
+            batches, eval_metric=metric, kvstore=kv, num_epoch=2, initializer=mx.init.Xavier(), **ADAM, **options
+        )
+        return values(module), metric.get()[1], module.get_grads()["user_weight"].asnumpy().tobytes()
+
+    for callback in (lambda _: None, None):
+        module = models.new_module(models.wide_deep())
+        with mock.patch.object(Program, "route", autospec=True, side_effect=Program.route) as route:
+            found.append((*train(data["ids"], batch_end_callback=callback), route.call_count))
+    module, bad = models.new_module(models.wide_deep()), data["ids"].copy()
+    bad[2 * BATCH, 0] = HEIGHT
+    return found, message_of(train, bad), module._optimizer.num_update
+
+
 def growing(kv, folder):
     with pytest.raises(mx.MXNetError, match="'t_weight' is a growing table"):
         started(head(lookup(S.Variable("ids"), grow=True)[0]), kv)
@@ -185,7 +208,7 @@ def growing(kv, folder):
 
 def run_row_reads(folder):
     scenarios = row_functions, spellings, changing_sizes, scoring_between, scoring_while_others_train
-    scenarios += with_and_without_kernels, compiled_program, growing
+    scenarios += with_and_without_kernels, compiled_program, reading_ahead, growing
     return Run(2, folder, *(f"test_row_reads.{scenario.__name__}" for scenario in scenarios))
 
 
@@ -238,6 +261,14 @@ def test_the_kernels_give_the_bits_that_numpy_does(run):
     for plain, compiled in run["with_and_without_kernels"]:
         for want, got in zip(plain, compiled):
             assert_same_bits(got, want)
+
+
+def test_routing_the_next_batch_early_changes_nothing(run):
+    for batches, ((plain, ahead), refusal, steps) in zip([3, 4], run["reading_ahead"]):
+        assert_same_bits(ahead[0], plain[0])
+        assert ahead[1:3] == plain[1:3]
+        assert (plain[3], ahead[3]) == (0, 2 * (batches - 1))
+        assert f"the index {HEIGHT}" in refusal and steps == 2
 
 
 def test_large_batches_match_one_process(run):

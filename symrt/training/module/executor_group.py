@@ -20,6 +20,7 @@ from symrt.kvstore.workers import known_size
 from symrt.ops.core.builder import Value
 from symrt.ops.internal.fetch import Remote
 from symrt.runtime.fallback import enforce
+from symrt.runtime.linking import Linked
 from symrt.runtime.program import Program
 from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.device import Shape
@@ -67,6 +68,7 @@ class ExecutorGroup:
         kept, self._requests = {*param_names, *self.aux_names}, requests_of(graph, grad_req)
         self._kept = [node for node in graph.variables if node.name in kept]
         self.trained = {node.name: node for node in self._kept if node in self._requests}
+        self._routed: tuple[list[Buffer], Linked] | None = None  # a batch for which `route` has run
         self._has_warned, self._warned_dense = False, set[str]()
         self._describe(data, labels)
         if len(contexts) > 1 and any(start == stop for start, stop in self._spans(self.batch_size)):
@@ -245,7 +247,15 @@ class ExecutorGroup:
         labels = _merged([part.label or () for part in parts], self._axes[self._data_count :], merge=True)
         return DataBatch(data, labels, sum(part.pad or 0 for part in parts))
 
+    def route(self, buffers: list[Buffer]) -> None:
+        """Find which rows the next batch must fetch, if it is of the latest one's types. It must not change after."""
+        self._routed = None
+        if [(b.shape, b.stype, b.dtype, b.device) for b in buffers] == self._signature and len(self.replicas) == 1:
+            self._deal(buffers)
+            self._routed = buffers, self.execs[0].program.route()
+
     def forward(self, buffers: list[Buffer], is_train: bool, and_backward: bool = False) -> None:
+        routed, self._routed = self._routed[1] if self._routed and self._routed[0] == buffers else None, None
         signature = [(buffer.shape, buffer.stype, buffer.dtype, buffer.device) for buffer in buffers]
         if signature != self._signature:
             self._adapt(buffers)
@@ -255,7 +265,7 @@ class ExecutorGroup:
         else:
             self.execs[0].feed(buffers, self._signature)
         for replica in self.execs:
-            replica.forward(is_train, and_backward)
+            replica.forward(is_train, and_backward, routed)
         if and_backward and len(self.replicas) > len(self.execs):
             self._clear_idle()
 

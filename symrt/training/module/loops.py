@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from symrt.data.batch import DataBatch, whole_number
+from symrt.data.batch import DataBatch, RestartingIter, whole_number
 from symrt.frontend.foreign import is_array
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol
@@ -113,9 +113,10 @@ class Module(BaseModule):
         try:
             for epoch in epochs:
                 self._between_epochs = None
-                batches = bar.watch(
-                    self._batches(train_data, None, sparse_row_id_fn, epoch == begin_epoch), f"Epoch {epoch}", metric
-                )
+                batches = self._batches(train_data, None, sparse_row_id_fn, epoch == begin_epoch)
+                if sparse_row_id_fn is None and self._may_read_ahead(train_data, after_batch):
+                    batches = self._parameters.read_ahead(batches)
+                batches = bar.watch(batches, f"Epoch {epoch}", metric)
                 results = self._train_epoch(epoch, batches, self._scorer(metric, train_data), after_batch)
                 self._mark(epoch + 1, train_data, ["eval", "train"])
                 for callback in after_epoch:
@@ -324,6 +325,12 @@ class Module(BaseModule):
             if prepares:
                 self.prepare(batch, row_ids)
             yield batch if reorder is None else reorder(batch)
+
+    def _may_read_ahead(self, data: Any, callbacks: list[Any]) -> bool:
+        """Only if no code of the user's could notice: it might read the model to make a batch, or change a batch."""
+        methods = self.prepare, self.forward_backward, self.forward, self.backward, self.update, self.update_metric
+        modules = [getattr(one, "__module__", None) or "" for one in (data, *methods, *callbacks)]
+        return isinstance(data, RestartingIter) and all(name.startswith("symrt.") for name in modules)
 
     def _inputs_from(self, arrays: Mapping[str, Any]) -> list[Any]:
         """The data among arrays given by name, in the bound order."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -300,6 +300,10 @@ class Parameters:
         return {"collected": self._collected, "gradients": self._totals.arrays()} if self._collected else {}
 
     # Loops
+
+    def read_ahead(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """An epoch's batches. Each may be read, and started on, before the step of the one before has ended."""
+        return batches
 
     def end_epoch(self, metric: EvalMetric | None) -> None:
         """Finish the epoch's steps, the other workers' too, and add what they have measured."""

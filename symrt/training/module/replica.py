@@ -12,6 +12,7 @@ from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import snapshot
 from symrt.ops.core.sizes import Dimension, dimensions_in
+from symrt.runtime.linking import Linked
 from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import CSR, DENSE, Buffer
 from symrt.storage.device import Device, Shape
@@ -141,8 +142,8 @@ class Replica:
             taken = [(target, place) for target, place in self._others if Feeder.takes(target, sources[place])]
             self._feeder, self._others = Feeder(self.device, taken), [one for one in self._others if one not in taken]
 
-    def forward(self, is_train: bool, and_backward: bool = False) -> None:
-        self.program.forward(is_train, and_backward)
+    def forward(self, is_train: bool, and_backward: bool = False, routed: Linked | None = None) -> None:
+        self.program.forward(is_train, and_backward, routed)
         if and_backward:
             self.gradients.note_backward(self.program)
 
