@@ -254,7 +254,7 @@ class JobParameters(Parameters):
             self._lookahead.advance(self.group)
 
     def prepare(self, batch: Any, sparse_row_id_fn: Callable[[Any], Mapping[str, Any]] | None) -> None:
-        if sparse_row_id_fn:
+        if self.placement.is_from_shards:
             self.settle()
         if self.placement.is_sharded:
             fetcher = self.placement.fetcher

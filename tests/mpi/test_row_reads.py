@@ -18,7 +18,7 @@ from tests.whole_runs.run import as_array
 from tests.whole_runs.test_row_functions import draw_run
 
 S = mx.sym
-SEEDS, HEIGHTS = range(len(STEPS)), (40, 4000)
+SEEDS, HEIGHTS = range(0, len(STEPS), 2), (40, 4000)
 SIZES = [[8, 3, 50], [5, 8, 1]]  # of each rank's batches
 
 

@@ -116,8 +116,8 @@ class Module(BaseModule):
                 batches = self._batches(train_data, None, sparse_row_id_fn, epoch == begin_epoch)
                 if sparse_row_id_fn is None and self._may_read_ahead(train_data, after_batch):
                     batches = self._parameters.read_ahead(batches)
-                batches = bar.watch(batches, f"Epoch {epoch}", metric)
-                results = self._train_epoch(epoch, batches, self._scorer(metric, train_data), after_batch)
+                watched = bar.watch(batches, f"Epoch {epoch}", metric)
+                results = self._train_epoch(epoch, watched, self._scorer(metric, train_data), after_batch)
                 self._mark(epoch + 1, train_data, ["eval", "train"])
                 for callback in after_epoch:
                     callback(epoch, self._symbol, *self._parameters.gather(copy=False))
