@@ -125,7 +125,9 @@ class Messages:
         lengths = (np.concatenate([request.own.counts, request.asked.counts]) * self._row_bytes + (LINE - 1)) // LINE
         lengths[size + rank] = 0
         lines, counts = starts_of(lengths), lengths.sum(axis=1).tolist()
-        firsts, total = lines[:, 0].tolist(), sum(counts)
+        # Each part has a spare line. Open MPI takes two buffers at one address, even empty ones, to mean "in place".
+        lines[size:] += 1
+        firsts, total = lines[:, 0].tolist(), sum(counts) + 2
         lines[size + rank], counts[rank], middle = lines[rank], 0, firsts[size]
         if total > len(self._memory):
             memory = np.empty((total + total // 8 + 1) * LINE, UINT8)

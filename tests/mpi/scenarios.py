@@ -480,6 +480,7 @@ class ShortMessages:
         return self.comm.Iallreduce(in_place, array)
 
     def Ialltoallv(self, outgoing, incoming):
+        assert outgoing[0].ctypes.data != incoming[0].ctypes.data  # Open MPI would exchange in place
         assert max(*outgoing[1], *outgoing[2], *incoming[1], *incoming[2]) <= self.LIMIT
         return self.comm.Ialltoallv(outgoing, incoming)
 
