@@ -19,7 +19,7 @@ import torch
 from symrt.torch import EmbeddingBag
 
 ROWS, WIDTH, BATCH, BAG = 1_000_000, 64, 2048, 20
-RATE, ROUNDS, STEPS_A_ROUND = 0.01, 6, 8
+RATE, ROUNDS, STEPS_A_ROUND = 0.01, 5, 6
 # symrt's AdaGrad adds 1e-7 inside the square root, as PyTorch's does with these settings.
 OPTIMIZERS: dict[str, tuple[Any, dict[str, float]]] = {
     "sgd": (torch.optim.SGD, {}),
@@ -42,7 +42,7 @@ def trainer(table: torch.nn.Module, step_table: Callable[[], Any]) -> Callable[.
     return step
 
 
-def compare(name: str) -> None:
+def compare(name: str, clock: Callable[[], float]) -> None:
     torch.manual_seed(0)
     their_class, settings = OPTIMIZERS[name]
     rate = RATE * BATCH if name == "sgd" else RATE  # The loss is a mean, so a row's own gradient is tiny.
@@ -56,9 +56,9 @@ def compare(name: str) -> None:
         batches = [(torch.randint(ROWS, (BATCH, BAG)), torch.rand(BATCH, 1).round()) for _ in range(STEPS_A_ROUND)]
         for step, times in zip(steps, seconds):
             for batch in batches:
-                before = time.perf_counter()
+                before = clock()
                 step(*batch)
-                times.append(time.perf_counter() - before)
+                times.append(clock() - before)
     slow, fast = (1e3 * statistics.median(times[STEPS_A_ROUND:]) for times in seconds)
     learned = theirs.weight.detach()
     error = (ours.state_dict()["weight"] - learned).norm() / (learned - start).norm()
@@ -71,5 +71,7 @@ def compare(name: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--optimizer", choices=OPTIMIZERS, help="(all)")
-    for optimizer in [chosen] if (chosen := parser.parse_args().optimizer) else OPTIMIZERS:
-        compare(optimizer)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; use it with OMP_NUM_THREADS=1")
+    options = parser.parse_args()
+    for optimizer in [options.optimizer] if options.optimizer else OPTIMIZERS:
+        compare(optimizer, time.process_time if options.cpu_time else time.perf_counter)
