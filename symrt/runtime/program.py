@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
+from symrt.graph.entry_counts import explaining_counts
 from symrt.graph.passes import Goal, compile_graph
 from symrt.graph.passes.growing import Growing
 from symrt.graph.symbolic import Entry, Node
@@ -80,7 +81,8 @@ class Program:
         self.device, self.sources = device, (heads, variables, requests, parameters)
         _check_buffers(variables, requests, device)
         self._remote = {n: Value(v.shape, v.dtype, v.declared) for n, v in variables.items() if isinstance(v, Remote)}
-        self.graph, tensors = graph, _ = translate(heads, {**variables, **self._remote})
+        with explaining_counts():
+            self.graph, tensors = graph, _ = translate(heads, {**variables, **self._remote})
         self.nodes = {entry.node: t for entry, t in tensors.items() if entry.node.op and not entry.number}
         used = {node: tensors[Entry(node)] for node in variables if Entry(node) in tensors}
         wanted = {used[node]: node for node in requests}
@@ -147,7 +149,8 @@ class Program:
             {tensor: node.name for node, tensor in used.items() if node in self._remote},
             is_for_cpu=self.device.kind == "cpu",
         )
-        self._outcome = compile_graph(self.graph, goal)
+        with explaining_counts():
+            self._outcome = compile_graph(self.graph, goal)
         self.whole_costs = self._outcome.whole_costs
 
     def _gradient_type(self, node: Node, variable: Tensor) -> Value:

@@ -79,16 +79,20 @@ def dense_attention(mask, head, query, key, value, own, theirs):
     }
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_attention_with_several_heads(compiled, ctx):
+def assert_attention_is_right(ctx):
     mask = awkward_mask()
     arrays = attention_inputs(mask)
-    with kernels(compiled):
-        out, head, gradients = run(attention(mx.sym.var("graph", stype="csr")), ctx, arrays, {"graph": csr(mask, ctx)})
+    out, head, gradients = run(attention(mx.sym.var("graph", stype="csr")), ctx, arrays, {"graph": csr(mask, ctx)})
     want, slopes = dense_attention(mask, head, **arrays)
     close(out, want)
     for name, slope in slopes.items():
         close(gradients[name], slope)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_attention_with_several_heads(compiled):
+    with kernels(compiled):
+        assert_attention_is_right(mx.cpu())
 
 
 def test_rows_wider_than_a_vector(ctx):
@@ -191,8 +195,10 @@ def test_other_mistakes(ctx):
         mx.nd.sparse.values(mx.nd.ones((2, 2), ctx))
     with pytest.raises(mx.MXNetError, match="out of range for a size of 4"):
         mx.nd.segment_sum(mx.nd.ones(2, ctx), mx.nd.array([0, 4], ctx), 4).asnumpy()
-    with pytest.raises(mx.MXNetError, match="give `num_entries`"):
-        mx.sym.reshape(S.values(graph), (2, -1)).eval(ctx, graph=matrix)
+    values = S.values(graph)
+    for symbol in (mx.sym.reshape(values, (2, -1)), mx.sym.MakeLoss(values.expand_dims(1), normalization="batch")):
+        with pytest.raises(mx.MXNetError, match="give `num_entries`"):
+            symbol.simple_bind(ctx, graph=(4, 4))
     assert mx.sym.reshape(S.values(graph, num_entries=4), (2, -1)).eval(ctx, graph=matrix)[0].shape == (2, 2)
 
 
