@@ -86,9 +86,16 @@ def binary(labels: np.ndarray) -> np.ndarray:
 
 
 def train(
-    network: mx.sym.Symbol, rows: Any, test_rows: Any, metric: Callable[[], Any], options: Any, **settings: Any
+    network: mx.sym.Symbol,
+    rows: Any,
+    test_rows: Any,
+    metric: Callable[[], Any],
+    options: Any,
+    stopping: Any = None,
+    **settings: Any,
 ) -> mx.mod.Module:
-    """Fit a module. The test rows only feed the progress bar and the plot."""
+    """Fit a module. The test rows only feed the progress bar and the plot. With `stopping`, give validation rows."""
+    held_out = "validation" if stopping else "test"
     module = mx.mod.Module(network, [desc.name for desc in rows.provide_data], ["label"], context=options.device)
     on_train, on_test, curve = metric(), metric(), []
     bar = tqdm(total=options.epochs, unit="epoch", mininterval=0.1 if sys.stderr.isatty() else 5)
@@ -103,7 +110,7 @@ def train(
         curve.append([at.epoch + 1, on_train.get()[1], on_test.get()[1]])
         if not np.isfinite(curve[-1]).all():
             raise ValueError(f"training diverged in epoch {at.epoch + 1}: lower the learning rate")
-        bar.set_postfix({f"test {on_test.name}": f"{on_test.get()[1]:.4f}"}, refresh=False)
+        bar.set_postfix({f"{held_out} {on_test.name}": f"{on_test.get()[1]:.4f}"}, refresh=False)
         bar.update()
 
     with bar:
@@ -113,23 +120,23 @@ def train(
             eval_metric=on_train,
             validation_metric=on_test,
             batch_end_callback=after_batch if options.plot and options.epochs < 5 else None,
-            eval_end_callback=after_epoch,
+            eval_end_callback=[after_epoch, stopping] if stopping else after_epoch,
             num_epoch=options.epochs,
             progress=False,  # one bar for the whole run, in place of one for each epoch
             fallback="error",  # refuse to make anything dense
             **settings,
         )
     if options.plot:
-        plot(np.array(curve), on_test.name, options.plot)
+        plot(np.array(curve), on_test.name, held_out, options.plot)
     return module
 
 
-def plot(curve: np.ndarray, metric: str, path: str) -> None:
+def plot(curve: np.ndarray, metric: str, held_out: str, path: str) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.subplots()
-    axes.plot(curve[:, 0], curve[:, 1:], marker=".", label=["train (mean over the epoch so far)", "test"])
+    axes.plot(curve[:, 0], curve[:, 1:], marker=".", label=["train (mean over the epoch so far)", held_out])
     axes.set(xlabel="epoch", ylabel=metric)
     axes.legend()
     figure.savefig(path)

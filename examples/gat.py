@@ -36,4 +36,5 @@ def network(features: int, classes: int) -> mx.sym.Symbol:
 
 if __name__ == "__main__":
     # The data, the training and the report are those of the convolutional network.
-    common.run(functools.partial(gcn.main, network=network), gcn.option_parser(__doc__, 500, learning_rate=0.005))
+    main = functools.partial(gcn.main, network=network, patience=100)
+    common.run(main, gcn.option_parser(__doc__, 500, learning_rate=0.005))

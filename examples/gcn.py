@@ -37,8 +37,10 @@ def accuracy(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(np.mean(probabilities[known].argmax(axis=1) == labels[known]))
 
 
-def main(options: argparse.Namespace, network: Callable[[int, int], mx.sym.Symbol] = network) -> None:
-    edges, x, train, test, encoding = graphs.load(options.data)
+def main(options: argparse.Namespace, network: Callable[..., mx.sym.Symbol] = network, patience: int = 0) -> None:
+    """With `patience` and validation nodes, it keeps the epoch that does best on those."""
+    edges, x, train, test, encoding, validation = graphs.load(options.data)
+    stops_early = patience and validation is not None
     size, inputs = len(train), {"graph": normalized_graph(edges), "x": x}
     scores = []
     for run in range(options.runs):
@@ -46,9 +48,10 @@ def main(options: argparse.Namespace, network: Callable[[int, int], mx.sym.Symbo
         module = common.train(
             network(x.shape[1], len(encoding["classes"])),
             mx.io.NDArrayIter(inputs, {"label": train}, batch_size=size),
-            mx.io.NDArrayIter(inputs, {"label": test}, batch_size=size),
+            mx.io.NDArrayIter(inputs, {"label": validation if stops_early else test}, batch_size=size),
             lambda: mx.metric.np(accuracy),
             options,
+            stopping=mx.callback.EarlyStopping(patience) if stops_early else None,
             initializer=mx.init.Xavier(),
             optimizer="adam",
             optimizer_params={"learning_rate": options.learning_rate, "wd": 5e-4, "rescale_grad": 1},

@@ -16,6 +16,7 @@ DATA = """
   label        a node and its class on each line; not every node needs one
   feature      optional, in libsvm format, with the node in place of the label
   train, test  optional, a node on each line; without them every fifth labelled node is for the test
+  dev          optional, beside those two: the nodes for validation, on which gat.py stops early
 Without --data it sorts the members of Zachary's karate club into its two factions.
 """
 UNLABELLED = -1
@@ -27,10 +28,11 @@ class Graph(NamedTuple):
     train: np.ndarray  # each node's class, or UNLABELLED if it is not to be trained on
     test: np.ndarray
     encoding: dict[str, list[Any]]  # the nodes and the classes as the files name them
+    validation: np.ndarray | None
 
 
 def read(folder: Path | None) -> tuple[Any, Any, np.ndarray, np.ndarray, list[np.ndarray]]:
-    """The edges, the features or None, the labelled nodes, their classes, and the training and test nodes if given."""
+    """The edges, the features or None, the labelled nodes, their classes, and the nodes of each given split."""
     if folder is None:
         club = nx.karate_club_graph()
         return np.array(club.edges), None, np.array(club), np.array([club.nodes[n]["club"] for n in club]), []
@@ -44,7 +46,7 @@ def read(folder: Path | None) -> tuple[Any, Any, np.ndarray, np.ndarray, list[np
         return table.numbers(column, dtype="int64")
 
     net, label = mx.io.load_csv(files["net"]), mx.io.load_csv(files["label"])
-    split = [nodes(mx.io.load_csv(files[name])) for name in ("train", "test") if name in files]
+    split = [nodes(mx.io.load_csv(files[name])) for name in ("train", "test", "dev") if {"train", name} <= set(files)]
     features = mx.io.load_libsvm(files["feature"], dtype="float64") if "feature" in files else None
     return np.stack([nodes(net), nodes(net, 1)], axis=1), features, nodes(label), label.text(1), split
 
@@ -69,8 +71,11 @@ def load(folder: Path | None) -> Graph:
     is_train = np.isin(labelled, split[0]) if split else ~is_test
     if not (is_train.any() and is_test.any()):
         raise ValueError("some training nodes and some test nodes must have labels")
-    train, test = np.full((2, size), UNLABELLED)
+    is_dev = np.isin(labelled, split[2:])
+    train, test, dev = np.full((3, size), UNLABELLED)
+    dev[rows[is_dev]] = numbers[is_dev]
     train[rows[is_train]], test[rows[is_test]] = numbers[is_train], numbers[is_test]
     print(f"{size:,} nodes in {len(classes)} classes: {is_train.sum():,} to train on and {is_test.sum():,} to test on")
     encoding = {"nodes": nodes.tolist(), "classes": classes.tolist()}
-    return Graph((given + given.T).sign(), normalized_features(features, nodes), train, test, encoding)
+    x = normalized_features(features, nodes)
+    return Graph((given + given.T).sign(), x, train, test, encoding, dev if is_dev.any() else None)

@@ -98,8 +98,12 @@ def test_graphsage_learns_classes_that_only_neighbours_show(run):
     assert figure(output, "test accuracy") == 1
 
 
-def test_gat_tells_the_factions_of_a_club_apart(run):
-    assert figure(run("gat", "--epochs", 50), "test accuracy") > 0.8
+def test_gat_stops_early_on_validation_nodes(run):
+    write_rows("net.csv", [(a, b) for a in range(30) for b in range(a) if a % 2 == b % 2])
+    write_rows("label.csv", [(node, "xy"[node % 2]) for node in range(30)])
+    for number, name in enumerate(["train", "dev", "test"]):
+        write_rows(f"{name}.csv", [(node,) for node in range(10 * number, 10 * number + 10)])
+    assert figure(run("gat", "--data", ".", "--epochs", 10**5), "test accuracy") == 1
 
 
 def test_gcn_needs_only_edges_and_labels(run):
