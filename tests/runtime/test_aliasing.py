@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from scipy.special import softmax
 
 import symrt as mx
 from symrt import sym
@@ -49,3 +50,16 @@ def test_views_of_views_follow_a_new_head_gradient():
         executor.forward(is_train=True)
         executor.backward(mx.nd.array(head))
         np.testing.assert_array_equal(executor.grad_dict["a"].asnumpy(), 2 * head.ravel())
+
+
+def test_a_state_is_overwritten_only_after_its_earlier_readers():
+    """The reader waits for several stages, while the update's inputs are ready at once."""
+    rng = np.random.default_rng(0)
+    args = {name: rng.normal(size=(400, 400)).astype("float32") for name in ("x", "weight", "grad", "state")}
+    x, weight, grad, state = map(mx.sym.var, args)
+    late = mx.sym.softmax(mx.sym.softmax(x).transpose()).transpose() + state
+    net = mx.sym.Group([late, mx.sym.sgd_mom_update(weight, grad, state, lr=1, momentum=0.5)])
+    executor = net.bind(mx.cpu(), {name: mx.nd.array(value) for name, value in args.items()})
+    expected = softmax(softmax(args["x"], axis=1), axis=0) + args["state"]
+    np.testing.assert_allclose(executor.forward()[0].asnumpy(), expected, atol=1e-6)
+    np.testing.assert_allclose(executor.arg_dict["state"].asnumpy(), 0.5 * args["state"] - args["grad"], atol=1e-6)
