@@ -34,7 +34,6 @@ TABLES = {
         *("DAAG", "nassCDS", "injSeverity", "injSeverity >= 3"),
         *("dvcat airbag seatbelt frontal sex occRole", "ageOFocc yearacc yearVeh"),
     ),
-    "immigration": ("stevedata", "wvs_immig", "e143", "e143 >= 3", "s002 country s020", ""),
 }
 
 
