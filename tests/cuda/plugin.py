@@ -23,6 +23,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "emulated: needs the mock driver, so it is left out on a real GPU")
+    config.addinivalue_line("markers", "sampled: a long sweep, of which --sample keeps a part, even in tests/cuda")
     if config.option.gpu == "emulated":
         from tests.cuda.mock import install
 
@@ -40,7 +41,8 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("emulated"):
             return config.option.gpu == "emulated"
         is_sampled = zlib.crc32(item.nodeid.encode()) % config.option.sample == 0  # a new test moves no other
-        return HERE in item.path.parents or ("ctx" in item.fixturenames and is_sampled)
+        is_always_run = HERE in item.path.parents and not item.get_closest_marker("sampled")
+        return is_always_run or ("ctx" in item.fixturenames and is_sampled)
 
     share, shares = map(int, config.option.share.split("/"))
     items[:] = [item for item in items if is_wanted(item)][share::shares]

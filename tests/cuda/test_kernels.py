@@ -350,6 +350,7 @@ def test_an_update_inserts_rows_that_a_weight_lacks(rng, ctx):
 # ---- References, which run on CuPy
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "record",
     [r for r in load_records().values() if r.samples[0].variable_positions() and not r.updates],
