@@ -36,12 +36,13 @@ from symrt.storage.dtypes import FLOAT64
 from symrt.training.arrays import clear
 from symrt.training.checkpoints.checkpoint import Checkpoint
 from symrt.training.checkpoints.shard_files import SavedArray
-from symrt.training.initializer import InitDesc
+from symrt.training.initializer import Constant, InitDesc, MSRAPrelu, Normal, One, Uniform, Xavier, Zero
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.stand_ins import Rows, block_height, own_copy, source_of
 
 DRAWN_IN_ORDER_UP_TO = 1 << 26  # elements
 _DRAWN_AT_ONCE = 1 << 24  # bytes
+_BY_ELEMENT = (Constant, MSRAPrelu, Normal, One, Uniform, Xavier, Zero)
 
 
 class Drawing(NamedTuple):
@@ -61,6 +62,7 @@ class Placement:
         self.groups = weakref.WeakSet([group])
         self.copies, self.aux_names = dict(group.copies), group.aux_names
         self.stypes = group.table_stypes()
+        self._undeclared = self.stypes.keys() - group.sparse_gradient_tables()
         self.is_sharded = False
         self.waiting: dict[str, Buffer | Drawing] | None = None
         if group.has_placeholders:
@@ -165,12 +167,20 @@ class Placement:
             shard = table.shard._buffer
             clear(NDArray._wrap(Dense(shard.dense_array(), shard.device)))
             table.scatter(rows_to_give(ranks, value))
+        elif self._is_drawn_whole(name, value):
+            table.scatter(() if ranks.rank else _drawn_in_order(table, value, table.shape[0]))
         elif math.prod(table.shape) <= DRAWN_IN_ORDER_UP_TO:
-            table.scatter(() if ranks.rank else _drawn_in_order(table, value))
+            step = block_height(table.shape, table.dtype, _DRAWN_AT_ONCE)
+            table.scatter(() if ranks.rank else _drawn_in_order(table, value, step))
         else:
             with _own_generators(table):
                 ranks.attempt(lambda: _draw(value, table, slice(ranks.rank, None, ranks.size), table.shard))
             table.store_all_rows()
+
+    def _is_drawn_whole(self, name: str, drawing: Drawing) -> bool:
+        """Nobody said that a parameter with a dense gradient is a table, so its initializer may expect all of it."""
+        is_by_element = type(drawing.initializer) in _BY_ELEMENT and not drawing.desc.attrs.get("__init__")
+        return name in self._undeclared and not is_by_element
 
     def _write(self, name: str, value: Buffer | Drawing) -> None:
         first, *others = self.copies[name]
@@ -232,9 +242,9 @@ def _draw(drawing: Drawing, table: ShardedTable, rows: slice, array: NDArray) ->
     drawing.initializer(desc, array)
 
 
-def _drawn_in_order(table: ShardedTable, drawing: Drawing) -> Iterator[Rows]:
+def _drawn_in_order(table: ShardedTable, drawing: Drawing, step: int) -> Iterator[Rows]:
     """The values that one process would draw, so that a seed gives the same run on any number of ranks."""
-    height, step = table.shape[0], block_height(table.shape, table.dtype, _DRAWN_AT_ONCE)
+    height = table.shape[0]
     for start in range(0, height, step):
         shape = (min(step, height - start), *table.shape[1:])
         block = NDArray._wrap(allocate(table.stype, shape, table.dtype, table.shard._buffer.device))

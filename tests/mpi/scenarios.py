@@ -238,6 +238,10 @@ def large_initializers(kv, folder):
         with mock.patch.object(placement, setting, limit):
             given = [mx.init.Xavier(), FromNumPy(), mx.init.Constant(ramp), mx.init.Load({"v_weight": ramp})]
             found[setting] = [*map(fill, given), message_of(fill, mx.init.Orthogonal())]
+    undeclared = mx.sym.Embedding(mx.sym.Variable("ids"), input_dim=HEIGHT, output_dim=4, name="v")
+    module = started(models._logistic(models._head(undeclared)), kv)
+    with mock.patch.multiple(placement, _DRAWN_AT_ONCE=500, DRAWN_IN_ORDER_UP_TO=0):
+        found["undeclared"] = fill(mx.init.Orthogonal(scale=1))
     return found
 
 

@@ -151,6 +151,11 @@ def test_a_rank_holds_only_its_share(runs):
         assert in_executors == 0
 
 
+def test_an_undeclared_table_takes_an_initializer_that_needs_all_of_it(runs):
+    table = runs[3]["large_initializers"][0]["undeclared"]
+    np.testing.assert_allclose(table.T @ table, np.eye(4), atol=1e-5)
+
+
 @pytest.mark.parametrize("way", ["_DRAWN_AT_ONCE", "DRAWN_IN_ORDER_UP_TO"])
 def test_a_large_table_is_initialized_in_parts(runs, way):
     xavier, from_numpy, constant, loaded, refusal = runs[3]["large_initializers"][0][way]

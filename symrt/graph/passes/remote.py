@@ -16,12 +16,12 @@ from symrt.storage.buffers import CSR, ROW_SPARSE
 
 def find_tables(
     graph: Graph, parameters: Collection[Tensor], trained: Mapping[Tensor, str], declared_sparse: Collection[Tensor]
-) -> set[Tensor]:
-    """The parameters that a forward graph reads only by rows, and those whose gradients are row_sparse."""
+) -> dict[Tensor, bool]:
+    """The parameters that a forward graph reads only by rows, and, marked True, those with row_sparse gradients."""
     analysis, stypes = analyse(graph, trained, remote=parameters)
     read = {tensor for tensor in parameters if analysis.batches.get(tensor) and tensor not in analysis.whole}
     sparse = {tensor for tensor in parameters if tensor in declared_sparse or stypes.get(tensor) == ROW_SPARSE}
-    return {tensor for tensor in read | sparse if tensor.stype != CSR}
+    return {tensor: tensor in sparse for tensor in read | sparse if tensor.stype != CSR}
 
 
 def fetch_rows(graph: Graph, remote: Mapping[Tensor, str], needed_whole: Collection[Tensor]) -> None:

@@ -17,7 +17,6 @@ from symrt.graph.passes.remote import find_tables
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
 from symrt.kvstore.workers import known_size
-from symrt.ops.core.builder import Value
 from symrt.ops.internal.fetch import Remote
 from symrt.runtime.fallback import enforce
 from symrt.runtime.linking import Linked
@@ -80,7 +79,7 @@ class ExecutorGroup:
         self.copies = {node.name: list(held[node.name]) for node in self._kept if node.name in held}
         loaded = {name: array for name, array in loaded.items() if name in kept}
         self._types = infer_types(graph, data + labels, {name: held[name][0] for name in self.copies}, loaded)
-        tables = self._tables() if placeholders else {}
+        tables = {node: self._types[node] for node in self._tables()} if placeholders else {}
         self.has_placeholders = bool(tables)
         for node in (node for node in self._kept if node.name not in self.copies):
             like, devices = self._types[node], [context._device for context in contexts]
@@ -215,13 +214,16 @@ class ExecutorGroup:
         """The tables, which are the parameters that can be sharded by row, and how each was declared."""
         return {node.name: node.stype or DENSE for node in self._tables()}
 
-    def _tables(self) -> dict[Node, Value]:
+    def sparse_gradient_tables(self) -> set[str]:
+        return {node.name for node, is_sparse in self._tables().items() if is_sparse}
+
+    def _tables(self) -> dict[Node, bool]:
         graph, tensors = translate(self.graph.heads, self._types)
         parameters = {tensors[Entry(node)]: node for node in self._kept if node.name not in self.aux_names}
         trained = {tensors[Entry(node)]: node.name for node in self._requests}
         declared = {tensor for tensor, node in parameters.items() if node.sparse_grad and tensor in trained}
         tables = find_tables(graph, parameters, trained, declared)
-        return {node: self._types[node] for tensor, node in parameters.items() if tensor in tables}
+        return {node: tables[tensor] for tensor, node in parameters.items() if tensor in tables}
 
     def buffers_of(self, batch: Any) -> list[Buffer]:
         """A batch's data, then its labels if it has any and the module takes them."""
