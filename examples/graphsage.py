@@ -16,8 +16,8 @@ def layer(x: mx.sym.Symbol, number: int, inputs: int, outputs: int) -> mx.sym.Sy
     """Each of the block's nodes gets a product of its own row, plus one of the mean of its neighbours' rows."""
     block = mx.sym.Variable(f"block{number}", stype="csr")
     own, theirs = (mx.sym.Variable(f"{role}{number}_weight", shape=(inputs, outputs)) for role in ("own", "their"))
-    # The block's nodes are the first rows of x. Multiplying x first lets it be sparse.
-    return mx.sym.slice_like(mx.sym.dot(x, own), block, axes=0) + mx.sym.dot(block, mx.sym.dot(x, theirs))
+    # The block's nodes are the first rows of x. Multiplying x before the mean lets it be sparse.
+    return mx.sym.dot(mx.sym.slice_like(x, block, axes=0), own) + mx.sym.dot(block, mx.sym.dot(x, theirs))
 
 
 def network(features: int, classes: int, layers: int) -> mx.sym.Symbol:

@@ -19,7 +19,7 @@ from symrt.ops.core.inference import (
     with_size,
 )
 from symrt.ops.core.kernel import Call, Step
-from symrt.ops.core.record import StorageRule, define
+from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.core.sizes import dimensions_in
 from symrt.ops.library.axes import move_axes, stretch
 from symrt.storage.buffers import CSR
@@ -146,7 +146,9 @@ def _define_slice(name: str, doc: str, cuts_of: Callable[..., Cuts], **fields: A
         if i:
             return b.full(x.shape, x.dtype, 0)
         cuts = cuts_in(node)
-        if node.rule and node.rule.dense_in_mxnet:  # some columns of a CSR matrix
+        if node.rule and node.rule.dense_in_mxnet and len(node.inputs) == 2:  # the first rows of a CSR matrix
+            return _paste(b, b.dense(node.grad), x.shape, cuts)
+        if node.rule and node.rule.dense_in_mxnet:  # some columns of one
             columns = _spans(x.shape, cuts)[1]
             return b.apply("_shift_columns", b.store_as(node.grad, CSR), width=x.shape[1], offset=columns.start)
         return _paste(b, node.grad, x.shape, cuts)
@@ -217,6 +219,9 @@ _define_slice(
     inputs=("data", "shape_like"),
     attrs={"axes": integers(())},
     dtype=like_input(0),
+    storage=[
+        StorageRule((CSR, ANY), CSR, when=lambda attrs, _: attrs.axes == (0,), note="axes=0", dense_in_mxnet=True)
+    ],
 )
 
 

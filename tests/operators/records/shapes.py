@@ -93,6 +93,7 @@ record(
     ],
     Sample(MATRIX, real(N, 2)),
     Sample(CUBE, real(1, 2), axes=(1,)),
+    Sample(real(5, 3), real(2, 4), axes=(0,)),
 )
 record(
     "Concat",
