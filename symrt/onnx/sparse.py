@@ -132,12 +132,17 @@ def _cast_storage(site: Site) -> Any:
     return site.reshaped(flat)
 
 
-def _slice_like(site: Site) -> str:
+def _slice_like(site: Site) -> str | Csr:
     """Only the shape of the second input counts, so it may be sparse."""
-    if not isinstance(site.inputs[0], str):
-        raise Inexpressible("only a dense array can be sliced")
-    shape = site.output_shapes[0]
-    return site.op("Slice", site.inputs[0], np.zeros(len(shape), np.int64), site.sizes(shape))
+    array, shape, start = site.inputs[0], site.output_shapes[0], np.zeros(1, np.int64)
+    if isinstance(array, Csr) and site.attrs.axes == (0,):
+        height = site.sizes(shape[:1])
+        entries = site.op("Gather", array.indptr, height)
+        data, indices = (site.op("Slice", part, start, entries) for part in (array.data, array.indices))
+        return Csr(data, indices, site.op("Slice", array.indptr, start, site.op("Add", height, _ONE)))
+    if not isinstance(array, str):
+        raise Inexpressible("only a dense array, or the rows of a CSR one, can be sliced")
+    return site.op("Slice", array, np.zeros(len(shape), np.int64), site.sizes(shape))
 
 
 TAKING_SPARSE: dict[str, Converter] = {

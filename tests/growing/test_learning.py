@@ -11,7 +11,7 @@ from tests.growing.models import IDS, TALLEST, VOCABULARY, WIDTH, S, batch, buil
 
 
 @mx.optimizer.register
-class OwnMomentum(mx.optimizer.Optimizer):
+class RowMomentum(mx.optimizer.Optimizer):
     def create_state(self, index, weight):
         return mx.nd.zeros(weight.shape, weight.context, stype=weight.stype)
 
@@ -30,7 +30,7 @@ OPTIMIZERS = [
     ("rmsprop", {"centered": True, "learning_rate": 0.01}),
     ("adadelta", {}),
     ("adamax", {}),
-    ("ownmomentum", {}),
+    ("rowmomentum", {}),
 ]
 
 

@@ -161,9 +161,8 @@ def test_a_lookup_in_a_result_gives_what_the_whole_does_and_computes_only_its_ro
         net = symbol_of(record.name, len(arrays), sample.attrs)
         rows = check_lookup(record, sample, arrays, [200, 3, 200, 77]).explain().rows
         # Only writing the dense gradients that were asked for may cost the table's height.
-        tall = [
-            row for row in rows if TALL in row.shape and not row.kernel.startswith(("none", "spread", "zero", "write"))
-        ]
+        working = [row for row in rows if row.operator != "variable" and not row.kernel.startswith(("none", "spread"))]
+        tall = [row for row in working if TALL in row.shape]
         is_cheap.append(not tall)
         claimed = claimed_inputs(net, arrays)
         if set(places) <= set(claimed) and sample.attrs.get("stype") != "csr":

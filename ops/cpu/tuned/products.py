@@ -40,8 +40,8 @@ def _accepts(call: Call, volume: Any) -> bool:
 def tiled_product(call: Call) -> list[Launch] | None:
     (a, b), (out,), attrs = call.inputs, call.outputs, call.attrs
     (height, width), depth = out.dims, a.dims[not attrs.transpose_a]
-    long_sides = sum(type(side) is not Size and side >= _BLAS_FROM for side in (height, depth, width))
-    if long_sides > 1 or not _accepts(call, height * depth * width):
+    is_tall, is_deep, is_wide = (type(side) is not Size and side >= _BLAS_FROM for side in (height, depth, width))
+    if (is_wide and (is_tall or is_deep)) or not _accepts(call, height * depth * width):
         return None
     if type(height) is Size or not (attrs.transpose_a or 4 * height < min(estimate(depth), estimate(width))):
         return _by_rows(call, height, depth, width)
