@@ -41,7 +41,7 @@ def tiled_product(call: Call) -> list[Launch] | None:
     (a, b), (out,), attrs = call.inputs, call.outputs, call.attrs
     (height, width), depth = out.dims, a.dims[not attrs.transpose_a]
     is_tall, is_deep, is_wide = (type(side) is not Size and side >= _BLAS_FROM for side in (height, depth, width))
-    if (is_wide and (is_tall or is_deep)) or not _accepts(call, height * depth * width):
+    if (is_wide and (is_deep or (is_tall and estimate(depth) >= _SLAB))) or not _accepts(call, height * depth * width):
         return None
     if type(height) is Size or not (attrs.transpose_a or 4 * height < min(estimate(depth), estimate(width))):
         return _by_rows(call, height, depth, width)
