@@ -36,6 +36,16 @@ def _power(xp: Any, a: Array, b: Array) -> Array:
     return xp.power(a if a.dtype.kind == "f" else a * 1.0, b)  # an integer may have a negative exponent
 
 
+def _whole(name: str, xp: Any, a: Array) -> Array:
+    if xp is np and a.dtype.kind in "iu":
+        return a.copy()  # NumPy 2.0 would round large integers to float64
+    return getattr(xp, name)(a)
+
+
+def _rounding(name: str) -> Primitive:
+    return Primitive(name + "({0})", on_arrays=lambda device: functools.partial(_whole, name, device.xp))
+
+
 def _infix(symbol: str, c_symbol: str | None = None) -> Primitive:
     return Primitive(f"{{0}} {c_symbol or symbol} {{1}}", f"{{0}} {symbol} {{1}}")
 
@@ -44,7 +54,7 @@ def _special(name: str, c: str, vector: str | None = None) -> Primitive:
     return Primitive(c, vector, lambda device: getattr(device.special, name))
 
 
-_SAME_IN_C = "sin cos tan sinh cosh log2 log10 cbrt floor ceil trunc"
+_SAME_IN_C = "sin cos tan sinh cosh log2 log10 cbrt"
 _VECTOR_MATH = "exp expm1 log log1p tanh"
 
 PRIMITIVES: dict[str, Primitive] = {
@@ -71,6 +81,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "hypot": Primitive("hypot({0}, {1})"),
     "fmod": Primitive("fmod({0}, {1})", on_arrays=lambda device: functools.partial(_fmod, device.xp)),
     **{name: Primitive(name + "({0})") for name in _SAME_IN_C.split()},
+    **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
     **{"arc" + name: Primitive("a" + name + "({0})") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "erf": _special("erf", "erf({0})", "vector_math.erf({0})"),
     "gamma": _special("gamma", "tgamma({0})"),
