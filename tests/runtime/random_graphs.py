@@ -128,7 +128,7 @@ class RandomGraph:
         return self.apply((sym.concat, lambda *arrays: np.concatenate(arrays, 1)), *parts)
 
     def evaluate(self, changes=None):
-        arguments, known = {name: np.float64(value) for name, value in self.values.items()} | (changes or {}), {}
+        arguments, known = {name: value.astype(float) for name, value in self.values.items()} | (changes or {}), {}
         return [term.value(arguments, known) for term in self.outputs]
 
     def arrays(self, ctx, names=None):
