@@ -169,7 +169,9 @@ def test_dropped_edges_get_no_gradient(ctx):
     assert not dense_matrices(executor)
 
 
-OPTIMIZERS = [(name, {}) for name in sorted(mx.optimizer.Optimizer.opt_registry) if name not in ("test",)]
+# Other test files register optimizers too, if they happen to be imported first.
+REGISTERED = sorted(mx.optimizer.Optimizer.opt_registry.items())
+OPTIMIZERS = [(name, {}) for name, kind in REGISTERED if kind.__module__.startswith("symrt.") and name != "test"]
 
 
 def train(stype, optimizer, contexts, **settings):
