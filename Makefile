@@ -3,13 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-cuda-emulated test-cuda bench differential
+.PHONY: demo test test-oldest lint test-cuda-emulated test-cuda bench differential
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/factorization_machine.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+# The same tests, with each package at the lowest version that setup.cfg allows.
+test-oldest:
+	$(PYTHON) -m venv --clear $(VENV)-oldest
+	sed -nE 's/^(.* )?([a-z][a-z0-9-]*)>=([0-9.]+)$$/\2==\3/p' setup.cfg > $(VENV)-oldest/versions.txt
+	$(VENV)-oldest/bin/pip install --quiet --constraint $(VENV)-oldest/versions.txt --editable ".[test]"
+	$(VENV)-oldest/bin/python -m pytest -q -n auto --maxprocesses 8
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .
