@@ -21,6 +21,9 @@ _DATA, _SHAPE = object.__basicsize__, object.__basicsize__ + 16
 
 
 def _at(builder: Any, address: Any, offset: int = 0, kind: Any = INT64) -> Any:
+    # In `record + 8 * i`, LLVM may take `8 * i` for the pointer, and then delete the case i = 0 as a use of null.
+    # This attribute forbids that. llvmlite's own `add` does not know it.
+    set.add(builder.function.attributes, "null_pointer_is_valid")
     return builder.inttoptr(builder.add(address, INT64(offset)), kind.as_pointer())
 
 
