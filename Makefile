@@ -12,11 +12,13 @@ test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
 # The same tests, with each package at the lowest version that setup.cfg allows.
+OLDEST := $(abspath $(VENV))-oldest
 test-oldest:
-	$(PYTHON) -m venv --clear $(VENV)-oldest
-	sed -nE 's/^(.* )?([a-z][a-z0-9-]*)>=([0-9.]+)$$/\2==\3/p' setup.cfg > $(VENV)-oldest/versions.txt
-	$(VENV)-oldest/bin/pip install --quiet --constraint $(VENV)-oldest/versions.txt --editable ".[test]"
-	$(VENV)-oldest/bin/python -m pytest -q -n auto --maxprocesses 8
+	$(PYTHON) -m venv --clear $(OLDEST)
+	sed -nE 's/^(.* )?([a-z][a-z0-9-]*)>=([0-9.]+)$$/\2==\3/p' setup.cfg > $(OLDEST)/versions.txt
+	$(OLDEST)/bin/pip install --quiet mpich  # first, because the oldest mpi4py is built from source
+	MPICC=$(OLDEST)/bin/mpicc $(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/versions.txt --editable ".[test]"
+	$(OLDEST)/bin/python -m pytest -q -n auto --maxprocesses 8
 
 lint: $(VENV)/has-test
 	$(BIN)/ruff check .
