@@ -16,7 +16,7 @@ OLDEST := $(abspath $(VENV))-oldest
 test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST)
 	sed -nE 's/^(.* )?([a-z][a-z0-9-]*)>=([0-9.]+)$$/\2==\3/p' setup.cfg > $(OLDEST)/versions.txt
-	$(OLDEST)/bin/pip install --quiet mpich  # first, because the oldest mpi4py is built from source
+	$(OLDEST)/bin/pip install --quiet "mpich<4.3"  # the oldest mpi4py has no wheel, and does not build on later ones
 	MPICC=$(OLDEST)/bin/mpicc $(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/versions.txt --editable ".[test]"
 	$(OLDEST)/bin/python -m pytest -q -n auto --maxprocesses 8
 
