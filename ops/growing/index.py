@@ -59,6 +59,10 @@ class Index:
     def nbytes(self) -> int:
         return int(self.header[_BUCKETS]) * 4 + self.used * (24 if self.limit else 16)
 
+    def set_limit(self, limit: int) -> None:
+        """For an index that has a limit, and holds no more ids than the new one."""
+        self.limit = self.header[_LIMIT] = limit
+
     def _reserve(self, slots: int) -> None:
         slots = min(slots, (self.limit or slots) + 2)
         if slots <= self.capacity:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,9 +16,19 @@ from symrt.storage.buffers import DENSE, Buffer, Dense, RowSparse
 from symrt.storage.device import Device, Shape
 
 
+class Met(NamedTuple):
+    """Ids of a growing table that a training pass has seen. The one that is the padding does not count."""
+
+    name: str
+    ids: Dense
+    padding: int | None
+
+
 class Fetcher(Protocol):
-    def fetch_rows(self, names: Sequence[str], rows: Sequence[Dense], outs: Sequence[Dense]) -> None:
-        """Write some rows of each table, in one exchange. A table may be named more than once."""
+    def fetch_rows(
+        self, names: Sequence[str], rows: Sequence[Dense], outs: Sequence[Dense], met: Sequence[Met]
+    ) -> None:
+        """Write some rows of each table, in one exchange, once `met` are admitted. A name may be repeated."""
 
     def fetch_table(self, name: str, out: Buffer, is_read_by_rows: bool) -> None:
         """Write all of a table."""
@@ -37,9 +47,10 @@ class Remote(RowSparse):
 
 @tuned("cpu", "_fetch_rows")  # so that it is not prepared again for each number of rows
 def from_other_ranks(call: Call) -> Step:
-    tables, rows, outs = call.inputs[: len(call.outputs)], call.inputs[len(call.outputs) :], call.outputs
-    names = [table.name for table in tables]
-    return lambda: tables[0].fetcher.fetch_rows(names, rows, outs)
+    outs, count, mode = call.outputs, len(call.outputs), call.mode
+    tables, rows, names = call.inputs[:count], call.inputs[count : 2 * count], [t.name for t in call.inputs[:count]]
+    met = [Met(name, ids, padding) for (name, padding), ids in zip(call.attrs.met, call.inputs[2 * count :])]
+    return lambda: tables[0].fetcher.fetch_rows(names, rows, outs, met if mode.training and mode.grows else ())
 
 
 def _rows_shape(shapes: Shapes) -> None:
@@ -53,11 +64,13 @@ def _rows_dtype(dtypes: Dtypes) -> None:
 
 define(
     "_fetch_rows",
-    "A compact array for each of some `Remote` tables. The inputs are all the tables, then the rows of each.",
+    "A compact array for each of some `Remote` tables. The inputs are all the tables, then the rows of each, "
+    "then the ids that training meets in growing tables. For each of the last, `met` has its table's name and its "
+    "padding.",
     internal=True,
     variadic="num_args",
-    outputs=lambda attrs: [f"compact{i}" for i in range(attrs.num_args // 2)],
-    attrs={"num_args": attr.integer()},
+    outputs=lambda attrs: [f"compact{i}" for i in range((attrs.num_args - len(attrs.met)) // 2)],
+    attrs={"num_args": attr.integer(), "met": attr.opaque(())},
     shape=_rows_shape,
     dtype=_rows_dtype,
     storage=[StorageRule(ANY, DENSE)],

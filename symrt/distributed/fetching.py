@@ -5,20 +5,31 @@ from __future__ import annotations
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from symrt.distributed.growing import GrowingShard
 from symrt.distributed.job import Action
 from symrt.distributed.messages import Messages
 from symrt.distributed.routes import NO_ROWS, Request, Route
 from symrt.distributed.tables import TableServer, set_rows
 from symrt.kvstore.local import distinct_rows
+from symrt.ops.internal.fetch import Met
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
 from symrt.storage.buffers import Buffer, Dense, RowSparse
 from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetError
+
+ByName = Mapping[str, np.ndarray]
+
+
+def _by_name(lists: Iterable[tuple[str, np.ndarray]]) -> ByName:
+    parts: dict[str, list[np.ndarray]] = defaultdict(list)
+    for name, one in lists:
+        parts[name].append(one)
+    return {name: own[0] if len(own) == 1 else np.concatenate(own) for name, own in parts.items()}
 
 
 class RowFetcher:
@@ -38,21 +49,26 @@ class RowFetcher:
         """On all ranks together, whenever the server's tables have changed."""
         self._tables = dict(self._server.by_name)
         self._columns = {name: column for column, name in enumerate(self._tables)}
-        self._rows: Mapping[str, np.ndarray] = {}  # of the latest request
+        # After the tables' lists of rows, a request has for each growing table the ids that training has met.
+        self._growing = {name: table for name, table in self._tables.items() if isinstance(table, GrowingShard)}
+        self._rows: ByName = {}  # of the latest request
         self.serial += 1
         if self._tables:
             self._messages = Messages(self._job.ranks, list(self._tables.values()))
 
-    def fetch_rows(self, names: Sequence[str], rows: Sequence[Dense], outs: Sequence[Dense]) -> None:
+    def fetch_rows(
+        self, names: Sequence[str], rows: Sequence[Dense], outs: Sequence[Dense], met: Sequence[Met]
+    ) -> None:
         device = outs[0].device
-        copies = {one: np.array(device.to_host(one.array)) for one in dict.fromkeys(rows)}
-        if device is CPU and len(set(names)) == len(names):
-            self._fetch(dict(zip(names, map(copies.__getitem__, rows))), dict(zip(names, [o.array for o in outs])))
+        copies = {one: np.array(device.to_host(one.flat)) for one in dict.fromkeys([*rows, *(one.ids for one in met)])}
+        wanted = _by_name(zip(names, map(copies.__getitem__, rows)))
+        seen = _by_name(
+            (name, copies[ids] if pad is None else copies[ids][copies[ids] != pad]) for name, ids, pad in met
+        )
+        if device is CPU and len(wanted) == len(names):
+            self._fetch(wanted, dict(zip(names, [out.array for out in outs])), seen)
             return
-        parts: dict[str, list[np.ndarray]] = defaultdict(list)
-        for name, one in zip(names, rows):
-            parts[name].append(copies[one])
-        blocks = self._read({name: own[0] if len(own) == 1 else np.concatenate(own) for name, own in parts.items()})
+        blocks = self._read(wanted, seen)
         for name, out in zip(names, outs):
             block, blocks[name] = np.split(blocks[name], out.shape[:1])
             out.array[...] = device.from_host(block)
@@ -63,7 +79,7 @@ class RowFetcher:
             self._report_whole(name, math.prod(out.shape) * out.dtype.itemsize, is_read_by_rows)
         rows = distinct_rows(name, named[name], height) if name in named else np.arange(height)
         fetched = out if isinstance(out, RowSparse) else RowSparse(out.shape, out.dtype, out.device)
-        set_rows(fetched, rows, self._read({name: rows})[name])
+        set_rows(fetched, rows, self._read({name: rows}, {})[name])
         out.assign(fetched)
 
     def _report_whole(self, name: str, size: int, is_read_by_rows: bool) -> None:
@@ -77,25 +93,29 @@ class RowFetcher:
             self._warned.add(name)
             warnings.warn(message, FallbackWarning, stacklevel=depth_of_caller())
 
-    def _read(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _read(self, rows: ByName, met: ByName) -> dict[str, np.ndarray]:
         blocks = {name: self._tables[name].new_rows(len(own)) for name, own in rows.items()}
-        self._fetch(rows, blocks)
+        self._fetch(rows, blocks, met)
         return blocks
 
-    def _fetch(self, rows: Mapping[str, np.ndarray], outs: Mapping[str, np.ndarray]) -> None:
-        route = self._route(rows)
+    def _fetch(self, rows: ByName, outs: ByName, met: ByName) -> None:
+        route = self._route(rows, met)
         self._job.perform(self._server.service, Action.FETCH, route, outs, note=route.note)
         self._rows = rows
 
-    def _route(self, rows: Mapping[str, np.ndarray]) -> Route:
-        return self._messages.route([rows.get(name, NO_ROWS) for name in self._tables])
+    def _route(self, rows: ByName, met: ByName) -> Route:
+        lists = [rows.get(name, NO_ROWS) for name in self._tables] + [met.get(name, NO_ROWS) for name in self._growing]
+        return self._messages.route(lists)
 
-    def serve(self, route: Route | None = None, outs: Mapping[str, np.ndarray] | None = None) -> None:
+    def serve(self, route: Route | None = None, outs: ByName | None = None) -> None:
         """The handler of FETCH."""
-        self._request = (route or self._route({})).send(self._job.ranks, self._job.notes)
-        self._rows, self.serial, outs = {}, self.serial + 1, outs or {}
-        shards = [table.shard._buffer for table in self._tables.values()]
-        self._messages.pull(self._request, shards, list(map(outs.get, self._tables)))
+        request = (route or self._route({}, {})).send(self._job.ranks, self._job.notes)
+        if self._growing:
+            for column, table in enumerate(self._growing.values(), len(self._tables)):
+                table.meet(request.asked.of(column))
+            request = Request(*(lists.only(range(len(self._tables))) for lists in request))
+        self._request, self._rows, self.serial = request, {}, self.serial + 1
+        self._messages.pull(request, list(map((outs or {}).get, self._tables)))
 
     def serial_for(self, names: Sequence[str], rows: Sequence[np.ndarray]) -> int:
         """`serial` if this rank's latest request was for just these rows of these tables, or else -1."""

@@ -41,6 +41,7 @@ class Action(enum.Enum):
 
     FETCH = Kind.READ, "running a batch"
     PULL = Kind.READ, "reading a table"
+    ASK = Kind.READ, "using a growing table"
     SAVE = Kind.REQUEST, "saving a checkpoint"
     SAVE_STATES = Kind.REQUEST, "saving optimizer states"
     GATHER = Kind.REQUEST, "getting the parameters"

@@ -50,7 +50,7 @@ class Messages:
     """
 
     def __init__(self, ranks: Ranks, tables: Sequence[Any], compiles: bool = True) -> None:
-        self.ranks, self._stages, self._compiles = ranks, Stages(), compiles
+        self.ranks, self._tables, self._stages, self._compiles = ranks, tables, Stages(), compiles
         self._types: list[tuple[Shape, np.dtype]] = [(table.shape[1:], table.dtype) for table in tables]
         self._widths = [math.prod(row) for row, _ in self._types]
         self._row_bytes = np.array([math.prod(row) * dtype.itemsize for row, dtype in self._types], INT64)
@@ -63,10 +63,10 @@ class Messages:
         """The way to a list of rows of each table. A rank works this out alone."""
         return Route(rows, self.ranks.size, self._place_dtype, self._stages if self._compiles else None)
 
-    def pull(self, request: Request, shards: Sequence[Buffer], outs: Sequence[np.ndarray | None]) -> None:
-        """Write the rows of this rank's lists to `outs`, and give the others theirs."""
+    def pull(self, request: Request, outs: Sequence[np.ndarray | None]) -> None:
+        """Write the rows of this rank's lists to `outs`, and give the others theirs from the tables' shards."""
         own, asked = self._lay_out(request)
-        self._pack(asked, shards)
+        self._pack(asked, [table.shard._buffer for table in self._tables], are_shards=True)
         self.ranks.exchange(asked.side, own.side)
         runs = []
         for table, out in enumerate(outs):
@@ -154,14 +154,15 @@ class Messages:
         for line, count in zip(part.lines[:, table].tolist(), part.lists.counts[:, table].tolist()):
             yield flat[line * LINE :][: count * size].view(dtype).reshape(count, *row)
 
-    def _pack(self, part: _Part, sources: Sequence[Buffer]) -> None:
+    def _pack(self, part: _Part, sources: Sequence[Buffer], are_shards: bool = False) -> None:
         runs = []
         for table, (source, rows) in enumerate(zip(sources, part.lists.counts.sum(axis=0).tolist())):
             is_plain = source.device is CPU and not (isinstance(source, RowSparse) and not source.is_full)
             if rows and is_plain and self._suits_kernels(table):
                 runs.append(self._move(part, table, source.dense_array(), rows, packs=True))
             elif rows:
-                block = host_rows(source, part.lists.of(table))
+                numbers = part.lists.of(table)
+                block = host_rows(source, self._tables[table].keys(numbers) if are_shards else numbers)
                 for stretch in self._stretches(part, table):
                     stretch[...], block = block[: len(stretch)], block[len(stretch) :]
         self._stages(runs)

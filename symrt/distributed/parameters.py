@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from symrt.distributed import job as jobs
+from symrt.distributed.growing import SpreadTable
 from symrt.distributed.job import Action
 from symrt.distributed.lookahead import Lookahead
 from symrt.distributed.metrics import reduce_metric
@@ -20,6 +21,7 @@ from symrt.frontend.ndarray import NDArray
 from symrt.graph.typed import Origin
 from symrt.graph.whole_costs import WholeCost, nbytes
 from symrt.kvstore.local import KVStore
+from symrt.ops.growing.table import GrowingRows
 from symrt.runtime.explain import Explanation, Row
 from symrt.runtime.program import CompactGradient
 from symrt.runtime.tasks import UPDATE, Task
@@ -35,6 +37,7 @@ from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.gradients import Source
+from symrt.training.module.growing import GrowingTable
 from symrt.training.module.parameters import Parameters
 from symrt.training.optimizers.base import Index, RuleOptimizer
 from symrt.training.optimizers.updater import Updater
@@ -141,6 +144,31 @@ class JobParameters(Parameters):
             return table.whole() if copy else table.stand_in()
 
         return {name: read(name) for name in self.group.param_names}, {n: read(n) for n in self.group.aux_names}
+
+    @property
+    def growing_tables(self) -> dict[str, GrowingRows]:
+        return self.placement.growing
+
+    def table(self, name: str) -> GrowingTable:
+        self.settle()
+        if self._is_whole:
+            return super().table(name)
+        return SpreadTable(self.placement.tables, name, self.growing_tables[name])
+
+    def set_start(self, desc: InitDesc, initializer: Any) -> None:
+        super().set_start(desc, initializer)
+        if self.placement.is_sharded:
+            self._job.meet(Action.SET_VALUES)
+            self.placement.growing_shards[desc].share_start()
+
+    def resume_growth(self, saved: Mapping[str, Any]) -> None:
+        if saved:
+            self.settle()
+        if not self.placement.is_sharded:
+            super().resume_growth(saved)
+        for name, shard in self.placement.growing_shards.items():
+            if name in saved:
+                shard.resume(saved[name])
 
     def remember(self) -> Callable[[], None]:
         if not self.placement.is_sharded:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from symrt.distributed.fetching import RowFetcher
+from symrt.distributed.growing import GrowingShard
 from symrt.distributed.job import Action, Job
 from symrt.distributed.routes import note_length
 from symrt.distributed.saving import rows_to_give, save_checkpoint, save_states, take_apart
@@ -28,15 +29,16 @@ from symrt.distributed.tables import (
 )
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import total
+from symrt.ops.growing.table import GrowingRows
 from symrt.ops.internal.fetch import Remote
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import Buffer, Dense, allocate
-from symrt.storage.device import Device
+from symrt.storage.device import CPU, Device
 from symrt.storage.dtypes import FLOAT64
-from symrt.training.arrays import clear
 from symrt.training.checkpoints.checkpoint import Checkpoint
 from symrt.training.checkpoints.shard_files import SavedArray
 from symrt.training.initializer import Constant, InitDesc, MSRAPrelu, Normal, One, Uniform, Xavier, Zero
+from symrt.training.module import growing
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.stand_ins import Rows, block_height, own_copy, source_of
 
@@ -63,6 +65,12 @@ class Placement:
         self.copies, self.aux_names = dict(group.copies), group.aux_names
         self.stypes = group.table_stypes()
         self._undeclared = self.stypes.keys() - group.sparse_gradient_tables()
+        # Each growing table, or this rank's shard of it. While its value waits, it is empty, but knows how rows start.
+        self.growing: dict[str, GrowingRows] = {}
+        for name, node in group.growing.items():
+            like = self.copies[name][0]._buffer
+            self.growing[name] = like if isinstance(like, GrowingRows) else growing.new_table(node, like, like.device)
+        self.growing_shards: dict[str, GrowingShard] = {}
         self.is_sharded = False
         self.waiting: dict[str, Buffer | Drawing] | None = None
         if group.has_placeholders:
@@ -92,23 +100,31 @@ class Placement:
             owner,
             {
                 Action.FETCH: self.fetcher.serve,
-                Action.PULL: self.tables.serve_pull,
+                **self.tables.handlers,
                 Action.GATHER: self._gather,
                 Action.SAVE: self._save,
                 Action.SAVE_STATES: self._save_states,
             },
-            note_length(len(self.stypes)),
+            note_length(len(self.stypes) + len(self.growing)),
         )
         buffers = {name: arrays[0]._buffer for name, arrays in self.copies.items()}
-        types = [(b.shape, b.dtype.name, name in self.stypes and name) for name, b in buffers.items()]
+        types: list[Any] = [(b.shape, b.dtype.name, name in self.stypes and name) for name, b in buffers.items()]
+        types += [table.growth for table in self.growing.values()]
         ranks.common(types, "the parameters' shapes and types")
 
         def allocate_shards() -> None:
             for name, stype in self.stypes.items():
-                like = buffers[name]
-                self.tables.by_name[name] = ShardedTable(ranks, like.shape, like.dtype, stype, like.device)
+                like, shards = buffers[name], self.tables.by_name
+                if name in self.growing:
+                    shards[name] = self.growing_shards[name] = GrowingShard(ranks, self.growing[name])
+                else:
+                    shards[name] = ShardedTable(ranks, like.shape, like.dtype, stype, like.device)
 
         ranks.attempt(allocate_shards)
+        for name, shard in self.growing_shards.items():
+            self.growing[name] = shard.rows
+            shard.share_start()
+            shard.replace(())
         values = self.waiting
         if values is None:
             values = {name: buffers[name] for name in self.stypes}
@@ -137,6 +153,9 @@ class Placement:
 
     def _replace_tables(self, stypes: Mapping[str, str], remote: bool) -> None:
         for name, stype in stypes.items():
+            if name in self.growing and not remote:
+                self.copies[name] = [NDArray._wrap(self.growing[name])]
+                continue
             new = functools.partial(Remote, name) if remote else allocate
             likes = [array._buffer for array in self.copies[name]]
             self.copies[name] = [NDArray._wrap(new(stype, b.shape, b.dtype, b.device)) for b in likes]
@@ -164,9 +183,9 @@ class Placement:
             ranks.attempt(lambda: self._write(name, value))
             self._copy_from_first_rank(name)
         elif isinstance(value, Buffer):
-            shard = table.shard._buffer
-            clear(NDArray._wrap(Dense(shard.dense_array(), shard.device)))
-            table.scatter(rows_to_give(ranks, value))
+            table.replace(rows_to_give(ranks, value, with_zeros=table.grows))
+        elif isinstance(table, GrowingShard):
+            _initialize_growing(table, value)
         elif self._is_drawn_whole(name, value):
             table.scatter(() if ranks.rank else _drawn_in_order(table, value, table.shape[0]))
         elif math.prod(table.shape) <= DRAWN_IN_ORDER_UP_TO:
@@ -184,7 +203,9 @@ class Placement:
 
     def _write(self, name: str, value: Buffer | Drawing) -> None:
         first, *others = self.copies[name]
-        if isinstance(value, Drawing):
+        if isinstance(value, Drawing) and name in self.growing:
+            growing.initialize(self.growing[name], *value)
+        elif isinstance(value, Drawing):
             value.initializer(value.desc, first)
         else:
             NDArray._wrap(value).copyto(first)
@@ -233,7 +254,21 @@ class Placement:
 
     def _optimizer_snapshot(self, own: Any) -> dict[str, Any]:
         assert self.snapshot is not None
-        return self.snapshot() | {"is_within_step": any(self.tables.job.ranks.share("collected" in (own or ())))}
+        found = self.snapshot() | {"is_within_step": any(self.tables.job.ranks.share("collected" in (own or ())))}
+        if self.growing_shards:
+            found["growing"] = {name: shard.progress() for name, shard in self.growing_shards.items()}
+        return found
+
+
+def _initialize_growing(table: GrowingShard, drawing: Drawing) -> None:
+    """As rank 0's initializer says. Only `Load` gives any rows."""
+    own, ranks = table.rows, table.ranks
+    drawn = GrowingRows(own.shape, own.dtype, CPU, own.growth, own.start)
+    ranks.attempt(lambda: None if ranks.rank else growing.initialize(drawn, *drawing))
+    own.clear()
+    own.start = drawn.start
+    table.share_start()
+    table.replace(blocks_of(drawn))
 
 
 def _draw(drawing: Drawing, table: ShardedTable, rows: slice, array: NDArray) -> None:

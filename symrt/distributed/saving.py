@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from symrt.distributed.ranks import Ranks
-from symrt.distributed.tables import ShardedTable
+from symrt.distributed.tables import ShardedTable, blocks_of
 from symrt.frontend.ndarray import NDArray
 from symrt.storage.atomic import Path, atomic_write, file_errors, sync_folder
-from symrt.storage.buffers import Buffer
+from symrt.storage.buffers import ROW_SPARSE, Buffer
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import map_arrays, nonzero_rows
 from symrt.training.checkpoints.checkpoint import Checkpoint
@@ -97,11 +97,16 @@ def save_states(
         save_shards(ranks, folder, take_apart(snapshot, tables), {"optimizer": snapshot}, own)
 
 
-def rows_to_give(ranks: Ranks, source: Buffer) -> Iterable[Rows]:
-    """This rank's part in filling a table: its share of saved files, or else all of rank 0's array."""
+def rows_to_give(ranks: Ranks, source: Buffer, with_zeros: bool = False) -> Iterable[Rows]:
+    """This rank's part in filling a table: its share of saved files, or else all of rank 0's array.
+
+    A growing table needs the stored rows of zeros too, or it would draw them anew.
+    """
     if isinstance(saved := source_of(source), SavedArray):
         return saved.share(ranks.rank, ranks.size)
-    return () if ranks.rank else nonzero_rows(source)
+    return (
+        () if ranks.rank else blocks_of(source) if with_zeros and source.stype == ROW_SPARSE else nonzero_rows(source)
+    )
 
 
 def deal_out(snapshot: dict[str, Any], table_of: Callable[[Any, bool], ShardedTable | None]) -> dict[str, Any]:
@@ -115,11 +120,7 @@ def deal_out(snapshot: dict[str, Any], table_of: Callable[[Any, bool], ShardedTa
         source = source_of(buffer)
         if table is None or buffer.shape[0] != table.shape[0]:
             return source.whole() if source else array
-        part = ShardedTable(
-            table.ranks, buffer.shape, buffer.dtype, (source or buffer).stype, table.shard._buffer.device
-        )
-        part.scatter(rows_to_give(table.ranks, buffer))
-        return part.shard
+        return table.part_of(source or buffer, rows_to_give(table.ranks, buffer))
 
     def dealt(entry: dict[str, Any]) -> dict[str, Any]:
         table = table_of(entry["name"], entry.get("is_sharded", False))

@@ -161,7 +161,7 @@ class DistributedKVStore(KVStore):
         """Not done on creation, so that one rank alone may create a store to learn its rank."""
         if not self._tables.service:
             contents = self._contents
-            handlers: Any = {Action.PULL: self._tables.serve_pull, Action.STEP: contents.push}
+            handlers: Any = self._tables.handlers | {Action.STEP: contents.push}
             self._tables.service = self._job.offer(self, handlers | {Action.SAVE_STATES: contents.save_states})
 
     def _adopt(self, arrays: Mapping[Any, NDArray], tables: Mapping[Any, ShardedTable]) -> None:

@@ -32,7 +32,7 @@ class Sums:
     def __init__(self, ranks: Ranks, tables: Sequence[ShardedTable], copies: Sequence[Buffer]) -> None:
         self.ranks, self.tables = ranks, tables
         self._messages = Messages(ranks, tables) if tables else None
-        counts = [Dimension("used", LARGE) for _ in tables]
+        self._counts = counts = [Dimension("used", LARGE) for _ in tables]
         self._sizes = sizes = SizeValues(counts)
         self._compact: list[tuple[Elastic, Elastic]] = []
         for count, like in zip(counts, (table.shard._buffer for table in tables)):
@@ -75,8 +75,8 @@ class Sums:
             rows, values = zip(*(of_tables or [table.nothing() for table in self.tables]))
             request = request or self._messages.route(rows).send(self.ranks)
             for number, (places, sums) in enumerate(self._messages.push(request, values, flat, meanwhile)):
-                self._sizes.values[number] = len(places)
-                for buffer, array in zip(self._compact[number], (sums.reshape(-1), places)):
+                self._sizes[self._counts[number]] = len(places)
+                for buffer, array in zip(self._compact[number], (sums.reshape(-1), self.tables[number].keys(places))):
                     buffer.memory.array = array if buffer.device is CPU else buffer.device.from_host(array)
         for total, part in zip(self.of_copies, self._parts):
             if total is not part:

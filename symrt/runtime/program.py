@@ -21,6 +21,7 @@ from symrt.ops.core.elastic import Elastic, SizeValues, view
 from symrt.ops.core.kernel import LARGE, Mode
 from symrt.ops.core.record import OPERATORS
 from symrt.ops.core.sizes import dimensions_in, estimate
+from symrt.ops.growing.settings import Growth
 from symrt.ops.growing.table import GrowingRows, Locks
 from symrt.ops.internal.fetch import Remote
 from symrt.runtime.delivery import Request, delivery_step, plan_delivery
@@ -109,7 +110,9 @@ class Program:
         self._constants = find_constants(graph)
         fed = [tensor for node, tensor in used.items() if node not in (parameters or ())]
         self._routing = find_routing(graph, fed) if self._remote and device.kind == "cpu" else set()
-        slots = {self._growing[used[node]].memory: table.slots for node, table in tables.items() if node in used}
+        slots = {
+            one.memory: tables[node].slots for node, t in used.items() if (one := self._growing.get(t)) and one.memory
+        }
         self._lasting = self._lasting_buffers({tensor: self.buffers[node] for node, tensor in used.items()} | slots)
         self.outputs = [self._buffer(tensor) for tensor in graph.outputs]
         readers = self._outcome.readers
@@ -278,8 +281,10 @@ class Program:
             self.sizes_at_backward = self.sizes.values[:]
 
 
-def _growing_tables(variables: Mapping[Node, Any], requests: Mapping[Node, Request]) -> dict[Node, GrowingRows]:
-    tables = {node: buffer for node, buffer in variables.items() if isinstance(buffer, GrowingRows)}
+def _growing_tables(variables: Mapping[Node, Any], requests: Mapping[Node, Request]) -> dict[Node, Any]:
+    tables = {
+        n: one for n, one in variables.items() if isinstance(one, GrowingRows) or (n.growth and type(one) is Remote)
+    }
     for node in (node for node in requests if node.growth and node not in tables):
         raise MXNetError(
             f"{node.name!r} is a growing table, which can be trained only as a Module's parameter. "
@@ -288,7 +293,9 @@ def _growing_tables(variables: Mapping[Node, Any], requests: Mapping[Node, Reque
     return tables
 
 
-def _as_growing(node: Node, table: GrowingRows) -> Growing:
+def _as_growing(node: Node, table: GrowingRows | Remote) -> Growing:
+    if isinstance(table, Remote):
+        return Growing(node.name, None, cast(Growth, node.growth).min_count > 1)
     return Growing(node.name, Tensor(table.slots.shape, table.dtype, DENSE), table.growth.min_count > 1)
 
 

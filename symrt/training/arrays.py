@@ -123,7 +123,9 @@ def copy_update(target: Buffer, updated: Buffer, grad: Buffer, was_lazy: bool) -
 
 def nonzero_rows(buffer: Buffer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The numbers and the values of the rows in which any bit is set, on the host, a block at a time."""
-    if source := source_of(buffer):
+    if (source := source_of(buffer)) and source.grows:
+        buffer = source.whole()._buffer
+    elif source:
         first = 0
         for block in source.blocks():
             yield from ((rows + first, values) for rows, values in nonzero_rows(Dense(block, CPU)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO
 
 import numpy as np
@@ -29,15 +29,27 @@ def block_height(shape: Shape, dtype: np.dtype, size: int = BLOCK_BYTES) -> int:
     return max(size // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
 
 
+def in_order(parts: Iterable[Rows], shape: Shape, dtype: np.dtype) -> Rows:
+    """Some parts of a table as one, with ascending row numbers."""
+    rows, values = map(np.concatenate, zip((np.zeros(0, INT64), np.zeros((0, *shape[1:]), dtype)), *parts))
+    order = rows.argsort()
+    return rows[order], values[order]
+
+
 class TableSource:
     """A table that this process can read a block at a time, and need never hold."""
 
     shape: Shape
     dtype: np.dtype
     stype: str
+    grows = False  # a growing table is far too tall for `blocks`, and has `parts` instead
 
     def blocks(self) -> Iterator[np.ndarray]:
         """All the rows, in order."""
+        raise NotImplementedError
+
+    def parts(self) -> Iterator[Rows]:
+        """The rows that a growing table holds, in any order."""
         raise NotImplementedError
 
     def whole(self) -> NDArray:
@@ -50,6 +62,9 @@ class TableSource:
         return NDArray._wrap(StandIn(self))
 
     def read_into(self, buffer: Buffer) -> None:
+        if self.grows and isinstance(buffer, RowSparse):
+            buffer.set(*in_order(self.parts(), self.shape, self.dtype))
+            return
         memory, start = CPU.empty(self.shape, self.dtype) if buffer.stype != DENSE else buffer.dense_array(), 0
         for block in self.blocks():
             memory[start : start + len(block)] = block
@@ -59,6 +74,9 @@ class TableSource:
 
     def write(self, stream: BinaryIO) -> None:
         """Write the table as one array of a .params file."""
+        if self.grows:
+            write_array(stream, self.whole()._buffer)
+            return
         height = self.shape[0]
         indices = [] if self.stype == DENSE else [(height,)]
         stream.write(array_header(self.stype, self.shape, self.dtype, CPU, self.shape, indices))

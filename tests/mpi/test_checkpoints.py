@@ -103,7 +103,7 @@ def test_merging_in_place_keeps_the_shards_and_a_save_replaces_them(prefix):
 
 def test_a_newer_version_asks_for_an_upgrade(prefix):
     manifest = Path(f"{prefix}-0001.shards/manifest.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
     with pytest.raises(mx.MXNetError, match="upgrade symrt"):
         resume(prefix)
 

@@ -110,9 +110,11 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     costs += dense_before_pattern(graph, {matrix: goal.differentiated[matrix] for matrix in goal.declared_sparse})
     for rewrite in (check_ids_alike, map_entries, merge_duplicates, sum_compactly):
         _run(rewrite, graph)
-    read_slots(graph, goal.growing, goal.differentiated)
+    read_slots(
+        graph, {table: one for table, one in goal.growing.items() if table not in goal.remote}, goal.differentiated
+    )
     if goal.remote:
-        _run(fetch_rows, graph, goal.remote, needed_whole)
+        _run(fetch_rows, graph, goal.remote, needed_whole, goal.growing, goal.differentiated)
     for table in goal.declared_sparse:
         graph.origin = Origin(goal.differentiated[table], "variable", backward=True)
         declare_sparse(graph, table)

@@ -13,11 +13,11 @@ from symrt.storage.errors import MXNetError
 
 class Growing(NamedTuple):
     name: str
-    memory: Tensor  # a dense variable with a row for each slot
+    memory: Tensor | None  # a dense variable with a row for each slot, unless other processes hold the rows
     counts: bool  # whether it matters how often an id occurs
 
 
-def _needs_every_row(name: str, subject: str = "it") -> MXNetError:
+def needs_every_row(name: str, subject: str = "it") -> MXNetError:
     return MXNetError(
         f"{subject} needs every row of {name!r}, but that is a growing table, which holds only the rows that training "
         "has met. Read it with Embedding, take or dot(csr, table), and work on the result; for a penalty, see "
@@ -41,10 +41,21 @@ def tall_tensors(graph: Graph, tables: Mapping[Tensor, Growing]) -> Collection[T
         elif set(places) <= set(row_inputs(step)):
             names.update(dict.fromkeys(step.outputs, name))
         else:
-            raise located(_needs_every_row(name), step.origin)
+            raise located(needs_every_row(name), step.origin)
     for output in filter(names.__contains__, graph.outputs):
-        raise _needs_every_row(names[output], "an output")
+        raise needs_every_row(names[output], "an output")
     return names
+
+
+def occurrences(ids: Tensor) -> tuple[Tensor, int | None]:
+    """The ids as the batch gave them, and the padding among those.
+
+    Neither distinct ids, nor ids of which one stands in for the padding, show how often each occurs.
+    """
+    padding = None
+    while step := ids.made_by("_group") or ids.made_by("_skip_padding"):
+        ids, padding = step.inputs[0].base, getattr(step.attrs, "padding", None)
+    return ids, padding
 
 
 def _lookups(step: Instruction) -> list[tuple[int, int]]:
@@ -62,9 +73,9 @@ def read_slots(graph: Graph, tables: Mapping[Tensor, Growing], trained: Collecti
 
     def slots_of(table: Tensor, ids: Tensor, admits: bool, padding: int | None = None) -> Value:
         if (key := (table, ids, padding)) not in found:
-            # Neither distinct ids, nor ids of which one stands in for the padding, show how often each occurs.
-            if admits and tables[table].counts and (step := ids.made_by("_group") or ids.made_by("_skip_padding")):
-                slots_of(table, step.inputs[0].base, True, getattr(step.attrs, "padding", None))
+            given, its_padding = occurrences(ids)
+            if admits and tables[table].counts and given is not ids:
+                slots_of(table, given, True, its_padding)
                 admits = False
             after = [latest[table]] if table in latest else []
             attrs = {"admits": admits, "starts_step": not after, "padding": padding}
@@ -78,10 +89,10 @@ def read_slots(graph: Graph, tables: Mapping[Tensor, Growing], trained: Collecti
             if (table := step.inputs[place]) in tables:
                 ids = step.inputs[ids_place]
                 slots = slots_of(table, ids.base, table in trained and not step.origin.backward)
-                step.inputs[place] = tables[table].memory
+                step.inputs[place] = cast(Tensor, tables[table].memory)
                 step.inputs[ids_place] = cast(Tensor, graph.reshape(slots, ids.shape))
         for table in filter(tables.__contains__, step.inputs):
-            raise _needs_every_row(tables[table].name)
+            raise needs_every_row(tables[table].name)
         return None
 
     if tables:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
+from symrt.graph.passes.growing import Growing, needs_every_row, occurrences
 from symrt.graph.passes.row_demand import analyse
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
 from symrt.ops.core.builder import Value
@@ -24,13 +25,21 @@ def find_tables(
     return {tensor: tensor in sparse for tensor in read | sparse if tensor.stype != CSR}
 
 
-def fetch_rows(graph: Graph, remote: Mapping[Tensor, str], needed_whole: Collection[Tensor]) -> None:
+def fetch_rows(
+    graph: Graph,
+    remote: Mapping[Tensor, str],
+    needed_whole: Collection[Tensor],
+    growing: Mapping[Tensor, Growing],
+    trained: Collection[Tensor],
+) -> None:
     """In a lowered graph, replace every use of a remote table. `demand_rows` has made its reads gather compact arrays.
 
     All of those are fetched by one instruction, unless the ids of some depend on the values of others.
     """
     readers = graph.readers()
     whole = [table for table in remote if not all(_reads_rows(step, table) for step in readers[table])]
+    for table in filter(growing.__contains__, whole):
+        raise needs_every_row(remote[table])
     _fetch_whole(graph, {table: remote[table] for table in whole}, needed_whole)
     by_rows = remote.keys() - whole
 
@@ -50,7 +59,14 @@ def fetch_rows(graph: Graph, remote: Mapping[Tensor, str], needed_whole: Collect
             together = turns[step]
             tables, rows = zip(*(one.inputs for one in together))
             graph.origin = Origin(remote[tables[0]], "variable")
-            fetched.update(zip(together, graph.apply_all("_fetch_rows", *tables, *rows)))
+            met = dict.fromkeys(
+                (table, *(occurrences(own) if growing[table].counts else (own, None)))
+                for table, own in zip(tables, rows)
+                if table in growing and table in trained
+            )
+            described = tuple((remote[table], padding) for table, _, padding in met)
+            inputs = *tables, *rows, *(ids for _, ids, _ in met)
+            fetched.update(zip(together, graph.apply_all("_fetch_rows", *inputs, met=described)))
             graph.instructions[-1].absorbed = tuple(Origin(remote[table], "variable") for table in tables)
         return [fetched[step]] if step in gathers else None
 

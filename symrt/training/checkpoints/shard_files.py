@@ -13,15 +13,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from symrt.ops.growing.table import SlotRows
 from symrt.storage.atomic import atomic_write, file_errors, sync_folder
 from symrt.storage.buffers import Buffer
-from symrt.storage.dtypes import BOOL, as_dtype
+from symrt.storage.dtypes import BOOL, INT64, as_dtype
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import host_rows
 from symrt.training.checkpoints.states_file import load_states, read_states, write_states
 from symrt.training.stand_ins import Rows, TableSource, block_height
 
-FORMAT, VERSION = "symrt shards", 1
+FORMAT, VERSION = "symrt shards", 2
 _MANIFEST = "manifest.json"
 _SAVE = "[0-9a-f]{16}"
 _OURS = re.compile(rf"{_SAVE}\.(common|\d+\.npz)|\..*\.{_SAVE}\.partial")
@@ -70,7 +71,8 @@ def shard_path(folder: str, save: str, rank: int) -> str:
 def describe_shard(shard: Buffer, height: int) -> dict[str, Any]:
     shape = [height, *shard.shape[1:]]
     step = block_height(shard.shape, shard.dtype, _BLOCK_BYTES)
-    return {"shape": shape, "dtype": shard.dtype.name, "stype": shard.stype, "block": step}
+    grows = isinstance(shard, SlotRows)
+    return {"shape": shape, "dtype": shard.dtype.name, "stype": shard.stype, "block": step, "grows": grows}
 
 
 def write_shard(stream: BinaryIO, name: str, shards: Shards, arrays: Mapping[str, Any], own: Any) -> None:
@@ -83,6 +85,11 @@ def write_shard(stream: BinaryIO, name: str, shards: Shards, arrays: Mapping[str
 
         for number, (label, described) in enumerate(arrays.items()):
             buffer, step = shards[label][0], described["block"]
+            if isinstance(buffer, SlotRows):
+                add(f"{number}.ids", ids := buffer.device.to_host(buffer.indices))
+                for block, values in enumerate(buffer.blocks(ids, step)):
+                    add(f"{number}.{block}.values", buffer.device.to_host(values))
+                continue
             for block, start in enumerate(range(0, buffer.shape[0], step)):
                 values = host_rows(buffer, np.arange(start, min(start + step, buffer.shape[0])))
                 kept = values.reshape(len(values), -1).view(f"u{values.itemsize}").any(axis=1)
@@ -155,8 +162,10 @@ class _ShardFile:
 
 
 class SavedArray(TableSource):
-    def __init__(self, saved: SavedShards, number: int, shape: list[int], dtype: str, stype: str, block: int) -> None:
-        self.saved, self.number, self.step = saved, number, block
+    def __init__(
+        self, saved: SavedShards, number: int, shape: list[int], dtype: str, stype: str, block: int, grows: bool = False
+    ) -> None:
+        self.saved, self.number, self.step, self.grows = saved, number, block, grows
         self.shape, self.dtype, self.stype = tuple(shape), as_dtype(dtype), stype
 
     def blocks(self) -> Iterator[np.ndarray]:
@@ -170,11 +179,14 @@ class SavedArray(TableSource):
                     block[rows - start] = values
                 yield block
 
+    def parts(self) -> Iterator[Rows]:
+        return self.share(0, 1)
+
     def share(self, reader: int, readers: int) -> Iterator[Rows]:
-        """The nonzero rows in one reader's share of the files."""
+        """The stored rows in one reader's share of the files."""
         for rank in range(reader, self.saved.ranks, readers):
             with self._open(rank) as shard:
-                yield from self._shard(shard, rank)
+                yield from (self._growing_shard if self.grows else self._shard)(shard, rank)
 
     def _open(self, rank: int) -> contextlib.closing[_ShardFile]:
         return contextlib.closing(_ShardFile(self.saved, rank))
@@ -182,10 +194,25 @@ class SavedArray(TableSource):
     def _shard(self, shard: _ShardFile, rank: int) -> Iterator[Rows]:
         height = shard_height(self.shape[0], rank, self.saved.ranks)
         for block, start in enumerate(range(0, height, self.step)):
-            kept, values = (shard.read(f"{self.number}.{block}.{part}") for part in ("kept", "values"))
+            kept = shard.read(f"{self.number}.{block}.kept")
             with shard.checked():
                 if (kept.dtype, kept.shape) != (BOOL, (min(self.step, height - start),)):
                     raise ValueError("a block has the wrong number of rows")
-                if (values.dtype.name, values.shape) != (self.dtype.name, (kept.sum(), *self.shape[1:])):
-                    raise ValueError("a block has the wrong type")
-            yield (np.flatnonzero(kept) + start) * self.saved.ranks + rank, values
+            yield self._block(shard, block, (np.flatnonzero(kept) + start) * self.saved.ranks + rank)
+
+    def _growing_shard(self, shard: _ShardFile, rank: int) -> Iterator[Rows]:
+        ids = shard.read(f"{self.number}.ids")
+        with shard.checked():
+            if (ids.dtype, ids.ndim) != (INT64, 1) or (ids[1:] <= ids[:-1]).any():
+                raise ValueError("a table's ids are not ascending integers")
+            if ((ids < 0) | (ids >= self.shape[0]) | (ids % self.saved.ranks != rank)).any():
+                raise ValueError("it has an id that is not its rank's")
+        for block, start in enumerate(range(0, len(ids), self.step)):
+            yield self._block(shard, block, ids[start : start + self.step])
+
+    def _block(self, shard: _ShardFile, block: int, rows: np.ndarray) -> Rows:
+        values = shard.read(f"{self.number}.{block}.values")
+        with shard.checked():
+            if (values.dtype.name, values.shape) != (self.dtype.name, (len(rows), *self.shape[1:])):
+                raise ValueError("a block has the wrong type")
+        return rows, values

@@ -20,7 +20,6 @@ from symrt.frontend.symbol import Symbol
 from symrt.graph.symbolic import Entry
 from symrt.kvstore.local import KINDS
 from symrt.kvstore.workers import known_size
-from symrt.ops.growing.table import GrowingRows
 from symrt.runtime.fallback import depth_of_caller
 from symrt.storage.buffers import ROW_SPARSE, Buffer, RowSparse, Sparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
@@ -30,7 +29,7 @@ from symrt.training.initializer import create as create_initializer
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module import copying
 from symrt.training.module.executor_group import ExecutorGroup
-from symrt.training.module.growing import DEFAULT_INITIALIZER, GrowingTable, set_start
+from symrt.training.module.growing import DEFAULT_INITIALIZER, GrowingTable
 from symrt.training.module.input_checks import Watch
 from symrt.training.module.losses import describe_outputs, report_ignored_factors, target_variables
 from symrt.training.module.padding import batch_axes, rows_of_batch
@@ -329,7 +328,7 @@ class BaseModule:
         tables = self._parameters.growing_tables if initializer is not None else {}
         for name in sorted(tables.keys() & set(names)):
             own = create_initializer(initializer) if isinstance(initializer, str) else initializer
-            set_start(tables[name], InitDesc(name, self._symbol.attr_dict().get(name)), own)
+            self._parameters.set_start(InitDesc(name, self._symbol.attr_dict().get(name)), own)
 
     def set_params(
         self,
@@ -365,7 +364,7 @@ class BaseModule:
         self._require("params_initialized")
         if name not in (tables := self._parameters.growing_tables):
             raise MXNetValueError(f"{name!r} is not a growing table of this module. Those are {list(tables)}")
-        return GrowingTable(tables[name])
+        return self._parameters.table(name)
 
     def init_optimizer(
         self,
@@ -551,8 +550,6 @@ class BaseModule:
         self.optimizer_initialized = True
 
     def _use_store(self, store: stores.KVStore | None) -> None:
-        if store is not None and store.type.startswith("dist") and (tables := self._parameters.growing_tables):
-            raise MXNetValueError(f"the growing tables {list(tables)} need one process, and a local kvstore")
         if store is not None:
             self._parameters = store._hold(self._parameters, {})
         self._parameters.use_store(store)
@@ -619,7 +616,7 @@ class BaseModule:
                 raise MXNetError(f"{role}: {name!r} has shape {source.shape}, but the module needs {shape}{cure}")
             if isinstance(source, Sparse) and not source_of(source):
                 source.settle()
-            if isinstance(table := self._exec_group.copies[name][0]._buffer, GrowingRows):
+            if (table := self._parameters.growing_tables.get(name)) and not source_of(source):
                 table.check_room((source if isinstance(source, RowSparse) else source.copy(ROW_SPARSE)).count)  # type: ignore[attr-defined]
         return sources
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +17,6 @@ from symrt.frontend.symbol import Symbol
 from symrt.graph.passes.remote import find_tables
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
-from symrt.kvstore.workers import known_size
 from symrt.ops.internal.fetch import Remote
 from symrt.runtime.fallback import enforce
 from symrt.runtime.linking import Linked
@@ -73,13 +73,14 @@ class ExecutorGroup:
         if len(contexts) > 1 and any(start == stop for start, stop in self._spans(self.batch_size)):
             raise MXNetValueError(f"a batch of {self.batch_size} rows is too small to split among {contexts}")
 
-        for node in (node for node in self._kept if node.growth and (len(contexts) > 1 or known_size() > 1)):
-            raise MXNetValueError(f"{node.name!r} is a growing table, which needs one context in one process")
+        self.growing = {node.name: node for node in self._kept if node.growth}
+        for name in self.growing if len(contexts) > 1 else ():
+            raise MXNetValueError(f"{name!r} is a growing table, which needs one context")
 
         self.copies = {node.name: list(held[node.name]) for node in self._kept if node.name in held}
         loaded = {name: array for name, array in loaded.items() if name in kept}
         self._types = infer_types(graph, data + labels, {name: held[name][0] for name in self.copies}, loaded)
-        tables = {node: self._types[node] for node in self._tables()} if placeholders else {}
+        tables = {node: self._types[node] for node in self._tables} if placeholders else {}
         self.has_placeholders = bool(tables)
         for node in (node for node in self._kept if node.name not in self.copies):
             like, devices = self._types[node], [context._device for context in contexts]
@@ -212,16 +213,19 @@ class ExecutorGroup:
 
     def table_stypes(self) -> dict[str, str]:
         """The tables, which are the parameters that can be sharded by row, and how each was declared."""
-        return {node.name: node.stype or DENSE for node in self._tables()}
+        return {node.name: node.stype or DENSE for node in self._tables}
 
     def sparse_gradient_tables(self) -> set[str]:
-        return {node.name for node, is_sparse in self._tables().items() if is_sparse}
+        return {node.name for node, is_sparse in self._tables.items() if is_sparse}
 
+    @functools.cached_property
     def _tables(self) -> dict[Node, bool]:
         graph, tensors = translate(self.graph.heads, self._types)
         parameters = {tensors[Entry(node)]: node for node in self._kept if node.name not in self.aux_names}
         trained = {tensors[Entry(node)]: node.name for node in self._requests}
-        declared = {tensor for tensor, node in parameters.items() if node.sparse_grad and tensor in trained}
+        declared = {
+            tensor for tensor, node in parameters.items() if node.growth or (node.sparse_grad and tensor in trained)
+        }
         tables = find_tables(graph, parameters, trained, declared)
         return {node: tables[tensor] for tensor, node in parameters.items() if tensor in tables}
 

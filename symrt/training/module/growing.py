@@ -12,6 +12,7 @@ from symrt.graph.symbolic import Node
 from symrt.ops.core.builder import Value
 from symrt.ops.growing.settings import Growth
 from symrt.ops.growing.table import GrowingRows
+from symrt.storage.buffers import Buffer
 from symrt.storage.device import CPU, Device
 from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError
@@ -20,7 +21,7 @@ from symrt.training.initializer import InitDesc, Uniform, random_start
 DEFAULT_INITIALIZER = Uniform(0.01)
 
 
-def new_table(node: Node, like: Value, device: Device) -> GrowingRows:
+def new_table(node: Node, like: Value | Buffer, device: Device) -> GrowingRows:
     """Until an initializer says otherwise, its rows start as the variable's `init` says, or as a Module's default."""
     assert node.growth is not None
     with CPU.apart_from_the_generator():

@@ -119,6 +119,13 @@ class Parameters:
         buffers = {name: arrays[0]._buffer for name, arrays in self.group.copies.items()}
         return {name: buffer for name, buffer in buffers.items() if isinstance(buffer, GrowingRows)}
 
+    def table(self, name: str) -> growing.GrowingTable:
+        return growing.GrowingTable(self.growing_tables[name])
+
+    def set_start(self, desc: InitDesc, initializer: Any) -> None:
+        """Let an initializer say how a growing table's new rows start."""
+        growing.set_start(self.growing_tables[desc], desc, initializer)
+
     def growth(self) -> dict[str, Any]:
         """What the growing tables need to go on exactly, beside their rows."""
         return {name: table.progress() for name, table in self.growing_tables.items()}
@@ -279,7 +286,7 @@ class Parameters:
         self.updater._restore(read_whole(states), self.indices)
         self.resume_growth(states.get("growing", {}))
         for name in self.growing_tables.keys() & self.group.trained.keys():  # before a batch can drop any row
-            self.updater._state(self.indices[name], self.group.copies[name][0])
+            self.updater._state(self.indices[name], NDArray._wrap(self.growing_tables[name]))
         self._collected = states.get("collected", 0) if self.accumulate > 1 else 0
         for name, grad in self._totals.arrays().items() if self._collected else ():
             states["gradients"].get(name, grad * 0).copyto(grad)
