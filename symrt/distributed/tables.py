@@ -146,10 +146,10 @@ class TableServer:
 
     def _answer(self, question: bytes | None = None) -> list[Any]:
         """A question that several ranks ask together is answered once, so a `drop` gives them all the same count."""
-        answers = {}
+        answers: dict[bytes | None, Any] = {}
         for one in filter(None, dict.fromkeys(self.job.ranks.share(question))):
             name, member, arguments = pickle.loads(one)
-            found = getattr(GrowingTable(self.by_name[name].shard._buffer), member)  # type: ignore[arg-type]
+            found = getattr(GrowingTable(self.by_name[name].shard._buffer), member)
             answers[one] = found(*arguments) if callable(found) else found
         return [own.get(question) for own in self.job.ranks.share(answers)]
 
