@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from symrt.ops.core.sizes import Dimension, Size, dimensions_in
+from symrt.ops.core.sizes import Dimension, Size, symbol_of
 from symrt.storage.buffers import CSR, DENSE, Buffer, Csr, Dense, RowSparse, allocate
 from symrt.storage.device import Array, Device, Shape
 from symrt.storage.dtypes import UINT8
@@ -92,7 +92,7 @@ class Elastic(Dense):
     A view has the memory of its `base`. Any other takes its own when it is first used, unless it has been given some.
     """
 
-    __slots__ = ("_array", "_key", "_memory", "_source", "_symbols", "base", "dims", "sizes")
+    __slots__ = ("_array", "_key", "_memory", "_recipe", "_source", "base", "dims", "sizes")
 
     def __init__(
         self, sizes: SizeValues, dims: Shape, dtype: np.dtype, device: Device, base: Elastic | None = None
@@ -100,8 +100,10 @@ class Elastic(Dense):
         self.sizes, self.dims, self.dtype, self.device = sizes, dims, dtype, device  # type: ignore[misc]
         self.base: Elastic | None = base and (base.base or base)
         self._memory: Memory | None = None
-        self._symbols = [sizes.places[dimension] for dimension in dimensions_in(dims)]
-        self._source = self._array = self._key = None
+        # Each size as a number, or as the place of the symbol that it is. Anything else must be worked out.
+        self._recipe = [(size, sizes.places.get(symbol_of(size))) for size in dims]  # type: ignore[arg-type]
+        self._source = self._array = None
+        self._key: Shape | None = None
 
     @property
     def nbytes(self) -> Any:
@@ -128,17 +130,17 @@ class Elastic(Dense):
 
     @property
     def shape(self) -> Shape:  # type: ignore[override]
-        return tuple(map(self.sizes.of, self.dims)) if self._symbols else self.dims
+        sizes, shape = self.sizes, []
+        for size, place in self._recipe:
+            shape.append(size if type(size) is not Size else sizes.of(size) if place is None else sizes.values[place])
+        return tuple(shape)
 
     @property
     def array(self) -> Array:
-        source, values = (self._memory or self.memory).array, self.sizes.values
-        key: Any = [values[place] for place in self._symbols]
-        if source is not self._source or key != self._key:
-            shape = self.shape
-            start = source[: math.prod(shape) * self.dtype.itemsize // source.dtype.itemsize]
-            found = (start if start.dtype == self.dtype else start.view(self.dtype)).reshape(shape)
-            self._source, self._key, self._array = source, key, found
+        source, shape = (self._memory or self.memory).array, self.shape
+        if source is not self._source or shape != self._key:
+            start = source[: math.prod(shape) * self.dtype.itemsize // source.itemsize]
+            self._source, self._key, self._array = source, shape, start.view(self.dtype).reshape(shape)
         return self._array
 
     @property

@@ -171,6 +171,14 @@ def estimate(size: Any) -> int:
     return size.evaluate(lambda dimension: dimension.estimate) if type(size) is Size else size
 
 
+def symbol_of(size: Any) -> Dimension | None:
+    """The symbol that a size is, if it is nothing more."""
+    if type(size) is not Size or len(size.terms) != 1:
+        return None
+    ((term, factor),) = size.terms.items()
+    return term[0] if (len(term), factor) == (1, 1) else None
+
+
 def is_one(size: Any) -> bool:
     """Elsewhere a symbol never counts as 1. This is for the few operators whose meaning changes if it is."""
     return bool(size <= 1 and size >= 1)

@@ -115,6 +115,10 @@ class Program:
         }
         self._lasting = self._lasting_buffers({tensor: self.buffers[node] for node, tensor in used.items()} | slots)
         self.outputs = [self._buffer(tensor) for tensor in graph.outputs]
+        # They are dense, and keep their shapes while the inputs do, as the entries of a csr array would not.
+        self.has_steady_outputs = all(output.stype == DENSE for output in self.outputs) and all(
+            symbol.conditions is not None for symbol in dimensions_in([output.dims for output in self.outputs])
+        )
         readers = self._outcome.readers
         self.compact_gradients = {
             wanted[table]: CompactGradient(self._buffer(values), self._buffer(rows), stype, readers.get(table))

@@ -139,13 +139,12 @@ class ExecutorGroup:
     def _resize(self, shapes: list[Shape]) -> None:
         """A context that gets no rows is left out of `execs`."""
         size, self._signature = self._size_of(shapes), None
-        spans = dict(zip(self.replicas, self._spans(size) if len(self.replicas) > 1 else [(0, size)]))
-        active = [replica for replica, (start, stop) in spans.items() if stop > start] or self.replicas[:1]
-        for replica in active:
-            replica.use_heads(self._watched_heads or self.graph.heads)
-            start, stop = spans[replica]
-            own = [shapes[place] for place in self._inputs.values()]
-            replica.resize(own if stop - start == size else self._shares(shapes, size, stop - start))
+        whole, heads = list(map(shapes.__getitem__, self._inputs.values())), self._watched_heads or self.graph.heads
+        spans, active = dict(zip(self.replicas, self._spans(size) if len(self.replicas) > 1 else [(0, size)])), []
+        for replica, (start, stop) in spans.items():
+            if stop > start or not (size or active):
+                replica.resize(heads, whole if stop - start == size else self._shares(shapes, size, stop - start))
+                active.append(replica)
         self.execs, self._rows, self._shapes, self.batch_size = active, spans, shapes, size
 
     def _shares(self, shapes: Sequence[Shape], size: int, rows: int) -> list[Shape]:

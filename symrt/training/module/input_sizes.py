@@ -9,10 +9,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
 
 from symrt.graph.symbolic import Node
-from symrt.ops.core.sizes import Dimension, NumberNeeded, Size
+from symrt.ops.core.sizes import Dimension, NumberNeeded, symbol_of
 from symrt.runtime.program import Program
 from symrt.storage.buffers import CSR
 from symrt.storage.device import Shape
@@ -25,7 +24,7 @@ class Pattern:
     """The shapes of the inputs that a program accepts."""
 
     def __init__(self, shapes: Shapes) -> None:
-        self._shapes = [[_symbol(size) or size for size in shape] for shape in shapes.values()]
+        self._shapes = [[symbol_of(size) or size for size in shape] for shape in shapes.values()]
 
     def match(self, shapes: Sequence[Shape]) -> dict[Dimension, int] | None:
         """The value of each symbol, if the shapes fit."""
@@ -41,10 +40,6 @@ class Pattern:
                 if condition.evaluate(values.__getitem__) < 0:
                     return None
         return values
-
-
-def _symbol(size: Any) -> Dimension | None:
-    return next(iter(size.terms))[0] if type(size) is Size else None
 
 
 class SizeChooser:

@@ -11,7 +11,7 @@ from symrt.frontend.stand_ins import mark_outputs
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import snapshot
-from symrt.ops.core.sizes import Dimension, dimensions_in
+from symrt.ops.core.sizes import Dimension
 from symrt.runtime.linking import Linked
 from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import CSR, DENSE, Buffer
@@ -51,6 +51,7 @@ class Replica:
             gradients,
         )
         self._types, self._check = types, check
+        self._never_fed = list(types.keys() - parameters.keys() - set(inputs))
         self._heads: Sequence[Entry] = graph.heads
         self._requests = {node: Request(req) for node, req in requests.items() if node not in parameters}
         # Adding to an input's gradient needs it to keep its shape.
@@ -65,15 +66,12 @@ class Replica:
         self._others: list[tuple[Buffer, int]] = []
         self._feeder: Callable[[Sequence[Buffer]], None] | None = None  # a GPU's
 
-    def use_heads(self, heads: Sequence[Entry]) -> None:
-        """From the next `resize` on, compute this graph, which has the same variables and outputs."""
+    def resize(self, heads: Sequence[Entry], shapes: Sequence[Shape]) -> None:
+        """Get ready to compute `heads` for inputs of these shapes. All graphs have the same variables and outputs."""
         if heads is not self._heads:
             for _, old in self._programs:
                 self.gradients.forget(old)
             self._heads, self._programs, self._shapes = heads, [], None
-
-    def resize(self, shapes: Sequence[Shape]) -> None:
-        """Get ready for inputs of these shapes."""
         if shapes == self._shapes:
             return
         values: dict[Dimension, int] | None = None
@@ -123,17 +121,16 @@ class Replica:
 
     def _plan_feeding(self, sources: Sequence[Buffer]) -> None:
         self._signature, self._dense, self._csr, self._others = None, [], [], []
-        fed = dict(zip(self.inputs, range(len(sources))))
-        for node, target in self.program.buffers.items():
-            if (place := fed.get(node)) is None:
-                if node not in self.parameters and target.dims != target.shape:
-                    with self.device.current():
-                        target.clear()  # it holds what was left by a batch of another size
-                continue
-            source = sources[place]
+        buffers = self.program.buffers
+        for node in (*self.inputs[len(sources) :], *self._never_fed):
+            if (target := buffers[node]).dims != target.shape:
+                with self.device.current():
+                    target.clear()  # it holds what was left by a batch of another size
+        for place, (node, source) in enumerate(zip(self.inputs, sources)):
+            target = buffers[node]
             is_alike = (source.stype, source.dtype, source.device) == (target.stype, target.dtype, self.device)
             if is_alike and source.stype == DENSE and self.device.kind == "cpu":
-                self._dense.append((target.dense_array(), place))
+                self._dense.append((target.array, place))  # type: ignore[attr-defined]
             else:
                 (self._csr if is_alike and source.stype == CSR else self._others).append((target, place))
         if self.device.kind == "gpu":
@@ -155,12 +152,11 @@ class Replica:
     def outputs(self) -> list[NDArray]:
         if self._outputs is not None:
             return self._outputs
-        arrays = [NDArray._wrap(snapshot(buffer)) for buffer in self.program.outputs]
-        if all(array._buffer.stype == DENSE for array in arrays):
-            symbols = dimensions_in([buffer.dims for buffer in self.program.outputs])
-            # The number of a csr array's entries may change while the inputs' shapes stay.
-            self._outputs = arrays if all(symbol.conditions is not None for symbol in symbols) else None
-        else:
+        program = self.program
+        arrays = [NDArray._wrap(snapshot(buffer)) for buffer in program.outputs]
+        if program.has_steady_outputs:
+            self._outputs = arrays
+        elif any(buffer.stype != DENSE for buffer in program.outputs):
             mark_outputs(self.graph, {node: like.stype for node, like in self._types.items()}, arrays)
         return arrays
 
