@@ -19,13 +19,14 @@ from symrt.ops.core.record import StorageRule, define, no_gradient
 from symrt.ops.core.sizes import Dimension, estimate
 from symrt.ops.internal.csr import CsrParts, csr_parts
 from symrt.ops.internal.sparse_map import STYPE_ATTRIBUTE
-from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Pattern, RowSparse
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Buffer, Pattern, RowSparse
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import INT32, INT64
 from symrt.storage.errors import MXNetError
 
 MOST_ENTRIES = 2**30 - 64
 _LAYOUT_SPARE = 8  # words of a layout, beyond one for each entry
+_LONG = 3  # entries for each row of the table
 
 
 class Grouping(NamedTuple):
@@ -56,6 +57,11 @@ def check_entries(entries: int) -> None:
         raise MXNetError(f"a batch may have {MOST_ENTRIES:,} entries, but this one has {entries:,}")
 
 
+def is_arranged(layout: Buffer, entries: Any) -> bool:
+    """Whether each group's entries lie together. It pays where groups are long, and the layout then has their ends."""
+    return bool(layout.dims[0] != entries + _LAYOUT_SPARE)
+
+
 def _group(call: Call) -> None:
     """The layout is that of ops/cpu/kernels/grouping.py, for one part."""
     (keys, *indptr), (rows, layout, order, owners, slots), xp = call.inputs, call.outputs, call.device.xp
@@ -71,11 +77,16 @@ def _group(call: Call) -> None:
     order.array[...] = xp.arange(len(keys))
     owners.array[...] = Pattern(indptr[0].array, keys).entry_rows(call.device) if indptr else order.array
     layout.array[:6] = xp.asarray([1, 0, count, count, 0, len(keys)])
+    if is_arranged(layout, slots.dims[0]):
+        order.array[...] = xp.argsort(slots.array, kind="stable")
+        owners.array[...], slots.array[...] = owners.array[order.array], slots.array[order.array]
+        layout.array[6 : 6 + count] = xp.searchsorted(slots.array, xp.arange(count), side="right")
 
 
 def _group_shape(shapes: Shapes) -> None:
-    entries = math.prod(shapes.inputs[0] or ())
-    shapes.outputs[:] = [(shapes.attrs.count.size,), (entries + _LAYOUT_SPARE,), *[(entries,)] * 3]
+    entries, size = math.prod(shapes.inputs[0] or ()), shapes.attrs.size
+    ends = size if _LONG * estimate(size) <= estimate(entries) else 0
+    shapes.outputs[:] = [(shapes.attrs.count.size,), (entries + _LAYOUT_SPARE + ends,), *[(entries,)] * 3]
 
 
 def _group_dtype(dtypes: Dtypes) -> None:

@@ -6,7 +6,8 @@ the groups one part after another. A part's sums and its update are later one th
 `arrange` also puts each one's entries together, so that its sum can stay in registers.
 
 There are as many tiles as parts. The layout holds that number; where each part's groups start, and the last end; each
-part's number of groups; and for each tile where its entries of each part start, and the last end.
+part's number of groups; for each tile where its entries of each part start, and the last end; and, after
+`arrange`, where each group's entries end.
 
 Where a loop stores at an address that it has loaded, it loads that a few turns ahead. Processors that may not guess
 addresses, as in many clouds, would otherwise wait for each store in turn.
@@ -165,13 +166,13 @@ def arrange(
     dealt_order: Int32s,
     dealt_owners: Int32s,
     dealt_slots: Int32s,
-    cursors: Int32s,
     order: Int32s,
     owners: Int32s,
     slots: Int32s,
 ) -> None:
-    """A counting sort of each part's entries by group. `cursors` has a place for each group."""
+    """A counting sort of each part's entries by group."""
     parts = at(layout, 0)
+    cursors = simd.shifted(layout, tile_start(parts, parts))
     for part in range(start, stop):
         simd.fill_bytes(cursors, at(layout, 1 + part), at(layout, 2 + part), 0)
         for is_counted in range(2):

@@ -80,22 +80,22 @@ def segment_sum(
     """The range is of the parts of grouping.py's layout. Either way, each group is summed in the batch's order."""
     size, parts = LANES if EXACT else width, at(layout, 0)
     for number in range(start, stop):
-        if not adds:
-            simd.fill_bytes(out, at(layout, 1 + number) * size, at(layout, 2 + number) * size, 0)
         if ARRANGED:  # a group's sum stays in registers
-            first, end = entries_before(layout, number), entries_before(layout, number + 1)
-            while first < end:
-                slot, entry = at(slots, first), first
+            ends, entries = simd.shifted(layout, tile_start(parts, parts)), entries_before(layout, parts)
+            first = entries_before(layout, number)
+            for slot in range(at(layout, 1 + number), at(layout, 2 + number)):
                 for left in range(0, size, LANES):
-                    part, entry = simd.span(size - left, LANES), first
-                    total = simd.load(out, slot * size + left, part)
-                    while entry < end and at(slots, entry) == slot:
-                        simd.prefetch(terms, ahead(owners, entry + AHEAD, end) * stride + offset + left, part)
+                    part = simd.span(size - left, LANES)
+                    total = simd.load(out, slot * size + left, part) if adds else simd.full(out, 0, part)
+                    for entry in range(first, at(ends, slot)):
+                        simd.prefetch(terms, at(owners, min(entry + AHEAD, entries - 1)) * stride + offset + left, part)
                         term = simd.load(terms, at(owners, entry) * stride + offset + left, part)
-                        total, entry = total + (term * at(weights, entry) if WEIGHTED else term), entry + 1
+                        total += term * at(weights, entry) if WEIGHTED else term
                     simd.store(out, slot * size + left, total, part)
-                first = entry
+                first = at(ends, slot)
         else:  # the part's sums stay in the cache, and nothing branches
+            if not adds:
+                simd.fill_bytes(out, at(layout, 1 + number) * size, at(layout, 2 + number) * size, 0)
             for tile in range(parts):
                 first, end = (
                     at(layout, tile_start(parts, tile) + number),

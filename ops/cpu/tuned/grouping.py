@@ -8,22 +8,17 @@ import numpy as np
 
 from symrt.ops.core.kernel import Call, Steps, tuned
 from symrt.ops.core.launch import Count, Launch, Parts
-from symrt.ops.core.sizes import dimensions_in, estimate
+from symrt.ops.core.sizes import estimate
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.tuned.blocks import fill
 from symrt.ops.cpu.tuned.common import MISS, elements, has_real_rows, row_kernel, row_width
-from symrt.ops.internal.grouped import check_entries
+from symrt.ops.internal.grouped import check_entries, is_arranged
 from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.dtypes import INT32, INT64
 
 _PART_OF_IDS, _PART_OF_COLUMNS = 1024, 3072  # entries, at least. Ids usually have the wider rows
 _MOST_PARTS = 64  # as in kernels/grouping.py
-_LONG = 3  # entries for each row of the table
 _NO_INDPTR = np.zeros(1, INT64)
-
-
-def _has_long_groups(height: Any, entries: Any) -> bool:
-    return _LONG * estimate(height) <= estimate(entries)
 
 
 @tuned("cpu", "_group")
@@ -42,7 +37,7 @@ def hashed_parts(call: Call) -> list[Launch] | None:
         )
 
     parts = Parts(entries, _PART_OF_COLUMNS if indptr else _PART_OF_IDS, _MOST_PARTS)
-    has_long_groups = _has_long_groups(attrs.size, entries)
+    has_long_groups = is_arranged(layout, entries)
     order, owners, slots = dealt = [vector() for _ in results] if has_long_groups else results
     sorted_keys, ranks = slots if attrs.every_row else vector(INT32 if attrs.size <= 2**31 else INT64), vector()
     matrix = (indptr[0].dims[0] - 1, indptr[0]) if indptr else (0, _NO_INDPTR)
@@ -56,8 +51,7 @@ def hashed_parts(call: Call) -> list[Launch] | None:
         outputs = [slots, rows, attrs.count]
         launches.append(launch("number", (*shared, *outputs), outputs, 6, *types))
     if has_long_groups:
-        outputs = [vector(length=attrs.size if attrs.every_row else entries), *results]
-        launches.append(launch("arrange", (layout, *dealt, *outputs), outputs, 16))
+        launches.append(launch("arrange", (layout, *dealt, *results), results, 16))
     return launches
 
 
@@ -85,10 +79,7 @@ def sums_by_part(call: Call) -> Launch | None:
     width, entries = row_width(out), elements(slots)
     if not (has_real_rows(out) and call.is_worth_compiling(entries * width)):
         return None
-    # The sums have a row for each of the table's rows, or for each group, of which there are at most as many.
-    counts = [symbol for symbol in dimensions_in(out.dims[0]) if symbol.at_most]
-    is_arranged = _has_long_groups(counts[0].at_most[1] if counts else out.dims[0], entries)
-    run = row_kernel("segment_sum", out, WEIGHTED=bool(weights), ARRANGED=is_arranged)
+    run = row_kernel("segment_sum", out, WEIGHTED=bool(weights), ARRANGED=is_arranged(layout, entries))
     window = attrs.stride or width, attrs.offset
     arguments = layout, owners, slots, *(weights or [terms]), terms, *window, width, out, call.accumulate
     work = entries * (width + 4) + (0 if call.accumulate else elements(out))
