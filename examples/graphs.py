@@ -56,7 +56,7 @@ def normalized_features(features: Any, nodes: np.ndarray) -> Any:
     if features is None:
         return sp.eye_array(len(nodes))
     x, rows = sp.coo_array(features[0].asscipy()), nodes.searchsorted(features[1].asnumpy())
-    x = sp.csr_array((x.data, (rows[x.row], x.col)), shape=(len(nodes), x.shape[1]))
+    x = sp.coo_array((x.data, (rows[x.row], x.col)), shape=(len(nodes), x.shape[1])).tocsr()
     return sp.diags_array(1 / np.maximum(abs(x).sum(axis=1), 1e-12)) @ x
 
 
@@ -65,7 +65,7 @@ def load(folder: Path | None) -> Graph:
     described = features[1].asnumpy().astype(int) if features else labelled
     nodes = np.unique(np.concatenate([edges.ravel(), labelled, described]))
     size, rows = len(nodes), nodes.searchsorted(labelled)
-    given = sp.csr_array((np.ones(len(edges)), nodes.searchsorted(edges).T), shape=(size, size))
+    given = sp.coo_array((np.ones(len(edges)), nodes.searchsorted(edges).T), shape=(size, size)).tocsr()
     classes, numbers = np.unique(names, return_inverse=True)
     is_test = np.isin(labelled, split[1]) if split else common.every_fifth(len(labelled))
     is_train = np.isin(labelled, split[0]) if split else ~is_test

@@ -154,7 +154,8 @@ class Bag:
             rows, ids = rows[is_there], self.items.ids(keys[is_there])
         else:
             rows = ids = rows[:0]
-        matrix = scipy.sparse.csr_array((np.ones(len(ids), np.float32), (rows, ids)), (len(column), self.size))
+        matrix = scipy.sparse.coo_array((np.ones(len(ids), np.float32), (rows, ids)), (len(column), self.size))
+        matrix = matrix.tocsr()  # this sums repeated ids, which csr_array does not do in SciPy 1.13.0
         counts = np.diff(matrix.indptr)
         matrix.data[:] = np.repeat(np.maximum(counts, 1) ** -0.5, counts)
         return matrix

@@ -106,7 +106,7 @@ def read_interactions(given: Any, columns: Any, user_features: Any, item_feature
             _named_side(*side) for side in zip(("user", "item"), names, pairs, (user_features, item_features))
         )
         places = tuple(np.concatenate([*map(side.ids.places, parts)]) for side, parts in zip((users, items), pairs))
-        matrix = scipy.sparse.csr_array((np.ones(len(places[0])), places), (len(users.ids), len(items.ids)))
+        matrix = scipy.sparse.coo_array((np.ones(len(places[0])), places), (len(users.ids), len(items.ids))).tocsr()
     if not matrix.nnz:
         raise BadValue("there are no interactions to learn from")
     return matrix.sign().astype(np.float32), users, items
@@ -174,7 +174,9 @@ def _encoded(frames: list[Frame], leaving_out: list[str]) -> Any:
         if name != "ids":
             return scipy.sparse.csr_array(array)
         rows = np.arange(len(array)).repeat(array.shape[1])
-        return scipy.sparse.csr_array((np.ones(array.size), (rows, array.ravel())), (len(array), encoder.height))
+        return scipy.sparse.coo_array(
+            (np.ones(array.size), (rows, array.ravel())), (len(array), encoder.height)
+        ).tocsr()
 
     blocks = [list(itertools.starmap(matrix_of, encoder.transform(frame).items())) for frame in frames]
     matrix = scipy.sparse.block_array(blocks, format="csr", dtype=np.float32)

@@ -191,7 +191,7 @@ def test_an_id_that_may_hash_otherwise_elsewhere_gets_one_warning(column, width,
 def matrix(rows, width):
     """Rows of (column, value) pairs, summed by SciPy."""
     row, column, value = zip(*[(at, *entry) for at, entries in enumerate(rows) for entry in entries])
-    return scipy.sparse.csr_array((value, (row, column)), (len(rows), width))
+    return scipy.sparse.coo_array((value, (row, column)), (len(rows), width)).tocsr()
 
 
 def assert_same(features, expected):

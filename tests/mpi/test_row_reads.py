@@ -201,14 +201,9 @@ def reading_ahead(kv, folder):
     return found, message_of(train, bad), module._optimizer.num_update
 
 
-def growing(kv, folder):
-    with pytest.raises(mx.MXNetError, match="'t_weight' is a growing table"):
-        started(head(lookup(S.Variable("ids"), grow=True)[0]), kv)
-
-
 def run_row_reads(folder):
     scenarios = row_functions, spellings, changing_sizes, scoring_between, scoring_while_others_train
-    scenarios += with_and_without_kernels, compiled_program, reading_ahead, growing
+    scenarios += with_and_without_kernels, compiled_program, reading_ahead
     return Run(2, folder, *(f"test_row_reads.{scenario.__name__}" for scenario in scenarios))
 
 

@@ -14,7 +14,7 @@ rng = np.random.default_rng(0)
 
 
 def csr(rows, columns):
-    return sp.random_array((rows, columns), density=0.3, format="csr", dtype=np.float32, rng=rng)
+    return sp.random_array((rows, columns), density=0.3, format="csr", dtype=np.float32, random_state=rng)
 
 
 def ids(rows, fields):
