@@ -133,17 +133,21 @@ def on_ranks(ranks: int, work: Any, *more: str, **environment: str) -> list[Any]
 
 def report_steps(options: argparse.Namespace) -> None:
     counts = options.ranks or [1, 2]
-    by_count = [on_ranks(ranks, time_steps, OMP_NUM_THREADS="1") for ranks in counts]
+    turns = [[on_ranks(ranks, time_steps, OMP_NUM_THREADS="1") for ranks in counts] for _ in range(options.turns)]
+    by_count = turns[0]
     titles = " | ".join(f"{ranks} rank{'s' * (ranks > 1)}" for ranks in counts)
     gain = f"Rows a second, {counts[-1]} over {counts[0]}"
     print(f"| Model | Table rows | Distinct rows in a batch | {titles} | {gain} | Sent by a rank of {counts[-1]} |")
     print("| --- |" + " ---: |" * (len(counts) + 4))
     for case, (name, rows, distinct, _, _) in enumerate(by_count[0][0]):
-        seconds = [max(rank[case][3] for rank in ranks) for ranks in by_count]
+        by_turn = [[max(rank[case][3] for rank in ranks) for ranks in turn] for turn in turns]
+        seconds = list(map(statistics.median, zip(*by_turn)))
+        gains = [counts[-1] / turn[-1] / (counts[0] / turn[0]) for turn in by_turn]
         times = " | ".join(f"{1e3 * one:.2f} ms" for one in seconds)
         ratio = counts[-1] / seconds[-1] / (counts[0] / seconds[0])
+        gain = f"{ratio:.2f} ({min(gains):.2f} to {max(gains):.2f})"
         sent = statistics.mean(rank[case][4] for rank in by_count[-1])
-        print(f"| {name} | {rows:,} | {distinct:,.0f} | {times} | {ratio:.2f} | {sent / 1e3:,.0f} kB |")
+        print(f"| {name} | {rows:,} | {distinct:,.0f} | {times} | {gain} | {sent / 1e3:,.0f} kB |")
 
 
 def report_memory(options: argparse.Namespace) -> None:
@@ -164,6 +168,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[10**6])
     parser.add_argument("--batch", type=int, default=2048, help="rows for each rank")
     parser.add_argument("--rounds", type=int, default=9, help=f"of {DISTINCT_BATCHES} steps; the median counts")
+    parser.add_argument("--turns", type=int, default=5, help="how often each job is run; the median counts")
     parser.add_argument("--table-bytes", type=int, default=4 * 10**9)
     parser.add_argument("--folder", help="where there is room for twice the table")
     for internal in ("--work", "--results"):

@@ -131,9 +131,10 @@ class RowFetcher:
         """The latest request, if it has the rows of every rank's gradients. A rank that has none gives 0."""
         if not {0, self.serial}.issuperset(serials):
             return None
-        own, asked = self._request
-        if (columns := [self._columns[name] for name in names]) != list(self._columns.values()):
-            own, asked = own.only(columns), asked.only(columns)
+        columns = [self._columns[name] for name in names]
+        if columns == list(self._columns.values()) and 0 not in serials:
+            return self._request
+        own, asked = (lists.only(columns) for lists in self._request)
         if 0 in serials:
             has_rows = np.array(serials)[:, None] != 0
             own = own._replace(counts=own.counts * has_rows[self._job.ranks.rank])

@@ -58,6 +58,7 @@ class Messages:
         self._memory = np.empty((0, LINE), UINT8)
         self._scratch: dict[Any, np.ndarray] = {}
         self._is_large = False
+        self._laid_out: tuple[Request | None, Any] = None, None
 
     def route(self, rows: Sequence[np.ndarray]) -> Route:
         """The way to a list of rows of each table. A rank works this out alone."""
@@ -121,6 +122,8 @@ class Messages:
 
     def _lay_out(self, request: Request) -> tuple[_Part, _Part]:
         """The memory has a rank's own rows, and then those of its shards. Rows that are both lie in the first part."""
+        if self._laid_out[0] is request:  # as when gradients go back the way that their rows came
+            return self._laid_out[1]
         rank, size = self.ranks.rank, self.ranks.size
         lengths = (np.concatenate([request.own.counts, request.asked.counts]) * self._row_bytes + (LINE - 1)) // LINE
         lengths[size + rank] = 0
@@ -135,7 +138,8 @@ class Messages:
         self._is_large = self._compiles and total * LINE >= LARGE * FLOAT32.itemsize
         own = Side(self._memory[:middle], counts[:size], firsts[:size])
         asked = Side(self._memory[middle:], counts[size:], [first - middle for first in firsts[size:]])
-        return _Part(request.own, lines[:size], own), _Part(request.asked, lines[size:], asked)
+        self._laid_out = request, (_Part(request.own, lines[:size], own), _Part(request.asked, lines[size:], asked))
+        return self._laid_out[1]
 
     def _suits_kernels(self, table: int) -> bool:
         return self._is_large and self._widths[table] > 0 and self._types[table][1] in (FLOAT32, FLOAT64)
@@ -181,13 +185,13 @@ class Messages:
                 length, bits = lengths[table], (3 * lengths[table] + 1).bit_length()
                 hashed = self._kept(("hashed", table), 1 << bits, INT32)
                 slots = self._kept(("slots", table), len(asked.numbers), INT32)
-                found = self._kept(("found", table), length + 2, INT64)
+                found = self._kept(("found", table), length + 1, INT64)
                 given = self.ranks.size, columns, table, asked.starts, asked.counts, asked.numbers
                 runs.append(Run(kernel, 1, 14 * length, (*given, bits, hashed, slots, found, totals)))
                 firsts[key] = table, found, slots
             results[table] = firsts[key]
         self._stages(runs)
-        return {table: (found[1 : 1 + totals[first]], slots) for table, (first, found, slots) in results.items()}
+        return {table: (found[: totals[first]], slots) for table, (first, found, slots) in results.items()}
 
     def _sum(self, part: _Part, table: int) -> Rows:
         row, dtype = self._types[table]

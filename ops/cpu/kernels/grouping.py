@@ -56,6 +56,10 @@ def deal(
         for part in range(parts):
             put(starts, part, 0)
         if parts > 1:
+            for entry in range(first, end, 8):  # scattered stores would otherwise wait for each of these lines in turn
+                simd.prefetch(dealt, entry, simd.span(1, 1))
+                simd.prefetch(order, entry, simd.span(1, 1))
+                simd.prefetch(owners, entry, simd.span(1, 1))
             for entry in range(first, end):
                 put(ranks, entry, (at(keys, entry) * factor >> 32 & 0xFFFFFFFF) * parts >> 32)
             a, b, c = ahead(ranks, first, end), ahead(ranks, first + 1, end), ahead(ranks, first + 2, end)

@@ -11,7 +11,7 @@ import numpy as np
 
 from symrt.ops.cpu import simd
 from symrt.ops.cpu.compiler import Indices, Int32s, Int64s, Reals
-from symrt.ops.cpu.simd import at, put
+from symrt.ops.cpu.simd import ahead, at, put
 
 RANKS = 2
 COUNTERS = 8  # four for each rank
@@ -98,26 +98,31 @@ def number_places(
 ) -> None:
     """Number the distinct places in the order in which they first come, with a hash table of 2**bits words.
 
-    They go to `found`, after one unused word.
+    As in grouping.py, one pass finds each one's first occurrence and another numbers those. Then no load waits long.
     """
     mask, count = (1 << bits) - 1, 0
-    for spot in range(mask + 1):
-        put(table, spot, 0)
+    simd.fill_bytes(table, 0, mask + 1, -1)
     for rank in range(ranks):
         first = at(starts, rank * columns + column)
-        for i in range(first, first + at(counts, rank * columns + column)):
-            key = at(places, i)
-            spot = key * SCRAMBLE >> (64 - bits) & mask
-            slot = at(table, spot)
-            while simd.rarely(min(slot, abs(at(found, slot) ^ key)) != 0):
+        end = first + at(counts, rank * columns + column)
+        for i in range(first, end):
+            put(slots, i, at(places, i) * SCRAMBLE >> (64 - bits) & mask)
+        a, b = ahead(slots, first, end), ahead(slots, first + 1, end)
+        for i in range(first, end):
+            spot, key, a, b = a, at(places, i), b, ahead(slots, i + 2, end)
+            simd.prefetch(table, ahead(slots, i + AHEAD, end), simd.span(1, 1))
+            earliest = min(at(table, spot) & 0xFFFFFFFF, i)
+            while simd.rarely(at(places, earliest) != key):
                 spot = (spot + 1) & mask
-                slot = at(table, spot)
-            put(found, count + 1, key)
-            is_new = slot == 0
-            count += is_new
-            slot += count * is_new
-            put(table, spot, slot)
-            put(slots, i, slot - 1)
+                earliest = min(at(table, spot) & 0xFFFFFFFF, i)
+            put(table, spot, earliest)
+            put(slots, i, earliest)
+        for i in range(first, end):
+            earliest = at(slots, i)
+            put(found, count, at(places, i))
+            put(slots, i, count)
+            put(slots, i, at(slots, earliest))
+            count += earliest == i
     put(totals, column, count)
 
 
