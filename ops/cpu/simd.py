@@ -122,6 +122,11 @@ def rarely(typing: Any, condition: Any) -> Any:
     )
 
 
+@intrinsic
+def count_ones(typing: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
 @intrinsic(prefer_literal=True)
 def span(typing: Any, count: Any, lanes: Any) -> Any:
     """The first `count` lanes of a vector. `lanes` is a constant power of two."""

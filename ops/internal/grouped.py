@@ -96,11 +96,18 @@ def _group_dtype(dtypes: Dtypes) -> None:
 define(
     "_group",
     "A `Grouping` of keys below `size`: ids or, with `indptr`, a CSR matrix's columns. There are `count` groups. "
-    "With `every_row`, group g is row g of the table, whether it has entries or not, and `rows` is empty.",
+    "With `every_row`, group g is row g of the table, whether it has entries or not, and `rows` is empty. "
+    "`is_fetched` says that other processes hold the rows, and find them faster if they ascend.",
     internal=True,
     variadic="num_args",
     outputs=Grouping._fields,
-    attrs={"num_args": attr.integer(), "size": attr.opaque(), "count": attr.opaque(), "every_row": attr.flag()},
+    attrs={
+        "num_args": attr.integer(),
+        "size": attr.opaque(),
+        "count": attr.opaque(),
+        "every_row": attr.flag(),
+        "is_fetched": attr.flag(),
+    },
     shape=_group_shape,
     dtype=_group_dtype,
     prepare=lambda call: functools.partial(_group, call),

@@ -54,7 +54,7 @@ class RowFetcher:
         self._rows: ByName = {}  # of the latest request
         self.serial += 1
         if self._tables:
-            self._messages = Messages(self._job.ranks, list(self._tables.values()))
+            self.messages = Messages(self._job.ranks, list(self._tables.values()))
 
     def fetch_rows(
         self, names: Sequence[str], rows: Sequence[Dense], outs: Sequence[Dense], met: Sequence[Met]
@@ -105,7 +105,7 @@ class RowFetcher:
 
     def _route(self, rows: ByName, met: ByName) -> Route:
         lists = [rows.get(name, NO_ROWS) for name in self._tables] + [met.get(name, NO_ROWS) for name in self._growing]
-        return self._messages.route(lists)
+        return self.messages.route(lists)
 
     def serve(self, route: Route | None = None, outs: ByName | None = None) -> None:
         """The handler of FETCH."""
@@ -115,7 +115,7 @@ class RowFetcher:
                 table.meet(request.asked.of(column))
             request = Request(*(lists.only(range(len(self._tables))) for lists in request))
         self._request, self._rows, self.serial = request, {}, self.serial + 1
-        self._messages.pull(request, list(map((outs or {}).get, self._tables)))
+        self.messages.pull(request, list(map((outs or {}).get, self._tables)))
 
     def serial_for(self, names: Sequence[str], rows: Sequence[np.ndarray]) -> int:
         """`serial` if this rank's latest request was for just these rows of these tables, or else -1."""

@@ -34,7 +34,10 @@ class Step:
         self.sharded = [name for name in trained if name in tables]
         self.copies = {name: placement.copies[name] for name in trained if name not in tables}
         copied = [replace(trained[name], stype=DENSE) for name in self.copies]
-        self._sums = sums = Sums(self._job.ranks, [tables[n] for n in self.sharded], [t.weight._buffer for t in copied])
+        # Sending gradients through the memory that brought the rows keeps it in the cache.
+        messages = self._fetcher.messages if self.sharded and self.sharded == list(tables) else None
+        weights = [one.weight._buffer for one in copied]
+        self._sums = sums = Sums(self._job.ranks, [tables[name] for name in self.sharded], weights, messages)
         own = [replace(trained[name], weight=tables[name].shard) for name in self.sharded] + copied
         self.updates = BoundUpdates(updater, own)
         gradients: list[Any] = [*sums.of_shards, *sums.of_copies]

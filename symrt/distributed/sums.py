@@ -26,12 +26,14 @@ from symrt.training.stand_ins import Rows
 class Sums:
     """`of_shards` has a gradient for each table's shard, and `of_copies` one for each array that all hold whole.
 
-    These are always the same buffers, so updates can be bound to them.
+    These are always the same buffers, so updates can be bound to them. `messages` must be for these tables.
     """
 
-    def __init__(self, ranks: Ranks, tables: Sequence[ShardedTable], copies: Sequence[Buffer]) -> None:
+    def __init__(
+        self, ranks: Ranks, tables: Sequence[ShardedTable], copies: Sequence[Buffer], messages: Messages | None = None
+    ) -> None:
         self.ranks, self.tables = ranks, tables
-        self._messages = Messages(ranks, tables) if tables else None
+        self._messages = (messages or Messages(ranks, tables)) if tables else None
         self._counts = counts = [Dimension("used", LARGE) for _ in tables]
         self._sizes = sizes = SizeValues(counts)
         self._compact: list[tuple[Elastic, Elastic]] = []

@@ -168,8 +168,8 @@ def with_and_without_kernels(kv, folder):
 
 def large_batches(rank):
     rng, found = np.random.default_rng(rank), []
-    for rows in (900, 1500, 20):
-        x = sp.random(rows, 30_000, 10 / 30_000, "csr", np.float32, rng)
+    for rows, each in ((900, 10), (1500, 10), (900, 0), (20, 10)):
+        x = sp.random(rows, 30_000, each / 30_000, "csr", np.float32, rng)
         found.append({"x": x, "ids": np.zeros((rows, 1)), "label": np.float32(rng.random(rows) < 0.3)})
     return found
 

@@ -163,6 +163,32 @@ def number(
             put(total, 0, count)
 
 
+def rank_keys(
+    entries: int, keys: Indices, words: int, marks: Int64s, ranks: Int32s, rows: Int64s, total: Int64s
+) -> None:
+    """In place of `match` and `number`: list the distinct keys in ascending order, and give each entry its key's rank.
+
+    A word of `marks` has a bit for each of 32 table rows and, above those, how many earlier rows are marked.
+    """
+    simd.fill_bytes(marks, 0, words, 0)
+    a, b, c = ahead(keys, 0, entries), ahead(keys, 1, entries), ahead(keys, 2, entries)
+    for entry in range(entries):
+        key, a, b, c = a, b, c, ahead(keys, entry + 3, entries)
+        put(marks, key >> 5, at(marks, key >> 5) | 1 << (key & 31))
+    count = 0
+    for word in range(words):
+        bits = at(marks, word)
+        put(marks, word, count << 32 | bits)
+        while bits:
+            put(rows, count, 32 * word + simd.count_ones(~bits & (bits - 1)))
+            bits, count = bits & (bits - 1), count + 1
+    for entry in range(entries):
+        key = at(keys, entry)
+        bits = at(marks, key >> 5)
+        put(ranks, entry, (bits >> 32) + simd.count_ones(bits & ((1 << (key & 31)) - 1)))
+    put(total, 0, count)
+
+
 def arrange(
     start: int,
     stop: int,

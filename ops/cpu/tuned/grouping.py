@@ -10,6 +10,7 @@ from symrt.ops.core.kernel import Call, Steps, tuned
 from symrt.ops.core.launch import Count, Launch, Parts
 from symrt.ops.core.sizes import estimate
 from symrt.ops.cpu.jit import kernel
+from symrt.ops.cpu.threads import pool
 from symrt.ops.cpu.tuned.blocks import fill
 from symrt.ops.cpu.tuned.common import MISS, elements, has_real_rows, row_kernel, row_width
 from symrt.ops.internal.grouped import check_entries, is_arranged
@@ -18,6 +19,7 @@ from symrt.storage.dtypes import INT32, INT64
 
 _PART_OF_IDS, _PART_OF_COLUMNS = 1024, 3072  # entries, at least. Ids usually have the wider rows
 _MOST_PARTS = 64  # as in kernels/grouping.py
+_MARKED_UP_TO = 32  # table rows for each entry
 _NO_INDPTR = np.zeros(1, INT64)
 
 
@@ -37,15 +39,24 @@ def hashed_parts(call: Call) -> list[Launch] | None:
         )
 
     parts = Parts(entries, _PART_OF_COLUMNS if indptr else _PART_OF_IDS, _MOST_PARTS)
-    has_long_groups = is_arranged(layout, entries)
+    has_long_groups, launches = is_arranged(layout, entries), []
+    every_row_of = attrs.size if attrs.every_row else 0
+    if attrs.is_fetched and type(attrs.size) is int and attrs.size <= _MARKED_UP_TO * estimate(entries):
+        words, numbered = attrs.size // 32 + 1, vector()
+        outputs = [vector(INT64, words), numbered, rows, attrs.count]
+        run = kernel("grouping", "rank_keys", None, keys.dtype)
+        launches.append(Launch(run, (entries, keys, words, *outputs), outputs, 1, 16 * entries))
+        # The groups' order is now settled, so the parts may depend on the threads.
+        keys, every_row_of, parts = numbered, attrs.count.size, parts if pool.size > 1 else 1
+    is_numbered = attrs.every_row or bool(launches)
     order, owners, slots = dealt = [vector() for _ in results] if has_long_groups else results
-    sorted_keys, ranks = slots if attrs.every_row else vector(INT32 if attrs.size <= 2**31 else INT64), vector()
+    sorted_keys, ranks = slots if is_numbered else vector(INT32 if attrs.size <= 2**31 else INT64), vector()
     matrix = (indptr[0].dims[0] - 1, indptr[0]) if indptr else (0, _NO_INDPTR)
     outputs, types = [ranks, sorted_keys, order, owners], [sorted_keys.dtype]
-    arguments = parts, entries, keys, *matrix, attrs.size if attrs.every_row else 0, layout, *outputs
-    launches = [launch("deal", arguments, outputs, 12, *types, keys.dtype)]
-    launches[0].on_failure = lambda: check_entries(call.sizes.of(entries))
-    if not attrs.every_row:
+    arguments = parts, entries, keys, *matrix, every_row_of, layout, *outputs
+    launches.append(launch("deal", arguments, outputs, 12, *types, keys.dtype))
+    launches[-1].on_failure = lambda: check_entries(call.sizes.of(entries))
+    if not is_numbered:
         outputs, shared = [slots, vector(length=4 * entries + 16)], (parts, layout, sorted_keys)
         launches.append(launch("match", (*shared, *outputs), outputs, 12, *types))
         outputs = [slots, rows, attrs.count]

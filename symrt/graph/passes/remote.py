@@ -52,6 +52,8 @@ def fetch_rows(
 
     graph.rewrite(gather_retained)
     gathers = {step for step in graph.instructions if not by_rows.isdisjoint(step.inputs)}
+    for grouping in filter(None, {step.inputs[1].made_by("_group") for step in gathers}):
+        grouping.attrs = grouping.attrs.replace(is_fetched=True)
     turns, fetched = _order_by_turn(graph, gathers), dict[Instruction, Value]()
 
     def visit(step: Instruction) -> Sequence[Value] | None:
