@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from symrt.models import encodings, saving
-from symrt.models.columns import keys_of
-from symrt.models.encodings import GROWING_HEIGHT, Bag, Binned, Category, Encoding, Hashed, Matrix, Scaled
+from symrt.models.columns import Column, keys_of
+from symrt.models.encodings import GROWING_HEIGHT, Bag, Binned, Category, Encoding, Hashed, Matrix, Scaled, Vocabulary
 from symrt.models.errors import BadType, BadValue, NotFitted, check_choice, check_count
 from symrt.models.frames import Frame, SparseFrame, frames_of, listed
 from symrt.models.rows import Rows, joined
-from symrt.models.survey import CATEGORIES, ROLES, Settings, Survey
+from symrt.models.survey import CATEGORIES, ROLES, Settings, Survey, check_kind
 
 
 class Encoder:
@@ -29,6 +29,7 @@ class Encoder:
     names: list[str]  # of the table's columns, used or not
     has_names: bool  # If not, columns are matched by position.
     dtypes: dict[str, str]  # of the columns that are used
+    times: list[str]  # those of them that held times
     encodings: list[Encoding]
     owner = "the encoder"  # in messages
 
@@ -74,6 +75,7 @@ class Encoder:
         self.encodings = [Matrix.fit(first.matrix)] if isinstance(first, SparseFrame) else learned
         self.names, self.has_names = names, first.has_names
         self.dtypes = {name: survey.dtype() for name, survey in surveys.items()}
+        self.times = [name for name, survey in surveys.items() if survey.has_times]
         vars(self).pop("_layout", None)
         return self
 
@@ -130,6 +132,7 @@ class Encoder:
             "names": self.names,
             "has_names": self.has_names,
             "dtypes": list(self.dtypes.items()),
+            "times": self.times,
             "encodings": list(map(encodings.to_state, self.encodings)),
         }
 
@@ -137,11 +140,12 @@ class Encoder:
     def from_state(cls, state: dict[str, Any]) -> Self:
         encoder = cls(dict(state["roles"]), **state["settings"])
         encoder.names, encoder.has_names, encoder.dtypes = state["names"], state["has_names"], dict(state["dtypes"])
+        encoder.times = state.get("times", list(encoder.dtypes))
         encoder.encodings = list(map(encodings.from_state, state["encodings"]))
         return encoder
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("names", "has_names", "dtypes", "encodings"):
+        if name in ("names", "has_names", "dtypes", "times", "encodings"):
             raise NotFitted("the encoder is not fitted yet: call fit first")
         return object.__getattribute__(self, name)
 
@@ -180,19 +184,23 @@ class Encoder:
                     f"X has {frame.width} features, but {self.owner} is expecting {self.width} features as input"
                 )
             frame = frame if is_matrix else frame.by_position(self.names)
-        inputs = {"ids": self._ids(frame)} if self.id_fields else {}
-        if scaled := [encoding.numbers(frame.column(encoding.column)) for encoding in self.scaled]:
+        columns = {name: frame.column(name) for name in self.dtypes}
+        listed_values = {e.column for e in self.encodings if isinstance(e, Vocabulary) and e.values}
+        for name, column in columns.items():
+            check_kind(column, self.dtypes[name] == "int64" and name in listed_values, name in self.times)
+        inputs = {"ids": self._ids(columns, frame.rows)} if self.id_fields else {}
+        if scaled := [encoding.numbers(columns[encoding.column]) for encoding in self.scaled]:
             inputs["numbers"] = np.stack(scaled, axis=1, dtype=np.float32)
         for name, bag in self.bags.items():
-            inputs[name] = bag.matrix(frame.matrix if isinstance(bag, Matrix) else frame.column(bag.column))
+            inputs[name] = bag.matrix(frame.matrix if isinstance(bag, Matrix) else columns[bag.column])
         return inputs
 
-    def _ids(self, frame: Frame) -> np.ndarray:
-        hashed = [e.to_hash(frame.column(e.column)) for e, _ in self.id_fields if isinstance(e, Category)]
+    def _ids(self, columns: Mapping[str, Column], rows: int) -> np.ndarray:
+        hashed = [e.to_hash(columns[e.column]) for e, _ in self.id_fields if isinstance(e, Category)]
         keys = iter(keys_of(hashed).T if hashed else ())  # One call for all columns is much faster for a few rows.
-        ids = np.empty((len(self.id_fields), frame.rows), np.int32 if self.height < 2**31 else np.int64)
+        ids = np.empty((len(self.id_fields), rows), np.int32 if self.height < 2**31 else np.int64)
         for place, (e, start) in enumerate(self.id_fields):
-            ids[place] = start + (e.ids(next(keys)) if isinstance(e, Category) else e.ids(frame.column(e.column)))
+            ids[place] = start + (e.ids(next(keys)) if isinstance(e, Category) else e.ids(columns[e.column]))
         return np.ascontiguousarray(ids.T)
 
 

@@ -44,10 +44,11 @@ class Survey:
         self._may_be_ids = role == "auto" and self._role == "number"
         self._counter = Counter(settings.max_categories, settings.min_count)
         self._sample, self._stride, self._rng = np.zeros(0), 1, np.random.default_rng(0)
-        self._has_numbers = False
+        self._has_numbers = self.has_times = False
         self._kinds: set[str] = set()
 
     def add(self, column: Column) -> None:
+        self.has_times |= column.declared_kind == TIME
         if self._is_category:
             column = column.items()[0] if self._is_list else column
             self._note_kind(column)
@@ -107,6 +108,18 @@ class Survey:
             return Hashed(self._name, accept_numbers, of_numbers, rows)
         values, keys = self._counter.frequent()
         return Vocabulary(self._name, accept_numbers or any(map(_NUMBER.fullmatch, values)), of_numbers, values, keys)
+
+
+def check_kind(column: Column, only_integers: bool, takes_times: bool) -> None:
+    """Refuse a column that could be encoded, but is plainly not what was fitted."""
+    if column.declared_kind == TIME and not takes_times:
+        raise BadType(f"column {column.name!r} now holds times, but did not when the model was fitted")
+    if only_integers and column.declared_kind == TEXT:
+        sample = column.sample()
+        if sample and not any(map(_NUMBER.fullmatch, sample)):
+            raise BadType(
+                f"column {column.name!r} held integers when the model was fitted, but now holds text: {sample[0]!r:.50}"
+            )
 
 
 def _role_of(column: Column) -> str:

@@ -98,7 +98,8 @@ def test_every_library_and_file_gives_the_same_arrays(tmp_path):
 
 
 def test_times_are_seconds():
-    encoder = Encoder({"x": "scaled"}).fit({"x": [0.0, 172800.0]})
+    encoder = Encoder({"x": "scaled"}).fit({"x": np.array([0, 172800], "datetime64[s]")})
+    assert encoder.transform({"x": [172800.0]})["numbers"].tolist() == [[1]]
     for times in ([datetime.date(1970, 1, 3), None], np.array(["1970-01-03", "NaT"], "datetime64[D]")):
         assert encoder.transform({"x": times})["numbers"].tolist() == [[1], [0]]
 
@@ -141,6 +142,9 @@ def test_an_encoder_is_saved_alone(tmp_path):
         (lambda f: f.assign(price="cheap"), "column 'price' must hold numbers, but row 0 holds 'cheap'"),
         (lambda f: f.assign(price=f.tags), "column 'price' must hold numbers, but holds lists"),
         (lambda f: f.assign(price=np.inf), "column 'price' holds infinity in row 0"),
+        (lambda f: f.assign(price=pd.Timestamp(0)), "column 'price' now holds times, but did not when"),
+        (lambda f: f.assign(user_id=pd.Timestamp(0)), "column 'user_id' now holds times"),
+        (lambda f: f.assign(user_id=f.site), "column 'user_id' held integers .* but now holds text"),
         (lambda f: f.assign(site=f.age), "column 'site' held text when the model was fitted, but now holds integers"),
         (lambda f: f.assign(site=f.tags), "column 'site' held single values .* but now holds lists"),
         (lambda f: f.assign(tags="red,blue"), "column 'tags' must hold lists, but row 0 holds 'red,blue'"),
