@@ -35,14 +35,14 @@ class Fetcher(Protocol):
 
 
 class Remote(RowSparse):
-    """Stands for a table, and stores none of it. A graph sees an array of the `declared` storage type."""
+    """Stands for a table that `holders` processes share. A graph sees an array of the `declared` storage type."""
 
-    __slots__ = ("declared", "fetcher", "name")
+    __slots__ = ("declared", "fetcher", "holders", "name")
     fetcher: Fetcher  # set once it is known where the rows are
 
-    def __init__(self, name: str, declared: str, shape: Shape, dtype: np.dtype, device: Device) -> None:
+    def __init__(self, name: str, holders: int, declared: str, shape: Shape, dtype: np.dtype, device: Device) -> None:
         super().__init__(shape, dtype, device)
-        self.name, self.declared = name, declared
+        self.name, self.holders, self.declared = name, holders, declared
 
 
 @tuned("cpu", "_fetch_rows")  # so that it is not prepared again for each number of rows

@@ -97,7 +97,7 @@ define(
     "_group",
     "A `Grouping` of keys below `size`: ids or, with `indptr`, a CSR matrix's columns. There are `count` groups. "
     "With `every_row`, group g is row g of the table, whether it has entries or not, and `rows` is empty. "
-    "`is_fetched` says that other processes hold the rows, and find them faster if they ascend.",
+    "If the table is sharded over `holders` processes, it is best to list each one's rows together, ascending.",
     internal=True,
     variadic="num_args",
     outputs=Grouping._fields,
@@ -106,7 +106,7 @@ define(
         "size": attr.opaque(),
         "count": attr.opaque(),
         "every_row": attr.flag(),
-        "is_fetched": attr.flag(),
+        "holders": attr.opaque(0),
     },
     shape=_group_shape,
     dtype=_group_dtype,

@@ -156,7 +156,7 @@ class Placement:
             if name in self.growing and not remote:
                 self.copies[name] = [NDArray._wrap(self.growing[name])]
                 continue
-            new = functools.partial(Remote, name) if remote else allocate
+            new = functools.partial(Remote, name, self.tables.job.ranks.size) if remote else allocate
             likes = [array._buffer for array in self.copies[name]]
             self.copies[name] = [NDArray._wrap(new(stype, b.shape, b.dtype, b.device)) for b in likes]
         self.waiting = None

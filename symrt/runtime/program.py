@@ -154,6 +154,7 @@ class Program:
             functools.partial(_convert_gradients, self.graph, wanted, requests),
             self._growing,
             {tensor: node.name for node, tensor in used.items() if node in self._remote},
+            max((one.holders for one in self.sources[1].values() if isinstance(one, Remote)), default=1),
             is_for_cpu=self.device.kind == "cpu",
         )
         with explaining_counts():

@@ -54,7 +54,7 @@ class Lender:
 
 
 @pytest.mark.parametrize("height", [64, 100_000])  # long groups, and short ones
-def test_fetched_rows_ascend_and_keep_their_bits_with_any_number_of_threads(height, monkeypatch):
+def test_fetched_rows_are_listed_by_rank_with_any_number_of_threads(height, monkeypatch):
     rng, found = np.random.default_rng(2), []
     table, ids = (
         rng.normal(size=(height, 4)).astype(FLOAT32),
@@ -65,13 +65,13 @@ def test_fetched_rows_ascend_and_keep_their_bits_with_any_number_of_threads(heig
     heads, nodes = mx.sym.take(weight, data)._heads, [one._heads[0].node for one in (weight, data)]
     for threads in (1, 2):
         monkeypatch.setattr(grouping, "pool", SimpleNamespace(size=threads))
-        remote, gradient = Remote("w", "default", table.shape, FLOAT32, CPU), RowSparse(table.shape, FLOAT32, CPU)
+        remote, gradient = Remote("w", 3, "default", table.shape, FLOAT32, CPU), RowSparse(table.shape, FLOAT32, CPU)
         remote.fetcher = Lender(table)
         variables = dict(zip(nodes, [remote, Dense(ids, CPU)]))
         program = Program(heads, variables, {nodes[0]: Request("write", gradient)}, CPU, nodes[:1])
         program.forward(True)
         program.backward([Dense(head, CPU)])
-        assert np.array_equal(remote.fetcher.asked[0], np.unique(ids))
+        assert remote.fetcher.asked[0].tolist() == sorted(set(ids), key=lambda row: (row % 3, row))
         assert np.array_equal(program.outputs[0].array, table[ids])
         assert "rank_keys" in [
             step.kernel.name for t in program.linked.tasks for step in t.steps if type(step) is Launch

@@ -23,6 +23,7 @@ from symrt.ops.cpu.layout import entries_before, tile_start
 from symrt.ops.cpu.simd import ahead, at, put
 
 MOST_PARTS = 64
+HOLDERS = 1  # the processes over which a table is sharded
 ON_STACK = 32768  # places of a hash table
 SCRAMBLE = 0x61C8864680B583EB  # 2**64 / the golden ratio squared; products wrap around
 SHUFFLE = 0x2545F4914F6CDD1D  # another odd number with no pattern, so that a part's rows do not collide
@@ -166,26 +167,31 @@ def number(
 def rank_keys(
     entries: int, keys: Indices, words: int, marks: Int64s, ranks: Int32s, rows: Int64s, total: Int64s
 ) -> None:
-    """In place of `match` and `number`: list the distinct keys in ascending order, and give each entry its key's rank.
+    """In place of `match` and `number`: list the distinct keys in order, and give each entry its key's place.
 
-    A word of `marks` has a bit for each of 32 table rows and, above those, how many earlier rows are marked.
+    The order is by the process that holds a row, which is `key % HOLDERS`, and then ascending. `marks` has `words` for
+    each process. A word has a bit for each of 32 rows and, above those, how many earlier rows are marked.
     """
-    simd.fill_bytes(marks, 0, words, 0)
-    a, b, c = ahead(keys, 0, entries), ahead(keys, 1, entries), ahead(keys, 2, entries)
+    simd.fill_bytes(marks, 0, HOLDERS * words, 0)
     for entry in range(entries):
-        key, a, b, c = a, b, c, ahead(keys, entry + 3, entries)
-        put(marks, key >> 5, at(marks, key >> 5) | 1 << (key & 31))
+        key = at(keys, entry) & 0x7FFFFFFF
+        put(ranks, entry, key % HOLDERS * 32 * words + key // HOLDERS)
+    a, b, c = ahead(ranks, 0, entries), ahead(ranks, 1, entries), ahead(ranks, 2, entries)
+    for entry in range(entries):
+        bit, a, b, c = a, b, c, ahead(ranks, entry + 3, entries)
+        put(marks, bit >> 5, at(marks, bit >> 5) | 1 << (bit & 31))
     count = 0
-    for word in range(words):
-        bits = at(marks, word)
-        put(marks, word, count << 32 | bits)
-        while bits:
-            put(rows, count, 32 * word + simd.count_ones(~bits & (bits - 1)))
-            bits, count = bits & (bits - 1), count + 1
+    for holder in range(HOLDERS):
+        for word in range(words):
+            bits = at(marks, holder * words + word)
+            put(marks, holder * words + word, count << 32 | bits)
+            while bits:
+                put(rows, count, (32 * word + simd.count_ones(~bits & (bits - 1))) * HOLDERS + holder)
+                bits, count = bits & (bits - 1), count + 1
     for entry in range(entries):
-        key = at(keys, entry)
-        bits = at(marks, key >> 5)
-        put(ranks, entry, (bits >> 32) + simd.count_ones(bits & ((1 << (key & 31)) - 1)))
+        bit = at(ranks, entry)
+        bits = at(marks, bit >> 5)
+        put(ranks, entry, (bits >> 32) + simd.count_ones(bits & ((1 << (bit & 31)) - 1)))
     put(total, 0, count)
 
 

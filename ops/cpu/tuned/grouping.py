@@ -41,10 +41,10 @@ def hashed_parts(call: Call) -> list[Launch] | None:
     parts = Parts(entries, _PART_OF_COLUMNS if indptr else _PART_OF_IDS, _MOST_PARTS)
     has_long_groups, launches = is_arranged(layout, entries), []
     every_row_of = attrs.size if attrs.every_row else 0
-    if attrs.is_fetched and type(attrs.size) is int and attrs.size <= _MARKED_UP_TO * estimate(entries):
-        words, numbered = attrs.size // 32 + 1, vector()
-        outputs = [vector(INT64, words), numbered, rows, attrs.count]
-        run = kernel("grouping", "rank_keys", None, keys.dtype)
+    if attrs.holders and type(attrs.size) is int and attrs.size <= min(_MARKED_UP_TO * estimate(entries), 2**30):
+        words, numbered = attrs.size // (32 * attrs.holders) + 1, vector()
+        outputs = [vector(INT64, attrs.holders * words), numbered, rows, attrs.count]
+        run = kernel("grouping", "rank_keys", None, keys.dtype, HOLDERS=attrs.holders)
         launches.append(Launch(run, (entries, keys, words, *outputs), outputs, 1, 16 * entries))
         # The groups' order is now settled, so the parts may depend on the threads.
         keys, every_row_of, parts = numbered, attrs.count.size, parts if pool.size > 1 else 1

@@ -81,6 +81,7 @@ class Goal:
     fit_to_buffers: Callable[[], None] = lambda: None  # converts the other gradients for the buffers that they go to
     growing: Mapping[Tensor, Growing] = field(default_factory=dict)
     remote: Mapping[Tensor, str] = field(default_factory=dict)  # the tables whose rows other processes hold
+    holders: int = 1  # how many processes share each of those
     is_for_cpu: bool = True
 
 
@@ -114,7 +115,7 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
         graph, {table: one for table, one in goal.growing.items() if table not in goal.remote}, goal.differentiated
     )
     if goal.remote:
-        _run(fetch_rows, graph, goal.remote, needed_whole, goal.growing, goal.differentiated)
+        _run(fetch_rows, graph, goal.remote, needed_whole, goal.growing, goal.differentiated, goal.holders)
     for table in goal.declared_sparse:
         graph.origin = Origin(goal.differentiated[table], "variable", backward=True)
         declare_sparse(graph, table)

@@ -31,6 +31,7 @@ def fetch_rows(
     needed_whole: Collection[Tensor],
     growing: Mapping[Tensor, Growing],
     trained: Collection[Tensor],
+    holders: int,
 ) -> None:
     """In a lowered graph, replace every use of a remote table. `demand_rows` has made its reads gather compact arrays.
 
@@ -53,7 +54,7 @@ def fetch_rows(
     graph.rewrite(gather_retained)
     gathers = {step for step in graph.instructions if not by_rows.isdisjoint(step.inputs)}
     for grouping in filter(None, {step.inputs[1].made_by("_group") for step in gathers}):
-        grouping.attrs = grouping.attrs.replace(is_fetched=True)
+        grouping.attrs = grouping.attrs.replace(holders=holders)
     turns, fetched = _order_by_turn(graph, gathers), dict[Instruction, Value]()
 
     def visit(step: Instruction) -> Sequence[Value] | None:

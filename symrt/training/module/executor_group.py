@@ -17,6 +17,7 @@ from symrt.frontend.symbol import Symbol
 from symrt.graph.passes.remote import find_tables
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
+from symrt.kvstore.workers import known_size
 from symrt.ops.internal.fetch import Remote
 from symrt.runtime.fallback import enforce
 from symrt.runtime.linking import Linked
@@ -85,7 +86,7 @@ class ExecutorGroup:
         for node in (node for node in self._kept if node.name not in self.copies):
             like, devices = self._types[node], [context._device for context in contexts]
             if node in tables:
-                described = node.name, like.stype, like.shape, like.dtype
+                described = node.name, known_size(), like.stype, like.shape, like.dtype
                 self.copies[node.name] = [NDArray._wrap(Remote(*described, one)) for one in devices]
             else:
                 value = loaded.get(node.name)
