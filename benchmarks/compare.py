@@ -56,6 +56,14 @@ HAVE_RELU = ("wide_deep_b1024", "dlrm_b1024", "gcn")
 Run = dict[str, Any]  # what `measure` saves
 
 
+def peak_mebibytes() -> float:
+    """On Linux, `ru_maxrss` is never below the peak of the process that started this one."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+
+
 def seconds_per_step(run: Any, burst: int = 16) -> float:
     seconds = []
     for _ in range(BURSTS):
@@ -84,7 +92,7 @@ def measure(args: argparse.Namespace) -> None:
     run.wait()
     found["seconds"] = seconds_per_step(run, BURST_STEPS.get(name, 16))
     found["after timing"] = run.result().ravel()
-    found["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    found["peak"] = peak_mebibytes()
     if args.measure == "symrt" and isinstance(workload, workloads.Model):
         found["reference_shares"] = json.dumps(run.reference_shares())
     np.savez(args.out, **found)
