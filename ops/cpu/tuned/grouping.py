@@ -38,7 +38,7 @@ def hashed_parts(call: Call) -> list[Launch] | None:
             kernel("grouping", name, *types), arguments, [layout, *writes], parts, cost * entries, in_turn=True
         )
 
-    parts = Parts(entries, _PART_OF_COLUMNS if indptr else _PART_OF_IDS, _MOST_PARTS)
+    parts: Any = Parts(entries, _PART_OF_COLUMNS if indptr else _PART_OF_IDS, _MOST_PARTS)
     has_long_groups, launches = is_arranged(layout, entries), []
     every_row_of = attrs.size if attrs.every_row else 0
     if attrs.holders and type(attrs.size) is int and attrs.size <= min(_MARKED_UP_TO * estimate(entries), 2**30):

@@ -141,7 +141,8 @@ class ExecutorGroup:
         """A context that gets no rows is left out of `execs`."""
         size, self._signature = self._size_of(shapes), None
         whole, heads = list(map(shapes.__getitem__, self._inputs.values())), self._watched_heads or self.graph.heads
-        spans, active = dict(zip(self.replicas, self._spans(size) if len(self.replicas) > 1 else [(0, size)])), []
+        spans = dict(zip(self.replicas, self._spans(size) if len(self.replicas) > 1 else [(0, size)]))
+        active: list[Replica] = []
         for replica, (start, stop) in spans.items():
             if stop > start or not (size or active):
                 replica.resize(heads, whole if stop - start == size else self._shares(shapes, size, stop - start))
