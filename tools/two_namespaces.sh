@@ -25,6 +25,10 @@ ip link add name cable type veth peer name cable netns $FAR_PID
 set_up='mount -t sysfs sysfs /sys && hostname $0 && ip address add $0/24 dev cable && ip link set cable up && ip link set lo up'
 sh -c "$set_up" $near
 nsenter --target $FAR_PID $own sh -c "$set_up" $far
+# The kernel may take a second to call the link up, and until then MPICH does not use it.
+wait_for_link='until grep -q up /sys/class/net/cable/operstate; do sleep 0.05; done'
+sh -c "$wait_for_link"
+nsenter --target $FAR_PID $own sh -c "$wait_for_link"
 
 mpiexec=${REAL_MPIEXEC:-mpiexec}
 if "$mpiexec" --version | grep -q "Open MPI"; then
