@@ -132,7 +132,10 @@ class Elastic(Dense):
     def shape(self) -> Shape:  # type: ignore[override]
         sizes, shape = self.sizes, []
         for size, place in self._recipe:
-            shape.append(size if type(size) is not Size else sizes.of(size) if place is None else sizes.values[place])
+            if place is not None:
+                shape.append(sizes.values[place])
+            else:
+                shape.append(sizes.of(size) if type(size) is Size else size)
         return tuple(shape)
 
     @property

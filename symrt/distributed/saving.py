@@ -104,9 +104,9 @@ def rows_to_give(ranks: Ranks, source: Buffer, with_zeros: bool = False) -> Iter
     """
     if isinstance(saved := source_of(source), SavedArray):
         return saved.share(ranks.rank, ranks.size)
-    return (
-        () if ranks.rank else blocks_of(source) if with_zeros and source.stype == ROW_SPARSE else nonzero_rows(source)
-    )
+    if ranks.rank:
+        return ()
+    return blocks_of(source) if with_zeros and source.stype == ROW_SPARSE else nonzero_rows(source)
 
 
 def deal_out(snapshot: dict[str, Any], table_of: Callable[[Any, bool], ShardedTable | None]) -> dict[str, Any]:
