@@ -6,6 +6,8 @@ import math
 import os
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -77,6 +79,10 @@ class Device:
 
     @property
     def rng(self) -> Any:
+        if (own := _own_generators.get()) is not None:
+            if self not in own.by_device:
+                self.seed(own.seed)
+            return own.by_device[self]
         if self._rng is None:
             self.seed(_global_seed)
         return self._rng
@@ -84,15 +90,16 @@ class Device:
     @contextlib.contextmanager
     def apart_from_the_generator(self) -> Iterator[None]:
         """Random numbers drawn inside do not change those drawn afterwards."""
-        kept, self._rng = self._rng, None
-        try:
+        with own_generators(_global_seed):
             yield
-        finally:
-            self._rng = kept
 
     def seed(self, seed: int | None) -> None:
         entropy = None if seed is None else (seed % 2**64, self.number)
-        self._rng = self.xp.random.default_rng(np.random.SeedSequence(entropy).generate_state(1, np.uint64).item())
+        rng = self.xp.random.default_rng(np.random.SeedSequence(entropy).generate_state(1, np.uint64).item())
+        if (own := _own_generators.get()) is not None:
+            own.by_device[self] = rng
+        else:
+            self._rng = rng
 
 
 def _aligned(allocate: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:
@@ -122,9 +129,41 @@ def get_device(kind: str = "cpu", number: int = 0) -> Device:
     return device
 
 
+@dataclass
+class _Generators:
+    seed: int | None
+    by_device: dict[Device, Any] = field(default_factory=dict)
+
+
+_own_generators: ContextVar[_Generators | None] = ContextVar("own_generators", default=None)
+
+
+@contextlib.contextmanager
+def own_generators(seed: int | None) -> Iterator[None]:
+    """A `with` block in which this thread draws from new generators, and leaves those of the process as they are.
+
+    Parameters
+    ----------
+    seed : int or None
+        Starts the new generators as `mx.random.seed` would. With None they start unpredictably.
+    """
+    token = _own_generators.set(_Generators(seed))
+    try:
+        yield
+    finally:
+        _own_generators.reset(token)
+
+
+def has_own_generators() -> bool:
+    return _own_generators.get() is not None
+
+
 def seed_all(seed: int | None) -> None:
     """Restart the generator of every device, including those not used yet."""
     global _global_seed
+    if (own := _own_generators.get()) is not None:
+        own.seed, own.by_device = seed, {}
+        return
     _global_seed = seed
     for device in list(_devices.values()):
         device._rng = None

@@ -11,7 +11,7 @@ import symrt as mx
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils.validation import check_is_fitted, check_random_state
+    from sklearn.utils.validation import check_is_fitted
 except ImportError as error:
     raise ImportError("symrt's estimators need scikit-learn; run pip install 'symrt[models]'") from error
 
@@ -23,6 +23,7 @@ from symrt.models.examples import Examples
 from symrt.models.fitting import Fit, Fitted
 from symrt.models.frames import frames_of
 from symrt.models.objectives import Classes, ClassSurvey, QuantitySurvey
+from symrt.models.seeds import seed_of
 
 _OWN_FUNCTION = "<function>"  # stands for it in a saved model
 
@@ -72,7 +73,8 @@ class SparseEstimator(BaseEstimator):
                 "a function is not saved with a model: to fit anew, pass it again with set_params(model=...)"
             )
         fit = self._start(X, y, sample_weight)
-        return self._keep(fit.whole(self._new_encoder("vocabulary"), self._new_survey(None)))
+        with mx.random.own_generators(None):
+            return self._keep(fit.whole(self._new_encoder("vocabulary"), self._new_survey(None)))
 
     def save(self, path: Any) -> None:
         """Write the model, with its encoder, as one file, atomically. `symrt.models.load` reads it."""
@@ -117,8 +119,9 @@ class SparseEstimator(BaseEstimator):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
         fit = self._start(X, y, sample_weight)
         is_first = not hasattr(self, "_fitted")
-        fitted = fit.first_part(self._new_encoder("grow"), self._new_survey(classes)) if is_first else self._fitted
-        fit.one_pass(fitted)
+        with mx.random.own_generators(None):
+            fitted = fit.first_part(self._new_encoder("grow"), self._new_survey(classes)) if is_first else self._fitted
+            fit.one_pass(fitted)
         return self._keep(fitted)
 
     def _predict(self, X: Any) -> np.ndarray:
@@ -141,9 +144,8 @@ class SparseEstimator(BaseEstimator):
 
     def _start(self, X: Any, y: Any, sample_weight: Any) -> Fit:
         self._check_settings()
-        seed = None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
         examples = Examples(X, y, sample_weight, isinstance(self, SparseClassifier), self.read_options)
-        return Fit(self, examples, context_of(self.device), seed)
+        return Fit(self, examples, context_of(self.device), seed_of(self.random_state))
 
     def _check_settings(self) -> None:
         if not callable(self.model) and not (self.model == _OWN_FUNCTION and hasattr(self, "_fitted")):

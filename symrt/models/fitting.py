@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from tqdm import tqdm
 
+import symrt as mx
 from symrt.models import networks
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadValue
@@ -60,7 +61,7 @@ class Fitted:
 class Fit:
     """One call of `fit` or `partial_fit`. `settings` is the estimator, whose parameters have been checked."""
 
-    def __init__(self, settings: Any, examples: Examples, context: Any, seed: int | None) -> None:
+    def __init__(self, settings: Any, examples: Examples, context: Any, seed: int) -> None:
         self._settings, self._examples, self._context, self._seed = settings, examples, context, seed
         self._rng = np.random.default_rng(seed)
 
@@ -110,7 +111,8 @@ class Fit:
 
     def one_pass(self, fitted: Fitted) -> None:
         """Go on training. All the rows are encoded before the first step, so a bad one changes nothing."""
-        rng = np.random.default_rng(None if self._seed is None else [self._seed, fitted.rows])
+        rng = np.random.default_rng([self._seed, fitted.rows])
+        mx.random.seed(int(rng.integers(2**63)))
         with self._progress() as bar, contextlib.closing(RowStore(self._examples.is_streamed, rng)) as store:
             for rows in self._encoded(fitted.encoder, fitted.objective, fitted.mean_weight):
                 store.add(rows)
@@ -167,6 +169,7 @@ class Fit:
         return joined(held) if len(chosen) else {}
 
     def _new_learner(self, candidate: Candidate, encoder: Encoder, objective: Objective) -> Learner:
+        mx.random.seed(self._seed)  # of the fit's own generators, so that a candidate that is trained again repeats
         return Learner.of_network(
             getattr(networks, candidate.model) if isinstance(candidate.model, str) else candidate.model,
             encoder,
@@ -175,7 +178,6 @@ class Fit:
             penalties=(candidate.l2, candidate.factor_l2),
             rate=self._settings.learning_rate * (_LINEAR_RATE if candidate.model == "linear" else 1),
             context=self._context,
-            seed=self._seed,
         )
 
     def _batch_size(self, rows: int) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import tempfile
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -24,7 +23,6 @@ Params = tuple[dict[str, Any], dict[str, Any]]
 
 _LABELS = ["label", "sample_weight"]
 _PREDICTED_ROWS = 4096
-_SEEDING = threading.Lock()  # symrt has one generator, so another thread must not draw between a seed and its use.
 
 
 class Learner:
@@ -48,7 +46,6 @@ class Learner:
         penalties: tuple[float, float],
         rate: float,
         context: Any,
-        seed: int | None,
     ) -> Self:
         """A learner with fresh parameters."""
         inputs, no_rows = Inputs(encoder, objective.outputs, factors), _no_rows(encoder)
@@ -61,10 +58,7 @@ class Learner:
             learner = cls(
                 objective.prediction(scores), sym.Group(heads), inputs.table_sources(), no_rows, rate, context
             )
-        with _SEEDING:
-            if seed is not None:
-                mx.random.seed(seed)
-            learner._start_training({"base_bias": objective.first_bias()}, None)
+        learner._start_training({"base_bias": objective.first_bias()}, None)
         return learner
 
     def train(self, batch: Rows) -> None:
