@@ -4,19 +4,21 @@ import contextlib
 import functools
 import importlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from symrt.storage.device import Array, Device, Shape
 from symrt.storage.dtypes import FLOAT64, INT32, INT64
-from symrt.storage.errors import MXNetError, MXNetIndexError
+from symrt.storage.errors import MXNetError
 
 _NO_DRIVER = (34, 35)  # cudaErrorStubLibrary and cudaErrorInsufficientDriver, which a missing driver also gives
 _NO_DEVICE = 100  # cudaErrorNoDevice
 _PINNED = 1  # cudaMemoryTypeHost
 OLDEST_CUPY = (14, 2)  # 14.0 has no int64 `add.at`, and before 14.2 the disk cache misses some template kernels
+
+Fault = Callable[[int, int], MXNetError]  # makes the error from the two numbers that a kernel noted
 
 
 def import_cupy(module: str = "cupy") -> Any:
@@ -105,9 +107,14 @@ class CudaDevice(Device):
             raise MXNetError(f"there is no gpu({number}): CUDA finds {found}. See nvidia-smi and CUDA_VISIBLE_DEVICES")
         self.xp = import_cupy()
         self._cuda_device = self.xp.cuda.Device(number)
-        # A kernel cannot raise. It notes the first bad id here: whether there is one, the id, and the size it missed.
+        # A kernel cannot raise. It notes the first fault here: its `fault_kind`, and two numbers that describe it.
         self.fault = self.zeros((3,), INT64)
         self.may_have_fault = False  # set by whoever launches such a kernel, so that other reads cost nothing more
+        self._fault_kinds: dict[Fault, int] = {}
+
+    def fault_kind(self, describe: Fault) -> int:
+        """The number by which a kernel notes this fault. It is kept for good, so give the same object each time."""
+        return self._fault_kinds.setdefault(describe, len(self._fault_kinds) + 1)
 
     def empty(self, shape: Shape, dtype: np.dtype) -> Array:
         return self._allocate(self.xp.empty, shape, dtype)
@@ -185,12 +192,12 @@ class CudaDevice(Device):
         if not self.may_have_fault:
             return
         self.may_have_fault = False
-        found, bad_id, size = self.fault.get()
-        if found:
+        kind, *numbers = self.fault.get().tolist()
+        if kind:
             self.fault.fill(0)
-            raise MXNetIndexError(
-                f"the index {bad_id} is out of range for a size of {size}. An earlier operator met it on {self}, "
-                "and every update on that device has been skipped since"
+            error = list(self._fault_kinds)[kind - 1](*numbers)
+            raise type(error)(
+                f"{error}. An earlier operator met it on {self}, and every update on that device has been skipped since"
             )
 
     @property

@@ -10,8 +10,13 @@ from symrt.ops.cuda.launch import GpuLaunch, Together, elements, kernel
 from symrt.ops.cuda.rows import table_arguments, with_tables
 from symrt.storage.buffers import CSR
 from symrt.storage.cuda import CudaDevice
+from symrt.storage.errors import MXNetIndexError
 
 _MODES = ("clip", "wrap", "raise", "signed")  # as in lookups.cu
+
+
+def _out_of_range(index: int, size: int) -> MXNetIndexError:
+    return MXNetIndexError(f"the index {index} is out of range for a size of {size}")
 
 
 @tuned("gpu", "_positions")
@@ -19,7 +24,7 @@ def positions(call: Call) -> GpuLaunch:
     (ids,), (out,), device = call.inputs, call.outputs, cast(CudaDevice, call.device)
     count, size, mode = elements(out), int(call.attrs.size), _MODES.index(call.attrs.mode)
     refuses = call.attrs.mode in ("raise", "signed")
-    arguments = ids, out, count, size, mode, device.fault if refuses else None
+    arguments = ids, out, count, size, mode, device.fault if refuses else None, device.fault_kind(_out_of_range)
     return GpuLaunch(kernel(device, "lookups.cu", "positions", ids.dtype), count, arguments, refuses)
 
 

@@ -31,6 +31,14 @@ __device__ inline i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
 
 __device__ inline double infinity() { return __longlong_as_double(0x7ff0000000000000ll); }
 
+// Keeps the first fault, for the host to raise when it next waits: see `CudaDevice.fault_kind`.
+__device__ inline void note_fault(i64* fault, i64 kind, i64 a, i64 b) {
+  if (atomicCAS(reinterpret_cast<unsigned long long*>(fault), 0ull, static_cast<unsigned long long>(kind)) == 0) {
+    fault[1] = a;
+    fault[2] = b;
+  }
+}
+
 template <class T>
 __device__ void deliver(T* out, Wide<T> value, i64 add) {
   *out = T(add ? Wide<T>(*out) + value : value);

@@ -14,7 +14,7 @@ __device__ i64 whole_number(Id id) {
 
 // A refused id is clipped, so that later kernels are safe, and the first is noted in `fault`.
 template <class Id>
-__global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode, i64* fault) {
+__global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode, i64* fault, i64 fault_kind) {
   i64 at = thread_number();
   if (at >= count) return;
   i64 id = whole_number(Wide<Id>(ids[at])), position = id;
@@ -23,10 +23,7 @@ __global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode
       position = (id % size + size) % size;
     } else {
       position = id < 0 ? 0 : size - 1;
-      if (mode != CLIP && atomicCAS(reinterpret_cast<unsigned long long*>(fault), 0ull, 1ull) == 0) {
-        fault[1] = id;
-        fault[2] = size;
-      }
+      if (mode != CLIP) note_fault(fault, fault_kind, id, size);
     }
   }
   out[at] = position;
