@@ -15,7 +15,7 @@ test: $(VENV)/has-test
 OLDEST := $(abspath $(VENV))-oldest
 test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST)
-	sed -nE 's/^(.* )?([a-z][a-z0-9-]*)>=([0-9.]+)$$/\2==\3/p' setup.cfg > $(OLDEST)/versions.txt
+	sed -nE 's/^(.* )?([a-z][a-z0-9-]*)>=([0-9.]+)(,<.*)?$$/\2==\3/p' setup.cfg > $(OLDEST)/versions.txt
 	$(OLDEST)/bin/pip install --quiet "mpich<4.3"  # the oldest mpi4py has no wheel, and does not build on later ones
 	MPICC=$(OLDEST)/bin/mpicc CFLAGS="-O0 -g0" \
 	  $(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/versions.txt --editable ".[test]"

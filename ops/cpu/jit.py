@@ -18,14 +18,14 @@ import os
 import re
 import struct
 import sys
-import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from symrt.storage.atomic import atomic_write
 from symrt.storage.dtypes import FLOAT64, INT32, INT64, UINT8
 
 _HERE = Path(__file__).parent
@@ -39,7 +39,7 @@ ONE = _one.buffer_info()[0]  # the address for an int that is just its factor
 
 _Function = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)  # calling it releases the interpreter's lock
 _compiling = threading.RLock()
-if sys.platform != "win32":
+if hasattr(os, "register_at_fork"):
     # A child forked in mid-compilation would inherit LLVM's lock, held by a thread that it does not have.
     os.register_at_fork(
         before=_compiling.acquire,
@@ -224,14 +224,28 @@ def _cached(path: Path) -> bytes | None:
 
 
 def _compile(source: str, name: str, arguments: list[str], symbol: str) -> bytes:
-    from symrt.ops.cpu.compiler import entry_point, object_code
+    with _without_debugging_aids():
+        from symrt.ops.cpu.compiler import entry_point, object_code
 
-    return object_code(entry_point(source, name, arguments), symbol, _machine())
+        return object_code(entry_point(source, name, arguments), symbol, _machine())
+
+
+@contextlib.contextmanager
+def _without_debugging_aids() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT and NUMBA_BOUNDSCHECK are for the program's own functions. Kernels run only as machine code."""
+    from numba import config
+
+    config.reload_config()  # or the compiler would, if the environment has changed
+    chosen = config.DISABLE_JIT, config.BOUNDSCHECK
+    config.DISABLE_JIT, config.BOUNDSCHECK = 0, None
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT, config.BOUNDSCHECK = chosen
 
 
 def _publish(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".tmp")
-    with os.fdopen(descriptor, "wb") as file:
-        file.write(content)
-    os.replace(draft, path)
+    with atomic_write(path) as stream:
+        os.chmod(stream.name, 0o600)  # whoever can write to it can run code in this process
+        stream.write(content)

@@ -9,7 +9,6 @@ import contextlib
 import ctypes
 import math
 import os
-import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -27,8 +26,10 @@ def cpu_quota(root: Path = Path("/")) -> float:
             if controllers and "cpu" not in controllers.split(","):
                 continue
             files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            # Version 1 may list the controllers in another order than the name of their folder has them.
+            mounts = [one for one in groups.iterdir() if "cpu" in one.name.split(",")] if controllers else [groups]
             own = Path(name.lstrip("/"))
-            for folder in (groups / controllers / part for part in (own, *own.parents)):
+            for folder in (mount / part for mount in mounts for part in (own, *own.parents)):
                 with contextlib.suppress(OSError, ValueError):  # no limit is written as "max", or as -1
                     allowed, period = map(int, " ".join((folder / file).read_text() for file in files).split())
                     quota = min(quota, allowed / period) if allowed > 0 < period else quota
@@ -93,5 +94,5 @@ class Pool:
 
 pool = Pool()
 limit = pool.limit
-if sys.platform != "win32":
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.renew)

@@ -222,5 +222,5 @@ class KVStore:
 
 # The class for each name that `create` takes. symrt/distributed adds its own.
 KINDS: dict[str, type[KVStore]] = dict.fromkeys(
-    ("local", "device", "nccl", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device"), KVStore
+    ("local", "device", "local_update_cpu", "local_allreduce_cpu", "local_allreduce_device"), KVStore
 )

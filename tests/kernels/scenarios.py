@@ -28,6 +28,9 @@ def main(scenario):
         logging.basicConfig(level=logging.DEBUG, stream=sys.stdout)  # which Numba must not flood
         matrix, table = mx.nd.ones((200, 30)).tostype("csr"), mx.nd.ones((30, 2))
         print(mx.nd.dot(matrix, table).asnumpy().sum() / 1000, int("numba" in sys.modules))
+    elif scenario == "debug":
+        total = mx.nd.dot(mx.nd.ones((200, 30)).tostype("csr"), mx.nd.ones((30, 2))).asnumpy().sum()
+        print(total / 1000, type(sys.modules["numba"].njit(digest)).__name__)
     else:
         print(digest())
         with ThreadPoolExecutor(3) if scenario == "threads" else multiprocessing.get_context(scenario).Pool(3) as pool:

@@ -50,6 +50,11 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     assert finish(start("compile", SYMRT_CACHE_DIR=tmp_path / "file" / "cache"))[0] == "12.0"
 
 
+def test_numbas_debugging_aids_apply_to_the_program_and_not_to_kernels(tmp_path):
+    aids = {"NUMBA_DISABLE_JIT": 1, "NUMBA_BOUNDSCHECK": 1}
+    assert finish(start("debug", SYMRT_CACHE_DIR=tmp_path, **aids)) == ["12.0", "function"]
+
+
 def test_a_damaged_cache_is_rebuilt(tmp_path):
     finish(start("compile", SYMRT_CACHE_DIR=tmp_path))
     cut_short, spoiled = sorted(tmp_path.glob("*.kernel"))[:2]
@@ -64,6 +69,7 @@ def test_a_damaged_cache_is_rebuilt(tmp_path):
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 2.5),
         ("0::/", {"cpu.max": "max 100000"}, float("inf")),
         ("3:cpu,cpuacct:/c", {"cpu,cpuacct/cpu.cfs_quota_us": "400", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 4),
+        ("3:cpuacct,cpu:/c", {"cpu,cpuacct/cpu.cfs_quota_us": "200", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 2),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, float("inf")),
     ],
 )

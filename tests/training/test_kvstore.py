@@ -86,3 +86,8 @@ def test_a_bad_call_is_named_and_changes_nothing(call, message):
         call(store, mx.nd.zeros(SHAPE))
     store.init(1, mx.nd.ones(SHAPE))
     assert (pulled(store, 0) == 1).all()
+
+
+def test_nccl_is_not_claimed():
+    with pytest.raises(mx.MXNetError, match=r"does not use NCCL.*'device'"):
+        mx.kv.create("nccl")
