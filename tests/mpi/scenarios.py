@@ -4,7 +4,6 @@ import contextlib
 import functools
 import gc
 import pickle
-import warnings
 import weakref
 from unittest import mock
 
@@ -456,12 +455,13 @@ def within_a_step(kv, folder):
         module = loop(started(models.fm(), kv, 3, options), parts[:3])
         module.save_checkpoint(folder / "within", 0, True)
         found.append(values(loop(module, parts[3:])))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    try:
         module = load(folder / "within", 0, "fm")
+    except mx.MXNetError as error:
+        return str(error)
     module.bind([("x", (BATCH // kv.num_workers, HEIGHT))], [("label", (BATCH // kv.num_workers,))])
     module.init_optimizer(kv, **options)
-    return [*found, values(loop(module, parts[3:]))], [str(warning.message) for warning in caught]
+    return [*found, values(loop(module, parts[3:]))]
 
 
 class ShortMessages:

@@ -38,13 +38,12 @@ def test_the_same_number_of_ranks_resumes_exactly(runs):
     assert_same_bits(other, straight)  # the auxiliary states too
 
 
-def test_a_save_within_a_step_keeps_its_gradients_or_says_that_they_are_lost(runs):
+def test_a_save_within_a_step_resumes_only_on_as_many_ranks(runs):
     want = values(loop(started(models.fm(), "local", BATCH, ADAM | {"accumulate": 2}), share_of_steps(ALONE, 4)))
-    for (straight, resumed), warned in runs[2]["within_a_step"]:
+    for straight, resumed in runs[2]["within_a_step"]:
         assert_close(straight, want)
         assert_same_bits(resumed, straight)
-        assert not warned
-    assert "lost at another number of ranks" in runs[3]["within_a_step"][0][1][0]
+    assert all("resume on 2" in error for error in runs[3]["within_a_step"])
 
 
 def test_loading_keeps_the_tables_sharded(runs):

@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 
 import symrt as mx
+from symrt.storage.atomic import FileSet
 from symrt.training.checkpoints import states_file
-from symrt.training.checkpoints.commit import FileSet
 from tests.training.models import (
     FEATURES,
     assert_close,

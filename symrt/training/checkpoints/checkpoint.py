@@ -8,31 +8,35 @@ import json
 import logging
 import operator
 import os
+import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol, load_json
 from symrt.frontend.symbol_functions import load
-from symrt.storage.atomic import Path, file_errors
+from symrt.storage.atomic import FileSet, Path, Writer, atomic_write, file_errors, reading, remove_files
 from symrt.storage.buffers import Buffer
 from symrt.storage.errors import MXNetError, MXNetTypeError
 from symrt.training.arrays import Named, digest, load_named, split_params, tag_params
-from symrt.training.checkpoints.commit import FileSet, Writer
 from symrt.training.checkpoints.shard_files import (
     SavedArray,
     SavedShards,
     holds_shards,
+    manifest_path,
     remove_shards,
 )
 from symrt.training.checkpoints.sharded_states import states_in, usable
 from symrt.training.checkpoints.states_file import load_states, write_states
 from symrt.training.stand_ins import source_of, stream_params
 
+T = TypeVar("T")
+
 
 class Checkpoint:
-    """The files of one epoch. All epochs of a prefix share the symbol file.
+    """The files of one epoch.
 
+    All epochs of a prefix share the file `symbol`. An epoch whose network may differ from it has `own_symbol` too.
     Several ranks write the folder `shards` instead. While it is committed, it is the checkpoint.
     """
 
@@ -44,8 +48,8 @@ class Checkpoint:
         with file_errors("use the prefix", prefix) as name:
             stem = f"{name}-{epoch:04d}"
         self.params, self.states, self.symbol = f"{stem}.params", f"{stem}.states", f"{name}-symbol.json"
-        self.prefix, self.epoch, self.shards = name, epoch, f"{stem}.shards"
-        staging = {self.params: self.params, self.states: self.states, self.symbol: f"{stem}.json"}
+        self.prefix, self.epoch, self.shards, self.own_symbol = name, epoch, f"{stem}.shards", f"{stem}.symbol.json"
+        staging = {self.params: self.params, self.states: self.states, self.own_symbol: f"{stem}.json"}
         self.files = FileSet({path: f"{staged}.next" for path, staged in staging.items()})
 
     @property
@@ -63,20 +67,49 @@ class Checkpoint:
             remove_shards(self.shards)
 
     def write_files(self, symbol: Symbol | None, buffers: dict[str, Buffer], states: dict[str, Any] | None) -> None:
+        """Without a symbol, the parameters are those of the shared one."""
+        shared = _read(self.symbol) if os.path.exists(self.symbol) else None
+        text = shared if symbol is None else symbol.tojson().encode()
         writers: dict[str, Writer] = {self.params: lambda stream: stream_params(stream, buffers)}
-        ties = {}
-        if symbol is not None:
-            text = symbol.tojson().encode()
-            writers[self.symbol] = lambda stream: stream.write(text)
-            ties["symbol_digest"] = _graph_digest(text)
         if states is not None:
+            ties = {"symbol_digest": _graph_digest(text)} if symbol is not None and text else {}
             writers[self.states] = lambda s: write_states(s, states | ties | {"params_digest": digest(buffers)})
-        self.files.replace(writers)
+        if text and (text != shared or self.files.exists(self.own_symbol)):
+            writers[self.own_symbol] = lambda stream: stream.write(text)
+        self.files.replace(writers, like=[manifest_path(self.shards)])
+        if text and self.own_symbol in writers:
+            self._share_symbol(text, shared)
+
+    def _share_symbol(self, text: bytes, former: bytes | None) -> None:
+        """Make this epoch's symbol the shared one. First the epochs of another network get that as their own."""
+        if former is not None and not _is_same_network(text, former):
+            for other in self._other_epochs():
+                if not other.files.exists(other.own_symbol):
+                    with atomic_write(other.own_symbol, like=[self.symbol]) as stream:
+                        stream.write(former)
+        with atomic_write(self.symbol, like=[self.own_symbol]) as stream:
+            stream.write(text)
+        remove_files([self.own_symbol])
+
+    def _other_epochs(self) -> list[Checkpoint]:
+        folder, base = os.path.split(self.prefix)
+        pattern = re.compile(re.escape(base) + r"-(-?[0-9]{3,})\.(params|shards)")
+        matches = map(pattern.fullmatch, os.listdir(folder or "."))
+        return [Checkpoint(self.prefix, epoch) for epoch in {int(m[1]) for m in matches if m} - {self.epoch}]
 
     def load_symbol(self) -> Symbol:
         if self.sharded and (text := self.sharded.content["symbol"]):
             return load_json(text)
-        return self.files.read(self.symbol, load)
+        return self._read_symbol(load)
+
+    def _read_symbol(self, reader: Callable[[str], T]) -> T:
+        if self.files.exists(self.own_symbol):
+            try:
+                return self.files.read(self.own_symbol, reader)
+            except OSError:
+                if self.files.exists(self.own_symbol):  # else a writer has just made it the shared one
+                    raise
+        return reader(self.symbol)
 
     def load_params(self, stand_ins: bool = False) -> tuple[Named, Named]:
         if self.sharded:
@@ -99,7 +132,7 @@ class Checkpoint:
         states = self.files.read(self.states, functools.partial(load_states, stand_ins=True))
         if "params_digest" in states and states["params_digest"] != digest(tag_params(arg_params, aux_params)):
             raise self._mismatch(self.params)
-        if "symbol_digest" in states and states["symbol_digest"] != _graph_digest(self.files.read(self.symbol, _read)):
+        if "symbol_digest" in states and states["symbol_digest"] != _graph_digest(self._read_symbol(_read)):
             raise self._mismatch(self.symbol)
         return states
 
@@ -111,15 +144,31 @@ class Checkpoint:
 
 
 def _read(path: str) -> bytes:
-    with file_errors("read", path), open(path, "rb") as stream:
+    with reading(path) as (stream, _):
         return stream.read()
 
 
-def _graph_digest(text: bytes) -> str:
-    """Leaves out the operators' names, which change when a program builds the same network twice."""
+def _outline(text: bytes, variable_keys: tuple[str, ...]) -> str:
+    """A symbol file without the operators' names, which change when a program builds the same network twice."""
     graph = json.loads(text)
-    nodes = [[n["name"]] if n["op"] == "null" else [n["op"], n.get("attrs", {}), n["inputs"]] for n in graph["nodes"]]
-    return hashlib.sha256(json.dumps([nodes, graph["heads"]], sort_keys=True).encode()).hexdigest()
+    nodes = [
+        [node.get(key) for key in variable_keys]
+        if node["op"] == "null"
+        else [node["op"], node.get("attrs", {}), node["inputs"]]
+        for node in graph["nodes"]
+    ]
+    return json.dumps([nodes, graph["heads"]], sort_keys=True)
+
+
+def _graph_digest(text: bytes) -> str:
+    return hashlib.sha256(_outline(text, ("name",)).encode()).hexdigest()
+
+
+def _is_same_network(text: bytes, former: bytes) -> bool:
+    try:
+        return _outline(text, ("name", "attrs")) == _outline(former, ("name", "attrs"))
+    except (ValueError, LookupError, TypeError, RecursionError):  # the former file is damaged
+        return False
 
 
 def save_checkpoint(

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from symrt.ops.growing.table import SlotRows
-from symrt.storage.atomic import atomic_write, file_errors, sync_folder
+from symrt.storage.atomic import UNIQUE_NAME, atomic_write, file_errors, reading, remove_files, sync_folder
 from symrt.storage.buffers import Buffer
 from symrt.storage.dtypes import BOOL, INT64, as_dtype
 from symrt.storage.errors import MXNetError
@@ -23,9 +23,7 @@ from symrt.training.checkpoints.states_file import load_states, read_states, wri
 from symrt.training.stand_ins import Rows, TableSource, block_height
 
 FORMAT, VERSION = "symrt shards", 2
-_MANIFEST = "manifest.json"
-_SAVE = "[0-9a-f]{16}"
-_OURS = re.compile(rf"{_SAVE}\.(common|\d+\.npz)|\..*\.{_SAVE}\.partial")
+_OURS = re.compile(rf"{UNIQUE_NAME}\.(common|\d+\.npz)|\..*\.{UNIQUE_NAME}\.partial")
 _BLOCK_BYTES = 1 << 20
 
 Shards = Mapping[str, tuple[Buffer, int]]  # by label: this rank's rows of an array, and the array's height
@@ -36,20 +34,29 @@ def shard_height(height: int, rank: int, ranks: int) -> int:
     return len(range(rank, height, ranks))
 
 
+def manifest_path(folder: str) -> str:
+    return os.path.join(folder, "manifest.json")
+
+
 def holds_shards(folder: str) -> bool:
-    return os.path.exists(os.path.join(folder, _MANIFEST))
+    return os.path.exists(manifest_path(folder))
+
+
+def write_in_shards(folder: str, path: str) -> contextlib.AbstractContextManager[BinaryIO]:
+    """A file of the folder. Each save has new names, so its permissions are those of what the save replaces."""
+    return atomic_write(path, like=[manifest_path(folder), folder.removesuffix(".shards") + ".params"])
 
 
 def commit_save(folder: str, save: str) -> None:
     """Make a save, whose files are all written, the folder's content."""
-    with atomic_write(os.path.join(folder, _MANIFEST)) as stream:
+    with write_in_shards(folder, manifest_path(folder)) as stream:
         stream.write(json.dumps({"format": FORMAT, "version": VERSION, "save": save}).encode() + b"\n")
     _remove_files(folder, but=save)
 
 
 def remove_shards(folder: str) -> None:
     with file_errors("remove", folder):
-        os.unlink(os.path.join(folder, _MANIFEST))
+        os.unlink(manifest_path(folder))
     sync_folder(folder)
     _remove_files(folder)
     with contextlib.suppress(OSError):
@@ -58,10 +65,8 @@ def remove_shards(folder: str) -> None:
 
 def _remove_files(folder: str, but: str | None = None) -> None:
     """Those of earlier saves, finished or not."""
-    for name in os.listdir(folder):
-        if _OURS.fullmatch(name) and name.partition(".")[0] != but:
-            with contextlib.suppress(OSError):
-                os.unlink(os.path.join(folder, name))
+    ours = filter(_OURS.fullmatch, os.listdir(folder))
+    remove_files(os.path.join(folder, name) for name in ours if name.partition(".")[0] != but)
 
 
 def shard_path(folder: str, save: str, rank: int) -> str:
@@ -103,7 +108,7 @@ class SavedShards:
     """What a folder's manifest commits. `arrays` are read only when they are used."""
 
     def __init__(self, folder: str) -> None:
-        self.folder, self.save = folder, _read_manifest(os.path.join(folder, _MANIFEST))
+        self.folder, self.save = folder, _read_manifest(manifest_path(folder))
         path = os.path.join(folder, f"{self.save}.common")
         common = load_states(path)
         if common.keys() != {"ranks", "arrays", "content"}:
@@ -119,7 +124,7 @@ class SavedShards:
 
 
 def _read_manifest(path: str) -> str:
-    with file_errors("read", path), open(path, "rb") as stream:
+    with reading(path) as (stream, _):
         text = stream.read()
     try:
         manifest = json.loads(text)
@@ -127,7 +132,7 @@ def _read_manifest(path: str) -> str:
             raise ValueError(f"its format is {manifest['format']!r:.100}")
         if manifest["version"] > VERSION:
             raise MXNetError(f"{path} is in version {manifest['version']} of its format: upgrade symrt to read it")
-        if not re.fullmatch(_SAVE, manifest["save"]):
+        if not re.fullmatch(UNIQUE_NAME, manifest["save"]):
             raise ValueError("it does not name a save")
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise MXNetError(f"{path} is not a valid manifest: {type(error).__name__}: {error}") from None

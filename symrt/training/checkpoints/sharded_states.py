@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.workers import known_size
-from symrt.storage.atomic import Path, file_errors
+from symrt.storage.atomic import File, name_of
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import map_arrays
 from symrt.training.checkpoints.shard_files import SavedArray, SavedShards, holds_shards
@@ -18,10 +17,10 @@ LABEL = "sharded array"  # a dict with only this key stands for the array of tha
 OWN = "own part"  # in loaded states: a function from a rank to the rest of that rank's states
 
 
-def load_any_states(path: Path) -> dict[str, Any]:
+def load_any_states(file: File) -> dict[str, Any]:
     """From the file of one process, or from the folder of several ranks."""
-    with file_errors("read", path) as name:
-        return states_in(SavedShards(name)) if holds_shards(name) else load_states(name, stand_ins=True)
+    name = name_of(file)
+    return states_in(SavedShards(name)) if holds_shards(name) else load_states(file, stand_ins=True)
 
 
 def usable(array: SavedArray) -> NDArray:
@@ -42,7 +41,10 @@ def states_in(saved: SavedShards) -> dict[str, Any]:
     if saved.ranks == known_size():
         return states | {OWN: saved.own}
     if snapshot.get("is_within_step"):
-        warnings.warn("the gradients accumulated since the last step are lost at another number of ranks", stacklevel=4)
+        raise MXNetError(
+            f"{saved.folder} holds gradients that {saved.ranks} ranks had accumulated towards their next step, which "
+            f"{known_size()} cannot take over: resume on {saved.ranks}, or load without the optimizer's states"
+        )
     return states
 
 

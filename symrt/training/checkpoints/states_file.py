@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
-from symrt.storage.atomic import Path, file_errors
+from symrt.storage.atomic import File, reading
 from symrt.storage.buffers import Buffer, Dense, RowSparse
 from symrt.storage.construct import dense_from_host
 from symrt.storage.device import CPU
@@ -34,12 +35,14 @@ def write_states(stream: BinaryIO, content: dict[str, Any]) -> None:
 
 def read_states(stream: BinaryIO, source: str, defer: Defer | None = None) -> dict[str, Any]:
     """The content given to `write_states`, with its arrays on the CPU. Errors name `source`."""
+    stream = stream if stream.seekable() else io.BytesIO(stream.read())
+    start = stream.tell()
     if stream.read(1) == _PICKLE:
         raise MXNetError(
             f"{source} is a pickle, as MXNet's optimizer states are. Loading one can run any code, so symrt does not: "
             "load the parameters alone"
         )
-    stream.seek(0)
+    stream.seek(start)
     arrays, names, _ = read_params(stream, source, defer)
     buffers = dict(zip(names, arrays))
     if not {"header", "digest"} <= buffers.keys():
@@ -55,9 +58,9 @@ def read_states(stream: BinaryIO, source: str, defer: Defer | None = None) -> di
         raise MXNetError(f"the optimizer states in {source} are corrupt: {error}") from None
 
 
-def load_states(path: Path, stand_ins: bool = False) -> dict[str, Any]:
-    with file_errors("read", path) as name, open(name, "rb") as stream:
-        return read_states(stream, name, leave_in_file(stream) if stand_ins else None)
+def load_states(file: File, stand_ins: bool = False) -> dict[str, Any]:
+    with reading(file) as (stream, name):
+        return read_states(stream, name, leave_in_file(stream) if stand_ins and stream is not file else None)
 
 
 def _from_text(text: str) -> Buffer:
