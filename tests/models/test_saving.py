@@ -1,6 +1,7 @@
 """Saved and pickled models."""
 
 import copy
+import io
 import json
 import os
 import pickle
@@ -59,6 +60,12 @@ def test_version_1_opens():
     assert model.predict_proba(cases["rows"])[:, 1].sum() < sum(cases["probabilities"]) - 0.05
 
 
+def test_damage_to_version_1_is_found():
+    whole = (FIXTURES / "version_1.model").read_bytes()
+    with pytest.raises(mx.MXNetError, match="does not match its digest"):
+        load(io.BytesIO(whole.replace(b'"yes"', b'"yet"')))
+
+
 def test_damage_anywhere_is_found(model, tmp_path):
     model.save(path := tmp_path / "model")
     whole, frame, rng = path.read_bytes(), clicks(5)[0], np.random.default_rng(0)
@@ -78,16 +85,16 @@ def test_other_files_are_named_for_what_they_are(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No such file"):
         load(path := tmp_path / "model")
     mx.nd.save(path, {"weight": np.ones(2)})
-    with pytest.raises(mx.MXNetError, match="is no saved model"):
+    with pytest.raises(mx.MXNetError, match="not in the format 'symrt model'"):
         load(path)
     saving.save(path, "load", {})
-    with pytest.raises(mx.MXNetError, match="it holds a load in version 1"):
+    with pytest.raises(mx.MXNetError, match="it holds a load, which a newer"):
         load(path)
     saving.save(path, "Encoder", {})
     with pytest.raises(mx.MXNetError, match="header is malformed"):
         load(path)
-    monkeypatch.setattr(saving, "VERSION", 0)
-    with pytest.raises(mx.MXNetError, match=r"version 1 .* a newer symrt"):
+    monkeypatch.setattr(saving, "VERSION", 1)
+    with pytest.raises(mx.MXNetError, match=r"version 2 .* upgrade"):
         load(path)
 
 

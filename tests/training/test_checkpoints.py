@@ -230,7 +230,7 @@ def test_foreign_and_future_states_files_are_named(tmp_path, monkeypatch):
     with pytest.raises(mx.MXNetError, match="is a pickle"):
         module.load_optimizer_states(path)
     module.save_params(path)
-    with pytest.raises(mx.MXNetError, match="does not hold optimizer states"):
+    with pytest.raises(mx.MXNetError, match="not in the format 'symrt optimizer states'"):
         module.load_optimizer_states(path)
     with monkeypatch.context() as patch:
         patch.setattr(states_file, "VERSION", 2)
