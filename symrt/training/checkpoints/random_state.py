@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symrt.storage.device import CPU, Device
+from symrt.storage.device import CPU, Device, has_own_generators
 from symrt.storage.dtypes import FLOAT64
 
 
@@ -19,6 +19,8 @@ def get_random_state(devices: Iterable[Device]) -> dict[str, Any]:
 
 
 def set_random_state(state: dict[str, Any], devices: Iterable[Device]) -> None:
+    if has_own_generators():  # the saved ones would replace those of the program
+        return
     for device in [CPU, *devices]:
         saved = state.get(str(device))
         if isinstance(saved, dict):

@@ -85,7 +85,9 @@ def read_tree(stream: BinaryIO, source: str, format: str, version: int, defer: D
             return _decode(_checked_content(header, buffers, stored), buffers)
     except (MXNetError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise MXNetValueError(f"{refusal}: {error}") from None
-    raise MXNetValueError(f"cannot load {source}: it is in version {header['version']} of {format!r}; upgrade to read it")
+    raise MXNetValueError(
+        f"cannot load {source}: it is in version {header['version']} of {format!r}; upgrade to read it"
+    )
 
 
 def _checked_content(header: dict[str, Any], buffers: dict[str, Buffer], stored: bytes) -> Any:
