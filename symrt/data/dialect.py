@@ -1,133 +1,91 @@
-"""Works out how a CSV file is written from its first rows: its separator, its header and its decimal mark.
-
-A guess never overrules an option, and warns when it sets aside a line that could be data.
-"""
+"""Works out how a CSV file is written from its first rows. A guess never overrules an option."""
 
 from __future__ import annotations
 
 import io
 import itertools
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symrt.data.batch import warn, whole_number
-from symrt.data.files import Block, joined, quoted
+from symrt.data import headers
+from symrt.data.files import Block, joined
+from symrt.data.headers import MISSING, NUMBER, Row
+from symrt.data.options import Options
 from symrt.data.records import MAX_COLUMNS, Syntax, split_sample
-from symrt.storage.errors import MXNetValueError
-
-MISSING = ("", "na", "n/a", "nan", "null", "none", "?")
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 200, 1 << 18
 _SEPARATORS = ("\t", ";", ",", "|", "::", " ")  # The first wins a tie: `1,5;2,5` holds two numbers.
 _COMMENT = re.compile(rb"[#%][ \n]|\s+$")
-_NUMBER = re.compile(r"[+-]?(\d[\d.,]*|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
 _POINT_NUMBER = re.compile(r"[+-]?\d*\.\d+")
-_COMMA_NUMBER = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+")  # Not 1,234, which could be a thousand.
-
-
-class Options(NamedTuple):
-    """What the user says about a file; None leaves it to be worked out."""
-
-    separator: str | None = None
-    header: bool | None = None
-    decimal: str | None = None
-    quoting: bool | None = None
-    comments: str | bool | None = None
-    skip_rows: int | None = None
-
-    def checked(self) -> Options:
-        if self.separator is not None and not _is_mark(self.separator):
-            raise MXNetValueError(f"{self.separator!r} cannot be a separator")
-        if self.decimal not in (None, ".", ","):
-            raise MXNetValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
-        for name, value in (("header", self.header), ("quoting", self.quoting)):
-            if value is not None and not isinstance(value, bool):
-                raise MXNetValueError(f"{name} must be True, False or None, not {value!r}")
-        if self.comments and not _is_mark(self.comments):
-            raise MXNetValueError(f"comments must be the text that starts one, False or None, not {self.comments!r}")
-        return self._replace(skip_rows=None if self.skip_rows is None else whole_number("skip_rows", self.skip_rows, 0))
-
-    def syntax(self, separator: str) -> Syntax:
-        return Syntax(separator, self.quoting, str(self.comments or ""))
-
-
-def _is_mark(text: Any) -> bool:
-    return isinstance(text, str) and bool(re.fullmatch(r'[^"\r\n\0]+', text))
+_COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # Or a number with three decimals.
 
 
 class Dialect(NamedTuple):
     syntax: Syntax
     decimal: str
-    names: list[str] | None
+    header: Row | None
     width: int
+    sample: list[Row]  # The first rows of data.
 
-
-class _Row(NamedTuple):
-    line: int  # Counting the file's lines from 1.
-    fields: list[str]
-
-    @property
-    def filled(self) -> int:
-        return len(self.fields) - self.fields.count("")
-
-    @property
-    def is_all_text(self) -> bool:
-        return not any(map(_NUMBER.fullmatch, self.fields))
+    def check_quotes(self, path: str, row: Row) -> None:
+        """Refuse a row whose quotes may be stray, because most of the lines that they enclose would do as rows."""
+        separator = self.syntax.separator
+        if self.syntax.quoting is not None or not any("\n" in field for field in row.fields):
+            return
+        text = separator.join(field if "\n" in field else field.replace(separator, "_") for field in row.fields)
+        lines = [line.split(separator) for line in text.split("\n") if line]
+        fitting = [line for line in lines if len(line) == self.width]
+        for place in range(self.width):
+            if fitting and headers.holds_numbers(self.sample, place):
+                fitting = [line for line in fitting if _is_number_or_missing(line[place].strip())]
+        if 2 * (len(fitting) + (row is self.header)) > len(lines):
+            raise row.doubt(
+                path,
+                "one row or several, since its quotes enclose lines that look like rows; "
+                "pass quoting=True if it is one, or quoting=False if quotes are ordinary text",
+            )
 
 
 def sniff(
-    path: str, blocks: Iterator[Block], options: Options, wanted: Collection[Any]
+    path: str, blocks: Iterator[Block], options: Options, named: Collection[Any]
 ) -> tuple[Dialect, Iterator[Block]]:
-    """The dialect, and the blocks from the first row of data on. `wanted` are columns that the user has asked for."""
+    """The dialect, and the blocks from the first row of data on. `named` are columns that the user has asked for."""
     held, sample = _sample(path, blocks := _without(blocks, options.skip_rows or 0), options)
-    guesses = options.skip_rows is None
-    lines = io.BytesIO(sample.text) if guesses and options.comments is None else ()
+    lines = io.BytesIO(sample.text) if options.skip_rows is None and options.comments is None else ()
     notes = list(itertools.takewhile(_COMMENT.match, lines))
     below_notes = sample.after(len(notes))
-    syntax = options.syntax(options.separator or _likeliest_separator(below_notes, options))
-    rows = _rows(below_notes, syntax)
+    syntax = _syntax(options, options.separator or _likeliest_separator(below_notes, options))
     comments = _rows(sample._replace(text=bytearray().join(notes), lines=len(notes)), syntax._replace(quoting=False))
-    if comments and _is_no_comment(comments[-1], rows, syntax, options.header, path):
-        rows = _rows(sample.after(comments.pop().line - 1 - sample.lines_before), syntax)
-    above = _count_titles(rows, options.header) if guesses else 0
-    has_header = bool(rows[above:]) and (rows[above].is_all_text if options.header is None else options.header)
-    if has_header and options.header is None and guesses:
-        above += _find_header(rows[above:])
-    header, body = rows[above] if has_header else None, rows[above + has_header :]
-    width = len((header or body[0]).fields) if header or body else 0
+    comments = [row for row in comments if row.filled]
+    if comments and _starts_with_percent(comments[-1], _rows(below_notes, syntax), syntax):
+        comments.pop()
+    every_row = _rows(sample.after(comments[-1].line - sample.lines_before if comments else 0), syntax)
+    rows = [row for row in every_row if row.filled]
+    if rows and options.skip_rows is None:
+        rows = rows[headers.count_titles(path, rows, options.header, named) :]
+    has_header = bool(rows) and (headers.has_header(path, rows, named) if options.header is None else options.header)
+    header, body = rows[0] if has_header else None, rows[has_header:]
+    _check_comments(path, comments, header, body, options)
 
-    if row := _doubtful_comment(comments, body, width):
-        mark = row.fields[0][:1]
-        _warn_of(path, row, "is skipped as a comment", f"comments={mark!r}, or comments=False if it is data")
-    if above:
-        more, cure = f", with {above - 1} more" * (above > 1), f"skip_rows={rows[above - 1].line}"
-        _warn_of(path, rows[0], f"is skipped as a title{more}", f"{cure}, or skip_rows=0 if it is data")
-    elif guesses and _count_titles(rows, None):
-        _warn_of(
-            path, rows[0], "is read as the first row", f"skip_rows=0, or skip_rows={rows[0].line} if it is a title"
-        )
-    if header and options.header is None and not _is_surely_header(header, body, wanted):
-        _warn_of(path, header, "is taken as the header", "header=True, or header=False if it is data")
-    if header and options.quoting is None and any("\n" in name and syntax.separator in name for name in header.fields):
-        _warn_of(path, header, "is a header of several lines", "quoting=True, or quoting=False if they are rows")
-
-    decimal = options.decimal or ("," if syntax.separator != "," and _has_decimal_commas(body) else ".")
-    skipped = body[0].line - 1 - sample.lines_before if body else sample.lines
-    return Dialect(syntax, decimal, header and header.fields, width), _without(itertools.chain(held, blocks), skipped)
+    decimal = options.decimal or _likeliest_decimal(body, syntax.separator)
+    dialect = Dialect(syntax, decimal, header, len(rows[0].fields) if rows else 0, body)
+    if header:
+        dialect.check_quotes(path, header)
+    start = next((row for row in every_row if rows and (not header or row.line > header.line)), None)
+    skipped = start.line - 1 - sample.lines_before if start else sample.lines
+    return dialect, _without(itertools.chain(held, blocks), skipped)
 
 
-def plain_name(name: str) -> str:
-    """A column's name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name).casefold() or name
+def _syntax(options: Options, separator: str) -> Syntax:
+    return Syntax(separator, options.quoting, str(options.comments or ""))
 
 
-def _warn_of(path: str, row: _Row, guess: str, cure: str) -> None:
-    text = quoted(" ".join(filter(None, row.fields[:20])))
-    warn(f"{path}, line {row.line}: {text} {guess}; to confirm that, pass {cure}")
+def _is_number_or_missing(field: str) -> bool:
+    return bool(NUMBER.fullmatch(field)) or field.lower() in MISSING
 
 
 def _without(blocks: Iterator[Block], lines: int) -> Iterator[Block]:
@@ -141,7 +99,7 @@ def _sample(path: str, blocks: Iterator[Block], options: Options) -> tuple[list[
     """The blocks that were read, and their first lines: enough to hold some rows, and fewer when they are long."""
     held: list[Block] = []
     size = lines = rows = 0
-    comment = options.syntax("").comment.encode()
+    comment = str(options.comments or "").encode()
     for block in blocks:
         held.append(block)
         for line in io.BytesIO(block.text):
@@ -153,11 +111,12 @@ def _sample(path: str, blocks: Iterator[Block], options: Options) -> tuple[list[
     return held, joined(held) if held else Block(bytearray(), path, 0, 0, 0)
 
 
-def _rows(block: Block, syntax: Syntax) -> list[_Row]:
-    records = split_sample(block, syntax)
+def _rows(block: Block, syntax: Syntax) -> list[Row]:
+    """Empty rows are among them."""
+    records = split_sample(block, syntax, least_empty=1)
     fields = iter(records.cells.tolist())
     lines = (records.lines + block.lines_before + 1).tolist()
-    return [_Row(line, list(itertools.islice(fields, count))) for line, count in zip(lines, records.counts.tolist())]
+    return [Row(line, list(itertools.islice(fields, count))) for line, count in zip(lines, records.counts.tolist())]
 
 
 def _likeliest_separator(sample: Block, options: Options) -> str:
@@ -166,8 +125,8 @@ def _likeliest_separator(sample: Block, options: Options) -> str:
     def agreement(separator: str) -> float:
         if separator == " " and sample.text.count(b" ") >= MAX_COLUMNS and any(scores.values()):
             return 0  # Long texts, whose words must not count against the limit on columns.
-        syntax = options.syntax(separator)
-        cells, _, counts, _, _ = split_sample(sample, syntax)
+        syntax = _syntax(options, separator)
+        cells, _, counts, *_ = split_sample(sample, syntax)
         weights = np.ones(len(counts))
         if options.quoting is not False and len(counts):  # A quote that is left over speaks against the separator.
             stray = np.logical_or.reduceat(cells.data[cells.starts[: len(cells)]] == ord('"'), counts.cumsum() - counts)
@@ -193,65 +152,35 @@ def _is_one_column_of_numbers(sample: Block) -> bool:
     return any(are_numbers) and all(are_numbers)
 
 
-def _usual_width(rows: list[_Row]) -> int:
-    return Counter(len(row.fields) for row in reversed(rows)).most_common(1)[0][0] if rows else 0
+def _starts_with_percent(row: Row, below: list[Row], syntax: Syntax) -> bool:
+    """Whether the last of the comments belongs to the table, as `% of sales,shop` does."""
+    has_same_width = len(row.fields) == headers.usual_width([other for other in below if other.filled])
+    return has_same_width and syntax.separator != " " and row.fields[0].startswith("%")
 
 
-def _holds_numbers(rows: list[_Row], place: int) -> bool:
-    fields = [row.fields[place] for row in rows if place < len(row.fields) and row.fields[place].lower() not in MISSING]
-    return 2 * sum(bool(_NUMBER.fullmatch(field)) for field in fields) > len(fields)
+def _check_comments(path: str, comments: list[Row], header: Row | None, body: list[Row], options: Options) -> None:
+    """Refuse a comment that could be a row of the table, or its header."""
+    if header and options.header is None:  # What stands above the names is not data.
+        return
+    if header:
+        doubtful = [] if headers.heads_numbers(header, body) else comments[-1:]
+    else:
+        doubtful = [] if headers.holds_numbers(body, 0) else comments
+    for row in doubtful:
+        if len(row.fields) == len((header or (body or [row])[0]).fields):
+            cure = f"pass comments={row.fields[0][:1]!r} to skip it, or comments=False to read it"
+            raise row.doubt(path, f"a comment or a part of the table; {cure}")
 
 
-def _is_no_comment(row: _Row, below: list[_Row], syntax: Syntax, header: bool | None, path: str) -> bool:
-    """Whether the last of the comments belongs to the table, as `% of sales,shop` or `# of items,price` may."""
-    if len(row.fields) != _usual_width(below) or syntax.separator == " ":
-        return False
-    if row.fields[0].startswith("%"):
-        return True
-    kinds = [[bool(_NUMBER.fullmatch(field)) for field in other.fields] for other in below[:2]]
-    if is_header := bool(header and any(kinds[0]) and kinds[0] == kinds[-1]):
-        warn(f"{path}, line {row.line} is taken as the header; pass comments=False to confirm that, or comments='#'")
-    return is_header
-
-
-def _doubtful_comment(comments: list[_Row], body: list[_Row], width: int) -> _Row | None:
-    """The first comment that could be a row of the table."""
-    could_start_a_row = not _holds_numbers(body, 0)
-    return next((row for row in comments if not body or (len(row.fields) == width and could_start_a_row)), None)
-
-
-def _count_titles(rows: list[_Row], header: bool | None) -> int:
-    """A title is one piece of text above a table of several columns."""
-    if all(row.filled == 1 for row in rows):
-        return 0
-    titles = list(itertools.takewhile(lambda row: row.fields[0] and row.filled == 1 and row.is_all_text, rows))
-    first, *body = rows[len(titles) :]
-    if header is None or (header and first.is_all_text and (first.filled > 2 or _is_surely_header(first, body, ()))):
-        return len(titles)
-    # The user has said what the first row is, and a line that has the table's width is a row.
-    return len(list(itertools.takewhile(lambda row: len(row.fields) != len(first.fields), titles)))
-
-
-def _find_header(rows: list[_Row]) -> int:
-    """Which of the first rows that hold no number is the header. Those above it are titles of several fields."""
-    text = list(itertools.takewhile(lambda row: row.is_all_text, rows))
-    fullest = max(range(len(text)), key=lambda place: text[place].filled)
-    heads_numbers = _is_surely_header(text[fullest], rows[fullest + 1 :], ())
-    for place, row in enumerate(text[:fullest]):
-        lacks_only_index = all(itertools.dropwhile(lambda name: not name, row.fields))  # As pandas writes it.
-        is_half_full = 2 * row.filled > text[fullest].filled
-        if len(row.fields) >= text[fullest].filled and (lacks_only_index or (is_half_full and not heads_numbers)):
-            return place
-    return fullest
-
-
-def _is_surely_header(row: _Row, body: list[_Row], wanted: Collection[Any]) -> bool:
-    """Whether a name stands above numbers, or is one that the user has asked for."""
-    named = [(place, name) for place, name in enumerate(row.fields) if name.lower() not in MISSING]
-    asked = {plain_name(column) for column in wanted if isinstance(column, str)}
-    return any(_holds_numbers(body, place) or plain_name(name) in asked for place, name in named)
-
-
-def _has_decimal_commas(rows: list[_Row]) -> bool:
+def _likeliest_decimal(rows: list[Row], separator: str) -> str:
+    """Where only numbers like 1.234 or 1,234 show it, choose the mark under which reading them is an error."""
+    if separator == ",":
+        return "."
     fields = [field for row in rows for field in row.fields]
-    return any(map(_COMMA_NUMBER.fullmatch, fields)) and not any(map(_POINT_NUMBER.fullmatch, fields))
+    plain = [field for field in fields if not _THOUSANDS.fullmatch(field)]
+    if any(map(_POINT_NUMBER.fullmatch, plain)):
+        return "."
+    if any(map(_COMMA_NUMBER.fullmatch, plain)):
+        return ","
+    # Those who separate fields by semicolons mostly separate thousands by points.
+    return "," if separator == ";" and any(map(_POINT_NUMBER.fullmatch, fields)) else "."

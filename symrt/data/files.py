@@ -1,4 +1,4 @@
-"""Text files as blocks of whole lines, whatever their compression, archive, byte-order mark and line endings."""
+"""Text files as blocks of whole lines of UTF-8, whatever their compression, encoding and line ends."""
 
 from __future__ import annotations
 
@@ -18,35 +18,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symrt.data.batch import warn, whole_number
+from symrt.data.batch import whole_number
 from symrt.storage.atomic import file_errors
-from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
-
-Path = str | os.PathLike[str]
-Paths = Path | Sequence[Path]
+from symrt.storage.errors import MXNetError, MXNetValueError
 
 BLOCK_BYTES = 1 << 20  # A block and what is parsed from it stay in the processor's cache.
 MAX_LINE_BYTES = 1 << 27
 
-# Formats are told by their first bytes, because files get renamed.
-_COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
-_ZIP, _PARQUET = b"PK\x03\x04", b"PAR1\x15"
-_TAR = rb"(?s).{257}ustar(\x0000|  \x00)"
-_NOT_TEXT = {
-    b"\x28\xb5\x2f\xfd": "it is compressed with zstd; use plain text, gz, bz2 or xz",
-    _PARQUET: "it is a Parquet file; read_tables and the CSV iterators read one, if it is neither compressed nor piped",
-}
-_MOST_WRAPPINGS = 4  # Such as a gz file in a tar.gz. An archive can be made to hold itself.
-_WIDE_MARKS = {  # UTF-32 first: its little-endian mark starts like UTF-16's.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# Bytes that cannot be decoded become a byte that no text holds, so that an error can name their line.
+_NOT_TEXT = "\0"
+codecs.register_error("symrt.mark", lambda error: (_NOT_TEXT, error.end))
 
 
 class Part(NamedTuple):
@@ -110,51 +91,16 @@ def quoted(text: str) -> str:
     return repr(text[:40]) + ("..." if len(text) > 40 else "")
 
 
-def file_names(path: Paths) -> list[str]:
-    """The files given. A folder stands for its files in order of name, less hidden ones and markers like _SUCCESS."""
-    if isinstance(path, (list, tuple)) and path:
-        return [name for each in path for name in file_names(each)]
-    if not isinstance(path, (str, os.PathLike)):
-        raise MXNetTypeError(f"expected the path of a file, not {type(path).__name__}")
-    name = os.fspath(path)
-    if not os.path.isdir(name):
-        return [name]
-    with reading(name):
-        entries = sorted(os.path.join(name, entry) for entry in os.listdir(name) if not _is_hidden(entry))
-    names, folders = list(filter(os.path.isfile, entries)), list(filter(os.path.isdir, entries))
-    if not names:
-        hint = "; to read the folders in it, give a list of them" if folders else ""
-        raise MXNetError(f"{name}: the folder holds no files{hint}")
-    if folders:
-        warn(f"{folders[0]} is a folder inside {name}, and is not read; give a list of the files or folders to read")
-    return names
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
-
-
-def is_parquet(path: str) -> bool:
-    if not os.path.isfile(path):  # Looking into a pipe would use up its first bytes.
-        return False
-    with reading(path), open(path, "rb") as file:
-        return file.read(len(_PARQUET)) == _PARQUET
-
-
-def read_blocks(path: str, part: Part = WHOLE) -> Iterator[Block]:
-    """Stream one part of a file. A plain file is divided by bytes; one that cannot seek, within each block."""
-    with reading(path), open(path, "rb") as file, contextlib.ExitStack() as wrappings:
-        stream = _unwrapped(file, path, wrappings)
-        encoding = next((name for mark, name in _WIDE_MARKS.items() if stream.peek(4).startswith(mark)), None)
-        if part.total > 1 and stream is file and file.seekable() and encoding is None:
+def read_blocks(path: str, encoding: str, part: Part = WHOLE) -> Iterator[Block]:
+    """Stream one part of a file. A plain file of UTF-8 is divided by bytes, and any other within each block."""
+    opener = next((opener for suffix, opener in _OPENERS.items() if path.lower().endswith(suffix)), open)
+    with reading(path), opener(path, "rb") as file:
+        if part.total > 1 and opener is open and file.seekable() and encoding == "utf-8":
             begin, end = (_next_line(file, at) for at in part.span(os.fstat(file.fileno()).st_size))
             file.seek(begin)
-            yield from _blocks(_pieces(file, end - begin), path, begin)
+            yield from _blocks(_pieces(file, end - begin), path, encoding, begin)
             return
-        pieces = _pieces(stream)
-        if encoding is not None:
-            pieces = (text.encode() for text in codecs.iterdecode(pieces, encoding))
-        for block in _blocks(pieces, path, 0):
+        for block in _blocks(_pieces(file), path, encoding, 0):
             yield _share(block, part)
 
 
@@ -163,64 +109,47 @@ def reading(path: str) -> Iterator[None]:
     try:
         with file_errors("read", path):
             yield
-    except (EOFError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError) as error:
+    except UnicodeError as error:  # A codec may refuse a whole stream, as UTF-16 does without its byte-order mark.
+        raise line_error(path, 1, f"the file is not in the given `encoding`: {error}") from None
+    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError) as error:
         raise MXNetError(f"cannot read {path}: {error}") from error
 
 
-def _unwrapped(stream: Any, path: str, wrappings: contextlib.ExitStack) -> Any:
-    """The text inside any compression and archives."""
-    for _ in range(_MOST_WRAPPINGS + 1):
-        start = stream.peek(512)
-        if cause := next((cause for magic, cause in _NOT_TEXT.items() if start.startswith(magic)), None):
-            raise MXNetError(f"cannot read {path}: {cause}")
-        if opener := next((opener for magic, opener in _COMPRESSED.items() if re.match(magic, start)), None):
-            stream = wrappings.enter_context(io.BufferedReader(opener(stream)))
-        elif start.startswith(_ZIP):
-            stream = wrappings.enter_context(_zip_member(stream, path))
-        elif re.match(_TAR, start):
-            stream = wrappings.enter_context(_tar_member(stream, path))
-        else:
-            return stream
-    raise MXNetError(f"cannot read {path}: it is compressed or archived more than {_MOST_WRAPPINGS} times over")
-
-
-def _is_content(member: str) -> bool:
-    """Whether a file in an archive is more than what an operating system or a job leaves beside the data."""
-    return not (member.startswith("__MACOSX/") or re.search(r"(^|/)(\.[^/]*|_SUCCESS)$", member))
-
-
-def _not_one_file(path: str, kind: str, names: list[str]) -> MXNetError:
-    held = "holds " + " and ".join(map(quoted, names[:2])) if names else "holds no file"
-    return MXNetError(f"cannot read {path}: the {kind} archive {held}, and only an archive of one file is read")
-
-
-def _zip_member(stream: Any, path: str) -> Any:
+def _open_zip(path: str, mode: str) -> Any:
     try:
-        archive = zipfile.ZipFile(stream)
-        names = [entry.filename for entry in archive.infolist() if not entry.filename.endswith("/")]
-        if "[Content_Types].xml" in names:
-            raise MXNetError(f"cannot read {path}: it is an Excel workbook or another Office file; save it as CSV")
-        if len(names := list(filter(_is_content, names))) != 1:
-            raise _not_one_file(path, "zip", names)
-        return io.BufferedReader(archive.open(names[0]))
+        with zipfile.ZipFile(path) as archive:  # The file stays open until its member is closed.
+            return archive.open(_only_member(path, [name for name in archive.namelist() if not name.endswith("/")]))
     except MXNetError:
         raise
-    except (zipfile.BadZipFile, RuntimeError, ValueError) as error:  # Also a password, or an unknown compression.
-        raise MXNetError(f"cannot read the zip archive {path}: {error}") from None
+    except (RuntimeError, ValueError) as error:  # A password, or an unknown compression.
+        raise zipfile.BadZipFile(error) from None
 
 
 @contextlib.contextmanager
-def _tar_member(stream: Any, path: str) -> Iterator[Any]:
-    """A tar archive has no table of contents, so a second file is found only when the first has been read."""
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
-        members = (member for member in archive if member.isfile() and _is_content(member.name))
-        if (first := next(members, None)) is None:
-            raise _not_one_file(path, "tar", [])
-        yield archive.extractfile(first)
-        if second := next(members, None):
-            raise _not_one_file(path, "tar", [first.name, second.name])
-    for _ in _pieces(stream):  # A compressed stream is checked at its end.
-        pass
+def _open_tar(path: str, mode: str) -> Iterator[Any]:
+    with tarfile.open(path) as archive:
+        name = _only_member(path, [member.name for member in archive if member.isfile()])
+        for _ in _pieces(archive.fileobj):  # A compressed stream is checked at its end.
+            pass
+        yield archive.extractfile(name)
+
+
+def _only_member(path: str, names: list[str]) -> str:
+    """An archive's one file, beside what an operating system or a job leaves there."""
+    names = [name for name in names if not re.search(r"(^|/)(\.[^/]*|_SUCCESS)$", name)]
+    if len(names) != 1:
+        held = " and ".join(map(quoted, names[:2])) or "no file"
+        raise MXNetError(f"cannot read {path}: the archive holds {held}, and only an archive of one file is read")
+    return names[0]
+
+
+_OPENERS: dict[str | tuple[str, ...], Callable[[str, str], Any]] = {
+    (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"): _open_tar,
+    ".zip": _open_zip,
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
 
 
 def _next_line(file: io.BufferedReader, position: int) -> int:
@@ -251,7 +180,7 @@ def _count_lines(text: bytes | bytearray) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # Ten times as fast as bytes.count.
 
 
-def _blocks(pieces: Iterator[bytes], path: str, bytes_skipped: int) -> Iterator[Block]:
+def _blocks(pieces: Iterator[bytes], path: str, encoding: str, bytes_skipped: int) -> Iterator[Block]:
     def block(*parts: bytes | memoryview) -> Block:
         text = bytearray().join(parts)
         if not lines_before and not bytes_skipped:
@@ -260,7 +189,9 @@ def _blocks(pieces: Iterator[bytes], path: str, bytes_skipped: int) -> Iterator[
 
     lines_before = 0
     unfinished: list[bytes] = []
-    for piece in _line_feeds(pieces):
+    for piece in _line_feeds(text.encode() for text in codecs.iterdecode(pieces, encoding, "symrt.mark")):
+        if (at := piece.find(_NOT_TEXT.encode())) >= 0:
+            raise block().error(piece.count(b"\n", 0, at), _not_text(encoding))
         end = piece.rfind(b"\n") + 1
         if sum(map(len, unfinished)) + (piece.find(b"\n") if end else len(piece)) > MAX_LINE_BYTES:
             raise block().error(0, f"the line is longer than the limit of {MAX_LINE_BYTES:,} bytes")
@@ -272,6 +203,13 @@ def _blocks(pieces: Iterator[bytes], path: str, bytes_skipped: int) -> Iterator[
         unfinished.append(piece[end:])
     if any(unfinished):
         yield block(*unfinished, b"\n")
+
+
+def _not_text(encoding: str) -> str:
+    return (
+        f"this is not {encoding} text, or it holds a NUL byte; pass the file's encoding, such as encoding='cp1252' or "
+        "'utf-16'. Save a workbook as CSV, and end a compressed file's name in .gz, .bz2, .xz, .zip or .tar"
+    )
 
 
 def _share(block: Block, part: Part) -> Block:

@@ -1,4 +1,4 @@
-"""Parses blocks of libsvm text into rows, and says what is wrong or doubtful in them."""
+"""Parses blocks of libsvm text into rows, and says what is wrong in them."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symrt.data.background import ahead
-from symrt.data.batch import warn
-from symrt.data.files import WHOLE, Block, Part, Paths, file_names, quoted, read_blocks
+from symrt.data.files import WHOLE, Block, Part, line_error, quoted, read_blocks
+from symrt.data.folders import Paths, file_names
 from symrt.data.kernels import codes, compiled
-from symrt.data.rows import Rows, SparseRows, first_rounded_id
+from symrt.data.rows import Rows, SparseRows
 from symrt.storage.dtypes import column_dtype
 from symrt.storage.errors import MXNetError
 
@@ -47,18 +47,19 @@ class Parser:
     base: int
     classes: int  # 0 for one label a row.
     dtype: Any
+    rounds_labels: bool  # Whether the user has accepted that a whole label may be rounded.
+    encoding: str
     header: bool | None
     weights: bool | None = None
     fields: bool = False
     headers: list[_Sizes] = dataclasses.field(default_factory=list)  # Of the files read so far.
-    warned: set[str] = dataclasses.field(default_factory=set)
 
     def read(self, path: Paths, part: Part = WHOLE) -> Iterator[Parsed]:
         self.headers = []
         for name in file_names(path):
-            blocks = read_blocks(name, part)
+            blocks = read_blocks(name, self.encoding, part)
             if part != WHOLE and os.path.isfile(name):  # Every part needs the header, though only one holds it.
-                first = next(read_blocks(name), None)
+                first = next(read_blocks(name, self.encoding), None)
             elif first := next(blocks, None):  # A pipe cannot be read twice.
                 blocks = itertools.chain([first], blocks)
             if sizes := first and self._sizes(first):
@@ -69,7 +70,8 @@ class Parser:
                 rows += len(parsed.features)
                 yield parsed
             if sizes and part == WHOLE and rows != sizes.rows:
-                warn(f"{name}: line 1 promises {sizes.rows} rows, but {rows} follow; if it is a row, pass header=False")
+                cause = f"the header promises {sizes.rows} rows, but {rows} follow; if it is a row, pass header=False"
+                raise line_error(name, 1, cause)
 
     def _sizes(self, first: Block) -> _Sizes | None:
         if self.header is False or first.lines_before:
@@ -83,8 +85,7 @@ class Parser:
             if b":" not in first.text:
                 return None
             if not self.classes:
-                self._warn(first, 0, "is read as a row; pass header=True if it gives sizes, or else header=False")
-                return None
+                raise first.error(0, "this may be a header of sizes or a row; pass header=True or header=False")
         sizes = _Sizes(*map(int, found.groups()))
         if max(sizes.features, sizes.classes) > MAX_FEATURES:
             raise first.error(0, f"the header's sizes are beyond the limit of {MAX_FEATURES:,}")
@@ -130,18 +131,29 @@ class Parser:
             classes = SparseRows.summed(np.ones(len(labels)), labels.astype(np.int64), ends.copy(), self.classes)
             classes.values = np.ones(len(classes.values), self.dtype)
             return classes
-        if self.dtype is np.float32 and (row := first_rounded_id(labels)) is not None:
-            self._warn(block, lines[row + 1], "has a label that float32 rounds; to keep it exact, pass dtype='float64'")
-        return self._narrowed(labels, ends, lines, block)
+        narrow = self._narrowed(labels, ends, lines, block)
+        if not self.rounds_labels:
+            self._check_whole_labels(labels, narrow, lines, block)
+        return narrow
+
+    def _check_whole_labels(self, labels: np.ndarray, narrow: np.ndarray, lines: np.ndarray, block: Block) -> None:
+        """From 2**53 on the scanner itself may have rounded a label, so the text decides."""
+        rows = np.flatnonzero(((labels != narrow) | (abs(labels) >= 2**53)) & (labels == labels.round()))
+        texts = block.text.split(b"\n") if len(rows) else []
+        for row, line in zip(rows, lines[rows + 1].tolist()):
+            written = re.match(rb"\s*[+-]?0*(\d{1,20})(\.0*)?(?![\d.eE])", texts[line])
+            if written and int(written[1]) != abs(int(narrow[row])):
+                cure = "number the labels from 0" if int(written[1]) > 2**53 else "pass dtype='float64' to keep it"
+                cause = f"{np.dtype(self.dtype)} would round the label {written[0].strip().decode()}"
+                raise block.error(line, f"{cause}; {cure}, or pass dtype='float32' if rounding does no harm")
 
     def _weights(self, weights: np.ndarray, lines: np.ndarray, block: Block) -> np.ndarray:
         absent = np.isnan(weights)
         if self.weights is None and not absent.all():
-            self._warn(
-                block,
-                lines[absent.argmin() + 1],
-                "starts with label:weight, or has no label, and the weight is not used; "
-                "pass weights=True to get the weights, or weights=False to drop them",
+            raise block.error(
+                int(lines[absent.argmin() + 1]),
+                "the line starts with label:weight, or has no label; pass weights=True to get the weights, "
+                "weights=False to drop them, or multilabel=True if a line may have no label",
             )
         return self._narrowed(np.where(absent, 1, weights), np.arange(len(lines)), lines, block)
 
@@ -164,11 +176,6 @@ class Parser:
         entries = (line.partition(b"#")[0].split()[1:] for line in block.text.split(b"\n"))
         lacking = (any(entry.count(b":") < 2 and entry[:3] != b"qid" for entry in line) for line in entries)
         return next(itertools.compress(itertools.count(), lacking), 0)
-
-    def _warn(self, block: Block, line: Any, remark: str) -> None:
-        if remark not in self.warned:
-            self.warned.add(remark)
-            warn(str(block.error(int(line), f"the line {remark}")))
 
     def _narrowed(self, values: np.ndarray, ends: np.ndarray, lines: np.ndarray, block: Block) -> np.ndarray:
         with np.errstate(over="ignore"):

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from symrt.data.batch import DataBatch, DataDesc, RestartingIter, warn, whole_number
-from symrt.data.files import WHOLE, Part, file_names
+from symrt.data.batch import DataBatch, DataDesc, RestartingIter, whole_number
+from symrt.data.files import WHOLE, Part
+from symrt.data.folders import file_names
 from symrt.data.rows import Rows, cut, join
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
 Chunk = tuple[Rows, ...]  # The same rows of each input.
 
 # MXNet's file iterators take these to tune their threads and buffers. They change no result.
-_TUNING = frozenset({"ctx", "device_id", "prefetch_buffer", "preprocess_threads"})
+TUNING = frozenset({"ctx", "device_id", "prefetch_buffer", "preprocess_threads"})
 
 
 class FileIter(RestartingIter):
@@ -27,9 +28,7 @@ class FileIter(RestartingIter):
     _label_path: Any = None
     _part = WHOLE
 
-    def __init__(self, data: list[DataDesc], label: list[DataDesc], tuning: Mapping[str, Any]) -> None:
-        if unknown := sorted(tuning.keys() - _TUNING):
-            raise MXNetTypeError(f"{type(self).__name__} has no parameter {unknown[0]!r}")
+    def __init__(self, data: list[DataDesc], label: list[DataDesc]) -> None:
         super().__init__(data[0].shape[0])
         self.provide_data, self.provide_label = data, label
         # Reading a batch now reports a missing or wrong file where its name was given.
@@ -37,7 +36,7 @@ class FileIter(RestartingIter):
         if self._batch is not None:
             self._batches, self._given = itertools.chain([self._batch], self._batches or ()), 0
         elif self._part == WHOLE:
-            warn(f"{self._path} holds no rows")
+            raise MXNetValueError(f"{self._path} holds no rows")
 
     def _chunks(self) -> Iterator[Chunk]:
         """The data and then the labels, from the first row on."""

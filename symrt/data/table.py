@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from symrt.data.batch import warn
-from symrt.data.dialect import MISSING, plain_name
 from symrt.data.files import quoted
-from symrt.data.rows import first_rounded_id
+from symrt.data.headers import MISSING, plain_name
 from symrt.data.stream import value_dtype
 from symrt.data.text import Text
 from symrt.storage.errors import MXNetError, MXNetValueError
@@ -22,7 +20,10 @@ Column = str | int
 
 
 class Header:
-    """A file's columns. All its tables share one, so that a name is looked up once."""
+    """A file's columns. All its tables share one, so that a name is looked up once.
+
+    Any names beyond `width` belong to columns that only their name finds.
+    """
 
     def __init__(self, path: str, names: list[str] | None, width: int) -> None:
         self.path, self.names, self.width = path, names, width
@@ -63,11 +64,12 @@ class Table:
     """
 
     _header: Header
+    decimal = "."  # The decimal mark of numbers that are written as text.
 
     @functools.cached_property
     def names(self) -> list[Column]:
         """The header's names, or the positions 0, 1, ... if there is no header."""
-        return list(self._header.names or range(self._header.width))
+        return list((self._header.names or range(self._header.width))[: self._header.width])
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -95,16 +97,45 @@ class Table:
         """Where a column is, counting from 0."""
         return self._header.position(column)
 
+    def name(self, column: Column) -> Column:
+        """A column's name as the file spells it, or its position if there is no header."""
+        return self._name(self.position(column))
+
+    def where(self, row: int) -> str:
+        """The file and the line of a row, for a message."""
+        raise NotImplementedError
+
     def text(self, column: Column) -> np.ndarray:
         """A column as NumPy strings. In a CSV file the spaces around them are removed."""
         return np.asarray(self._text(self.position(column)))
 
     def numbers(self, column: Column, missing: float | None = None, dtype: Any = None) -> np.ndarray:
-        """A column as finite numbers. A blank, NA or NaN is an error, unless `missing` gives its value.
+        """A column as a NumPy array of finite numbers.
 
-        Without `dtype` they are float32, with a warning if that rounds a whole number.
+        Parameters
+        ----------
+        column : str or int
+            Its name or position.
+        missing : float, optional
+            The value of a blank, NA or NaN. Without it they are errors.
+        dtype : optional
+            By default float32. If that would round a whole number, it is float64, or int64 beyond 2**53.
         """
-        return self._numbers(range(place := self.position(column), place + 1), dtype, missing)[:, 0]
+        places = range(place := self.position(column), place + 1)
+        if dtype is not None:
+            return self._numbers(places, dtype, missing)[:, 0]
+        numbers = self._numbers(places, np.float64, missing)[:, 0]
+        if not (rounded := _rounded_by_float32(numbers)).any():
+            return self._numbers(places, np.float32, missing)[:, 0]
+        rows = np.flatnonzero(rounded & (abs(numbers) >= 2**53))
+        if not any(text.lstrip("+-").isdigit() for text in self._text(place)[rows].tolist()):
+            return numbers
+        if missing != missing and np.isnan(numbers).any():
+            raise self._cell_error(rows[0], place, "needs int64, which has no NaN; give `missing` a whole number")
+        return self._numbers(places, np.int64, None if missing != missing else missing)[:, 0]
+
+    def _name(self, place: int) -> Column:
+        return self._header.names[place] if self._header.names else place
 
     def _column(self, place: int) -> Any:
         raise NotImplementedError
@@ -119,9 +150,6 @@ class Table:
         """Columns as float64 or int64, with masks of the cells that are blank and of those that need more care."""
         raise NotImplementedError
 
-    def _where(self, row: int) -> str:
-        raise NotImplementedError
-
     def _matrix(self, width: int, name: str, dtype: Any) -> np.ndarray:
         """All the columns, which must be `width`. NaN and infinity are values here."""
         if self._header.width < width or (row := self._first_row_wider_than(width)) is not None:
@@ -132,7 +160,10 @@ class Table:
     def _first_row_wider_than(self, width: int) -> int | None:
         return 0 if self._header.width > width else None
 
-    def _numbers(self, places: range, given: Any, missing: float | None, finite: bool = True) -> np.ndarray:
+    def _numbers(
+        self, places: range, given: Any, missing: float | None, finite: bool = True, option: str = "dtype"
+    ) -> np.ndarray:
+        """If no dtype is `given` they are float32, and rounding a whole number is an error that names `option`."""
         dtype = np.dtype(value_dtype(given, "fiu"))
         exact, blank, unread = self._read_plainly(places, dtype.kind != "f")
         with np.errstate(over="ignore"):
@@ -151,22 +182,29 @@ class Table:
                 except ValueError as cause:
                     raise self._cell_error(int(rows[texts.index(text)]), places[at], str(cause)) from None
             numbers[rows, at] = np.array([values[text] for text in texts], dtype)
-        if given is None and (rounded := first_rounded_id(exact)) is not None:
-            name = self.names[places[rounded % len(places)]]
-            warn(
-                f"{self._header.path}: column {name!r} holds integers above 2**24, which float32 rounds; "
-                "pass dtype='int64' to keep ids exact, or dtype='float32' if the rounding does no harm"
-            )
+        if given is None and (rounded := _rounded_by_float32(exact)).any():
+            row, at = divmod(int(rounded.argmax()), len(places))
+            cure = f"pass {option}='int64' or 'float64' to keep it, or {option}='float32' if rounding does no harm"
+            raise self._cell_error(row, places[at], f"is too large a whole number for float32; {cure}")
         return numbers
 
     def _with_point(self, text: str) -> str:
         return text
 
     def _cell_error(self, row: int, place: int, cause: str) -> MXNetError:
-        return self._error(row, f"{quoted(self._text(place)[row])} in column {self.names[place]!r} {cause}")
+        return self._error(row, f"{quoted(self._text(place)[row])} in column {self._name(place)!r} {cause}")
 
     def _error(self, row: int, cause: str) -> MXNetError:
-        return MXNetValueError(f"{self._header.path}, {self._where(row)}: {cause}")
+        return MXNetValueError(f"{self.where(row)}: {cause}")
+
+
+def _rounded_by_float32(numbers: np.ndarray) -> np.ndarray:
+    """A mask of the whole numbers that float32 would change. From 2**53 on, float64 may have changed them already."""
+    sizes = abs(numbers)
+    rounded = (sizes > 2**24) & (sizes <= 2.0**64)
+    large = sizes[rounded]
+    rounded[rounded] = (large == large.round()) & ((large != large.astype(np.float32)) | (large >= 2**53))
+    return rounded
 
 
 def _number(text: str, dtype: np.dtype, missing: float | None, finite: bool) -> float:

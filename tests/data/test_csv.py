@@ -1,5 +1,6 @@
+import ast
 import csv
-import gzip
+import functools
 import io
 import random
 
@@ -8,6 +9,9 @@ import pytest
 
 import symrt as mx
 from symrt.data import files
+from symrt.data.csv_iters import tables_of
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 CLEAN = "1,2.5,-3\n4,0,600\n7,8,0.25\n"
 NUMBERS = [[1, 2.5, -3], [4, 0, 600], [7, 8, 0.25]]
@@ -30,8 +34,8 @@ SPELLINGS = {
     "typeset minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "bom": CLEAN.encode("utf-8-sig"),
-    "utf-16": CLEAN.encode("utf-16"),
-    "gz": gzip.compress(CLEAN.encode()),
+    "joined files": "a,b,c\n" + CLEAN.replace("\n4", "\n\ufeffA,B,C\n4") + "a,b,c\n",
+    "a line for Excel": "sep=;\na;b;c\n" + CLEAN.replace(",", ";"),
 }
 CLICKS = 'Clicked,Site Name,price\n1,"a, b",2\n0,café,\n1,,0.5\n'
 
@@ -40,7 +44,6 @@ def values(iterator, role="data"):
     return np.concatenate([getattr(b, role)[0].asnumpy()[: iterator.batch_size - b.pad] for b in iterator]).tolist()
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*'My numbers' is skipped as a title")
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_reads_the_same(write, spelling):
     path = write(SPELLINGS[spelling])
@@ -56,7 +59,7 @@ def test_shapes_labels_and_dtypes(write):
     batch = next(rows)
     assert batch.data[0].asnumpy().tolist() == [[[1, 2], [3, 4]], [[5, 6], [7, 2**53 + 1]], [[1, 2], [3, 4]]]
     assert (batch.label[0].asnumpy().tolist(), batch.pad) == ([7, 8, 7], 1)
-    assert values(mx.io.CSVIter(data, 4, batch_size=2), "label") == [0, 0]
+    assert values(mx.io.CSVIter(data, 4, batch_size=2, dtype="float32"), "label") == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -70,9 +73,10 @@ def test_shapes_labels_and_dtypes(write):
         ("1,2\n3,1e39\n", {}, "line 2: .* is not a finite float32"),
         ("1,2\n3,1_0\n", {}, "line 2: .* is not a number"),
         ("1;1,234\n2;5\n", {}, "line 1: .* set `decimal`"),
+        ("1;1.234\n2;5\n", {}, "line 1: .* set `decimal`"),
         ("x,2020\n1,2\n", {}, "line 1: .* pass header=True"),
         ("1,2\n3,300\n", {"dtype": "uint8"}, "line 2: .* fits uint8"),
-        ("1,2\n3,\0\n", {}, "line 2: there is a NUL byte"),
+        ("1,2\n3,\0\n", {}, "line 2: .* NUL byte"),
         ('1,2\n3,"4"5\n', {}, "line 2: text follows a closing quote.*quoting=False"),
         ("1,2\n3" + "," * 2**20, {"separator": ","}, "line 2: .* limit of 1,048,576 columns"),
         ("1" + ";" * 2**20, {}, "line 1: .* limit of 1,048,576 columns"),
@@ -84,11 +88,6 @@ def test_an_error_names_the_line_and_the_cause(write, text, options, cause):
         list(mx.io.CSVIter(write(text), 2, batch_size=1, **options))
 
 
-def test_a_row_of_totals_is_not_read_silently(write):
-    with pytest.warns(UserWarning, match="line 4: the last row looks like totals"):
-        assert len(mx.io.load_csv(write("user,rating\na,1\nb,2\nTotal,3\n"))) == 3
-
-
 def test_options_settle_what_is_ambiguous(write):
     assert values(mx.io.CSVIter(write("1;1,234\n"), 2, batch_size=1, decimal=",", dtype="float64")) == [[1, 1.234]]
     assert values(mx.io.CSVIter(write("0,1\n5,6\n"), 2, batch_size=1, header=True)) == [[5, 6]]
@@ -97,7 +96,7 @@ def test_options_settle_what_is_ambiguous(write):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_columns_by_name(write, encoding):
-    table = mx.io.load_csv(write(CLICKS.encode(encoding)))
+    table = mx.io.load_csv(write(CLICKS.encode(encoding)), encoding=encoding)
     assert (len(table), table.names) == (3, ["Clicked", "Site Name", "price"])
     assert table.text("site_name").tolist() == ["a, b", "café", ""]
     assert table.numbers(-1, missing=9).tolist() == [2, 9, 0.5]
@@ -108,7 +107,7 @@ def test_columns_by_name(write, encoding):
 
 def test_a_hashed_stream_equals_hashing_in_memory(write):
     expected = mx.io.hash_features({"site name": ["a, b", "café", ""]}, 50, {"price": [2, 0, 0.5]}).asnumpy()
-    options = {"batch_size": 2, "categorical": ["site name"], "numeric": ["price"], "label": "clicked"}
+    options = {"batch_size": 2, "categorical": ["site name"], "numeric": ["price"], "missing": 0, "label": "clicked"}
     assert values(mx.io.HashedCSVIter(write(CLICKS), 50, **options)) == expected.tolist()
     assert values(mx.io.HashedCSVIter(write(CLICKS), 50, **options), "label") == [1, 0, 1]
     for part in range(2):
@@ -141,7 +140,6 @@ def test_random_files_are_split_as_the_csv_module_splits_them(write, monkeypatch
         assert [row for table in mx.io.read_tables(path, **options) for row in rows_of(table)] == expected
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("text", "options", "names", "firsts"),
     [
@@ -160,6 +158,17 @@ def test_random_files_are_split_as_the_csv_module_splits_them(write, monkeypatch
         ('a,n\n"x,1\n"y",2\n', {"quoting": False}, ["a", "n"], ['"x', '"y"']),
         ('a\tn\n"x\t1\ny"\t2\n', {"quoting": True}, ["a", "n"], ["x\t1\ny"]),
         ('a\tn\n"two\nlines"\t1\n', {}, ["a", "n"], ["two\nlines"]),
+        ("Sales,,\n,,\na,b,c\n1,2,3\n", {}, ["a", "b", "c"], ["1"]),
+        ("# made by ann, today\nsite,n\nnews,1\n", {}, ["site", "n"], ["news"]),
+        ("user,item\nann,tea\n", {}, ["user", "item"], ["ann"]),
+        ("day,sky\n2024-01-01,a\n2024-01-02,b\n2024-01-03,c\n", {}, ["day", "sky"], [f"2024-01-0{n}" for n in "123"]),
+        ("odour,edible\n" + "foul,no\nalmond,yes\n" * 20, {}, ["odour", "edible"], ["foul", "almond"] * 20),
+        ("0,1\n0,2\n0,1\n", {}, [0, 1], ["0"] * 3),
+        ("0,1\n0,2\n0,1\n", {"header": True}, ["0", "1"], ["0"] * 2),
+        ("site,n\nTotal,1\nshop,2\n", {}, ["site", "n"], ["Total", "shop"]),
+        ("site,n\nnews,NA\nblog,\nshop,2\n", {}, ["site", "n"], ["news", "blog", "shop"]),
+        ('id,text\n1,"Hi\nyes, I did"\n2,x\n', {}, ["id", "text"], ["1", "2"]),
+        ('text,n\n"Hi, you\nbye",1\nx,2\n', {}, ["text", "n"], ["Hi, you\nbye", "x"]),
         ('"a;b",1\n"c;d",2\n', {}, [0, 1], ["a;b", "c;d"]),
     ],
 )
@@ -168,34 +177,72 @@ def test_what_is_stated_or_plain_is_read_without_a_word(write, text, options, na
     assert (table.names, table.text(0).tolist()) == (names, firsts)
 
 
-@pytest.mark.parametrize(
-    ("text", "options", "warning", "firsts"),
-    [
-        ("alice,\nbob,3\n", {}, "line 1: 'alice' is skipped as a title.*skip_rows=1", ["bob"]),
-        ("alice,\nbob,3\n", {"header": False}, "is read as the first row.*skip_rows=0", ["alice", "bob"]),
-        ("name,\nann,x\nbob,y\n", {"header": True}, "is read as the first row", ["ann", "bob"]),
-        ("id,,\n1,2,3\n4,5,6\n", {"header": True}, "is read as the first row", ["1", "4"]),
-        ('n\t"q\n1\t27"\n2\tx\n', {}, "a header of several lines", ["2"]),
-        ("Sales,,\na,b,c\nx,y,z\n", {"header": True}, "'Sales' is skipped as a title", ["x"]),
-        ("Made,today,\na,b,c\n1,2,3\n", {}, "'Made today' is skipped as a title", ["1"]),
-        ("ann,rock\nbob,jazz\n", {}, "line 1: 'ann rock' is taken as the header.*header=False", ["bob"]),
-        ("ann,NA\nbob,3\n", {}, "taken as the header", ["bob"]),
-        (",genre,land\nu1,rock,NO\nu2,jazz,PE\n", {}, "line 1: .* taken as the header", ["u1", "u2"]),
-        ("# 1 fan,x\nbob,y\n", {"header": False}, "line 1: .* skipped as a comment", ["bob"]),
-        ("# of items,n\n1,2\n3,4\n", {"header": True}, "line 1 is taken as the header", ["1", "3"]),
-        ('n\tq\n1\t"red\n2\that\n3\t27"\n', {}, "line 2: quotes enclose .* as rows", ["1", "2", "3"]),
-        ('n,q\n1,"red\n2,hat\n3,27"\n', {}, "line 2: quotes enclose .* as one field", ["1"]),
-    ],
-)
-def test_a_guess_that_could_lose_a_row_is_announced(write, text, options, warning, firsts):
-    with pytest.warns(UserWarning, match=warning) as caught:
-        assert mx.io.load_csv(write(text), **options).text(0).tolist() == firsts
-    assert [one.filename for one in caught] == [__file__]
+# A file, the line in doubt, and the first column under each option that the error offers.
+DOUBTS = [
+    ("ann,tea\nbob,tea\n", 1, {"header=True": ["bob"], "header=False": ["ann", "bob"]}),
+    ("ann,NA\nbob,3\n", 1, {"header=True": ["bob"], "header=False": ["ann", "bob"]}),
+    ("ann,-\nbob,3\n", 1, {"header=False": ["ann", "bob"]}),
+    ("user_a,item_b\nuser_c,item_d\n", 1, {"header=False": ["user_a", "user_c"]}),
+    ("shop,2023,y\na,1.5,0\nb,2.5,1\n", 1, {"header=True": ["a", "b"]}),
+    ("shop,2023,2024\na,15,0\n", 1, {"header=True": ["a"]}),
+    ("0,1\n0.5,2.5\n", 1, {"header=True": ["0.5"], "header=False": ["0", "0.5"]}),
+    ("ann,,\nbob,1,2\n", 1, {"skip_rows=1": ["bob"]}),
+    ("price\n1,5\n2,5\n", 1, {"skip_rows=1": ["1", "2"]}),
+    ("Made,today,\na,b,c\n1,2,3\n", 2, {"skip_rows=1": ["1"]}),
+    ("Rows,2\nBy,ann\na,b\n1,2\n3,4\n", 3, {"skip_rows=2": ["1", "3"]}),
+    ("site,n\n,kg\nnews,1\nshop,2\n", 2, {"skip_rows=0": ["", "news", "shop"]}),
+    ("# 1 fan\t5\nnews\t1\n", 1, {"comments='#'": ["news"], "comments=False": ["# 1 fan", "news"]}),
+    ('n,q\n1,"red\n2,hat\n3,27"\n', 2, {"quoting=True": ["1"], "quoting=False": ["1", "2", "3"]}),
+    ('n\tq\n1\t"red\n2\that\n3\t27"\n', 2, {"quoting=True": ["1"], "quoting=False": ["1", "2", "3"]}),
+    ('n\t"q\n1\t27"\n2\tx\n', 1, {"quoting=True": ["2"], "quoting=False": ["1", "2"]}),
+    ("site,n\na,1\nTotal,1\n,\n", 3, {"totals=True": ["a"], "totals=False": ["a", "Total"]}),
+    ("id,site,n\n7,a,1\n,Grand total:,1\n", 3, {"totals=True": ["7"]}),
+    (
+        "user,item\na,b\nuser,item\nc,d\n",
+        3,
+        {"repeated_headers=True": ["a", "c"], "repeated_headers=False": ["a", "user", "c"]},
+    ),
+]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("block_bytes", [1, files.BLOCK_BYTES])
+@pytest.mark.parametrize(("text", "line", "cures"), DOUBTS)
+def test_a_doubt_names_its_line_and_options_that_settle_it(write, monkeypatch, block_bytes, text, line, cures):
+    monkeypatch.setattr(files, "BLOCK_BYTES", block_bytes)
+    path = write(text)
+    for read in (lambda **options: [mx.io.load_csv(path, **options)], functools.partial(mx.io.read_tables, path)):
+        with pytest.raises(mx.MXNetError, match=f"data, line {line}: .* may be") as caught:
+            list(read())
+        for cure, firsts in cures.items():
+            assert cure in str(caught.value)
+            name, value = cure.split("=")
+            assert [cell for table in read(**{name: ast.literal_eval(value)}) for cell in table[0]] == firsts
+
+
+def test_a_comment_is_not_passed_over_for_a_header_of_numbers(write):
+    with pytest.raises(mx.MXNetError, match=r"line 1: .* comments=False"):
+        mx.io.load_csv(write("# of items,n\n1,2\n3,4\n"), header=True)
+
+
+def test_rows_of_bare_separators_are_rows_on_request(write):
+    def firsts(text, **options):
+        return [cell for table in tables_of(write(text), options, keep_blank_rows=True) for cell in table[0]]
+
+    assert firsts("a,b\n,\n1,2\n\n,\n3,4\n\n") == ["", "1", "", "3"]
+    assert firsts('a\n\n1\n""\n#\n2\n', comments="#") == ["", "1", "", "2"]
+    with pytest.raises(mx.MXNetError, match=r"line 3: .* empty_rows=True"):
+        firsts("a,b\n1,2\n,\n")
+    assert firsts("a,b\n1,2\n,\n", empty_rows=False) == ["1"]
+    assert len(mx.io.load_csv(write("a,b\n1,2\n,\n"), empty_rows=True)) == 2
+
+
+def test_files_of_numbers_must_agree_on_the_order_of_their_columns(write):
+    with pytest.raises(mx.MXNetError, match="different orders"):
+        list(mx.io.CSVIter([write("a,b\n1,2\n"), write("B,A\n4,3\n", "more")], 2, batch_size=1))
+
+
 def test_a_name_that_is_asked_for_confirms_the_header(write):
-    batch = next(mx.io.HashedCSVIter(write("user,genre\nann,rock\n"), 99, batch_size=1, categorical="genre"))
+    batch = next(mx.io.HashedCSVIter(write("fan,genre\nann,rock\n"), 99, batch_size=1, categorical="genre"))
     assert batch.data[0].indices.asnumpy().tolist() == mx.io.hash_ids({"genre": ["rock"]}, 99).asnumpy()[0].tolist()
 
 
@@ -214,14 +261,21 @@ def test_unnamed_columns_that_rows_leave_out_take_no_memory(write):
         mx.io.load_csv(write("a,b" + "," * 10_000 + "\n" + "1,2\n" * 2000 + "," * 10_001 + "3\n"))
 
 
-def test_ids_in_a_file_stay_exact_or_the_user_is_told(write):
+def test_ids_in_a_file_stay_exact(write):
     ids = [2**24 + 1, 2**53 + 1, 2**63 - 1, -(2**63)]
     path = write("id,written\n" + "".join(f"{one},{one}.0\n" for one in ids))
     table = mx.io.load_csv(path)
     assert table.numbers("id", dtype="int64").tolist() == table.numbers("written", dtype="int64").tolist() == ids
-    for read in (lambda: table.numbers("id"), lambda: mx.io.CSVIter(path, 2, batch_size=1)):
-        with pytest.warns(UserWarning, match="column 'id' holds integers above 2"):
-            read()
+    assert table.numbers("id").tolist() == ids
+    for text, numbers in [(f"0.5\n{2**24 + 1}", [0.5, 2**24 + 1]), (f"{2**60 + 1}", [2**60 + 1]), ("1e19", [1e19])]:
+        assert mx.io.load_csv(write(text)).numbers(0).tolist() == numbers
+        with pytest.raises(mx.MXNetError, match="too large a whole number for float32; pass dtype"):
+            list(mx.io.CSVIter(write(text), 1, batch_size=1))
+    path = write(f"a,{2**60 + 1}\n")
+    with pytest.raises(mx.MXNetError, match=r"line 1: .* label_dtype='int64'"):
+        mx.io.HashedCSVIter(path, 9, batch_size=1, categorical=0, label=1)
+    rows = mx.io.HashedCSVIter(path, 9, batch_size=1, categorical=0, label=1, label_dtype="int64")
+    assert values(rows, "label") == [2**60 + 1]
     for text in ("-1", str(2**64), "1.5"):
         with pytest.raises(mx.MXNetError, match="fits uint64"):
             mx.io.load_csv(write(text)).numbers(0, dtype="uint64")

@@ -1,10 +1,4 @@
-import bz2
-import functools
 import gzip
-import io
-import lzma
-import tarfile
-import zipfile
 from decimal import Decimal
 
 import numpy as np
@@ -14,45 +8,22 @@ import scipy.sparse
 import symrt as mx
 from symrt.data import files
 
-
-def zipped(members):
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in members.items():
-            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
-    return content.getvalue()
-
-
-def tarred(members, form=tarfile.PAX_FORMAT):
-    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w", format=form) as archive:
-        for name, text in members.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text))
-    return content.getvalue()
-
+pytestmark = pytest.mark.filterwarnings("error")
 
 CLEAN = "1 0:0.5 3:2\n-1 1:4\n0\n2 0:-1 1:0.25 2:100\n"
 FEATURES = [[0.5, 0, 0, 2], [0, 4, 0, 0], [0, 0, 0, 0], [-1, 0.25, 100, 0]]
 LABELS = [1, -1, 0, 2]
 SPELLINGS = {
     "clean": CLEAN.encode(),
-    "gz": gzip.compress(CLEAN.encode()),
-    "gz in two members": gzip.compress(CLEAN[:7].encode()) + gzip.compress(CLEAN[7:].encode()),
-    "bz2": bz2.compress(CLEAN.encode()),
-    "xz": lzma.compress(CLEAN.encode()),
-    "zip": zipped({"in/": "", "in/a": CLEAN, "__MACOSX/in/._a": "x", "in/.DS_Store": "x"}),
-    "tar": tarred({"._a": b"x", "a": CLEAN.encode()}),
-    "bz2 in tar.gz": gzip.compress(tarred({"a.bz2": bz2.compress(CLEAN.encode())}, tarfile.GNU_FORMAT)),
     "percent comments": ("%% top\n" + CLEAN.replace("\n", "\n% 1 1:1\n")).encode(),
     "libffm": b"1 0:0:0.5 1:3:2\n-1 0:1:4\n0\n2 2:2:100 0:0:-1 1:1:0.25\n",
     "bom": CLEAN.encode("utf-8-sig"),
-    "utf-16": CLEAN.encode("utf-16"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
     "no last line feed": CLEAN.rstrip().encode(),
     "blanks": CLEAN.replace(" ", " \t").replace("\n", " \t\n  ").encode(),
     "blank lines": CLEAN.replace("\n", "\n\n \n").encode(),
-    "comments": ("# 5 1:1 é\n" + CLEAN.replace("\n", "#9:9\n # x\n")).encode("latin-1"),
+    "comments": ("# 5 1:1 é\n" + CLEAN.replace("\n", "#9:9\n # x\n")).encode(),
     "qid": b"1 qid:7 0:0.5 3:2\n-1 qid:7 1:4\n0 qid:8\n2 0:-1 1:0.25 2:100\n",
     "signs and exponents": b"+1 0:5E-01 3:+2.\n-1.0 01:.4e1\n0e0\n2 0:-1 1:25e-2 2:1e+2\n",
     "unsorted and repeated": b"1 3:2 0:0.5\n-1 1:1 1:3\n0\n2 2:60 1:0.25 2:40 0:-1\n",
@@ -87,8 +58,8 @@ def test_numbers_are_rounded_as_python_rounds_them(write):
     texts += [f"{number:.{places}f}" for number in rng.normal(size=300) for places in (0, 6, 15, 16, 17)]
     texts += [str(Decimal(2**52 + k) + Decimal("0.5")) for k in range(8)] + [str(2**53 + k) for k in range(8)]
     texts += ["0e999", "1e-999", "0." + "0" * 400 + "1e401", "1" + "0" * 400 + "e-400", "1.7976931348623157e308"]
-    features, labels = mx.io.load_libsvm(write("".join(f"{text} 0:{text}\n" for text in texts)), dtype="float64")
-    assert features.data.asnumpy().tolist() == labels.asnumpy().tolist() == [float(text) for text in texts]
+    features, _ = mx.io.load_libsvm(write("".join(f"0 0:{text}\n" for text in texts)), dtype="float64")
+    assert features.data.asnumpy().tolist() == [float(text) for text in texts]
 
 
 def test_width_and_base(write):
@@ -118,7 +89,6 @@ def test_several_labels_and_query_ids(write):
         mx.io.load_libsvm(path, multilabel=True, num_classes=2)
 
 
-@pytest.mark.filterwarnings("error")
 def test_weights_and_bare_indices(write):
     path = write("1:2.5 0 3\n0 qid:4 1:2 2\n")
     features, labels, weights = (array.asnumpy().tolist() for array in mx.io.load_libsvm(path, weights=True))
@@ -127,8 +97,8 @@ def test_weights_and_bare_indices(write):
     assert [desc.name for desc in rows.provide_label] == ["softmax_label", "sample_weight"]
     assert [array.asnumpy().tolist() for array in next(rows).label] == [labels, weights]
     assert len(mx.io.load_libsvm(path, weights=False)) == 2
-    with pytest.warns(UserWarning, match="line 1: .* the weight is not used"):
-        assert mx.io.load_libsvm(path)[1].asnumpy().tolist() == labels
+    with pytest.raises(mx.MXNetError, match=r"line 1: .* or has no label; pass weights=True"):
+        mx.io.load_libsvm(path)
 
 
 def test_libffm_fields_follow_their_entries(write):
@@ -143,7 +113,6 @@ def test_libffm_fields_follow_their_entries(write):
             mx.io.load_libsvm(write(f"1 0:1:1\n{text}\n"))
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_first_line_of_sizes(write):
     path = write("3 9 5\n0,2 1:1\n 0:2\n3 2:1\n")
     features, labels = mx.io.load_libsvm(path, multilabel=True)
@@ -152,26 +121,27 @@ def test_a_first_line_of_sizes(write):
     assert shapes == [(1, 9), (2, 9)]
     assert mx.io.load_libsvm(path, multilabel=True, header=False)[0].shape == (4, 10)
     assert mx.io.load_libsvm(write("1 2 3\n0 1\n"), multilabel=True)[0].shape == (2, 4)
-    with pytest.warns(UserWarning, match="promises 3 rows, but 1 follow"):
+    with pytest.raises(mx.MXNetError, match="line 1: the header promises 3 rows, but 1 follow"):
         mx.io.load_libsvm(write("3 9 5\n0 1:1\n"), multilabel=True)
-    with pytest.warns(UserWarning, match="line 1: .* header=True"):
-        assert mx.io.load_libsvm(write("1 9 5\n0 1:1\n"))[0].shape == (2, 10)
+    with pytest.raises(mx.MXNetError, match=r"line 1: .* header=True"):
+        mx.io.load_libsvm(write("1 9 5\n0 1:1\n"))
+    assert mx.io.load_libsvm(write("1 9 5\n0 1:1\n"), header=False)[0].shape == (2, 10)
     assert mx.io.load_libsvm(write("1 9 5\n0 1:1\n"), header=True)[0].shape == (1, 9)
 
 
-def test_what_would_be_lost_gets_a_warning(write, tmp_path):
-    with pytest.warns(UserWarning, match="line 2: .* label that float32 rounds"):
-        mx.io.load_libsvm(write(f"1\n{2**24 + 1}\n"))
-    (tmp_path / "day=2").mkdir()
-    with pytest.warns(UserWarning, match="day=2 is a folder inside"):
-        mx.io.load_libsvm(tmp_path, dtype="float64")
+@pytest.mark.parametrize(("label", "dtype"), [(2**24 + 1, None), (2**60 + 1, None), (2**53 + 1, "float64")])
+def test_a_whole_label_is_rounded_only_on_request(write, label, dtype):
+    path = write(f"1e20\n{2**60} 1:1\n-{label} 1:1\n")
+    with pytest.raises(mx.MXNetError, match=f"line 3: .* would round the label -{label}"):
+        mx.io.load_libsvm(path, dtype=dtype)
+    assert mx.io.load_libsvm(path, dtype="float32")[1].asnumpy()[2] == np.float32(-label)
 
 
 def test_a_file_without_rows(write):
     features, labels = mx.io.load_libsvm(write("# nothing\n"), 3)
     assert (features.shape, labels.shape) == ((0, 3), (0,))
-    with pytest.warns(UserWarning, match="data holds no rows"):
-        assert list(mx.io.LibSVMIter(write(""), 3, batch_size=2)) == []
+    with pytest.raises(mx.MXNetError, match="data holds no rows"):
+        mx.io.LibSVMIter(write(""), 3, batch_size=2)
 
 
 @pytest.mark.parametrize("block_bytes", [16, files.BLOCK_BYTES])
@@ -191,7 +161,7 @@ def test_a_file_without_rows(write):
         ("1 3:1e", "the value in '3:1e'"),
         ("1 3:1,5", "the value in '3:1,5'"),
         ("1 3:nan", "not a finite number"),
-        ("1 3:1\0", "not a finite number"),
+        ("1 3:1\0", "NUL byte"),
         ("1 3:1e39", "too large for float32"),
         ("1 3:3e38 3:3e38", "too large for float32"),
         ("1e999 3:1", "too large for float32"),
@@ -225,25 +195,6 @@ def test_a_failed_epoch_does_not_pass_for_a_finished_one(write, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"),
-    [(SPELLINGS[kind][:-9], "cannot read") for kind in ("gz", "bz2", "xz")]
-    + [
-        (b"PK\x03\x04", "zip archive"),
-        (zipped({"a": "1", "b": "1"}), "zip archive holds 'a' and 'b'"),
-        (zipped({"[Content_Types].xml": ""}), "Excel workbook"),
-        (tarred({"a": b"1", "b": b"1"}), "tar archive holds 'a' and 'b'"),
-        (tarred({"a": b"1\n" * 999})[:1000], "cannot read"),
-        (SPELLINGS["bz2 in tar.gz"][:-8] + bytes(8), "cannot read"),
-        (functools.reduce(lambda inner, _: gzip.compress(inner), range(5), b"1"), "more than 4 times"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_unreadable_files(write, content, cause):
-    with pytest.raises(mx.MXNetError, match=cause):
-        mx.io.load_libsvm(write(content))
-
-
-@pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"data_libsvm": "absent"}, "cannot read absent"),
@@ -264,7 +215,7 @@ def test_bad_arguments(write, options, cause):
 
 def test_an_endless_line_is_refused_at_the_limit(write):
     megabyte = gzip.compress(b"1" * 2**20)
-    path = write(gzip.compress(b"1 1:1\n") + megabyte * 2000)
+    path = write(gzip.compress(b"1 1:1\n") + megabyte * 2000, "data.gz")
     with pytest.raises(mx.MXNetError, match="line 2: the line is longer than the limit of 134,217,728 bytes"):
         mx.io.load_libsvm(path)
 
@@ -291,10 +242,12 @@ def test_the_last_batch_is_filled_from_the_start_and_reset_returns_there(write, 
 def test_parts_together_hold_each_row_once(write, tmp_path, monkeypatch, kind, num_parts):
     monkeypatch.setattr(files, "BLOCK_BYTES", 128)
     text, options = numbered_rows(50), {}
-    path = write({"gz": gzip.compress(text.encode()), "crlf": text.replace("\n", "\r\n")}.get(kind, text))
+    path = write(
+        {"gz": gzip.compress(text.encode()), "crlf": text.replace("\n", "\r\n")}.get(kind, text), f"data.{kind}"
+    )
     if kind in ("folder", "list"):
         cut = text.index("\n20 ")
-        paths = [write(text[:cut]), write(text[cut:], "more"), write("x", "_SUCCESS")]
+        paths = [write(text[:cut], path.name), write(text[cut:], "more"), write("x", "_SUCCESS")]
         path = tmp_path if kind == "folder" else paths[:2]
     if kind == "label file":
         options = {"label_libsvm": write("".join(f"0 0:{row}\n" for row in range(50)), "labels")}

@@ -43,6 +43,8 @@ def mutants(sample, count):
 def plain_reading(text, width):
     """The format by a regular expression: a label and a dense row for each line, or None if any line is wrong."""
     rows = []
+    if b"\0" in text or text.decode(errors="ignore").encode() != text:
+        return None
     for line in text.removeprefix(b"\xef\xbb\xbf").splitlines():
         if not (line := line.partition(b"#")[0].strip(b" \t")) or line.startswith(b"%"):
             continue
@@ -56,18 +58,17 @@ def plain_reading(text, width):
     return np.reshape(rows, (-1, width + 1)) if np.isfinite(rows).all() else None
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_libsvm_accepts_exactly_the_format(tmp_path):
     path, accepted = tmp_path / "mutant", 0
     for text in mutants(LIBSVM, 3000):
-        if re.search(rb"\s\d+:\d+:", text):  # It has become libffm.
+        if re.search(rb"\s\d+:\d+:|(^|[\r\n])\S*\d{16}", text):  # libffm, or a label that float64 would round
             continue
         path.write_bytes(text)
         if (expected := plain_reading(text, 200)) is None:
             with pytest.raises(mx.MXNetError, match=r"mutant, line \d+: |cannot read"):
-                mx.io.load_libsvm(path, 200, dtype="float64")
+                mx.io.load_libsvm(path, 200, dtype="float64", weights=False)
         else:
-            features, labels = mx.io.load_libsvm(path, 200, dtype="float64")
+            features, labels = mx.io.load_libsvm(path, 200, dtype="float64", weights=False)
             np.testing.assert_allclose(np.c_[labels.asnumpy(), features.asnumpy()], expected, 1e-14, err_msg=str(text))
             accepted += 1
     assert 500 < accepted < 2500
@@ -88,19 +89,22 @@ READERS = {
     "zip": (zipped(LIBSVM), mx.io.load_libsvm),
     "libffm": (b"1:2 0:3:1 1:2:.5\n0 1:4:1 1:4:1\n", lambda p: mx.io.load_libsvm(p, weights=True, fields=True)),
     "TSV": (b'a\tb\n1\t"x\n2\t"y" z\n3\t27"\n', lambda p: [t.text(0) for t in mx.io.read_tables(p)]),
-    "utf-16": (LIBSVM.decode().encode("utf-16"), mx.io.load_libsvm),
+    "utf-16": (LIBSVM.decode().encode("utf-16"), lambda p: mx.io.load_libsvm(p, encoding="utf-16")),
     "load_csv": (CSV, lambda p: mx.io.load_csv(p).numbers("score")),
     "CSVIter": (NUMBERS, lambda p: list(mx.io.CSVIter(p, 2, batch_size=2))),
     "CSVIter of integers": (b"1,2\n3,4\n", lambda p: list(mx.io.CSVIter(p, 2, batch_size=2, dtype="int32"))),
-    "HashedCSVIter": (CSV, lambda p: list(mx.io.HashedCSVIter(p, 9, batch_size=2, categorical=1, numeric=2, label=0))),
+    "HashedCSVIter": (
+        CSV,
+        lambda p: list(mx.io.HashedCSVIter(p, 9, batch_size=2, categorical=1, numeric=2, missing=0, label=0)),
+    ),
 }
 
 
-@pytest.mark.filterwarnings("error", "ignore::UserWarning")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("reader", READERS)
 def test_only_mxnet_errors_escape(tmp_path, reader):
     sample, read = READERS[reader]
-    path, outcomes = tmp_path / "mutant", Counter()
+    path, outcomes = tmp_path / f"mutant.{reader}", Counter()
     for text in [sample, *mutants(sample, 400)]:
         path.write_bytes(text)
         try:

@@ -27,7 +27,7 @@ def save(tmp_path, monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"bits": 64}, {"num_parts": 3, "part_index": 1}])
 def test_parquet_gives_the_batches_that_csv_gives(save, write, options):
     def batches(path):
-        columns = {"categorical": ["site", "ad"], "numeric": "price", "label": "y"}
+        columns = {"categorical": ["site", "ad"], "numeric": "price", "missing": 7, "label": "y"}
         rows = mx.io.HashedCSVIter(path, 64, batch_size=3, **columns, **options)
         return [[array.asnumpy().tolist() for array in batch.data + batch.label] for batch in rows]
 
@@ -60,6 +60,29 @@ def test_without_pyarrow_only_parquet_is_refused(save, write, monkeypatch):
         next(mx.io.read_tables(path))
     from_file = mx.io.hash_ids({"Site": next(mx.io.read_tables(write(CSV)))["site"]})
     assert mx.io.hash_ids(frame).asnumpy().tolist() == from_file.asnumpy().tolist()
+
+
+@pytest.mark.parametrize("given", ["folder", "its folders", "its files"])
+def test_a_partitioned_data_set_has_its_partition_columns(tmp_path, given):
+    rows = {"n": [1, 2, 3, 4], "site": ["a/b c", "7", None, "7"], "day": [1, 1, 2, 10]}
+    parquet.write_to_dataset(pa.table(rows), tmp_path, ["site", "day"])
+    path = {"its folders": list(tmp_path.iterdir()), "its files": list(tmp_path.rglob("*.parquet"))}.get(
+        given, tmp_path
+    )
+    found = [row for table in mx.io.read_tables(path) for row in zip(*(table[name].to_pylist() for name in table))]
+    assert sorted(found) == list(zip(*rows.values()))
+    assert sorted(day for table in mx.io.read_tables(path, ["day"]) for day in table.numbers("day")) == rows["day"]
+
+
+@pytest.mark.parametrize("name", [None, "row"])
+def test_only_its_name_finds_a_stored_pandas_index(tmp_path, name):
+    pandas = pytest.importorskip("pandas")
+    (folder := tmp_path / "day=3").mkdir()
+    pandas.DataFrame({"x": [1, 2, 3]}, pandas.Index([9, 4, 5], name=name)).to_parquet(folder / "a")
+    (table,) = mx.io.read_tables(folder)
+    assert [(name, column.to_pylist()) for name, column in table.items()] == [("x", [1, 2, 3]), ("day", [3] * 3)]
+    assert table.numbers(name or "__index_level_0__").tolist() == [9, 4, 5]
+    assert next(mx.io.CSVIter(folder / "a", 1, batch_size=3)).data[0].asnumpy().tolist() == [[1], [2], [3]]
 
 
 def test_dense_batches(save):

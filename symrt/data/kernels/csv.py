@@ -13,7 +13,6 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from symrt.data.kernels.codes import (
     BLANK,
-    FORGIVING,
     OK,
     OPEN_QUOTE,
     READ,
@@ -22,13 +21,13 @@ from symrt.data.kernels.codes import (
     TEXT_AFTER_QUOTE,
     TOO_WIDE,
     UNREAD,
-    WARY,
 )
 from symrt.data.kernels.scanning import byte_at, is_digit, long_word_at, read_number
 from symrt.ops.cpu.compiler import Bytes, Float64s, Int64s, helper
 
 _LINE_FEED, _SPACE, _QUOTE, _PLUS, _MINUS, _ZERO = b'\n "+-0'
 _ONES, _SEVENS = np.uint64(0x0101010101010101), np.uint64(0x7F7F7F7F7F7F7F7F)
+_FAR = 1000  # Lines. A quote that is still open after so many that look like rows is text.
 _GATHER = np.uint64(0x0002040810204081)  # Multiplying by it brings the top bits of eight bytes into the highest.
 
 
@@ -168,30 +167,32 @@ def split(
     quotes: int,
     is_last: bool,
     width: int,
+    least_empty: int,
     most_fields: int,
     starts: Int64s,
     ends: Int64s,
     table: Int64s,
     report: Int64s,
 ) -> int:
-    """Find the cells of each row that holds anything, without their quotes and the spaces around them.
+    """Find the cells of each row, without their quotes and the spaces around them.
 
-    From 3 * r on, `table` gets row r's first line, its number of fields, and that number less the blanks at its end.
-    Doubled quotes are made single in `text`. Return the status. `report` gets the number of rows, the position and
-    line where the splitting stopped, and the line of a quoted field whose lines also look like rows, or -1.
-    A line looks like a row if it has `width` fields; that is 0 where the table's width is not known.
+    A row that holds nothing is left out, unless it has `least_empty` fields. From 4 * r on, `table` gets row r's first
+    line, its number of fields, that number less the blanks at its end, and whether its quotes enclose lines that look
+    like rows. Such a line has `width` fields; that is 0 where the table's width is not known. Doubled quotes are made
+    single in `text`. Return the status. `report` gets the number of rows, and the position and line where they end.
     """
     at = line = rows = cell = np.int64(0)
     by_spaces = len(separator) == 1 and byte_at(separator, 0) == _SPACE
-    report[3] = -1
     while True:
         report[0], report[1], report[2] = rows, at, line
         if at == len(text):
             return OK
-        first, any_doubled = cell, False
         if len(comment) and _has(text, at, comment):
             while byte_at(text, at) != _LINE_FEED:
                 at += 1
+            at, line = at + 1, line + 1
+            continue
+        first, any_doubled, is_doubtful = cell, False, False
         while True:
             if len(separator) == 1 and not by_spaces and _is_plain(byte_at(text, at)):
                 at, cell = _plain_fields(text, at, byte_at(separator, 0), starts, ends, cell, first + most_fields)
@@ -212,13 +213,10 @@ def split(
                     here, below = _separators_in_line(text, at, separator)
                     if below < len(text):
                         like_rows = cell - first + here == width - 1 == _separators_in_line(text, below, separator)[0]
-                if quoted and like_rows and report[3] < 0:
-                    report[3] = line
-                if like_rows and (quotes == WARY or (quotes == FORGIVING and not quoted)):
-                    quoted = False
-                elif is_open and (quotes == STRICT or not is_last):
+                is_doubtful |= quoted and like_rows and not doubled
+                if is_open and (quotes == STRICT or not (is_last or (like_rows and lines > _FAR))):
                     return OPEN_QUOTE
-                elif not quoted and quotes == STRICT:
+                if not quoted and quotes == STRICT:
                     return TEXT_AFTER_QUOTE
                 if quoted:
                     start, at, line = start + 1, after, line + lines
@@ -239,8 +237,9 @@ def split(
         filled = cell
         while filled > first and starts[filled - 1] == ends[filled - 1]:
             filled -= 1
-        if filled > first:
-            table[3 * rows], table[3 * rows + 1], table[3 * rows + 2] = report[2], cell - first, filled - first
+        if filled > first or cell - first >= least_empty:
+            table[4 * rows], table[4 * rows + 1] = report[2], cell - first
+            table[4 * rows + 2], table[4 * rows + 3] = filled - first, is_doubtful
             rows += 1
         else:
             cell = first
