@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,12 +23,17 @@ class Attribute:
     convert: Callable[[Any], Any]
     default: Any = REQUIRED
     nullable: bool = False
+    # If a symbol file that leaves it out does not mean the default: what it means, from the other attributes and the
+    # storage types that the inputs declare.
+    unwritten: Callable[[Attrs, Sequence[str | None]], Any] | None = None
 
     def parse(self, value: Any) -> Any:
         if value is None or (isinstance(value, str) and value == "None"):
             if self.nullable or self.default is None:
                 return None
             if value is None and self.default is not REQUIRED:
+                return self.default
+            if self.unwritten:  # as a file spells an attribute that was given as None
                 return self.default
         return self.convert(value)
 

@@ -13,6 +13,7 @@ from symrt.ops.core.attributes import Attribute, Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.formula import Operand
+from symrt.ops.core.inference import Dtypes
 from symrt.ops.core.record import Operator, StorageRule, define, every_input
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Shape
@@ -56,6 +57,13 @@ def _settings(attrs: Attrs, names: Sequence[str], dtype: np.dtype, saturate: boo
     return {name: int(value) if np.isfinite(value) else value for name, value in values.items()}
 
 
+def _same_or_masked(dtypes: Dtypes) -> None:
+    integers = [i for i, dtype in enumerate(dtypes.inputs) if dtype is not None and dtype.kind != "f"]
+    others = [i for i in range(len(dtypes.inputs)) if i not in integers]
+    has_floats = any(dtype is not None and dtype.kind == "f" for dtype in (*dtypes.inputs, *dtypes.outputs))
+    dtypes.unify(others if others and has_floats else None)
+
+
 def elementwise(
     name: str,
     doc: str,
@@ -66,18 +74,23 @@ def elementwise(
     attrs: Mapping[str, Attribute] | None = None,
     gradient_pattern: GradientPattern | None = None,
     saturate: bool = False,
+    takes_masks: bool = False,
     **fields: Any,
 ) -> Operator:
     """Define an operator from `forward(*inputs, **settings)`.
 
     Each input has a derivative `(gradient, *inputs, output, **settings)`, which gives its gradient; None, or having
     none, means zero. `attrs` are further attributes, which the formulas do not see. With `saturate`, a setting that
-    an integer dtype cannot hold becomes the nearest that it can, instead of wrapping around.
+    an integer dtype cannot hold becomes the nearest that it can, instead of wrapping around. With `takes_masks`,
+    integers beside floats are converted to those, and get no gradient.
     """
     names = list(settings or ())
 
     def bound(function: Formula, node: Application) -> Formula:
         return functools.partial(function, **_settings(node.attrs, names, node.output.dtype, saturate))
+
+    def operands(builder: Builder, node: Application) -> Sequence[Value]:
+        return [builder.cast(value, node.output.dtype) for value in node.inputs] if takes_masks else node.inputs
 
     def lower(builder: Builder, node: Application) -> Value:
         pattern = node.rule.pattern if node.rule else None
@@ -87,18 +100,20 @@ def elementwise(
             # Truncated, a setting may no longer keep zeros: an integer array to the power 0.5 is all ones.
             truncated = node.attrs.replace(**_settings(node.attrs, names, node.output.dtype, saturate))
             pattern = pattern if node.rule.when(truncated, [value.shape for value in node.inputs]) else None
-        return builder.map(bound(forward, node), *node.inputs, shape=node.output.shape, pattern=pattern)
+        return builder.map(bound(forward, node), *operands(builder, node), shape=node.output.shape, pattern=pattern)
 
     def gradient(builder: Builder, node: Application, i: int) -> Value | None:
         derivative = derivatives[i] if derivatives else None
-        if derivative is None:
+        if derivative is None or (takes_masks and node.inputs[i].dtype != node.output.dtype):
             return None
         pattern = gradient_pattern(node, i) if gradient_pattern else None
         if pattern is not None and (node.grad, *node.inputs)[pattern].stype == DENSE:
             pattern = None
-        return builder.map(bound(derivative, node), node.grad, *node.inputs, node.output, pattern=pattern)
+        return builder.map(bound(derivative, node), node.grad, *operands(builder, node), node.output, pattern=pattern)
 
     fields.setdefault("rowwise", every_input)
+    if takes_masks:
+        fields["dtype"] = _same_or_masked
     all_attrs = {**(settings or {}), **(attrs or {})}
     return define(name, doc, inputs=inputs, attrs=all_attrs, lower=lower, gradient=gradient, **fields)
 

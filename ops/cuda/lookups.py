@@ -8,23 +8,24 @@ from typing import Any, cast
 from symrt.ops.core.kernel import Call, Steps, tuned
 from symrt.ops.cuda.launch import GpuLaunch, Together, elements, kernel
 from symrt.ops.cuda.rows import table_arguments, with_tables
+from symrt.ops.library.lookups import MODES, out_of_range, refused_from
 from symrt.storage.buffers import CSR
 from symrt.storage.cuda import CudaDevice
 from symrt.storage.errors import MXNetIndexError
 
-_MODES = ("clip", "wrap", "raise", "signed")  # as in lookups.cu
 
-
-def _out_of_range(index: int, size: int) -> MXNetIndexError:
-    return MXNetIndexError(f"the index {index} is out of range for a size of {size}")
+def _bad_id(index: int, size: int) -> MXNetIndexError:
+    if size < 0:
+        return MXNetIndexError(f"an index near {index} is not a whole number, or is too large to be exact as a float")
+    return out_of_range(index, size)
 
 
 @tuned("gpu", "_positions")
 def positions(call: Call) -> GpuLaunch:
     (ids,), (out,), device = call.inputs, call.outputs, cast(CudaDevice, call.device)
-    count, size, mode = elements(out), int(call.attrs.size), _MODES.index(call.attrs.mode)
-    refuses = call.attrs.mode in ("raise", "signed")
-    arguments = ids, out, count, size, mode, device.fault if refuses else None, device.fault_kind(_out_of_range)
+    size, mode, refuses = int(call.attrs.size), call.attrs.mode, call.attrs.mode not in ("clip", "wrap")
+    count, fault = elements(out), (device.fault if refuses else None, device.fault_kind(_bad_id))
+    arguments = ids, out, count, size, MODES.index(mode), refused_from(ids.dtype, mode, size), *fault
     return GpuLaunch(kernel(device, "lookups.cu", "positions", ids.dtype), count, arguments, refuses)
 
 

@@ -19,7 +19,7 @@ from symrt.ops.core.inference import (
     with_size,
 )
 from symrt.ops.core.record import define
-from symrt.ops.library.lookups import positions
+from symrt.ops.library.lookups import MODE_DOC, id_mode, positions
 from symrt.storage.device import Array, Shape
 from symrt.storage.errors import MXNetError
 
@@ -120,10 +120,10 @@ def _pick_rule(shapes: Shapes) -> None:
 
 define(
     "pick",
-    "One element from each line along an axis, at `index`. `mode` says what an index out of range means.",
+    "One element from each line along an axis, at `index`. " + MODE_DOC.format("mode"),
     aliases=("choose_element_0index",),
     inputs=("data", "index"),
-    attrs={"axis": attr.integer(-1), "keepdims": attr.flag(), "mode": attr.choice("clip", "wrap", default="clip")},
+    attrs={"axis": attr.integer(-1), "keepdims": attr.flag(), "mode": id_mode()},
     shape=_pick_rule,
     dtype=like_input(0),
     lower=_lower_pick,

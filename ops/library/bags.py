@@ -10,7 +10,16 @@ from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import Shapes, like_input, with_size
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.grouped import group
-from symrt.ops.library.lookups import EMBEDDING, PADDING, embed, positions, skip_padding
+from symrt.ops.library.lookups import (
+    EMBEDDING,
+    EMBEDDING_MODE,
+    MODE_DOC,
+    PADDING,
+    embed,
+    id_mode,
+    positions,
+    skip_padding,
+)
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.errors import MXNetError
 
@@ -57,7 +66,7 @@ def _lower_bag(b: Builder, node: Application) -> Value:
         weights.dense_in_mxnet &= weights is data  # a cast that nobody asked for must not make the gradient dense
         totals, counts = b.apply("dot", weights, table), b.apply("sum", weights, axis=1, keepdims=True)
     else:
-        rows, mask = embed(b, node)
+        rows, mask = embed(b, node, attrs.id_mode)
         if mask is None:
             return b.apply(attrs.mode, rows, axis=-2)
         totals, counts = (b.apply("sum", value, axis=-2) for value in (rows, mask))
@@ -68,12 +77,12 @@ define(
     "EmbeddingBag",
     "The mean or the sum of the rows of `weight` in each bag. A bag is the last axis of ids, as for Embedding, without "
     "those that equal `padding_idx`. Or it is a row of a CSR matrix, whose values weight the mean, and whose gradient "
-    "for `weight` is row_sparse. An empty bag gives zeros.",
+    "for `weight` is row_sparse. An empty bag gives zeros. " + MODE_DOC.format("id_mode"),
     lower=_lower_bag,
     **EMBEDDING
     | {
-        "attrs": EMBEDDING["attrs"] | {"mode": attr.choice("mean", "sum", default="mean")},
-        "keyword_attrs": ("padding_idx", "mode"),
+        "attrs": EMBEDDING["attrs"] | {"mode": attr.choice("mean", "sum", default="mean"), "id_mode": EMBEDDING_MODE},
+        "keyword_attrs": ("padding_idx", "mode", "id_mode"),
         "shape": _bag_shape,
         "storage": [StorageRule((data, table), DENSE) for data in (DENSE, CSR) for table in (DENSE, ROW_SPARSE)],
     },
@@ -91,7 +100,7 @@ def _lower_penalty(b: Builder, node: Application) -> Value:
     _check_batch(batch, table, attrs.padding_idx)
     mask = None
     if batch.stype != CSR:
-        batch, mask = skip_padding(b, positions(b, batch, table.shape[0], "clip"), table, attrs.padding_idx)
+        batch, mask = skip_padding(b, positions(b, batch, table.shape[0], attrs.mode), table, attrs.padding_idx)
     grouping = group(b, batch, table.shape[0])
     # A group may hold nothing but padding, and on a GPU nothing at all.
     mask = b.cast(mask, dtype) if mask else b.full(batch.shape[:1] if batch.stype == CSR else batch.shape, dtype, 1)
@@ -105,9 +114,10 @@ define(
     "_sparse_row_penalty",
     "The sum of the squares or, with `ord=1`, of the absolute values in the rows of `table` that `batch` uses. Each "
     "row counts once. The batch is a CSR matrix, whose stored columns name rows, or ids, of which those that equal "
-    "`padding_idx` name none. The gradient is row_sparse.",
+    "`padding_idx` name none. The gradient is row_sparse. " + MODE_DOC.format("mode"),
     inputs=("table", "batch"),
-    attrs={"ord": attr.integer(2), **PADDING},
+    attrs={"ord": attr.integer(2), **PADDING, "mode": id_mode()},
+    keyword_attrs=("mode",),
     shape=_penalty_shape,
     dtype=like_input(0),
     storage=[StorageRule((stype, ANY), DENSE) for stype in (DENSE, ROW_SPARSE)],

@@ -27,6 +27,7 @@ class Binary:
     forward: Formula
     by_left: Formula | None = None
     by_right: Formula | None = None
+    takes_masks: bool = False  # see `elementwise`
 
     def same_shape(self, name: str, **fields: Any) -> None:
         self._define(name, "for arrays of one shape", **fields)
@@ -36,8 +37,9 @@ class Binary:
         self._define(name, "broadcast together", shape=shape, rowwise=_inputs_with_rows, **fields)
 
     def _define(self, name: str, how: str, **fields: Any) -> None:
-        doc = f"{self.words.format('lhs', 'rhs')}, {how}."
-        elementwise(name, doc, self.forward, self.by_left, self.by_right, inputs=("lhs", "rhs"), **fields)
+        doc = f"{self.words.format('lhs', 'rhs')}, {how}." + " Integers beside floats become floats." * self.takes_masks
+        formulas = self.forward, self.by_left, self.by_right
+        elementwise(name, doc, *formulas, inputs=("lhs", "rhs"), takes_masks=self.takes_masks, **fields)
 
     def scalar(self, name: str, reflected: bool = False, **fields: Any) -> None:
         def operands(x: Any, scalar: Any) -> tuple[Any, Any]:
@@ -83,8 +85,10 @@ def _per_length(side: Expr, length: Expr) -> Expr:
 
 ADD = Binary("{} + {}", operator.add, lambda g, a, b, y: g, lambda g, a, b, y: g)
 SUBTRACT = Binary("{} - {}", operator.sub, lambda g, a, b, y: g, lambda g, a, b, y: -g)
-MULTIPLY = Binary("{} * {}", operator.mul, lambda g, a, b, y: g * b, lambda g, a, b, y: g * a)
-DIVIDE = Binary("{} / {}", operator.truediv, lambda g, a, b, y: g / b, lambda g, a, b, y: -g * (a / b) / b)
+MULTIPLY = Binary("{} * {}", operator.mul, lambda g, a, b, y: g * b, lambda g, a, b, y: g * a, takes_masks=True)
+DIVIDE = Binary(
+    "{} / {}", operator.truediv, lambda g, a, b, y: g / b, lambda g, a, b, y: -g * (a / b) / b, takes_masks=True
+)
 POWER = Binary("{} ** {}", _power, _power_by_base, lambda g, a, b, y: zero_if(f.equal(a, 0), g * y * f.log(a)))
 MAXIMUM = Binary(
     "The larger of {} and {}", f.maximum, lambda g, a, b, y: zero_if(a < b, g), lambda g, a, b, y: f.where(a < b, g, 0)

@@ -10,8 +10,8 @@ from symrt.ops.core.inference import Shapes, dtype_attribute, like_input, shape_
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import ANY, StorageRule, define, every_input, no_gradient, pass_gradient
 from symrt.ops.internal.sparse_map import STYPE_ATTRIBUTE
+from symrt.ops.library.lookups import whole_ids
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, STYPES
-from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError, MXNetValueError
 
 
@@ -85,7 +85,7 @@ define(
 
 def _retain(call: Call) -> None:
     (data, indices), (out,), xp = call.inputs, call.outputs, call.device.xp
-    rows = xp.unique(indices.flat.astype(INT64))
+    rows = xp.unique(whole_ids(xp, indices.flat))
     if len(rows) and not 0 <= int(rows[0]) <= int(rows[-1]) < data.shape[0]:
         raise MXNetError(f"the rows to retain, {int(rows[0])} to {int(rows[-1])}, are not all below {data.shape[0]}")
     if data.stype == DENSE:

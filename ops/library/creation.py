@@ -12,6 +12,7 @@ from symrt.ops.core.record import define, no_gradient
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import FLOAT32, FLOAT64, INT64, cast_scalar
 from symrt.storage.errors import MXNetError
+from symrt.storage.exact import first_changed
 
 # The caller chooses the device; `ctx` only has to survive in symbol files.
 _PLACEMENT = {"ctx": text(""), "dtype": element_type("float32")}
@@ -71,7 +72,10 @@ def _arange_shape(shapes: Shapes) -> None:
 def _arange(xp: Any, attrs: Attrs, shape: Shape) -> Array:
     dtype = FLOAT64 if attrs.dtype.kind == "f" else INT64
     steps = xp.arange(shape[0], dtype=INT64) // attrs.repeat
-    return cast_scalar(_first_value(attrs), dtype) + cast_scalar(attrs.step, dtype) * steps
+    numbers = cast_scalar(_first_value(attrs), dtype) + cast_scalar(attrs.step, dtype) * steps
+    if (changed := first_changed(numbers, attrs.dtype)) is not None:
+        raise MXNetError(f"{attrs.dtype} cannot hold {changed:.0f}; give dtype='int64'")
+    return numbers
 
 
 _define_counted(

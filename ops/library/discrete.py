@@ -16,6 +16,7 @@ from symrt.storage.buffers import CSR
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import FLOAT64, INT32, INT64
 from symrt.storage.errors import MXNetError
+from symrt.storage.exact import check_can_number
 
 
 def _randint_shape(shapes: Shapes) -> None:
@@ -84,17 +85,10 @@ def _multinomial_dtype(dtypes: Dtypes) -> None:
     dtypes.unify([0], range(1, len(dtypes.outputs)))
 
 
-def _counts_up_to(dtype: np.dtype) -> int:
-    if dtype.kind == "f":
-        return 2 ** (np.finfo(dtype).nmant + 1)
-    return 1 if dtype.kind == "b" else np.iinfo(dtype).max
-
-
 def _lower_multinomial(b: Builder, node: Application) -> list[Value]:
     (data,), attrs = node.inputs, node.attrs
     height, width, count = math.prod(data.shape[:-1]), data.shape[-1], math.prod(attrs.shape)
-    if width - 1 > _counts_up_to(attrs.dtype):
-        raise MXNetError(f"{attrs.dtype} cannot number {width} categories; give a wider dtype")
+    check_can_number(width, attrs.dtype)
     drawn = b.apply("_draw_categories", b.reshape(data, (height, width)), count=count)
     if not attrs.get_prob:
         return [drawn]

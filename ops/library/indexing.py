@@ -20,10 +20,12 @@ from symrt.ops.core.inference import (
     like_input,
 )
 from symrt.ops.core.record import StorageRule, define, every_input, no_gradient
+from symrt.ops.library.lookups import MODE_DOC, id_mode, positions, whole_ids
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import INT32, INT64, cast_scalar
 from symrt.storage.errors import MXNetError, MXNetIndexError
+from symrt.storage.exact import check_exact
 
 
 def _where_shape(shapes: Shapes) -> None:
@@ -80,26 +82,42 @@ def _one_hot(xp: Any, attrs: Attrs, indices: Array) -> Array:
     return xp.where(indices.astype(INT64)[..., None] == xp.arange(attrs.depth), on, off)
 
 
+def _lower_one_hot(b: Builder, node: Application) -> Value:
+    (indices,), attrs = node.inputs, node.attrs
+    if attrs.mode != "ignore":
+        indices = positions(b, indices, attrs.depth, attrs.mode)
+    return b.apply("_one_hot", indices, **{name: getattr(attrs, name) for name in _ONE_HOT_ATTRS})
+
+
+_ONE_HOT_ATTRS = {
+    "depth": integer(minimum=0),
+    "on_value": number(1),
+    "off_value": number(0),
+    "dtype": element_type("float32"),
+}
+_ONE_HOT: dict[str, Any] = {
+    "inputs": ("indices",),
+    "shape": _one_hot_shape,
+    "dtype": dtype_attribute,
+    "gradient": no_gradient,
+}
+
 define(
     "one_hot",
-    "For each index, `depth` values: `on_value` at that position, if it is in range, and `off_value` at the others.",
-    inputs=("indices",),
-    attrs={
-        "depth": integer(minimum=0),
-        "on_value": number(1),
-        "off_value": number(0),
-        "dtype": element_type("float32"),
-    },
-    shape=_one_hot_shape,
-    dtype=dtype_attribute,
-    reference=_one_hot,
-    gradient=no_gradient,
+    "For each index, `depth` values: `on_value` at that position, and `off_value` at the others. "
+    + MODE_DOC.format("mode")
+    + " With 'ignore', an index out of range gives only `off_value`.",
+    attrs=_ONE_HOT_ATTRS | {"mode": id_mode(lambda *_: "ignore", "ignore")},
+    keyword_attrs=("mode",),
+    lower=_lower_one_hot,
+    **_ONE_HOT,
 )
+define("_one_hot", "`one_hot`, with no check.", internal=True, attrs=_ONE_HOT_ATTRS, reference=_one_hot, **_ONE_HOT)
 
 
 def _offsets(xp: Any, coordinates: Array, sizes: Shape) -> Array:
     """The row-major offset of each point. As in NumPy, a negative coordinate counts from the end."""
-    coordinates = coordinates.astype(INT64)
+    coordinates = whole_ids(xp, coordinates)
     offsets = xp.zeros(coordinates.shape[1:], INT64)
     for axis, size in enumerate(sizes):
         at = coordinates[axis]
@@ -204,13 +222,15 @@ def _batch_take_dtype(dtypes: Dtypes) -> None:
 def _lower_batch_take(b: Builder, node: Application) -> Value:
     x, indices = node.inputs
     rows = math.prod(indices.shape)
-    return b.reshape(b.apply("pick", b.reshape(x, (rows, x.shape[-1])), b.reshape(indices, (rows,))), indices.shape)
+    return b.apply("pick", b.reshape(x, (rows, x.shape[-1])), b.reshape(indices, (rows,)), mode=node.attrs.mode)
 
 
 define(
     "batch_take",
-    "`a[i, indices[i]]` for each row `i`. An index out of range is clipped.",
+    "`a[i, indices[i]]` for each row `i`. " + MODE_DOC.format("mode"),
     inputs=("a", "indices"),
+    attrs={"mode": id_mode()},
+    keyword_attrs=("mode",),
     shape=_batch_take_shape,
     dtype=_batch_take_dtype,
     lower=_lower_batch_take,
@@ -240,9 +260,27 @@ def _unravel_shape(shapes: Shapes) -> None:
         shapes.set_input(0, coordinates[1:] or (1,))
 
 
+def _check_inside(coordinates: Array, attrs: Attrs) -> None:
+    for axis, size in enumerate(attrs.shape):
+        at, size = coordinates[axis : axis + 1], size if size > 0 else 2**63 // _strides(attrs)[0] - 1
+        if bool((outside := (at < 0) | (at >= size)).any()):
+            raise MXNetIndexError(f"index {int(at[outside][0])} is out of range for axis {axis}, of size {size}")
+
+
+def _ravel(xp: Any, attrs: Attrs, given: Array) -> Array:
+    coordinates = whole_ids(xp, given)
+    _check_inside(coordinates, attrs)
+    offsets = sum(coordinates[axis : axis + 1] * stride for axis, stride in enumerate(_strides(attrs)))
+    check_exact(offsets, given.dtype, "the result", "Give the coordinates as int64")
+    return offsets
+
+
 def _unravel(xp: Any, attrs: Attrs, offsets: Array) -> Array:
-    first, *others = (offsets.astype(INT64) // stride for stride in _strides(attrs))
-    return xp.stack([first, *(at % size for at, size in zip(others, attrs.shape[1:]))])
+    offsets = whole_ids(xp, offsets)
+    first, *others = (offsets // stride for stride in _strides(attrs))
+    coordinates = xp.stack([first, *(at % size for at, size in zip(others, attrs.shape[1:]))])
+    _check_inside(coordinates, attrs)
+    return coordinates
 
 
 define(
@@ -251,7 +289,7 @@ define(
     aliases=("ravel_multi_index",),
     attrs={"shape": integers(None)},
     shape=_ravel_shape,
-    reference=lambda xp, attrs, at: sum(at[axis].astype(INT64) * n for axis, n in enumerate(_strides(attrs))),
+    reference=_ravel,
     gradient=no_gradient,
 )
 define(

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core import formula
-from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.attributes import Attribute, Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.elementwise import elementwise, zero_if
 from symrt.ops.core.inference import (
@@ -28,19 +32,57 @@ from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, read_rows
 from symrt.storage.device import Array
 from symrt.storage.dtypes import FLOAT32, FLOAT64, INT64
 from symrt.storage.errors import MXNetError, MXNetIndexError
+from symrt.storage.exact import counts_below
 
-_HUGE = 2.0**62  # floats are limited to this before they become integers
+_LARGEST = 2**63 - 1
+MODES = ("clip", "wrap", "raise", "signed", "truncate")  # in the order of their codes in the kernels
+MODE_DOC = (
+    "An id that is out of range, or is not a whole number, raises. `{}` may be 'clip' or 'wrap' instead, which also "
+    "drop fractions, or 'truncate', which does only that."
+)
+
+
+def id_mode(unwritten: Callable[[Attrs, Sequence[str | None]], str] = lambda *_: "clip", *others: str) -> Attribute:
+    """The attribute that says what a bad id means. MXNet does not raise, so a file that names no mode does not."""
+    return replace(attr.choice("raise", "clip", "wrap", "truncate", *others, default="raise"), unwritten=unwritten)
 
 
 def out_of_range(value: object, size: int) -> MXNetIndexError:
     return MXNetIndexError(f"the index {value} is out of range for a size of {size}")
 
 
-def _positions(xp: Any, attrs: Attrs, ids: Array) -> Array:
-    size, mode, given = attrs.size, attrs.mode, ids
-    if ids.dtype.kind == "f":
-        ids = xp.where(ids != ids, -_HUGE, xp.clip(ids.astype(FLOAT64), -_HUGE, _HUGE))
-    ids = ids.astype(INT64)
+def refused_from(dtype: np.dtype, mode: str = "raise", size: int = 0) -> int:
+    """Where float ids start to be refused, because arithmetic in their dtype may have rounded them.
+
+    A table that spans int64 is read by hashes, on which nobody does arithmetic.
+    """
+    return _LARGEST if mode == "truncate" or dtype.kind != "f" or size > 2**62 else counts_below(dtype)
+
+
+def _truncated(xp: Any, ids: Array) -> Array:
+    """Ids as int64. Those that it cannot hold become its limits, and NaN the lower one."""
+    if ids.dtype.kind != "f":
+        return (xp.minimum(ids, _LARGEST) if ids.dtype == np.uint64 else ids).astype(INT64)
+    ids = ids.astype(FLOAT64)
+    inside = xp.where(abs(ids) < 2.0**63, ids, 0).astype(INT64)
+    return xp.where(ids >= 2.0**63, _LARGEST, xp.where(ids > -(2.0**63), inside, -_LARGEST))
+
+
+def whole_ids(xp: Any, given: Array, size: int = 0) -> Array:
+    """Ids as int64. It raises for a fraction, and for a float that may have been rounded already."""
+    ids = _truncated(xp, given)
+    if given.dtype.kind != "f":
+        return ids
+    if bool((bad := (ids != given) | (abs(ids) >= refused_from(given.dtype, size=size))).any()):
+        if not (value := given[bad][0].item()).is_integer():
+            raise MXNetIndexError(f"the index {value} is not a whole number")
+        raise MXNetIndexError(f"the index {value:.0f} is too large to be exact in {given.dtype}; keep ids as int64")
+    return ids
+
+
+def _positions(xp: Any, attrs: Attrs, given: Array) -> Array:
+    size, mode = attrs.size, attrs.mode
+    ids = whole_ids(xp, given, size) if mode in ("raise", "signed") else _truncated(xp, given)
     if mode == "clip":
         return xp.clip(ids, 0, size - 1)
     if mode != "wrap":
@@ -52,10 +94,10 @@ def _positions(xp: Any, attrs: Attrs, ids: Array) -> Array:
 
 define(
     "_positions",
-    "Ids as int64 positions below `size`. Floats are truncated, and NaN is far below zero. Others are clipped, wrapped "
-    "or refused ('raise'); 'signed' refuses them too, but counts negative ones from the end.",
+    "Ids as int64 positions below `size`. For the modes see `take`; 'signed' is 'raise', but counts negative ids from "
+    "the end. Where fractions are dropped, NaN is far below zero.",
     internal=True,
-    attrs={"size": attr.opaque(), "mode": attr.choice("clip", "wrap", "raise", "signed")},
+    attrs={"size": attr.opaque(), "mode": attr.choice(*MODES)},
     dtype=fixed_dtype(INT64),
     reference=_positions,
     gradient=no_gradient,
@@ -183,8 +225,7 @@ define(
 def _lower_take(builder: Builder, node: Application) -> Value:
     (data, ids), attrs = node.inputs, node.attrs
     axis = normalize_axis(attrs.axis, data.rank)
-    mode = attrs.mode or ("raise" if attrs.sparse_grad else "clip")
-    ids = positions(builder, ids, data.shape[axis], mode)
+    ids = positions(builder, ids, data.shape[axis], attrs.mode)
     if axis == 0:
         return builder.apply("_take_rows", data, ids, sparse_grad=attrs.sparse_grad)
     if attrs.sparse_grad:
@@ -197,12 +238,12 @@ def _lower_take(builder: Builder, node: Application) -> Value:
 
 define(
     "take",
-    "The slices of `a` at `indices` along an axis. `mode` says what an index out of range means; by default it is "
-    "clipped. With `sparse_grad` the gradient is row_sparse, and the default is to raise.",
+    "The slices of `a` at `indices` along an axis. With `sparse_grad` the gradient is row_sparse. "
+    + MODE_DOC.format("mode"),
     inputs=("a", "indices"),
     attrs={
         "axis": attr.integer(0),
-        "mode": attr.choice("clip", "wrap", "raise", default=None),
+        "mode": id_mode(lambda attrs, _: "truncate" if attrs.sparse_grad else "clip"),
         "sparse_grad": attr.flag(),
     },
     shape=from_inputs(lambda attrs, data, ids: with_size(data, attrs.axis, *ids)),
@@ -241,11 +282,10 @@ def _embedding_dtype(dtypes: Dtypes) -> None:
         dtypes.set_input(1, dtypes.attrs.dtype)
 
 
-def embed(builder: Builder, node: Application, sparse_grad: bool = False) -> tuple[Value, Value | None]:
+def embed(builder: Builder, node: Application, mode: str, sparse_grad: bool = False) -> tuple[Value, Value | None]:
     """The rows for a node's ids, and the mask of those that are not padding, if any may be."""
     ids, table = node.inputs
     sparse_grad = sparse_grad or node.attrs.sparse_grad
-    mode = "raise" if sparse_grad or table.stype == ROW_SPARSE else "clip"
     ids, mask = skip_padding(builder, positions(builder, ids, table.shape[0], mode), table, node.attrs.padding_idx)
     rows = builder.apply("_take_rows", table, ids, sparse_grad=sparse_grad)
     return builder.apply("_masked", rows, mask) if mask else rows, mask
@@ -257,11 +297,12 @@ _LOOKUP_ATTRS = {
     "dtype": attr.element_type("float32"),
     "sparse_grad": attr.flag(),
 }
+EMBEDDING_MODE = id_mode(lambda attrs, stypes: "truncate" if attrs.sparse_grad or stypes[1] == ROW_SPARSE else "clip")
 PADDING = {"padding_idx": attr.integer(None, minimum=0)}
 EMBEDDING: dict[str, Any] = {
     "inputs": ("data", "weight"),
-    "attrs": _LOOKUP_ATTRS | PADDING,
-    "keyword_attrs": ("padding_idx",),
+    "attrs": _LOOKUP_ATTRS | PADDING | {"mode": EMBEDDING_MODE},
+    "keyword_attrs": ("padding_idx", "mode"),
     "shape": _embedding_shape,
     "dtype": _embedding_dtype,
     "storage": [StorageRule((DENSE, ROW_SPARSE), DENSE)],
@@ -269,15 +310,15 @@ EMBEDDING: dict[str, Any] = {
 
 define(
     "Embedding",
-    "The row of `weight` for each id. With `sparse_grad` the gradient is row_sparse. An id out of range raises if the "
-    "weight or its gradient is row_sparse, and is otherwise clipped. The row `padding_idx` reads as zeros, gets no "
-    "gradient, and is left alone by a Module's updates.",
-    lower=lambda builder, node: embed(builder, node)[0],
+    "The row of `weight` for each id. With `sparse_grad` the gradient is row_sparse. The row `padding_idx` reads as "
+    "zeros, gets no gradient, and is left alone by a Module's updates. " + MODE_DOC.format("mode"),
+    lower=lambda builder, node: embed(builder, node, node.attrs.mode)[0],
     **EMBEDDING,
 )
 define(
     "_contrib_SparseEmbedding",
     "Embedding, with a row_sparse gradient. It is summed in a fixed order, whatever `deterministic` says.",
-    lower=lambda builder, node: embed(builder, node, sparse_grad=True)[0],
-    **EMBEDDING | {"attrs": _LOOKUP_ATTRS | {"deterministic": attr.flag()} | PADDING},
+    lower=lambda builder, node: embed(builder, node, node.attrs.mode, sparse_grad=True)[0],
+    **EMBEDDING
+    | {"attrs": _LOOKUP_ATTRS | {"deterministic": attr.flag(), **PADDING, "mode": id_mode(lambda *_: "truncate")}},
 )

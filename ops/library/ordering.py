@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
@@ -23,9 +25,11 @@ from symrt.ops.core.record import define, every_input, no_gradient
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError
+from symrt.storage.exact import check_can_number
 
 
 def _rank(xp: Any, attrs: Attrs, data: Array) -> Array:
+    check_can_number(data.shape[1], attrs.shown_as)
     if attrs.ascending:
         return xp.argsort(data, axis=1, kind="stable")[:, : attrs.k]
     # Sorting the reversed line and reading it backwards keeps equal elements in their order.
@@ -35,9 +39,9 @@ def _rank(xp: Any, attrs: Attrs, data: Array) -> Array:
 define(
     "_rank",
     "The positions of the first k elements in sorted order, along the middle of three axes. "
-    "Of equal elements the earlier comes first, and NaN is larger than any number.",
+    "Of equal elements the earlier comes first, and NaN is larger than any number. The positions must fit `shown_as`.",
     internal=True,
-    attrs={"k": attr.opaque(), "ascending": attr.flag()},
+    attrs={"k": attr.opaque(), "ascending": attr.flag(), "shown_as": attr.element_type()},
     shape=from_inputs(lambda attrs, shape: with_size(shape, 1, attrs.k)),
     dtype=fixed_dtype(INT64),
     reference=_rank,
@@ -51,10 +55,12 @@ def _lines(attrs: Attrs, shape: Shape) -> tuple[Shape, int]:
     return ((product(shape),), 0) if attrs.axis is None else (shape, normalize_axis(attrs.axis, len(shape)))
 
 
-def _ranked(builder: Builder, node: Application, k: int = 0) -> tuple[Value, Value]:
+def _ranked(builder: Builder, node: Application, k: int = 0, shown_as: np.dtype = INT64) -> tuple[Value, Value]:
     """The input with three axes, and the positions of the first `k` in each line, or of all."""
     data = builder.reshape(node.inputs[0], split_at(*_lines(node.attrs, node.inputs[0].shape)))
-    return data, builder.apply("_rank", data, k=k if k > 0 else data.shape[1], ascending=node.attrs.is_ascend)
+    return data, builder.apply(
+        "_rank", data, k=k if k > 0 else data.shape[1], ascending=node.attrs.is_ascend, shown_as=shown_as
+    )
 
 
 @from_inputs
@@ -76,7 +82,8 @@ def _topk_dtype(dtypes: Dtypes) -> None:
 
 
 def _lower_topk(builder: Builder, node: Application) -> Value | Sequence[Value]:
-    data, places = _ranked(builder, node, node.attrs.k)
+    shows_places = node.attrs.ret_typ in ("indices", "both")
+    data, places = _ranked(builder, node, node.attrs.k, node.attrs.dtype if shows_places else INT64)
     if node.attrs.ret_typ == "mask":
         ones = builder.full(places.shape, data.dtype, 1)
         return builder.apply("BlockGrad", builder.apply("_scatter_along", ones, places, size=data.shape[1]))
@@ -100,7 +107,8 @@ _AXIS = attr.integer(-1, nullable=True)
 define(
     "topk",
     "The k largest elements along an axis, or with `is_ascend` the smallest: their indices, their values, both, or a "
-    "mask of ones. Of equal elements the earlier comes first. A k below 1 means all.",
+    "mask of ones. Of equal elements the earlier comes first. A k below 1 means all. It raises if `dtype` cannot "
+    "number every position.",
     outputs=lambda attrs: _PAIR if attrs.ret_typ in ("value", "both") else ("output",),
     hidden_outputs=lambda attrs: int(attrs.ret_typ == "value"),
     attrs={
@@ -129,9 +137,9 @@ define(
 )
 define(
     "argsort",
-    "The indices that sort along an axis. Equal elements keep their order.",
+    "The indices that sort along an axis. Equal elements keep their order. It raises if `dtype` cannot number them.",
     attrs={"axis": _AXIS, "is_ascend": attr.flag(True), "dtype": attr.element_type("float32")},
     shape=_sorted_shape,
     dtype=dtype_attribute,
-    lower=lambda builder, node: _ranked(builder, node)[1],
+    lower=lambda builder, node: _ranked(builder, node, shown_as=node.attrs.dtype)[1],
 )

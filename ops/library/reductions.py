@@ -18,6 +18,7 @@ from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import FLOAT64, INT64
 from symrt.storage.errors import MXNetError
+from symrt.storage.exact import check_can_number
 
 
 def _extreme_shape(attrs: Attrs, data: Shape) -> Shape:
@@ -38,7 +39,13 @@ def _extreme_gradient(b: Builder, node: Application, i: int) -> Value:
 
 
 def _position(name: str) -> Callable[..., Array]:
-    return lambda xp, attrs, x: getattr(xp, name)(x, axis=attrs.axis)
+    def find(xp: Any, attrs: Attrs, x: Array) -> Array:
+        check_can_number(
+            x.size if attrs.axis is None else x.shape[attrs.axis], x.dtype if attrs.dtype is None else attrs.dtype
+        )
+        return getattr(xp, name)(x, axis=attrs.axis)
+
+    return find
 
 
 for _name, _word in ("max", "largest"), ("min", "smallest"):
@@ -54,8 +61,11 @@ for _name, _word in ("max", "largest"), ("min", "smallest"):
     )
     define(
         f"arg{_name}",
-        f"The position of the first {_word} element along an axis or in the flattened array, in the input's dtype.",
-        attrs={"axis": integer(None), "keepdims": flag()},
+        f"The position of the first {_word} element along an axis or in the flattened array. It has the input's "
+        "dtype unless `dtype` is given, and raises if that cannot number every position.",
+        attrs={"axis": integer(None), "keepdims": flag(), "dtype": element_type(None)},
+        keyword_attrs=("dtype",),
+        dtype=dtype_attribute,
         shape=from_inputs(_extreme_shape),
         reference=_position(f"arg{_name}"),
         gradient=no_gradient,

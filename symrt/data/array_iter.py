@@ -12,14 +12,16 @@ import numpy as np
 
 from symrt.data.background import ahead
 from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, warn, whole_number
-from symrt.data.rows import Rows, cut, first_rounded_id, rows_of
+from symrt.data.rows import Rows, cut, rows_of
 from symrt.frontend import creation
-from symrt.frontend.foreign import host_array, is_array, is_on_gpu, is_sparse_matrix, own_dtype
+from symrt.frontend.foreign import default_dtype, host_array, is_array, is_on_gpu, is_sparse_matrix, own_dtype
 from symrt.frontend.indexing import read_csr_rows
 from symrt.frontend.ndarray import NDArray
 from symrt.storage.buffers import Buffer, Csr, RowSparse, read_rows
-from symrt.storage.device import CPU, Array
+from symrt.storage.device import CPU
+from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
+from symrt.storage.exact import exact_dtype
 
 _LAST_BATCH_HANDLES = ("pad", "discard", "roll_over")
 # Shuffled rows are gathered several batches at a time: enough to hide the call's cost, few enough to stay in cache.
@@ -33,8 +35,8 @@ class NDArrayIter(RestartingIter):
     fill the last batch are completed from the first ones ("pad"), left out ("discard"), or put at the start of the
     next epoch ("roll_over"). `len()` is the number of batches in the current epoch.
 
-    An NDArray keeps its dtype and device; anything else becomes float32. As in MXNet, `shuffle` makes dense NDArrays
-    float32 too, but not integers that it would round, and not if every array is float64.
+    An NDArray keeps its dtype and device. Anything else becomes float32, unless that would round whole numbers. As in
+    MXNet, `shuffle` makes dense NDArrays float32 too, with the same exception, unless every array is float64.
     """
 
     def __init__(
@@ -166,17 +168,6 @@ def _stored_values(buffer: Buffer) -> int:
     return len(buffer.values) if isinstance(buffer, Csr) else int(np.prod(buffer.shape))
 
 
-def _would_round(array: Array) -> bool:
-    """Whether an array holds ids too large for float32: integers, or wider floats with whole values."""
-    if array.dtype.kind == "b" or array.dtype == np.float32 or array.itemsize < 4 or not array.size:
-        return False
-    if bool(array.max() <= 2**24) and bool(array.min() >= -(2**24)):
-        return False
-    if array.dtype.kind != "f":
-        return True
-    return first_rounded_id(array) is not None
-
-
 def _sparse_frame_as_matrix(name: str, given: Any) -> Any:
     """A pandas frame whose columns are all sparse becomes a SciPy matrix. Anything else stays as it is."""
     pandas = sys.modules.get("pandas")
@@ -196,7 +187,7 @@ def _as_shuffled(array: Any) -> Any:
     if isinstance(buffer, Csr) or buffer.dtype == np.float32:
         return array
     with buffer.device.current():
-        are_ids = _would_round(buffer.values if isinstance(buffer, RowSparse) else buffer.array)
+        are_ids = exact_dtype(buffer.values if isinstance(buffer, RowSparse) else buffer.array) != FLOAT32
     return array if are_ids else array.astype("float32")
 
 
@@ -217,16 +208,9 @@ def _as_ndarray(name: str, given: Any) -> Any:
     if not (is_array(given) or isinstance(given, (list, tuple, range))):
         raise MXNetTypeError(f"{name!r} must be an array of numbers, not {type(given).__name__}")
     given = _sparse_frame_as_matrix(name, given)
-    if is_on_gpu(given):
-        given = creation.array(given, dtype=own_dtype(given))
-        with given._buffer.device.current():
-            rounds = _would_round(given._buffer.array)
-    else:
+    if not is_on_gpu(given):
         given = given.tocsr() if is_sparse_matrix(given) else host_array(given)
-        rounds = _would_round(given.data if is_sparse_matrix(given) else given)
-    if rounds:
-        warn(
-            f"{name!r} holds integers above 2**24, which float32 rounds; "
-            "to keep ids exact, pass mx.nd.array(ids, dtype='int64')"
-        )
-    return creation.array(given, dtype="float32")
+    try:
+        return creation.array(given, dtype=FLOAT32 if default_dtype(given) == FLOAT32 else own_dtype(given))
+    except MXNetValueError as error:
+        raise MXNetValueError(f"{name!r}: {error}") from None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from symrt.frontend import foreign, nodes
 from symrt.frontend.context import Context, device_of
-from symrt.frontend.ndarray import NDArray, dtype_if_ours, writable_buffer
+from symrt.frontend.ndarray import NDArray, dtype_if_ours, exact_buffer, writable_buffer
 from symrt.graph.inference import infer_dtypes, infer_shapes
 from symrt.graph.symbolic import Entry, Node, split_variables, to_networkx, topological_order
 from symrt.ops.core.inference import describe_shape, is_complete
@@ -143,7 +143,7 @@ def _as_arrays(graph: Graph, given: Mapping[Node, Any], device: Device) -> dict[
 
     def read(node: Node, value: Any, dtype: Any) -> NDArray:
         # A NumPy array says nothing about storage, so the variable's own declaration holds.
-        array = NDArray._wrap(foreign.copy_in(value, dtype, device))
+        array = NDArray._wrap(exact_buffer(value, dtype, device, f"the array for {node.name!r}"))
         return array.tostype(node.stype) if array.stype == DENSE and node.stype not in (None, DENSE) else array
 
     dtypes = foreign.choose_dtypes(list(given.values()), [dtype_if_ours(value) for value in given.values()], infer)
@@ -193,7 +193,8 @@ def bind_shapes(
         hint = f". No variable is named {list_names(unused)}" if unused else ""
         raise MXNetError(f"cannot infer the shape of {list_names(described)}; give it to simple_bind or var{hint}")
     given_dtypes = {node: as_dtype(dtype) for node, dtype in graph.named(type_dict).items()}
-    dtypes = infer_dtypes(graph.network, given_dtypes, assume_float32=True)
+    trained = () if isinstance(grad_req, str) else requests  # one word for all does not tell the weights from the ids
+    dtypes = infer_dtypes(graph.network, given_dtypes, assume_float32=True, trained=trained)
     stypes = graph.named(stype_dict)
     arrays, gradients = _shared_arrays(graph, requests, *shared) if shared else ({}, {})
     for node in graph.variables:

@@ -39,14 +39,23 @@ def new_array(shape: Any, ctx: Context | None, dtype: Any, stype: str | None = N
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
     """A copy of nested lists or of any library's array. A sparse source gives a sparse array.
 
-    Without `dtype`, an NDArray or a sparse matrix keeps its own, and anything else becomes float32.
+    Parameters
+    ----------
+    source_array : the values.
+    ctx : where the array is; by default, in the current context.
+    dtype : by default an NDArray or a sparse matrix keeps its own, and anything else becomes float32. Where that would
+        round whole numbers, which may be ids, it becomes float64 or, beyond 2**53, int64.
     """
     device = device_of(ctx)
     if isinstance(source_array, NDArray):
         return source_array._converted(None, None if dtype is None else as_dtype(dtype), device)
+    dtype = None if dtype is None else as_dtype(dtype)
+    source = source_array if foreign.is_array(source_array) else foreign.host_array(source_array, dtype)
     if dtype is None:
-        dtype = foreign.own_dtype(source_array) if foreign.is_sparse_matrix(source_array) else FLOAT32
-    return NDArray._wrap(foreign.copy_in(source_array, as_dtype(dtype), device))
+        dtype = foreign.own_dtype(source) if foreign.is_sparse_matrix(source) else foreign.default_dtype(source)
+    if dtype.kind in "iu" and foreign.own_dtype(source).kind in "iu":  # a dtype may ask for rounding, but not wrapping
+        foreign.check_readable(source, dtype, "the array")
+    return NDArray._wrap(foreign.copy_in(source, dtype, device))
 
 
 def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:

@@ -9,7 +9,7 @@ from typing import Any
 from symrt.frontend import foreign, nodes
 from symrt.frontend.binding import Binding, Graph, bind_arrays, list_names, rebind
 from symrt.frontend.context import Context, context_of
-from symrt.frontend.ndarray import NDArray
+from symrt.frontend.ndarray import NDArray, as_buffer, exact_buffer
 from symrt.frontend.shared_outputs import SharedOutputs
 from symrt.frontend.stand_ins import mark_stand_ins
 from symrt.frontend.symbol_json import read_json, write_json
@@ -212,22 +212,21 @@ def head_gradients(given: Any, names: Sequence[str], outputs: Sequence[Buffer]) 
     elif not isinstance(given, list | tuple):
         given = [given]
     return [
-        None if value is None else _as_buffer("a head gradient", output, value)
+        None if value is None else as_buffer(_array("a head gradient", value), output.dtype, output.device)
         for value, output in zip(given, outputs[: len(names)])
     ]
 
 
-def _as_buffer(name: str, like: Buffer, value: Any) -> Buffer:
-    if isinstance(value, NDArray):
-        return value._buffer
-    if not foreign.is_array(value):
+def _array(name: str, value: Any) -> Any:
+    if not (isinstance(value, NDArray) or foreign.is_array(value)):
         raise foreign.MXNetUnreadable(f"{name}: an array is needed, not {type(value).__name__}")
-    return foreign.copy_in(value, like.dtype, like.device)
+    return value
 
 
 def _source_for(name: str, target: Buffer, value: Any) -> Buffer:
     """`value` as a buffer that can be assigned to `target` without fail."""
-    source = _as_buffer(name, target, value)
+    cure = "Give the argument a dtype that can, in type_dict or in its Variable"
+    source = exact_buffer(_array(name, value), target.dtype, target.device, f"the array for {name!r}", cure)
     try:
         if source.shape != target.shape:
             raise MXNetValueError(f"the shape must be {target.shape}, as when it was bound, but it is {source.shape}")

@@ -16,6 +16,7 @@ from symrt.storage.construct import csr_from_scipy, dense_from_host
 from symrt.storage.device import CPU, Array, Device, get_device
 from symrt.storage.dtypes import DTYPES, FLOAT32, FLOAT64, INT64, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+from symrt.storage.exact import check_exact, exact_dtype
 
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = 1, 2, 3
 Dtypes = Sequence[np.dtype | None]
@@ -78,8 +79,31 @@ def own_dtype(value: Any) -> np.dtype:
         return nearest_dtype(host_array(value).dtype)
 
 
+def _values_of(value: Any) -> tuple[Array, Device]:
+    """What another library's array stores, and where."""
+    if is_sparse_matrix(value):
+        value = (value if value.format in ("csr", "csc", "coo", "bsr") else value.tocoo()).data.reshape(-1)
+    return _gpu_array(value) if is_on_gpu(value) else (host_array(value), CPU)
+
+
+def default_dtype(value: Any) -> np.dtype:
+    """The dtype that another library's array gets when nothing asks for one: see `exact_dtype`."""
+    values, device = _values_of(value)
+    with device.current():
+        return exact_dtype(values)
+
+
+def check_readable(value: Any, dtype: np.dtype, what: str, cure: str = "") -> None:
+    """`check_exact` for another library's array."""
+    if isinstance(value, np.ndarray) and value.dtype == dtype:
+        return
+    values, device = _values_of(value)
+    with device.current():
+        check_exact(values, dtype, what, cure)
+
+
 def copy_in(value: Any, dtype: np.dtype, device: Device) -> Buffer:
-    """A new buffer with the content of another library's array, or of nested lists."""
+    """A new buffer with the content of another library's array, or of nested lists, cast to `dtype`."""
     with device.current():
         if isinstance(value, np.ndarray):
             return dense_from_host(host_array(value, dtype), dtype, device)
@@ -116,7 +140,7 @@ def choose_dtypes(
         now_implied, now_results = infer(chosen)
         decides = _count_known(now_implied, now_results) > _count_known(implied, results) + 1
         if decides and own[i] != FLOAT32 and not (own[i].kind == "f" and is_sparse_matrix(values[i])):
-            chosen[i] = FLOAT32
+            chosen[i] = default_dtype(values[i])
             now_implied, now_results = infer(chosen)
         implied, results = now_implied, now_results
     return chosen  # type: ignore[return-value]

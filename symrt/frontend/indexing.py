@@ -9,6 +9,7 @@ import numpy as np
 
 from symrt.frontend.foreign import host_array, is_array
 from symrt.ops.core.record import OPERATORS
+from symrt.ops.library.lookups import whole_ids
 from symrt.runtime.eager import invoke
 from symrt.storage.buffers import Buffer, Csr, Dense, Pattern
 from symrt.storage.device import CPU, MAX_RANK, Array, Shape
@@ -77,11 +78,16 @@ def _parse_item(item: Any) -> Any:
             return item
         if isinstance(item, list | tuple | range) or is_array(item):
             positions = host_array(item)
-            with CPU.current():
-                return positions if positions.dtype == BOOL else positions.astype(INT64, copy=False)
+            return positions if positions.dtype == BOOL else whole_positions(positions).astype(INT64, copy=False)
         return int(operator.index(item))
     except (TypeError, ValueError) as error:
         raise MXNetKeyError(f"cannot index an array with {item!r:.100}: {error}") from None
+
+
+def whole_positions(positions: np.ndarray) -> np.ndarray:
+    """Positions in a signed integer dtype."""
+    with CPU.current():
+        return positions if positions.dtype.kind == "i" else whole_ids(np, positions)
 
 
 def _is_mask(item: Any) -> bool:

@@ -20,6 +20,7 @@ from symrt.storage.buffers import DENSE, Buffer, Dense
 from symrt.storage.device import CPU, Device, Shape
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+from symrt.storage.exact import check_exact, check_fits
 
 
 def apply(
@@ -66,7 +67,9 @@ def _read_inputs(op: Operator, attrs: Attrs, inputs: Sequence[Any], device: Devi
         return facts.inputs, facts.outputs
 
     dtypes = foreign.choose_dtypes(inputs, [dtype_if_ours(value) for value in inputs], infer)
-    return [as_buffer(value, dtype, device) for value, dtype in zip(inputs, dtypes)]
+    return [
+        exact_buffer(value, dtype, device, f"{op.name}: {name}") for name, value, dtype in zip(names, inputs, dtypes)
+    ]
 
 
 def _run(call: Arguments) -> Any:
@@ -105,6 +108,24 @@ def dtype_if_ours(value: Any) -> np.dtype | None:
 def as_buffer(value: Any, dtype: np.dtype, device: Device) -> Buffer:
     """An NDArray's own buffer, whatever its dtype and device, or a copy of any other array in the given ones."""
     return value._buffer if isinstance(value, NDArray) else foreign.copy_in(value, dtype, device)
+
+
+def exact_buffer(value: Any, dtype: np.dtype, device: Device, what: str = "the array", cure: str = "") -> Buffer:
+    """`as_buffer`, for a value that is to become `dtype`. It raises if that would change an id."""
+    if isinstance(value, NDArray):
+        check_fits(value._buffer, dtype, what, cure)
+    else:
+        foreign.check_readable(value, dtype, what, cure)
+    return as_buffer(value, dtype, device)
+
+
+def scalar_for(value: Any, dtype: np.dtype) -> Any:
+    """A number that is assigned to an array of `dtype`."""
+    number = foreign.host_array(value)
+    if dtype.kind != "f" or (number.dtype.kind != "f" and value > 0):  # -2**32 + 1, which masks scores, is no id
+        check_exact(number.reshape(1), dtype, "the value")
+    with CPU.current():
+        return number.astype(dtype)[()]
 
 
 def writable_buffer(value: Any, what: str) -> Buffer:
@@ -240,7 +261,9 @@ class NDArray(Operand):
         """Copy into an array of the same shape, which keeps its dtype and storage type, or to a context."""
         if isinstance(other, Context):
             return self._converted(None, None, other._device)
-        assign(writable_buffer(other, "the target of copyto, unless it is a context,"), self._buffer)
+        target = writable_buffer(other, "the target of copyto, unless it is a context,")
+        check_fits(self._buffer, target.dtype, "the array")
+        assign(target, self._buffer)
         return other
 
     def as_in_context(self, context: Context) -> Self:
@@ -297,7 +320,7 @@ class NDArray(Operand):
         stacks = []
         for value in (left, right):
             shape = left_pad(tuple(value.shape), len(batch) + 2)
-            value = NDArray._wrap(as_buffer(value, self._buffer.dtype, self._buffer.device))
+            value = NDArray._wrap(exact_buffer(value, self._buffer.dtype, self._buffer.device))
             value = _call("_view", value, share=True, shape=shape)
             stacks.append(_call("_stretch", value, share=True, shape=batch + shape[-2:]))
         return _call("_view", _call("batch_dot", *stacks), share=True, shape=(*batch, *rows, right.shape[-1]))
@@ -319,10 +342,9 @@ class NDArray(Operand):
         target = self._buffer
         device = target.device
         if is_number(value):
-            with CPU.current():
-                indexing.write(target, key, foreign.host_array(value).astype(target.dtype)[()])
+            indexing.write(target, key, scalar_for(value, target.dtype))
             return
-        source = as_buffer(value, target.dtype, device)
+        source = exact_buffer(value, target.dtype, device)
         if indexing.is_everything(key) and source.shape == target.shape:
             assign(target, source)
         else:

@@ -9,7 +9,7 @@ import numpy as np
 from symrt.frontend import foreign, indexing, operand
 from symrt.frontend.context import Context, device_of
 from symrt.frontend.creation import as_shape, new_array
-from symrt.frontend.ndarray import NDArray, as_buffer, assign, combine
+from symrt.frontend.ndarray import NDArray, as_buffer, assign, combine, exact_buffer
 from symrt.frontend.operand import Binary, is_number
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Dense, allocate
 from symrt.storage.construct import csr_from_parts, csr_to_scipy, row_sparse_from_parts
@@ -51,7 +51,7 @@ class BaseSparseNDArray(NDArray):
             raise indexing.MXNetKeyError(f"a {self.stype} array can only be assigned to as a whole, with [:]")
         target = self._buffer
         if not is_number(value):
-            assign(target, as_buffer(value, target.dtype, target.device))
+            assign(target, exact_buffer(value, target.dtype, target.device))
         elif value == 0:
             target.clear()  # `gradient[:] = 0` must not cost the whole table
         else:
@@ -104,7 +104,7 @@ class RowSparseNDArray(BaseSparseNDArray):
 
     def retain(self, indices: Any, **kwargs: Any) -> RowSparseNDArray:
         """A copy that stores only the given rows."""
-        ids = np.asarray(indices, INT64) if isinstance(indices, list | tuple | range) else indices
+        ids = foreign.host_array(indices) if isinstance(indices, list | tuple | range) else indices
         return self._function("_sparse_retain")(self, ids, **kwargs)
 
     def __getitem__(self, key: Any) -> NDArray:
@@ -136,7 +136,7 @@ def csr_matrix(arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: 
         return _from_coordinates(values, arg1[1], shape, ctx, _dtype_for(values, dtype))
     dtype = _dtype_for(arg1[0], dtype)
     values = foreign.host_array(arg1[0], dtype)
-    indices, indptr = map(foreign.host_array, arg1[1:])
+    indices, indptr = (indexing.whole_positions(foreign.host_array(part)) for part in arg1[1:])
     shape = as_shape((max(indptr.size - 1, 0), _extent(indices)) if shape is None else shape)
     if len(shape) != 2 or (values.ndim, indices.ndim, indptr.ndim) != (1, 1, 1):
         raise MXNetValueError(f"a csr array has two dimensions and its parts have one, but the shape is {shape}")
@@ -155,7 +155,7 @@ def row_sparse_array(arg1: Any, shape: Any = None, ctx: Context | None = None, d
     if len(arg1) != 2 or all(map(is_number, arg1)):
         return _from_shape(ROW_SPARSE, arg1, shape, ctx, dtype)
     dtype = _dtype_for(arg1[0], dtype)
-    values, indices = foreign.host_array(arg1[0], dtype), foreign.host_array(arg1[1])
+    values, indices = foreign.host_array(arg1[0], dtype), indexing.whole_positions(foreign.host_array(arg1[1]))
     shape = as_shape((_extent(indices), *values.shape[1:]) if shape is None else shape)
     if indices.ndim != 1 or (values.size and values.ndim != len(shape)):
         raise MXNetValueError(f"data {values.shape} and indices {indices.shape} cannot be rows of the shape {shape}")
@@ -181,11 +181,13 @@ def empty(stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None)
 
 
 def _dtype_for(source: Any, dtype: Any) -> np.dtype:
-    return as_dtype(dtype) if dtype is not None else foreign.own_dtype(source) if foreign.is_array(source) else FLOAT32
+    if dtype is not None:
+        return as_dtype(dtype)
+    return foreign.own_dtype(source) if foreign.is_array(source) else foreign.default_dtype(source)
 
 
 def _extent(indices: np.ndarray) -> int:
-    if not indices.size or not np.isfinite(indices.max()):
+    if not indices.size:
         raise MXNetValueError("the shape cannot be deduced from these indices; give it")
     return max(int(indices.max()) + 1, 0)
 
@@ -215,7 +217,7 @@ def _from_coordinates(values: np.ndarray, where: Any, shape: Any, ctx: Context |
     if len(where) != 2:
         raise MXNetValueError("the coordinates of a csr array are a pair: (rows, columns)")
     with CPU.current():
-        rows, columns = (foreign.host_array(part).astype(INT64) for part in where)
+        rows, columns = (indexing.whole_positions(foreign.host_array(part)) for part in where)
         # Repeats are summed before anything is rounded to `dtype`. SciPy has no float16.
         wide = np.result_type(values, dtype)
         values = values.astype(FLOAT32 if wide == np.float16 else wide)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -56,14 +57,27 @@ def _write_object(fields: Mapping[str, str], depth: int) -> str:
 
 def _write_node(node: Node, number: Mapping[Node, int]) -> str:
     fields = {"op": _dump(node.op.name if node.op else "null"), "name": _dump(node.name)}
-    if node.text and len(node.text) == 1:
-        fields["attrs"] = _dump(dict(node.text))
-    elif node.text:
-        fields["attrs"] = _write_object({key: _dump(node.text[key]) for key in sorted(node.text)}, 3)
+    text = dict(node.text or {})
+    for name, meant in _unwritten(node).items():
+        if (value := getattr(node.attrs, name)) != meant:
+            text[f"__{name}__"] = value  # as a note, which MXNet skips
+    if len(text) == 1:
+        fields["attrs"] = _dump(text)
+    elif text:
+        fields["attrs"] = _write_object({key: _dump(text[key]) for key in sorted(text)}, 3)
     updated = node.op.aux_inputs(node.attrs) if node.op else ()
     inputs = [[number[entry.node], entry.number, int(i in updated)] for i, entry in enumerate(node.inputs)]
     fields["inputs"] = _write_list(inputs, 3)
     return _write_object(fields, 2)
+
+
+def _unwritten(node: Node) -> dict[str, str]:
+    """The attributes that a node leaves out, and whose absence from a file does not mean their default."""
+    return {
+        name: attribute.unwritten(node.attrs, [entry.node.stype for entry in node.inputs])
+        for name, attribute in (node.op.attrs if node.op else {}).items()
+        if attribute.unwritten and (node.text or {}).get(name, "None") == "None"
+    }
 
 
 def _count_outputs(node: Node) -> int:
@@ -145,4 +159,7 @@ class _Reader:
         expected = getattr(attrs, op.variadic) if op.variadic else len(op.input_names(attrs))
         if len(inputs) != expected or (op.variadic and not inputs):
             raise MXNetError(f"{op.name} has {len(inputs)} inputs, but needs {expected or 'some'}")
-        return Node(name, op, attrs, inputs, text)
+        node = Node(name, op, attrs, inputs, text)
+        if meant := {key: text.pop(f"__{key}__", value) for key, value in _unwritten(node).items()}:
+            return dataclasses.replace(node, attrs=parse_parameters(op, text | meant))
+        return node

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
 _INPUTS_LISTED = 8
+_WEIGHT_NAMES = ("weight", "bias", "gamma", "beta")  # the endings by which initializers know them too
 
 
 class _Propagation:
@@ -97,9 +99,35 @@ def infer_shapes_and_counts(
 
 
 def infer_dtypes(
-    graph: nx.MultiDiGraph, given: Mapping[Node, np.dtype], assume_float32: bool = False
+    graph: nx.MultiDiGraph, given: Mapping[Node, np.dtype], assume_float32: bool = False, trained: Collection[Node] = ()
 ) -> dict[Entry, np.dtype | None]:
-    """All that follows from the variables' dtypes. With `assume_float32`, whatever stays open becomes that."""
+    """All that follows from the variables' dtypes. With `assume_float32`, whatever stays open becomes that.
+
+    An integer dtype never spreads to a weight: a variable that is `trained`, or is declared or named as one.
+    """
+    untyped = [node for node in graph if node.op is None and node.dtype is None and node not in given]
+    weights = [node for node in untyped if node in trained or node.sparse_grad or node.name.endswith(_WEIGHT_NAMES)]
+    try:
+        known = _propagate_dtypes(graph, given, assume_float32)
+    except MXNetError as conflict:
+        try:  # an integer may have come through a weight
+            return _propagate_dtypes(graph, dict.fromkeys(weights, FLOAT32) | dict(given), assume_float32)
+        except MXNetError:
+            raise conflict from None
+    integers = [node for node in weights if (dtype := known[Entry(node)]) is not None and dtype.kind != "f"]
+    if not integers:
+        return known
+    try:
+        return _propagate_dtypes(graph, dict.fromkeys(integers, FLOAT32) | dict(given), assume_float32)
+    except MXNetError as error:
+        raise MXNetError(
+            f"{error}. Integers meet the weight {integers[0].name!r}: convert them with astype('float32')"
+        ) from None
+
+
+def _propagate_dtypes(
+    graph: nx.MultiDiGraph, given: Mapping[Node, np.dtype], assume_float32: bool
+) -> dict[Entry, np.dtype | None]:
     propagation = _Propagation(graph, Dtypes, given)
     known = propagation.run()
     for entry in known if assume_float32 else ():
@@ -107,6 +135,24 @@ def infer_dtypes(
             propagation.learn({entry: FLOAT32})
             propagation.run()
     return known
+
+
+def infer_dtypes_for_batch(
+    graph: nx.MultiDiGraph, given: Mapping[Node, np.dtype], offered: Mapping[Node, np.dtype], trained: Collection[Node]
+) -> dict[Entry, np.dtype | None]:
+    """Every dtype, where a batch's arrays have `offered` theirs.
+
+    An input takes the offer unless it declares a dtype, or the graph needs another: integer labels then become floats.
+    """
+    offered = {node: dtype for node, dtype in offered.items() if node.dtype is None and node not in given}
+    with contextlib.suppress(MXNetError):
+        return infer_dtypes(graph, {**offered, **given}, True, trained)
+    taken = dict(given)
+    for node in sorted(offered, key=lambda node: (offered[node].kind != "f", offered[node] != FLOAT32)):
+        with contextlib.suppress(MXNetError):
+            infer_dtypes(graph, taken | {node: offered[node]}, True, trained)
+            taken[node] = offered[node]
+    return infer_dtypes(graph, taken, True, trained)
 
 
 def infer_stypes(

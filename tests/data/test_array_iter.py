@@ -65,10 +65,9 @@ def test_batches_stay_on_their_device(ctx, stype, axis, shuffle):
     assert np.array_equal(np.concatenate([batch.asnumpy() for batch in batches], axis), expected)
 
 
-def test_a_devices_own_array_of_ids_gets_the_warning_too(ctx):
-    with pytest.warns(UserWarning, match="holds integers above 2"):
-        batch = next(mx.io.NDArrayIter(ctx._device.from_host(np.array([2**24 + 1]))))
-    assert batch.data[0].asnumpy().tolist() == [2**24]
+def test_a_devices_own_array_of_ids_stays_exact(ctx):
+    batch = next(mx.io.NDArrayIter(ctx._device.from_host(np.array([2**24 + 1]))))
+    assert batch.data[0].asnumpy().tolist() == [2**24 + 1]
 
 
 def test_the_last_batch():
@@ -128,17 +127,16 @@ def test_shuffling_gives_float32_as_in_mxnet_but_spoils_no_ids(given, largest, e
     [
         lambda pd, ids: np.array(ids),
         lambda pd, ids: -np.array(ids),
-        lambda pd, ids: np.array([*ids, np.nan, 0.5]),
+        lambda pd, ids: np.array([*ids, np.nan]),
         lambda pd, ids: scipy.sparse.lil_array([ids]),
         lambda pd, ids: pd.DataFrame({"user": ids, "other": 1}, dtype="Int64"),
         lambda pd, ids: pd.DataFrame({"user": ids, "price": 0.5}),
     ],
 )
-def test_ids_that_float32_would_round_get_a_warning(make):
-    given = make(pytest.importorskip("pandas"), [3, 2**24 + 1])
-    with pytest.warns(UserWarning, match="'data' holds integers above 2") as caught:
-        mx.io.NDArrayIter(given)
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_ids_that_float32_would_round_stay_exact(make, shuffle):
+    batches = mx.io.NDArrayIter(make(pytest.importorskip("pandas"), [3, 2**24 + 1]), shuffle=shuffle)
+    assert 2**24 + 1 in {abs(value) for batch in batches for value in batch.data[0].asnumpy().ravel().tolist()}
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

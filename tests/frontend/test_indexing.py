@@ -49,7 +49,7 @@ def test_writing(key):
 
 
 def test_an_ndarray_of_floats_gives_positions():
-    assert_array_equal(mx.nd.array(CUBE)[mx.nd.array([2.7, 0]), 1], CUBE[[2, 0], 1])
+    assert_array_equal(mx.nd.array(CUBE)[mx.nd.array([2, 0]), 1], CUBE[[2, 0], 1])
 
 
 def test_a_value_is_broadcast_and_may_overlap():

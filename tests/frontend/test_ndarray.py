@@ -224,7 +224,7 @@ def test_contexts():
         thread.join()
     assert seen == [mx.current_context()] == [mx.cpu()]
     assert (x + 1).context == mx.cpu(1) and x.copyto(mx.cpu(3)).context == mx.cpu(3)
-    assert_array_equal(x.copyto(mx.nd.zeros((2, 3), dtype="int32")), A.astype("int32"))
+    assert_array_equal(x.copyto(mx.nd.zeros((2, 3), dtype="float16")), A.astype("float16"))
 
 
 def test_a_gpu_that_is_not_there_says_why():

@@ -67,8 +67,7 @@ def lookup(ids, **declared):
 
 
 def undeclared():
-    """Without a declaration, ids out of range are clipped."""
-    return head(lookup(S.Variable("ids") * 2 - 9)[0])
+    return head(S.Embedding(S.Variable("ids") * 2 - 9, S.Variable("t_weight"), HEIGHT, 4, mode="clip"))
 
 
 def declared():

@@ -55,7 +55,7 @@ GATHERS = [
         for mode in ("clip", "wrap")
     ],
     *[("pick", (4, 3), [-1, 7, -9, 1], {"mode": mode}) for mode in ("clip", "wrap")],
-    ("batch_take", (4, 3), [-1, 7, -9, 1], {}),
+    ("batch_take", (4, 3), [-1, 7, -9, 1], {"mode": "clip"}),
     ("take_along_axis", (2, 3), [[-1, 2, -3], [0, 0, -2]], {"axis": 1}),
     ("gather_nd", (2, 3), [[-1, 1, -2], [-1, 2, 0]], {}),
 ]
@@ -112,9 +112,9 @@ def test_take_can_refuse_an_index_on_either_side(index, axis, ctx):
         mx.nd.take(mx.nd.ones((3, 3), ctx), mx.nd.array([index], ctx), axis=axis, mode="raise").asnumpy()
 
 
-def test_a_dense_embedding_clips_its_ids_both_ways(ctx):
+def test_an_embedding_that_clips_does_so_both_ways(ctx):
     inputs = arrays([-3, 1, 9, 2], [[10], [20], [30]])
-    out, gradient = step("Embedding", inputs, {"input_dim": 3, "output_dim": 1}, ctx, at=1)
+    out, gradient = step("Embedding", inputs, {"input_dim": 3, "output_dim": 1, "mode": "clip"}, ctx, at=1)
     assert (out.asnumpy().ravel().tolist(), gradient.asnumpy().ravel().tolist()) == ([10, 20, 30, 30], [1, 1, 2])
 
 
@@ -198,7 +198,7 @@ REFUSED = [
     ("_random_randint", [], {"low": 5, "high": 5}, "below high"),
     ("_random_randint", [], {"low": 0, "high": 2**40}, "holds 0 to 1099511627775, not int32"),
     ("_random_randint", [], {"low": 0, "high": 2, "dtype": "float32"}, "integer type"),
-    ("_sample_multinomial", [(300,)], {"dtype": "uint8"}, "300 categories"),
+    ("_sample_multinomial", [(300,)], {"dtype": "uint8"}, "300 positions"),
     ("_sample_multinomial", [(2, 0)], {}, "no categories"),
     ("cumsum", [(2,)], {"axis": 1}, "out of range"),
     ("_arange", [], {"start": 0, "stop": 1, "step": 0}, "steps of 0"),

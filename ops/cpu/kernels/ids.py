@@ -5,10 +5,12 @@ from __future__ import annotations
 from symrt.ops.cpu.compiler import Indices, Int32s, Int64s, Reals
 from symrt.ops.cpu.simd import at, put
 
-CLIP, WRAP, RAISE, SIGNED = range(4)
+CLIP, WRAP, RAISE, SIGNED, TRUNCATE = range(5)
 MODE = CLIP
 FLOATING = True
+REFUSED_FROM = 2**24  # where the ids are floats
 
+LARGEST = 2**63 - 1
 SCRAMBLE = 0x61C8864680B583EB  # 2**64 / the golden ratio squared; products wrap around
 
 
@@ -17,7 +19,9 @@ def positions(start: int, stop: int, ids: Reals, size: int, out: Int64s) -> int:
     refused = False
     for i in range(start, stop):
         given = at(ids, i)
-        value = int(min(given, 2.0**62) if given > -(2.0**62) else -(2.0**62)) if FLOATING else int(given)
+        value = int(given) if not FLOATING or abs(given) < 2.0**63 else LARGEST if given > 0 else -LARGEST
+        if FLOATING and MODE >= RAISE:
+            refused |= (abs(value) >= REFUSED_FROM) | ((MODE != TRUNCATE) & (value != given))
         if MODE == WRAP:
             value %= size
         elif MODE == CLIP:

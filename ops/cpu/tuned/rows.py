@@ -8,13 +8,13 @@ import numpy as np
 
 from symrt.ops.core.kernel import LARGE, Call, ForEachSize, Step, Steps, tuned
 from symrt.ops.core.launch import Launch
+from symrt.ops.core.sizes import estimate
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.tuned.common import MISS, REALS, as_dense, elements, has_real_rows, row_kernel, row_width
 from symrt.ops.internal.sparse_map import SUM
+from symrt.ops.library.lookups import MODES, refused_from
 from symrt.storage.buffers import CSR, ROW_SPARSE, Dense, Pattern, RowSparse
 from symrt.storage.dtypes import INT32, INT64
-
-_MODES = ("clip", "wrap", "raise", "signed")
 
 
 @tuned("cpu", "_positions")
@@ -22,7 +22,8 @@ def checked_ids(call: Call) -> Launch | None:
     (ids,), (out,), size, count = call.inputs, call.outputs, call.attrs.size, elements(call.inputs[0])
     if ids.dtype not in (*REALS, INT32, INT64) or not call.is_worth_compiling(count):
         return None
-    run = kernel("ids", "positions", ids.dtype, MODE=_MODES.index(call.attrs.mode), FLOATING=ids.dtype in REALS)
+    mode, limit = MODES.index(call.attrs.mode), refused_from(ids.dtype, call.attrs.mode, estimate(size))
+    run = kernel("ids", "positions", ids.dtype, MODE=mode, FLOATING=ids.dtype in REALS, REFUSED_FROM=limit)
     # The reference names the id that was refused.
     return Launch(run, (ids, size, out), [out], count, 4 * count, ids.dims[0], [ids, out], on_failure=ForEachSize(call))
 

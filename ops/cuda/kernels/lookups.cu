@@ -1,23 +1,31 @@
 // Checking ids, and gathering with them. A thread takes each element of the result, so writes coalesce.
 
-enum IdMode { CLIP, WRAP, RAISE, SIGNED };
+enum IdMode { CLIP, WRAP, RAISE, SIGNED, TRUNCATE };
 
 // Casting a float that is NaN or out of range is undefined, so those are settled first.
 template <class Id>
 __device__ i64 whole_number(Id id) {
   if constexpr (Id(0.5) != 0) {
-    constexpr Id LIMIT = Id(1ll << 62);
-    id = id > LIMIT ? LIMIT : id > -LIMIT ? id : -LIMIT;
+    constexpr i64 LARGEST = 0x7fffffffffffffffll;
+    constexpr Id LIMIT = Id(1ull << 63);
+    if (!(id > -LIMIT && id < LIMIT)) return id > 0 ? LARGEST : -LARGEST;
   }
   return i64(id);
 }
 
-// A refused id is clipped, so that later kernels are safe, and the first is noted in `fault`.
+// A refused id is clipped, so that later kernels are safe, and the first is noted in `fault`. There a size of -1 says
+// that the id is a float that names no row exactly.
 template <class Id>
-__global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode, i64* fault, i64 fault_kind) {
+__global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode, i64 refused_from, i64* fault,
+                          i64 fault_kind) {
   i64 at = thread_number();
   if (at >= count) return;
-  i64 id = whole_number(Wide<Id>(ids[at])), position = id;
+  Wide<Id> given = Wide<Id>(ids[at]);
+  i64 id = whole_number(given), position = id;
+  if constexpr (Wide<Id>(0.5) != 0) {
+    bool is_inexact = id >= refused_from || -id >= refused_from || (mode != TRUNCATE && Wide<Id>(id) != given);
+    if (mode >= RAISE && is_inexact) note_fault(fault, fault_kind, id, -1);
+  }
   if (id < 0 || id >= size) {
     if (mode == WRAP || (mode == SIGNED && -size <= id && id < 0)) {
       position = (id % size + size) % size;

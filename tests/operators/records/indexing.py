@@ -38,7 +38,7 @@ record(
     "take",
     lambda x, at, axis=0, mode="clip": np.take(x, at.astype(int), axis, mode=mode),
     Sample(TABLE, ids(N, high=6)),
-    Sample(CUBE, ids(2, 3, low=-9, high=9, dtype="float32"), axis=1),
+    Sample(CUBE, ids(2, 3, low=-9, high=9, dtype="float32"), axis=1, mode="clip"),
     Sample(CUBE, ids(7, low=-9, high=9, dtype="int32"), axis=-1, mode="wrap"),
     Sample(CUBE, ids(3, high=2), mode="raise"),
 )
@@ -101,17 +101,15 @@ def pick(x, at, axis=-1, keepdims=False, mode="clip"):
 record(
     "pick",
     pick,
-    Sample(MATRIX, ids(N, low=-2, high=7, dtype="float32")),
+    Sample(MATRIX, ids(N, low=-2, high=7, dtype="float32"), mode="clip"),
     Sample(CUBE, ids(2, 4, low=-7, high=7), axis=1, keepdims=True, mode="wrap"),
 )
-record("batch_take", pick, Sample(MATRIX, ids(N, low=-2, high=7, dtype="int32")))
+record("batch_take", pick, Sample(MATRIX, ids(N, low=-2, high=7, dtype="int32"), mode="clip"))
 record(
     "one_hot",
-    lambda at, depth, on_value=1, off_value=0, dtype=None: np.where(
-        at[..., None] == np.arange(depth), on_value, off_value
-    ),
+    lambda at, depth, on_value=1, off_value=0, **_: np.where(at[..., None] == np.arange(depth), on_value, off_value),
     Sample(ids(N, high=3), depth=3),
-    Sample(ids(2, 4, low=-1, high=5, dtype="float32"), depth=3, on_value=7, off_value=-1, dtype="int32"),
+    Sample(ids(2, 4, low=-1, high=5, dtype="float32"), depth=3, on_value=7, off_value=-1, dtype="int32", mode="ignore"),
 )
 record(
     "gather_nd",
