@@ -10,6 +10,7 @@ import numpy as np
 from symrt.storage.buffers import Csr, Dense, RowSparse, Sparse
 from symrt.storage.device import CPU, Device, Shape
 from symrt.storage.dtypes import INT64, column_dtype
+from symrt.storage.entry_order import note_reordered
 from symrt.storage.errors import MXNetError
 
 
@@ -74,12 +75,22 @@ def csr_from_scipy(matrix: Any, dtype: np.dtype, device: Device) -> Csr:
             matrix.check_format(full_check=True)
             if (np.diff(matrix.indptr) < 0).any():
                 raise ValueError("indptr decreases")
+        is_reordered = matrix.format in ("csr", "csc", "coo") and not _is_row_by_row(matrix.tocoo(copy=False))
         matrix = matrix.tocsr()
         matrix.has_canonical_format = matrix.has_sorted_indices = False  # the flags go stale when parts are edited
         matrix.sum_duplicates()
     except ValueError as error:
         raise MXNetError(f"malformed SciPy {matrix.format} matrix: {error}") from error
-    return csr_from_parts(matrix.data, matrix.indices, matrix.indptr, matrix.shape, dtype, device)
+    out = csr_from_parts(matrix.data, matrix.indices, matrix.indptr, matrix.shape, dtype, device)
+    if is_reordered and out.pending is None:
+        note_reordered(out.pattern.indices)
+    return out
+
+
+def _is_row_by_row(matrix: Any) -> bool:
+    """Whether a COO matrix's entries are distinct, and in the order in which a csr array stores them."""
+    row_steps, column_steps = np.diff(matrix.row), np.diff(matrix.col)
+    return bool(((row_steps > 0) | ((row_steps == 0) & (column_steps > 0))).all())
 
 
 def csr_to_scipy(buffer: Csr) -> Any:

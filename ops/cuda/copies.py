@@ -14,6 +14,7 @@ from symrt.ops.cuda.launch import BLOCK, ceil_divide, kernel, structure
 from symrt.storage.buffers import CSR, DENSE, Buffer, Pattern
 from symrt.storage.device import Array, Device
 from symrt.storage.dtypes import INT64, UINT8
+from symrt.storage.entry_order import pass_on_note
 
 MOST_COPIES = 64  # as in copies.cu
 MOST_PACKED = 2**22  # bytes; packing a larger array would cost more than a call to the driver
@@ -77,6 +78,7 @@ class Feeder:
                 source = sources[place]
                 if source.stype == CSR:
                     target.set(Pattern(next(arrived), next(arrived)), next(arrived))
+                    pass_on_note(source.pattern.indices, target.pattern.indices)
                 else:
                     pairs.append((target.array, source.array if source.device is device else next(arrived)))
             copy_all(device, pairs)

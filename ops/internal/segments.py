@@ -22,6 +22,7 @@ from symrt.ops.core.record import StorageRule, define, no_gradient
 from symrt.storage.buffers import CSR, DENSE, Pattern
 from symrt.storage.device import Array, Device
 from symrt.storage.dtypes import FLOAT64, INT64
+from symrt.storage.entry_order import check_entry_order
 from symrt.storage.errors import MXNetError
 
 
@@ -57,6 +58,23 @@ define(
     prepare=lambda call: functools.partial(_count, call),
     gradient=no_gradient,
     counts=True,
+    observes=True,
+)
+
+
+def _check_order(call: Call) -> None:
+    check_entry_order(call.inputs[0].pattern.indices)
+
+
+define(
+    "_check_entry_order",
+    "Raises if a CSR matrix stores its entries in another order than the user's. The output is empty.",
+    internal=True,
+    shape=from_inputs(lambda *_: (0,)),
+    dtype=fixed_dtype(INT64),
+    storage=[StorageRule((CSR,), DENSE)],
+    prepare=lambda call: functools.partial(_check_order, call),
+    gradient=no_gradient,
     observes=True,
 )
 

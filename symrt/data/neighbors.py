@@ -21,17 +21,32 @@ from symrt.storage.errors import MXNetIndexError, MXNetTypeError, MXNetValueErro
 class NeighborIter(RestartingIter):
     """Batches of `nodes`, with a CSR block of sampled edges for each layer of a graph network.
 
-    Row i of the square sparse `graph` stores the neighbours of node i. `nodes` are numbers or a mask, by default all.
-    `fanouts` says how many different neighbours a node gets at most, from the first layer to the last; -1 means all.
-
     The inputs are `block0`, `block1` and so on, then `data`. A block has a column for each node that its layer reads,
     and a row for each that it computes, and the latter are the first of the former. The last block's rows are the
-    batch's nodes. With `normalize` each row is scaled so that its absolute values sum to 1: a product is then a mean.
+    batch's nodes. Sizes differ between batches, and none is padded. Each epoch draws its order and its samples from the
+    CPU's generator, which `mx.random.seed` sets.
 
-    `data` and `label` have a row for every node of the graph, and take the forms that they take in `NDArrayIter`.
-    A batch has the rows of `data` for the first block's columns, and those of `label` for its own nodes. Without `data`
-    it has the columns' node numbers instead, as the input `nodes`. Sizes differ between batches, and none is padded.
-    Each epoch draws its order and its samples from the CPU's generator, which `mx.random.seed` sets.
+    Parameters
+    ----------
+    graph : square sparse matrix
+        Row i stores the neighbours of node i.
+    fanouts : list of int
+        How many different neighbours a node gets at most, from the first layer to the last; -1 means all.
+    data : optional
+        A row for every node, in any form that `NDArrayIter` takes. A batch has the rows of the first block's columns.
+        Without `data` it has those columns' node numbers, as the input `nodes`.
+    label : optional
+        Likewise. A batch has the rows of its own nodes.
+    batch_size : int
+        The nodes in a batch.
+    nodes : numbers or a mask, optional
+        The nodes of an epoch, by default all.
+    shuffle : bool
+        Whether each epoch has a new order.
+    normalize : bool
+        Whether each row of a block is scaled so that its absolute values sum to 1. A product is then a mean.
+    data_name, label_name : str
+        The inputs' names.
     """
 
     def __init__(

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.inference import UNKNOWN
@@ -36,6 +37,17 @@ def arrays_by_pattern(nodes: Iterable[Node], stypes: Mapping[Entry, str]) -> dic
             named = dict(zip(node.op.input_names(node.attrs), node.inputs), output=Entry(node))
             arrays[sources.get(node.inputs[0], node.inputs[0])] += [named[name] for name in node.op.per_entry]
     return arrays
+
+
+def shared_with_user(
+    nodes: Collection[Node], tensors: Mapping[Entry, Any], heads: Sequence[Entry], symbols: Mapping[Entry, Dimension]
+) -> list[Entry]:
+    """The matrices whose per-entry arrays may come from the user or go to them, so that their order matters."""
+    if not any(node.op and node.op.per_entry for node in nodes):
+        return []
+    shown = {symbol for head in heads for size in tensors[head].shape for symbol in dimensions_in(size)}
+    arrays = arrays_by_pattern(nodes, {entry: tensor.stype for entry, tensor in tensors.items()})
+    return [matrix for matrix in arrays if matrix not in symbols or symbols[matrix] in shown]
 
 
 def next_lengths(

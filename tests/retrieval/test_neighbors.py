@@ -59,6 +59,12 @@ def test_whole_neighbourhoods_give_the_whole_graphs_means(form):
     assert (np.concatenate([batch[-1] for batch in batches]) == np.flatnonzero(mask)).all()
 
 
+def test_signed_weights_are_divided_by_the_sum_of_their_sizes():
+    graph = sp.csr_array(np.array([[0, 3, -1], [-2, 0, 2], [0, -5, 0]], np.float32))
+    block = mx.io.NeighborIter(graph, [-1], batch_size=3).next().data[0]
+    assert block.asnumpy().tolist() == [[0, 0.75, -0.25], [-0.5, 0, 0.5], [0, -1, 0]]
+
+
 def test_every_set_of_neighbours_is_equally_likely():
     mx.random.seed(0)
     graph = np.zeros((7, 7))
