@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from symrt.data.batch import whole_number
 from symrt.storage.atomic import Path
 from symrt.storage.errors import MXNetValueError
 from symrt.training.checkpoints.checkpoint import save_checkpoint
@@ -41,19 +42,30 @@ def _every(period: int, save: Callable[..., None]) -> Callable[..., None]:
 
 
 def do_checkpoint(prefix: Path, period: int = 1) -> Callable[..., None]:
-    """An `epoch_end_callback` that saves the symbol and the parameters every `period` epochs."""
+    """An `epoch_end_callback` that saves the symbol and the parameters under `prefix`, every `period` epochs."""
     return _every(period, lambda epoch, *model: save_checkpoint(prefix, epoch, *model))
 
 
 def module_checkpoint(
     mod: Any, prefix: Path, period: int = 1, save_optimizer_states: bool = False
 ) -> Callable[..., None]:
-    """An `epoch_end_callback` that calls `mod.save_checkpoint` every `period` epochs."""
+    """An `epoch_end_callback` that calls `mod.save_checkpoint`.
+
+    Parameters
+    ----------
+    mod
+        The Module.
+    prefix, save_optimizer_states
+        As in `Module.save_checkpoint`.
+    period
+        The number of epochs from one save to the next.
+    """
     return _every(period, lambda epoch, *_: mod.save_checkpoint(prefix, epoch, save_optimizer_states))
 
 
 def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEndParam], None]:
     """A `batch_end_callback` that logs the metric every `period` batches, and with `auto_reset` restarts it."""
+    period = whole_number("period", period)
 
     def callback(param: BatchEndParam) -> None:
         if param.nbatch % period == 0 and param.eval_metric is not None:
@@ -66,7 +78,17 @@ def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEn
 
 
 class Speedometer:
-    """A `batch_end_callback` that logs the speed and the metric every `frequent` batches."""
+    """A `batch_end_callback` that logs the speed and the metric.
+
+    Parameters
+    ----------
+    batch_size
+        The rows in a batch, from which the speed is computed.
+    frequent
+        The number of batches from one line to the next.
+    auto_reset
+        Whether each line's metric covers only the batches since the last.
+    """
 
     def __init__(self, batch_size: int, frequent: int = 50, auto_reset: bool = True) -> None:
         if frequent < 1:
@@ -95,17 +117,29 @@ class Speedometer:
 
 
 class EarlyStopping:
-    """An `eval_end_callback` that ends `fit` once `patience` epochs in a row have not improved the validation metric.
+    """An `eval_end_callback` that ends `fit` once a validation metric has stopped improving.
 
-    `metric` names the value to watch, by default the first. `mode` is 'min' or 'max'; the built-in metrics need none.
-    An improvement must exceed `min_delta`. With `restore_best`, `fit` returns with the parameters of `best_epoch`,
-    at the cost of a copy of them.
+    Afterwards it has `best_value`, `best_epoch` and `stopped_epoch`.
+
+    Parameters
+    ----------
+    patience
+        How many evaluations in a row may bring no improvement.
+    metric
+        The name of the value to watch, by default the first.
+    mode
+        'min' or 'max', whichever is better. The built-in metrics need none.
+    min_delta, min_ratio
+        An improvement must exceed `min_delta`, and `min_ratio` times the best value.
+    restore_best
+        Whether `fit` returns with the parameters of `best_epoch`, at the cost of a copy of them.
     """
 
     best_value: float | None
-    best_epoch: int | None
-    stopped_epoch: int | None
+    best_epoch: float | None
+    stopped_epoch: float | None
     _put_best_back: Any
+    _waited: int
 
     def __init__(
         self,
@@ -114,30 +148,47 @@ class EarlyStopping:
         mode: str | None = None,
         min_delta: float = 0.0,
         restore_best: bool = True,
+        min_ratio: float = 0.0,
     ) -> None:
         if patience < 1:
             raise MXNetValueError(f"patience must be at least 1, got {patience}")
         if mode not in (None, "min", "max"):
             raise MXNetValueError(f"mode must be 'min' or 'max', got {mode!r}")
+        if not (min_delta >= 0 and min_ratio >= 0):
+            raise MXNetValueError(f"min_delta and min_ratio must be at least 0, got {min_delta} and {min_ratio}")
         self.patience, self.metric, self.mode = patience, metric, mode
-        self.min_delta, self.restore_best = min_delta, restore_best
+        self.min_delta, self.min_ratio, self.restore_best = min_delta, min_ratio, restore_best
         self._begin()
 
     def __call__(self, param: BatchEndParam) -> None:
         values = dict(param.eval_metric.get_name_value())
         name = self._watched(list(values))
-        value, sign = values[name], self._sign(name)
-        gain = math.inf if self.best_value is None else (value - self.best_value) * sign
-        if gain > self.min_delta and not math.isnan(value):
-            self.best_value, self.best_epoch, self._waited = value, param.epoch, 0
-            if self.restore_best:
-                self._put_best_back = None  # so that there are never two copies
-                self._put_best_back = param.locals["self"]._parameters.remember()
-            return
-        self._waited += 1
+        if self.observe(values[name], param.epoch, name) and self.restore_best:
+            self._put_best_back = None  # so that there are never two copies
+            self._put_best_back = param.locals["self"]._state.remember_values()
         if self._waited >= self.patience:
-            self.stopped_epoch = param.epoch
             raise StopTraining(f"{name} has not improved since epoch {self.best_epoch}")
+
+    def observe(self, value: float, epoch: float, name: str = "") -> bool:
+        """For a loop of your own: whether `value` is the new best. When it is time to stop, `stopped_epoch` is set.
+
+        Parameters
+        ----------
+        value, epoch
+            The score, and when it was measured.
+        name
+            The metric's, which tells which way is better if there is no `mode`.
+        """
+        sign, best = self._sign(name or self.metric or ""), self.best_value
+        if best is None or math.isinf(best):
+            is_better = not math.isnan(value) and (best is None or value * sign > best * sign)
+        else:
+            is_better = (value - best) * sign > max(self.min_delta, self.min_ratio * abs(best))
+        if is_better:
+            self.best_value, self.best_epoch = value, epoch
+        self._waited = 0 if is_better else self._waited + 1
+        self.stopped_epoch = epoch if self._waited >= self.patience else None
+        return is_better
 
     def _begin(self) -> None:
         self.best_value = self.best_epoch = self.stopped_epoch = self._put_best_back = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
 
@@ -22,15 +21,10 @@ class Registry(Generic[T]):
         self.classes: dict[str, type[T]] = {}
 
     def register(self, klass: ClassT, name: str | None = None) -> ClassT:
-        """Register a class under `name`, by default its own. Works as a decorator."""
+        """Register a class under `name`, by default its own, in place of any other. Works as a decorator."""
         if not (isinstance(klass, type) and issubclass(klass, self.base)):
             raise MXNetTypeError(f"only a subclass of {self.base.__name__} can be registered, not {klass!r}")
-        key = (name or klass.__name__).lower()
-        old = self.classes.get(key, klass)
-        # MXNet programs bring their own 'auc' or 'log_loss', which is no mistake.
-        if old is not klass and not old.__module__.startswith("symrt."):
-            warnings.warn(f"{klass.__qualname__} replaces the {self.kind} registered as {key!r}", stacklevel=2)
-        self.classes[key] = klass
+        self.classes[(name or klass.__name__).lower()] = klass
         return cast(ClassT, klass)
 
     def alias(self, *aliases: str) -> Callable[[ClassT], ClassT]:

@@ -73,7 +73,7 @@ def resume_all(kv, folder):
     found = {}
     for prefix in sorted(path.parent / "latest" for path in folder.parent.glob("*/latest-0000.shards")):
         module = scenarios.load(prefix, 0, "wide_deep")
-        done = module._loaded_states["num_update"] // 3
+        done = module._state.waiting.states["num_update"] // 3
         found[prefix.parent.name] = done, values(scenarios.fit_epochs(kv, "wide_deep", done, 3, module))
         module.save_checkpoint(prefix, 0)
     return found

@@ -109,7 +109,7 @@ def test_states_and_parameters_in_files_of_their_own(tmp_path):
     module.save_params(tmp_path / "p")
     module.save_optimizer_states(tmp_path / "s")
     want = train(module, [batch(8, 2)])
-    with pytest.warns(UserWarning, match="other parameters"):
+    with pytest.raises(mx.MXNetError, match="other parameters"):
         module.load_optimizer_states(tmp_path / "s")
     module.load_params(tmp_path / "p")
     module.load_optimizer_states(tmp_path / "s")
@@ -133,7 +133,7 @@ def test_a_loaded_module_predicts_without_labels_and_holds_one_copy(prefix):
     assert sorted(os.listdir(prefix.parent)) == ["model-0002.params", "model-symbol.json"]
     module = mx.mod.Module.load(prefix, 2, label_names=None)
     assert_same_bits(values(module), values(first))
-    table = module._loaded[0]["w_weight"]
+    table = module._state.waiting.values[0]["w_weight"]
     module.bind([("data", (3, FEATURES))], for_training=False)
     assert module._exec_group.execs[0].arg_dict["w_weight"] is table
     np.testing.assert_array_equal(module.predict(iterator()).asnumpy(), first.predict(iterator()).asnumpy())
@@ -337,7 +337,7 @@ def test_two_deaths_in_a_row_at_every_step_leave_a_whole_checkpoint(tmp_path, mo
 
         code = in_child(save)[1]()
         loaded = mx.mod.Module.load(prefix, 1, True, label_names=["label"])
-        found = loaded._loaded_states["num_update"]
+        found = loaded._state.waiting.states["num_update"]
         assert_same_bits(values(loaded), wanted[found][0])
         assert loaded.symbol.tojson() == wanted[found][1]
         assert code == 9 or (code, found) == (0, steps)

@@ -265,44 +265,16 @@ def test_calls_out_of_order_say_what_comes_first():
 def test_wrong_names_are_reported():
     with pytest.raises(ValueError, match=r"data_names has \['x'\].*'data', 'label'"):
         mx.mod.Module(logistic(), data_names=["x"])
-    with pytest.warns(UserWarning, match="softmax_label"):
-        module = mx.mod.Module(logistic())
-    with pytest.warns(UserWarning, match="taken for labels"):
-        module.bind([("data", (8, FEATURES))], [("label", (8,))])
+    with pytest.raises(ValueError, match=r"label_names has \['lable'\]"):
+        mx.mod.Module(logistic(), label_names=["lable"])
+    module = mx.mod.Module(logistic())
+    module.bind([("data", (8, FEATURES))], [("label", (8,))])
     module.set_params(start(), {})
     module.forward_backward(batch(8))
     assert_close({name: grad.asnumpy() for name, grad in module.get_grads().items()}, gradients(start(), batch(8)))
 
 
-def collect_warnings(module, labels):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for label in labels:
-            module.forward_backward(mx.io.DataBatch([rows(len(label))[0]], [np.array(label, np.float32)]))
-    return caught
-
-
-def test_negative_labels_get_one_warning_even_in_a_sorted_file():
-    (warning,) = collect_warnings(bound(2), [[1, 1]] * 100 + [[1, -1], [-1, -1, 1]] * 20)
-    assert "(label + 1) / 2" in str(warning.message) and warning.filename == __file__
-
-
-def test_proper_labels_are_looked_at_ever_more_rarely(monkeypatch):
-    module, looks = bound(2), []
-    monkeypatch.setattr(module._watch, "_check_targets", lambda *_: looks.append(1))
-    assert not collect_warnings(module, [[0, 1]] * 300)
-    assert len(looks) == 6
-
-
-def test_labels_that_the_graph_converts_get_no_warning():
-    score = mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=1)
-    module = mx.mod.Module(mx.sym.LogisticRegressionOutput(score, (mx.sym.Variable("y") + 1) / 2), label_names=["y"])
-    module.bind([("data", (2, FEATURES))], [("y", (2,))])
-    module.init_params()
-    assert not collect_warnings(module, [[1, -1]])
-
-
-def test_large_ids_are_kept_exact_or_warned_about():
+def test_large_ids_are_kept_exact():
     def lookup(desc):
         table = mx.sym.Variable("e_weight", stype="row_sparse")
         module = mx.mod.Module(mx.sym.Embedding(mx.sym.Variable("data"), table, 2**25, 1), label_names=None)
@@ -311,8 +283,6 @@ def test_large_ids_are_kept_exact_or_warned_about():
         return module.predict(np.array([2**24 + 1])).asscalar()
 
     assert lookup(mx.io.DataDesc("data", (1,), "int64")) == 7
-    with pytest.warns(UserWarning, match="int64"):
-        lookup(("data", (1,)))
 
 
 def test_nothing_turns_dense_unseen():

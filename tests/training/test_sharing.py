@@ -73,11 +73,11 @@ def test_threads_get_their_own_predictions_and_scores():
         assert list(pool.map(serve, range(4))) == want
 
 
-def test_reading_another_threads_outputs_is_reported():
+def test_reading_another_threads_outputs_is_refused():
     (module := bound()).forward(batch(8))
     (other := threading.Thread(target=module.forward, args=[batch(8, 1)])).start()
     other.join()
-    with pytest.warns(UserWarning, match="call predict"):
+    with pytest.raises(mx.MXNetError, match="call predict"):
         module.get_outputs()
 
 

@@ -117,12 +117,6 @@ def test_a_copy_is_not_watched():
     assert not seen
 
 
-def test_the_warning_about_nan_points_to_it():
-    module, batch = module_of(rooted(), mx.cpu(), -TABLE)
-    with pytest.warns(UserWarning, match=r"module\.watch\(\)"):
-        module.forward_backward(batch)
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"), [(["ro"], "a function"), ([None, "("], "regular"), ([None, "z"], "no node")]
 )

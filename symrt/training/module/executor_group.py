@@ -59,6 +59,7 @@ class ExecutorGroup:
         self.symbol, self.contexts, self.workload = symbol, contexts, workload
         self.param_names, self.aux_names = param_names, symbol.list_auxiliary_states()
         self.grad_req, self.fallback = grad_req, fallback
+        self.adds_gradients = "write" not in grad_req.values()
         self.output_names, attrs = symbol.list_outputs(), symbol.attr_dict()
         self.output_axes = [
             DataDesc.get_batch_axis(attrs.get(e.node.name, {}).get("__layout__")) for e in symbol._heads
@@ -109,6 +110,7 @@ class ExecutorGroup:
         by_name = {node.name: node for node in self.graph.variables}
         self._inputs = {by_name[desc.name]: place for place, desc in enumerate(self._descs) if desc.name in by_name}
         self._signature: list[Any] | None = None  # the types of the latest batch
+        self._unfed: list[str] = []  # the labels that it lacked
 
     def _bind(self) -> None:
         inputs, axes = list(self._inputs), {(node, self._axes[place]) for node, place in self._inputs.items()}
@@ -212,6 +214,12 @@ class ExecutorGroup:
         grads = self.grads
         return [grads.get(name) or [None] * len(self.contexts) for name in self.param_names]
 
+    def restore_gradients(self, saved: Mapping[str, list[NDArray]]) -> None:
+        """Take the gradients of an earlier group, one for each context."""
+        for name in saved.keys() & self.trained.keys():
+            for source, target in zip(saved[name], self.grads[name]):
+                source.copyto(target)
+
     def table_stypes(self) -> dict[str, str]:
         """The tables, which are the parameters that can be sharded by row, and how each was declared."""
         return {node.name: node.stype or DENSE for node in self._tables}
@@ -267,6 +275,8 @@ class ExecutorGroup:
         if signature != self._signature:
             self._adapt(buffers)
             self._signature = signature
+        if and_backward and self._unfed:
+            self._refuse_unfed()
         if len(self._inputs) < len(buffers) or len(self.replicas) > 1:
             self._deal(buffers)
         else:
@@ -285,24 +295,37 @@ class ExecutorGroup:
                 parts = [rows_between(a, self._axes[place], *span)._buffer for a, place in zip(arrays, places)]
             replica.feed(parts, self._signature)
 
+    def expect(self, data_shapes: Sequence[Shape]) -> None:
+        """Get ready for data of these shapes, and for labels with as many rows."""
+        shapes, size, count = list(data_shapes), self._size_of(data_shapes), self._data_count
+        for shape, axis in zip(self._shapes[count:], self._axes[count:]):
+            shapes.append(_with_rows(shape, axis, size) if shape[axis] == self.batch_size else shape)
+        self._resize(shapes)
+
     def _adapt(self, buffers: list[Buffer]) -> None:
         """Get ready for a new kind of batch."""
         shapes, count = [buffer.shape for buffer in buffers], self._data_count
         if len(buffers) == count:
-            size = self._size_of(shapes)
-            for shape, axis in zip(self._shapes[count:], self._axes[count:]):
-                shapes.append(_with_rows(shape, axis, size) if shape[axis] == self.batch_size else shape)
-        elif len(buffers) != len(self._descs):
+            self.expect(shapes)
+        elif len(buffers) == len(self._descs):
+            self._resize(shapes)
+        else:
             names = [desc.name for desc in self._descs[count:]]
             raise MXNetValueError(f"the batch has {len(buffers) - count} labels, but the module has {names}")
-        self._resize(shapes)
+        absent = [node for node, place in self._inputs.items() if place >= len(buffers)]
+        self._unfed = [node.name for node in absent + self.execs[0].never_fed]
         for node, place in self._inputs.items():
             if place < len(buffers) and buffers[place].stype != DENSE and node.name not in self._warned_dense:
                 target = self.execs[0].program.buffers[node]
                 if report_densified(node.name, buffers[place], target, self.fallback):
                     self._warned_dense.add(node.name)
 
+    def _refuse_unfed(self) -> None:
+        raise MXNetValueError(f"training needs {self._unfed}, which the batch lacks or which bind was not given")
+
     def backward(self, out_grads: Any) -> None:
+        if self._unfed:
+            self._refuse_unfed()
         if out_grads is None:
             for replica in self.execs:
                 replica.backward()

@@ -4,52 +4,62 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
-from symrt.data.batch import DataBatch, RestartingIter, whole_number
+from symrt.data.array_iter import NDArrayIter
+from symrt.data.batch import DataBatch, whole_number
+from symrt.data.csv_iters import CSVIter, HashedCSVIter
+from symrt.data.libsvm import LibSVMIter
+from symrt.data.neighbors import NeighborIter
 from symrt.frontend.foreign import is_array
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol
 from symrt.storage.atomic import Path
-from symrt.storage.device import Device
-from symrt.storage.errors import MXNetTypeError, MXNetValueError
-from symrt.training.arrays import concatenate, copy_of, load_named, split_params
-from symrt.training.callback import BatchEndParam, EarlyStopping, StopTraining
+from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+from symrt.training.arrays import concatenate, load_named, split_params
+from symrt.training.callback import BatchEndParam, EarlyStopping, Speedometer, StopTraining
 from symrt.training.checkpoints.checkpoint import Checkpoint
-from symrt.training.checkpoints.random_state import get_random_state, set_random_state
 from symrt.training.checkpoints.sharded_states import load_any_states
 from symrt.training.metrics import base as metric_base
 from symrt.training.metrics.base import EvalMetric
-from symrt.training.module.base import (
-    DEFAULT_INITIALIZER,
-    DEFAULT_OPTIMIZER_PARAMS,
-    BaseModule,
-    RowIdFunction,
-    find_store,
-)
-from symrt.training.module.batches import in_bound_order, rewound_if_spent
+from symrt.training.module.base import BaseModule, RowIdFunction
+from symrt.training.module.batches import data_shapes_of, in_bound_order, rewound_if_spent
+from symrt.training.module.growing import DEFAULT_INITIALIZER
+from symrt.training.module.optimizing import DEFAULT_OPTIMIZER_PARAMS, NO_CHOICE, find_store
 from symrt.training.module.padding import rows_of_batch, without_padding
 from symrt.training.module.progress import ProgressBar
+from symrt.training.module.resuming import rewind
 from symrt.training.module.scoring import Scorer
-from symrt.training.module.taller import heighten_states, if_taller
+from symrt.training.module.snapshot import Snapshot
 from symrt.training.optimizers.base import Optimizer
+
+# These neither read the model nor change a batch, so they cannot tell if a batch is read early. A subclass might.
+_BLIND_TO_THE_MODEL = NDArrayIter, CSVIter, HashedCSVIter, LibSVMIter, NeighborIter, Speedometer
 
 
 class Module(BaseModule):
     """A symbol with its parameters and optimizer: `fit`, `score` and `predict`, or one batch at a time.
 
-    Every argument of the symbol that is not in `data_names` or `label_names` is a parameter. With several contexts,
-    each batch is split among them in the proportions of `work_load_list`.
+    Parameters
+    ----------
+    symbol
+        The network. Each of its arguments that is not in `data_names` or `label_names` is a parameter.
+    data_names, label_names
+        The inputs that batches give. A label may be one that only a metric reads.
+    logger
+        Gets a line for each epoch's results, and for each checkpoint.
+    context
+        The device, by default the CPU. With a list, each batch is split among them.
+    work_load_list
+        The proportions of that split, by default equal.
+    fixed_param_names
+        Parameters that are not trained.
+    state_names, group2ctxs, compression_params
+        Out of symrt's scope: to give any is an error.
     """
-
-    _loaded_states: dict[str, Any] | None = None  # they wait for `init_optimizer`
-    _states_may_be_short = False
-    _resumed: dict[str, Any] | None = None  # part of the loaded states, which waits for `fit`
-    _between_epochs: dict[str, Any] | None = None  # the next epoch, the data's order and the iterators yet to be reset
 
     def fit(
         self,
@@ -59,7 +69,7 @@ class Module(BaseModule):
         epoch_end_callback: Any = None,
         batch_end_callback: Any = None,
         kvstore: Any = "local",
-        optimizer: str | Optimizer | Mapping[str, Any] = "sgd",
+        optimizer: str | Optimizer | Mapping[str, Any] | None = None,
         optimizer_params: Any = DEFAULT_OPTIMIZER_PARAMS,
         eval_end_callback: Any = None,
         eval_batch_end_callback: Any = None,
@@ -75,74 +85,125 @@ class Module(BaseModule):
         monitor: Any = None,
         sparse_row_id_fn: RowIdFunction | None = None,
         clip_global_norm: float | None = None,
-        accumulate: int = 1,
-        fallback: str = "warn",
+        accumulate: int | None = None,
+        fallback: str | None = None,
         progress: bool | None = None,
         allow_taller: bool = False,
+        allow_extra: bool = False,
     ) -> None:
-        """Bind, initialize what is not yet, and train from `begin_epoch` until `num_epoch`.
+        """Bind, initialize and train. A later call goes on from there, with whatever it is given in place of the old.
 
-        `eval_metric=None` measures nothing on the training data. `progress` shows a bar, by default on a terminal.
-        See `bind`, `init_params` and `init_optimizer` for the arguments that are theirs.
+        Parameters
+        ----------
+        train_data
+            A DataIter. If the module is bound, any iterable of DataBatches will do.
+        eval_data
+            A DataIter that is scored after each epoch.
+        eval_metric
+            What to measure on the training data: a metric, its name, a function or a list of those, or None.
+        epoch_end_callback
+            Gets the epoch, the symbol, the parameters and the auxiliary states. Each callback may be a list.
+        batch_end_callback
+            Gets a BatchEndParam after each training batch.
+        kvstore, optimizer, optimizer_params, clip_global_norm, accumulate
+            As in `init_optimizer`.
+        eval_end_callback, eval_batch_end_callback
+            Get a BatchEndParam after each pass over `eval_data`, and after each of its batches.
+        initializer, arg_params, aux_params, allow_missing, allow_taller, allow_extra
+            As in `init_params`.
+        force_rebind
+            Bind to `train_data` even if the module is bound for training.
+        force_init
+            Start again: draw the parameters that are not given, and forget the optimizer's states.
+        begin_epoch, num_epoch
+            The number of the first epoch, and the number at which to stop.
+        validation_metric
+            What to measure on `eval_data`, by default `eval_metric`.
+        monitor
+            Out of symrt's scope: see `watch`.
+        sparse_row_id_fn
+            As in `prepare`.
+        fallback
+            As in `bind`. By default the module's policy stays as it is.
+        progress
+            Whether to show a bar. By default, only on a terminal.
         """
         epochs = range(whole_number("begin_epoch", begin_epoch, 0), whole_number("num_epoch", num_epoch, 0))
+        if epochs.stop < epochs.start:
+            raise MXNetValueError(f"num_epoch is the epoch to stop at, so it must be at least {epochs.start}")
         if monitor is not None:
             raise MXNetValueError("monitor is out of symrt's scope; use `with module.watch(callback):`")
         metric = None if eval_metric is None else metric_base.create(eval_metric)
         validation = metric if validation_metric is None else metric_base.create(validation_metric)
-        after_batch, after_epoch, after_eval = map(
-            _as_list, (batch_end_callback, epoch_end_callback, eval_end_callback)
+        after_batch, after_epoch, after_eval, after_eval_batch = map(
+            _as_list, (batch_end_callback, epoch_end_callback, eval_end_callback, eval_batch_end_callback)
         )
-        stoppers = _start_stoppers(after_batch + after_epoch, after_eval, eval_data, validation)
-        store = find_store(kvstore)
-        if force_rebind or not self.for_training or fallback not in ("warn", self._exec_group.fallback):
-            if not hasattr(train_data, "provide_data"):
-                raise MXNetTypeError(
-                    f"train_data must be a DataIter such as mx.io.NDArrayIter, not {type(train_data).__name__}"
-                )
-            self.bind(train_data.provide_data, train_data.provide_label, force_rebind=True, fallback=fallback)
-        if not self.optimizer_initialized:
-            self._use_store(store)  # before the tables are filled
-        if force_init or arg_params or aux_params or not self.params_initialized:
-            self.init_params(initializer, arg_params, aux_params, allow_missing, force_init, **if_taller(allow_taller))
-        elif initializer is not DEFAULT_INITIALIZER and not self.optimizer_initialized:
-            self._start_new_rows(initializer, self._given)
-        self.init_optimizer(store, optimizer, optimizer_params, False, clip_global_norm, accumulate)
-        self._resume_data(epochs.start, {"eval": eval_data, "train": train_data})
-        bar = ProgressBar(progress if self._parameters.is_leader else False, train_data)
+        stoppers = _start_stoppers(after_batch + after_epoch + after_eval_batch, after_eval, eval_data)
+        if eval_data is not None and validation is None:
+            raise MXNetValueError("eval_data needs something to measure: give validation_metric")
+        state = self._state
+        with state.lock:
+            store = find_store(kvstore, state.store)
+            choice = state.choice.amended(optimizer, optimizer_params, clip_global_norm, accumulate)
+            self._bind_for_training(train_data, force_rebind, fallback)
+            if state.choice is NO_CHOICE:
+                state.use_store(store)  # before the tables are filled
+            self.init_params(initializer, arg_params, aux_params, allow_missing, force_init, allow_extra, allow_taller)
+            if announces_shapes := hasattr(train_data, "provide_data"):
+                state.expect(data_shapes_of(train_data, state.group))
+            state.choose_optimizer(store, choice, afresh=force_init, recount=announces_shapes)
+            iterators = {"eval": eval_data, "train": train_data}
+            state.position.resume(epochs.start, self._optimizer.num_update, iterators, state.devices)
+        bar = ProgressBar(progress if state.parameters.is_leader else False, train_data)
+        reads_ahead = sparse_row_id_fn is None and type(self) is Module
+        reads_ahead &= all(type(one) in _BLIND_TO_THE_MODEL for one in (train_data, *after_batch))
         try:
             for epoch in epochs:
-                self._between_epochs = None
-                batches = self._batches(train_data, None, sparse_row_id_fn, epoch == begin_epoch)
-                if sparse_row_id_fn is None and self._may_read_ahead(train_data, after_batch):
-                    batches = self._parameters.read_ahead(batches)
+                state.position.between_epochs = None
+                batches = rewound_if_spent(train_data) if epoch == epochs.start else train_data
+                batches = self._prepared(train_data, batches, sparse_row_id_fn)
+                batches = state.parameters.read_ahead(batches) if reads_ahead else batches
                 watched = bar.watch(batches, f"Epoch {epoch}", metric)
                 results = self._train_epoch(epoch, watched, self._scorer(metric, train_data), after_batch)
-                self._mark(epoch + 1, train_data, ["eval", "train"])
+                state.position.mark(epoch + 1, train_data, ["eval", "train"])
                 for callback in after_epoch:
-                    callback(epoch, self._symbol, *self._parameters.gather(copy=False))
+                    with state.lock:
+                        params = state.parameters.gather(copy=False)
+                    callback(epoch, self.symbol, *params)
                 if eval_data is not None and validation is not None:
-                    eval_data.reset()
-                    batches = self._batches(eval_data, None, sparse_row_id_fn)
-                    count = self._measure(
-                        epoch, batches, self._scorer(validation, eval_data), _as_list(eval_batch_end_callback)
-                    )
-                    self._parameters.reduce_metric(validation)
+                    rewind(eval_data)
+                    batches = self._prepared(eval_data, eval_data, sparse_row_id_fn)
+                    count = self._measure(epoch, batches, self._scorer(validation, eval_data), after_eval_batch)
+                    with state.lock:
+                        state.parameters.reduce_metric(validation)
                     scores = self._log(epoch, "Validation", validation.get_name_value())
                     bar.close(results + [(f"val_{name}", value) for name, value in scores])
-                    self._mark(epoch + 1, train_data, ["train"])
+                    state.position.mark(epoch + 1, train_data, ["train"])
                     _call(after_eval, BatchEndParam(epoch, count, validation, locals()))
                 bar.close(results)
-                train_data.reset()
-                self._mark(epoch + 1, train_data, [])
+                rewind(train_data)
+                state.position.mark(epoch + 1, train_data, [])
         except StopTraining as reason:
             self.logger.info("Training stopped: %s", reason)
-            train_data.reset()
-            self._between_epochs = None
+            rewind(train_data)
+            state.position.between_epochs = None
         finally:
             bar.close()
         for stopper in stoppers:
             stopper._finish()
+
+    def _bind_for_training(self, data: Any, force_rebind: bool, fallback: str | None) -> None:
+        state, bound = self._state, self._state.binding
+        if bound is not None and bound.for_training and not force_rebind:
+            if fallback not in (None, bound.fallback):
+                state.bind(state.declaration, replace(bound, fallback=fallback))
+            return
+        if not hasattr(data, "provide_data"):
+            raise MXNetTypeError(f"train_data must be a DataIter such as mx.io.NDArrayIter, not {type(data).__name__}")
+        options: dict[str, Any] = {"fallback": fallback or (bound.fallback if bound else "warn")}
+        if bound is not None and bound.for_training:
+            options |= {"inputs_need_grad": bound.inputs_need_grad, "grad_req": bound.grad_req}
+        self.bind(data.provide_data, getattr(data, "provide_label", None), force_rebind=True, **options)
 
     def score(
         self,
@@ -155,14 +216,35 @@ class Module(BaseModule):
         epoch: int = 0,
         sparse_row_id_fn: RowIdFunction | None = None,
     ) -> list[tuple[str, Any]]:
-        """The metric's (name, value) pairs over the data, each row counted once."""
-        metric = metric_base.create(eval_metric)
-        batches = self._start_pass(eval_data, num_batch, reset, sparse_row_id_fn)
-        is_shared = self._parameters.all_will_score()
-        count = self._measure(epoch, batches, self._scorer(metric, eval_data), _as_list(batch_end_callback))
+        """The metric's (name, value) pairs over the data, each row counted once.
+
+        Parameters
+        ----------
+        eval_data
+            A DataIter.
+        eval_metric
+            A metric, its name, a function or a list of those.
+        num_batch
+            Stop after so many batches.
+        batch_end_callback, score_end_callback
+            Get a BatchEndParam after each batch, and at the end.
+        reset
+            Whether to reset the iterator first.
+        epoch
+            The number that the callbacks are told.
+        sparse_row_id_fn
+            As in `prepare`.
+        """
+        metric, state = metric_base.create(eval_metric), self._state
+        after_batch, after_all = _as_list(batch_end_callback), _as_list(score_end_callback)
+        batches = self._start_pass(eval_data, num_batch, reset, sparse_row_id_fn, needs_labels=True)
+        with state.lock:
+            is_shared = state.parameters.all_will_score()
+        count = self._measure(epoch, batches, self._scorer(metric, eval_data), after_batch)
         if is_shared:
-            self._parameters.reduce_metric(metric)
-        _call(_as_list(score_end_callback), BatchEndParam(epoch, count, metric, locals()))
+            with state.lock:
+                state.parameters.reduce_metric(metric)
+        _call(after_all, BatchEndParam(epoch, count, metric, locals()))
         return metric.get_name_value()
 
     def iter_predict(
@@ -172,9 +254,18 @@ class Module(BaseModule):
         reset: bool = True,
         sparse_row_id_fn: RowIdFunction | None = None,
     ) -> Iterator[tuple[list[NDArray], int, Any]]:
-        """For each batch its outputs without the padding, its number, and the batch."""
-        for nbatch, batch in enumerate(self._start_pass(eval_data, num_batch, reset, sparse_row_id_fn)):
-            yield self._predict_batch(batch), nbatch, batch
+        """For each batch its outputs without the padding, its number, and the batch.
+
+        Parameters
+        ----------
+        eval_data, num_batch, reset, sparse_row_id_fn
+            As in `score`.
+        """
+        state = self._state
+        for nbatch, batch in enumerate(self._start_pass(eval_data, num_batch, reset, sparse_row_id_fn, False)):
+            with state.lock:
+                outputs = state.predicting(self._predict_batch, batch)
+            yield outputs, nbatch, batch
 
     def predict(
         self,
@@ -185,22 +276,32 @@ class Module(BaseModule):
         always_output_list: bool = False,
         sparse_row_id_fn: RowIdFunction | None = None,
     ) -> Any:
-        """The outputs for an iterator's rows, or for one batch given as an array or as a dict of arrays by input name.
+        """The outputs for each row of the data: an array for a symbol with one output, and otherwise a list.
 
-        Merged, the result is an array for a symbol with one output and otherwise a list. Unmerged, it is a list of
-        outputs for each batch.
+        Parameters
+        ----------
+        eval_data
+            A DataIter, or one batch as an array or as a dict of arrays by input name.
+        num_batch, reset, sparse_row_id_fn
+            As in `score`.
+        merge_batches
+            With False, the result has a list of outputs for each batch.
+        always_output_list
+            Give a list even for one output.
         """
+        state = self._state
         if (is_one_array := is_array(eval_data)) or isinstance(eval_data, Mapping):
-            batch = DataBatch([eval_data] if is_one_array else self._inputs_from(eval_data))
-            self.prepare(batch, sparse_row_id_fn)
-            batches = [self._predict_batch(batch)][:num_batch]
+            with state.lock:
+                batch = DataBatch([eval_data] if is_one_array else self._inputs_from(eval_data))
+                self.prepare(batch, sparse_row_id_fn)
+                batches = [state.predicting(self._predict_batch, batch)][:num_batch]
         else:
             batches = [outputs for outputs, _, _ in self.iter_predict(eval_data, num_batch, reset, sparse_row_id_fn)]
         if merge_batches and len(batches) == 1:
             return batches[0] if always_output_list or len(batches[0]) > 1 else batches[0][0]
         if not merge_batches or not batches:
             return batches
-        merged = [concatenate(parts, axis) for parts, axis in zip(zip(*batches), self._exec_group.output_axes)]
+        merged = [concatenate(parts, axis) for parts, axis in zip(zip(*batches), state.group.output_axes)]
         return merged if always_output_list or len(merged) > 1 else merged[0]
 
     @classmethod
@@ -213,177 +314,171 @@ class Module(BaseModule):
         symbol: Symbol | None = None,
         **kwargs: Any,
     ) -> Self:
-        """A module with a checkpoint's symbol and parameters. `kwargs` go to the constructor.
+        """A module with a checkpoint's symbol and parameters.
 
-        With `load_optimizer_states`, `init_optimizer` or `fit` continues the saved run, given the same optimizer.
-        `symbol` replaces the saved one, and its tables may be taller. `init_params` or `fit` then draws their new rows.
+        Parameters
+        ----------
+        prefix, epoch
+            As they were given to `save_checkpoint`.
+        load_optimizer_states
+            Whether `init_optimizer` or `fit`, given the same optimizer, continues the saved run.
+        symbol
+            Replaces the saved one. Its tables may be taller: `init_params` or `fit` then draws their new rows.
+        kwargs
+            The constructor's other arguments.
         """
         checkpoint = Checkpoint(prefix, epoch)
         module = cls(checkpoint.load_symbol() if symbol is None else symbol, **kwargs)
-        params = checkpoint.load_params(stand_ins=True)
-        if symbol is None:
-            module._loaded, module.params_initialized = params, True
-        else:
-            module._first_rows = params
-        if load_optimizer_states:
-            module._loaded_states, module._states_may_be_short = checkpoint.load_states(*params), symbol is not None
+        values = checkpoint.load_params(stand_ins=True)
+        states = checkpoint.load_states(*values) if load_optimizer_states else None
+        module._state.waiting = Snapshot(values, states=states, may_be_short=symbol is not None)
+        module._state.has_values = symbol is None
         return module
 
     def save_checkpoint(
         self, prefix: Path, epoch: int, save_optimizer_states: bool = False, remove_amp_cast: bool = True
     ) -> None:
-        """Write PREFIX-symbol.json, PREFIX-EPOCH.params and perhaps PREFIX-EPOCH.states: all of them, or none."""
-        if self._loaded is not None and not save_optimizer_states:
-            Checkpoint(prefix, epoch).save(self._symbol, *self._loaded, None)
-        else:
-            self._require("optimizer_initialized" if save_optimizer_states else "params_initialized")
-            self._parameters.save_checkpoint(prefix, epoch, self._progress() if save_optimizer_states else None)
+        """Write PREFIX-symbol.json, PREFIX-EPOCH.params and perhaps PREFIX-EPOCH.states: all of them, or none.
+
+        Parameters
+        ----------
+        prefix, epoch
+            They name the files.
+        save_optimizer_states
+            Whether to write the states file, from which a run resumes.
+        remove_amp_cast
+            MXNet's. A symbol here has no such casts to remove.
+        """
+        state = self._state
+        with state.lock:
+            if state.binding is None and state.has_values and state.waiting.values and not save_optimizer_states:
+                Checkpoint(prefix, epoch).save(self.symbol, *state.waiting.values, None)
+            elif save_optimizer_states:
+                state.require_optimizer()
+                state.parameters.save_checkpoint(prefix, epoch, state.progress())
+            else:
+                state.require_values()
+                state.parameters.save_checkpoint(prefix, epoch, None)
         self.logger.info('Saved checkpoint to "%s"', Checkpoint(prefix, epoch).location)
 
     def save_params(self, fname: Path) -> None:
-        """Write the parameters and the auxiliary states to one .params file."""
-        self._require("params_initialized")
-        self._parameters.save_params(fname)
+        """Write the parameters and the auxiliary states to the .params file `fname`."""
+        with self._state.lock:
+            self._state.require_values()
+            self._parameters.save_params(fname)
 
-    def load_params(self, fname: Path, allow_taller: bool = False) -> None:
-        """Take the values in a .params file. See `set_params` for `allow_taller`."""
-        self.set_params(*split_params(load_named(fname, stand_ins=True)), **if_taller(allow_taller))
+    def load_params(self, fname: Path, allow_taller: bool = False, allow_extra: bool = False) -> None:
+        """Take the values in the .params file `fname`. See `set_params` for `allow_taller` and `allow_extra`."""
+        values = split_params(load_named(fname, stand_ins=True))
+        self.set_params(*values, allow_extra=allow_extra, allow_taller=allow_taller)
 
     def save_optimizer_states(self, fname: Path) -> None:
-        """Write all that a run needs to continue, but for the parameters."""
-        self._require("optimizer_initialized")
-        self._parameters.save_states(fname, self._progress())
+        """Write to `fname` all that a run needs to continue, but for the parameters."""
+        with self._state.lock:
+            self._state.require_optimizer()
+            self._parameters.save_states(fname, self._state.progress())
 
-    def load_optimizer_states(self, fname: Path, allow_taller: bool = False) -> None:
-        """Continue from saved states. Load their parameters first: with any others, this warns.
+    def load_optimizer_states(self, fname: Path, allow_taller: bool = False, allow_other_params: bool = False) -> None:
+        """Continue from saved states. Load their parameters first.
 
-        With `allow_taller`, tables may have gained rows, which start as if they had never been trained.
+        Parameters
+        ----------
+        fname
+            What `save_optimizer_states` wrote.
+        allow_taller
+            Whether tables may have gained rows, which start as if they had never been trained.
+        allow_other_params
+            Whether the parameters may differ from those with which the states were saved.
         """
-        self._require("optimizer_initialized")
-        states = load_any_states(fname)
-        if not allow_taller and "params_digest" in states and not self._parameters.has_digest(states["params_digest"]):
-            warnings.warn(f"{os.fsdecode(fname)} was saved with other parameters than the module has now", stacklevel=2)
-        self._restore(states, allow_taller)
+        with self._state.lock:
+            self._state.require_optimizer()
+            states = load_any_states(fname)
+            digest = None if allow_taller or allow_other_params else states.get("params_digest")
+            if digest is not None and not self._parameters.has_digest(digest):
+                raise MXNetError(
+                    "the states were saved with other parameters than the module has now. Load those first, or give "
+                    "allow_other_params=True"
+                )
+            self._state.restore_states(states, allow_taller)
 
-    def _start_optimizer(self, *args: Any) -> None:
-        super()._start_optimizer(*args)
-        if self._loaded_states is not None:
-            self.optimizer_initialized = False  # until the states have been found to fit
-            self._restore(self._loaded_states, self._states_may_be_short)
-            self.optimizer_initialized, self._loaded_states = True, None
-
-    def _progress(self) -> dict[str, Any]:
-        return {"random": get_random_state(self._devices()), "fit": self._between_epochs}
-
-    def _restore(self, states: dict[str, Any], allow_taller: bool) -> None:
-        states = self._parameters.restore_states(heighten_states(states, self._parameters) if allow_taller else states)
-        if "random" in states:
-            set_random_state(states["random"], self._devices())
-            self._resumed = {key: states[key] for key in ("random", "fit", "num_update")}
-            self._between_epochs = states["fit"]
-
-    def _devices(self) -> list[Device]:
-        return [context._device for context in self._context]
-
-    def _mark(self, epoch: int, train_data: Any, unreset: list[str]) -> None:
-        self._between_epochs = {"epoch": epoch, "order": getattr(train_data, "_get_order", dict)(), "unreset": unreset}
-
-    def _resume_data(self, epoch: int, iterators: dict[str, Any]) -> None:
-        """Bring the iterators to where they were at the save, then do what the saved run went on to do."""
-        resumed, self._resumed = self._resumed, None
-        point = resumed and resumed["num_update"] == self._optimizer.num_update and resumed["fit"]
-        if not (resumed and point and point["epoch"] == epoch):
-            return
-        if point["order"] and hasattr(iterators["train"], "_set_order"):
-            iterators["train"]._set_order(point["order"])
-        set_random_state(resumed["random"], self._devices())
-        for role in point["unreset"]:
-            if iterators[role] is not None:
-                iterators[role].reset()
-
-    def _start_pass(self, data: Any, limit: int | None, reset: bool, row_ids: RowIdFunction | None) -> Iterator[Any]:
-        self._require("params_initialized")
+    def _start_pass(
+        self, data: Any, limit: int | None, reset: bool, row_ids: RowIdFunction | None, needs_labels: bool
+    ) -> Iterator[Any]:
+        self._state.require_values()
         if reset and not hasattr(data, "reset"):
             raise MXNetTypeError(f"expected a DataIter such as mx.io.NDArrayIter, not {type(data).__name__}")
         if reset:
             data.reset()
-        return self._batches(data, limit, row_ids)
+        return self._prepared(data, itertools.islice(data, limit), row_ids, needs_labels)
 
-    def _batches(
-        self, data: Any, limit: int | None, row_ids: RowIdFunction | None, rewind: bool = False
+    def _prepared(
+        self, data: Any, batches: Iterable[Any], row_ids: RowIdFunction | None, needs_labels: bool = True
     ) -> Iterator[Any]:
-        """Prepared batches, with their inputs in the bound order even if the iterator lists them in another."""
-        batches: Iterator[Any] = itertools.islice(rewound_if_spent(data) if rewind else data, limit)
-        reorder = in_bound_order(data, self._exec_group, self._outputs)
-        # Without row ids there is nothing to fetch, but a subclass may prepare more.
-        prepares = row_ids is not None or getattr(self.prepare, "__func__", None) is not BaseModule.prepare
-        if not prepares:
-            self._parameters.prepare(None, None)
+        """Batches of `data`, with their inputs in the bound order even if it lists them in another."""
+        state = self._state
+        with state.lock:
+            reorder = in_bound_order(data, state.group, state.declaration.outputs, needs_labels)
         for batch in batches:
             if type(batch) is list:
-                batch = self._exec_group.joined(batch)
-            if prepares:
-                self.prepare(batch, row_ids)
+                batch = state.group.joined(batch)
+            self.prepare(batch, row_ids)
             yield batch if reorder is None else reorder(batch)
-
-    def _may_read_ahead(self, data: Any, callbacks: list[Any]) -> bool:
-        """Only if no code of the user's could notice: it might read the model to make a batch, or change a batch."""
-        methods = self.prepare, self.forward_backward, self.forward, self.backward, self.update, self.update_metric
-        modules = [getattr(one, "__module__", None) or "" for one in (data, *methods, *callbacks)]
-        return isinstance(data, RestartingIter) and all(name.startswith("symrt.") for name in modules)
 
     def _inputs_from(self, arrays: Mapping[str, Any]) -> list[Any]:
         """The data among arrays given by name, in the bound order."""
-        names = [desc.name for desc in self.data_shapes]
-        if set(arrays).difference(self._label_names) != set(names):
+        names = [desc.name for desc in self._state.require_bound().data]
+        if set(arrays).difference(self._state.declaration.label_names) != set(names):
             raise MXNetValueError(f"predict needs an array for each of {names}, but got {list(arrays)}")
         return [arrays[name] for name in names]
 
     def _predict_batch(self, batch: Any) -> list[NDArray]:
-        """Copies of the outputs, without the padding."""
-        with self._lock:
-            self.forward(batch, is_train=False)
-            group, outputs = self._exec_group, self.get_outputs()
-            if pad := getattr(batch, "pad", 0):
-                outputs = without_padding(outputs, group.output_axes, pad, rows_of_batch(group) or group.batch_size)
-            return list(map(copy_of, outputs))
+        self.forward(batch, is_train=False)
+        group, outputs = self._state.group, self.get_outputs()
+        if pad := getattr(batch, "pad", 0):
+            return without_padding(outputs, group.output_axes, pad, rows_of_batch(group) or group.batch_size)
+        return outputs
 
     def _scorer(self, metric: EvalMetric | None, data: Any) -> Scorer:
         provided = [desc[0] for desc in getattr(data, "provide_label", None) or ()]
-        is_overridden = getattr(self.update_metric, "__func__", None) is not BaseModule.update_metric
+        is_overridden = type(self).update_metric is not BaseModule.update_metric
         pairing = functools.partial(self._pairing, provided=provided)
         return Scorer(metric, pairing, self.update_metric if is_overridden else None)
 
     def _train_epoch(
         self, epoch: int, batches: Iterable[Any], scorer: Scorer, callbacks: list[Any]
     ) -> list[tuple[str, Any]]:
-        start, eval_metric, nbatch = time.perf_counter(), scorer.metric, -1
+        start, state, eval_metric, nbatch = time.perf_counter(), self._state, scorer.metric, -1
         with scorer:
             for nbatch, data_batch in enumerate(batches):
-                with self._lock:
+                with state.lock:
                     self.forward_backward(data_batch)
                     self.update()
                     if eval_metric is not None:
-                        scorer.add(self._exec_group, data_batch)
+                        scorer.add(state.group, data_batch)
                 if callbacks:
                     _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
-        self._parameters.end_epoch(eval_metric)
-        self._watch.end_epoch(self._exec_group, nbatch + 1, scorer.has_met_nan())
+        if nbatch < 0 and not state.parameters.is_sharded:  # other ranks may have batches
+            raise MXNetValueError(f"train_data gave no batch in epoch {epoch}: it is empty, or cannot be read again")
+        with state.lock:
+            state.parameters.end_epoch(eval_metric)
         results = self._log(epoch, "Train", [] if eval_metric is None else eval_metric.get_global_name_value())
         self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.perf_counter() - start)
         return results
 
     def _measure(self, epoch: int, batches: Iterable[Any], scorer: Scorer, callbacks: list[Any]) -> int:
         """Fill a metric afresh, and return the number of batches."""
-        eval_metric, nbatch = scorer.metric, -1
+        state, eval_metric, nbatch = self._state, scorer.metric, -1
         with scorer:
             for nbatch, eval_batch in enumerate(batches):
-                with self._lock:
-                    self.forward(eval_batch, is_train=False)
-                    scorer.add(self._exec_group, eval_batch)
+                with state.lock:
+                    state.predicting(self._score_batch, eval_batch, scorer)
                 if callbacks:
                     _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
         return nbatch + 1
+
+    def _score_batch(self, batch: Any, scorer: Scorer) -> None:
+        self.forward(batch, is_train=False)
+        scorer.add(self._state.group, batch)
 
     def _log(self, epoch: int, phase: str, values: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         for name, value in values:
@@ -403,10 +498,9 @@ def _call(callbacks: list[Any], param: BatchEndParam) -> None:
         callback(param)
 
 
-def _start_stoppers(others: list[Any], after_eval: list[Any], eval_data: Any, metric: Any) -> list[EarlyStopping]:
+def _start_stoppers(others: list[Any], after_eval: list[Any], eval_data: Any) -> list[EarlyStopping]:
     stoppers = [callback for callback in after_eval if isinstance(callback, EarlyStopping)]
-    is_misplaced = any(isinstance(callback, EarlyStopping) for callback in others)
-    if is_misplaced or (stoppers and (eval_data is None or metric is None)):
+    if any(isinstance(callback, EarlyStopping) for callback in others) or (stoppers and eval_data is None):
         raise MXNetValueError("EarlyStopping goes in eval_end_callback, and needs eval_data and a metric")
     for stopper in stoppers:
         stopper._begin()

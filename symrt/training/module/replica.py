@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from symrt.frontend.binding import Graph
-from symrt.frontend.ndarray import NDArray, assign
+from symrt.frontend.ndarray import NDArray
 from symrt.frontend.stand_ins import mark_outputs
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.builder import Value
@@ -14,8 +14,9 @@ from symrt.ops.core.elastic import snapshot
 from symrt.ops.core.sizes import Dimension
 from symrt.runtime.linking import Linked
 from symrt.runtime.program import Program, Request
-from symrt.storage.buffers import CSR, DENSE, Buffer
+from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.device import Device, Shape
+from symrt.training.module.feeding import Feeding
 from symrt.training.module.gradients import Gradients
 from symrt.training.module.input_sizes import Axis, Pattern, Shapes, SizeChooser
 from symrt.training.module.variables import complete_shapes
@@ -30,6 +31,7 @@ class Replica:
     """
 
     program: Program
+    _feeding: Feeding
 
     def __init__(
         self,
@@ -51,7 +53,7 @@ class Replica:
             gradients,
         )
         self._types, self._check = types, check
-        self._never_fed = list(types.keys() - parameters.keys() - set(inputs))
+        self.never_fed = list(types.keys() - parameters.keys() - set(inputs))
         self._heads: Sequence[Entry] = graph.heads
         self._requests = {node: Request(req) for node, req in requests.items() if node not in parameters}
         # Adding to an input's gradient needs it to keep its shape.
@@ -60,11 +62,7 @@ class Replica:
         self._programs: list[tuple[Pattern, Program]] = []
         self._shapes: Sequence[Shape] | None = None
         self._outputs: list[NDArray] | None = None
-        self._signature: Any = None  # the kind of batch for which the three lists below were made
-        self._dense: list[tuple[Any, int]] = []
-        self._csr: list[tuple[Any, int]] = []
-        self._others: list[tuple[Buffer, int]] = []
-        self._feeder: Callable[[Sequence[Buffer]], None] | None = None  # a GPU's
+        self._signature: Any = None  # the kind of batch for which `_feeding` was made
 
     def resize(self, heads: Sequence[Entry], shapes: Sequence[Shape]) -> None:
         """Get ready to compute `heads` for inputs of these shapes. All graphs have the same variables and outputs."""
@@ -108,36 +106,10 @@ class Replica:
     def feed(self, sources: Sequence[Buffer], signature: Any) -> None:
         """Copy a batch's arrays, which may stop before the labels. Equal signatures mean batches of the same types."""
         if signature is not self._signature:
-            self._plan_feeding(sources)
+            self._signature, buffers = None, self.program.buffers
+            self._feeding = Feeding([buffers[node] for node in (*self.inputs, *self.never_fed)], sources, self.device)
             self._signature = signature
-        for array, place in self._dense:
-            array[...] = sources[place].array  # type: ignore[attr-defined]
-        for matrix, place in self._csr:
-            matrix.set(*sources[place].parts())  # type: ignore[attr-defined]
-        for target, place in self._others:
-            assign(target, sources[place])
-        if self._feeder is not None:
-            self._feeder(sources)
-
-    def _plan_feeding(self, sources: Sequence[Buffer]) -> None:
-        self._signature, self._dense, self._csr, self._others = None, [], [], []
-        buffers = self.program.buffers
-        for node in (*self.inputs[len(sources) :], *self._never_fed):
-            if (target := buffers[node]).dims != target.shape:
-                with self.device.current():
-                    target.clear()  # it holds what was left by a batch of another size
-        for place, (node, source) in enumerate(zip(self.inputs, sources)):
-            target = buffers[node]
-            is_alike = (source.stype, source.dtype, source.device) == (target.stype, target.dtype, self.device)
-            if is_alike and source.stype == DENSE and self.device.kind == "cpu":
-                self._dense.append((target.array, place))  # type: ignore[attr-defined]
-            else:
-                (self._csr if is_alike and source.stype == CSR else self._others).append((target, place))
-        if self.device.kind == "gpu":
-            from symrt.ops.cuda.copies import Feeder
-
-            taken = [(target, place) for target, place in self._others if Feeder.takes(target, sources[place])]
-            self._feeder, self._others = Feeder(self.device, taken), [one for one in self._others if one not in taken]
+        self._feeding.copy(sources)
 
     def forward(self, is_train: bool, and_backward: bool = False, routed: Linked | None = None) -> None:
         self.program.forward(is_train, and_backward, routed)

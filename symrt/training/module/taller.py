@@ -15,11 +15,6 @@ def is_taller(shape: tuple[int, ...], saved: tuple[int, ...]) -> bool:
     return shape[1:] == saved[1:] and shape[:1] > saved[:1]
 
 
-def if_taller(allow_taller: bool) -> dict[str, Any]:
-    """The keyword, only where it is needed: a subclass that overrides a method with MXNet's signature lacks it."""
-    return {"allow_taller": True} if allow_taller else {}
-
-
 def check_one_process(parameters: Parameters) -> None:
     if parameters.is_sharded or not parameters.is_settled:
         raise MXNetError("to load into a taller table, use one process and save a checkpoint, which the ranks can load")
