@@ -108,7 +108,7 @@ def test_a_model_is_copied_and_resumed(tmp_path):
 
 
 def test_a_forgotten_step_is_reported(monkeypatch):
-    monkeypatch.setattr("symrt.torch._FORGOTTEN_STEP", 2)
+    monkeypatch.setattr("symrt.torch.embedding_bag._FORGOTTEN_STEP", 2)
     bag = EmbeddingBag(ROWS, WIDTH)
     with pytest.warns(UserWarning, match="step"):
         (bag(torch.tensor([[1]])) + bag(torch.tensor([[2]]))).sum().backward()
