@@ -1,5 +1,6 @@
 """Runs the Python blocks of the README and of docs/. A page's blocks share one process and one temporary folder."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-NOT_RUN = ("<!-- needs: gpu -->", "<!-- needs: data -->", "<!-- needs: torch -->")
+NOT_RUN = ["<!-- needs: gpu -->", "<!-- needs: data -->"]
+if not importlib.util.find_spec("torch"):
+    NOT_RUN.append("<!-- needs: torch -->")
 
 
 def python_blocks(page):

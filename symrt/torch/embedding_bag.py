@@ -1,7 +1,8 @@
-"""A symrt table inside a PyTorch model. This needs PyTorch: pip install "symrt[torch]"."""
+"""`torch.nn.EmbeddingBag`'s interface, on a symrt table with an optimizer of its own."""
 
 from __future__ import annotations
 
+import io
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -12,28 +13,47 @@ import torch
 
 import symrt as mx
 from symrt.data.batch import whole_number
-from symrt.storage.errors import MXNetIndexError, MXNetTypeError, MXNetValueError
+from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
+from symrt.torch.gradient import TableGradient, Use, joined, take_uses, uses_of
+from symrt.training.arrays import map_arrays
+from symrt.training.checkpoints.states_file import load_states, write_states
 
-__all__ = ["EmbeddingBag"]
-
-nd: Any = mx.nd
 sym: Any = mx.sym
 
 _TABLE = "table_weight"
 _GROWING_HEIGHT = 2**63 - 1
-_FORGOTTEN_STEP = 1000  # backward passes in a row
+_MANY_USES = 1000
 
 
 class EmbeddingBag(torch.nn.Module):
-    """Like `torch.nn.EmbeddingBag`, with a float32 table on the CPU that a symrt optimizer updates in `step()`.
+    """Like `torch.nn.EmbeddingBag`, with a table on the CPU that a symrt optimizer updates.
 
-    With `num_embeddings=None` the table grows: ids are any integers from 0 to 2**63 - 2, and training adds their rows.
-    `mode` is "mean" or "sum". `optimizer` and `optimizer_params` are those of `Module.init_optimizer`, except that the
-    gradient is not rescaled, since a PyTorch loss takes its own mean. Rows are drawn from `initializer`, by default a
-    standard normal one, with the generator that `mx.random.seed` sets.
+    The table takes a step whenever a PyTorch optimizer that has its `parameters()` does, or when `step` is called.
 
-    The table is not among a model's `parameters()`. `backward` keeps the gradient of each use, and `step` applies their
-    sum and forgets them.
+    Parameters
+    ----------
+    num_embeddings
+        The number of rows. With None the table grows: ids are any integers from 0 to 2**63 - 2, and training adds
+        their rows.
+    embedding_dim
+        The length of a row.
+    mode
+        "mean" or "sum": how the rows of a bag are combined.
+    include_last_offset
+        Whether `offsets` end with the number of ids, as a CSR matrix's do.
+    padding_idx
+        An id that is left out of every bag.
+    optimizer, optimizer_params
+        Those of `Module.init_optimizer`. The gradient is not rescaled, since a PyTorch loss takes its own mean.
+    initializer
+        A symrt initializer, by default a standard normal one. `torch.manual_seed` repeats what it draws.
+
+    Attributes
+    ----------
+    module
+        The symrt Module that holds the table and its optimizer.
+    handle
+        The only parameter. It is empty, and carries the table's `requires_grad`, dtype and gradient.
     """
 
     def __init__(
@@ -58,18 +78,26 @@ class EmbeddingBag(torch.nn.Module):
         self.num_embeddings, self.embedding_dim = num_embeddings, whole_number("embedding_dim", embedding_dim)
         self.mode, self.include_last_offset = mode, include_last_offset
         self.padding_idx = None if padding_idx is None else padding_idx % self._height
-        self._anchor = torch.empty(0, requires_grad=True)  # Autograd visits only what has such an input.
-        self._uses: list[tuple[Any, np.ndarray]] = []  # the bags and their gradient, for each use since the last step
+        self.handle = torch.nn.Parameter(torch.empty(0))
         self._latest: Any = None  # the bags that the module last ran on in training, since the table last changed
 
-        growth: dict[str, Any] = {"grow": True} if self._grows else {}
-        table = mx.sym.Variable(_TABLE, shape=(self._height, self.embedding_dim), stype="row_sparse", **growth)
-        sums = sym.dot(mx.sym.Variable("bags", stype="csr"), table)
-        self.module = mx.mod.Module(sums, ["bags"], None, context=mx.cpu())
-        self.module.bind([("bags", (1, self._height))], fallback="error")
-        self.module.init_params(initializer or mx.init.Normal(1.0))
         settings = {"rescale_grad": 1.0} if isinstance(optimizer, str) else {}
-        self.module.init_optimizer(optimizer=optimizer, optimizer_params=settings | dict(optimizer_params or {}))
+        self._optimizer = {"optimizer": optimizer, "optimizer_params": settings | dict(optimizer_params or {})}
+        self._initializer, self._seed = initializer or mx.init.Normal(1.0), int(torch.randint(2**62, (), device="cpu"))
+        self._build(None)
+
+    def _build(self, rows: Any) -> None:
+        """Make the module, in the dtype that the handle needs. Without `rows`, they are drawn."""
+        self._dtype = _stored_dtype(self.handle.dtype)
+        growth: dict[str, Any] = {"grow": True} if self._grows else {}
+        shape = self._height, self.embedding_dim
+        table = mx.sym.Variable(_TABLE, shape=shape, dtype=self._dtype, stype="row_sparse", **growth)
+        sums = sym.dot(mx.sym.Variable("bags", dtype=self._dtype, stype="csr"), table)
+        self.module: Any = mx.mod.Module(sums, ["bags"], None, context=mx.cpu())
+        self.module.bind([mx.io.DataDesc("bags", (1, self._height), self._dtype)], fallback="error")
+        with mx.random.own_generators(self._seed):
+            self.module.init_params(self._initializer, None if rows is None else {_TABLE: rows.astype(self._dtype)})
+        self.module.init_optimizer(**self._optimizer)
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, mode={self.mode!r}"
@@ -77,49 +105,73 @@ class EmbeddingBag(torch.nn.Module):
     def forward(
         self, input: torch.Tensor, offsets: torch.Tensor | None = None, per_sample_weights: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """A row for each bag: each row of a matrix of ids, or each run of a vector that starts at one of `offsets`."""
+        """A row for each bag.
+
+        Parameters
+        ----------
+        input
+            A matrix of ids with a row for each bag, or a vector of the ids of all bags.
+        offsets
+            For a vector of ids, where each bag starts.
+        per_sample_weights
+            With mode="sum", a factor for each id.
+        """
+        if torch.compiler.is_compiling():  # torch.compile then runs the table between its graphs
+            return torch.compiler.disable(self._look_up)(input, offsets, per_sample_weights)
+        return self._look_up(input, offsets, per_sample_weights)
+
+    def _look_up(self, input: Any, offsets: Any, weights: Any) -> torch.Tensor:
+        self._check_caller()
         ids, bounds = self._ids_and_bounds(input, offsets)
-        weights = per_sample_weights
         if weights is not None and (self.mode != "sum" or weights.shape != input.shape):
             raise MXNetValueError("per_sample_weights need mode='sum', and the shape of the ids")
-        weights = None if weights is None else weights.reshape(-1)[: len(ids)].to("cpu", torch.float32)
+        weights = None if weights is None else self._on_host(weights.reshape(-1)[: len(ids)])
         if self.padding_idx is not None:
             (kept,) = np.nonzero(ids != self.padding_idx)
             ids, bounds, weights = ids[kept], kept.searchsorted(bounds), None if weights is None else weights[kept]
         sizes = np.diff(bounds)
         if weights is None:
             shares = 1 / np.maximum(sizes, 1) if self.mode == "mean" else np.ones(len(sizes))
-            sums = self._sums(shares.astype(np.float32).repeat(sizes), ids, bounds)
+            sums = self._sums(shares.astype(self._dtype).repeat(sizes), ids, bounds)
         elif not (weights.requires_grad and torch.is_grad_enabled()):
             sums = self._sums(weights.detach().numpy(), ids, bounds)
         else:  # The weights' gradient needs each id's own row.
-            rows = self._sums(np.ones(len(ids), np.float32), ids, np.arange(len(ids) + 1)) * weights[:, None]
+            rows = self._sums(np.ones(len(ids), self._dtype), ids, np.arange(len(ids) + 1)) * weights[:, None]
             owners = torch.from_numpy(np.arange(len(sizes)).repeat(sizes))
             sums = rows.new_zeros(len(sizes), self.embedding_dim).index_add(0, owners, rows)
-        return sums.to(input.device)
+        return sums.to(input.device, self.handle.dtype)
 
     def step(self) -> None:
-        """Take one step of the optimizer with the sum of the gradients since the last, if there are any."""
-        if not self._uses:
+        """Take one step of the table's optimizer with the sum of the gradients since the last, if there are any."""
+        with self.module._lock:
+            self._learn(take_uses(self.handle))
+
+    def _learn(self, uses: list[Use]) -> None:
+        if not any(len(use.gradient) for use in uses):
             return
-        (bags, gradient), *others = self._uses
-        if others:  # One update for all the uses: only plain SGD would learn the same from one for each.
-            bags = nd.concat(*(bags for bags, _ in self._uses), dim=0)
-            gradient = np.concatenate([gradient for _, gradient in self._uses])
-        if bags is not self._latest:
-            self.module.forward(mx.io.DataBatch([bags]), is_train=True)
-        self.module.backward([mx.nd.from_numpy(gradient)])
-        self.module.update()
-        self._uses, self._latest = [], None
+        bags, gradient = joined(uses)  # One update for all: only plain SGD would learn the same from one for each.
+        with self.module._lock:
+            latest, self._latest = self._latest, None
+            if bags is not latest:
+                self.module.forward(mx.io.DataBatch([bags]), is_train=True)
+            self.module.backward([mx.nd.from_numpy(gradient)])
+            self.module.update()
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget the gradients without a step. The `zero_grad` of a model or of its optimizer does not call this."""
-        self._uses = []
+    def _check_caller(self) -> None:
+        if torch.jit.is_tracing():
+            raise MXNetError(
+                "a trace would record this table's output as a constant: load its state_dict() into a "
+                "torch.nn.EmbeddingBag, and trace that"
+            )
+        is_replica = not isinstance(self.handle, torch.nn.Parameter)
+        if is_replica or torch.nn.parallel.DistributedDataParallel._get_active_ddp_module() is not None:
+            raise MXNetError(
+                "DistributedDataParallel, DataParallel and torch.func act on parameters, and would miss this table's "
+                "rows: use torch.nn.EmbeddingBag, or spread the table with symrt's kvstore 'dist_sync'"
+            )
 
-    def requires_grad_(self, requires_grad: bool = True) -> EmbeddingBag:
-        """Freeze the table, or let it learn again."""
-        self._anchor.requires_grad_(requires_grad)
-        return self
+    def _on_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to("cpu", getattr(torch, self._dtype))
 
     def _ids_and_bounds(self, input: Any, offsets: Any) -> tuple[np.ndarray, np.ndarray]:
         ids = _integers("the ids", input)
@@ -140,24 +192,61 @@ class EmbeddingBag(torch.nn.Module):
         # The copy lets the caller reuse its tensors before `step`.
         matrix = scipy.sparse.csr_array((values, ids, bounds), shape=(len(bounds) - 1, self._height), copy=True)
         matrix.sum_duplicates()
-        bags = mx.nd.array(matrix, mx.cpu())
-        if self._anchor.requires_grad and torch.is_grad_enabled():
-            return _Lookup.apply(self._anchor, self, bags)
+        bags = mx.nd.array(matrix, mx.cpu(), self._dtype)
+        if self.handle.requires_grad and torch.is_grad_enabled():
+            return _Lookup.apply(self.handle, self, bags)
         return self._run(bags, is_train=False)
 
     def _run(self, bags: Any, is_train: bool) -> torch.Tensor:
-        self._latest = None
         if not bags.shape[0]:
-            return torch.zeros(0, self.embedding_dim, dtype=torch.float32)
-        self.module.forward(mx.io.DataBatch([bags]), is_train=is_train)
-        self._latest = bags if is_train else None
-        return torch.from_numpy(self.module.get_outputs()[0].asnumpy())  # a copy, which the next use leaves alone
+            return torch.from_numpy(np.zeros((0, self.embedding_dim), self._dtype))
+        with self.module._lock:
+            self._latest = None
+            self.module.forward(mx.io.DataBatch([bags]), is_train=is_train)
+            self._latest = bags if is_train else None
+            return torch.from_numpy(self.module.get_outputs()[0].asnumpy())  # a copy, which the next use leaves alone
 
-    def _keep(self, bags: Any, gradient: torch.Tensor) -> None:
-        if len(gradient):
-            self._uses.append((bags, np.array(gradient.detach().numpy(), np.float32, order="C")))
-        if len(self._uses) == _FORGOTTEN_STEP:
-            warnings.warn(f"{self} holds {_FORGOTTEN_STEP} gradients: it learns only in its own step()", stacklevel=2)
+    def _keep(self, bags: Any, gradient: torch.Tensor, may_add_rows: bool) -> None:
+        with self.module._lock:
+            if self._grows and not may_add_rows:
+                matrix = bags.asscipy()
+                matrix.data[~np.isin(matrix.indices, self.module.get_table(_TABLE).ids())] = 0
+                matrix.eliminate_zeros()
+                bags = mx.nd.array(matrix, mx.cpu(), self._dtype)
+            uses = TableGradient.of(self).uses
+            uses.append(Use(bags, np.array(gradient.detach().numpy(), self._dtype, order="C")))
+        if len(uses) == _MANY_USES:
+            warnings.warn(f"{self} keeps {_MANY_USES} gradients in memory, until a step or zero_grad", stacklevel=2)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> EmbeddingBag:
+        """What `to`, `double` and the like call."""
+        uses = take_uses(self.handle)
+        super()._apply(fn, recurse)
+        if _stored_dtype(self.handle.dtype) != self._dtype:
+            self._change_dtype()
+            uses = [Use(bags.astype(self._dtype), gradient.astype(self._dtype)) for bags, gradient in uses]
+        if uses:
+            TableGradient.of(self).uses = uses
+        return self
+
+    def _change_dtype(self) -> None:
+        self.module.save_optimizer_states(before := io.BytesIO())
+        states = load_states(io.BytesIO(before.getvalue()))
+        del states["params_digest"], states["random"]
+        self._latest = None
+        self._build(self.module.get_params()[0][_TABLE])
+        write_states(after := io.BytesIO(), map_arrays(states, lambda array: array.astype(self._dtype)))
+        self.module.load_optimizer_states(io.BytesIO(after.getvalue()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a parameter has no gradient, and a copy of the module has run no batch."""
+        return super().__getstate__() | {"_latest": None, "uses": uses_of(self.handle)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        uses = state.pop("uses")
+        super().__setstate__(state)
+        if uses:
+            TableGradient.of(self).uses = uses
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         table = self.module.get_params()[0][_TABLE]
@@ -172,28 +261,36 @@ class EmbeddingBag(torch.nn.Module):
         if absent := [key for key in keys if key not in state]:
             missing += absent
             return
-        table, shape = state[keys[0]].detach().to("cpu", torch.float32).numpy(), (self._height, self.embedding_dim)
+        table, shape = self._on_host(state[keys[0]].detach()).numpy(), (self._height, self.embedding_dim)
         try:
             if self._grows:
-                table = mx.nd.sparse.row_sparse_array((table, _integers("ids", state[keys[1]])), shape, mx.cpu())
-            self.module.set_params({_TABLE: table}, {})
+                table = mx.nd.sparse.row_sparse_array(
+                    (table, _integers("ids", state[keys[1]])), shape, mx.cpu(), self._dtype
+                )
+            with self.module._lock:
+                self._latest = None
+                self.module.set_params({_TABLE: table}, {})
         except mx.MXNetError as error:
             errors.append(f"cannot load {keys[0]}: {error}")
-        self._latest = None
 
 
 class _Lookup(torch.autograd.Function):
     """Each use remembers its own bags. The module's buffers hold only the latest, so backward must not rely on them."""
 
     @staticmethod
-    def forward(ctx: Any, anchor: torch.Tensor, table: EmbeddingBag, bags: Any) -> torch.Tensor:
-        ctx.table, ctx.bags = table, bags
+    def forward(ctx: Any, handle: torch.Tensor, table: EmbeddingBag, bags: Any) -> torch.Tensor:
+        ctx.table, ctx.bags, ctx.is_train = table, bags, table.training
         return table._run(bags, is_train=table.training)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, None, None]:
-        ctx.table._keep(ctx.bags, gradient)
+        ctx.table._keep(ctx.bags, gradient, may_add_rows=ctx.is_train)
         return None, None, None
+
+
+def _stored_dtype(dtype: torch.dtype) -> str:
+    """Rows of 16 bits would lose small steps, so only the output is rounded to those."""
+    return "float64" if dtype == torch.float64 else "float32"
 
 
 def _integers(name: str, tensor: Any) -> np.ndarray:

@@ -107,8 +107,8 @@ def test_a_model_is_copied_and_resumed(tmp_path):
         model[0].load_state_dict({"weight": torch.zeros(ROWS + 1, WIDTH)})
 
 
-def test_a_forgotten_step_is_reported(monkeypatch):
-    monkeypatch.setattr("symrt.torch.embedding_bag._FORGOTTEN_STEP", 2)
+def test_gradients_that_pile_up_are_reported(monkeypatch):
+    monkeypatch.setattr("symrt.torch.embedding_bag._MANY_USES", 2)
     bag = EmbeddingBag(ROWS, WIDTH)
     with pytest.warns(UserWarning, match="step"):
         (bag(torch.tensor([[1]])) + bag(torch.tensor([[2]]))).sum().backward()
@@ -144,3 +144,14 @@ def test_a_growing_table_adds_the_rows_that_training_meets():
     loaded.load_state_dict(bag.state_dict())
     assert first.all() and loaded.state_dict()["ids"].tolist() == [7, 10**12, 2**63 - 2]
     torch.testing.assert_close(loaded.eval()(ids), first - torch.tensor([[0.5], [1.0]]))
+
+
+def test_a_step_after_a_load_trains_the_loaded_rows():
+    bag = EmbeddingBag(None, 1, mode="sum", initializer=mx.init.Zero(), optimizer_params={"learning_rate": 1})
+    bag(torch.tensor([[7, 9]])).sum().backward()
+    bag.load_state_dict({"ids": torch.tensor([3, 9]), "weight": torch.tensor([[30.0], [90.0]])})
+    bag.step()
+    assert {name: part.ravel().tolist() for name, part in bag.state_dict().items()} == {
+        "ids": [3, 7, 9],
+        "weight": [30, -1, 89],
+    }
