@@ -166,10 +166,19 @@ def _pieces(stream: Any, size: float = float("inf")) -> Iterator[bytes]:
         yield piece
 
 
+def _as_utf8(pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder(encoding)("symrt.mark")
+    for piece in pieces:
+        # Copying ASCII twice would add a third to the time of reading it.
+        is_ready = encoding == "utf-8" and piece.isascii() and not decoder.getstate()[0]
+        yield piece if is_ready else decoder.decode(piece).encode()
+    yield decoder.decode(b"", final=True).encode()
+
+
 def _line_feeds(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Turn CRLF and CR into LF."""
     after_return = False
-    for piece in pieces:
+    for piece in filter(None, pieces):
         if after_return:
             piece = piece.removeprefix(b"\n")
         after_return = piece.endswith(b"\r")
@@ -189,7 +198,7 @@ def _blocks(pieces: Iterator[bytes], path: str, encoding: str, bytes_skipped: in
 
     lines_before = 0
     unfinished: list[bytes] = []
-    for piece in _line_feeds(text.encode() for text in codecs.iterdecode(pieces, encoding, "symrt.mark")):
+    for piece in _line_feeds(_as_utf8(pieces, encoding)):
         if (at := piece.find(_NOT_TEXT.encode())) >= 0:
             raise block().error(piece.count(b"\n", 0, at), _not_text(encoding))
         end = piece.rfind(b"\n") + 1
