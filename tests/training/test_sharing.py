@@ -1,7 +1,9 @@
 """A Module that is copied, pickled, or used by several threads."""
 
 import copy
+import os
 import pickle
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +12,19 @@ import numpy as np
 import pytest
 
 import symrt as mx
-from tests.training.models import FEATURES, assert_same_bits, batch, bound, iterator, noisy, rand, rows, train, values
+from tests.training.models import (
+    FEATURES,
+    assert_same_bits,
+    batch,
+    bound,
+    iterator,
+    noisy,
+    rand,
+    rows,
+    start,
+    train,
+    values,
+)
 
 COPIERS = pytest.mark.parametrize("copier", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
 
@@ -73,12 +87,72 @@ def test_threads_get_their_own_predictions_and_scores():
         assert list(pool.map(serve, range(4))) == want
 
 
-def test_reading_another_threads_outputs_is_refused():
-    (module := bound()).forward(batch(8))
-    (other := threading.Thread(target=module.forward, args=[batch(8, 1)])).start()
-    other.join()
-    with pytest.raises(mx.MXNetError, match="call predict"):
-        module.get_outputs()
+def in_another_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda module: module.get_outputs(),
+        lambda module: module.backward(),
+        lambda module: module.update_metric(mx.metric.MSE(), batch(8).label),
+        lambda module: module.update(),
+    ],
+)
+def test_a_pass_that_another_thread_has_replaced_is_refused(call):
+    (module := bound()).init_optimizer()
+    module.forward_backward(batch(8))
+    in_another_thread(module.forward_backward, batch(8, 1))
+    with pytest.raises(mx.MXNetError, match="another thread"):
+        call(module)
+    assert_same_bits(values(module), start())
+
+
+def test_one_thread_may_finish_the_step_that_another_began():
+    (module := bound()).init_optimizer()
+    (plain := bound()).init_optimizer()
+    in_another_thread(module.forward, batch(8))
+    module.backward()
+    module.update()
+    assert_same_bits(values(module), train(plain, [batch(8)]))
+
+
+@COPIERS
+def test_modules_that_are_copied_together_go_on_sharing(copier):
+    (trainer := bound()).init_optimizer(optimizer="adam")
+    trainer.other = mx.mod.Module(trainer.symbol, label_names=["label"])
+    trainer.other.bind([("data", (2, FEATURES))], [("label", (2,))], shared_module=trainer)
+    train(trainer, [batch(8)])
+    twin = copier(trainer)
+    for module in (twin, trainer):
+        train(module.other, [batch(8, 1)])
+    assert_same_bits(train(twin, [batch(8, 2)]), train(trainer, [batch(8, 2)]))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_waits_for_another_threads_call():
+    module, x, inside = bound(), rows(8)[0], threading.Event()
+    want = module.predict(x).asnumpy()
+
+    def predict_slowly():
+        with module.watch(lambda _: (inside.set(), time.sleep(0.1)), pattern="out"):
+            module.predict(x)
+
+    (thread := threading.Thread(target=predict_slowly)).start()
+    inside.wait()
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(30)
+            os._exit(0 if np.allclose(module.predict(x).asnumpy(), want) else 1)
+        finally:
+            os._exit(2)
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
+    assert in_another_thread(module._lock.acquire, True, 5)
 
 
 def test_predict_takes_arrays_by_name():
