@@ -9,6 +9,7 @@ from symrt.ops.cuda.grouping import Groups, group
 from symrt.ops.cuda.launch import GpuLaunch, elements, kernel, line_team, zero
 from symrt.ops.cuda.row_sums import GroupSums
 from symrt.storage.dtypes import FLOAT16, INT64
+from symrt.storage.exact import check_can_number
 
 _MOST_SELECTED = 32  # selecting makes a pass for each, so beyond this the reference's sort is used
 _MOST_SCATTERED = 64  # by one thread
@@ -58,5 +59,6 @@ def select_first(call: Call) -> GpuLaunch | None:
     if attrs.k > _MOST_SELECTED:
         return None
     select, (outer, length, inner) = kernel(call.device, "along_axis.cu", "select_first", data.dtype), data.shape
+    check_can_number(length, attrs.shown_as)
     lines, team = outer * inner, line_team(outer, length, inner)
     return select.over(lines * team, data, out, lines, length, inner, team, attrs.k, int(attrs.ascending))

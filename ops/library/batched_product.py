@@ -1,4 +1,4 @@
-"""The product of each pair of matrices in two batches."""
+"""The product of each pair of matrices in two batches, and `@`."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any
 from symrt.ops.core.attributes import Attrs, choice, flag
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
-from symrt.ops.core.inference import UNKNOWN, Shapes
-from symrt.ops.core.record import define, every_input
-from symrt.storage.buffers import STYPES
+from symrt.ops.core.inference import UNKNOWN, Shapes, broadcast_shapes, from_inputs, left_pad
+from symrt.ops.core.record import ANY, StorageRule, define, every_input
+from symrt.ops.library.axes import stretch
+from symrt.storage.buffers import CSR, DENSE, STYPES
 from symrt.storage.device import Array, Shape
 from symrt.storage.errors import MXNetError
 
@@ -62,4 +63,32 @@ define(
     reference=_multiply,
     gradient=_gradient,
     rowwise=every_input,
+)
+
+
+def _matmul_shape(_: Attrs, lhs: Shape, rhs: Shape) -> Shape:
+    left, right = lhs[-1], rhs[-2:][0]
+    if left != right and UNKNOWN not in (left, right):
+        raise MXNetError(f"the sizes to sum over differ: {left} in lhs and {right} in rhs")
+    if len(rhs) < 3:
+        return lhs[:-1] + rhs[1:]
+    return (*broadcast_shapes(lhs[:-2], rhs[:-2]), *lhs[-2:-1], rhs[-1])
+
+
+def _lower_matmul(b: Builder, node: Application) -> Value:
+    lhs, rhs = node.inputs
+    if rhs.rank < 3:
+        return b.apply("dot", lhs, rhs)
+    batch = broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
+    lhs, rhs = (b.reshape(b.dense(value), left_pad(value.shape, len(batch) + 2)) for value in node.inputs)
+    return b.apply("batch_dot", *(stretch(b, value, batch + value.shape[-2:]) for value in (lhs, rhs)))
+
+
+define(
+    "_npi_matmul",
+    "`lhs @ rhs`, as in NumPy. That is `dot`, unless rhs is a stack of matrices, which is broadcast with lhs.",
+    inputs=("lhs", "rhs"),
+    shape=from_inputs(_matmul_shape),
+    storage=[StorageRule((CSR, ANY), DENSE, note="a csr rhs is made dense"), StorageRule((DENSE, CSR), CSR)],
+    lower=_lower_matmul,
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 from symrt.data.background import Task, Workers
 from symrt.data.batch import DataBatch, DataDesc, DataIter, Order, WholeBatchIter, whole_number
+from symrt.frontend.binding import check_names
 from symrt.storage.errors import MXNetError, MXNetValueError
 
 Renaming = Sequence[Mapping[str, str]] | None
@@ -165,6 +166,7 @@ def _renamed(inputs: list[list[DataDesc]], renaming: Renaming) -> list[DataDesc]
         raise MXNetValueError(f"PrefetchingIter: {len(renaming)} renamings were given for {len(inputs)} iterators")
     joined = []
     for descs, names in zip(inputs, renaming or [{}] * len(inputs)):
+        check_names(names, [desc[0] for desc in descs], "PrefetchingIter: a renaming", "input of its iterator")
         for given in descs:
             desc = given if isinstance(given, DataDesc) else DataDesc(*given)
             joined.append(DataDesc(names.get(desc.name, desc.name), desc.shape, desc.dtype, desc.layout))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,14 @@ _NAMES_LISTED = 12
 
 def list_names(names: Sequence[str]) -> str:
     return (", ".join(names[:_NAMES_LISTED]) or "none") + ", ..." * (len(names) > _NAMES_LISTED)
+
+
+def check_names(given: Iterable[str] | None, known: Sequence[str], what: str, noun: str = "variable") -> None:
+    """Raise if a name in `given`, which the message calls `what`, is not `known`."""
+    if unknown := set(given or ()).difference(known):
+        name = min(map(str, unknown))
+        alike = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, known, 1))
+        raise MXNetValueError(f"{what} names {name!r}, which is no {noun}; there are {list_names(known)}.{alike}")
 
 
 class Graph:
@@ -78,8 +87,10 @@ class Graph:
         pairs = zip(ordered, args) if args else ((node, kwargs.get(node.name)) for node in variables)
         return {node: value for node, value in pairs if value is not None}
 
-    def named(self, values: Mapping[str, Any] | None) -> dict[Node, Any]:
-        """Like `match`, but other names are ignored: programs pass one dict to several graphs."""
+    def named(self, values: Mapping[str, Any] | None, what: str | None = None) -> dict[Node, Any]:
+        """`values` by variable. Other names raise if the dict is the user's, whose name for it is `what`."""
+        if what:
+            check_names(values, [node.name for node in self.variables], what)
         return {node: values[node.name] for node in self.variables if values and values.get(node.name) is not None}
 
 
@@ -107,7 +118,13 @@ def check_bindable(graph: Graph, ctx: Context, group2ctx: Any, fallback: str) ->
 
 
 def _per_variable(variables: Sequence[Node], given: Any, what: str, complete: bool = False) -> dict[Node, Any]:
-    """A list in the order of `variables`, or a dict by their names, as a dict by node."""
+    """A list in the order of `variables`, or a dict by their names, as a dict by node.
+
+    A dict that must be `complete` may have other names too, such as the parameters of a larger graph: a misspelt name
+    shows as one that is missing.
+    """
+    if isinstance(given, Mapping) and not complete:
+        check_names(given, [node.name for node in variables], what, "argument")
     if given is None or isinstance(given, Mapping):
         given = [(given or {}).get(node.name) for node in variables]
     if not isinstance(given, list | tuple):
@@ -184,18 +201,16 @@ def bind_shapes(
 ) -> Binding:
     device = check_bindable(graph, ctx, group2ctx, fallback)
     requests = requests_of(graph, grad_req)
-    shapes = infer_shapes(graph.network, _partial_shapes(graph.named(shape_dict)))
+    shapes = infer_shapes(graph.network, _partial_shapes(graph.named(shape_dict, "simple_bind")))
     if unknown := [node for node in graph.variables if not is_complete(shapes[Entry(node)])]:
         described = [
             f"{node.name!r} {describe_shape(shapes[Entry(node)] or ())}".removesuffix(" ()") for node in unknown
         ]
-        unused = sorted(shape_dict.keys() - {node.name for node in graph.variables})
-        hint = f". No variable is named {list_names(unused)}" if unused else ""
-        raise MXNetError(f"cannot infer the shape of {list_names(described)}; give it to simple_bind or var{hint}")
-    given_dtypes = {node: as_dtype(dtype) for node, dtype in graph.named(type_dict).items()}
+        raise MXNetError(f"cannot infer the shape of {list_names(described)}; give it to simple_bind or var")
+    given_dtypes = {node: as_dtype(dtype) for node, dtype in graph.named(type_dict, "type_dict").items()}
     trained = () if isinstance(grad_req, str) else requests  # one word for all does not tell the weights from the ids
     dtypes = infer_dtypes(graph.network, given_dtypes, assume_float32=True, trained=trained)
-    stypes = graph.named(stype_dict)
+    stypes = graph.named(stype_dict, "stype_dict")
     arrays, gradients = _shared_arrays(graph, requests, *shared) if shared else ({}, {})
     for node in graph.variables:
         wanted: Any = stypes.get(node) or node.stype or DENSE, shapes[Entry(node)], dtypes[Entry(node)], device
@@ -213,6 +228,8 @@ def bind_shapes(
 def _shared_arrays(
     graph: Graph, requests: Mapping[Node, str], other: Binding, names: Sequence[str]
 ) -> tuple[dict[Node, NDArray], dict[Node, NDArray]]:
+    for variables in (graph.variables, other.graph.variables):
+        check_names(names, [node.name for node in variables], "shared_arg_names", "variable of both executors")
     wanted = {*names, *(node.name for node in graph.aux)}
     arrays, gradients = (
         graph.named({node.name: array for node, array in group.items() if node.name in wanted})
@@ -224,7 +241,7 @@ def _shared_arrays(
 def rebind(binding: Binding, shape_dict: Mapping[str, Any], partial_shaping: bool, allow_up_sizing: bool) -> Binding:
     """See `Executor.reshape`."""
     graph = binding.graph
-    given = _partial_shapes(graph.named(shape_dict))
+    given = _partial_shapes(graph.named(shape_dict, "reshape"))
     old = {node: array.shape for node, array in binding.arrays.items()}
     shapes = infer_shapes(graph.network, given)
     # What the new shapes leave open stays as it was: all of it if that fits, or else one variable at a time.

@@ -15,6 +15,7 @@ from symrt.storage.buffers import Buffer, Csr, Dense, Pattern
 from symrt.storage.device import CPU, MAX_RANK, Array, Shape
 from symrt.storage.dtypes import BOOL, INT64
 from symrt.storage.errors import MXNetIndexError, MXNetTypeError, MXNetValueError
+from symrt.storage.writes import note_write
 
 
 class MXNetKeyError(MXNetIndexError, MXNetTypeError, MXNetValueError):
@@ -37,6 +38,7 @@ def write(buffer: Dense, key: Any, value: Array) -> None:
     """Assign an array of the buffer's device, or a NumPy scalar, broadcasting it."""
     device, items = buffer.device, _parse(buffer, key)
     with device.current():
+        note_write(buffer, None if any(map(is_array, items)) else buffer.array[items])
         if np.ndim(value) and device.xp.may_share_memory(buffer.array, value):
             value = value.copy()
         try:

@@ -13,7 +13,7 @@ from symrt.frontend.context import Context, context_of, device_of
 from symrt.frontend.functions import Arguments, Flavour
 from symrt.frontend.operand import Binary, Operand, is_number
 from symrt.ops.core.attributes import Attrs
-from symrt.ops.core.inference import Dtypes, left_pad
+from symrt.ops.core.inference import Dtypes
 from symrt.ops.core.record import OPERATORS, Operator
 from symrt.runtime.eager import invoke
 from symrt.storage.buffers import DENSE, Buffer, Dense
@@ -21,6 +21,7 @@ from symrt.storage.device import CPU, Device, Shape
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.storage.exact import check_exact, check_fits
+from symrt.storage.writes import note_write
 
 
 def apply(
@@ -134,6 +135,7 @@ def writable_buffer(value: Any, what: str) -> Buffer:
 
 
 def assign(target: Buffer, source: Buffer) -> None:
+    note_write(target)
     with target.device.current():
         target.assign(source)
 
@@ -145,9 +147,10 @@ def _in_place(rule: Binary) -> Any:
 class NDArray(Operand):
     """A dense array on a CPU or a GPU. Make one with `nd.array`, `nd.zeros` or an operator."""
 
-    __slots__ = ("_buffer", "_is_bound")
+    __slots__ = ("_buffer", "_is_bound", "_turns")
     _buffer: Any  # of the class that the storage type implies
     _is_bound: bool  # set once an executor holds the buffer
+    _turns: Any  # set once threads share the executor whose output this is
     _classes: ClassVar[dict[str, type[NDArray]]] = {}
     _stand_ins: ClassVar[dict[str, type[NDArray]]] = {}  # see stand_ins.py
     _flavour = Flavour(
@@ -310,20 +313,7 @@ class NDArray(Operand):
         return combine(rule, left, right, out)
 
     def _matmul(self, left: Any, right: Any) -> Any:
-        if not (foreign.is_array(left) and foreign.is_array(right)) or len(right.shape) < 3:
-            return _call("dot", left, right)
-        rows = left.shape[-2:-1]  # none for a vector
-        try:
-            batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-        except ValueError:
-            raise MXNetValueError(f"@ cannot pair the matrices in the shapes {left.shape} and {right.shape}") from None
-        stacks = []
-        for value in (left, right):
-            shape = left_pad(tuple(value.shape), len(batch) + 2)
-            value = NDArray._wrap(exact_buffer(value, self._buffer.dtype, self._buffer.device))
-            value = _call("_view", value, share=True, shape=shape)
-            stacks.append(_call("_stretch", value, share=True, shape=batch + shape[-2:]))
-        return _call("_view", _call("batch_dot", *stacks), share=True, shape=(*batch, *rows, right.shape[-1]))
+        return _call("_npi_matmul", left, right)
 
     __iadd__, __isub__ = _in_place(operand.ADD), _in_place(operand.SUBTRACT)
     __imul__, __itruediv__ = _in_place(operand.MULTIPLY), _in_place(operand.DIVIDE)

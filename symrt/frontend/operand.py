@@ -98,10 +98,10 @@ class Operand:
         raise NotImplementedError
 
     def _matmul(self, left: Any, right: Any) -> Any:
-        return self._function("dot")(left, right)
+        raise NotImplementedError
 
     def __matmul__(self, other: Any) -> Any:
-        """The matrix product. On symbols it is `dot`, so a stack of matrices on the right needs `batch_dot`."""
+        """The matrix product, as in NumPy."""
         return self._matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Any:

@@ -16,6 +16,7 @@ from symrt.storage.construct import csr_from_parts, csr_to_scipy, row_sparse_fro
 from symrt.storage.device import CPU, Array, Shape
 from symrt.storage.dtypes import FLOAT32, INT64, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
+from symrt.storage.writes import note_write
 
 
 class BaseSparseNDArray(NDArray):
@@ -50,6 +51,7 @@ class BaseSparseNDArray(NDArray):
         if not indexing.is_everything(key):
             raise indexing.MXNetKeyError(f"a {self.stype} array can only be assigned to as a whole, with [:]")
         target = self._buffer
+        note_write(target)
         if not is_number(value):
             assign(target, exact_buffer(value, target.dtype, target.device))
         elif value == 0:

@@ -13,6 +13,7 @@ from symrt.frontend.binding import Graph, bind_arrays, bind_shapes
 from symrt.frontend.context import Context
 from symrt.frontend.executor import Executor
 from symrt.frontend.functions import Arguments, Flavour
+from symrt.frontend.indexing import MXNetKeyError
 from symrt.frontend.operand import Binary, Operand, is_number
 from symrt.frontend.scopes import choose_name, scoped_attributes
 from symrt.frontend.symbol_json import read_json, write_json
@@ -63,7 +64,8 @@ def _build(call: Arguments) -> Symbol:
         return Symbol([Entry(nodes.variable_node(f"{name}_{input_name}", init | text))])
 
     inputs = tuple([_single_entry(value, op.name) for value in call.inputs(attrs, create)])
-    return Symbol(nodes.visible_entries(Node(name, op, attrs, inputs, text)))
+    outputs = nodes.visible_entries(Node(name, op, attrs, inputs, text))
+    return Symbol(outputs, is_list=len(outputs) > 1 or callable(op.outputs))  # a split in one part is still a list
 
 
 def combine(rule: Binary, left: Any, right: Any, hint: str | None = None) -> Any:
@@ -90,7 +92,7 @@ def _needs_values(name: str, alias: str | None = None) -> Callable[..., NoReturn
 class Symbol(Operand):
     """One or more outputs of a graph of operators. Symbols never change: applying an operator makes a new one."""
 
-    __slots__ = ("_heads",)
+    __slots__ = ("_heads", "_is_list")
     _flavour = Flavour(
         "symrt.symbol",
         "Symbol; one that is left out becomes a new variable",
@@ -103,8 +105,9 @@ class Symbol(Operand):
         _build,
     )
 
-    def __init__(self, heads: Iterable[Entry]) -> None:
+    def __init__(self, heads: Iterable[Entry], is_list: bool = True) -> None:
         self._heads = tuple(heads)
+        self._is_list = is_list  # if not, it is one tensor, and a number does not index it
 
     @property
     def _node(self) -> Node | None:
@@ -151,9 +154,14 @@ class Symbol(Operand):
         return len(self._heads)
 
     def __iter__(self) -> Iterator[Symbol]:
-        return (Symbol([head]) for head in self._heads)
+        return (Symbol([head], is_list=False) for head in self._heads)
 
     def __getitem__(self, index: int | str | slice) -> Symbol:
+        if not (self._is_list or isinstance(index, str)):
+            raise MXNetKeyError(
+                f"[{index!r:.100}] would select among the outputs of {self}, which is one tensor. "
+                "For a part of it, use slice_axis, slice or take; for all of it, leave out the index"
+            )
         if isinstance(index, slice):
             if not self._heads[index]:
                 raise MXNetIndexError(f"{index} selects none of the {len(self)} outputs")
@@ -167,7 +175,7 @@ class Symbol(Operand):
             raise MXNetTypeError(f"a symbol is indexed by the number or name of an output, not by {index!r:.100}")
         if not -len(self) <= index < len(self):
             raise MXNetIndexError(f"there is no output {index}: the symbol has {len(self)}")
-        return Symbol([self._heads[index]])
+        return Symbol([self._heads[index]], is_list=False)
 
     def attr(self, key: str) -> str | None:
         """The text of one of the node's attributes, or None."""
@@ -197,10 +205,13 @@ class Symbol(Operand):
         if name and (node := Symbol(heads)._node) and node.op:
             renamed = dataclasses.replace(node, name=name)
             heads = [Entry(renamed, head.number) for head in heads]
-        return Symbol(heads)
+        return Symbol(heads, self._is_list)
 
     def _combine(self, rule: Binary, left: Any, right: Any) -> Symbol:
         return combine(rule, left, right, "_rpower_scalar" if rule is operand.POWER and is_number(left) else None)
+
+    def _matmul(self, left: Any, right: Any) -> Symbol:
+        return _build(Arguments(OPERATORS["_npi_matmul"], "dot", [left, right], {}, {}, {}))
 
     def astype(self, dtype: Any, **kwargs: Any) -> Symbol:
         """The `cast` operator."""
@@ -338,7 +349,7 @@ class Symbol(Operand):
         return load_json, (self.tojson(),)
 
     def __copy__(self) -> Self:
-        return type(self)(self._heads)
+        return type(self)(self._heads, self._is_list)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()

@@ -67,7 +67,7 @@ def var(
         **growth,
     }
     text = {key: nodes.render(value) for key, value in (settings | kwargs).items() if value is not None}
-    return Symbol([Entry(nodes.variable_node(name, scoped_attributes(attr) | text))])
+    return Symbol([Entry(nodes.variable_node(name, scoped_attributes(attr) | text))], is_list=False)
 
 
 def Group(symbols: Iterable[Symbol]) -> Symbol:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from symrt.graph.entry_counts import shared_with_user
 from symrt.graph.inference import infer_dtypes, infer_shapes_and_counts
 from symrt.graph.symbolic import Entry, Node, to_networkx
 from symrt.graph.typed import Graph, Origin, Tensor, located
@@ -40,6 +41,9 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
         except MXNetError as error:
             raise located(error, graph.origin) from None
         _count(graph, tensors, counts, node)
+    for matrix in shared_with_user(nodes, tensors, heads, counts):
+        graph.origin = Origin(matrix.node.name, matrix.node.op.name if matrix.node.op else "variable")
+        graph.apply("_check_entry_order", tensors[matrix])
     graph.outputs = [tensors[head] for head in heads]
     return graph, tensors
 

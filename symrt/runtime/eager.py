@@ -20,7 +20,9 @@ from symrt.ops.core.sizes import Dimension
 from symrt.runtime.fallback import Densification, enforce, find_densifications
 from symrt.storage.buffers import Buffer, Csr, whole_tables
 from symrt.storage.device import Device, Shape
+from symrt.storage.entry_order import check_entry_order
 from symrt.storage.errors import MXNetError
+from symrt.storage.writes import note_write
 
 _PREDICTING, _NO_SIZES = Mode(), SizeValues()
 
@@ -81,6 +83,8 @@ def invoke(
         raise MXNetError(f"{op.name} has {op.visible_outputs(attrs)} outputs, but `out` has {len(out)} arrays")
     recipe = _recipe.__wrapped__ if op.opaque else _recipe  # foreign code has state, which calls must not share
     hints = _types(out) if out and not inputs else ()
+    if op.per_entry and isinstance(inputs[0], Csr):
+        check_entry_order(inputs[0].pattern.indices)
     entries = len(inputs[0].values) if "output" in op.per_entry and isinstance(inputs[0], Csr) else None
     graph, variables, densifications, symbols = recipe(op, attrs, _types(inputs), hints, entries)
     if densifications:
@@ -94,6 +98,8 @@ def invoke(
                 raise MXNetError(f"the result has dtype {tensor.dtype}, but `out` has dtype {target.dtype}")
             if op.update and target is inputs[0]:  # any other target may be an input that is still needed
                 buffers[tensor] = target
+        for target in (*(out or ()), *(inputs[place] for place in op.mutated_inputs(attrs))):
+            note_write(target)
         with device.current():
             _run(graph, buffers, device, SizeValues(symbols) if symbols else _NO_SIZES)
             return _hand_over(graph, buffers, out, share)

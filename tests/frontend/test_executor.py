@@ -156,9 +156,9 @@ def test_bind_follows_the_arrays_and_not_the_declarations():
     assert (out.stype, out.shape, out.dtype) == ("csr", X.shape, np.float32)
 
 
-def test_simple_bind_infers_and_ignores_other_names():
+def test_simple_bind_infers_the_other_shapes_and_dtypes():
     net = sym.BatchNorm(sym.FullyConnected(sym.var("x"), num_hidden=3, name="fc"), name="bn")
-    executor = net.simple_bind(mx.cpu(1), type_dict={"x": "float64"}, x=(2, 5), label=(2,))
+    executor = net.simple_bind(mx.cpu(1), type_dict={"x": "float64"}, x=(2, 5))
     weight = executor.arg_dict["fc_weight"]
     assert (weight.shape, weight.dtype, weight.context) == ((3, 5), np.float64, mx.cpu(1))
     assert list(executor.aux_dict) == net.list_auxiliary_states() and executor.outputs[0].shape == (2, 3)
@@ -185,7 +185,7 @@ def test_simple_bind_shares_the_named_arguments():
         (lambda: PRODUCT.bind([X, W], None), "ctx must be a context"),
         (lambda: bound(grad_req="plus"), "'plus'"),
         (lambda: bound(fallback="never"), "'never'"),
-        (lambda: PRODUCT.simple_bind(CPU, w=(6, 2), X=(4, 6)), "shape of 'x'.*No variable is named X"),
+        (lambda: PRODUCT.simple_bind(CPU, w=(6, 2), X=(4, 6)), "names 'X', which is no variable"),
         (lambda: PRODUCT.simple_bind(CPU, x=(2**40, 2**20), w=(2**20, 1)), "'x': cannot allocate"),
         (lambda: (sym.var("x") + sym.var("x")).simple_bind(CPU, x=(1,)), "2 different variables are named 'x'"),
         (lambda: sym.BatchNorm(sym.var("x"), name="bn").bind(CPU, [X, X[0], X[0]]), "bn_moving_mean"),
@@ -259,18 +259,13 @@ def test_reshaped_executors_share_the_outputs_that_fit():
     close(smallest.outputs[0], 2 * X[:1] @ W)
 
 
-def test_sharing_an_output_does_not_change_the_gradient_that_reads_it():
-    first = sym.var("x").exp().simple_bind(CPU, x=HEAD.shape)
+def test_backward_refuses_an_output_that_a_reshaped_executor_has_overwritten():
+    first = sym.var("x").exp(name="e").simple_bind(CPU, x=HEAD.shape)
     smaller = first.reshape(x=(2, 2))
-    for values in (X[:, :2], X[:, 2:4]):
-        first.forward(is_train=True, x=values)
-        smaller.forward(is_train=True, x=W[:2])
+    first.forward(is_train=True)
+    smaller.forward(is_train=True)
+    with pytest.raises(mx.MXNetError, match="'e_output' has been written to"):
         first.backward(HEAD)
-        close(first.grad_dict["x"], HEAD * np.exp(values))
-        close(smaller.outputs[0], np.exp(W[:2]))
-        first.forward(x=values)
-        smaller.backward(HEAD[:2])
-        close(smaller.grad_dict["x"], HEAD[:2] * np.exp(W[:2]))
 
 
 def test_reshape_asks_before_it_stops_sharing():

@@ -90,7 +90,7 @@ def test_attribute_scopes_nest():
         (lambda: sym.var("v", attr={"a": 1}), ValueError, "strings"),
         (lambda: sym.Group([]), TypeError, "symbols"),
         (lambda: X["y"], ValueError, "'y'"),
-        (lambda: X[1], IndexError, "no output 1"),
+        (lambda: sym.Group([X])[1], IndexError, "no output 1"),
         (lambda: X.infer_shape(z=(1,)), RuntimeError, "'z'"),
         (lambda: bool(X), mx.base.NotImplementedForSymbol, "bool"),
         (lambda: X.asnumpy(), mx.base.NotImplementedForSymbol, "asnumpy"),

@@ -15,15 +15,12 @@ def matrix(density, seed):
     return scipy.sparse.random(20, 500, density, "csr", np.float32, np.random.default_rng(seed))
 
 
-@pytest.mark.parametrize("density", [0, 0.001, 0.9])
-def test_a_batch_that_is_replaced_before_backward_gives_the_gradient_of_forward(ctx, density):
-    rng = np.random.default_rng(0)
-    x, w, head = matrix(0.02, 1), rng.random((500, 3)), rng.random((20, 3))
-    executor = sym.dot(X, sym.square(sym.var("w"))).simple_bind(ctx, {"w": "write"}, x=x.shape, w=w.shape)
-    executor.forward(is_train=True, x=x, w=w)
-    executor.arg_dict["x"][:] = matrix(density, 2)
-    executor.backward(head)
-    np.testing.assert_allclose(executor.grad_dict["w"].asnumpy(), 2 * w * (x.T @ head), rtol=1e-5)
+def test_a_batch_that_is_replaced_before_backward_is_refused(ctx):
+    executor = sym.dot(X, sym.square(sym.var("w"))).simple_bind(ctx, {"w": "write"}, x=(20, 500), w=(500, 3))
+    executor.forward(is_train=True, x=matrix(0.02, 1))
+    executor.arg_dict["x"][:] = matrix(0.9, 2)
+    with pytest.raises(mx.MXNetError, match="'x' has been written to"):
+        executor.backward(np.ones((20, 3)))
 
 
 def test_equal_states_of_two_updates_stay_apart():

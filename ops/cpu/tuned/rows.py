@@ -53,7 +53,7 @@ def _stored_part(table: RowSparse, ids: np.ndarray) -> tuple[np.ndarray, np.ndar
     if table.count <= len(ids):  # as when it holds just the rows that were pulled for this batch
         places, slots = np.empty_like(ids), np.empty(4 << table.count.bit_length(), INT32)
         if kernel("ids", "locate", None, ids.dtype).run(ids, table.indices, slots, places):
-            return table.value_buffer, places
+            return table.values.reshape(-1), places
     used, places = np.unique(ids, return_inverse=True)
     return table.read_rows(used).reshape(-1), places.astype(ids.dtype)
 

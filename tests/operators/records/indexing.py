@@ -35,6 +35,15 @@ record(
     Sample(real(2, 1, 3, 2), real(2, 1, 4, 3), transpose_a=True, transpose_b=True),
 )
 record(
+    "_npi_matmul",
+    np.matmul,
+    Sample(real(N, 3), real(3, 4)),
+    Sample(real(N, 2, 3), real(3)),
+    Sample(real(N, 2, 3), real(N, 3, 4)),
+    Sample(real(2, 1, 4, 3), real(3, 3, 2)),
+    Sample(real(3), real(2, 3, 4)),
+)
+record(
     "take",
     lambda x, at, axis=0, mode="clip": np.take(x, at.astype(int), axis, mode=mode),
     Sample(TABLE, ids(N, high=6)),
