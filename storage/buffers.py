@@ -8,15 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from symrt.storage.device import Array, Device, Shape
 from symrt.storage.dtypes import INT64, column_dtype
+from symrt.storage.entry_order import pass_on_note
 from symrt.storage.errors import MXNetError
 
 DENSE, ROW_SPARSE, CSR = STYPES = ("default", "row_sparse", "csr")  # in the order of their codes in files
+BLOCK_BYTES = 1 << 22
+_CLEARED_AT_ONCE = 1 << 20  # bytes
+
+RowBlock = tuple[np.ndarray, np.ndarray]  # row numbers and their values, on the host
 
 
 class Buffer:
@@ -27,6 +32,8 @@ class Buffer:
     device: Device
     dtype: np.dtype
     shape: Shape
+    table: Any = None  # the `Table`, if this stands for a parameter that grows or is spread over ranks
+    index: Any = None  # if it belongs to a growing table: the index that gives each id a slot
 
     @property
     def dims(self) -> Shape:
@@ -77,6 +84,18 @@ class Buffer:
         out.assign(self)
         return out
 
+    def memory_of(self, rows: Array | None = None) -> tuple[Array, Array | slice]:
+        """The dense memory, to write to, and where in it some rows are, or all. Every row must be stored."""
+        return self.dense_array(), slice(None) if rows is None else rows
+
+    def new_state(self, stype: str, row: Shape, dtype: np.dtype, mirrors: bool = False) -> Buffer:
+        """Zeros, with a row for each of this weight's. If it `mirrors`, a row that is gained starts as the weight's."""
+        return allocate(stype, (self.shape[0], *row), dtype, self.device)
+
+    def as_state(self, state: Buffer, mirrors: bool = False) -> Buffer:
+        """`state` or, if this weight gains and loses rows, a copy that does so with it."""
+        return state
+
 
 class Dense(Buffer):
     """A C-contiguous array. `flat` is the same memory in one dimension."""
@@ -96,6 +115,16 @@ class Dense(Buffer):
 
     def clear(self) -> None:
         self.array.fill(0)
+
+    def clear_written(self) -> None:
+        """Like `clear`, but memory that has never been written stays unused."""
+        if self.device.kind != "cpu":
+            self.clear()
+            return
+        raw = self.flat.view(np.uint8)
+        for start in range(0, len(raw), _CLEARED_AT_ONCE):
+            if (block := raw[start : start + _CLEARED_AT_ONCE]).max():
+                block.fill(0)
 
     def _assign(self, source: Buffer) -> None:
         if isinstance(source, Sparse) and source.dtype == self.dtype:
@@ -211,10 +240,10 @@ class Csr(Sparse):
             else:
                 self.set_parts(pattern.indptr, pattern.indices, source._values)
             return
-        block = source.values if isinstance(source, RowSparse) else source.dense_array()
+        block = source.values if isinstance(source, RowSparseBase) else source.dense_array()
         rows, columns = self.device.xp.nonzero(block)
         values = block[rows, columns]
-        if isinstance(source, RowSparse):
+        if isinstance(source, RowSparseBase):
             rows = source.indices[rows]
         self.set_entries(rows, columns, values)
 
@@ -222,6 +251,7 @@ class Csr(Sparse):
         out, parts = Csr(self.shape, self.dtype, device), (self.pattern.indptr, self.pattern.indices, self._values)
         indptr, indices, values = (device.fetch(part, self.device) for part in parts)
         out.set(Pattern(indptr, indices), values)
+        pass_on_note(self.pattern.indices, indices)
         return out
 
 
@@ -231,14 +261,76 @@ class AtMost(NamedTuple):
     bound: int
 
 
-class RowSparse(Sparse):
+class RowSparseBase(Sparse):
+    """Some rows of an array, however they lie in memory. The others are zeros."""
+
+    __slots__ = ("width",)
+    stype = ROW_SPARSE
+    width: int  # the elements in a row
+
+    @property
+    def is_full(self) -> bool:
+        """Whether `values` is the memory of the whole array."""
+        raise NotImplementedError
+
+    @property
+    def indices(self) -> Array:
+        """The numbers of the stored rows, in ascending order."""
+        raise NotImplementedError
+
+    @property
+    def values(self) -> Array:
+        raise NotImplementedError
+
+    def blocks(self, indices: Array, height: int) -> Iterator[Array]:
+        """`values`, `height` rows at a time, for whoever has `indices`."""
+        raise NotImplementedError
+
+    def read_rows(self, rows: Array) -> Array:
+        """A dense copy of the given rows; absent ones are zero."""
+        raise NotImplementedError
+
+    def write_rows(self, rows: Array, values: Array) -> None:
+        """Set the ascending `rows`."""
+        raise NotImplementedError
+
+    def set(self, indices: Array, values: Array) -> None:
+        """Copy in ascending, distinct row numbers and their rows, in place of the content."""
+        raise NotImplementedError
+
+    def add_to(self, out: Array) -> None:
+        out[... if self.is_full else self.indices] += self.values
+
+    def _assign(self, source: Buffer) -> None:
+        xp = self.device.xp
+        if isinstance(source, RowSparseBase):
+            self.set(source.indices, source.values)
+        elif isinstance(source, Csr):
+            pattern = source.pattern
+            rows, places = xp.unique(pattern.entry_rows(self.device), return_inverse=True)
+            block = self.device.zeros((len(rows), self.width), self.dtype)
+            block[places, pattern.indices] = self.device.castable(source.values, self.dtype)
+            self.set(rows, block)
+        else:
+            array = source.dense_array()
+            rows = xp.flatnonzero(array.reshape(self.shape[0], self.width).any(axis=1))
+            self.set(rows, array if len(rows) == len(array) else array[rows])
+
+    def _moved_to(self, device: Device) -> Buffer:
+        out, values = RowSparse(self.shape, self.dtype, device), self.values
+        out._count, out.value_buffer = len(values), device.fetch(values.reshape(-1), self.device)
+        if not out.is_full:
+            out.row_buffer = device.fetch(self.indices, self.device)
+        return out
+
+
+class RowSparse(RowSparseBase):
     """Some rows of an array, in ascending order. It owns its memory, which has a capacity and only grows.
 
     `row_buffer` and the flat `value_buffer` are that memory. When every row is stored, the row numbers are implied.
     """
 
-    __slots__ = ("_count", "row_buffer", "value_buffer", "width")
-    stype = ROW_SPARSE
+    __slots__ = ("_count", "row_buffer", "value_buffer")
     _count: int | AtMost
 
     def __init__(self, shape: Shape, dtype: np.dtype, device: Device) -> None:
@@ -262,8 +354,7 @@ class RowSparse(Sparse):
     @property
     def known_count(self) -> int | AtMost:
         """`count`, as far as it is known without waiting."""
-        known = getattr(self, "_count", None)  # a subclass may count in its own way
-        return known if isinstance(known, AtMost) else self.count
+        return self._count if isinstance(self._count, AtMost) and self.pending is None else self.count
 
     @property
     def is_full(self) -> bool:
@@ -297,7 +388,6 @@ class RowSparse(Sparse):
             self._count = AtMost(bound)
 
     def set(self, indices: Array, values: Array) -> None:
-        """Copy in ascending, distinct row numbers and their rows."""
         if len(indices) == self.shape[0]:
             self._set_all(values)
             return
@@ -327,7 +417,6 @@ class RowSparse(Sparse):
         return places, stored[places] == rows
 
     def read_rows(self, rows: Array) -> Array:
-        """A dense copy of the given rows; absent ones are zero."""
         if self.is_full:
             return self.values[rows]
         if not self.count:
@@ -347,48 +436,24 @@ class RowSparse(Sparse):
         return xp.searchsorted(self.indices, rows)
 
     def blocks(self, indices: Array, height: int) -> Iterator[Array]:
-        """`values`, `height` rows at a time, for whoever has `indices`."""
         values = self.values
         return (values[first : first + height] for first in range(0, len(values), height))
 
     def write_rows(self, rows: Array, values: Array) -> None:
-        """Set the ascending `rows`."""
         places = self.insert_rows(rows)
         self.values[places] = values
 
     def dense_array(self) -> Array:
         return self.values if self.is_full else super().dense_array()
 
-    def add_to(self, out: Array) -> None:
-        out[... if self.is_full else self.indices] += self.values
-
     def clear(self) -> None:
         self._count, self.pending = 0, None
 
     def _assign(self, source: Buffer) -> None:
-        xp = self.device.xp
-        if isinstance(source, RowSparse):
-            if source.is_full:
-                self._set_all(source.values)
-            else:
-                self.set(source.indices, source.values)
-        elif isinstance(source, Csr):
-            pattern = source.pattern
-            rows, places = xp.unique(pattern.entry_rows(self.device), return_inverse=True)
-            block = self.device.zeros((len(rows), self.width), self.dtype)
-            block[places, pattern.indices] = self.device.castable(source.values, self.dtype)
-            self.set(rows, block)
+        if isinstance(source, RowSparse) and source.is_full:
+            self._set_all(source.values)
         else:
-            array = source.dense_array()
-            rows = xp.flatnonzero(array.reshape(self.shape[0], self.width).any(axis=1))
-            self.set(rows, array if len(rows) == len(array) else array[rows])
-
-    def _moved_to(self, device: Device) -> Buffer:
-        out = RowSparse(self.shape, self.dtype, device)
-        out._count, out.value_buffer = self.count, device.fetch(self.values.reshape(-1), self.device)
-        if not self.is_full:
-            out.row_buffer = device.fetch(self.indices, self.device)
-        return out
+            super()._assign(source)
 
 
 def allocate(stype: str, shape: Shape, dtype: np.dtype, device: Device, zeroed: bool = True) -> Buffer:
@@ -411,4 +476,38 @@ def whole_tables(buffers: Iterable[Buffer]) -> set[Buffer]:
 
 def read_rows(table: Buffer, rows: Array) -> Array:
     """A dense copy of some rows of a dense or row_sparse buffer."""
-    return table.read_rows(rows) if isinstance(table, RowSparse) else table.dense_array()[rows]
+    return table.read_rows(rows) if isinstance(table, RowSparseBase) else table.dense_array()[rows]
+
+
+def host_rows(buffer: Buffer, rows: np.ndarray) -> np.ndarray:
+    """Some rows of a dense or row_sparse buffer, on the host."""
+    device = buffer.device
+    if device.kind == "cpu" and not (isinstance(buffer, RowSparseBase) and not buffer.is_full):
+        return buffer.dense_array().take(rows, axis=0)
+    with device.current():
+        return device.to_host(read_rows(buffer, device.from_host(rows)))
+
+
+def set_rows(target: Any, rows: np.ndarray, values: np.ndarray) -> None:
+    """Make a row_sparse buffer on any device hold just these rows of the host's."""
+    device = target.device
+    with device.current():
+        target.set(device.from_host(rows), device.from_host(values))
+
+
+def block_height(shape: Shape, dtype: np.dtype, size: int = BLOCK_BYTES) -> int:
+    """How many rows make a block of about `size` bytes."""
+    return max(size // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
+
+
+def blocks_of(buffer: Buffer, first: int = 0) -> Iterator[RowBlock]:
+    """The stored rows of an array, a block at a time, numbered from `first`."""
+    if buffer.stype == CSR:
+        buffer = buffer.copy(ROW_SPARSE)
+    to_host, step = buffer.device.to_host, block_height(buffer.shape, buffer.dtype)
+    values = buffer.values if isinstance(buffer, RowSparseBase) else buffer.dense_array()
+    numbers = buffer.indices if isinstance(buffer, RowSparseBase) and not buffer.is_full else None
+    for start in range(0, len(values), step):
+        block = to_host(values[start : start + step])
+        rows = np.arange(start, start + len(block)) if numbers is None else to_host(numbers[start : start + step])
+        yield rows + first, block

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, STYPES, Buffer, Csr, Dense, RowSparse
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, STYPES, Buffer, Csr, Dense, RowSparse, RowSparseBase
 from symrt.storage.construct import csr_from_parts, row_sparse_from_parts
 from symrt.storage.device import CPU, MAX_RANK, Array, Device, Shape
 from symrt.storage.dtypes import BOOL, DTYPES, INT64
@@ -69,7 +69,7 @@ def _parts(buffer: Buffer) -> tuple[Shape, Iterable[Array], list[Array]]:
     """The shape of the values, the values in blocks, and the index arrays."""
     if isinstance(buffer, Csr):
         return buffer.values.shape, [buffer.values], [buffer.pattern.indptr, buffer.pattern.indices]
-    if isinstance(buffer, RowSparse):
+    if isinstance(buffer, RowSparseBase):
         indices, height = buffer.indices, _VALUES_AT_ONCE // max(buffer.width, 1) + 1
         return (len(indices), *buffer.shape[1:]), buffer.blocks(indices, height), [indices]
     return buffer.shape, [buffer.dense_array()], []

@@ -20,7 +20,7 @@ def add_to_dense(source: Any, out: Dense) -> None:
         pattern, (height, width) = source.pattern, out.array.shape
         launch = kernel(out.device, "casts.cu", "add_csr", out.dtype, pattern.indices.dtype)
         launch(height * WARP, pattern.indptr, pattern.indices, source.values, out.flat, height, width)
-    elif isinstance(source, RowSparse):
+    elif source.stype == ROW_SPARSE:
         table = as_table(source)
         kernel(out.device, "casts.cu", "add_rows", out.dtype)(len(table.values), *table, out.flat, source.width)
     else:

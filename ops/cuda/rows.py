@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from symrt.ops.core.kernel import Call, Step, Steps
 from symrt.ops.cuda.launch import run
-from symrt.storage.buffers import DENSE, AtMost, RowSparse
+from symrt.storage.buffers import DENSE, AtMost, Buffer, RowSparse
 from symrt.storage.device import Array
 
 
@@ -25,8 +25,10 @@ class KernelRows(NamedTuple):
 
 
 def as_table(buffer: Any) -> KernelRows:
-    if not isinstance(buffer, RowSparse):
+    if buffer.stype == DENSE:
         return KernelRows(buffer.flat, None, buffer.shape[0])
+    if not isinstance(buffer, RowSparse):  # its rows lie in no order, so a kernel reads a copy
+        return KernelRows(buffer.values.reshape(-1), buffer.indices, buffer.count)
     known = buffer.known_count
     if isinstance(known, AtMost):
         count = known.bound
@@ -35,8 +37,8 @@ def as_table(buffer: Any) -> KernelRows:
     return KernelRows(buffer.value_buffer[: count * buffer.width], buffer.row_buffer[:count], count)
 
 
-def is_padded(buffer: RowSparse) -> bool:
-    return isinstance(buffer.known_count, AtMost)
+def is_padded(buffer: Buffer) -> bool:
+    return isinstance(buffer, RowSparse) and isinstance(buffer.known_count, AtMost)
 
 
 def table_arguments(buffer: Any) -> tuple[Any, ...]:

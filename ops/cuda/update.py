@@ -12,7 +12,7 @@ from symrt.ops.cuda.formulas import print_formula
 from symrt.ops.cuda.launch import FLOATS, GpuLaunch, HostValues, elements, kernel, warp_team
 from symrt.ops.cuda.row_sums import GroupSums
 from symrt.ops.cuda.rows import as_table, with_tables
-from symrt.ops.growing.index import DISCARDED
+from symrt.ops.growing.hash_index import DISCARDED
 from symrt.ops.internal.apply_rule import operands
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.cuda import CudaDevice

@@ -1,1 +1,1 @@
-"""Growing tables: an index from ids to slots, the rows in those slots, and how a new row starts."""
+"""Tables that are more than an array: those that grow, and those that are spread over ranks. See table.py."""

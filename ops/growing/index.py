@@ -1,116 +1,176 @@
-"""The index of a growing table, which gives each id a slot. It is on the host, whatever the table's device.
-
-It is a linear hash table (Litwin, 1980): each new id adds two buckets, by splitting two old ones. So nothing is ever
-rehashed all at once, and every array only gains elements at its end.
-"""
+"""The index of a growing table: which ids have a row, which get one, and which make room."""
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
 from typing import Any
 
 import numpy as np
 
-from symrt.ops.core.extensible import MOST_ROWS, Extensible
-from symrt.storage.device import CPU
-from symrt.storage.dtypes import INT32, INT64
-from symrt.storage.errors import MXNetError
+from symrt.ops.core.extensible import Extensible
+from symrt.ops.growing.hash_index import ABSENT, HashIndex
+from symrt.ops.growing.settings import Growth, Start
+from symrt.storage.device import CPU, Device, Shape
+from symrt.storage.dtypes import INT64
 
-# Two slots belong to no id. An absent id reads the first, which stays zero, and its updates go to the second.
-ABSENT, DISCARDED = 0, 1
-_COUNT, _USED, _FREE, _BUCKETS, _MASK, _TICK, _LIMIT = range(7)
-_FIRST_CAPACITY = 64
-
-
-def growing_kernel(name: str, *dtypes: np.dtype, **constants: Any) -> Any:
-    from symrt.ops.cpu.jit import kernel
-
-    return kernel("growing", name, *dtypes, **constants)
+_DRAWN_AT_ONCE = 2**20  # elements
+_ZEROS = Start()
 
 
-class Index:
-    """With a `limit`, a new id takes the slot of the one unused for longest, unless this step has used that too.
+class GrowingIndex(HashIndex):
+    """The weights and all their states have a row for each slot, so they gain and lose rows together."""
 
-    `heads` has each bucket's first slot. `entries` has two words for each slot: its id, or -1, and the next slot of its
-    bucket, with the step that last used it in the upper half. With a limit, `order` has the next older and the next
-    newer slot, in a ring through slot 0. Ids and slots are flat int64 arrays.
-    """
-
-    def __init__(self, limit: int | None) -> None:
-        self.limit, self.capacity = limit, 0
-        self.header = np.array([0, 2, 0, 1, 0, 0, limit or 0], INT64)
-        self.heads, self.order = Extensible((2,), INT32, CPU), Extensible((2,), INT32, CPU)
-        self.entries = Extensible((2,), INT64, CPU)
-        self.columns: weakref.WeakSet[Any] = weakref.WeakSet()  # the table and its states, each with its `slots`
-        self.lock = threading.RLock()  # held by whoever reads or moves any of this memory
-        self._reserve(_FIRST_CAPACITY)
-        self.entries.array[:2, 0] = -1
-
-    def __len__(self) -> int:
-        return int(self.header[_COUNT])
-
-    @property
-    def used(self) -> int:
-        """How many slots have ever been written."""
-        return int(self.header[_USED])
+    def __init__(self, name: str, growth: Growth, start: Start, row: Shape, dtype: np.dtype, device: Device) -> None:
+        super().__init__(growth.max_rows)
+        self.name, self.growth, self.start = name, growth, start
+        self.weights = self.new_array(row, dtype, device)
+        self.mirrors = weakref.WeakSet([self.weights])  # the arrays whose new rows are drawn; the others' are zeros
+        self.hides_zeros = (
+            False  # copies leave out the rows of zeros, so `hold_only` keeps the ids that it is not given
+        )
+        self.lock = threading.RLock()  # programs take turns under their Module's; a KVStore reads without that
+        self._counts = _Counts(growth.max_counts) if growth.min_count > 1 else None
 
     @property
     def nbytes(self) -> int:
-        return int(self.header[_BUCKETS]) * 4 + self.used * (24 if self.limit else 16)
+        return super().nbytes + (0 if self._counts is None else self._counts.nbytes)
 
-    def set_limit(self, limit: int) -> None:
-        """For an index that has a limit, and holds no more ids than the new one."""
-        self.limit = self.header[_LIMIT] = limit
+    def meet(self, ids: np.ndarray, slots: np.ndarray | None = None, is_real: np.ndarray | None = None) -> np.ndarray:
+        """Training has seen each of `ids` once more, or each that `is_real`. Returns their slots, or ABSENT.
 
-    def _reserve(self, slots: int) -> None:
-        slots = min(slots, (self.limit or slots) + 2)
-        if slots <= self.capacity:
-            return
-        if slots > MOST_ROWS:
-            raise MXNetError(f"a growing table holds at most {MOST_ROWS - 2:,} rows")
-        capacity = min(max(slots, self.capacity * 3 // 2), (self.limit or MOST_ROWS) + 2, MOST_ROWS)
-        own = [self.heads, self.entries, self.order] if self.limit else [self.heads, self.entries]
-        for array in own + [column.slots for column in self.columns]:
-            array.extend(capacity)
-        self.capacity = capacity
-
-    def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.header, self.heads.flat, self.entries.flat, self.order.flat
-
-    def find(self, ids: np.ndarray, absent: int = ABSENT) -> np.ndarray:
-        """Each id's slot, or `absent`."""
-        slots = np.empty(len(ids), INT64)
-        growing_kernel("find", INT64, INT64).run(0, len(ids), *self._arrays()[:3], ids, slots, False, absent, slots)
+        `slots` are what `find` has just given for them, if that is known. They are then changed in place.
+        """
+        with self.lock:
+            slots = self.find(ids) if slots is None else slots
+            self.touch(slots if is_real is None else slots[is_real])
+            (absent,) = (slots == ABSENT).nonzero()
+            absent = absent if is_real is None else absent[is_real[absent]]
+            if len(absent) and self._counts is not None:
+                self._add_rows(self._counts.count(ids[absent], self.growth.min_count), self.start)
+                slots[absent] = self.find(ids[absent])
+            elif len(absent):
+                slots[absent] = self._add_rows(ids[absent], self.start)
         return slots
 
-    def add(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each id's slot, or ABSENT if there is no room, and the places in `ids` of those that got a new one."""
-        self._reserve(len(self) + 2 + len(ids))
-        slots, new = np.empty(len(ids), INT64), np.empty(len(ids), INT64)
-        return slots, new[: growing_kernel("add").run(*self._arrays(), ids, slots, new)]
+    def _add_rows(self, ids: np.ndarray, start: Start) -> np.ndarray:
+        slots, new = self.add(ids)
+        device, row = self.weights.device, self.weights.shape[1:]
+        step = max(_DRAWN_AT_ONCE // max(math.prod(row), 1), 1)
+        try:
+            with device.current():
+                for first in range(0, len(new), step):
+                    places = new[first : first + step]
+                    values = device.from_host(start.rows(ids[places], row).astype(self.weights.dtype))
+                    own = device.from_host(slots[places])
+                    for array in self.arrays:
+                        array.array[own] = values if array in self.mirrors else 0
+        except BaseException:  # such as an interrupt: a slot may still hold another id's row
+            self.remove(slots[new])
+            raise
+        return slots
 
-    def remove(self, slots: np.ndarray) -> None:
-        if len(slots):
-            growing_kernel("remove").run(*self._arrays(), slots)
+    def drop(self, ids: np.ndarray) -> int:
+        """Forget these ids: their rows, their states and their counts. Returns how many had a row."""
+        with self.lock:
+            before = len(self)
+            self.remove(self.find(ids))
+            if self._counts is not None:
+                self._counts.remove(self._counts.find(ids))
+            return before - len(self)
 
-    def start_step(self) -> None:
-        self.header[_TICK] = (self.header[_TICK] + 1) % 2**31
+    def clear(self) -> None:
+        """Drop every row and every count."""
+        with self.lock:
+            super().clear()
+            if self._counts is not None:
+                self._counts.clear()
 
-    def touch(self, slots: np.ndarray) -> None:
-        """Note that this step uses these slots."""
-        if self.limit:
-            growing_kernel("touch").run(self.header, self.entries.flat, self.order.flat, slots)
+    def hold_only(self, ids: np.ndarray) -> None:
+        """Have a row for just these distinct ids. Those that have one keep it, with its states and its age."""
+        self.growth.check_room(self.name, len(ids))
+        with self.lock:
+            slots = self.find(ids)
+            absent = ids[slots == ABSENT]
+            if not self.hides_zeros or len(self) + len(absent) > (self.limit or math.inf):
+                is_unwanted = np.ones(self.used, bool)
+                is_unwanted[slots] = False
+                self.remove(np.flatnonzero(is_unwanted))
+            self._add_rows(absent, _ZEROS)
 
-    def ids(self) -> np.ndarray:
-        """In no particular order."""
-        ids = self.entries.array[: self.used, 0]
-        return ids[ids >= 0]
+    def progress(self) -> dict[str, Any]:
+        """What an exact resume needs, beside the rows and their states: plain data and NumPy arrays."""
+        with self.lock:
+            found: dict[str, Any] = {"start": dict(vars(self.start))}
+            if self.limit or self.hides_zeros:
+                found["ids"] = self.oldest_first()
+            if self.limit:
+                found["in_use"] = self.in_use(found["ids"])
+            if self._counts is not None:
+                counted = self._counts.oldest_first()
+                found |= {"counted": counted, "counts": self._counts.times.array[self._counts.find(counted)]}
+            return found
 
-    def oldest_first(self) -> np.ndarray:
-        """The ids in the order in which a limit would drop them."""
-        if not self.limit:
-            return self.ids()
-        ids = np.empty(len(self), INT64)
-        growing_kernel("oldest_first").run(self.entries.flat, self.order.flat, ids)
-        return ids
+    def resume(self, progress: dict[str, Any]) -> None:
+        """Go on from a result of `progress`, once the rows have been set."""
+        with self.lock:
+            self.start = Start(**progress["start"])
+            if "ids" in progress:
+                self._drop_zero_rows(np.setdiff1d(self.ids(), progress["ids"], assume_unique=True))
+                self._put_in_order(as_ids(progress["ids"]))
+            if "in_use" in progress:
+                self.touch(self.find(as_ids(progress["in_use"])))
+            if self._counts is not None and "counted" in progress:
+                self._counts.restore(as_ids(progress["counted"]), progress["counts"])
+
+    def _drop_zero_rows(self, ids: np.ndarray) -> None:
+        """`hold_only` may have kept them."""
+        device = self.weights.device
+        with device.current():
+            rows = device.to_host(self.weights.array[device.from_host(self.find(ids))])
+        self.drop(ids[~rows.any(axis=tuple(range(1, rows.ndim)))])
+
+    def _put_in_order(self, ids: np.ndarray) -> None:
+        """Make these the newest rows. Those that are absent, and fit, are zeros."""
+        self.end_step()
+        self.touch(self.find(ids))  # so that none of them makes room for another
+        slots = self._add_rows(ids, _ZEROS)
+        self.end_step()
+        self.touch(slots)
+        self.end_step()
+
+
+class _Counts(HashIndex):
+    """How often training has seen some ids that have no row. A forgotten count starts again, so none is too high."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self.times: Extensible = self.new_array((), INT64, CPU)
+
+    def count(self, ids: np.ndarray, enough: int) -> np.ndarray:
+        """Count each of `ids` once more. Returns, and forgets, those that have now been seen `enough` times."""
+        ids, times = np.unique(ids, return_counts=True)
+        slots = self.find(ids)
+        times += self.times.array[slots]
+        is_ready = times >= enough
+        self.remove(slots[is_ready])
+        self.touch(slots[~is_ready])
+        self._write(ids[~is_ready], times[~is_ready])
+        return ids[is_ready]
+
+    def restore(self, oldest_first: np.ndarray, times: np.ndarray) -> None:
+        newest = slice(-(self.limit or 0), None)
+        self.clear()
+        self._write(oldest_first[newest], times[newest])
+
+    def _write(self, ids: np.ndarray, times: np.ndarray) -> None:
+        slots, _ = self.add(ids)
+        self.times.array[slots] = times
+        self.times.array[ABSENT] = 0  # the slot of those that found no room
+        self.end_step()
+
+
+def as_ids(ids: np.ndarray) -> np.ndarray:
+    """As an index takes them."""
+    return np.ascontiguousarray(ids, INT64).reshape(-1)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from symrt.ops.growing.index import growing_kernel
+from symrt.ops.growing.hash_index import growing_kernel
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT64
+from symrt.storage.errors import MXNetError
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Growth:
     min_count: int = 1  # how often training must have seen an id
     max_rows: int | None = None
     max_counts: int = 2**20  # of ids that are still short of `min_count`
+
+    def check_room(self, name: str, count: int) -> None:
+        if count > (self.max_rows or count):
+            raise MXNetError(f"{count:,} rows do not fit in {name!r}, a growing table with max_rows={self.max_rows:,}")
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,17 @@ from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.core.update_rule import UpdateRule
 from symrt.ops.internal.grouped import first_of_each
 from symrt.ops.internal.sparse_map import values_at
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, read_rows, whole_tables
+from symrt.storage.buffers import (
+    DENSE,
+    ROW_SPARSE,
+    Buffer,
+    Csr,
+    Dense,
+    RowSparse,
+    RowSparseBase,
+    read_rows,
+    whole_tables,
+)
 from symrt.storage.device import CPU, Array
 from symrt.storage.dtypes import FLOAT64
 from symrt.storage.errors import MXNetError
@@ -35,7 +45,7 @@ def _write(buffer: Buffer, rows: Array | None, values: Array) -> None:
     elif isinstance(buffer, RowSparse) and rows is None:
         buffer.store_all_rows()
         buffer.values[...] = values
-    elif isinstance(buffer, RowSparse):
+    elif isinstance(buffer, RowSparseBase) and rows is not None:
         buffer.write_rows(rows, values)
     else:
         whole = Dense(buffer.dense_array(), buffer.device)

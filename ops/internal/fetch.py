@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.inference import Dtypes, Shapes, like_input
 from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.sparse_map import STYPE_ATTRIBUTE
-from symrt.storage.buffers import DENSE, Buffer, Dense, RowSparse
-from symrt.storage.device import Device, Shape
+from symrt.storage.buffers import DENSE, Buffer, Dense
 
 
 class Met(NamedTuple):
@@ -34,23 +31,14 @@ class Fetcher(Protocol):
         """Write all of a table."""
 
 
-class Remote(RowSparse):
-    """Stands for a table that `holders` processes share. A graph sees an array of the `declared` storage type."""
-
-    __slots__ = ("declared", "fetcher", "holders", "name")
-    fetcher: Fetcher  # set once it is known where the rows are
-
-    def __init__(self, name: str, holders: int, declared: str, shape: Shape, dtype: np.dtype, device: Device) -> None:
-        super().__init__(shape, dtype, device)
-        self.name, self.holders, self.declared = name, holders, declared
-
-
 @tuned("cpu", "_fetch_rows")  # so that it is not prepared again for each number of rows
 def from_other_ranks(call: Call) -> Step:
     outs, count, mode = call.outputs, len(call.outputs), call.mode
     tables, rows, names = call.inputs[:count], call.inputs[count : 2 * count], [t.name for t in call.inputs[:count]]
     met = [Met(name, ids, padding) for (name, padding), ids in zip(call.attrs.met, call.inputs[2 * count :])]
-    return lambda: tables[0].fetcher.fetch_rows(names, rows, outs, met if mode.training and mode.grows else ())
+    return lambda: tables[0].placement.fetcher.fetch_rows(
+        names, rows, outs, met if mode.training and mode.grows else ()
+    )
 
 
 def _rows_shape(shapes: Shapes) -> None:
@@ -64,7 +52,7 @@ def _rows_dtype(dtypes: Dtypes) -> None:
 
 define(
     "_fetch_rows",
-    "A compact array for each of some `Remote` tables. The inputs are all the tables, then the rows of each, "
+    "A compact array for each of some tables that are not here. The inputs are all the tables, then the rows of each, "
     "then the ids that training meets in growing tables. For each of the last, `met` has its table's name and its "
     "padding.",
     internal=True,
@@ -80,12 +68,13 @@ define(
 
 def _prepare_table(call: Call) -> Step:
     (table,), (out,) = call.inputs, call.outputs
-    return lambda: table.fetcher.fetch_table(table.name, out, call.attrs.is_read_by_rows)
+    return lambda: table.placement.fetcher.fetch_table(table.name, out, call.attrs.is_read_by_rows)
 
 
 define(
     "_fetch_table",
-    "All of a `Remote` table. With `is_read_by_rows`, its readers need few rows, but could not be rewritten so.",
+    "All of a table that is not here. With `is_read_by_rows`, its readers need few rows, but could not be "
+    "rewritten so.",
     internal=True,
     attrs={"stype": attr.opaque(), "is_read_by_rows": attr.flag()},
     shape=like_input(0),

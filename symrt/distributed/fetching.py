@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from symrt.distributed.growing import GrowingShard
 from symrt.distributed.job import Action
 from symrt.distributed.messages import Messages
 from symrt.distributed.routes import NO_ROWS, Request, Route
-from symrt.distributed.tables import TableServer, set_rows
+from symrt.distributed.tables import OverRanks
 from symrt.kvstore.local import distinct_rows
 from symrt.ops.internal.fetch import Met
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
-from symrt.storage.buffers import Buffer, Dense, RowSparse
+from symrt.storage.buffers import Buffer, Dense, RowSparse, set_rows
 from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetError
 
@@ -38,7 +37,7 @@ class RowFetcher:
     Every rank takes part in every fetch, so all give it the same `serial` number.
     """
 
-    def __init__(self, server: TableServer) -> None:
+    def __init__(self, server: OverRanks) -> None:
         self._server, self._job = server, server.job
         self.fallback = "warn"
         self.named_rows: Callable[[], Mapping[str, Any]] = dict  # from `sparse_row_id_fn`
@@ -50,7 +49,7 @@ class RowFetcher:
         self._tables = dict(self._server.by_name)
         self._columns = {name: column for column, name in enumerate(self._tables)}
         # After the tables' lists of rows, a request has for each growing table the ids that training has met.
-        self._growing = {name: table for name, table in self._tables.items() if isinstance(table, GrowingShard)}
+        self._growing = {name: table for name, table in self._tables.items() if table.grows}
         self._rows: ByName = {}  # of the latest request
         self.serial += 1
         if self._tables:
@@ -94,7 +93,7 @@ class RowFetcher:
             warnings.warn(message, FallbackWarning, stacklevel=depth_of_caller())
 
     def _read(self, rows: ByName, met: ByName) -> dict[str, np.ndarray]:
-        blocks = {name: self._tables[name].new_rows(len(own)) for name, own in rows.items()}
+        blocks = {name: self._tables[name].empty_rows(len(own)) for name, own in rows.items()}
         self._fetch(rows, blocks, met)
         return blocks
 
@@ -112,7 +111,8 @@ class RowFetcher:
         request = (route or self._route({}, {})).send(self._job.ranks, self._job.notes)
         if self._growing:
             for column, table in enumerate(self._growing.values(), len(self._tables)):
-                table.meet(request.asked.of(column))
+                if len(places := request.asked.of(column)):
+                    table.index.meet(table.ids_at(places))
             request = Request(*(lists.only(range(len(self._tables))) for lists in request))
         self._request, self._rows, self.serial = request, {}, self.serial + 1
         self.messages.pull(request, list(map((outs or {}).get, self._tables)))

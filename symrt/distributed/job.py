@@ -136,8 +136,8 @@ class Job:
             try:
                 self._run(chosen, ())
             except Exception as error:
-                # The ranks that asked get the error. This one is in a call that has nothing to do with it.
-                if error is not self.ranks.shared_error:
+                # The ranks that asked get the error. This one has nothing to do with it, unless training has failed.
+                if error is not self.ranks.shared_error or _action(chosen) is Action.STEP:
                     raise
 
     def _choose(self, announced: list[int]) -> int:

@@ -18,11 +18,9 @@ from symrt.distributed.routes import Lists, Request, Route, routing_kernel, star
 from symrt.distributed.stages import Run, Stages
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.kernel import LARGE
-from symrt.storage.buffers import Buffer, Dense, RowSparse
+from symrt.storage.buffers import Buffer, Dense, RowBlock, RowSparseBase, host_rows
 from symrt.storage.device import CPU, Shape
 from symrt.storage.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, column_dtype
-from symrt.training.arrays import host_rows
-from symrt.training.stand_ins import Rows
 
 LINE = 64  # bytes
 _MISS = 32  # the work of reaching a row at random, in elements streamed
@@ -67,7 +65,7 @@ class Messages:
     def pull(self, request: Request, outs: Sequence[np.ndarray | None]) -> None:
         """Write the rows of this rank's lists to `outs`, and give the others theirs from the tables' shards."""
         own, asked = self._lay_out(request)
-        self._pack(asked, [table.shard._buffer for table in self._tables], are_shards=True)
+        self._pack(asked, [table.rows for table in self._tables], are_shards=True)
         self.ranks.exchange(asked.side, own.side)
         runs = []
         for table, out in enumerate(outs):
@@ -79,7 +77,7 @@ class Messages:
                 out[own.lists.of(table)] = np.concatenate(list(self._stretches(own, table)))
         self._stages(runs)
 
-    def deliver(self, request: Request, values: Sequence[np.ndarray]) -> list[Rows]:
+    def deliver(self, request: Request, values: Sequence[np.ndarray]) -> list[RowBlock]:
         """Send a row of `values` for each row of this rank's lists. Returns each table's places and rows that came."""
         own, asked = self._lay_out(request)
         self._pack(own, self._as_buffers(values))
@@ -92,7 +90,7 @@ class Messages:
         values: Sequence[np.ndarray],
         summed: Sequence[np.ndarray],
         meanwhile: Callable[[], object],
-    ) -> list[Rows]:
+    ) -> list[RowBlock]:
         """Like `deliver`, while `summed` is added up over the ranks and `meanwhile` runs.
 
         Returns, for each table, the distinct places that any rank named, in no order, and the sum for each, which is
@@ -161,12 +159,12 @@ class Messages:
     def _pack(self, part: _Part, sources: Sequence[Buffer], are_shards: bool = False) -> None:
         runs = []
         for table, (source, rows) in enumerate(zip(sources, part.lists.counts.sum(axis=0).tolist())):
-            is_plain = source.device is CPU and not (isinstance(source, RowSparse) and not source.is_full)
+            is_plain = source.device is CPU and not (isinstance(source, RowSparseBase) and not source.is_full)
             if rows and is_plain and self._suits_kernels(table):
                 runs.append(self._move(part, table, source.dense_array(), rows, packs=True))
             elif rows:
                 numbers = part.lists.of(table)
-                block = host_rows(source, self._tables[table].keys(numbers) if are_shards else numbers)
+                block = host_rows(source, self._tables[table].ids_at(numbers) if are_shards else numbers)
                 for stretch in self._stretches(part, table):
                     stretch[...], block = block[: len(stretch)], block[len(stretch) :]
         self._stages(runs)
@@ -193,7 +191,7 @@ class Messages:
         self._stages(runs)
         return {table: (found[: totals[first]], slots) for table, (first, found, slots) in results.items()}
 
-    def _sum(self, part: _Part, table: int) -> Rows:
+    def _sum(self, part: _Part, table: int) -> RowBlock:
         row, dtype = self._types[table]
         places, slots = np.unique(part.lists.of(table), return_inverse=True)
         sums = np.zeros((len(places), *row), working_dtype(dtype) if dtype.kind == "f" else dtype)

@@ -9,19 +9,17 @@ from dataclasses import replace
 from typing import Any
 
 from symrt.distributed import job as jobs
-from symrt.distributed.growing import SpreadTable
 from symrt.distributed.job import Action
 from symrt.distributed.lookahead import Lookahead
 from symrt.distributed.metrics import reduce_metric
 from symrt.distributed.placement import Drawing, Placement
 from symrt.distributed.saving import deal_out
 from symrt.distributed.step import Step
-from symrt.distributed.tables import RemoteTable, stored_rows
+from symrt.distributed.tables import stored_rows
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.typed import Origin
 from symrt.graph.whole_costs import WholeCost, nbytes
 from symrt.kvstore.local import KVStore
-from symrt.ops.growing.table import GrowingRows
 from symrt.runtime.explain import Explanation, Row
 from symrt.runtime.program import CompactGradient
 from symrt.runtime.tasks import UPDATE, Task
@@ -37,32 +35,20 @@ from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.gradients import Source
-from symrt.training.module.growing import GrowingTable
 from symrt.training.module.parameters import Parameters
 from symrt.training.optimizers.base import Index, RuleOptimizer
 from symrt.training.optimizers.updater import Updater
-from symrt.training.stand_ins import TableSource, source_of
+from symrt.training.stand_ins import LiveTable, TableSource, source_of
 
 
 class _Lease:
     """The job keeps a service, and the memory behind it, for as long as some rank has its lease."""
 
 
-class _LiveTable(RemoteTable):
-    """What epoch-end callbacks get for a table. A checkpoint that has one is saved in shards."""
-
-    def __init__(self, parameters: JobParameters, name: str) -> None:
-        super().__init__(parameters.placement.tables, name)
-        self.parameters = parameters
-
-    def save_in_shards(self, checkpoint: Checkpoint, symbol: Any, buffers: dict[str, Buffer]) -> None:
-        self.parameters._save(checkpoint, symbol, buffers, None)
-
-
 class JobParameters(Parameters):
     """Until the tables are sharded, and for good if they never are, this behaves as its base does.
 
-    Once they are, an executor's array for a table is `Remote`, and its program fetches each batch's rows.
+    Once they are, an executor's array for a table is its `Table`, and its program fetches each batch's rows.
     """
 
     def __init__(
@@ -140,41 +126,19 @@ class JobParameters(Parameters):
         def read(name: str) -> NDArray:
             if name not in self.placement.stypes:
                 return self._on_cpu(name, copy)
-            table = _LiveTable(self, name)
+            table = LiveTable(self.placement.tables.by_name[name], self._save)
             return table.whole() if copy else table.stand_in()
 
         return {name: read(name) for name in self.group.param_names}, {n: read(n) for n in self.group.aux_names}
-
-    @property
-    def growing_tables(self) -> dict[str, GrowingRows]:
-        return self.placement.growing
-
-    def table(self, name: str) -> GrowingTable:
-        self.settle()
-        if self._is_whole:
-            return super().table(name)
-        return SpreadTable(self.placement.tables, name, self.growing_tables[name])
-
-    def set_start(self, desc: InitDesc, initializer: Any) -> None:
-        super().set_start(desc, initializer)
-        if self.placement.is_sharded:
-            self._job.meet(Action.SET_VALUES)
-            self.placement.growing_shards[desc].share_start()
-
-    def resume_growth(self, saved: Mapping[str, Any]) -> None:
-        if saved:
-            self.settle()
-        if not self.placement.is_sharded:
-            super().resume_growth(saved)
-        for name, shard in self.placement.growing_shards.items():
-            if name in saved:
-                shard.resume(saved[name])
 
     def remember(self) -> Callable[[], None]:
         if not self.placement.is_sharded:
             return super().remember()
         tables = self.placement.tables.by_name
-        live = [[tables[name].shard] if name in tables else arrays for name, arrays in self.placement.copies.items()]
+        live = [
+            [NDArray._wrap(tables[name].rows)] if name in tables else arrays
+            for name, arrays in self.placement.copies.items()
+        ]
         kept = [arrays[0].copy() for arrays in live]
 
         def put_back() -> None:
@@ -316,12 +280,12 @@ class JobParameters(Parameters):
         live = {f"aux:{name}": self.placement.copies[name][0]._buffer for name in self.group.aux_names}
         self._save(Checkpoint(prefix, epoch), self.group.symbol, buffers | live, own)
 
-    def _save(self, checkpoint: Checkpoint, symbol: Any, buffers: dict[str, Buffer], own: Any) -> None:
+    def _save(self, checkpoint: Checkpoint, symbol: Any, buffers: dict[str, Buffer], own: Any = None) -> None:
         sources: dict[str, TableSource | None] = {label: source_of(buffer) for label, buffer in buffers.items()}
         names = {
-            label: source.name
+            label: source.table.name
             for label, source in sources.items()
-            if isinstance(source, _LiveTable) and source.tables is self.placement.tables
+            if isinstance(source, LiveTable) and source.table.placement is self.placement.tables
         }
         rest = {label: (sources[label] or NDArray._wrap(b)) for label, b in buffers.items() if label not in names}
         arrays = {label: one.whole() if isinstance(one, TableSource) else one for label, one in rest.items()}

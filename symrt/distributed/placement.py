@@ -10,37 +10,30 @@ import contextlib
 import functools
 import math
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symrt.distributed.fetching import RowFetcher
-from symrt.distributed.growing import GrowingShard
 from symrt.distributed.job import Action, Job
 from symrt.distributed.routes import note_length
 from symrt.distributed.saving import rows_to_give, save_checkpoint, save_states, take_apart
-from symrt.distributed.tables import (
-    RemoteTable,
-    ShardedTable,
-    TableServer,
-    blocks_of,
-    copy_from_first_rank,
-)
+from symrt.distributed.tables import OverRanks, copy_from_first_rank
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import total
-from symrt.ops.growing.table import GrowingRows
-from symrt.ops.internal.fetch import Remote
+from symrt.ops.growing.table import Table
 from symrt.storage.atomic import Path
-from symrt.storage.buffers import Buffer, Dense, allocate
-from symrt.storage.device import CPU, Device
+from symrt.storage.buffers import Buffer, Dense, RowBlock, allocate, block_height, blocks_of
+from symrt.storage.device import Device
 from symrt.storage.dtypes import FLOAT64
+from symrt.training.arrays import store_all_rows
 from symrt.training.checkpoints.checkpoint import Checkpoint
 from symrt.training.checkpoints.shard_files import SavedArray
 from symrt.training.initializer import Constant, InitDesc, MSRAPrelu, Normal, One, Uniform, Xavier, Zero
 from symrt.training.module import growing
 from symrt.training.module.executor_group import ExecutorGroup
-from symrt.training.stand_ins import Rows, block_height, own_copy, source_of
+from symrt.training.stand_ins import LiveTable, own_copy, source_of
 
 DRAWN_IN_ORDER_UP_TO = 1 << 26  # elements
 _DRAWN_AT_ONCE = 1 << 24  # bytes
@@ -57,7 +50,7 @@ class Drawing(NamedTuple):
 class Placement:
     """Modules that share their parameters share this. The job keeps it for as long as another rank may need it."""
 
-    tables: TableServer  # these two, once they are sharded
+    tables: OverRanks  # these two, once they are sharded
     fetcher: RowFetcher
 
     def __init__(self, group: ExecutorGroup, loaded: Mapping[str, NDArray]) -> None:
@@ -65,17 +58,17 @@ class Placement:
         self.copies, self.aux_names = dict(group.copies), group.aux_names
         self.stypes = group.table_stypes()
         self._undeclared = self.stypes.keys() - group.sparse_gradient_tables()
-        # Each growing table, or this rank's shard of it. While its value waits, it is empty, but knows how rows start.
-        self.growing: dict[str, GrowingRows] = {}
-        for name, node in group.growing.items():
-            like = self.copies[name][0]._buffer
-            self.growing[name] = like if isinstance(like, GrowingRows) else growing.new_table(node, like, like.device)
-        self.growing_shards: dict[str, GrowingShard] = {}
+        self._growing_names = list(group.growing)
         self.is_sharded = False
         self.waiting: dict[str, Buffer | Drawing] | None = None
         if group.has_placeholders:
             self.waiting = {name: loaded[name]._buffer for name in self.stypes if name in loaded}
         self.snapshot: Callable[[], dict[str, Any]] | None = None  # of the optimizer, once there is one
+
+    @property
+    def growing(self) -> dict[str, Table]:
+        """While a growing table's value waits, it is empty, but knows how its rows start."""
+        return {name: self.copies[name][0]._buffer.table for name in self._growing_names}
 
     @property
     def is_from_shards(self) -> bool:
@@ -86,7 +79,7 @@ class Placement:
         """Settle for an ordinary module, unless the tables are sharded already."""
         if self.waiting is not None:
             waiting = self.waiting
-            self._replace_tables(self.stypes, remote=False)
+            self._make_whole(self.stypes)
             for name, value in waiting.items():
                 self._write(name, value)
 
@@ -94,8 +87,8 @@ class Placement:
         """On all ranks together. Every parameter gets rank 0's value."""
         if self.is_sharded:
             return
-        self.tables, ranks = TableServer(job), job.ranks
-        self.fetcher = RowFetcher(self.tables)
+        self.tables, ranks = OverRanks(job), job.ranks
+        self.fetcher = self.tables.fetcher = RowFetcher(self.tables)
         self.tables.service = job.offer(
             owner,
             {
@@ -109,29 +102,25 @@ class Placement:
         )
         buffers = {name: arrays[0]._buffer for name, arrays in self.copies.items()}
         types: list[Any] = [(b.shape, b.dtype.name, name in self.stypes and name) for name, b in buffers.items()]
-        types += [table.growth for table in self.growing.values()]
+        types += [table.index.growth for table in self.growing.values()]
         ranks.common(types, "the parameters' shapes and types")
 
-        def allocate_shards() -> None:
-            for name, stype in self.stypes.items():
-                like, shards = buffers[name], self.tables.by_name
-                if name in self.growing:
-                    shards[name] = self.growing_shards[name] = GrowingShard(ranks, self.growing[name])
-                else:
-                    shards[name] = ShardedTable(ranks, like.shape, like.dtype, stype, like.device)
-
-        ranks.attempt(allocate_shards)
-        for name, shard in self.growing_shards.items():
-            self.growing[name] = shard.rows
-            shard.share_start()
-            shard.replace(())
         values = self.waiting
         if values is None:
             values = {name: buffers[name] for name in self.stypes}
-            self._replace_tables(self.stypes, remote=True)
+            tables = {name: [self._undecided(name, array._buffer) for array in self.copies[name]] for name in values}
+        else:
+            tables = {name: [array._buffer for array in self.copies[name]] for name in self.stypes}
+        for first, *others in tables.values():
+            ranks.attempt(functools.partial(self.tables.place, first))
+            for table in others:  # other contexts fetch from the same shards
+                table.placement = self.tables
+            if first.grows:
+                first.share_start(first.index.start)
+                first.replace(())  # which divides `max_rows`
+        if self.waiting is None:
+            self._bind_to(tables)
         self.fetcher.start()
-        for array in (array for name in self.stypes for array in self.copies[name]):
-            cast(Remote, array._buffer).fetcher = self.fetcher
         self.waiting, self.is_sharded = None, True
         for name, value in values.items():
             self.set(name, value)
@@ -143,25 +132,34 @@ class Placement:
         """On all ranks together, give every rank a copy of some tables."""
         if not names:
             return
-        values = {name: RemoteTable(self.tables, name).whole()._buffer for name in names}
+        values = {name: LiveTable(self.tables.by_name[name]).whole()._buffer for name in names}
         self.tables.job.meet(Action.SET_UP)
-        self._replace_tables({name: self.stypes.pop(name) for name in names}, remote=False)
+        self._make_whole(names)
         for name, value in values.items():
-            del self.tables.by_name[name]
+            del self.tables.by_name[name], self.stypes[name]
             self._write(name, value)
         self.fetcher.start()
 
-    def _replace_tables(self, stypes: Mapping[str, str], remote: bool) -> None:
-        for name, stype in stypes.items():
-            if name in self.growing and not remote:
-                self.copies[name] = [NDArray._wrap(self.growing[name])]
-                continue
-            new = functools.partial(Remote, name, self.tables.job.ranks.size) if remote else allocate
-            likes = [array._buffer for array in self.copies[name]]
-            self.copies[name] = [NDArray._wrap(new(stype, b.shape, b.dtype, b.device)) for b in likes]
+    def _undecided(self, name: str, like: Buffer) -> Table:
+        """An empty table in place of an array. If that grows, its rows start alike."""
+        if like.index is None:
+            return Table.undecided(name, like.shape, self.stypes[name], like.dtype, like.device, self.tables.size)
+        return Table(name, like.shape, like.stype, growing.empty_like(like.table, like.device))
+
+    def _make_whole(self, names: Collection[str]) -> None:
+        """Put empty arrays in place of some tables."""
+
+        def whole(table: Table) -> Buffer:
+            return table.rows if table.grows else allocate(table.declared, table.shape, table.dtype, table.device)
+
         self.waiting = None
-        for group in self.groups if stypes else ():
-            group.replace_arrays(self.copies)
+        self._bind_to({name: [whole(array._buffer) for array in self.copies[name]] for name in names})
+
+    def _bind_to(self, buffers: Mapping[str, Sequence[Buffer]]) -> None:
+        if buffers:
+            self.copies |= {name: list(map(NDArray._wrap, own)) for name, own in buffers.items()}
+            for group in self.groups:
+                group.replace_arrays(self.copies)
 
     # Values
 
@@ -170,7 +168,7 @@ class Placement:
         if isinstance(value, Buffer):
             source = source_of(value)
             # The caller may change an array while it waits, and a live table cannot be read while one is being set.
-            if isinstance(source, RemoteTable) or (source is None and self.waiting is not None):
+            if isinstance(source, LiveTable) or (source is None and self.waiting is not None):
                 value = own_copy(NDArray._wrap(value))._buffer
         if self.waiting is not None:
             self.waiting.pop(name, None)
@@ -183,18 +181,19 @@ class Placement:
             ranks.attempt(lambda: self._write(name, value))
             self._copy_from_first_rank(name)
         elif isinstance(value, Buffer):
-            table.replace(rows_to_give(ranks, value, with_zeros=table.grows))
-        elif isinstance(table, GrowingShard):
-            _initialize_growing(table, value)
+            table.replace(rows_to_give(table, value, with_zeros=table.grows))
+        elif table.grows:
+            growing.initialize(table, *value)
         elif self._is_drawn_whole(name, value):
-            table.scatter(() if ranks.rank else _drawn_in_order(table, value, table.shape[0]))
+            table.replace(() if ranks.rank else _drawn_in_order(table, value, table.shape[0]))
         elif math.prod(table.shape) <= DRAWN_IN_ORDER_UP_TO:
             step = block_height(table.shape, table.dtype, _DRAWN_AT_ONCE)
-            table.scatter(() if ranks.rank else _drawn_in_order(table, value, step))
+            table.replace(() if ranks.rank else _drawn_in_order(table, value, step))
         else:
+            shard = NDArray._wrap(table.rows)
             with _own_generators(table):
-                ranks.attempt(lambda: _draw(value, table, slice(ranks.rank, None, ranks.size), table.shard))
-            table.store_all_rows()
+                ranks.attempt(lambda: _draw(value, table, slice(ranks.rank, None, ranks.size), shard))
+            store_all_rows(shard)
 
     def _is_drawn_whole(self, name: str, drawing: Drawing) -> bool:
         """Nobody said that a parameter with a dense gradient is a table, so its initializer may expect all of it."""
@@ -242,7 +241,7 @@ class Placement:
         ranks, tables = self.tables.job.ranks, self.tables.by_name
         prefix, epoch, names, with_states = ranks.common(request, "the prefix, epoch and contents of a checkpoint")
         self.average_aux()
-        shards = {label: (tables[name].shard._buffer, tables[name].shape[0]) for label, name in names.items()}
+        shards = {label: (tables[name].rows, tables[name].shape[0]) for label, name in names.items()}
         snapshot = self._optimizer_snapshot(own) if with_states else None
         shards |= take_apart(snapshot, tables) if snapshot else {}
         save_checkpoint(ranks, Checkpoint(prefix, epoch), shards, model, snapshot, own)
@@ -255,45 +254,34 @@ class Placement:
     def _optimizer_snapshot(self, own: Any) -> dict[str, Any]:
         assert self.snapshot is not None
         found = self.snapshot() | {"is_within_step": any(self.tables.job.ranks.share("collected" in (own or ())))}
-        if self.growing_shards:
-            found["growing"] = {name: shard.progress() for name, shard in self.growing_shards.items()}
+        if self.growing:
+            found["growing"] = {name: table.progress() for name, table in self.growing.items()}
         return found
 
 
-def _initialize_growing(table: GrowingShard, drawing: Drawing) -> None:
-    """As rank 0's initializer says. Only `Load` gives any rows."""
-    own, ranks = table.rows, table.ranks
-    drawn = GrowingRows(own.shape, own.dtype, CPU, own.growth, own.start)
-    ranks.attempt(lambda: None if ranks.rank else growing.initialize(drawn, *drawing))
-    own.clear()
-    own.start = drawn.start
-    table.share_start()
-    table.replace(blocks_of(drawn))
-
-
-def _draw(drawing: Drawing, table: ShardedTable, rows: slice, array: NDArray) -> None:
+def _draw(drawing: Drawing, table: Table, rows: slice, array: NDArray) -> None:
     desc = InitDesc(drawing.desc, drawing.desc.attrs)
     desc._whole_shape, desc._rows = table.shape, rows
     drawing.initializer(desc, array)
 
 
-def _drawn_in_order(table: ShardedTable, drawing: Drawing, step: int) -> Iterator[Rows]:
+def _drawn_in_order(table: Table, drawing: Drawing, step: int) -> Iterator[RowBlock]:
     """The values that one process would draw, so that a seed gives the same run on any number of ranks."""
     height = table.shape[0]
     for start in range(0, height, step):
         shape = (min(step, height - start), *table.shape[1:])
-        block = NDArray._wrap(allocate(table.stype, shape, table.dtype, table.shard._buffer.device))
+        block = NDArray._wrap(allocate(table.declared, shape, table.dtype, table.device))
         _draw(drawing, table, slice(start, start + step), block)
         yield from blocks_of(Dense(block._buffer.dense_array(), block._buffer.device), start)
 
 
 @contextlib.contextmanager
-def _own_generators(table: ShardedTable) -> Iterator[None]:
+def _own_generators(table: Table) -> Iterator[None]:
     """Ranks that were seeded alike must not draw the same rows, from the device's generator or from NumPy's."""
-    device: Device = table.shard._buffer.device
+    device: Device = table.device
     with device.current():
         drawn = int(device.to_host(device.rng.random(1, dtype=FLOAT64))[0] * 2**53)
-    seeds = np.random.SeedSequence([drawn, table.ranks.rank]).generate_state(4)
+    seeds = np.random.SeedSequence([drawn, table.placement.rank]).generate_state(4)
     generator, numpy_state = device.rng, np.random.get_state()
     device.seed(int(seeds[:2].view(np.uint64)[0]))
     np.random.seed(seeds[2:])

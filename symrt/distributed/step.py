@@ -10,14 +10,14 @@ import numpy as np
 
 from symrt.distributed.placement import Placement
 from symrt.distributed.sums import Sums
+from symrt.frontend.ndarray import NDArray
 from symrt.ops.core.elastic import snapshot
-from symrt.storage.buffers import DENSE, Buffer
+from symrt.storage.buffers import DENSE, Buffer, RowBlock
 from symrt.storage.dtypes import FLOAT64
 from symrt.training.module.gradients import Source
 from symrt.training.optimizers.bound import BoundUpdates, Trained
 from symrt.training.optimizers.clipping import scale_to_norm, sum_of_squares
 from symrt.training.optimizers.updater import Updater
-from symrt.training.stand_ins import Rows
 
 
 class Step:
@@ -38,14 +38,14 @@ class Step:
         messages = self._fetcher.messages if self.sharded and self.sharded == list(tables) else None
         weights = [one.weight._buffer for one in copied]
         self._sums = sums = Sums(self._job.ranks, [tables[name] for name in self.sharded], weights, messages)
-        own = [replace(trained[name], weight=tables[name].shard) for name in self.sharded] + copied
+        own = [replace(trained[name], weight=NDArray._wrap(tables[name].rows)) for name in self.sharded] + copied
         self.updates = BoundUpdates(updater, own)
         gradients: list[Any] = [*sums.of_shards, *sums.of_copies]
         self.source = Source({one.key: gradient for one, gradient in zip(own, gradients)})
 
     def __call__(
         self,
-        of_tables: Sequence[Rows] | None = None,
+        of_tables: Sequence[RowBlock] | None = None,
         of_copies: Sequence[Buffer] | None = None,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> None:

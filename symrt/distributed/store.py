@@ -12,23 +12,17 @@ from symrt.distributed.metrics import reduce_metric
 from symrt.distributed.parameters import JobParameters
 from symrt.distributed.saving import deal_out, save_states
 from symrt.distributed.sums import Sums
-from symrt.distributed.tables import (
-    RemoteTable,
-    ShardedTable,
-    TableServer,
-    blocks_of,
-    copy_from_first_rank,
-    set_rows,
-    stored_rows,
-)
+from symrt.distributed.tables import OverRanks, copy_from_first_rank, stored_rows
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import Key, KVStore, keyed, total
+from symrt.ops.growing.table import Table
 from symrt.storage.atomic import Path
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse, blocks_of, set_rows
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError
 from symrt.training.checkpoints.sharded_states import load_any_states
 from symrt.training.module.parameters import Parameters
+from symrt.training.stand_ins import LiveTable
 
 
 class _Contents:
@@ -37,16 +31,13 @@ class _Contents:
     def __init__(self, job: Job) -> None:
         self.ranks = job.ranks
         self.copies: dict[Key, NDArray] = {}  # every rank has these whole
-        self.tables = TableServer(job)
+        self.tables = OverRanks(job)
         self.updater: Any = None
 
     def add(self, key: Key, value: Buffer, is_table: bool) -> None:
         """Take rank 0's value."""
         if is_table:
-            table = self.tables.by_name[key] = ShardedTable(
-                self.ranks, value.shape, value.dtype, value.stype, value.device
-            )
-            table.scatter(() if self.ranks.rank else blocks_of(value))
+            self.tables.add(key, value).replace(() if self.ranks.rank else blocks_of(value))
             self.copies.pop(key, None)
         else:
             self.copies[key] = NDArray._wrap(value.copy())
@@ -68,7 +59,7 @@ class _Contents:
             sums.collect([stored_rows(terms[key]) for key in sharded], [terms[key] for key in whole])
         totals = [*map(sums.spread, range(len(sharded))), *map(NDArray._wrap, sums.of_copies)]
         for key, summed in zip(sharded + whole, totals):
-            stored = by_name[key].shard if key in by_name else self.copies[key]
+            stored = NDArray._wrap(by_name[key].rows) if key in by_name else self.copies[key]
             if self.updater is None:
                 summed.copyto(stored)
             else:
@@ -139,7 +130,7 @@ class DistributedKVStore(KVStore):
         updater, contents = self._stateful_updater(), self._contents
         self._job.meet(Action.SET_VALUES)
 
-        def table_of(key: Key, was_sharded: bool) -> ShardedTable | None:
+        def table_of(key: Key, was_sharded: bool) -> Table | None:
             if was_sharded and key in contents.copies:
                 contents.add(key, contents.copies[key]._buffer, is_table=True)
             elif was_sharded and key not in self._tables.by_name:
@@ -164,14 +155,14 @@ class DistributedKVStore(KVStore):
             handlers: Any = self._tables.handlers | {Action.STEP: contents.push}
             self._tables.service = self._job.offer(self, handlers | {Action.SAVE_STATES: contents.save_states})
 
-    def _adopt(self, arrays: Mapping[Any, NDArray], tables: Mapping[Any, ShardedTable]) -> None:
+    def _adopt(self, arrays: Mapping[Any, NDArray], tables: Mapping[Any, Table]) -> None:
         """Let a Module's parameters be pulled by name."""
         self._open()
         for name in arrays:
             self._values.pop(name, None)
             self._tables.by_name.pop(name, None)
         self._values |= {name: array for name, array in arrays.items() if name not in tables}
-        self._tables.by_name |= tables
+        self._tables.serve_too(tables.values())
 
     def _sum_over_workers(self, number: int) -> int:
         self._job.meet(Action.SET_UP)
@@ -181,10 +172,10 @@ class DistributedKVStore(KVStore):
         return self._tables.by_name[key].shape if key in self._tables.by_name else super()._shape_of(key)
 
     def _value_of(self, key: Key) -> NDArray:
-        return RemoteTable(self._tables, key).whole() if key in self._tables.by_name else self._values[key]
+        return LiveTable(self._tables.by_name[key]).whole() if key in self._tables.by_name else self._values[key]
 
     def _pull_rows(self, key: Key, target: RowSparse, rows: np.ndarray) -> None:
         if key in self._tables.by_name:
-            set_rows(target, rows, self._tables.read(key, rows))
+            set_rows(target, rows, self._tables.by_name[key].read(rows))
         else:
             super()._pull_rows(key, target, rows)

@@ -9,18 +9,17 @@ import numpy as np
 
 from symrt.distributed.messages import Messages
 from symrt.distributed.ranks import Ranks
-from symrt.distributed.routes import Request
-from symrt.distributed.tables import ShardedTable, set_rows
+from symrt.distributed.routes import NO_ROWS, Request
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.core.elastic import Elastic, SizeValues
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.kernel import LARGE
 from symrt.ops.core.sizes import Dimension
+from symrt.ops.growing.table import Table
 from symrt.runtime.program import CompactGradient
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowSparse
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowBlock, RowSparse, set_rows
 from symrt.storage.device import CPU
 from symrt.storage.dtypes import INT64
-from symrt.training.stand_ins import Rows
 
 
 class Sums:
@@ -30,14 +29,14 @@ class Sums:
     """
 
     def __init__(
-        self, ranks: Ranks, tables: Sequence[ShardedTable], copies: Sequence[Buffer], messages: Messages | None = None
+        self, ranks: Ranks, tables: Sequence[Table], copies: Sequence[Buffer], messages: Messages | None = None
     ) -> None:
         self.ranks, self.tables = ranks, tables
         self._messages = (messages or Messages(ranks, tables)) if tables else None
         self._counts = counts = [Dimension("used", LARGE) for _ in tables]
         self._sizes = sizes = SizeValues(counts)
         self._compact: list[tuple[Elastic, Elastic]] = []
-        for count, like in zip(counts, (table.shard._buffer for table in tables)):
+        for count, like in zip(counts, (table.rows for table in tables)):
             values = Elastic(sizes, (count.size, *like.shape[1:]), like.dtype, like.device).lent()
             self._compact.append((values, Elastic(sizes, (count.size,), INT64, like.device).lent()))
         self.of_shards = [CompactGradient(*pair, ROW_SPARSE, None) for pair in self._compact]
@@ -56,7 +55,7 @@ class Sums:
 
     def collect(
         self,
-        of_tables: Sequence[Rows] | None = None,
+        of_tables: Sequence[RowBlock] | None = None,
         of_copies: Sequence[Buffer] | None = None,
         request: Request | None = None,
         meanwhile: Callable[[], object] = lambda: None,
@@ -74,11 +73,11 @@ class Sums:
         if self._messages is None:
             self.ranks.add_up(flat)
         else:
-            rows, values = zip(*(of_tables or [table.nothing() for table in self.tables]))
+            rows, values = zip(*(of_tables or [(NO_ROWS, table.empty_rows(0)) for table in self.tables]))
             request = request or self._messages.route(rows).send(self.ranks)
             for number, (places, sums) in enumerate(self._messages.push(request, values, flat, meanwhile)):
                 self._sizes[self._counts[number]] = len(places)
-                for buffer, array in zip(self._compact[number], (sums.reshape(-1), self.tables[number].keys(places))):
+                for buffer, array in zip(self._compact[number], (sums.reshape(-1), self.tables[number].ids_at(places))):
                     buffer.memory.array = array if buffer.device is CPU else buffer.device.from_host(array)
         for total, part in zip(self.of_copies, self._parts):
             if total is not part:
@@ -86,7 +85,7 @@ class Sums:
 
     def spread(self, number: int) -> NDArray:
         """The gradient of a table's shard, as a row_sparse array."""
-        like = self.tables[number].shard._buffer
+        like = self.tables[number].rows
         values, places = (like.device.to_host(buffer.array) for buffer in self._compact[number])
         order, gradient = np.argsort(places), RowSparse(like.shape, like.dtype, like.device)
         set_rows(gradient, places[order], values[order])

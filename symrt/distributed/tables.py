@@ -1,10 +1,10 @@
-"""Tables that are sharded by row. routes.py says which rank holds which."""
+"""The placement of tables over ranks. routes.py says which rank holds which rows."""
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,16 +12,17 @@ from symrt.distributed.job import Action, Job
 from symrt.distributed.messages import Messages
 from symrt.distributed.ranks import Ranks
 from symrt.distributed.routes import NO_ROWS
-from symrt.frontend.ndarray import NDArray
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowSparse, allocate
-from symrt.storage.device import CPU, Device, Shape
-from symrt.training.arrays import clear
+from symrt.ops.growing.placement import Placement
+from symrt.ops.growing.table import Table
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowBlock, RowSparse, allocate
+from symrt.storage.device import CPU
+from symrt.storage.errors import MXNetValueError
 from symrt.training.checkpoints.shard_files import shard_height
-from symrt.training.module.growing import GrowingTable
-from symrt.training.stand_ins import Rows, TableSource, block_height
+
+T = TypeVar("T")
 
 
-def stored_rows(buffer: Buffer) -> Rows:
+def stored_rows(buffer: Buffer) -> RowBlock:
     """The rows of a gradient, on the host. A dense one has them all."""
     to_host = buffer.device.to_host
     if buffer.stype == DENSE:
@@ -30,81 +31,59 @@ def stored_rows(buffer: Buffer) -> Rows:
     return to_host(sparse.indices), to_host(sparse.values)
 
 
-def set_rows(target: RowSparse, rows: np.ndarray, values: np.ndarray) -> None:
-    """Make a buffer on any device hold just these rows of the host's."""
-    device = target.device
-    with device.current():
-        target.set(device.from_host(rows), device.from_host(values))
-
-
-def blocks_of(buffer: Buffer, first: int = 0) -> Iterator[Rows]:
-    """The stored rows of an array, a block at a time, numbered from `first`."""
-    if buffer.stype not in (DENSE, ROW_SPARSE):
-        buffer = buffer.copy(ROW_SPARSE)
-    to_host, step = buffer.device.to_host, block_height(buffer.shape, buffer.dtype)
-    values = buffer.values if isinstance(buffer, RowSparse) else buffer.dense_array()
-    numbers = buffer.indices if isinstance(buffer, RowSparse) and not buffer.is_full else None
-    for start in range(0, len(values), step):
-        block = to_host(values[start : start + step])
-        rows = np.arange(start, start + len(block)) if numbers is None else to_host(numbers[start : start + step])
-        yield rows + first, block
-
-
 def copy_from_first_rank(ranks: Ranks, buffer: Buffer) -> None:
     host = buffer if isinstance(buffer, Dense) and buffer.device is CPU else buffer.copy(DENSE, device=CPU)
     ranks.broadcast(host.dense_array())
     buffer.assign(host)
 
 
-class ShardedTable:
-    """This rank's shard of a table. It stores every one of its rows, whatever its storage type."""
+class OverRanks(Placement):
+    """Tables by name, of which each rank holds a shard. Any rank can read them at any time: the others serve it."""
 
-    grows = False
+    is_here = False
 
-    def __init__(self, ranks: Ranks, shape: Shape, dtype: np.dtype, stype: str, device: Device) -> None:
-        self.ranks, self.shape, self.dtype, self.stype = ranks, shape, dtype, stype
-        own = (shard_height(shape[0], ranks.rank, ranks.size), *shape[1:])
-        self.shard = NDArray._wrap(allocate(stype, own, dtype, device))
-        self.store_all_rows()
+    def __init__(self, job: Job) -> None:
+        self.job, self.rank, self.size = job, job.ranks.rank, job.ranks.size
+        self.by_name: dict[Any, Table] = {}
+        self.service = 0  # set by whoever offers `handlers`
 
-    def store_all_rows(self) -> None:
-        if isinstance(buffer := self.shard._buffer, RowSparse):
-            with buffer.device.current():
-                buffer.store_all_rows()
+    @property
+    def handlers(self) -> dict[Action, Any]:
+        return {Action.PULL: self._serve_pull, Action.ASK: self._answer}
 
-    def new_rows(self, count: int) -> np.ndarray:
-        return np.empty((count, *self.shape[1:]), self.dtype)
+    def place(self, table: Table) -> None:
+        """Spread a table that has no rows yet. A shard that does not grow gets all of its rows, as zeros."""
+        if not table.grows:
+            shape = (shard_height(table.shape[0], self.rank, self.size), *table.shape[1:])
+            table.rows = allocate(table.declared, shape, table.dtype, table.device)
+            if isinstance(table.rows, RowSparse):
+                with table.device.current():
+                    table.rows.store_all_rows()
+        elif (most := table.index.growth.max_rows) and most < self.size:
+            raise MXNetValueError(f"max_rows={most} is too few to divide among {self.size} ranks")
+        table.placement, self.by_name[table.name] = self, table
 
-    def nothing(self) -> Rows:
-        return NO_ROWS, self.new_rows(0)
+    def add(self, name: Any, like: Buffer) -> Table:
+        """A new table of zeros."""
+        self.place(table := Table.undecided(name, like.shape, like.stype, like.dtype, like.device, self.size))
+        return table
 
-    def keys(self, places: np.ndarray) -> np.ndarray:
-        """The rows of `shard` that hold these places."""
-        return places
+    def serve_too(self, tables: Iterable[Table]) -> None:
+        """Also serve the shards of another service's tables, which may end before this one."""
+        for table in tables:
+            self.by_name[table.name] = Table(table.name, table.shape, table.declared, table.rows, self)
 
-    def scatter(self, blocks: Iterable[Rows]) -> None:
-        """On all ranks together, write the rows that any of them gives. Other rows stay as they are."""
-        buffer = self.shard._buffer
-        self.store_all_rows()
-        for places, values in self._deliver(blocks, self):
-            with buffer.device.current():
-                buffer.dense_array()[buffer.device.from_host(places)] = buffer.device.from_host(values)
+    def meet(self) -> None:
+        self.job.meet(Action.SET_VALUES)
 
-    def replace(self, blocks: Iterable[Rows]) -> None:
-        """Like `scatter`, but the table then has no other rows."""
-        buffer = self.shard._buffer
-        clear(NDArray._wrap(Dense(buffer.dense_array(), buffer.device)))
-        self.scatter(blocks)
+    def share(self, value: T) -> list[T]:
+        return self.job.ranks.share(value)
 
-    def part_of(self, like: Any, blocks: Iterable[Rows]) -> NDArray:
-        """On all ranks together, this rank's rows of another array of the table's height, such as a state."""
-        part = ShardedTable(self.ranks, like.shape, like.dtype, like.stype, self.shard._buffer.device)
-        part.scatter(blocks)
-        return part.shard
+    def attempt(self, work: Callable[[], T]) -> T:
+        return self.job.ranks.attempt(work)
 
-    def _deliver(self, blocks: Iterable[Rows], like: Any) -> Iterator[Rows]:
-        """The places and the values of this rank's rows, among the blocks that all ranks give."""
-        ranks, remaining = self.ranks, iter(blocks)
+    def deliver(self, blocks: Iterable[RowBlock], like: Any) -> Iterator[RowBlock]:
+        ranks, remaining = self.job.ranks, iter(blocks)
         messages = Messages(ranks, [like], compiles=False)
         while True:
             block = ranks.attempt(lambda: next(remaining, None))
@@ -113,61 +92,25 @@ class ShardedTable:
             rows, values = block or (NO_ROWS, np.empty((0, *like.shape[1:]), like.dtype))
             yield from messages.deliver(messages.route([rows]).send(ranks), [values])
 
-
-class TableServer:
-    """Tables by name, from which any rank can read at any time: the others serve it."""
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.by_name: dict[Any, ShardedTable] = {}
-        self.service = 0  # set by whoever offers `handlers`
-
-    @property
-    def handlers(self) -> dict[Action, Any]:
-        return {Action.PULL: self._serve_pull, Action.ASK: self._answer}
-
-    def read(self, name: Any, rows: np.ndarray) -> np.ndarray:
-        return self.job.perform(self.service, Action.PULL, name, rows)
+    def read(self, table: Table, ids: np.ndarray) -> np.ndarray:
+        return self.job.perform(self.service, Action.PULL, table.name, ids)
 
     def _serve_pull(self, name: Any = None, rows: np.ndarray = NO_ROWS) -> np.ndarray | None:
         ranks = self.job.ranks
         asked = [one for one in dict.fromkeys(ranks.share(name)) if one is not None]
-        tables = [self.by_name[one] for one in asked]
-        messages, out = Messages(ranks, tables, compiles=False), None
-        if name is not None:
-            out = self.by_name[name].new_rows(len(rows))
+        messages = Messages(ranks, [self.by_name[one] for one in asked], compiles=False)
+        out = None if name is None else self.by_name[name].empty_rows(len(rows))
         request = messages.route([rows if one == name else NO_ROWS for one in asked]).send(ranks)
         messages.pull(request, [out if one == name else None for one in asked])
         return out
 
-    def ask(self, name: Any, member: str, *arguments: Any) -> list[Any]:
-        """Use a member of `GrowingTable` on every shard of a growing table. Returns each one's result."""
-        return self.job.perform(self.service, Action.ASK, pickle.dumps((name, member, arguments)))
+    def ask(self, table: Table, question: Callable[..., T], *arguments: Any) -> list[T]:
+        return self.job.perform(self.service, Action.ASK, pickle.dumps((table.name, question, arguments)))
 
-    def _answer(self, question: bytes | None = None) -> list[Any]:
+    def _answer(self, own: bytes | None = None) -> list[Any]:
         """A question that several ranks ask together is answered once, so a `drop` gives them all the same count."""
         answers: dict[bytes | None, Any] = {}
-        for one in filter(None, dict.fromkeys(self.job.ranks.share(question))):
-            name, member, arguments = pickle.loads(one)
-            found = getattr(GrowingTable(self.by_name[name].shard._buffer), member)
-            answers[one] = found(*arguments) if callable(found) else found
-        return [own.get(question) for own in self.job.ranks.share(answers)]
-
-
-class RemoteTable(TableSource):
-    """A table of a `TableServer`, as it is whenever it is read."""
-
-    def __init__(self, tables: TableServer, name: Any) -> None:
-        self.tables, self.name = tables, name
-        table = tables.by_name[name]
-        self.shape, self.dtype, self.stype, self.grows = table.shape, table.dtype, table.stype, table.grows
-
-    def parts(self) -> Iterator[Rows]:
-        ids, step = np.concatenate(self.tables.ask(self.name, "ids")), block_height(self.shape, self.dtype)
-        for start in range(0, len(ids), step):
-            yield ids[start : start + step], self.tables.read(self.name, ids[start : start + step])
-
-    def blocks(self) -> Iterator[np.ndarray]:
-        height, step = self.shape[0], block_height(self.shape, self.dtype)
-        for start in range(0, height, step):
-            yield self.tables.read(self.name, np.arange(start, min(start + step, height)))
+        for asked in filter(None, dict.fromkeys(self.share(own))):
+            name, question, arguments = pickle.loads(asked)
+            answers[asked] = question(self.by_name[name].index, *arguments)
+        return [theirs.get(own) for theirs in self.share(answers)]

@@ -9,15 +9,23 @@ from typing import Any, BinaryIO
 from symrt.frontend import foreign
 from symrt.frontend.context import gpu, num_gpus
 from symrt.frontend.ndarray import NDArray
-from symrt.storage.atomic import Path, atomic_write, file_errors
+from symrt.storage.atomic import File, atomic_write, reading
 from symrt.storage.buffers import Buffer
 from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 from symrt.storage.params import read_params, write_params
 
 
-def save(fname: Path, data: Any) -> None:
-    """Write an array, a list of arrays or a dict from names to arrays in the .params format, atomically."""
+def save(fname: File, data: Any) -> None:
+    """Write an array, a list of arrays or a dict from names to arrays in the .params format, atomically.
+
+    Parameters
+    ----------
+    fname : path or binary file object
+        Where to write.
+    data : array, list of arrays, or dict from str to array
+        NDArrays of any storage type and device, or NumPy and SciPy arrays.
+    """
     if isinstance(data, Mapping):
         names, arrays = list(data), list(data.values())
     elif isinstance(data, list | tuple) or foreign.is_array(data):
@@ -40,14 +48,26 @@ def _stored(array: Any) -> Buffer:
     return foreign.copy_in(array, foreign.own_dtype(array), CPU)
 
 
-def load(fname: Path) -> Any:
-    """The list or dict of arrays in a .params file. One saved from a GPU returns there, if this machine has it."""
-    with file_errors("read", fname) as name, open(name, "rb") as stream:
+def load(fname: File) -> Any:
+    """The list or dict of arrays in a .params file. One saved from a GPU returns there, if this machine has it.
+
+    Parameters
+    ----------
+    fname : path or binary file object
+        What to read.
+    """
+    with reading(fname) as (stream, name):
         return _read(stream, name)
 
 
 def load_frombuffer(buf: bytes) -> Any:
-    """Like `load`, for the bytes of a file."""
+    """Like `load`, for the bytes of a file.
+
+    Parameters
+    ----------
+    buf : bytes, bytearray or memoryview
+        The whole content of a .params file.
+    """
     if not isinstance(buf, bytes | bytearray | memoryview):
         raise MXNetTypeError(f"load_frombuffer needs bytes, not {type(buf).__name__}")
     return _read(io.BytesIO(buf), "the buffer")

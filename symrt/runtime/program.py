@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, cast
 
 from symrt.graph.entry_counts import explaining_counts
 from symrt.graph.passes import Goal, compile_graph
-from symrt.graph.passes.growing import Growing
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
 from symrt.graph.typed import Graph, Origin, Tensor
@@ -21,9 +20,7 @@ from symrt.ops.core.elastic import Elastic, SizeValues, view
 from symrt.ops.core.kernel import LARGE, Mode
 from symrt.ops.core.record import OPERATORS
 from symrt.ops.core.sizes import dimensions_in, estimate
-from symrt.ops.growing.settings import Growth
-from symrt.ops.growing.table import GrowingRows, Locks
-from symrt.ops.internal.fetch import Remote
+from symrt.ops.growing.table import Table
 from symrt.runtime.delivery import Request, delivery_step, plan_delivery
 from symrt.runtime.fallback import find_densifications
 from symrt.runtime.heads import Heads
@@ -81,15 +78,16 @@ class Program:
     ) -> None:
         self.device, self.sources = device, (heads, variables, requests, parameters)
         _check_buffers(variables, requests, device)
-        self._remote = {n: Value(v.shape, v.dtype, v.declared) for n, v in variables.items() if isinstance(v, Remote)}
+        tables = _tables_among(variables, requests)
+        remote = {
+            n: Value(one.shape, one.dtype, one.declared) for n, one in tables.items() if not one.placement.is_here
+        }
         with explaining_counts():
-            self.graph, tensors = graph, _ = translate(heads, {**variables, **self._remote})
+            self.graph, tensors = graph, _ = translate(heads, {**variables, **remote})
         self.nodes = {entry.node: t for entry, t in tensors.items() if entry.node.op and not entry.number}
         used = {node: tensors[Entry(node)] for node in variables if Entry(node) in tensors}
         wanted = {used[node]: node for node in requests}
-        tables = _growing_tables(variables, requests)
-        self._growing = {used[node]: _as_growing(node, table) for node, table in tables.items() if node in used}
-        self._compile(used, wanted, requests, parameters)
+        self._compile(used, wanted, requests, parameters, tables)
         separate_outputs(graph, heads)
         self.densifications = find_densifications(graph)
         self.changed = {node for node, t in used.items() if t in graph.overwritten() or t in graph.state_updates}
@@ -109,11 +107,9 @@ class Program:
         self._heads = Heads(graph, [head.node.name for head in heads], self.gradients.values(), self.sizes, device)
         self._constants = find_constants(graph)
         fed = [tensor for node, tensor in used.items() if node not in (parameters or ())]
-        self._routing = find_routing(graph, fed) if self._remote and device.kind == "cpu" else set()
-        slots = {
-            one.memory: tables[node].slots for node, t in used.items() if (one := self._growing.get(t)) and one.memory
-        }
-        self._lasting = self._lasting_buffers({tensor: self.buffers[node] for node, tensor in used.items()} | slots)
+        self._routing = find_routing(graph, fed) if remote and device.kind == "cpu" else set()
+        given = {tensor: self.buffers[node] for node, tensor in used.items()}
+        self._lasting = self._lasting_buffers({**given, **self._outcome.slot_memory})
         self.outputs = [self._buffer(tensor) for tensor in graph.outputs]
         # They are dense, and keep their shapes while the inputs do, as the entries of a csr array would not.
         self.has_steady_outputs = all(output.stype == DENSE for output in self.outputs) and all(
@@ -126,8 +122,7 @@ class Program:
         }
         self.all_gradients: dict[Node, Buffer | CompactGradient] = {**self.gradients, **self.compact_gradients}
 
-        # A growing table's memory moves, so the programs that share one take turns.
-        self.mode, self.lock = Mode(), Locks(tables.values()) or threading.RLock()
+        self.mode, self.lock = Mode(), threading.RLock()
         self.has_run = False  # the latest forward pass reached its end
         self.sizes_at_backward: Any = None  # the values of the symbols, if the latest backward pass reached its end
         # Foreign code has state, so a program that calls any is linked only once.
@@ -145,6 +140,7 @@ class Program:
         wanted: Mapping[Tensor, Node],
         requests: Mapping[Node, Request],
         parameters: Collection[Node] | None,
+        tables: Mapping[Node, Table],
     ) -> None:
         goal = Goal(
             {tensor: node.name for tensor, node in wanted.items()},
@@ -152,9 +148,7 @@ class Program:
             [tensor for tensor, node in wanted.items() if node.sparse_grad],
             [tensor for tensor, node in wanted.items() if requests[node].may_stay_compact],
             functools.partial(_convert_gradients, self.graph, wanted, requests),
-            self._growing,
-            {tensor: node.name for node, tensor in used.items() if node in self._remote},
-            max((one.holders for one in self.sources[1].values() if isinstance(one, Remote)), default=1),
+            {tensor: tables[node] for node, tensor in used.items() if node in tables},
             is_for_cpu=self.device.kind == "cpu",
         )
         with explaining_counts():
@@ -286,22 +280,14 @@ class Program:
             self.sizes_at_backward = self.sizes.values[:]
 
 
-def _growing_tables(variables: Mapping[Node, Any], requests: Mapping[Node, Request]) -> dict[Node, Any]:
-    tables = {
-        n: one for n, one in variables.items() if isinstance(one, GrowingRows) or (n.growth and type(one) is Remote)
-    }
-    for node in (node for node in requests if node.growth and node not in tables):
+def _tables_among(variables: Mapping[Node, Any], requests: Mapping[Node, Request]) -> dict[Node, Table]:
+    tables = {node: one.table for node, one in variables.items() if isinstance(one, Buffer) and one.table}
+    if untrainable := [node.name for node in requests if node.growth and node not in tables]:
         raise MXNetError(
-            f"{node.name!r} is a growing table, which can be trained only as a Module's parameter. "
+            f"{untrainable[0]!r} is a growing table, which can be trained only as a Module's parameter. "
             "To read its saved rows, bind with grad_req='null'"
         )
     return tables
-
-
-def _as_growing(node: Node, table: GrowingRows | Remote) -> Growing:
-    if isinstance(table, Remote):
-        return Growing(node.name, None, cast(Growth, node.growth).min_count > 1)
-    return Growing(node.name, Tensor(table.slots.shape, table.dtype, DENSE), table.growth.min_count > 1)
 
 
 def _check_buffers(variables: Mapping[Node, Any], requests: Mapping[Node, Request], device: Device) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 from symrt.ops.core.elastic import snapshot
 from symrt.ops.core.kernel import as_one_step
-from symrt.ops.growing.table import SlotRows
 from symrt.runtime.linking import Linked
 from symrt.runtime.program import CompactGradient, Program, Request
 from symrt.runtime.tasks import Task
@@ -37,21 +36,14 @@ def _twin(program: Program) -> Program:
     return twin
 
 
-def _memory_of(buffer: Buffer, rows: Any) -> tuple[Any, Any]:
-    """A buffer's memory, and where some of its rows are in that."""
-    if not isinstance(buffer, SlotRows):
-        return buffer.dense_array(), rows
-    return buffer.slots.array, slice(buffer.index.used) if rows is ... else buffer.slots_of(rows)
-
-
 @contextmanager
 def _undone(updates: Sequence[Update]) -> Iterator[None]:
     """Put back whatever the updates change. Of a table, only the rows that they touch are kept."""
     kept = []
     for update in updates:
         gradient = update.gradient
-        rows = gradient.rows.dense_array() if update.is_lazy and isinstance(gradient, CompactGradient) else ...
-        for array, places in (_memory_of(buffer, rows) for buffer in (update.weight, *update.states)):
+        rows = gradient.rows.dense_array() if update.is_lazy and isinstance(gradient, CompactGradient) else None
+        for array, places in (buffer.memory_of(rows) for buffer in (update.weight, *update.states)):
             kept.append((array, places, array[places].copy()))
     try:
         yield

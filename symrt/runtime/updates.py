@@ -19,7 +19,7 @@ from symrt.ops.core.elastic import Elastic, SizeValues
 from symrt.ops.core.kernel import LARGE, Mode
 from symrt.ops.core.record import OPERATORS, find_operator
 from symrt.ops.core.update_rule import UpdateRule
-from symrt.ops.growing.table import Locks, shared_index
+from symrt.ops.growing.slot_array import shared_index
 from symrt.ops.internal.apply_rule import UPDATE as UPDATE_OPERATOR
 from symrt.ops.internal.apply_rule import check_operands, is_lazy
 from symrt.ops.internal.slots import FIND_SLOTS
@@ -128,7 +128,7 @@ class Sequel:
     ) -> None:
         self._sizes = sizes or SizeValues()  # those of the tasks' buffers, if there is no program
         self._make, self._tables, self._device, self.program = make, WholeTables(tables), device, program
-        self._lock = Locks(tables) or threading.RLock()
+        self._lock = threading.RLock()
         self._largest = max((math.prod(table.shape) for table in tables), default=0)
         self._link()
 

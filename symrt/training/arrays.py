@@ -16,7 +16,7 @@ from symrt.frontend.foreign import copy_in, own_dtype
 from symrt.frontend.ndarray import NDArray, apply
 from symrt.ops.core.record import OPERATORS
 from symrt.storage.atomic import Path, file_errors
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, read_rows
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, RowSparseBase, read_rows
 from symrt.storage.device import CPU, Array
 from symrt.storage.dtypes import DTYPES
 from symrt.storage.errors import MXNetError, MXNetValueError
@@ -45,14 +45,8 @@ def copy_of(array: NDArray) -> NDArray:
 def clear(array: NDArray) -> None:
     """Make every element zero. Memory that has never been written stays unused."""
     buffer = array._buffer
-    if isinstance(buffer, Dense) and buffer.device.kind == "cpu":
-        raw = buffer.flat.view(np.uint8)
-        for start in range(0, len(raw), _BLOCK_BYTES):
-            if (block := raw[start : start + _BLOCK_BYTES]).max():
-                block.fill(0)
-    else:
-        with buffer.device.current():
-            buffer.clear()
+    with buffer.device.current():
+        (buffer.clear_written if isinstance(buffer, Dense) else buffer.clear)()
 
 
 def store_all_rows(weight: NDArray) -> None:
@@ -91,22 +85,13 @@ def map_arrays(state: Any, function: Callable[[NDArray], Any]) -> Any:
     return function(state) if isinstance(state, NDArray) else state
 
 
-def host_rows(buffer: Buffer, rows: np.ndarray) -> np.ndarray:
-    """Some rows of a dense or row_sparse buffer, on the host."""
-    device = buffer.device
-    if device.kind == "cpu" and not (isinstance(buffer, RowSparse) and not buffer.is_full):
-        return buffer.dense_array().take(rows, axis=0)
-    with device.current():
-        return device.to_host(read_rows(buffer, device.from_host(rows)))
-
-
 def copy_rows(target: Buffer, source: Buffer, rows: Array) -> None:
     """Copy some rows, given in ascending order on `source`'s device, between dense or row_sparse buffers."""
     with source.device.current():
         block = read_rows(source, rows)
     with target.device.current():
         block, rows = target.device.fetch(block, source.device), target.device.fetch(rows, source.device)
-        if isinstance(target, RowSparse):
+        if isinstance(target, RowSparseBase):
             target.write_rows(rows, block)
         else:
             target.dense_array()[rows] = block
@@ -136,7 +121,7 @@ def nonzero_rows(buffer: Buffer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     if not math.prod(buffer.shape):
         return
     height = max(_BLOCK_BYTES // (math.prod(buffer.shape[1:]) * buffer.dtype.itemsize), 1)
-    if isinstance(buffer, RowSparse) and not buffer.is_full:
+    if isinstance(buffer, RowSparseBase) and not buffer.is_full:
         numbers = to_host(indices := buffer.indices)
         blocks = buffer.blocks(indices, height)
     else:

@@ -14,12 +14,11 @@ import numpy as np
 
 from symrt.frontend.ndarray import NDArray, assign
 from symrt.ops.growing.settings import Start
-from symrt.ops.growing.table import GrowingRows
-from symrt.storage.buffers import DENSE, Dense, RowSparse
+from symrt.storage.buffers import DENSE, Dense, RowSparse, host_rows
 from symrt.storage.device import CPU, Array, Shape
 from symrt.storage.dtypes import FLOAT32, FLOAT64
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
-from symrt.training.arrays import clear, host_rows, load_named, split_params, store_all_rows, to_buffer
+from symrt.training.arrays import clear, load_named, split_params, store_all_rows, to_buffer
 from symrt.training.registry import Registry
 
 _BLOCK = 1 << 18  # elements
@@ -39,6 +38,10 @@ _METHOD_BY_ENDING = {
 }
 
 
+class UnknownParameter(MXNetValueError):
+    """An initializer has no rule for a parameter of this name."""
+
+
 class InitDesc(str):
     """A parameter's name, with its variable's attributes and the initializer of the whole model."""
 
@@ -47,6 +50,7 @@ class InitDesc(str):
     # If the array to fill is only part of the parameter: the parameter's shape, and which of its rows the array is.
     _whole_shape: Shape | None = None
     _rows = slice(None)
+    _is_loaded = False  # set by `Load`
 
     def __new__(cls, name: str, attrs: Mapping[str, str] | None = None, global_init: Any = None) -> InitDesc:
         desc = super().__new__(cls, name)
@@ -92,8 +96,8 @@ class Initializer:
         raise NotImplementedError(f"{type(self).__name__} must define _init_weight(name, arr)")
 
     def _init_zero(self, name: str, arr: NDArray) -> None:
-        if isinstance(arr._buffer, GrowingRows):
-            arr._buffer.start = Start()
+        if _grows(arr):
+            arr._buffer.index.start = Start()
             return
         clear(arr)
         store_all_rows(arr)
@@ -105,7 +109,7 @@ class Initializer:
     _init_gamma = _init_one
 
     def _init_default(self, name: str, arr: NDArray) -> None:
-        raise MXNetValueError(
+        raise UnknownParameter(
             f"Unknown initialization pattern for {name}: a parameter's name must end in 'weight', 'bias', 'gamma' or "
             "'beta', or its variable must have an `init`. If it is an input, list it in data_names or label_names"
         )
@@ -121,9 +125,13 @@ def _as_list(value: Any) -> Any:
     return np.asarray(value.asnumpy() if isinstance(value, NDArray) else value).tolist()
 
 
+def _grows(arr: NDArray) -> bool:
+    """Then it has no rows to fill, and is told how each will start."""
+    return arr._buffer.index is not None
+
+
 def _root_mean_square(arr: NDArray) -> float:
-    buffer = arr._buffer
-    values = buffer.start.rows(np.arange(1000), arr.shape[1:]) if isinstance(buffer, GrowingRows) else arr.asnumpy()
+    values = arr._buffer.index.start.rows(np.arange(1000), arr.shape[1:]) if _grows(arr) else arr.asnumpy()
     return float(np.sqrt(np.square(values, dtype=FLOAT64).mean()))
 
 
@@ -141,8 +149,8 @@ def _fill(arr: NDArray, block: Callable[[int], Array | float]) -> None:
 
 
 def _fill_constant(arr: NDArray, value: Any) -> None:
-    if isinstance(arr._buffer, GrowingRows):
-        arr._buffer.start = Start("constant", np.asarray(value).tolist())
+    if _grows(arr):
+        arr._buffer.index.start = Start("constant", np.asarray(value).tolist())
     else:
         _fill(arr, lambda count: value)
 
@@ -154,8 +162,8 @@ def random_start(name: str, distribution: str, scale: float) -> Start:
 
 def _fill_random(name: str, arr: NDArray, distribution: str, scale: float) -> None:
     """Draw from 'uniform' on [-scale, scale), or from 'normal' with that standard deviation."""
-    if isinstance(arr._buffer, GrowingRows):
-        arr._buffer.start = random_start(name, distribution, scale)
+    if _grows(arr):
+        arr._buffer.index.start = random_start(name, distribution, scale)
         return
     rng, dtype = arr._buffer.device.rng, FLOAT64 if arr._buffer.dtype == FLOAT64 else FLOAT32
     if distribution == "uniform":
@@ -214,7 +222,7 @@ class Constant(Initializer):
             self._init_zero(name, arr)
         else:
             value = self.value.asnumpy() if isinstance(self.value, NDArray) else np.asarray(self.value)
-            if isinstance(arr._buffer, GrowingRows):
+            if _grows(arr):
                 _fill_constant(arr, _one_row(name, value, arr.shape[1:]))
                 return
             if whole := getattr(name, "_whole_shape", None):
@@ -261,7 +269,7 @@ class Xavier(Initializer):
         if len(shape) < 2:
             raise MXNetValueError(f"{type(self).__name__} needs two or more dimensions, but {name} has shape {shape}")
         fan_in, fan_out = math.prod(shape[1:]), shape[0] * math.prod(shape[2:])
-        if isinstance(arr._buffer, GrowingRows):  # its height says nothing of how many rows there will be
+        if _grows(arr):  # its height says nothing of how many rows there will be
             fan_out = fan_in
         fan = {"avg": (fan_in + fan_out) / 2, "in": fan_in, "out": fan_out}[self.factor_type]
         if fan:
@@ -288,7 +296,7 @@ class Orthogonal(Initializer):
         self.rand_type = _choice("rand_type", rand_type, "uniform", "normal")
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
-        if isinstance(arr._buffer, GrowingRows):
+        if _grows(arr):
             raise MXNetValueError(f"Orthogonal needs every row of {name}")
         if (getattr(name, "_whole_shape", None) or arr.shape) != arr.shape:
             raise MXNetValueError(f"Orthogonal cannot fill {name} a part at a time, as a large sharded table needs")
@@ -309,7 +317,7 @@ class Mixed:
         for pattern, initializer in self.map:
             if pattern.match(name):
                 return initializer(name, arr)
-        raise MXNetValueError(f"no pattern matches the parameter {name}; end the list with '.*' to give a default")
+        raise UnknownParameter(f"no pattern matches the parameter {name}; end the list with '.*' to give a default")
 
 
 class Load:
@@ -332,8 +340,10 @@ class Load:
             if isinstance(name, InitDesc) and shape != arr.shape:
                 source = Dense(host_rows(source, np.arange(*name._rows.indices(shape[0]))), CPU)
             assign(arr._buffer, source)
+            if isinstance(name, InitDesc):
+                name._is_loaded = True
         elif self.default_init is None:
-            raise MXNetValueError(f"{name} is not among the loaded values, and there is no default_init")
+            raise UnknownParameter(f"{name} is not among the loaded values, and there is no default_init")
         else:
             self.default_init(name, arr)
         if self.verbose:

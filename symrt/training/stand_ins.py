@@ -1,39 +1,26 @@
-"""Stand-ins for tables that are in other ranks or in files."""
+"""Stand-ins for tables that are in other ranks or in files: row_sparse arrays whose content is pending."""
 
 from __future__ import annotations
 
 import math
 import os
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import BinaryIO
 
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.workers import known_size
+from symrt.ops.growing.table import Table, in_order
 from symrt.storage.atomic import file_errors
-from symrt.storage.buffers import DENSE, Buffer, RowSparse, allocate
-from symrt.storage.device import CPU, Array, Shape
+from symrt.storage.buffers import DENSE, Buffer, RowBlock, RowSparse, Sparse, allocate, block_height
+from symrt.storage.device import CPU, Shape
 from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError
 from symrt.storage.params import Defer, array_header, file_footer, file_header, write_array
 
-Rows = tuple[np.ndarray, np.ndarray]  # row numbers and their values, on the host
-BLOCK_BYTES = 1 << 22
 LEFT_IN_FILE_FROM = 1 << 24  # bytes
-
-
-def block_height(shape: Shape, dtype: np.dtype, size: int = BLOCK_BYTES) -> int:
-    """How many rows make a block of about `size` bytes."""
-    return max(size // max(math.prod(shape[1:]) * dtype.itemsize, 1), 1)
-
-
-def in_order(parts: Iterable[Rows], shape: Shape, dtype: np.dtype) -> Rows:
-    """Some parts of a table as one, with ascending row numbers."""
-    rows, values = map(np.concatenate, zip((np.zeros(0, INT64), np.zeros((0, *shape[1:]), dtype)), *parts))
-    order = rows.argsort()
-    return rows[order], values[order]
 
 
 class TableSource:
@@ -43,25 +30,29 @@ class TableSource:
     dtype: np.dtype
     stype: str
     grows = False  # a growing table is far too tall for `blocks`, and has `parts` instead
+    save_in_shards: Callable[..., None] | None = None  # saves a checkpoint that has this table, without moving it
 
     def blocks(self) -> Iterator[np.ndarray]:
         """All the rows, in order."""
         raise NotImplementedError
 
-    def parts(self) -> Iterator[Rows]:
+    def parts(self) -> Iterator[RowBlock]:
         """The rows that a growing table holds, in any order."""
         raise NotImplementedError
 
     def whole(self) -> NDArray:
         out = allocate(self.stype, self.shape, self.dtype, CPU)
-        self.read_into(out)
+        self.settle(out)
         return NDArray._wrap(out)
 
     def stand_in(self) -> NDArray:
         """A row_sparse array that takes no memory, and fetches the whole table if anything reads it."""
-        return NDArray._wrap(StandIn(self))
+        buffer = RowSparse(self.shape, self.dtype, CPU)
+        buffer.pending = self
+        return NDArray._wrap(buffer)
 
-    def read_into(self, buffer: Buffer) -> None:
+    def settle(self, buffer: Buffer) -> None:
+        """Read all of the table into a buffer."""
         if self.grows and isinstance(buffer, RowSparse):
             buffer.set(*in_order(self.parts(), self.shape, self.dtype))
             return
@@ -87,36 +78,18 @@ class TableSource:
             stream.write(np.arange(start, min(start + step, height), dtype="<i8").tobytes())
 
 
-class StandIn(RowSparse):
-    """Stands for its `source`. The first read fetches the whole table; after that, or a write, it has no source."""
+class LiveTable(TableSource):
+    """A table that is spread over ranks, as it is whenever it is read."""
 
-    __slots__ = ("source",)
+    def __init__(self, table: Table, save_in_shards: Callable[..., None] | None = None) -> None:
+        self.table, self.save_in_shards = table, save_in_shards
+        self.shape, self.dtype, self.stype, self.grows = table.shape, table.dtype, table.declared, table.grows
 
-    def __init__(self, source: TableSource) -> None:
-        super().__init__(source.shape, source.dtype, CPU)
-        self.source: TableSource | None = source
+    def blocks(self) -> Iterator[np.ndarray]:
+        return (values for _, values in self.table.blocks())
 
-    def settle(self) -> None:
-        if self.source is not None:
-            self.source.read_into(self)
-        super().settle()
-
-    @property
-    def count(self) -> int:
-        self.settle()
-        return super().count
-
-    def resize(self, count: int) -> None:
-        super().resize(count)
-        self.source = None
-
-    def clear(self) -> None:
-        super().clear()
-        self.source = None
-
-    def _adopt_all(self, memory: Array) -> None:
-        super()._adopt_all(memory)
-        self.source = None
+    def parts(self) -> Iterator[RowBlock]:
+        return self.table.blocks()
 
 
 class _InFile(TableSource):
@@ -144,7 +117,7 @@ def leave_in_file(stream: BinaryIO) -> Defer | None:
 
     def defer(stype: str, shape: Shape, dtype: np.dtype, position: int) -> Buffer | None:
         is_large = dtype.kind == "f" and math.prod(shape) * dtype.itemsize >= LEFT_IN_FILE_FROM
-        return StandIn(_InFile(stream, stype, shape, dtype, position)) if is_large else None
+        return _InFile(stream, stype, shape, dtype, position).stand_in()._buffer if is_large else None
 
     return defer if known_size() > 1 else None
 
@@ -156,7 +129,8 @@ def own_copy(array: NDArray) -> NDArray:
 
 def source_of(buffer: Buffer) -> TableSource | None:
     """What a stand-in stands for, unless it has been read."""
-    return buffer.source if isinstance(buffer, StandIn) else None
+    pending = buffer.pending if isinstance(buffer, Sparse) else None
+    return pending if isinstance(pending, TableSource) else None
 
 
 def stream_params(stream: BinaryIO, buffers: Mapping[str, Buffer]) -> None:

@@ -9,14 +9,14 @@ import scipy.special
 import symrt as mx
 from symrt.ops.core.extensible import Extensible
 from symrt.ops.growing.settings import Growth, Start
-from symrt.ops.growing.table import GrowingRows
+from symrt.ops.growing.slot_array import SlotArray
 from symrt.storage.device import CPU
 from symrt.storage.dtypes import FLOAT32, INT64
 from tests.growing.models import TALLEST
 
 
 def new_table(start=None, row=(), **growth):
-    return GrowingRows((TALLEST, *row), FLOAT32, CPU, Growth(**growth), start or Start("constant", 1))
+    return SlotArray.of_new_table("t", Growth(**growth), start or Start("constant", 1), (TALLEST, *row), FLOAT32, CPU)
 
 
 class Reference:
@@ -39,15 +39,15 @@ class Reference:
 @pytest.mark.parametrize("min_count", [1, 3])
 def test_any_sequence_of_calls_leaves_what_a_dict_would_hold(max_rows, min_count):
     rng, table = np.random.default_rng(0), new_table(max_rows=max_rows, min_count=min_count)
-    state, reference, counts = table.new_state((), FLOAT32), Reference(1, max_rows), collections.Counter()
+    state, reference, counts = table.new_state("row_sparse", (), FLOAT32), Reference(1, max_rows), collections.Counter()
     universe = np.concatenate([rng.integers(TALLEST, size=600), np.arange(300), np.arange(1, 300) << 40])
     for _ in range(150):
         ids = rng.choice(universe, rng.integers(60))
         if rng.random() < 0.15:
-            assert table.drop(ids) == sum(reference.rows.pop(key, None) is not None for key in ids.tolist())
+            assert table.index.drop(ids) == sum(reference.rows.pop(key, None) is not None for key in ids.tolist())
             counts = collections.Counter({key: n for key, n in counts.items() if key not in ids})
         else:
-            table.meet(ids)
+            table.index.meet(ids)
             counts.update(key for key in ids.tolist() if key not in reference.rows)
             ready = sorted(key for key, count in counts.items() if count >= min_count)
             counts = collections.Counter({key: n for key, n in counts.items() if n < min_count})
@@ -62,12 +62,30 @@ def test_any_sequence_of_calls_leaves_what_a_dict_would_hold(max_rows, min_count
         assert not max_rows or table.index.oldest_first().tolist() == list(reference.rows)
 
 
+def test_resuming_keeps_the_saved_rows_while_it_makes_room_for_the_others():
+    table = new_table(max_rows=3)
+    table.index.meet(np.array([1, 2, 3]))
+    table.write_rows(np.array([1, 2, 3]), np.array([10.0, 20.0, 30.0]))
+    table.table.resume(table.table.progress() | {"ids": np.array([4, 1, 2])})
+    assert (table.indices.tolist(), table.values.tolist()) == ([1, 2, 4], [10, 20, 0])
+    assert table.index.oldest_first().tolist() == [4, 1, 2]
+
+
+def test_ids_that_share_a_bucket_in_one_index_do_not_in_another():
+    first, second, ids = new_table().index, new_table().index, np.arange(2**16)
+    first.meet(ids)
+    heads = first.heads.flat[: 2**17 : 2**7]  # these buckets are one in an index of up to 128
+    chosen = first.entries.array[heads[heads > 0], 0][:60]
+    second.meet(chosen)
+    assert len(chosen) == 60 and np.count_nonzero(second.heads.flat) > 30
+
+
 def test_the_counts_are_bounded_and_admit_no_id_early():
     table = new_table(min_count=2, max_counts=100)
     for first in range(0, 5000, 50):
-        table.meet(np.arange(first, first + 50))
-    assert table.count == 0 and table.nbytes < 100 * 44
-    table.meet(np.array([0, 4999]))
+        table.index.meet(np.arange(first, first + 50))
+    assert table.count == 0 and table.index.nbytes < 100 * 44
+    table.index.meet(np.array([0, 4999]))
     assert table.indices.tolist() == [4999]  # the first has been forgotten
 
 
@@ -76,9 +94,9 @@ def test_the_counts_are_bounded_and_admit_no_id_early():
 def test_the_index_is_small_and_its_chains_short_for_ids_in_any_pattern(max_rows, spacing):
     table, ids = new_table(max_rows=max_rows), np.arange(100_000) * spacing
     for part in np.split(ids, 20):
-        table.meet(part)
+        table.index.meet(part)
     assert np.array_equal(table.indices, ids)
-    assert table.nbytes / len(ids) - 4 < 33
+    assert table.index.nbytes / len(ids) - 4 < 33
     assert np.count_nonzero(table.index.heads.flat) > 0.75 * len(ids)  # ids that are first in their buckets
 
 
@@ -106,10 +124,10 @@ def test_an_interrupt_leaves_no_row_half_made(monkeypatch):
         raise KeyboardInterrupt
 
     table = new_table()
-    table.meet(np.array([1]))
+    table.index.meet(np.array([1]))
     monkeypatch.setattr(Start, "rows", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        table.meet(np.array([1, 2]))
+        table.index.meet(np.array([1, 2]))
     assert table.indices.tolist() == [1]
 
 

@@ -196,6 +196,7 @@ def test_a_dropped_row_starts_again_with_a_fresh_state(optimizer, ctx):
     step(module, of_ids([1, 2]))
     step(other, of_ids([3, 2]))
     assert module.get_table("t_weight").drop([1, 1, 9]) == 1 and held(module) == [2]
+    assert module.get_table("t_weight").holds([[1, 2]]).tolist() == [[False, True]]
     assert np.array_equal(step(module, of_ids([1])), step(other, of_ids([1])))
     assert np.array_equal(*(one.get_table("t_weight").read([1, 2]) for one in (module, other)))
 
@@ -204,6 +205,7 @@ def test_a_dropped_row_starts_again_with_a_fresh_state(optimizer, ctx):
 def test_a_gradient_follows_its_ids_when_a_later_batch_has_taken_their_slots(is_read, ctx):
     module = build(optimizer=("sgd", {"rescale_grad": 1}), ctx=ctx, max_rows=2, init=mx.init.One())
     module.forward_backward(of_ids([1, 2]))
+    module.get_table("t_weight").drop([1])
     module.forward(of_ids([2, 3]), is_train=True)
     if is_read:
         gradient = module.get_grads()["t_weight"]

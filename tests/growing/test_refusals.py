@@ -57,10 +57,22 @@ class Own(mx.init.Initializer):
         array[:] = 1
 
 
-@pytest.mark.parametrize("initializer", [mx.init.Orthogonal(), mx.init.Constant(np.ones((2, WIDTH))), Own()])
-def test_an_initializer_that_cannot_give_one_row(initializer):
+class OwnZeros(mx.init.Initializer):
+    def _init_weight(self, name, array):
+        array[:] = 0
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+@pytest.mark.parametrize(
+    "initializer", [mx.init.Orthogonal(), mx.init.Constant(np.ones((2, WIDTH))), Own(), OwnZeros()]
+)
+def test_an_initializer_that_cannot_give_one_row(initializer, is_given):
+    module = build()
+    step(module, of_ids([5]))
+    before = content(module)
     with pytest.raises(mx.MXNetError, match="'t_weight' is a growing table, whose rows can start from"):
-        build(init=initializer)
+        module.init_params(initializer, module.get_params()[0] if is_given else None, force_init=True)
+    assert content(module) == before
 
 
 @pytest.mark.parametrize("ids", [([-1], [1]), ([1], [-1]), ([TALLEST], [1])])

@@ -96,7 +96,7 @@ def sharded(store):
 def shard_shapes(module):
     parameters = module._parameters
     tables, states = parameters.placement.tables.by_name, parameters.updater.states
-    return {name: [array.shape for array in (table.shard, *states[name])] for name, table in tables.items()}
+    return {name: [array.shape for array in (table.rows, *states[name])] for name, table in tables.items()}
 
 
 # Training
@@ -215,7 +215,7 @@ def bytes_of_a_step(kv, folder):
 def shapes(kv, folder):
     module = started(models.wide_deep(), kv, options=ADAM)
     loop(module, dealt(even(kv.num_workers), kv.rank))
-    return shard_shapes(module), len(module._exec_group.copies["user_weight"][0].indices)
+    return shard_shapes(module), module._exec_group.copies["user_weight"][0]._buffer.table.placement.is_here
 
 
 def large_initializers(kv, folder):
@@ -388,7 +388,7 @@ def relay(kv, folder):
 def tables_left_in_files():
     """The small tables here count as large. They must be read from their files in blocks, and never whole."""
     blocks = mock.patch.object(stand_ins._InFile, "blocks", autospec=True, side_effect=stand_ins._InFile.blocks)
-    whole = mock.patch.object(stand_ins._InFile, "read_into", side_effect=AssertionError("a table was read whole"))
+    whole = mock.patch.object(stand_ins._InFile, "settle", side_effect=AssertionError("a table was read whole"))
     with mock.patch.object(stand_ins, "LEFT_IN_FILE_FROM", 4 * HEIGHT), blocks as read, whole:
         yield
     assert read.called or mx.kv.create("dist_sync").rank
@@ -428,8 +428,8 @@ def loaded_without_training(kv, folder):
     predictions = module.predict(data).asnumpy()
     symbol, arguments, auxiliary = mx.model.load_checkpoint(folder / "wide_deep", 1)
     given = values(fit(symbol, [], kv, arg_params=arguments, aux_params=auxiliary))
-    is_unread = arguments["user_weight"]._buffer.source is not None
-    return predictions, module._parameters.placement.tables.by_name["user_weight"].shard.shape, given, is_unread
+    is_unread = stand_ins.source_of(arguments["user_weight"]._buffer) is not None
+    return predictions, module._parameters.placement.tables.by_name["user_weight"].rows.shape, given, is_unread
 
 
 def exact_resume(kv, folder):

@@ -26,10 +26,10 @@ def train_save_and_resume(kv, folder):
     module.save_checkpoint(folder / "model", 1, save_optimizer_states=True)
     module = mx.mod.Module.load(folder / "model", 1, True, data_names=["x", "ids"], label_names=["label"], context=ctx)
     trained = values(fit(symbol, parts, kv, module=module, begin_epoch=1, **SETTINGS))
-    shard = module._parameters.placement.tables.by_name["user_weight"].shard
+    shard = module._parameters.placement.tables.by_name["user_weight"].rows
     module.init_params(mx.init.Uniform(1), force_init=True)
     store = scenarios.store_with_optimizer(kv, folder, ctx)
-    return trained, str(shard.context), values(module)["user_weight"], store
+    return trained, str(mx.nd.NDArray._wrap(shard).context), values(module)["user_weight"], store
 
 
 def test_ranks_on_a_gpu_match_one_process_on_the_cpu(mpi, ctx, tmp_path, request):

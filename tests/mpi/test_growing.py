@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import symrt as mx
-from symrt.distributed.growing import equal_share, interleave
-from tests.growing import models
+from symrt.ops.growing.table import equal_share, interleave
+from tests.growing import models, test_steps
 from tests.growing.models import IDS, TALLEST, WIDTH, content, held, of_ids, step
 from tests.mpi.launch import Run
 from tests.mpi.scenarios import message_of
@@ -96,7 +96,7 @@ def cases(kv, folder):
     found = {}
     for name, (model, optimizer, settings) in CASES.items():
         module = train(kv, build(kv, model, optimizer, **settings), range(12))
-        found[name] = result(module), module._parameters.growing_tables["t_weight"].indices.tolist()
+        found[name] = result(module), module._parameters.growing_tables["t_weight"].rows.indices.tolist()
     return found
 
 
@@ -155,6 +155,17 @@ def handles(kv, folder):
     return found
 
 
+def whole_steps(kv, folder):
+    """Each of two ranks has room for one row."""
+    padded = test_steps.counting(padding_idx=0, max_rows=2, options={"kvstore": kv})
+    for ids in ([4 + kv.rank], [0]):
+        test_steps.step(padded, ids)
+    summed = test_steps.counting(max_rows=2, options={"kvstore": kv, "accumulate": 2})
+    for ids in ([4 + kv.rank], [6 + kv.rank]):
+        test_steps.step(summed, ids)
+    return test_steps.rows(padded), test_steps.rows(summed), summed.get_table("t_weight").holds([4, 5, 6]).tolist()
+
+
 def kept_whole(kv, folder):
     """A rank may still train a table of its own."""
     alone = mx.kv.create("local")
@@ -184,7 +195,7 @@ RANKS = pytest.mark.parametrize("ranks", [2, 3])
 def run_growing(folder):
     train(ALONE, build(ALONE, **RELAYED), range(6)).save_checkpoint(folder / "alone", 1, save_optimizer_states=True)
     train(ALONE, build(ALONE, **CRAMPED), range(20)).save_checkpoint(folder / "full", 1, save_optimizer_states=True)
-    scenarios = {2: [*ON_ANY, handles, kept_whole], 3: ON_ANY}
+    scenarios = {2: [*ON_ANY, handles, whole_steps, kept_whole], 3: ON_ANY}
     return {n: Run(n, folder, *(f"test_growing.{one.__name__}" for one in own)) for n, own in scenarios.items()}
 
 
@@ -195,7 +206,11 @@ def runs(once):
 
 @RANKS
 def test_the_job_ends_cleanly(runs, ranks):
-    assert (runs[ranks].job.returncode, runs[ranks].text) == (0, "")
+    assert (runs[ranks].job.returncode, runs[ranks].text) == (0, ""), runs[ranks].text
+
+
+def test_neither_padding_nor_a_later_batch_of_the_step_takes_the_place_of_a_row(runs):
+    assert runs[2]["whole_steps"] == [({4: -1, 5: -1}, {4: -1, 5: -1}, [True, True, False])] * 2
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -10,7 +10,7 @@ from symrt.distributed.routes import Route, routing_kernel, starts_of
 from symrt.distributed.stages import Stages
 from symrt.ops.core.launch import Launch
 from symrt.ops.cpu.tuned import grouping
-from symrt.ops.internal.fetch import Remote
+from symrt.ops.growing.table import Table
 from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import Dense, RowSparse
 from symrt.storage.device import CPU
@@ -65,13 +65,16 @@ def test_fetched_rows_are_listed_by_rank_with_any_number_of_threads(height, monk
     heads, nodes = mx.sym.take(weight, data)._heads, [one._heads[0].node for one in (weight, data)]
     for threads in (1, 2):
         monkeypatch.setattr(grouping, "pool", SimpleNamespace(size=threads))
-        remote, gradient = Remote("w", 3, "default", table.shape, FLOAT32, CPU), RowSparse(table.shape, FLOAT32, CPU)
-        remote.fetcher = Lender(table)
+        remote, gradient = (
+            Table.undecided("w", table.shape, "default", FLOAT32, CPU, 3),
+            RowSparse(table.shape, FLOAT32, CPU),
+        )
+        remote.placement.fetcher = Lender(table)
         variables = dict(zip(nodes, [remote, Dense(ids, CPU)]))
         program = Program(heads, variables, {nodes[0]: Request("write", gradient)}, CPU, nodes[:1])
         program.forward(True)
         program.backward([Dense(head, CPU)])
-        assert remote.fetcher.asked[0].tolist() == sorted(set(ids), key=lambda row: (row % 3, row))
+        assert remote.placement.fetcher.asked[0].tolist() == sorted(set(ids), key=lambda row: (row % 3, row))
         assert np.array_equal(program.outputs[0].array, table[ids])
         assert "rank_keys" in [
             step.kernel.name for t in program.linked.tasks for step in t.steps if type(step) is Launch

@@ -144,11 +144,11 @@ def test_a_step_sends_the_batchs_distinct_rows_whatever_the_table(runs):
 
 
 def test_a_rank_holds_only_its_share(runs):
-    for rank, (shapes, in_executors) in enumerate(runs[3]["shapes"]):
+    for rank, (shapes, is_here) in enumerate(runs[3]["shapes"]):
         height = [68, 68, 67][rank]
         want = {"w": (height, 1), "user": (height, 4), "item": (height, 4), "parity": ([1, 1, 0][rank], 4)}
         assert shapes == {f"{name}_weight": [shape] * 3 for name, shape in want.items()}
-        assert in_executors == 0
+        assert not is_here
 
 
 def test_an_undeclared_table_takes_an_initializer_that_needs_all_of_it(runs):

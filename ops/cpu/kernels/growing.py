@@ -1,4 +1,4 @@
-"""The index of a growing table, and the values of its new rows. ops/growing/index.py describes the arrays."""
+"""The index of a growing table, and the values of its new rows. ops/growing/hash_index.py describes the arrays."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from symrt.ops.cpu import simd
 from symrt.ops.cpu.compiler import Float64s, Indices, Int32s, Int64s, Reals, helper
 from symrt.ops.cpu.simd import at, put
 
-COUNT, USED, FREE, BUCKETS, MASK, TICK, LIMIT = range(7)  # the header's words, as in ops/growing/index.py
+COUNT, USED, FREE, BUCKETS, MASK, TICK, LIMIT, SEED, HAS_ENDED = range(9)  # the header's words
+DISCARDED = 1
 IS_NORMAL = False
 
 LOW = 0xFFFFFFFF
@@ -25,9 +26,9 @@ def mix(word: int) -> int:
 
 
 @helper
-def bucket_of(key: int, buckets: int, mask: int) -> int:
+def bucket_of(key: int, seed: int, buckets: int, mask: int) -> int:
     """A bucket that does not exist yet is still part of the one that it will be split from."""
-    bucket = mix(key) & mask
+    bucket = mix(key + seed) & mask
     return bucket & (mask >> (bucket >= buckets))
 
 
@@ -64,12 +65,14 @@ def find(
 
     `after` is not read: it only places the launch.
     """
-    buckets, mask, least = at(header, BUCKETS), at(header, MASK), 1
+    if absent == DISCARDED and not at(header, HAS_ENDED):
+        put(header, HAS_ENDED, 1)
+    seed, buckets, mask, least = at(header, SEED), at(header, BUCKETS), at(header, MASK), 1
     for first in range(start, stop, BLOCK):
         last = min(first + BLOCK, stop)
         # One loop for each step along the chains, with no branch that waits for memory.
         for i in range(first, last):
-            put(out, i, bucket_of(at(ids, i), buckets, mask))
+            put(out, i, bucket_of(at(ids, i), seed, buckets, mask))
         for i in range(first, last):
             slot = at(heads, at(out, i))
             simd.prefetch(entries, 2 * slot, simd.span(1, 1))
@@ -105,13 +108,21 @@ def make_newest(header: Int64s, entries: Int64s, order: Int32s, slot: int) -> No
 
 
 @helper
+def start_step(header: Int64s) -> None:
+    """Unless one is under way."""
+    if at(header, HAS_ENDED):
+        put(header, HAS_ENDED, 0)
+        put(header, TICK, (at(header, TICK) + 1) % 2**31)
+
+
+@helper
 def is_in_use(header: Int64s, entries: Int64s, slot: int) -> bool:
     return at(entries, 2 * slot + 1) >> 32 == at(header, TICK)
 
 
 @helper
 def free(header: Int64s, heads: Int32s, entries: Int64s, order: Int32s, slot: int) -> None:
-    bucket = bucket_of(at(entries, 2 * slot), at(header, BUCKETS), at(header, MASK))
+    bucket = bucket_of(at(entries, 2 * slot), at(header, SEED), at(header, BUCKETS), at(header, MASK))
     before = at(heads, bucket)
     if before == slot:
         put(heads, bucket, next_of(entries, slot))
@@ -140,7 +151,7 @@ def split(header: Int64s, heads: Int32s, entries: Int64s) -> None:
     slot = at(heads, old)
     put(heads, old, 0)
     while slot != 0:
-        following, bucket = next_of(entries, slot), mix(at(entries, 2 * slot)) & mask
+        following, bucket = next_of(entries, slot), mix(at(entries, 2 * slot) + at(header, SEED)) & mask
         set_next(entries, slot, at(heads, bucket))
         put(heads, bucket, slot)
         slot = following
@@ -148,10 +159,11 @@ def split(header: Int64s, heads: Int32s, entries: Int64s) -> None:
 
 def add(header: Int64s, heads: Int32s, entries: Int64s, order: Int32s, ids: Int64s, out: Int64s, new: Int64s) -> int:
     """Each id's slot, which is made if need be. Returns how many were made. `new` has their places in `ids`."""
+    start_step(header)
     limit, made = at(header, LIMIT), 0
     for i in range(len(ids)):
         key = at(ids, i)
-        bucket = bucket_of(key, at(header, BUCKETS), at(header, MASK))
+        bucket = bucket_of(key, at(header, SEED), at(header, BUCKETS), at(header, MASK))
         slot = search(entries, at(heads, bucket), key)
         if slot == 0 and limit != 0 and at(header, COUNT) == limit and not is_in_use(header, entries, at(order, 1)):
             free(header, heads, entries, order, at(order, 1))
@@ -177,6 +189,7 @@ def add(header: Int64s, heads: Int32s, entries: Int64s, order: Int32s, ids: Int6
 
 
 def touch(header: Int64s, entries: Int64s, order: Int32s, slots: Int64s) -> None:
+    start_step(header)
     for i in range(len(slots)):
         slot = at(slots, i)
         far, near = at(slots, min(i + 24, len(slots) - 1)), at(slots, min(i + 8, len(slots) - 1))

@@ -11,8 +11,8 @@ from symrt.ops.core.launch import Count, Launch
 from symrt.ops.cpu.jit import generated
 from symrt.ops.cpu.tuned.common import MISS, as_dense, elements, has_real_rows, row_width, tiling
 from symrt.ops.cpu.update_source import update_code, update_source
-from symrt.ops.growing.index import DISCARDED
-from symrt.ops.growing.table import shared_index
+from symrt.ops.growing.hash_index import DISCARDED
+from symrt.ops.growing.slot_array import shared_index
 from symrt.ops.internal.apply_rule import operands
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.dtypes import INT64

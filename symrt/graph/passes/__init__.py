@@ -13,7 +13,7 @@ from symrt.graph.passes.cleanup import check_ids_alike, merge_duplicates, remove
 from symrt.graph.passes.deferral import defer_sums
 from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
-from symrt.graph.passes.growing import Growing, read_slots, tall_tensors
+from symrt.graph.passes.growing import read_slots, tall_tensors
 from symrt.graph.passes.lone_products import sum_by_transposing, sum_while_grouping
 from symrt.graph.passes.remote import fetch_rows
 from symrt.graph.passes.row_demand import analyse, demand_rows
@@ -28,7 +28,8 @@ from symrt.graph.passes.siblings import batch_lookups
 from symrt.graph.rows import RowAnalysis
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
 from symrt.graph.whole_costs import Tables, WholeCost, dense_before_pattern, dense_gradients, masked_products
-from symrt.storage.buffers import DENSE
+from symrt.ops.growing.table import Table
+from symrt.storage.buffers import DENSE, Buffer
 
 _OPTIONAL = (
     demand_rows,
@@ -79,9 +80,7 @@ class Goal:
     declared_sparse: Collection[Tensor] = ()  # whose gradients are to be row_sparse or, for a CSR one, on its pattern
     may_stay_compact: Collection[Tensor] = ()  # whose gradients need not be spread
     fit_to_buffers: Callable[[], None] = lambda: None  # converts the other gradients for the buffers that they go to
-    growing: Mapping[Tensor, Growing] = field(default_factory=dict)
-    remote: Mapping[Tensor, str] = field(default_factory=dict)  # the tables whose rows other processes hold
-    holders: int = 1  # how many processes share each of those
+    tables: Mapping[Tensor, Table] = field(default_factory=dict)  # the variables that grow, or that ranks share
     is_for_cpu: bool = True
 
 
@@ -90,15 +89,17 @@ class Outcome:
     readers: Mapping[Tensor, Origin]  # of the tables of which a step needs few rows
     whole_costs: list[WholeCost]
     deferred: set[Instruction]
+    slot_memory: Mapping[Tensor, Buffer]  # new variables: the dense memory of growing tables
 
 
 def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     """Turn a forward graph into one that also has the gradients, and only operators that kernels run."""
-    analysis, stypes = analyse(graph, goal.differentiated, tall_tensors(graph, goal.growing), goal.remote)
-    needed_whole = RowAnalysis(graph, {}).whole if goal.remote else {}
+    remote = {tensor: table for tensor, table in goal.tables.items() if not table.placement.is_here}
+    analysis, stypes = analyse(graph, goal.differentiated, tall_tensors(graph, goal.tables), remote)
+    needed_whole = RowAnalysis(graph, {}).whole if remote else {}
     tables = Tables(graph, analysis, goal.parameters)
     if demand_rows.__name__ not in _switched_off.get():
-        demand_rows(graph, analysis, stypes, goal.remote)
+        demand_rows(graph, analysis, stypes, remote)
     if batch_lookups.__name__ not in _switched_off.get():
         batch_lookups(graph)
     differentiate(graph, goal.differentiated)
@@ -111,11 +112,9 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     costs += dense_before_pattern(graph, {matrix: goal.differentiated[matrix] for matrix in goal.declared_sparse})
     for rewrite in (check_ids_alike, map_entries, merge_duplicates, sum_compactly):
         _run(rewrite, graph)
-    read_slots(
-        graph, {table: one for table, one in goal.growing.items() if table not in goal.remote}, goal.differentiated
-    )
-    if goal.remote:
-        _run(fetch_rows, graph, goal.remote, needed_whole, goal.growing, goal.differentiated, goal.holders)
+    slot_memory = read_slots(graph, goal.tables, goal.differentiated)
+    if remote:
+        _run(fetch_rows, graph, remote, needed_whole, goal.differentiated)
     for table in goal.declared_sparse:
         graph.origin = Origin(goal.differentiated[table], "variable", backward=True)
         declare_sparse(graph, table)
@@ -130,4 +129,5 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
         _run(rewrite, graph)
     for rewrite in (sum_by_transposing, sum_while_grouping) if goal.is_for_cpu else ():
         _run(rewrite, graph)
-    return Outcome(tables.readers, costs, defer_sums(graph, defer_sums.__name__ not in _switched_off.get()))
+    deferred = defer_sums(graph, defer_sums.__name__ not in _switched_off.get())
+    return Outcome(tables.readers, costs, deferred, slot_memory)

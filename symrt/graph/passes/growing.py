@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
+from symrt.graph.passes.turns import order_by_turn
 from symrt.graph.rows import find_reads, row_inputs
 from symrt.graph.typed import Graph, Instruction, Tensor, located
 from symrt.ops.core.builder import Value
+from symrt.ops.growing.table import Table
+from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.errors import MXNetError
 
-
-class Growing(NamedTuple):
-    name: str
-    memory: Tensor | None  # a dense variable with a row for each slot, unless other processes hold the rows
-    counts: bool  # whether it matters how often an id occurs
+MetIds = tuple[Tensor, int | None]  # ids that training meets, and the padding among them
 
 
 def needs_every_row(name: str, subject: str = "it") -> MXNetError:
@@ -25,10 +24,13 @@ def needs_every_row(name: str, subject: str = "it") -> MXNetError:
     )
 
 
-def tall_tensors(graph: Graph, tables: Mapping[Tensor, Growing]) -> Collection[Tensor]:
+def tall_tensors(graph: Graph, tables: Mapping[Tensor, Table]) -> Collection[Tensor]:
     """The growing tables of a forward graph, and what it computes from them row by row. None may be needed whole."""
-    names, reads = {tensor: table.name for tensor, table in tables.items()}, find_reads(graph) if tables else {}
-    for step in graph.instructions if tables else ():
+    names = {tensor: table.name for tensor, table in tables.items() if table.grows}
+    if not names:
+        return names
+    reads = find_reads(graph)
+    for step in graph.instructions:
         if not (places := [i for i, tensor in enumerate(step.inputs) if tensor in names]):
             continue
         name = names[step.inputs[places[0]]]
@@ -47,15 +49,16 @@ def tall_tensors(graph: Graph, tables: Mapping[Tensor, Growing]) -> Collection[T
     return names
 
 
-def occurrences(ids: Tensor) -> tuple[Tensor, int | None]:
-    """The ids as the batch gave them, and the padding among those.
+def met_ids(table: Table, ids: Tensor) -> MetIds:
+    """What training meets when it looks these ids up.
 
-    Neither distinct ids, nor ids of which one stands in for the padding, show how often each occurs.
+    If it matters how often an id occurs, those are the ids as the batch gave them. Distinct ids do not show that, nor
+    do ids of which one stands in for the padding.
     """
-    padding = None
-    while step := ids.made_by("_group") or ids.made_by("_skip_padding"):
-        ids, padding = step.inputs[0].base, getattr(step.attrs, "padding", None)
-    return ids, padding
+    given, padding = ids, None
+    while step := given.made_by("_group") or given.made_by("_skip_padding"):
+        given, padding = step.inputs[0].base, getattr(step.attrs, "padding", None)
+    return given if table.index.growth.min_count > 1 else ids, padding
 
 
 def _lookups(step: Instruction) -> list[tuple[int, int]]:
@@ -66,34 +69,73 @@ def _lookups(step: Instruction) -> list[tuple[int, int]]:
     return {"_take_rows": [(0, 1)], "_csr_dot": [(3, 1)]}.get(step.op.name, [])
 
 
-def read_slots(graph: Graph, tables: Mapping[Tensor, Growing], trained: Collection[Tensor]) -> None:
-    """For a lowered graph. Only the tables that are `trained` gain rows."""
-    found: dict[tuple[Tensor, Tensor, int | None], Value] = {}
-    latest: dict[Tensor, Value] = {}  # the reads of one table take turns, since each may add and drop rows
+def read_slots(graph: Graph, tables: Mapping[Tensor, Table], trained: Collection[Tensor]) -> dict[Tensor, Buffer]:
+    """For a lowered graph. Only the tables that are `trained` gain rows. Returns the variables for their memory."""
+    readers = {
+        tensor: _SlotReader(graph, tensor, table, tensor in trained)
+        for tensor, table in tables.items()
+        if table.grows and table.placement.is_here
+    }
+    if not readers:
+        return {}
+    # In a bounded table one id's fate depends on the others', so its lookups find their slots together.
+    bounded = {tensor for tensor, reader in readers.items() if reader.admits and reader.table.is_bounded}
+    lookups = [
+        (step, step.inputs[place], step.inputs[ids].base)
+        for step in graph.instructions
+        for place, ids in _lookups(step)
+        if step.inputs[place] in bounded and not step.origin.backward
+    ]
+    if len(lookups) > len(bounded):
+        turns = order_by_turn(graph, {step for step, _, _ in lookups})
+        for step, tensor, ids in lookups:
+            readers[tensor].join(ids, turns[step][0])
 
-    def slots_of(table: Tensor, ids: Tensor, admits: bool, padding: int | None = None) -> Value:
-        if (key := (table, ids, padding)) not in found:
-            given, its_padding = occurrences(ids)
-            if admits and tables[table].counts and given is not ids:
-                slots_of(table, given, True, its_padding)
-                admits = False
-            after = [latest[table]] if table in latest else []
-            attrs = {"admits": admits, "starts_step": not after, "padding": padding}
-            found[key] = graph.apply("_find_slots", table, ids, *after, **attrs)
-            if admits:
-                latest[table] = found[key]
-        return found[key]
-
-    def visit(step: Instruction) -> Sequence[Value] | None:
+    def visit(step: Instruction) -> None:
         for place, ids_place in _lookups(step):
-            if (table := step.inputs[place]) in tables:
+            if reader := readers.get(step.inputs[place]):
                 ids = step.inputs[ids_place]
-                slots = slots_of(table, ids.base, table in trained and not step.origin.backward)
-                step.inputs[place] = cast(Tensor, tables[table].memory)
-                step.inputs[ids_place] = cast(Tensor, graph.reshape(slots, ids.shape))
-        for table in filter(tables.__contains__, step.inputs):
-            raise needs_every_row(tables[table].name)
-        return None
+                slots = reader.slots_of(ids.base, step.origin.backward)
+                step.inputs[place], step.inputs[ids_place] = (
+                    reader.memory,
+                    cast(Tensor, graph.reshape(slots, ids.shape)),
+                )
+        for tensor in filter(readers.__contains__, step.inputs):
+            raise needs_every_row(tables[tensor].name)
 
-    if tables:
-        graph.rewrite(visit)
+    graph.rewrite(visit)
+    return {reader.memory: reader.table.index.weights for reader in readers.values()}
+
+
+class _SlotReader:
+    """Adds the `_find_slots` instructions of one table. They take turns, since each may add and drop rows."""
+
+    def __init__(self, graph: Graph, tensor: Tensor, table: Table, admits: bool) -> None:
+        self.graph, self.tensor, self.table, self.admits = graph, tensor, table, admits
+        self.memory = Tensor(table.index.weights.shape, table.dtype, DENSE)
+        self._slots: dict[Tensor, Value] = {}  # by the ids that are looked up
+        self._met: dict[MetIds, Value] = {}
+        self._latest: list[Value] = []  # a result of the latest instruction that admits
+        self._turn_of: dict[Tensor, Instruction] = {}  # by the ids that are looked up
+
+    def join(self, ids: Tensor, turn: Instruction) -> None:
+        """Meet these ids together with the others of their turn."""
+        self._turn_of.setdefault(ids, turn)
+
+    def slots_of(self, ids: Tensor, is_backward: bool) -> Value:
+        if ids not in self._slots and self.admits and not is_backward:
+            if (met := met_ids(self.table, ids)) not in self._met:
+                turn = self._turn_of.get(ids)
+                self._meet([one for one, own in self._turn_of.items() if own is turn] or [ids])
+            if met[0] is ids:
+                self._slots[ids] = self._met[met]
+        if ids not in self._slots:
+            self._slots[ids] = self.graph.apply("_find_slots", self.tensor, ids, *self._latest)
+        return self._slots[ids]
+
+    def _meet(self, lookups: Sequence[Tensor]) -> None:
+        new = [met for met in dict.fromkeys(met_ids(self.table, ids) for ids in lookups) if met not in self._met]
+        lists, paddings = zip(*new)
+        found = self.graph.apply_all("_find_slots", self.tensor, *lists, *self._latest, admits=True, paddings=paddings)
+        self._met.update(zip(new, found))
+        self._latest = [found[0]]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
-from symrt.graph.passes.growing import Growing, needs_every_row, occurrences
+from symrt.graph.passes.growing import met_ids, needs_every_row
 from symrt.graph.passes.row_demand import analyse
+from symrt.graph.passes.turns import order_by_turn
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
 from symrt.ops.core.builder import Value
+from symrt.ops.growing.table import Table
 from symrt.ops.internal.grouped import group
 from symrt.ops.library.lookups import positions
 from symrt.storage.buffers import CSR, ROW_SPARSE
@@ -26,12 +27,7 @@ def find_tables(
 
 
 def fetch_rows(
-    graph: Graph,
-    remote: Mapping[Tensor, str],
-    needed_whole: Collection[Tensor],
-    growing: Mapping[Tensor, Growing],
-    trained: Collection[Tensor],
-    holders: int,
+    graph: Graph, remote: Mapping[Tensor, Table], needed_whole: Collection[Tensor], trained: Collection[Tensor]
 ) -> None:
     """In a lowered graph, replace every use of a remote table. `demand_rows` has made its reads gather compact arrays.
 
@@ -39,10 +35,10 @@ def fetch_rows(
     """
     readers = graph.readers()
     whole = [table for table in remote if not all(_reads_rows(step, table) for step in readers[table])]
-    for table in filter(growing.__contains__, whole):
-        raise needs_every_row(remote[table])
-    _fetch_whole(graph, {table: remote[table] for table in whole}, needed_whole)
-    by_rows = remote.keys() - whole
+    if growing := [table for table in whole if remote[table].grows]:
+        raise needs_every_row(remote[growing[0]].name)
+    _fetch_whole(graph, {table: remote[table].name for table in whole}, needed_whole)
+    by_rows, holders = remote.keys() - whole, max(table.placement.size for table in remote.values())
 
     def gather_retained(step: Instruction) -> Sequence[Value] | None:
         if step.op.name != "_retain_rows" or (table := step.inputs[0]) not in by_rows:
@@ -55,22 +51,22 @@ def fetch_rows(
     gathers = {step for step in graph.instructions if not by_rows.isdisjoint(step.inputs)}
     for grouping in filter(None, {step.inputs[1].made_by("_group") for step in gathers}):
         grouping.attrs = grouping.attrs.replace(holders=holders)
-    turns, fetched = _order_by_turn(graph, gathers), dict[Instruction, Value]()
+    turns, fetched = order_by_turn(graph, gathers), dict[Instruction, Value]()
 
     def visit(step: Instruction) -> Sequence[Value] | None:
         if step in gathers and step not in fetched:
             together = turns[step]
             tables, rows = zip(*(one.inputs for one in together))
-            graph.origin = Origin(remote[tables[0]], "variable")
+            graph.origin = Origin(remote[tables[0]].name, "variable")
             met = dict.fromkeys(
-                (table, *(occurrences(own) if growing[table].counts else (own, None)))
+                (table, *met_ids(remote[table], own))
                 for table, own in zip(tables, rows)
-                if table in growing and table in trained
+                if remote[table].grows and table in trained
             )
-            described = tuple((remote[table], padding) for table, _, padding in met)
+            described = tuple((remote[table].name, padding) for table, _, padding in met)
             inputs = *tables, *rows, *(ids for _, ids, _ in met)
             fetched.update(zip(together, graph.apply_all("_fetch_rows", *inputs, met=described)))
-            graph.instructions[-1].absorbed = tuple(Origin(remote[table], "variable") for table in tables)
+            graph.instructions[-1].absorbed = tuple(Origin(remote[table].name, "variable") for table in tables)
         return [fetched[step]] if step in gathers else None
 
     graph.rewrite(visit)
@@ -92,20 +88,3 @@ def _fetch_whole(graph: Graph, names: Mapping[Tensor, str], needed_whole: Collec
         step.inputs = [copies.get(tensor, tensor) for tensor in step.inputs]
     graph.instructions += later
     graph.outputs = [copies.get(tensor, tensor) for tensor in graph.outputs]
-
-
-def _order_by_turn(graph: Graph, gathers: Collection[Instruction]) -> dict[Instruction, list[Instruction]]:
-    """Put forward's instructions in the order of how many fetches they wait for. Returns each gather's companions."""
-    waits: dict[Instruction | None, int] = {}
-    turns: dict[int, list[Instruction]] = defaultdict(list)
-    overwritten, latest_effect = graph.overwritten(), 0
-    forward = [step for step in graph.instructions if not step.origin.backward]
-    for step in forward:
-        turn = max((waits.get(tensor.producer, 0) for tensor in step.inputs), default=0) + (step in gathers)
-        if not step.op.is_pure(step.attrs) or any(tensor.base in overwritten for tensor in step.inputs):
-            latest_effect = turn = max(turn, latest_effect)  # these keep their order
-        waits[step] = turn
-        if step in gathers:
-            turns[turn].append(step)
-    graph.instructions = sorted(forward, key=waits.__getitem__) + [s for s in graph.instructions if s not in waits]
-    return {step: together for together in turns.values() for step in together}

@@ -13,14 +13,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from symrt.ops.growing.table import SlotRows
 from symrt.storage.atomic import UNIQUE_NAME, atomic_write, file_errors, reading, remove_files, sync_folder
-from symrt.storage.buffers import Buffer
+from symrt.storage.buffers import Buffer, RowBlock, RowSparseBase, block_height, host_rows
 from symrt.storage.dtypes import BOOL, INT64, as_dtype
 from symrt.storage.errors import MXNetError
-from symrt.training.arrays import host_rows
 from symrt.training.checkpoints.states_file import load_states, read_states, write_states
-from symrt.training.stand_ins import Rows, TableSource, block_height
+from symrt.training.stand_ins import TableSource
 
 FORMAT, VERSION = "symrt shards", 2
 _OURS = re.compile(rf"{UNIQUE_NAME}\.(common|\d+\.npz)|\..*\.{UNIQUE_NAME}\.partial")
@@ -76,7 +74,7 @@ def shard_path(folder: str, save: str, rank: int) -> str:
 def describe_shard(shard: Buffer, height: int) -> dict[str, Any]:
     shape = [height, *shard.shape[1:]]
     step = block_height(shard.shape, shard.dtype, _BLOCK_BYTES)
-    grows = isinstance(shard, SlotRows)
+    grows = shard.index is not None
     return {"shape": shape, "dtype": shard.dtype.name, "stype": shard.stype, "block": step, "grows": grows}
 
 
@@ -90,7 +88,7 @@ def write_shard(stream: BinaryIO, name: str, shards: Shards, arrays: Mapping[str
 
         for number, (label, described) in enumerate(arrays.items()):
             buffer, step = shards[label][0], described["block"]
-            if isinstance(buffer, SlotRows):
+            if isinstance(buffer, RowSparseBase) and described["grows"]:
                 add(f"{number}.ids", ids := buffer.device.to_host(buffer.indices))
                 for block, values in enumerate(buffer.blocks(ids, step)):
                     add(f"{number}.{block}.values", buffer.device.to_host(values))
@@ -184,10 +182,10 @@ class SavedArray(TableSource):
                     block[rows - start] = values
                 yield block
 
-    def parts(self) -> Iterator[Rows]:
+    def parts(self) -> Iterator[RowBlock]:
         return self.share(0, 1)
 
-    def share(self, reader: int, readers: int) -> Iterator[Rows]:
+    def share(self, reader: int, readers: int) -> Iterator[RowBlock]:
         """The stored rows in one reader's share of the files."""
         for rank in range(reader, self.saved.ranks, readers):
             with self._open(rank) as shard:
@@ -196,7 +194,7 @@ class SavedArray(TableSource):
     def _open(self, rank: int) -> contextlib.closing[_ShardFile]:
         return contextlib.closing(_ShardFile(self.saved, rank))
 
-    def _shard(self, shard: _ShardFile, rank: int) -> Iterator[Rows]:
+    def _shard(self, shard: _ShardFile, rank: int) -> Iterator[RowBlock]:
         height = shard_height(self.shape[0], rank, self.saved.ranks)
         for block, start in enumerate(range(0, height, self.step)):
             kept = shard.read(f"{self.number}.{block}.kept")
@@ -205,7 +203,7 @@ class SavedArray(TableSource):
                     raise ValueError("a block has the wrong number of rows")
             yield self._block(shard, block, (np.flatnonzero(kept) + start) * self.saved.ranks + rank)
 
-    def _growing_shard(self, shard: _ShardFile, rank: int) -> Iterator[Rows]:
+    def _growing_shard(self, shard: _ShardFile, rank: int) -> Iterator[RowBlock]:
         ids = shard.read(f"{self.number}.ids")
         with shard.checked():
             if (ids.dtype, ids.ndim) != (INT64, 1) or (ids[1:] <= ids[:-1]).any():
@@ -215,7 +213,7 @@ class SavedArray(TableSource):
         for block, start in enumerate(range(0, len(ids), self.step)):
             yield self._block(shard, block, ids[start : start + self.step])
 
-    def _block(self, shard: _ShardFile, block: int, rows: np.ndarray) -> Rows:
+    def _block(self, shard: _ShardFile, block: int, rows: np.ndarray) -> RowBlock:
         values = shard.read(f"{self.number}.{block}.values")
         with shard.checked():
             if (values.dtype.name, values.shape) != (self.dtype.name, (len(rows), *self.shape[1:])):

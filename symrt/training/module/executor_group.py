@@ -18,7 +18,6 @@ from symrt.graph.passes.remote import find_tables
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
 from symrt.kvstore.workers import known_size
-from symrt.ops.internal.fetch import Remote
 from symrt.runtime.fallback import enforce
 from symrt.runtime.linking import Linked
 from symrt.runtime.program import Program
@@ -28,6 +27,7 @@ from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 from symrt.training.arrays import concatenate, rows_between, to_buffer
 from symrt.training.module.gradients import Gradients
+from symrt.training.module.growing import undecided_table
 from symrt.training.module.input_checks import report_densified
 from symrt.training.module.replica import Replica
 from symrt.training.module.variables import infer_types, new_array
@@ -37,7 +37,7 @@ class ExecutorGroup:
     """`copies` has each parameter and auxiliary state, once for each context. `trained` names those with gradients.
 
     Of the arrays in `held`, one for each context, none is copied. Those in `loaded` are given up to the group.
-    With `placeholders`, a table is `Remote`, and nothing is loaded into it.
+    With `placeholders`, a table has no rows yet, and nothing is loaded into it.
     """
 
     _watched_heads: Sequence[Entry] | None = None
@@ -87,8 +87,7 @@ class ExecutorGroup:
         for node in (node for node in self._kept if node.name not in self.copies):
             like, devices = self._types[node], [context._device for context in contexts]
             if node in tables:
-                described = node.name, known_size(), like.stype, like.shape, like.dtype
-                self.copies[node.name] = [NDArray._wrap(Remote(*described, one)) for one in devices]
+                self.copies[node.name] = [NDArray._wrap(undecided_table(node, like, d, known_size())) for d in devices]
             else:
                 value = loaded.get(node.name)
                 self.copies[node.name] = [new_array(node, like, one, value, not i) for i, one in enumerate(devices)]

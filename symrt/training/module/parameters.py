@@ -11,7 +11,7 @@ from symrt.frontend.context import cpu
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.whole_costs import WholeCost
 from symrt.kvstore.local import KVStore, total
-from symrt.ops.growing.table import GrowingRows
+from symrt.ops.growing.table import Table
 from symrt.runtime.explain import Explanation, explain
 from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program
@@ -84,7 +84,7 @@ class Parameters:
             first.copyto(array)
 
     def initialize(self, desc: InitDesc, initializer: Any) -> None:
-        if isinstance(table := self.group.copies[desc][0]._buffer, GrowingRows):
+        if table := self.group.copies[desc][0]._buffer.table:
             self.fill(str(desc), lambda _: growing.initialize(table, desc, initializer))
         else:
             self.fill(str(desc), functools.partial(initializer, desc))
@@ -115,11 +115,11 @@ class Parameters:
         )
 
     @property
-    def growing_tables(self) -> dict[str, GrowingRows]:
-        buffers = {name: arrays[0]._buffer for name, arrays in self.group.copies.items()}
-        return {name: buffer for name, buffer in buffers.items() if isinstance(buffer, GrowingRows)}
+    def growing_tables(self) -> dict[str, Table]:
+        return {name: self.group.copies[name][0]._buffer.table for name in self.group.growing}
 
     def table(self, name: str) -> growing.GrowingTable:
+        self.settle()
         return growing.GrowingTable(self.growing_tables[name])
 
     def set_start(self, desc: InitDesc, initializer: Any) -> None:
@@ -131,6 +131,8 @@ class Parameters:
         return {name: table.progress() for name, table in self.growing_tables.items()}
 
     def resume_growth(self, saved: Mapping[str, Any]) -> None:
+        if saved:
+            self.settle()
         for name, table in self.growing_tables.items():
             if name in saved:
                 table.resume(saved[name])
@@ -195,7 +197,7 @@ class Parameters:
         padding = padding_rows(group.symbol._heads)
         self._updates = BoundUpdates(self.updater, [replace(one, padding_row=padding.get(one.key)) for one in trained])
         for name, table in self.growing_tables.items():
-            table.hides_zeros = self._hides_zeros(name)
+            table.index.hides_zeros = self._hides_zeros(name)
         if self.store is not None:
             self.store._values |= {name: group.copies[name][0] for name in group.param_names}
             self.store._updater = self.updater
@@ -286,7 +288,7 @@ class Parameters:
         self.updater._restore(read_whole(states), self.indices)
         self.resume_growth(states.get("growing", {}))
         for name in self.growing_tables.keys() & self.group.trained.keys():  # before a batch can drop any row
-            self.updater._state(self.indices[name], NDArray._wrap(self.growing_tables[name]))
+            self.updater._state(self.indices[name], NDArray._wrap(self.growing_tables[name].rows))
         self._collected = states.get("collected", 0) if self.accumulate > 1 else 0
         for name, grad in self._totals.arrays().items() if self._collected else ():
             states["gradients"].get(name, grad * 0).copyto(grad)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from symrt.frontend.ndarray import NDArray
-from symrt.storage.buffers import Buffer, Dense, RowSparse
+from symrt.storage.buffers import Buffer, Dense, RowSparseBase
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import clear, map_arrays, nonzero_rows
 from symrt.training.module.parameters import Parameters
@@ -26,7 +26,7 @@ def put_first_rows(saved: Buffer, array: NDArray) -> NDArray:
     device = target.device
     with device.current():
         blocks = ((device.from_host(rows), device.from_host(values)) for rows, values in nonzero_rows(saved))
-        if isinstance(target, RowSparse) and not target.is_full:
+        if isinstance(target, RowSparseBase) and not target.is_full:
             later = target.indices >= height
             parts = [*blocks, (target.indices[later], target.values[later])]
             target.set(*map(device.xp.concatenate, zip(*parts)))

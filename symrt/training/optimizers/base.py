@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.core.update_rule import UpdateRule
-from symrt.ops.growing.table import SlotRows
 from symrt.ops.internal.apply_rule import apply_rule, check_operands
 from symrt.runtime.fallback import depth_of_caller
 from symrt.runtime.updates import find_rule
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse, allocate
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetValueError
 from symrt.training.arrays import copy_update
@@ -115,9 +114,7 @@ class Optimizer:
             if weight._buffer.dtype == FLOAT16:
                 warnings.warn("float16 weights lose small updates; consider multi_precision=True", stacklevel=2)
             return self.create_state(index, weight)
-        master = weight.astype(FLOAT32)
-        if isinstance(table := weight._buffer, SlotRows):
-            master = master.copyto(NDArray._wrap(table.new_state(table.shape[1:], FLOAT32, mirrors=True)))
+        master = NDArray._wrap(weight._buffer.as_state(weight.astype(FLOAT32)._buffer, mirrors=True))
         state = self.create_state(index, master)
         return (master, state) if self._master_comes_first else (state, master)
 
@@ -286,9 +283,7 @@ class RuleOptimizer(Optimizer):
     def _new_state(self, stype: str, shape: tuple[int, ...], weight: Buffer) -> NDArray:
         # In float16 a small gradient's square is 0, and dividing by its root would make the weight leap.
         dtype = FLOAT32 if weight.dtype == FLOAT16 and self._keeps_squares else weight.dtype
-        if isinstance(weight, SlotRows):
-            return NDArray._wrap(weight.new_state(shape[1:], dtype))
-        return NDArray._wrap(allocate(stype, shape, dtype, weight.device))
+        return NDArray._wrap(weight.new_state(stype, shape[1:], dtype))
 
     def _pack(self, states: list[NDArray]) -> Any:
         return tuple(states) if len(states) > 1 else states[0] if states else None

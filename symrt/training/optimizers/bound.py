@@ -12,7 +12,6 @@ import numpy as np
 
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.typed import Origin
-from symrt.ops.growing.table import SlotRows
 from symrt.runtime.program import CompactGradient, Program
 from symrt.runtime.updates import Update, bind_updates
 from symrt.storage.buffers import Buffer, Dense
@@ -132,8 +131,8 @@ class BoundUpdates:
             rule = replace(rule, lazy=True, lazy_needs_sparse_weight=False)
         origin, settings = Origin(one.name, type(optimizer).__name__), Dense(self._settings[place], CPU)
         decays = bool(optimizer._get_wd(one.index))
-        kept_row = None if isinstance(weight, SlotRows) else one.padding_row
+        kept_row = None if weight.index is not None else one.padding_row
         update = Update(origin, rule, weight, states, gradient, one.stype, settings, decays, after, kept_row)
-        if isinstance(weight, SlotRows) and not update.is_lazy:
+        if weight.index is not None and not update.is_lazy:
             raise MXNetError(f"{origin} would move every row of a growing table: give it lazy_update=True")
         return update

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
-from symrt.ops.growing.table import SlotRows, shared_index
 from symrt.storage.atomic import Path
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetError, MXNetTypeError
@@ -58,19 +57,18 @@ class Updater:
         elif index in self._on_host:
             self.states[index] = map_arrays(self.states[index], lambda array: array.as_in_context(weight.context))
             self._on_host.remove(index)
-        if isinstance(weight._buffer, SlotRows):
-            self.states[index] = self._in_slots(index, weight, weight._buffer)
+        if weight._buffer.index is not None:
+            self.states[index] = self._in_slots(index, weight)
         return self.states[index]
 
-    def _in_slots(self, index: Index, weight: NDArray, table: SlotRows) -> Any:
+    def _in_slots(self, index: Index, weight: NDArray) -> Any:
         """A state whose arrays gain and lose rows with a growing table, wherever they were made or loaded."""
         state, optimizer = self.states[index], self.optimizer._serving(index)
         master = optimizer._split_master(state)[0] if optimizer._has_master(weight) else None
 
         def moved(array: NDArray) -> NDArray:
-            if array.shape[:1] != table.shape[:1] or shared_index(table, array._buffer) is not None:
-                return array
-            return array.copyto(NDArray._wrap(table.new_state(array.shape[1:], array._buffer.dtype, array is master)))
+            own = weight._buffer.as_state(array._buffer, mirrors=array is master)
+            return array if own is array._buffer else NDArray._wrap(own)
 
         return map_arrays(state, moved)
 
@@ -81,8 +79,7 @@ class Updater:
             store_all_rows(master)
             with weight._buffer.device.current():
                 wide, narrow = (
-                    one.slots.array[: one.index.used] if isinstance(one, SlotRows) else one.dense_array()
-                    for one in (master._buffer, weight._buffer)
+                    memory[rows] for memory, rows in (master._buffer.memory_of(), weight._buffer.memory_of())
                 )
                 wide[...] = weight._buffer.device.xp.where(wide.astype(narrow.dtype) == narrow, wide, narrow)
 
