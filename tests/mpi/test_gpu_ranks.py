@@ -12,7 +12,7 @@ SETTINGS = ADAM | {"clip_global_norm": 0.1}
 
 
 def start():
-    return values(fit(models.wide_deep(), [], "local"))
+    return values(fit(models.wide_deep(), [], "local", num_epoch=0))
 
 
 def train_save_and_resume(kv, folder):

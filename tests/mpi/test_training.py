@@ -39,7 +39,7 @@ def test_ranks_match_one_process(runs, ranks, name):
     model, options = CASES[name]
     module = fit(model(), joined(even(ranks)), "local", BATCH * ranks, **options)
     want, tables = values(module), [key for key, grad in module.get_grads().items() if grad.stype == "row_sparse"]
-    untrained = values(fit(model(), [], "local", **options))
+    untrained = values(fit(model(), [], "local", num_epoch=0, **options))
     assert all(np.abs(want[key] - untrained[key]).max() > 5e-4 for key in want)
     assert_all_hold([found[name][0] for found in runs[ranks]["cases"]], want)
     assert runs[ranks]["cases"][0][name][1] == sorted(tables) * (ranks > 1)
@@ -48,7 +48,7 @@ def test_ranks_match_one_process(runs, ranks, name):
 
 @RANKS
 def test_linear_model_matches_numpy(runs, ranks):
-    w, b = (array.astype(float) for array in values(fit(models.linear(), [], "local")).values())
+    w, b = (array.astype(float) for array in values(fit(models.linear(), [], "local", num_epoch=0)).values())
     for part in joined(even(ranks)) * 2:
         error = (1 / (1 + np.exp(-(part["x"] @ w + b))) - part["label"][:, None]) / (BATCH * ranks)
         w, b = w - part["x"].T @ error, b - error.sum()
@@ -101,7 +101,7 @@ def test_a_module_without_the_store_is_its_ranks_own(runs):
 
 def test_a_module_that_shares_parameters_sees_the_training(runs):
     for trained, predictions in runs[2]["sharing"]:
-        module = fit(models.wide_deep(), [], "local", arg_params=trained)
+        module = fit(models.wide_deep(), [], "local", num_epoch=0, arg_params=trained)
         want = module.predict(Batches(module.symbol, models.dealt(even(1), 0))).asnumpy()
         np.testing.assert_allclose(predictions, want, rtol=1e-5)
 
