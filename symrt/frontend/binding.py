@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from symrt.frontend import foreign, nodes
 from symrt.frontend.context import Context, device_of
 from symrt.frontend.ndarray import NDArray, dtype_if_ours, exact_buffer, writable_buffer
 from symrt.graph.inference import infer_dtypes, infer_shapes
-from symrt.graph.symbolic import Entry, Node, split_variables, to_networkx, topological_order
+from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.inference import describe_shape, is_complete
 from symrt.runtime.fallback import check_policy
 from symrt.storage.buffers import DENSE, Dense, allocate
 from symrt.storage.device import Device, Shape
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 _NAMES_LISTED = 12
 
@@ -41,64 +37,34 @@ def check_names(given: Iterable[str] | None, known: Sequence[str], what: str, no
         raise MXNetValueError(f"{what} names {name!r}, which is no {noun}; there are {list_names(known)}.{alike}")
 
 
-class Graph:
-    """A symbol's graph, with its variables in order."""
+Graph = SymbolGraph
 
-    def __init__(self, heads: Sequence[Entry]) -> None:
-        self.heads = heads
-        self.nodes = topological_order(heads)
-        self.arguments, self.aux = split_variables(self.nodes)
-        self.variables = self.arguments + self.aux
 
-    @functools.cached_property
-    def network(self) -> nx.MultiDiGraph:
-        return to_networkx(self.heads)
+def match_variables(
+    graph: SymbolGraph, ordered: Sequence[Node], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[Node, Any]:
+    """What a call says about variables, by position in `ordered` or by name. None says nothing."""
+    if args and kwargs:
+        raise MXNetValueError("give the variables by position or by name, not both")
+    if len(args) > len(ordered):
+        names = list_names([node.name for node in ordered])
+        raise MXNetError(f"the symbol's variables are {names}: {len(args)} are too many")
+    if args:
+        return {node: value for node, value in zip(ordered, args) if value is not None}
+    return by_variable(graph, kwargs, "the call")
 
-    def by_name(self) -> nx.MultiDiGraph:
-        """See `Symbol.to_networkx`."""
-        import networkx as nx
 
-        network, keys, uses = nx.MultiDiGraph(), {}, Counter[str]()
-        for node in self.nodes:
-            key = node.name
-            while key in network:
-                uses[node.name] += 1
-                key = f"{node.name}#{uses[node.name] + 1}"
-            keys[node] = key
-            network.add_node(key, op=node.op and node.op.name, attrs=dict(node.text or {}), outputs=[])
-            names = node.op.input_names(node.attrs) if node.op else ()
-            for position, entry in enumerate(node.inputs):
-                network.add_edge(keys[entry.node], key, key=position, input=names[position], output=entry.number)
-        for head in self.heads:
-            network.nodes[keys[head.node]]["outputs"].append(head.number)
-        return network
-
-    @staticmethod
-    def match(
-        ordered: Sequence[Node], variables: Sequence[Node], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> dict[Node, Any]:
-        """What a call says about variables, by position in `ordered` or by name. None says nothing."""
-        if args and kwargs:
-            raise MXNetValueError("give the variables by position or by name, not both")
-        names = [node.name for node in variables]
-        if len(args) > len(ordered) or not kwargs.keys() <= set(names):
-            problem = f"{len(args)} are too many" if args else f"none is named {min(kwargs.keys() - set(names))!r}"
-            raise MXNetError(f"the symbol's variables are {list_names(names)}: {problem}")
-        pairs = zip(ordered, args) if args else ((node, kwargs.get(node.name)) for node in variables)
-        return {node: value for node, value in pairs if value is not None}
-
-    def named(self, values: Mapping[str, Any] | None, what: str | None = None) -> dict[Node, Any]:
-        """`values` by variable. Other names raise if the dict is the user's, whose name for it is `what`."""
-        if what:
-            check_names(values, [node.name for node in self.variables], what)
-        return {node: values[node.name] for node in self.variables if values and values.get(node.name) is not None}
+def by_variable(graph: SymbolGraph, values: Mapping[str, Any] | None, what: str) -> dict[Node, Any]:
+    """A user's dict of names, which an error calls `what`, by variable."""
+    check_names(values, [node.name for node in graph.variables], what)
+    return graph.named(values)
 
 
 @dataclass(frozen=True)
 class Binding:
     """All that an executor is made from."""
 
-    graph: Graph
+    graph: SymbolGraph
     device: Device
     arrays: dict[Node, NDArray]  # the arguments and the auxiliary states
     requests: dict[Node, str]  # "write" or "add", for each gradient that is wanted
@@ -106,7 +72,7 @@ class Binding:
     fallback: str
 
 
-def check_bindable(graph: Graph, ctx: Context, group2ctx: Any, fallback: str) -> Device:
+def check_bindable(graph: SymbolGraph, ctx: Context, group2ctx: Any, fallback: str) -> Device:
     device = device_of(ctx)
     check_policy(fallback)
     if group2ctx and any(device_of(other) is not device for other in group2ctx.values()):
@@ -137,7 +103,7 @@ def _per_variable(variables: Sequence[Node], given: Any, what: str, complete: bo
     return {node: value for node, value in zip(variables, given) if value is not None}
 
 
-def requests_of(graph: Graph, grad_req: Any) -> dict[Node, str]:
+def requests_of(graph: SymbolGraph, grad_req: Any) -> dict[Node, str]:
     if isinstance(grad_req, str):
         grad_req = [grad_req] * len(graph.arguments)
     requests = _per_variable(graph.arguments, grad_req, "grad_req")
@@ -147,7 +113,7 @@ def requests_of(graph: Graph, grad_req: Any) -> dict[Node, str]:
     return {node: request for node, request in requests.items() if request != "null"}
 
 
-def _as_arrays(graph: Graph, given: Mapping[Node, Any], device: Device) -> dict[Node, NDArray]:
+def _as_arrays(graph: SymbolGraph, given: Mapping[Node, Any], device: Device) -> dict[Node, NDArray]:
     for node, value in given.items():
         if not foreign.is_array(value):
             raise MXNetTypeError(f"{node} must be bound to an array, not to {type(value).__name__}")
@@ -155,7 +121,7 @@ def _as_arrays(graph: Graph, given: Mapping[Node, Any], device: Device) -> dict[
         return dict(given)
 
     def infer(dtypes: foreign.Dtypes) -> tuple[foreign.Dtypes, foreign.Dtypes]:
-        known = infer_dtypes(graph.network, {node: dtype for node, dtype in zip(given, dtypes) if dtype is not None})
+        known = infer_dtypes(graph, {node: dtype for node, dtype in zip(given, dtypes) if dtype is not None})
         return [known[Entry(node)] for node in given], [known[head] for head in graph.heads]
 
     def read(node: Node, value: Any, dtype: Any) -> NDArray:
@@ -171,7 +137,14 @@ def _as_arrays(graph: Graph, given: Mapping[Node, Any], device: Device) -> dict[
 
 
 def bind_arrays(
-    graph: Graph, ctx: Context, args: Any, args_grad: Any, grad_req: Any, aux_states: Any, group2ctx: Any, fallback: str
+    graph: SymbolGraph,
+    ctx: Context,
+    args: Any,
+    args_grad: Any,
+    grad_req: Any,
+    aux_states: Any,
+    group2ctx: Any,
+    fallback: str,
 ) -> Binding:
     device = check_bindable(graph, ctx, group2ctx, fallback)
     given = _per_variable(graph.arguments, args, "args", complete=True)
@@ -189,7 +162,7 @@ def _partial_shapes(given: Mapping[Node, Any]) -> dict[Node, Shape]:
 
 
 def bind_shapes(
-    graph: Graph,
+    graph: SymbolGraph,
     ctx: Context,
     grad_req: Any,
     shape_dict: Mapping[str, Any],
@@ -201,16 +174,16 @@ def bind_shapes(
 ) -> Binding:
     device = check_bindable(graph, ctx, group2ctx, fallback)
     requests = requests_of(graph, grad_req)
-    shapes = infer_shapes(graph.network, _partial_shapes(graph.named(shape_dict, "simple_bind")))
+    shapes = infer_shapes(graph, _partial_shapes(by_variable(graph, shape_dict, "simple_bind")))
     if unknown := [node for node in graph.variables if not is_complete(shapes[Entry(node)])]:
         described = [
             f"{node.name!r} {describe_shape(shapes[Entry(node)] or ())}".removesuffix(" ()") for node in unknown
         ]
         raise MXNetError(f"cannot infer the shape of {list_names(described)}; give it to simple_bind or var")
-    given_dtypes = {node: as_dtype(dtype) for node, dtype in graph.named(type_dict, "type_dict").items()}
+    given_dtypes = {node: as_dtype(dtype) for node, dtype in by_variable(graph, type_dict, "type_dict").items()}
     trained = () if isinstance(grad_req, str) else requests  # one word for all does not tell the weights from the ids
-    dtypes = infer_dtypes(graph.network, given_dtypes, assume_float32=True, trained=trained)
-    stypes = graph.named(stype_dict, "stype_dict")
+    dtypes = infer_dtypes(graph, given_dtypes, assume_float32=True, trained=trained)
+    stypes = by_variable(graph, stype_dict, "stype_dict")
     arrays, gradients = _shared_arrays(graph, requests, *shared) if shared else ({}, {})
     for node in graph.variables:
         wanted: Any = stypes.get(node) or node.stype or DENSE, shapes[Entry(node)], dtypes[Entry(node)], device
@@ -226,7 +199,7 @@ def bind_shapes(
 
 
 def _shared_arrays(
-    graph: Graph, requests: Mapping[Node, str], other: Binding, names: Sequence[str]
+    graph: SymbolGraph, requests: Mapping[Node, str], other: Binding, names: Sequence[str]
 ) -> tuple[dict[Node, NDArray], dict[Node, NDArray]]:
     for variables in (graph.variables, other.graph.variables):
         check_names(names, [node.name for node in variables], "shared_arg_names", "variable of both executors")
@@ -241,19 +214,19 @@ def _shared_arrays(
 def rebind(binding: Binding, shape_dict: Mapping[str, Any], partial_shaping: bool, allow_up_sizing: bool) -> Binding:
     """See `Executor.reshape`."""
     graph = binding.graph
-    given = _partial_shapes(graph.named(shape_dict, "reshape"))
+    given = _partial_shapes(by_variable(graph, shape_dict, "reshape"))
     old = {node: array.shape for node, array in binding.arrays.items()}
-    shapes = infer_shapes(graph.network, given)
+    shapes = infer_shapes(graph, given)
     # What the new shapes leave open stays as it was: all of it if that fits, or else one variable at a time.
     with contextlib.suppress(MXNetError):
         partial = {node: shapes[Entry(node)] for node in graph.variables}
         kept = {node: _completed(shape, old[node]) for node, shape in partial.items() if not is_complete(shape)}
         if kept:
-            shapes = infer_shapes(graph.network, given | kept)
+            shapes = infer_shapes(graph, given | kept)
     for node in graph.variables:
         if not is_complete(shapes[Entry(node)]):
             given[node] = _completed(shapes[Entry(node)], old[node])
-            shapes = infer_shapes(graph.network, given)
+            shapes = infer_shapes(graph, given)
     arrays, gradients = dict(binding.arrays), dict(binding.gradients)
     for node in graph.variables:
         shape: Any = shapes[Entry(node)]

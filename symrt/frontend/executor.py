@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symrt.frontend import foreign, nodes
-from symrt.frontend.binding import Binding, Graph, bind_arrays, check_names, list_names, rebind
+from symrt.frontend.binding import Binding, bind_arrays, check_names, list_names, rebind
 from symrt.frontend.bound_arrays import BoundDict, BoundList
 from symrt.frontend.context import Context, context_of
 from symrt.frontend.ndarray import NDArray, as_buffer, exact_buffer
 from symrt.frontend.stand_ins import mark_stand_ins
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.frontend.turns import Turns
-from symrt.graph.symbolic import Entry, Node
+from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.ops.core.elastic import Elastic, snapshot
 from symrt.ops.core.record import OPERATORS
 from symrt.runtime.explain import Explanation, explain
@@ -215,7 +215,7 @@ class Executor:
         binding = self._binding
         requests = {node.name: request for node, request in binding.requests.items()}
         arrays = self.arg_dict, self.grad_dict, requests, self.aux_dict
-        text, ctx = write_json(binding.graph.heads), context_of(binding.device)
+        text, ctx = write_json(binding.graph), context_of(binding.device)
         return _bind_again, (text, ctx, arrays, self._next_fallback(), self.outputs)
 
     def explain(self, timed: bool = False) -> Explanation:
@@ -264,7 +264,7 @@ class Executor:
 
 def _bind_again(text: str, ctx: Context, arrays: tuple[Any, ...], fallback: str, outputs: list[NDArray]) -> Executor:
     args, gradients, requests, aux = arrays
-    graph = Graph(read_json(text, "a copied executor"))
+    graph = graph_of(read_json(text, "a copied executor"))
     executor = Executor(bind_arrays(graph, ctx, args, gradients, requests, aux, None, fallback))
     for output, values in zip(executor.outputs, outputs):
         values.copyto(output)

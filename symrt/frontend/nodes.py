@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.creation import as_shape
-from symrt.graph.symbolic import Entry, Node, topological_order
+from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.attributes import Attribute, Attrs
 from symrt.ops.core.extensible import MOST_ROWS
 from symrt.ops.core.inference import UNKNOWN
@@ -116,17 +116,17 @@ def parse_parameters(op: Operator, given: Mapping[str, Any]) -> Attrs:
     return op.parse({key: value for key, value in given.items() if not is_annotation(key) and key != "ctx"})
 
 
-def substitute(heads: Sequence[Entry], replacements: Mapping[Node, Entry]) -> list[Entry]:
+def substitute(graph: SymbolGraph, replacements: Mapping[Node, Entry]) -> list[Entry]:
     """The same graph on other variables. Nodes that do not depend on them are shared."""
     rebuilt: dict[Node, Node] = {}
 
     def updated(entry: Entry) -> Entry:
         return replacements.get(entry.node) or Entry(rebuilt.get(entry.node, entry.node), entry.number)
 
-    for node in topological_order(heads):
+    for node in graph:
         if (inputs := tuple(map(updated, node.inputs))) != node.inputs:
             rebuilt[node] = dataclasses.replace(node, inputs=inputs)
-    return [updated(head) for head in heads]
+    return [updated(head) for head in graph.heads]
 
 
 def visible_entries(node: Node) -> list[Entry]:

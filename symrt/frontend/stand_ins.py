@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend import indexing
-from symrt.frontend.binding import Binding, Graph
+from symrt.frontend.binding import Binding
 from symrt.frontend.ndarray import NDArray, assign, mxnet_stype
 from symrt.frontend.operand import Binary, is_number
 from symrt.frontend.sparse_ndarray import BaseSparseNDArray, CSRNDArray, RowSparseNDArray
-from symrt.graph.symbolic import Entry, Node
+from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 
@@ -74,7 +74,7 @@ NDArray._stand_ins.update(
 )
 
 
-def mark_outputs(graph: Graph, variables: Mapping[Node, str], outputs: list[NDArray]) -> bool:
+def mark_outputs(graph: SymbolGraph, variables: Mapping[Node, str], outputs: list[NDArray]) -> bool:
     """Make stand-ins of the sparse outputs that are dense in MXNet. Returns whether any node's storage differs so."""
     stypes, differs = {Entry(node): stype for node, stype in variables.items()}, False
     for node in graph.nodes:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from symrt.frontend import nodes, operand
 from symrt.frontend.absent import NotImplementedForSymbol
-from symrt.frontend.binding import Graph, bind_arrays, bind_shapes
+from symrt.frontend.binding import bind_arrays, bind_shapes, match_variables
 from symrt.frontend.context import Context
 from symrt.frontend.executor import Executor
 from symrt.frontend.functions import Arguments, Flavour
@@ -18,7 +18,7 @@ from symrt.frontend.operand import Binary, Operand, is_number
 from symrt.frontend.scopes import choose_name, scoped_attributes
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
-from symrt.graph.symbolic import Entry, Node, split_variables, topological_order
+from symrt.graph.symbolic import Entry, Node, SymbolGraph, graph_of
 from symrt.ops.core.inference import is_complete
 from symrt.ops.core.record import OPERATORS
 from symrt.storage.atomic import Path, atomic_write
@@ -92,7 +92,7 @@ def _needs_values(name: str, alias: str | None = None) -> Callable[..., NoReturn
 class Symbol(Operand):
     """One or more outputs of a graph of operators. Symbols never change: applying an operator makes a new one."""
 
-    __slots__ = ("_heads", "_is_list")
+    __slots__ = ("_heads", "_is_list", "_kept_graph")
     _flavour = Flavour(
         "symrt.symbol",
         "Symbol; one that is left out becomes a new variable",
@@ -108,6 +108,14 @@ class Symbol(Operand):
     def __init__(self, heads: Iterable[Entry], is_list: bool = True) -> None:
         self._heads = tuple(heads)
         self._is_list = is_list  # if not, it is one tensor, and a number does not index it
+        self._kept_graph: SymbolGraph | None = None
+
+    @property
+    def _graph(self) -> SymbolGraph:
+        """It is built when it is first needed, as most symbols are only steps on the way to another."""
+        if self._kept_graph is None:
+            self._kept_graph = graph_of(self._heads)
+        return self._kept_graph
 
     @property
     def _node(self) -> Node | None:
@@ -127,15 +135,15 @@ class Symbol(Operand):
 
     def list_arguments(self) -> list[str]:
         """The names of the variables to bind: data, labels and parameters."""
-        return [node.name for node in split_variables(topological_order(self._heads))[0]]
+        return [node.name for node in self._graph.arguments]
 
     def list_auxiliary_states(self) -> list[str]:
         """The names of the variables that operators update themselves, such as BatchNorm's moving mean."""
-        return [node.name for node in split_variables(topological_order(self._heads))[1]]
+        return [node.name for node in self._graph.aux]
 
     def list_inputs(self) -> list[str]:
         """The names of the arguments and the auxiliary states together."""
-        return [node.name for node in topological_order(self._heads) if node.op is None]
+        return [node.name for node in self._graph.inputs]
 
     def list_outputs(self) -> list[str]:
         """The names of the outputs."""
@@ -143,7 +151,7 @@ class Symbol(Operand):
 
     def get_internals(self) -> Symbol:
         """A group of every variable and every output in the graph."""
-        return Symbol(entry for node in topological_order(self._heads) for entry in nodes.visible_entries(node))
+        return Symbol(entry for node in self._graph for entry in nodes.visible_entries(node))
 
     def get_children(self) -> Symbol | None:
         """A group of the inputs of this symbol's nodes, or None if there are none."""
@@ -190,17 +198,16 @@ class Symbol(Operand):
     def attr_dict(self) -> dict[str, dict[str, str]]:
         """The attributes of every node that has some, by the node's name."""
         found: dict[str, dict[str, str]] = {}
-        for node in topological_order(self._heads):
+        for node in self._graph:
             if node.text:
                 found.setdefault(node.name, {}).update(nodes.with_short_keys(node.text))
         return found
 
     def __call__(self, *args: Symbol, name: str | None = None, **kwargs: Symbol) -> Symbol:
         """The same graph with symbols in the place of variables, which are given by position or by name."""
-        variables = [node for node in topological_order(self._heads) if node.op is None]
-        given = Graph.match(variables, variables, args, kwargs)
+        given = match_variables(self._graph, self._graph.inputs, args, kwargs)
         heads = nodes.substitute(
-            self._heads, {node: _single_entry(value, "composition") for node, value in given.items()}
+            self._graph, {node: _single_entry(value, "composition") for node, value in given.items()}
         )
         if name and (node := Symbol(heads)._node) and node.op:
             renamed = dataclasses.replace(node, name=name)
@@ -238,7 +245,7 @@ class Symbol(Operand):
         groups = self._infer(infer_shapes, nodes.partial_shape, args, kwargs)
         if not all(is_complete(shape) for group in groups for shape in group):
             arguments, outputs, aux = groups
-            has_entries = any(node.op and node.op.per_entry for node in topological_order(self._heads))
+            has_entries = any(node.op and node.op.per_entry for node in self._graph)
             is_settled = has_entries and all(map(is_complete, (*arguments, *aux))) and None not in outputs
             return _each(nodes.public_shape, groups) if is_settled else (None, None, None)
         return groups
@@ -263,7 +270,7 @@ class Symbol(Operand):
         A variable is dense unless it declares a storage type or is given one here.
         """
 
-        def infer(graph: nx.MultiDiGraph, given: Mapping[Node, str]) -> Mapping[Entry, str]:
+        def infer(graph: SymbolGraph, given: Mapping[Node, str]) -> Mapping[Entry, str]:
             return infer_stypes(graph, given, infer_shapes(graph, {}))
 
         return self._infer(infer, str, args, kwargs)
@@ -271,10 +278,10 @@ class Symbol(Operand):
     def _infer(
         self, infer: Callable[..., Any], convert: Callable[[Any], Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Inferred:
-        graph = Graph(self._heads)
-        matched = Graph.match(graph.arguments, graph.variables, args, kwargs)
+        graph = self._graph
+        matched = match_variables(graph, graph.arguments, args, kwargs)
         given = {node: fact for node, value in matched.items() if (fact := convert(value)) is not None}
-        known = infer(graph.network, given)
+        known = infer(graph, given)
         arguments, aux = ([known[Entry(node)] for node in group] for group in (graph.arguments, graph.aux))
         return arguments, [known[head] for head in self._heads], aux
 
@@ -296,9 +303,7 @@ class Symbol(Operand):
         arguments are copied. `grad_req` is "write", "add" or "null": one for all, or a list or dict of them.
         `fallback` says what to do where a sparse array must be made dense: "allow", "warn" if it is large, or "error".
         """
-        return Executor(
-            bind_arrays(Graph(self._heads), ctx, args, args_grad, grad_req, aux_states, group2ctx, fallback)
-        )
+        return Executor(bind_arrays(self._graph, ctx, args, args_grad, grad_req, aux_states, group2ctx, fallback))
 
     def simple_bind(
         self,
@@ -320,7 +325,7 @@ class Symbol(Operand):
         gradients and the auxiliary states are those of `shared_exec`. See `bind` for `grad_req` and `fallback`.
         """
         shared = (shared_exec._binding, shared_arg_names or ()) if shared_exec else None
-        graph = Graph(self._heads)
+        graph = self._graph
         return Executor(bind_shapes(graph, ctx, grad_req, kwargs, type_dict, stype_dict, group2ctx, shared, fallback))
 
     def eval(self, ctx: Context | None = None, **kwargs: Any) -> list[Any]:
@@ -333,11 +338,11 @@ class Symbol(Operand):
         A node has `op` (None for a variable), `attrs`, and the `outputs` of it that this symbol returns. An edge's key
         is the position of the input that it feeds; it has that `input`'s name, and the number of the `output` it reads.
         """
-        return Graph(self._heads).by_name()
+        return self._graph.by_name()
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
         """The graph in MXNet's JSON format."""
-        return write_json(self._heads)
+        return write_json(self._graph)
 
     def save(self, fname: Path, remove_amp_cast: bool = True) -> None:
         """Write `tojson()` to a file, atomically."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symrt.frontend.nodes import is_annotation, parse_parameters, stored_key, variable_node
-from symrt.graph.symbolic import Entry, Node, topological_order
+from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.record import OPERATORS
 from symrt.storage.errors import MXNetError
@@ -24,15 +24,15 @@ _COUNTED_OUTPUTS: dict[str, Callable[[Attrs], int]] = {
 }
 
 
-def write_json(heads: Sequence[Entry]) -> str:
+def write_json(graph: SymbolGraph) -> str:
     """The graph, laid out as MXNet lays it out, so that a file that is saved again does not change."""
-    nodes = topological_order(heads)
+    nodes = graph.nodes
     number = {node: i for i, node in enumerate(nodes)}
     fields = {
         "nodes": _write_lines("[]", [_write_node(node, number) for node in nodes], 1),
-        "arg_nodes": _write_list([number[node] for node in nodes if node.op is None], 1),
+        "arg_nodes": _write_list([number[node] for node in graph.inputs], 1),
         "node_row_ptr": _write_list([0, *itertools.accumulate(map(_count_outputs, nodes))], 1),
-        "heads": _write_list([[number[node], output, 0] for node, output in heads], 1),
+        "heads": _write_list([[number[node], output, 0] for node, output in graph.heads], 1),
         "attrs": _dump({"mxnet_version": ["int", _MXNET_VERSION]}),
     }
     return _write_object(fields, 0)

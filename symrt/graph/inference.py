@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from symrt.graph.entry_counts import arrays_by_pattern, explaining_counts, hide, next_lengths
-from symrt.graph.symbolic import Entry, Node
+from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.inference import Dtypes, Facts, Shapes
 from symrt.ops.core.record import output_stypes
 from symrt.ops.core.sizes import Dimension
@@ -19,29 +19,25 @@ from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetError
 
-if TYPE_CHECKING:
-    import networkx as nx
-
 _INPUTS_LISTED = 8
-_WEIGHT_NAMES = ("weight", "bias", "gamma", "beta")  # the endings by which initializers know them too
+WEIGHT_ENDINGS = ("weight", "bias", "gamma", "beta")  # by which initializers know them too
 
 
 class _Propagation:
     """Runs one kind of rule, forwards and backwards, revisiting only the nodes next to something newly learned."""
 
-    def __init__(self, graph: nx.MultiDiGraph, facts: type[Facts[Any]], given: Mapping[Node, Any]) -> None:
-        self.graph, self.facts, self.kind = graph, facts, facts.noun
+    def __init__(self, graph: SymbolGraph, facts: type[Facts[Any]], given: Mapping[Node, Any]) -> None:
+        self.network, self.facts, self.kind = graph.network, facts, facts.noun
         self.known: dict[Entry, Any] = {entry: None for node in graph for entry in node.outputs}
         self.waiting = deque(node for node in graph if node.op)
         self.is_waiting = set(self.waiting)
-        for node in graph:
-            if node.op is None:
-                self.known[Entry(node)] = given.get(node, getattr(node, self.kind))
+        for node in graph.inputs:
+            self.known[Entry(node)] = given.get(node, getattr(node, self.kind))
 
     def learn(self, changes: Mapping[Entry, Any]) -> None:
         self.known.update(changes)
         for source in dict.fromkeys(entry.node for entry in changes):
-            for node in (source, *self.graph.successors(source)):
+            for node in (source, *self.network.successors(source)):
                 if node.op and node not in self.is_waiting:
                     self.is_waiting.add(node)
                     self.waiting.append(node)
@@ -76,14 +72,14 @@ class _Propagation:
         return f" (inputs: {', '.join(listed)})" if listed else ""
 
 
-def infer_shapes(graph: nx.MultiDiGraph, given: Mapping[Node, Shape]) -> dict[Entry, Shape | None]:
+def infer_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Entry, Shape | None]:
     """All that follows from the variables' shapes. What is given overrides what a variable declares."""
     shapes, symbols = infer_shapes_and_counts(graph, given, {})
     return {entry: hide(shape, symbols.values()) for entry, shape in shapes.items()} if symbols else shapes
 
 
 def infer_shapes_and_counts(
-    graph: nx.MultiDiGraph, given: Mapping[Node, Shape], stypes: Mapping[Node, str]
+    graph: SymbolGraph, given: Mapping[Node, Shape], stypes: Mapping[Node, str]
 ) -> tuple[dict[Entry, Shape | None], dict[Entry, Dimension]]:
     """The shapes, and the symbols in them that stand for how many entries some CSR matrices store."""
     completed = {node: (node.shape and Shapes.merge(node.shape, shape)) or shape for node, shape in given.items()}
@@ -99,14 +95,14 @@ def infer_shapes_and_counts(
 
 
 def infer_dtypes(
-    graph: nx.MultiDiGraph, given: Mapping[Node, np.dtype], assume_float32: bool = False, trained: Collection[Node] = ()
+    graph: SymbolGraph, given: Mapping[Node, np.dtype], assume_float32: bool = False, trained: Collection[Node] = ()
 ) -> dict[Entry, np.dtype | None]:
     """All that follows from the variables' dtypes. With `assume_float32`, whatever stays open becomes that.
 
     An integer dtype never spreads to a weight: a variable that is `trained`, or is declared or named as one.
     """
-    untyped = [node for node in graph if node.op is None and node.dtype is None and node not in given]
-    weights = [node for node in untyped if node in trained or node.sparse_grad or node.name.endswith(_WEIGHT_NAMES)]
+    untyped = [node for node in graph.inputs if node.dtype is None and node not in given]
+    weights = [node for node in untyped if node in trained or node.sparse_grad or node.name.endswith(WEIGHT_ENDINGS)]
     try:
         known = _propagate_dtypes(graph, given, assume_float32)
     except MXNetError as conflict:
@@ -126,11 +122,13 @@ def infer_dtypes(
 
 
 def _propagate_dtypes(
-    graph: nx.MultiDiGraph, given: Mapping[Node, np.dtype], assume_float32: bool
+    graph: SymbolGraph, given: Mapping[Node, np.dtype], assume_float32: bool
 ) -> dict[Entry, np.dtype | None]:
     propagation = _Propagation(graph, Dtypes, given)
     known = propagation.run()
-    for entry in known if assume_float32 else ():
+    if not assume_float32:
+        return known
+    for entry in known:
         if known[entry] is None:
             propagation.learn({entry: FLOAT32})
             propagation.run()
@@ -138,7 +136,7 @@ def _propagate_dtypes(
 
 
 def infer_dtypes_for_batch(
-    graph: nx.MultiDiGraph, given: Mapping[Node, np.dtype], offered: Mapping[Node, np.dtype], trained: Collection[Node]
+    graph: SymbolGraph, given: Mapping[Node, np.dtype], offered: Mapping[Node, np.dtype], trained: Collection[Node]
 ) -> dict[Entry, np.dtype | None]:
     """Every dtype, where a batch's arrays have `offered` theirs.
 
@@ -156,7 +154,7 @@ def infer_dtypes_for_batch(
 
 
 def infer_stypes(
-    graph: nx.MultiDiGraph, given: Mapping[Node, str], shapes: Mapping[Entry, Shape | None] | None = None
+    graph: SymbolGraph, given: Mapping[Node, str], shapes: Mapping[Entry, Shape | None] | None = None
 ) -> dict[Entry, str]:
     """The storage type of every entry. A variable that neither declares nor is given one is dense."""
     known: dict[Entry, str] = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from symrt.graph.entry_counts import shared_with_user
 from symrt.graph.inference import infer_dtypes, infer_shapes_and_counts
-from symrt.graph.symbolic import Entry, Node, to_networkx
+from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.graph.typed import Graph, Origin, Tensor, located
 from symrt.ops.core.inference import is_complete
 from symrt.ops.core.sizes import Dimension
@@ -17,15 +17,17 @@ from symrt.storage.errors import MXNetError
 
 def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Graph, dict[Entry, Tensor]]:
     """`variables` have a shape, a dtype and a storage type each. Returns the graph, and each entry's tensor in it."""
-    nodes = to_networkx(heads)
-    if missing := [node.name for node in nodes if node.op is None and node not in variables]:
+    symbolic = graph_of(heads)
+    if missing := [node.name for node in symbolic.inputs if node not in variables]:
         raise MXNetError(f"no array is given for {', '.join(map(repr, missing))}")
     given, stypes = ({node: getattr(array, fact) for node, array in variables.items()} for fact in ("shape", "stype"))
-    shapes, counts = infer_shapes_and_counts(nodes, given, stypes)
-    dtypes: Mapping[Entry, Any] = infer_dtypes(nodes, {n: a.dtype for n, a in variables.items()}, assume_float32=True)
+    shapes, counts = infer_shapes_and_counts(symbolic, given, stypes)
+    dtypes: Mapping[Entry, Any] = infer_dtypes(
+        symbolic, {n: a.dtype for n, a in variables.items()}, assume_float32=True
+    )
     graph = Graph()
     tensors: dict[Entry, Tensor] = {}
-    for node in nodes:
+    for node in symbolic:
         entries = node.outputs
         if node.op is None:
             tensors[entries[0]] = Tensor(variables[node].shape, variables[node].dtype, variables[node].stype)
@@ -41,7 +43,7 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
         except MXNetError as error:
             raise located(error, graph.origin) from None
         _count(graph, tensors, counts, node)
-    for matrix in shared_with_user(nodes, tensors, heads, counts):
+    for matrix in shared_with_user(symbolic.nodes, tensors, heads, counts):
         graph.origin = Origin(matrix.node.name, matrix.node.op.name if matrix.node.op else "variable")
         graph.apply("_check_entry_order", tensors[matrix])
     graph.outputs = [tensors[head] for head in heads]
@@ -50,7 +52,9 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
 
 def _count(graph: Graph, tensors: Mapping[Entry, Tensor], counts: Mapping[Entry, Dimension], node: Node) -> None:
     """Set the symbols for how many entries a node's outputs store."""
-    for entry in node.outputs if counts else ():
+    if not counts:
+        return
+    for entry in node.outputs:
         if entry in counts and tensors[entry].stype == CSR:
             graph.origin = Origin(node.name, node.op.name if node.op else "variable")
             graph.apply("_count_entries", tensors[entry], count=counts[entry])

@@ -8,18 +8,17 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from symrt.frontend.binding import by_variable
 from symrt.frontend.nodes import partial_shape
 from symrt.frontend.symbol import Symbol
-from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
+from symrt.graph.inference import WEIGHT_ENDINGS, infer_dtypes, infer_shapes, infer_stypes
 from symrt.graph.passes import Goal, compile_graph
-from symrt.graph.symbolic import Entry, Node, split_variables, to_networkx
+from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
 from symrt.ops.core.inference import UNKNOWN, is_complete
 from symrt.runtime.fallback import find_densifications
 from symrt.storage.buffers import CSR, DENSE
-from symrt.storage.errors import MXNetTypeError, MXNetValueError
-
-_WEIGHT_ENDINGS = ("weight", "bias", "gamma", "beta")
+from symrt.storage.errors import MXNetTypeError
 
 
 class Network:
@@ -28,27 +27,18 @@ class Network:
     def __init__(self, symbol: Symbol, shape: Mapping[str, Any] | None) -> None:
         if not isinstance(symbol, Symbol):
             raise MXNetTypeError(f"symbol must be a Symbol, not {type(symbol).__name__}")
-        self._heads = symbol._heads
-        self.graph = to_networkx(self._heads)
-        self.nodes: list[Node] = list(self.graph)
-        given = self.by_variable({} if shape is None else shape)
+        self.graph = symbol._graph
+        given = by_variable(self.graph, dict(shape or {}), "shape")
         self.shapes = infer_shapes(self.graph, {n: known for n, s in given.items() if (known := partial_shape(s))})
         self.stypes = infer_stypes(self.graph, {}, self.shapes)
-        arguments, states = split_variables(self.nodes)
-        self.states = set(states)
+        self.states = set(self.graph.aux)
         # A symbol does not say which arguments are trained, so this goes by convention.
         self.parameters = {
             node
-            for node in arguments
-            if node.name.endswith(_WEIGHT_ENDINGS)
+            for node in self.graph.arguments
+            if node.name.endswith(WEIGHT_ENDINGS)
             or not (node in given or node.name.endswith(("data", "label")) or node.stype == CSR or not self.size(node))
         }
-
-    def by_variable(self, by_name: Mapping[str, Any]) -> dict[Node, Any]:
-        by_name, variables = dict(by_name), [node for node in self.nodes if node.op is None]
-        if unknown := by_name.keys() - {node.name for node in variables}:
-            raise MXNetValueError(f"the symbol has no variable {unknown.pop()!r}")
-        return {node: by_name[node.name] for node in variables if node.name in by_name}
 
     def size(self, node: Node) -> int | None:
         shape = self.shapes[Entry(node)]
@@ -76,6 +66,6 @@ class Network:
             for entry, shape in self.shapes.items()
             if entry.node.op is None
         }
-        graph, _ = translate(self._heads, variables)
+        graph, _ = translate(self.graph.heads, variables)
         compile_graph(graph, Goal())
         return {(found.node, found.stype, found.shape) for found in find_densifications(graph)}

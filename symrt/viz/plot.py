@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from symrt.frontend.binding import by_variable
 from symrt.frontend.symbol import Symbol
 from symrt.graph.inference import infer_dtypes
 from symrt.graph.symbolic import Node
@@ -46,13 +47,15 @@ def plot_network(
         printable = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines if line)
         return graphviz.nohtml("\\n".join(graphviz.escape(line.replace("&", "&amp;")) for line in printable))
 
-    given_dtypes = {node: as_dtype(value) for node, value in network.by_variable(dtype or {}).items()}
+    given_dtypes = {
+        node: as_dtype(value) for node, value in by_variable(network.graph, dict(dtype or {}), "dtype").items()
+    }
     dtypes = infer_dtypes(network.graph, given_dtypes) if dtype else {}
-    made_dense = {node: network.made_dense(node) for node in network.nodes}
+    made_dense = {node: network.made_dense(node) for node in network.graph}
     hidden = network.parameters | network.states if hide_weights else set()
     hidden -= {entry.node for entries in made_dense.values() for entry in entries}
     # Names need not be unique, so nodes go by number.
-    ids = {node: f"n{number}" for number, node in enumerate(network.nodes) if node not in hidden}
+    ids = {node: f"n{number}" for number, node in enumerate(network.graph) if node not in hidden}
 
     picture = graphviz.Digraph(text(title), filename=f"{title}.gv", format=save_format)
     picture.node_attr.update(fontname=_FONT, fontsize="11", color=_STORAGE_COLOURS[DENSE])

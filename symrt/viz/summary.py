@@ -33,7 +33,7 @@ def print_summary(
     lines = ["_" * line_length, *_wrapped(["Layer (type)", "Output Shape", "Param #", "Previous Layer"], widths)]
     lines.append("=" * line_length)
     uncounted, fallbacks = set(network.parameters), []
-    for node in network.nodes:
+    for node in network.graph:
         if node in network.parameters or node in network.states:
             continue
         sources = list(dict.fromkeys(entry.node for entry in node.inputs))

@@ -74,7 +74,7 @@ def test_names_stay_text(name):
 def test_bad_input(monkeypatch):
     with pytest.raises(TypeError, match="must be a Symbol"):
         mx.viz.print_summary("model")
-    with pytest.raises(mx.MXNetError, match="no variable 'data'"):
+    with pytest.raises(mx.MXNetError, match="'data', which is no variable"):
         mx.viz.print_summary(model(), {"data": (1, 2)})
     monkeypatch.setitem(sys.modules, "graphviz", None)
     with pytest.raises(mx.MXNetError, match="pip install graphviz"):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from symrt.data.batch import DataDesc
-from symrt.frontend.binding import Graph, list_names
+from symrt.frontend.binding import list_names
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.inference import infer_dtypes, infer_shapes
-from symrt.graph.symbolic import Entry, Node
+from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.builder import Value
 from symrt.ops.core.inference import is_complete
 from symrt.storage.buffers import DENSE, allocate
@@ -18,8 +18,8 @@ from symrt.storage.errors import MXNetError
 from symrt.training.module.growing import new_table
 
 
-def complete_shapes(graph: Graph, given: Mapping[Node, Shape]) -> dict[Node, Shape]:
-    shapes = infer_shapes(graph.network, given)
+def complete_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Node, Shape]:
+    shapes = infer_shapes(graph, given)
     if unknown := [repr(node.name) for node in graph.variables if not is_complete(shapes[Entry(node)])]:
         raise MXNetError(
             f"cannot infer the shape of {list_names(unknown)}: give it to Variable, or to bind if it is an input"
@@ -28,14 +28,14 @@ def complete_shapes(graph: Graph, given: Mapping[Node, Shape]) -> dict[Node, Sha
 
 
 def infer_types(
-    graph: Graph, inputs: Sequence[DataDesc], held: Mapping[str, NDArray], loaded: Mapping[str, NDArray]
+    graph: SymbolGraph, inputs: Sequence[DataDesc], held: Mapping[str, NDArray], loaded: Mapping[str, NDArray]
 ) -> dict[Node, Value]:
     """Every variable's type. Those that are `held` keep theirs, and those that are `loaded` their shapes."""
     described, buffers = graph.named({desc.name: desc for desc in inputs}), graph.named(held)
     shapes = complete_shapes(graph, {n: one.shape for n, one in (described | graph.named(loaded) | buffers).items()})
     given = {node: as_dtype(d.dtype) for node, d in described.items() if d.dtype is not None and node.dtype is None}
     given |= {node: array._buffer.dtype for node, array in buffers.items()}
-    dtypes = infer_dtypes(graph.network, given, assume_float32=True)
+    dtypes = infer_dtypes(graph, given, assume_float32=True)
     return {node: Value(shapes[node], dtypes[Entry(node)], node.stype or DENSE) for node in graph.variables}  # type: ignore[arg-type]
 
 
