@@ -124,9 +124,9 @@ def _is_surely_header(row: Row, below: list[Row], named: Collection[Any]) -> boo
     """Whether the user has asked for one of the row's fields, or they are unlike the values below them."""
     if _is_asked_for(row, named):
         return True
-    if not row.is_all_text:
-        return False
     below = [other for other in below if other.fields != row.fields]  # Joined files repeat their header.
+    if numbers := sum(bool(NUMBER.fullmatch(field)) for field in row.fields):  # A name may be 2023, or inf.
+        return len(_words_above_numbers(row, below, least=2)) > numbers
     chance = 1.0  # That a row of data would have only values that no other row has.
     for place, name in enumerate(row.fields):
         values = _values(below, place)

@@ -160,6 +160,7 @@ def test_random_files_are_split_as_the_csv_module_splits_them(write, monkeypatch
         ('a\tn\n"two\nlines"\t1\n', {}, ["a", "n"], ["two\nlines"]),
         ("Sales,,\n,,\na,b,c\n1,2,3\n", {}, ["a", "b", "c"], ["1"]),
         ("# made by ann, today\nsite,n\nnews,1\n", {}, ["site", "n"], ["news"]),
+        ("year,inf,pop\n1,2,3\n4,5,6\n", {}, ["year", "inf", "pop"], ["1", "4"]),
         ("user,item\nann,tea\n", {}, ["user", "item"], ["ann"]),
         ("day,sky\n2024-01-01,a\n2024-01-02,b\n2024-01-03,c\n", {}, ["day", "sky"], [f"2024-01-0{n}" for n in "123"]),
         ("odour,edible\n" + "foul,no\nalmond,yes\n" * 20, {}, ["odour", "edible"], ["foul", "almond"] * 20),
