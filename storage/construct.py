@@ -75,7 +75,7 @@ def csr_from_scipy(matrix: Any, dtype: np.dtype, device: Device) -> Csr:
             matrix.check_format(full_check=True)
             if (np.diff(matrix.indptr) < 0).any():
                 raise ValueError("indptr decreases")
-        is_reordered = matrix.format in ("csr", "csc", "coo") and not _is_row_by_row(matrix.tocoo(copy=False))
+        is_reordered = matrix.format in ("csr", "csc", "coo", "dok") and not _is_row_by_row(matrix.tocoo(copy=False))
         matrix = matrix.tocsr()
         matrix.has_canonical_format = matrix.has_sorted_indices = False  # the flags go stale when parts are edited
         matrix.sum_duplicates()

@@ -19,12 +19,12 @@ def note_reordered(columns: Array) -> None:
 
 
 def pass_on_note(columns: Array, copy: Array) -> None:
-    if _is_reordered(columns):
+    if is_reordered(columns):
         note_reordered(copy)
 
 
 def check_entry_order(columns: Array) -> None:
-    if _is_reordered(columns):
+    if is_reordered(columns):
         raise MXNetValueError(
             "the graph's entries were unsorted or repeated, so it stores them in another order than they were given, "
             "and per-edge values would not follow them. Make it `graph = graph.tocsr(); graph.sum_duplicates()` in "
@@ -32,5 +32,5 @@ def check_entry_order(columns: Array) -> None:
         )
 
 
-def _is_reordered(columns: Array) -> bool:
+def is_reordered(columns: Array) -> bool:
     return id(columns) in _reordered or id(columns.base) in _reordered

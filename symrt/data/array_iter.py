@@ -208,8 +208,8 @@ def _as_ndarray(name: str, given: Any) -> Any:
     if not (is_array(given) or isinstance(given, (list, tuple, range))):
         raise MXNetTypeError(f"{name!r} must be an array of numbers, not {type(given).__name__}")
     given = _sparse_frame_as_matrix(name, given)
-    if not is_on_gpu(given):
-        given = given.tocsr() if is_sparse_matrix(given) else host_array(given)
+    if not (is_on_gpu(given) or is_sparse_matrix(given)):
+        given = host_array(given)
     try:
         return creation.array(given, dtype=FLOAT32 if default_dtype(given) == FLOAT32 else own_dtype(given))
     except MXNetValueError as error:

@@ -15,6 +15,7 @@ from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Dense, allocate
 from symrt.storage.construct import csr_from_parts, csr_to_scipy, row_sparse_from_parts
 from symrt.storage.device import CPU, Array, Shape
 from symrt.storage.dtypes import FLOAT32, INT64, as_dtype
+from symrt.storage.entry_order import is_reordered, note_reordered
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.storage.writes import note_write
 
@@ -90,7 +91,12 @@ class CSRNDArray(BaseSparseNDArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.data.asnumpy(), self.indices.asnumpy(), self.indptr.asnumpy()
-        return csr_matrix, (parts, self.shape, self.context)
+        state = {"is_reordered": True} if is_reordered(self._buffer.pattern.indices) else None
+        return csr_matrix, (parts, self.shape, self.context), state
+
+    def __setstate__(self, state: dict[str, bool]) -> None:
+        if state["is_reordered"]:
+            note_reordered(self._buffer.pattern.indices)
 
 
 class RowSparseNDArray(BaseSparseNDArray):
