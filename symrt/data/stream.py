@@ -53,10 +53,14 @@ class FileIter(RestartingIter):
         return next(iter(self._current().label), None)
 
     def _epoch(self, start: int) -> Iterator[DataBatch]:
-        for name in file_names([self._path, self._label_path or self._path]) if start else ():
+        if start:
+            self._refuse_pipes()
+        return itertools.islice(self._from_the_start(), start, None)
+
+    def _refuse_pipes(self) -> None:
+        for name in file_names([self._path, self._label_path or self._path]):
             if os.path.exists(name) and not os.path.isfile(name):
                 raise MXNetError(f"reading {name} was interrupted, and a pipe cannot be read again; call reset()")
-        return itertools.islice(self._from_the_start(), start, None)
 
     def _from_the_start(self) -> Iterator[DataBatch]:
         size, inputs, row = self.batch_size, len(self.provide_data), 0

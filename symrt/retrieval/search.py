@@ -25,11 +25,20 @@ def top_k(queries: Any, items: Any, k: int, exclude: Any = None, plus: Any = Non
     """For each row of `queries`, the `k` rows of `items` with the largest dot products: their numbers and scores.
 
     Both results are NumPy arrays of shape (queries, k), with the best first. Of equal scores, the lower number wins.
-    `exclude` is a sparse matrix of queries by items, whose nonzero entries are left out. So are scores of NaN and -inf.
-    Places that no item is left for hold -1 and -inf. It runs on the CPU, and holds about a million scores at a time.
+    Scores of NaN and -inf are left out. Places that no item is left for hold -1 and -inf. It runs on the CPU, and holds
+    about a million scores at a time.
 
-    `plus` is a pair of sparse matrices, of queries by terms and of terms by items, whose product is added to the
-    scores. Each call copies a SciPy matrix, but not a CSRNDArray.
+    Parameters
+    ----------
+    queries, items : dense matrices
+        A vector in each row, all of one length.
+    k : int
+        The number of items for each query.
+    exclude : sparse matrix, optional
+        Of queries by items. Its nonzero entries are left out.
+    plus : pair of sparse matrices, optional
+        Of queries by terms, and of terms by items. Their product is added to the scores. Each call copies a SciPy
+        matrix, but not a CSRNDArray.
     """
     if not isinstance(k, numbers.Integral) or k < 1:
         raise MXNetValueError(f"k must be a whole number of at least 1, not {k!r:.100}")
