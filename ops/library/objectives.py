@@ -11,7 +11,8 @@ from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.formula import Expr
 from symrt.ops.core.inference import Shapes
 from symrt.ops.core.record import StorageRule, define
-from symrt.ops.library.output_layers import output_layer
+from symrt.ops.internal.checks import require
+from symrt.ops.library.output_layers import NOT_A_CLASS, label_dtype, output_layer, sample_weights
 from symrt.storage.buffers import CSR, ROW_SPARSE
 from symrt.storage.errors import MXNetError
 
@@ -22,6 +23,11 @@ def _first_input(b: Builder, node: Application) -> Value:
 
 def _made_loss_gradient(b: Builder, node: Application, i: int) -> Value:
     (x,), attrs = node.inputs, node.attrs
+    if attrs.normalization == "batch" and x.rank == 1 and x.shape != (1,):
+        raise MXNetError(
+            "normalization='batch' needs rows and columns: MXNet takes a vector for one row, and divides it by 1. "
+            "Leave normalization out, or write MakeLoss(mean(loss))"
+        )
     if attrs.normalization != "valid":
         return b.full(
             x.shape,
@@ -36,7 +42,7 @@ def _made_loss_gradient(b: Builder, node: Application, i: int) -> Value:
 define(
     "MakeLoss",
     "Mark the input as a loss. Its gradient is `grad_scale`, divided by the number of elements above `valid_thresh` "
-    "('valid') or by the batch size ('batch'). All axes but the last count as the batch: a vector is a batch of one.",
+    "('valid') or by the batch size ('batch'). All axes but the last count as the batch, so that refuses a vector.",
     attrs={
         "grad_scale": real(1.0),
         "valid_thresh": real(0.0),
@@ -76,7 +82,13 @@ def _hinge_gradient(b: Builder, node: Application, i: int) -> Value | None:
     (x, label, *_), attrs = node.inputs, node.attrs
     if i == 1:
         return None
-    signs = b.apply("one_hot", label, depth=x.shape[-1], off_value=-1, dtype=x.dtype)
+    require(b, label, NOT_A_CLASS, classes=x.shape[-1], weights=sample_weights(node))
+    dtype = working_dtype(x.dtype)  # float16 cannot count beyond 2,048 classes
+    numbers = b.apply("_arange", start=0, stop=x.shape[-1], dtype=dtype)
+    classes = b.reshape(b.cast(label, dtype), (*label.shape, 1))
+    signs = b.cast(
+        b.map(lambda own, number: formula.where(formula.equal(own, number), 1, -1), classes, numbers), x.dtype
+    )
 
     def gradient(x: Expr, sign: Expr) -> Expr:
         violation = attrs.margin - sign * x
@@ -103,7 +115,8 @@ def _cross_entropy_shape(shapes: Shapes) -> None:
 
 def _lower_cross_entropy(b: Builder, node: Application) -> Value:
     x, label = node.inputs
-    return b.apply("negative", b.apply("sum", b.apply("pick", b.apply("log_softmax", x), label)))
+    require(b, label, NOT_A_CLASS, classes=x.shape[-1])
+    return b.apply("negative", b.apply("sum", b.apply("pick", b.apply("log_softmax", x), label, mode="clip")))
 
 
 define(
@@ -111,5 +124,6 @@ define(
     "The cross-entropy between the softmax of each row and its class, summed over the rows.",
     inputs=("data", "label"),
     shape=_cross_entropy_shape,
+    dtype=label_dtype,
     lower=_lower_cross_entropy,
 )

@@ -11,13 +11,22 @@ from symrt.ops.core import formula as f
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.formula import Expr
-from symrt.ops.core.inference import UNKNOWN, Shapes, describe_shape, is_complete, product
+from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes, describe_shape, is_complete, product
 from symrt.ops.core.record import ANY, StorageRule, define
+from symrt.ops.internal.checks import require
 from symrt.ops.library.unary import sigmoid
 from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetError
+
+_SUM_TOLERANCE = 0.02  # for probabilities that were rounded, as in a text file or in float16
+_NOT_FINITE = "a label is {value}. Drop the rows whose labels are missing, or give them a sample_weight of 0"
+_NOT_A_CHANCE = (
+    "a label is {value}, but logistic regression needs labels from 0 to 1. For labels of -1 and +1, use label > 0. "
+    "Drop the rows whose labels are missing, or give them a sample_weight of 0"
+)
+NOT_A_CLASS = "a label is {value}, but the classes are the whole numbers from 0 to {last}. Number the classes from 0"
 
 
 def output_layer(
@@ -43,7 +52,8 @@ def output_layer(
         errors = None if i == 2 else gradient(builder, node, i)
         if i or errors is None or not node.attrs.use_sample_weight:
             return errors
-        weights, size = node.inputs[2], math.prod(node.inputs[2].shape)
+        require(builder, node.inputs[2], "a sample_weight is {value}, but it must be finite and at least 0", low=0.0)
+        weights, size = builder.cast(node.inputs[2], errors.dtype), math.prod(node.inputs[2].shape)
         if size == math.prod(errors.shape):
             layout = errors.shape
         elif size == errors.shape[0]:
@@ -61,10 +71,20 @@ def output_layer(
         keyword_inputs={"sample_weight": "use_sample_weight"},
         attrs=attrs | {"use_sample_weight": attr.flag()},
         shape=weighted_shape,
+        dtype=label_dtype,
         gradient=weighted_gradient,
         is_loss=True,
         **traits,
     )
+
+
+def label_dtype(dtypes: Dtypes) -> None:
+    """Labels and weights have the data's dtype, unless they are integers."""
+    dtypes.unify([i for i, dtype in enumerate(dtypes.inputs) if i == 0 or dtype is None or dtype.kind == "f"])
+
+
+def sample_weights(node: Application) -> Value | None:
+    return node.inputs[2] if node.attrs.use_sample_weight else None
 
 
 def _fit_weights(shapes: Shapes, label: Shape) -> None:
@@ -90,13 +110,16 @@ def _regression_shape(shapes: Shapes) -> None:
         _fit_label(shapes, data[:1] if data[1:] == (1,) else data)
 
 
-def _regression(name: str, doc: str, link: Callable[[Expr], Expr], slope: Callable[[Expr], Expr]) -> None:
+def _regression(
+    name: str, doc: str, link: Callable[[Expr], Expr], slope: Callable[[Expr], Expr], complaint: str, **limits: Any
+) -> None:
     def gradient(builder: Builder, node: Application, i: int) -> Value | None:
         out = node.output
         if i:  # zero, and dense whatever the label's storage
             return builder.full(node.inputs[1].shape, out.dtype, 0)
         scale = node.attrs.grad_scale / max(math.prod(out.shape[1:]), 1)
-        label = builder.reshape(builder.store_as(node.inputs[1], DENSE), out.shape)
+        label = builder.reshape(builder.cast(builder.store_as(node.inputs[1], DENSE), out.dtype), out.shape)
+        require(builder, label, complaint, weights=sample_weights(node), **limits)
         if scale == 1:
             return builder.map(lambda y, target: slope(y - target), out, label)
         return builder.map(lambda y, target: slope(y - target) * scale, out, label)
@@ -112,13 +135,28 @@ def _regression(name: str, doc: str, link: Callable[[Expr], Expr], slope: Callab
     )
 
 
-_regression("LinearRegressionOutput", "Gives data, and trains it on half the squared error.", lambda x: x, lambda e: e)
-_regression("LogisticRegressionOutput", "Gives sigmoid(data), and trains it on cross-entropy.", sigmoid, lambda e: e)
+_regression(
+    "LinearRegressionOutput",
+    "Gives data, and trains it on half the squared error.",
+    lambda x: x,
+    lambda e: e,
+    _NOT_FINITE,
+)
+_regression(
+    "LogisticRegressionOutput",
+    "Gives sigmoid(data), and trains it on cross-entropy against labels from 0 to 1.",
+    sigmoid,
+    lambda e: e,
+    _NOT_A_CHANCE,
+    low=0.0,
+    high=1.0,
+)
 _regression(
     "MAERegressionOutput",
     "Gives data, and trains it on the absolute error, whose slope at 0 is taken as -1.",
     lambda x: x,
     lambda e: f.where(e > 0, 1, -1),
+    _NOT_FINITE,
 )
 
 
@@ -169,16 +207,45 @@ def _class_errors(builder: Builder, attrs: Attrs, out: Value, label: Value) -> V
     return builder.map(lambda e, count: e / f.maximum(count, 1), errors, valid)
 
 
+def _probability_errors(builder: Builder, node: Application) -> Value:
+    """The errors against a label that has a probability for each class."""
+    attrs, out, weights = node.attrs, node.output, sample_weights(node)
+    if attrs.normalization != "null" or attrs.smooth_alpha:
+        raise MXNetError(
+            "normalization and smooth_alpha need labels that are class numbers, but these have the data's shape. "
+            "Leave them out, and scale by grad_scale"
+        )
+    label = builder.cast(node.inputs[1], out.dtype)
+    about = "labels with the data's shape are probabilities"
+    require(builder, label, f"a label is {{value}}, but {about}, from 0 to 1", low=0.0, high=1.0, weights=weights)
+    if weights is None or math.prod(weights.shape) == out.shape[0]:
+        totals = builder.apply("sum", builder.reshape(label, _class_layout(attrs, out.shape)), axis=1)
+        totals = builder.reshape(totals, out.shape[:-1]) if attrs.preserve_shape and not attrs.multi_output else totals
+        complaint = (
+            f"a row's labels add up to {{value}}, but {about}, which add up to 1. "
+            "Divide them by their sum or, for independent labels, use LogisticRegressionOutput"
+        )
+        require(builder, totals, complaint, low=1 - _SUM_TOLERANCE, high=1 + _SUM_TOLERANCE, weights=weights)
+    return builder.map(lambda p, target: (p - target) * attrs.grad_scale, out, label)
+
+
 def _softmax_gradient(builder: Builder, node: Application, i: int) -> Value | None:
     attrs, out, label = node.attrs, node.output, node.inputs[1]
     if i or (attrs.out_grad and node.grads[0] is None):
         return None
+    layout = _class_layout(attrs, out.shape)
+    if layout[1] == 1:
+        raise MXNetError(
+            "a softmax of one class is always 1, and learns nothing. For one score a row, use LogisticRegressionOutput"
+        )
     if label.shape == out.shape:
-        errors = builder.map(lambda p, target: (p - target) * attrs.grad_scale, out, label)
+        errors = _probability_errors(builder, node)
     else:
         dtype = FLOAT32 if out.dtype == FLOAT16 else out.dtype  # float16 cannot count beyond 2,048 classes
-        probabilities = builder.cast(builder.reshape(out, _class_layout(attrs, out.shape)), dtype)
-        errors = _class_errors(builder, attrs, probabilities, builder.cast(label, dtype))
+        label, ignored = builder.cast(label, dtype), attrs.ignore_label if attrs.use_ignore else None
+        errors = _class_errors(builder, attrs, builder.cast(builder.reshape(out, layout), dtype), label)
+        complaint = f"{NOT_A_CLASS}. To leave rows out, set use_ignore and ignore_label"
+        require(builder, label, complaint, classes=layout[1], ignored=ignored, weights=sample_weights(node))
         errors = builder.reshape(builder.cast(errors, out.dtype), out.shape)
     return builder.map(lambda e, g: e * g, errors, node.grad) if attrs.out_grad else errors
 

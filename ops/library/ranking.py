@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import UNKNOWN, Shapes, describe_shape
 from symrt.ops.core.record import define
+from symrt.ops.internal.checks import require
 from symrt.storage.errors import MXNetError
 
 _SHORTEST_SQUARED = 1e-12  # Added to a squared length, so that a vector of zeros has the cosine 0.
@@ -69,6 +72,7 @@ def _lower_sampled_softmax(b: Builder, node: Application) -> Value:
     query, positive, negatives, *counts = _working_inputs(b, node)
     scores = b.apply("dot", query, _unit_rows(b, negatives) if node.attrs.cosine else negatives, transpose_b=True)
     if counts:
+        require(b, counts[0], "an expected_count is {value}, but it must be finite and above 0", low=sys.float_info.min)
         scores = b.apply("broadcast_sub", scores, b.apply("log", counts[0]))
     # The negatives' total is taken once for a row, however many positives it has.
     peak = b.apply("BlockGrad", b.apply("max", scores, axis=1, keepdims=True))

@@ -34,6 +34,8 @@ def gradient(ctx, layer, settings, **arrays):
 )
 def test_weights_multiply_the_gradient(ctx, layer, settings, data, label, weights, spread):
     arrays, weights = {"data": rand(data), "label": rand(label, 1) > 0}, rand(weights, 2) + 1
+    if layer == "SoftmaxOutput" and label == data:
+        arrays["label"] = np.full(label, 1 / label[1])
     want = gradient(ctx, layer, settings, **arrays) * weights.reshape(spread)
     np.testing.assert_allclose(gradient(ctx, layer, settings, **arrays, sample_weight=weights), want, atol=1e-6)
 

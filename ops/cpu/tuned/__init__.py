@@ -3,6 +3,7 @@
 from symrt.ops.cpu.tuned import (
     along_axis,
     blocks,
+    checks,
     dropout,
     grouping,
     growing,
@@ -18,6 +19,7 @@ from symrt.ops.cpu.tuned import (
 __all__ = [
     "along_axis",
     "blocks",
+    "checks",
     "dropout",
     "grouping",
     "growing",

@@ -198,7 +198,7 @@ def by_class(x, multi_output=False, preserve_shape=False, **attrs):
 def cross_entropy(x, classes, grad_scale=1, normalization="null", use_ignore=False, ignore_label=-1, **attrs):
     scores, smoothing = by_class(x, **attrs), attrs.get("smooth_alpha", 0)
     rows, count, positions = scores.shape
-    if classes.shape == x.shape:  # probabilities, which need not sum to 1
+    if classes.shape == x.shape:  # probabilities
         return grad_scale * (special.logsumexp(scores, 1).sum() - (x * classes).sum())
     classes = classes.reshape(rows, 1, positions)
     targets = np.where(classes == np.arange(count)[:, None], 1 - smoothing, smoothing / max(count - 1, 1))
@@ -253,7 +253,7 @@ record(
     "MakeLoss",
     lambda x, **attrs: x,
     Sample(MATRIX, grad_scale=2),
-    *(Sample(x, normalization="batch") for x in (MATRIX, CUBE, real(3))),
+    *(Sample(x, normalization="batch") for x in (MATRIX, CUBE)),
     Sample(MATRIX, normalization="valid", valid_thresh=0.5),
     Sample(MATRIX, normalization="valid", valid_thresh=9),
     loss=made_loss,
