@@ -21,9 +21,9 @@ from symrt.training.metrics.classification import (
     Perplexity,
     TopKAccuracy,
 )
+from symrt.training.metrics.custom import CustomMetric, np
 from symrt.training.metrics.ranking import NDCGAtK, RecallAtK
 from symrt.training.metrics.regression import MAE, MSE, RMSE, Loss, PearsonCorrelation
-from symrt.training.metrics.tally import CustomMetric, np
 
 __all__ = [
     "AUC",

@@ -1,5 +1,7 @@
 """Recall@k and NDCG@k, held to loops and to scikit-learn."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -28,10 +30,22 @@ def test_rankings_and_scores_give_the_reference(k, form):
         assert measured(mx.metric.NDCGAtK(k), form(relevance), preds, sample_weight=weights) == pytest.approx(ndcg)
 
 
+@pytest.mark.parametrize("k", [1, 2, 3, 9])
+def test_tied_scores_give_the_mean_over_all_their_orders(k):
+    rng = np.random.default_rng(k)
+    relevance, scores = rng.integers(3, size=(40, 4)), rng.integers(3, size=(40, 4)) * 1.0
+    rankings = [np.argsort(np.array(order) / 8 - scores) for order in itertools.permutations(range(4))]
+    for metric in (mx.metric.RecallAtK, mx.metric.NDCGAtK):
+        want = np.mean([measured(metric(k), relevance, ranking) for ranking in rankings])
+        assert measured(metric(k), relevance, scores) == pytest.approx(want)
+    has_any = relevance.any(axis=1)
+    assert want == pytest.approx(ndcg_score(relevance[has_any], scores[has_any], k=k))
+
+
 def test_padding_repeats_ties_and_nan():
     labels = np.array([[1, 0, 1], [0, 0, 1]])
     assert measured(mx.metric.RecallAtK(3), labels, np.array([[0, 0, -1], [-1, -1, -1]])) == 0.25
-    assert measured(mx.metric.RecallAtK(1), labels, np.zeros((2, 3))) == 0.25
+    assert measured(mx.metric.RecallAtK(1), labels, np.zeros((2, 3))) == pytest.approx(1 / 3)
     assert np.isnan(measured(mx.metric.RecallAtK(1), labels, np.full((2, 3), np.nan)))
 
 

@@ -16,7 +16,6 @@ TWO_COLUMNS = np.stack([1 - CHANCES, CHANCES], axis=1)
 HIGH = CHANCES > 0.5
 PAIRS = CHANCES[BINARY == 1][:, None] - CHANCES[BINARY == 0]
 AREA, LOG_LOSS = np.mean((np.sign(PAIRS) + 1) / 2), -np.log(TWO_COLUMNS[np.arange(30), BINARY]).mean()
-MICRO = {"average": "micro"}
 
 CASES = [
     ("acc", {}, CLASSES, SCORES, np.mean(SCORES.argmax(1) == CLASSES)),
@@ -29,14 +28,13 @@ CASES = [
     ("logloss", {}, BINARY, CHANCES, LOG_LOSS),
     ("logloss", {}, 2 * BINARY - 1, TWO_COLUMNS, LOG_LOSS),
     ("binary_accuracy", {}, BINARY, CHANCES[:, None], np.mean(HIGH == BINARY)),
-    ("f1", MICRO, BINARY, TWO_COLUMNS, 2 * (HIGH & BINARY).sum() / (HIGH.sum() + BINARY.sum())),
-    ("mcc", MICRO, BINARY, TWO_COLUMNS, np.corrcoef(HIGH, BINARY)[0, 1]),
+    ("f1", {}, BINARY, TWO_COLUMNS, 2 * (HIGH & BINARY).sum() / (HIGH.sum() + BINARY.sum())),
+    ("mcc", {}, BINARY, TWO_COLUMNS, np.corrcoef(HIGH, BINARY)[0, 1]),
     ("pcc", {}, BINARY, TWO_COLUMNS, np.corrcoef(HIGH, BINARY)[0, 1]),
-    ("mse", MICRO, TARGETS, GUESSES[:, None], np.mean((TARGETS - GUESSES) ** 2)),
-    ("rmse", MICRO, TARGETS, GUESSES, np.mean((TARGETS - GUESSES) ** 2) ** 0.5),
-    ("mae", MICRO, TARGETS, GUESSES, np.abs(TARGETS - GUESSES).mean()),
-    ("mae", {}, TARGETS, GUESSES, np.mean([np.abs(part).mean() for part in np.split(TARGETS - GUESSES, [4, 19])])),
-    ("pearsonr", MICRO, TARGETS, GUESSES, np.corrcoef(TARGETS, GUESSES)[0, 1]),
+    ("mse", {}, TARGETS, GUESSES[:, None], np.mean((TARGETS - GUESSES) ** 2)),
+    ("rmse", {"average": "micro"}, TARGETS, GUESSES, np.mean((TARGETS - GUESSES) ** 2) ** 0.5),
+    ("mae", {}, TARGETS, GUESSES, np.abs(TARGETS - GUESSES).mean()),
+    ("pearsonr", {}, TARGETS, GUESSES, np.corrcoef(TARGETS, GUESSES)[0, 1]),
     ("loss", {}, TARGETS, GUESSES, GUESSES.mean()),
 ]
 
@@ -77,9 +75,59 @@ def test_composites_functions_and_named_outputs():
         ("logloss", BINARY, GUESSES, "probabilities"),
         ("mse", TARGETS[1:], GUESSES, "do not fit"),
         ("f1", CLASSES, SCORES, "two classes"),
+        ("f1", BINARY + 1, CHANCES, "binary labels"),
+        ("ce", CLASSES - 1, SCORES, "label is -1"),
+        ("ce", CLASSES, np.log(SCORES), "probabilities"),
+        ("acc", CLASSES - 1, SCORES, "label is -1"),
+        ("acc", CLASSES + 0.5, SCORES, "whole numbers"),
+        ("acc", BINARY, GUESSES, "neither a class nor a probability"),
         ("accuracy_", CLASSES, SCORES, "unknown metric"),
     ],
 )
 def test_bad_input_is_named(name, labels, preds, message):
     with pytest.raises(mx.MXNetError, match=message):
         mx.metric.create(name).update([labels], [preds])
+
+
+def test_a_perplexity_does_not_move_a_label_into_range():
+    with pytest.raises(mx.MXNetError, match="4 classes"):
+        mx.metric.Perplexity(None).update([CLASSES + 1], [SCORES])
+
+
+@pytest.mark.parametrize("name", ["f1", "mcc", "mse", "rmse", "mae", "pearsonr"])
+def test_a_mean_of_the_batches_values_is_refused(name):
+    with pytest.raises(mx.MXNetError, match="batch size"):
+        mx.metric.create(name, average="macro")
+
+
+def test_tied_classes_share_the_top_k_places():
+    scores = np.array([[9.0, 5, 5, 5]] * 4)
+    for label, want in [(0, 1), (1, 1 / 3), (3, 1 / 3), (4, 0)]:
+        (metric := mx.metric.TopKAccuracy(2)).update([np.full(4, label)], [scores])
+        assert metric.get()[1] == pytest.approx(want)
+
+
+@pytest.mark.parametrize("size", [1, 7, 30])
+def test_a_function_gives_its_value_over_all_rows(size):
+    def area(label, pred):
+        if len(set(label)) < 2:
+            raise ValueError("only one class")
+        return np.mean((np.sign(pred[label == 1][:, None] - pred[label == 0]) + 1) / 2)
+
+    metric = mx.metric.create([area, lambda label, pred: (float(pred.sum()), len(pred))])
+    for start in range(0, 30, size):
+        metric.update([BINARY[start : start + size]], [reused := CHANCES[start : start + size].copy()])
+        reused[:] = 0
+    assert metric.get()[1] == pytest.approx([AREA, CHANCES.mean()])
+
+
+def test_only_a_function_that_gives_one_number_has_its_rows_kept(monkeypatch):
+    monkeypatch.setattr("symrt.training.metrics.custom._MOST_KEPT", 2 * (TARGETS.nbytes + GUESSES.nbytes))
+    totals, number = mx.metric.np(lambda label, pred: (1, 2)), mx.metric.np(lambda label, pred: 0.5)
+    for metric in [totals] * 3 + [number] * 2:
+        metric.update([TARGETS], [GUESSES])
+    with pytest.raises(mx.MXNetError, match=r"return a batch's \(total, count\)"):
+        number.update([TARGETS], [GUESSES])
+    number.reset()
+    number.update([TARGETS], [GUESSES])
+    assert totals.get()[1] == number.get()[1] == 0.5

@@ -75,25 +75,26 @@ def test_a_module_bound_without_labels_takes_their_names_from_the_iterator():
     assert module.score(listing(["buy", "view"]), "mae") == [("mae", 1)]
 
 
-def test_a_users_class_keeps_the_order_of_the_batches_and_is_told():
+def test_a_users_class_must_say_which_order_of_the_labels_it_needs():
     class Firsts(mx.metric.EvalMetric):
         def update(self, labels, preds):
             self.sum_metric, self.num_inst = labels[0].asnumpy()[0], 1
 
     module = ready(TWO_HEADS, rows := listing(["buy", "view"]))
-    with pytest.warns(UserWarning, match=r"label_names=\['view', 'buy'\]"):
-        assert module.score(rows, Firsts("f")) == [("f", 52)]
+    with pytest.raises(mx.MXNetError, match=r"label_names=\['view', 'buy'\]"):
+        module.score(rows, Firsts("f"))
+    assert module.score(rows, Firsts("f", label_names=["buy", "view"])) == [("f", 52)]
     assert module.score(rows, Firsts("f", label_names=["view", "buy"])) == [("f", 5)]
 
 
-def test_outputs_without_a_layer_are_paired_by_name_or_else_with_a_warning():
+def test_outputs_without_a_layer_are_paired_by_name_or_else_refused():
     def heads(*names):
         outputs = [DATA * k + 0 * S.var(task) for k, task in zip((1, 10), TASKS)]
         return S.Group([S.BlockGrad(output, name=name) for output, name in zip(outputs, names)])
 
     rows = mx.io.NDArrayIter(X, {name: label[:, None] for name, label in TASKS.items()}, 2)
     assert ready(heads("view", "buy"), rows, list(TASKS)).score(rows, "mae") == [("mae", 1)]
-    with pytest.warns(UserWarning, match="another order"):
+    with pytest.raises(mx.MXNetError, match="another order"):
         ready(heads("p", "q"), rows, list(TASKS)).score(rows, "mae")
 
 
@@ -112,9 +113,9 @@ def test_a_metric_that_cannot_suit_the_outputs_says_so():
     with pytest.raises(mx.MXNetError, match=r"labels \['a', 'b'\].*output_names"):
         ready(DATA + S.var("a") + S.var("b"), rows).score(rows, "mse")
     rows = mx.io.NDArrayIter(X, {"a": X}, 2)
-    with pytest.warns(UserWarning, match="MakeLoss gives a loss"):
+    with pytest.raises(mx.MXNetError, match="MakeLoss, which gives a loss"):
         ready(S.MakeLoss(DATA - S.var("a")), rows).score(rows, "mse")
-    with pytest.warns(UserWarning, match="predictions and not its loss"):
+    with pytest.raises(mx.MXNetError, match="predictions and not its loss"):
         ready(S.LinearRegressionOutput(DATA, S.var("a")), rows).score(rows, "loss")
 
 
@@ -130,15 +131,13 @@ def test_a_label_may_serve_all_the_columns_of_its_row_but_not_other_rows():
 
 
 def variants():
-    plain = ["acc", "ce", "nll_loss", "auc", "logloss", "binary_accuracy", "pcc"]
-    averaged = ["f1", "mcc", "mse", "rmse", "mae", "pearsonr"]
-    metrics = [mx.metric.create(name) for name in plain] + [mx.metric.Perplexity(None), mx.metric.TopKAccuracy(1)]
-    return metrics + [mx.metric.create(name, average=average) for name in averaged for average in ("macro", "micro")]
+    names = "acc ce nll_loss auc logloss binary_accuracy pcc f1 mcc mse rmse mae pearsonr"
+    return [*map(mx.metric.create, names.split()), mx.metric.Perplexity(None), mx.metric.TopKAccuracy(1)]
 
 
 def each_metric(keep=lambda metric: True):
     chosen = list(filter(keep, variants()))
-    return pytest.mark.parametrize("metric", chosen, ids=[m.name + m._kwargs.get("average", "") for m in chosen])
+    return pytest.mark.parametrize("metric", chosen, ids=[m.name for m in chosen])
 
 
 @each_metric(lambda metric: metric.name not in ("mse", "rmse", "mae", "pearsonr"))
@@ -182,7 +181,7 @@ def test_bad_weights_are_named(weights, message):
 def test_all_the_outputs_of_a_batch_make_one_f1_or_mcc(name, score):
     labels, guesses = rng.integers(2, size=(2, 2, 9))
     (metric := mx.metric.create(name)).update(list(labels), list(np.eye(2)[guesses]))
-    assert (metric.num_inst, metric.get()[1]) == (1, pytest.approx(score(labels.ravel(), guesses.ravel())))
+    assert metric.get()[1] == pytest.approx(score(labels.ravel(), guesses.ravel()))
 
 
 def clicks(count=1000, batch_size=16, weighted=False):
@@ -226,7 +225,7 @@ def test_a_users_loop_may_mix_modules_sizes_and_metrics():
         if step == 20:
             shared.add("mae")
     assert shared.get()[1][0] == pytest.approx(plain.get()[1])
-    assert [metric.num_inst for metric in shared.metrics] == [24, 3]
+    assert [metric.num_inst for metric in shared.metrics] == [9 * 16 + 9 * 5 + 3 * 19, 3 + 16 + 3]
 
 
 def test_the_weights_of_a_loss_reach_the_metrics_and_default_to_one():

@@ -14,7 +14,16 @@ Names = Sequence[str] | None
 
 
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:
-    """Raise unless the lengths (with `shape`, the shapes) agree. `wrap` puts a lone array into a list."""
+    """Return `labels` and `preds`, or raise if their lengths differ.
+
+    Parameters
+    ----------
+    labels, preds : array or list of arrays
+    wrap : bool
+        Put a lone array into a list.
+    shape : bool
+        Compare the arrays' whole shapes.
+    """
     of_labels, of_preds = (labels.shape, preds.shape) if shape else (len(labels), len(preds))
     if of_labels != of_preds:
         raise MXNetValueError(f"Shape of labels {of_labels} does not match shape of predictions {of_preds}")
@@ -25,11 +34,12 @@ def listed(arrays: Any) -> Any:
     return [arrays] if hasattr(arrays, "shape") else arrays
 
 
-def pools_rows(average: str) -> bool:
-    """Whether `average` asks for one value over all rows, instead of the mean of the batches' values."""
-    if average not in ("macro", "micro"):
-        raise MXNetValueError(f"average must be 'macro' or 'micro', got {average!r}")
-    return average == "micro"
+def check_average(average: str) -> None:
+    if average != "micro":
+        raise MXNetValueError(
+            f"average is {average!r}, but a metric is always over all rows, which is 'micro': a mean of the batches' "
+            "values would change with the batch size. Leave average out"
+        )
 
 
 def to_numpy(array: Any) -> numpy.ndarray:
@@ -49,7 +59,15 @@ def select(arrays: Mapping[str, Any], names: Names, kind: str) -> list[Any]:
 class EvalMetric:
     """Base of the metrics. The value is `sum_metric / num_inst`; a subclass adds to both in `update`.
 
-    `output_names` and `label_names` choose which of a module's outputs and labels the metric sees.
+    Parameters
+    ----------
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that `update` gets, in this order. By default it gets all.
+    **kwargs
+        Further entries for `get_config`. `has_global_stats=True` says that `update` also adds to `global_sum_metric`
+        and `global_num_inst`.
     """
 
     def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
@@ -124,7 +142,15 @@ alias = _registry.alias
 
 
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
-    """Build a metric from a name, a configuration (a dict or JSON), a function of NumPy arrays, or a list of these."""
+    """Build a metric.
+
+    Parameters
+    ----------
+    metric : str, dict, callable, EvalMetric or list
+        A name, a configuration (a dict or JSON), a function of NumPy arrays, or a list of these.
+    *args, **kwargs
+        For the metric's constructor.
+    """
     if isinstance(metric, list | tuple):
         return CompositeEvalMetric([create(child, *args, **kwargs) for child in metric])
     if callable(metric) and not isinstance(metric, EvalMetric):
@@ -135,7 +161,16 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
 @register
 @alias("composite")
 class CompositeEvalMetric(EvalMetric):
-    """Several metrics, updated together."""
+    """Several metrics, updated together.
+
+    Parameters
+    ----------
+    metrics : list, optional
+        Anything that `create` takes.
+    name : str
+    output_names, label_names : list of str, optional
+        The only outputs and labels of a module that its metrics see.
+    """
 
     def __init__(
         self,
@@ -149,9 +184,11 @@ class CompositeEvalMetric(EvalMetric):
         self._has_global_stats, self._kwargs = True, {}
 
     def add(self, metric: Any) -> None:
+        """Append a metric, given in any form that `create` takes."""
         self.metrics.append(create(metric))
 
     def get_metric(self, index: int) -> EvalMetric:
+        """The metric at a place in the list."""
         if not -len(self.metrics) <= index < len(self.metrics):
             raise MXNetIndexError(f"there is no metric {index} among {len(self.metrics)}")
         return self.metrics[index]

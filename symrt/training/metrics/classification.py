@@ -4,18 +4,40 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from symrt.storage.errors import MXNetIndexError, MXNetValueError
-from symrt.training.metrics.base import Names, alias, check_label_shapes, pools_rows, register
-from symrt.training.metrics.tally import Rows, Tally
+from symrt.training.metrics.base import Names, alias, check_average, check_label_shapes, register
+from symrt.training.metrics.tally import Pieces, Rows, Tally
+
+_LEAST_PROBABILITY = 1e-10  # in a perplexity, as in MXNet
 
 
 def _class_ids(label: np.ndarray) -> np.ndarray:
-    return label.astype(np.int64).ravel()
+    """Labels that number the columns of the predictions."""
+    with np.errstate(invalid="ignore"):
+        ids = label.astype(np.int64).ravel()
+    if (is_bad := (ids != label.ravel()) | (ids < 0)).any():
+        raise MXNetValueError(
+            f"a label is {label.ravel()[is_bad][0]:g}, but classes are whole numbers from 0. "
+            "To leave rows out, give them a sample_weight of 0"
+        )
+    return ids
+
+
+def _rounded(values: np.ndarray, role: str) -> np.ndarray:
+    """Classes, of which one between 0 and 1 is the probability of class 1."""
+    if values.dtype.kind != "f":
+        return values.astype(np.int64)
+    classes = np.rint(values)
+    if (is_bad := (classes != values) & ((values < 0) | (values > 1))).any():
+        raise MXNetValueError(
+            f"a {role} is {values[is_bad][0]:g}, which is neither a class nor a probability. "
+            "For real values, use a metric such as 'mse'"
+        )
+    return classes
 
 
 def _is_one_column(label: np.ndarray, pred: np.ndarray) -> bool:
@@ -25,10 +47,8 @@ def _is_one_column(label: np.ndarray, pred: np.ndarray) -> bool:
 def _as_classes(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The true and the predicted classes, where each prediction is a class, or else the probability of class 1."""
     label, pred = label.ravel(), pred.ravel()
-    if pred.dtype.kind != "f":
-        return _class_ids(label), _class_ids(pred)
     label = np.where((label == -1) & (pred > 0) & (pred < 1), 0, label)
-    return _class_ids(label) + ((label > 0.5) & (label < 1)), _class_ids(pred) + ((pred > 0.5) & (pred < 1))
+    return _rounded(label, "label"), _rounded(pred, "prediction")
 
 
 def _with_all_classes(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,9 +69,11 @@ def _probability_of_label(label: np.ndarray, pred: np.ndarray) -> np.ndarray:
     """Each row's entry at its label."""
     ids = _class_ids(label)
     check_label_shapes(ids, pred)
-    if ids.min() < -pred.shape[1] or ids.max() >= pred.shape[1]:
+    if ids.max() >= pred.shape[1]:
         raise MXNetIndexError(f"labels run from {ids.min()} to {ids.max()}, but there are {pred.shape[1]} classes")
-    return pred[np.arange(len(ids)), ids].astype(np.float64)
+    chosen = pred[np.arange(len(ids)), ids].astype(np.float64)
+    _check_probabilities("a cross-entropy", chosen)
+    return chosen
 
 
 def _binary(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,12 +87,47 @@ def _binary(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.maximum(label.ravel(), 0), pred.ravel()
 
 
+def _without(rows: Rows, ignored: float | None) -> Rows:
+    """Give the rows with one label no weight."""
+    if ignored is None or not (is_ignored := rows.label == ignored).any():
+        return rows
+    weights = rows.weights_for(is_ignored.size)
+    weights = ~is_ignored if weights is None else np.where(is_ignored, 0, weights.reshape(is_ignored.shape))
+    return rows._replace(label=np.where(is_ignored, 0, rows.label), weight=weights)
+
+
+class _OfClasses(Tally):
+    """It reads the labels as the output layer that trains on them does."""
+
+    def _measure(self, rows: Rows) -> tuple[Any, float]:
+        if rows.class_axis is None:
+            return self._of_classes(_without(rows, rows.ignored))
+        return self._of_probabilities(rows, rows.class_axis)
+
+    def _of_classes(self, rows: Rows) -> tuple[Any, float]:
+        """The total and the count."""
+        raise NotImplementedError
+
+    def _of_probabilities(self, rows: Rows, axis: int) -> tuple[Any, float]:
+        """The same, for a label with a probability for each class."""
+        return self._of_classes(rows._replace(label=rows.label.argmax(axis)))
+
+
 @register
 @alias("acc")
-class Accuracy(Tally):
+class Accuracy(_OfClasses):
     """The share of rows whose largest score along `axis` is at the label.
 
     One prediction for each label is a class or, between 0 and 1, the probability of class 1.
+
+    Parameters
+    ----------
+    axis : int
+        The predictions' axis of classes.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
     """
 
     def __init__(
@@ -79,7 +136,7 @@ class Accuracy(Tally):
         super().__init__(name, output_names, label_names, axis=axis)
         self.axis = axis
 
-    def _measure(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: Rows) -> tuple[float, float]:
         label, pred = rows.label, rows.pred
         if _is_one_column(label, pred):
             return rows.total(np.equal(*_as_classes(label, pred)))
@@ -90,8 +147,18 @@ class Accuracy(Tally):
 
 @register
 @alias("top_k_accuracy", "top_k_acc")
-class TopKAccuracy(Tally):
-    """The share of rows whose label is among the `top_k` largest scores."""
+class TopKAccuracy(_OfClasses):
+    """The share of rows whose label is among the `top_k` largest scores. Tied scores share their places.
+
+    Parameters
+    ----------
+    top_k : int
+        How many of the largest scores count.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
         self, top_k: int = 1, name: str = "top_k_accuracy", output_names: Names = None, label_names: Names = None
@@ -104,19 +171,30 @@ class TopKAccuracy(Tally):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"name": self.name.removesuffix(f"_{self.top_k}")}
 
-    def _measure(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: Rows) -> tuple[float, float]:
         label, pred = _with_all_classes(rows.label, rows.pred)
         if pred.ndim != 2:
             raise MXNetValueError(f"{self.name} needs scores of shape (rows, classes), got {pred.shape}")
         ids, _ = check_label_shapes(_class_ids(label), pred)
-        k = min(self.top_k, pred.shape[1])
-        return rows.total((np.argpartition(pred, -k)[:, -k:] == ids[:, None]).any(axis=1))
+        own = pred[np.arange(len(ids)), np.minimum(ids, pred.shape[1] - 1), None]
+        chances = (self.top_k - (pred > own).sum(axis=1)) / (pred == own).sum(axis=1)
+        return rows.total(chances.clip(0, 1) * (ids < pred.shape[1]))
 
 
 @register
 @alias("ce")
-class CrossEntropy(Tally):
-    """The mean of -log(p + eps), where p is the probability predicted for the label."""
+class CrossEntropy(_OfClasses):
+    """The mean of -log(p + eps), where p is the probability predicted for the label.
+
+    Parameters
+    ----------
+    eps : float
+        Added to each probability, so that one of 0 has a finite logarithm.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
         self, eps: float = 1e-12, name: str = "cross-entropy", output_names: Names = None, label_names: Names = None
@@ -124,14 +202,27 @@ class CrossEntropy(Tally):
         super().__init__(name, output_names, label_names, eps=eps)
         self.eps = eps
 
-    def _measure(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: Rows) -> tuple[float, float]:
         return rows.total(-np.log(_probability_of_label(*_with_all_classes(rows.label, rows.pred)) + self.eps))
+
+    def _of_probabilities(self, rows: Rows, axis: int) -> tuple[float, float]:
+        return rows.total(-(rows.label * np.log(rows.pred.astype(np.float64) + self.eps)).sum(axis))
 
 
 @register
 @alias("nll_loss")
 class NegativeLogLikelihood(CrossEntropy):
-    """`CrossEntropy` under another name."""
+    """`CrossEntropy` under another name.
+
+    Parameters
+    ----------
+    eps : float
+        Added to each probability, so that one of 0 has a finite logarithm.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
         self, eps: float = 1e-12, name: str = "nll-loss", output_names: Names = None, label_names: Names = None
@@ -140,8 +231,20 @@ class NegativeLogLikelihood(CrossEntropy):
 
 
 @register
-class Perplexity(Tally):
-    """The exponential of the mean cross-entropy, leaving out positions labelled `ignore_label`."""
+class Perplexity(_OfClasses):
+    """The exponential of the mean cross-entropy.
+
+    Parameters
+    ----------
+    ignore_label : int or None
+        The label of the positions that are left out.
+    axis : int
+        The predictions' axis of classes.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
         self,
@@ -156,15 +259,17 @@ class Perplexity(Tally):
         self.ignore_label = ignore_label
         self.axis = axis
 
-    def _measure(self, rows: Rows) -> tuple[float, float]:
-        is_ignored = _class_ids(rows.label) == self.ignore_label
-        label, pred = np.where(is_ignored.reshape(rows.label.shape), 0, rows.label), rows.pred
+    def _of_classes(self, rows: Rows) -> tuple[float, float]:
+        rows = _without(rows, self.ignore_label)
+        label, pred = rows.label, rows.pred
         if _is_one_column(label, pred):
             label, pred = _with_all_classes(label, pred)
         else:
             pred = np.moveaxis(pred, self.axis, -1).reshape(-1, pred.shape[self.axis])
-        chosen = _probability_of_label(_class_ids(label).clip(0, pred.shape[1] - 1), pred)
-        return rows.total(np.where(is_ignored, 0, -np.log(np.maximum(chosen, 1e-10))))[0], rows.total(~is_ignored)[0]
+        return rows.total(-np.log(np.maximum(_probability_of_label(label, pred), _LEAST_PROBABILITY)))
+
+    def _of_probabilities(self, rows: Rows, axis: int) -> tuple[float, float]:
+        return rows.total(-(rows.label * np.log(np.maximum(rows.pred, _LEAST_PROBABILITY, dtype=np.float64))).sum(axis))
 
     def _value(self, total: float, count: float) -> float:
         return math.exp(total / count)
@@ -172,8 +277,18 @@ class Perplexity(Tally):
 
 @register
 @alias("binary_accuracy")
-class BinaryAccuracy(Tally):
-    """The share of rows where the probability of class 1 exceeds `threshold` exactly if the label is 1."""
+class BinaryAccuracy(_OfClasses):
+    """The share of rows where the probability of class 1 exceeds `threshold` exactly if the label is 1.
+
+    Parameters
+    ----------
+    threshold : float
+        The score above which class 1 is predicted.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
         self,
@@ -185,15 +300,25 @@ class BinaryAccuracy(Tally):
         super().__init__(name, output_names, label_names, threshold=threshold)
         self.threshold = threshold
 
-    def _measure(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: Rows) -> tuple[float, float]:
         label, score = _binary(rows.label, rows.pred)
         return rows.total((score > self.threshold) == (label > 0.5))
 
 
 @register
 @alias("log_loss")
-class LogLoss(Tally):
-    """Binary cross-entropy of the probability of class 1, which is kept at least `eps` away from 0 and 1."""
+class LogLoss(_OfClasses):
+    """The binary cross-entropy of the probability of class 1.
+
+    Parameters
+    ----------
+    eps : float
+        How far from 0 and 1 the probability is kept.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
         self, eps: float = 1e-12, name: str = "logloss", output_names: Names = None, label_names: Names = None
@@ -201,7 +326,7 @@ class LogLoss(Tally):
         super().__init__(name, output_names, label_names, eps=eps)
         self.eps = eps
 
-    def _measure(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: Rows) -> tuple[float, float]:
         label, score = _binary(rows.label, rows.pred)
         _check_probabilities(self.name, score)
         p = score.astype(np.float64)
@@ -213,31 +338,8 @@ class LogLoss(Tally):
             total, count = rows.total(label * np.log(p) + (1 - label) * np.log1p(-p))
         return -total, count
 
-
-class _Scores:
-    """The scores of all rows so far, in pieces: for the positive and for the negative rows, (scores, weights)."""
-
-    def __init__(self, positive: list[Any], negative: list[Any]) -> None:
-        self.positive, self.negative = positive, negative
-
-    def __iadd__(self, other: _Scores | float) -> _Scores:
-        if isinstance(other, _Scores):  # a metric that has seen nothing holds 0.0
-            self.positive += other.positive
-            self.negative += other.negative
-        return self
-
-    def __add__(self, other: _Scores | float) -> _Scores:
-        return _Scores(self.positive.copy(), self.negative.copy()).__iadd__(other)
-
-    __radd__ = __add__
-
-    def area(self) -> float:
-        (positive, weights), (negative, others) = _in_order(self.positive), _in_order(self.negative)
-        below = np.concatenate([[0], np.cumsum(others)])
-        # Pairs ranked rightly count twice, and ties once.
-        doubled = sum((below[np.searchsorted(negative, positive, side)] * weights).sum() for side in ("left", "right"))
-        pairs = float(weights.sum()) * float(below[-1])
-        return float(doubled) / (2 * pairs) if pairs else float("nan")
+    def _of_probabilities(self, rows: Rows, axis: int) -> tuple[float, float]:
+        return self._of_classes(rows._replace(label=rows.label.take(-1, axis)))
 
 
 def _in_order(pieces: list[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -250,52 +352,55 @@ def _in_order(pieces: list[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 @register
-class AUC(Tally):
-    """The exact area under the ROC curve over all rows, with ties counting half. It keeps one score a row."""
+class AUC(_OfClasses):
+    """The exact area under the ROC curve over all rows, with ties counting half. It keeps one score a row.
+
+    Parameters
+    ----------
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(self, name: str = "auc", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _measure(self, rows: Rows) -> tuple[_Scores, int]:
+    def _of_classes(self, rows: Rows) -> tuple[Pieces, int]:
         label, score = _binary(rows.label, rows.pred)
         weights = rows.weights_for(len(label))
         sides = ([(score[side], None if weights is None else weights[side])] for side in (label > 0.5, label <= 0.5))
-        return _Scores(*sides), len(label)
+        return Pieces(zip(("positive", "negative"), sides)), len(label)
 
-    def _value(self, total: _Scores, count: float) -> float:
-        return total.area()
+    def _value(self, total: Pieces, count: float) -> float:
+        (positive, weights), (negative, others) = _in_order(total["positive"]), _in_order(total["negative"])
+        below = np.concatenate([[0], np.cumsum(others)])
+        # Pairs ranked rightly count twice, and ties once.
+        doubled = sum((below[np.searchsorted(negative, positive, side)] * weights).sum() for side in ("left", "right"))
+        pairs = float(weights.sum()) * float(below[-1])
+        return float(doubled) / (2 * pairs) if pairs else float("nan")
 
 
-class _FromConfusion(Tally):
-    """A function of the binary confusion counts: the mean over batches, or with 'micro' its value over all rows."""
+class _FromConfusion(_OfClasses):
+    """A function of the true and false negatives and positives."""
 
     def __init__(self, name: str, output_names: Names, label_names: Names, average: str) -> None:
-        self.average = average
-        self._pooled = pools_rows(average)
-        super().__init__(name, output_names, label_names, **({"average": average} if self._pooled else {}))
+        check_average(average)
+        super().__init__(name, output_names, label_names)
 
-    def _add_outputs(self, outputs: Sequence[Rows], share: float) -> None:
-        """As in MXNet, all the outputs of a batch make one value."""
-        counts = sum(map(self._counts, outputs), np.zeros((1, 4)))
-        if self._pooled:
-            self._add(counts.sum(axis=0), sum(rows.label.size for rows in outputs))
-            return
-        size = sum(rows.label.size for rows in outputs) / len(counts)
-        for batch in counts.tolist():
-            count = share if sum(batch) == size else share * sum(batch) / size
-            self._add(self._score(*batch) * count, count)
+    def _of_classes(self, rows: Rows) -> tuple[np.ndarray, int]:
+        """The four counts, in the order of `_score`."""
+        if rows.pred.size > 2 * rows.label.size:
+            raise MXNetValueError(f"{self.name} is for two classes, but the predictions have shape {rows.pred.shape}")
+        label, score = _binary(rows.label, rows.pred)
+        if score.size == rows.pred.size:
+            predicted = _rounded(score, "prediction") == 1
+        else:
+            predicted = score > rows.pred[..., 0].ravel()
+        return np.bincount(2 * (label > 0.5) + predicted, rows.weights_for(len(label)), 4).astype(float), len(label)
 
-    def _counts(self, rows: Rows) -> np.ndarray:
-        """For each batch: the true and false negatives and positives, in the order of `_score`."""
-        ids, pred = check_label_shapes(_class_ids(rows.label), rows.pred)
-        if ((ids != ids.min()) & (ids != ids.max())).any():
-            raise MXNetValueError(f"{self.name} is for two classes, but the labels hold {np.unique(ids).tolist()}")
-        predicted = pred.ravel() > 0.5 if pred.size == ids.size else pred.argmax(1).ravel() == 1
-        cells = (2 * (ids == 1) + predicted).reshape(rows.batches, -1) + 4 * np.arange(rows.batches)[:, None]
-        return np.bincount(cells.ravel(), rows.weights_for(len(ids)), 4 * rows.batches).reshape(-1, 4)
-
-    def _value(self, total: Any, count: float) -> float:
-        return self._score(*total.tolist()) if self._pooled else total / count
+    def _value(self, total: np.ndarray, count: float) -> float:
+        return self._score(*total.tolist())
 
     def _score(self, true_neg: float, false_pos: float, false_neg: float, true_pos: float) -> float:
         raise NotImplementedError
@@ -303,10 +408,20 @@ class _FromConfusion(Tally):
 
 @register
 class F1(_FromConfusion):
-    """The harmonic mean of precision and recall for class 1."""
+    """The harmonic mean of precision and recall for class 1.
+
+    Parameters
+    ----------
+    average : str
+        Only 'micro', which is the value over all rows.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
-        self, name: str = "f1", output_names: Names = None, label_names: Names = None, average: str = "macro"
+        self, name: str = "f1", output_names: Names = None, label_names: Names = None, average: str = "micro"
     ) -> None:
         super().__init__(name, output_names, label_names, average)
 
@@ -316,10 +431,20 @@ class F1(_FromConfusion):
 
 @register
 class MCC(_FromConfusion):
-    """Matthews' correlation coefficient for two classes."""
+    """Matthews' correlation coefficient for two classes.
+
+    Parameters
+    ----------
+    average : str
+        Only 'micro', which is the value over all rows.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
-        self, name: str = "mcc", output_names: Names = None, label_names: Names = None, average: str = "macro"
+        self, name: str = "mcc", output_names: Names = None, label_names: Names = None, average: str = "micro"
     ) -> None:
         super().__init__(name, output_names, label_names, average)
 
@@ -340,22 +465,32 @@ class _Confusion(Counter):
 
 
 @register
-class PCC(Tally):
-    """Matthews' correlation coefficient for any number of classes, over all rows."""
+class PCC(_OfClasses):
+    """Matthews' correlation coefficient for any number of classes, over all rows.
+
+    Parameters
+    ----------
+    has_global_stats : bool
+        Whether `get_global` carries on after `reset_local`.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
         self, name: str = "pcc", output_names: Names = None, label_names: Names = None, has_global_stats: bool = True
     ) -> None:
         super().__init__(name, output_names, label_names, has_global_stats=has_global_stats)
 
-    def _measure(self, rows: Rows) -> tuple[_Confusion, int]:
+    def _of_classes(self, rows: Rows) -> tuple[_Confusion, int]:
         if _is_one_column(rows.label, rows.pred):
             classes = _as_classes(rows.label, rows.pred)
         else:
             classes = check_label_shapes(_class_ids(rows.label), rows.pred.argmax(1).ravel())
         pairs, places = np.unique(np.stack(classes, axis=1), axis=0, return_inverse=True)
         times = np.bincount(places.ravel(), rows.weights_for(places.size))
-        return _Confusion(dict(zip(map(tuple, pairs.tolist()), times.tolist()))), rows.batches
+        return _Confusion(dict(zip(map(tuple, pairs.tolist()), times.tolist()))), rows.label.size
 
     def _value(self, total: _Confusion, count: float) -> float:
         actual: Counter[int] = Counter()

@@ -38,14 +38,12 @@ class _AtK(Tally):
             raise MXNetValueError(f"{self.name} needs a row for each user, but got {label.shape} and {pred.shape}")
         if not len(pred) or has_nan(pred) or has_nan(label.data if is_sparse_matrix(label) else label):
             return Rows(np.ones(len(pred)), np.full(len(pred), np.nan))
-        relevant, ranking = self._relevance_and_ranking(label, pred)
-        rows, places = np.nonzero((ranking >= 0) & _is_first_in_row(ranking))
-        gains = np.zeros(ranking.shape)
-        if len(rows):
-            gains[rows, places] = relevant[rows, ranking[rows, places]]
-        return Rows(self._possible(relevant), self._gained(gains), weight)
+        relevant = self._relevance(label, pred)
+        gains = _gains_by_score if pred.dtype.kind == "f" else _gains_by_ranking
+        return Rows(self._possible(relevant), self._gained(gains(relevant, pred, self.k)), weight)
 
-    def _relevance_and_ranking(self, label: Any, pred: np.ndarray) -> tuple[Any, np.ndarray]:
+    def _relevance(self, label: Any, pred: np.ndarray) -> Any:
+        """What each item is worth to each user, as a CSR matrix."""
         import scipy.sparse
 
         are_scores = pred.dtype.kind == "f"
@@ -60,15 +58,13 @@ class _AtK(Tally):
         relevant.sum_duplicates()
         relevant, width = relevant.astype(np.float64).maximum(0), relevant.shape[1]
         relevant.eliminate_zeros()
-        if not are_scores:
-            if pred.max(initial=-1) >= width:
-                raise MXNetIndexError(f"the ranking has item {pred.max()}, but the labels have {width} columns")
-            return relevant, pred[:, : self.k].astype(np.int64)
-        if pred.shape[1] != width:
+        if not are_scores and pred.max(initial=-1) >= width:
+            raise MXNetIndexError(f"the ranking has item {pred.max()}, but the labels have {width} columns")
+        if are_scores and pred.shape[1] != width:
             raise MXNetValueError(
                 f"the labels have {width} items, but there are {pred.shape[1]} scores. {_IDS_ARE_INTEGERS}"
             )
-        return relevant, _best_first(pred, min(self.k, width))
+        return relevant
 
     def _measure(self, rows: Rows) -> tuple[float, float]:
         weights = rows.weights_for(len(rows.label))
@@ -84,11 +80,36 @@ class _AtK(Tally):
         raise NotImplementedError
 
 
-def _best_first(scores: np.ndarray, k: int) -> np.ndarray:
-    """The columns of each row's k largest scores. Of equal ones, the lower column comes first."""
-    rows, columns = np.nonzero(scores >= np.partition(scores, -k)[:, -k, None])
+def _gains_by_ranking(relevant: Any, ranking: np.ndarray, k: int) -> np.ndarray:
+    """The relevance at each of the first k places. Padding and repeats gain nothing."""
+    ranking = ranking[:, :k].astype(np.int64)
+    rows, places = np.nonzero((ranking >= 0) & _is_first_in_row(ranking))
+    gains = np.zeros(ranking.shape)
+    if len(rows):
+        gains[rows, places] = relevant[rows, ranking[rows, places]]
+    return gains
+
+
+def _gains_by_score(relevant: Any, scores: np.ndarray, k: int) -> np.ndarray:
+    """The relevance that is expected at each of the first k places, if items with equal scores come in any order."""
+    k = min(k, scores.shape[1])
+    best = np.sort(np.partition(scores, -k)[:, -k:])[:, ::-1]
+    # Number each row's runs of equal scores. Only the last run can reach beyond the first k.
+    starts = np.ones(best.shape, bool)
+    starts[:, 1:] = best[:, 1:] != best[:, :-1]
+    runs = starts.cumsum().reshape(best.shape) - 1
+    sizes = np.bincount(runs.ravel())
+    sizes[runs[:, -1]] = (scores == best[:, -1:]).sum(axis=1)
+    rows, columns = np.nonzero(scores > best[:, -1:])
     order = np.lexsort((-scores[rows, columns], rows))
-    return columns[order][rows.searchsorted(np.arange(len(scores)))[:, None] + np.arange(k)]
+    rows, columns, places = rows[order], columns[order], np.arange(len(rows)) - rows.searchsorted(rows)
+    totals = np.zeros(len(sizes))
+    if len(rows):
+        totals += np.bincount(runs[rows, places], relevant[rows, columns], len(sizes))
+    stored = relevant.tocoo()
+    is_in_last = scores[stored.row, stored.col] == best[stored.row, -1]
+    totals[runs[:, -1]] = np.bincount(stored.row, stored.data * is_in_last, len(scores))
+    return (totals / sizes)[runs]
 
 
 def _is_first_in_row(ranking: np.ndarray) -> np.ndarray:
@@ -108,6 +129,16 @@ class RecallAtK(_AtK):
 
     Labels are a matrix of users by items, sparse or dense, that is above 0 where an item is relevant. Or they are one
     item's number for each user. Predictions are integers that rank items, best first, or a float score for every item.
+    Items with equal scores get the mean over all their orders.
+
+    Parameters
+    ----------
+    k : int
+        How many of the first places count.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
     """
 
     def __init__(
@@ -115,8 +146,11 @@ class RecallAtK(_AtK):
     ) -> None:
         super().__init__(k, name, output_names, label_names)
 
+    def _relevance(self, label: Any, pred: np.ndarray) -> Any:
+        return super()._relevance(label, pred).sign()
+
     def _gained(self, gains: np.ndarray) -> np.ndarray:
-        return np.count_nonzero(gains, axis=1)
+        return gains.sum(axis=1)
 
     def _possible(self, relevant: Any) -> np.ndarray:
         return np.diff(relevant.indptr)
@@ -128,6 +162,15 @@ class NDCGAtK(_AtK):
     """The sum of relevance / log2(1 + place) over the first `k` places, as a share of the best ranking's sum.
 
     It takes the same labels and predictions as `RecallAtK`, and likewise leaves out users with no relevant item.
+
+    Parameters
+    ----------
+    k : int
+        How many of the first places count.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
     """
 
     def __init__(self, k: int = 10, name: str = "ndcg", output_names: Names = None, label_names: Names = None) -> None:

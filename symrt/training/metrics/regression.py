@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from symrt.storage.errors import MXNetValueError
-from symrt.training.metrics.base import Names, alias, check_label_shapes, listed, pools_rows, register
-from symrt.training.metrics.tally import Rows, Tally, mean_weight
+from symrt.training.metrics.base import Names, alias, check_average, check_label_shapes, register
+from symrt.training.metrics.tally import Rows, Tally
 
 
 def _aligned(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -26,64 +26,78 @@ def _aligned(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 class _MeanError(Tally):
-    """By default ('macro') the mean of the batches' values; with `average='micro'`, the value over all rows."""
-
     def __init__(self, name: str, output_names: Names, label_names: Names, average: str) -> None:
-        self._pooled = pools_rows(average)
-        super().__init__(name, output_names, label_names, **({"average": average} if self._pooled else {}))
+        check_average(average)
+        super().__init__(name, output_names, label_names)
 
     def _measure(self, rows: Rows) -> tuple[float, float]:
         if (aligned := _aligned(rows.label, rows.pred)) is None:
             raise MXNetValueError(f"{self.name}: labels {rows.label.shape} do not fit predictions {rows.pred.shape}")
-        losses = self._loss(np.subtract(*aligned, dtype=np.float64)).reshape(rows.batches, -1)
-        if self._pooled:
-            return rows.total(losses)
-        if (weights := rows.weights_for(losses.size)) is None:
-            return float(self._of_mean(losses.mean(axis=1)).sum()), rows.batches
-        weights = weights.reshape(losses.shape)
-        counts = weights.mean(axis=1)
-        means = (losses * weights).mean(axis=1) / np.where(counts, counts, 1)
-        return float((self._of_mean(means) * counts).sum()), float(counts.sum())
-
-    def _value(self, total: float, count: float) -> float:
-        return float(self._of_mean(total / count)) if self._pooled else total / count
+        return rows.total(self._loss(np.subtract(*aligned, dtype=np.float64)))
 
     def _loss(self, errors: np.ndarray) -> np.ndarray:
         return np.square(errors, out=errors)
 
-    def _of_mean(self, mean: Any) -> Any:
-        return mean
-
 
 @register
 class MSE(_MeanError):
-    """Mean squared error: the mean over batches, or with `average='micro'` over all rows."""
+    """The mean squared error.
+
+    Parameters
+    ----------
+    average : str
+        Only 'micro', which is the value over all rows.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
-        self, name: str = "mse", output_names: Names = None, label_names: Names = None, *, average: str = "macro"
+        self, name: str = "mse", output_names: Names = None, label_names: Names = None, *, average: str = "micro"
     ) -> None:
         super().__init__(name, output_names, label_names, average)
 
 
 @register
 class RMSE(_MeanError):
-    """Root mean squared error: the mean of the batches' roots, or with `average='micro'` one root over all rows."""
+    """The root of the mean squared error.
+
+    Parameters
+    ----------
+    average : str
+        Only 'micro', which is the value over all rows.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
-        self, name: str = "rmse", output_names: Names = None, label_names: Names = None, *, average: str = "macro"
+        self, name: str = "rmse", output_names: Names = None, label_names: Names = None, *, average: str = "micro"
     ) -> None:
         super().__init__(name, output_names, label_names, average)
 
-    def _of_mean(self, mean: Any) -> Any:
-        return np.sqrt(mean)
+    def _value(self, total: float, count: float) -> float:
+        return math.sqrt(total / count)
 
 
 @register
 class MAE(_MeanError):
-    """Mean absolute error: the mean over batches, or with `average='micro'` over all rows."""
+    """The mean absolute error.
+
+    Parameters
+    ----------
+    average : str
+        Only 'micro', which is the value over all rows.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
-        self, name: str = "mae", output_names: Names = None, label_names: Names = None, *, average: str = "macro"
+        self, name: str = "mae", output_names: Names = None, label_names: Names = None, *, average: str = "micro"
     ) -> None:
         super().__init__(name, output_names, label_names, average)
 
@@ -93,16 +107,30 @@ class MAE(_MeanError):
 
 @register
 class Loss(Tally):
-    """The mean of the outputs, for a network that outputs its loss. Labels are ignored."""
+    """The mean of the outputs, for a network that outputs its loss. Labels are ignored.
+
+    In a module, a loss that is a mean or a sum over its batch gives the mean over all rows too.
+
+    Parameters
+    ----------
+    name : str
+        What the value is called in logs and results.
+    output_names : list of str, optional
+        The outputs of a module that it reads. By default, those of MakeLoss.
+    label_names : list of str, optional
+        Not used.
+    """
 
     def __init__(self, name: str = "loss", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
-    def update(self, _: Any, preds: Any, sample_weight: Any = None) -> None:
-        super().update(listed(preds), preds, sample_weight)
+    def _paired(self, labels: Any, preds: Any) -> tuple[Any, Any]:
+        return preds, preds
 
     def _measure(self, rows: Rows) -> tuple[float, float]:
-        return rows.total(rows.pred)
+        if rows.divisor is None:
+            return rows.total(rows.pred)
+        return float(rows.pred.sum(dtype=np.float64)) * rows.divisor, rows.total(rows.pred)[1]
 
 
 class _Moments:
@@ -137,21 +165,27 @@ class _Moments:
 @register
 @alias("pearsonr")
 class PearsonCorrelation(Tally):
-    """Pearson's correlation: the mean over batches, or with `average='micro'` over all rows."""
+    """Pearson's correlation between the labels and the predictions.
+
+    Parameters
+    ----------
+    average : str
+        Only 'micro', which is the value over all rows.
+    name : str
+        What the value is called in logs and results.
+    output_names, label_names : list of str, optional
+        The outputs and the labels of a module that it reads. Given both, they are paired in order.
+    """
 
     def __init__(
-        self, name: str = "pearsonr", output_names: Names = None, label_names: Names = None, average: str = "macro"
+        self, name: str = "pearsonr", output_names: Names = None, label_names: Names = None, average: str = "micro"
     ) -> None:
-        self.average = average
-        self._pooled = pools_rows(average)
-        super().__init__(name, output_names, label_names, **({"average": average} if self._pooled else {}))
+        check_average(average)
+        super().__init__(name, output_names, label_names)
 
     def _measure(self, rows: Rows) -> tuple[Any, float]:
         check_label_shapes(rows.label.squeeze(), rows.pred.squeeze(), shape=True)
-        if self._pooled:
-            return _Moments.of(rows), rows.batches
-        counted = [(batch, count) for batch in rows.split() if (count := mean_weight(batch))]
-        return sum(_Moments.of(batch).correlation() * count for batch, count in counted), sum(n for _, n in counted)
+        return _Moments.of(rows), rows.label.size
 
-    def _value(self, total: Any, count: float) -> float:
-        return total.correlation() if self._pooled else total / count
+    def _value(self, total: _Moments, count: float) -> float:
+        return total.correlation()

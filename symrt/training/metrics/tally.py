@@ -1,25 +1,25 @@
-"""The base of the built-in metrics, whose state is a total and a count, and the metric that wraps a function."""
+"""The base of the built-in metrics, whose state is a total and a count."""
 
 from __future__ import annotations
 
-import contextlib
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy
 
 from symrt.storage.errors import MXNetValueError
-from symrt.training.metrics.base import EvalMetric, Names, check_label_shapes, listed, register, to_numpy
+from symrt.training.metrics.base import EvalMetric, Names, check_label_shapes, listed, to_numpy
 
 
 class Rows(NamedTuple):
-    """One output with its labels and perhaps its sample weights, for `batches` batches of equal size."""
+    """One output with its labels and perhaps its sample weights. The last three fields come from its graph."""
 
     label: numpy.ndarray
     pred: numpy.ndarray
     weight: numpy.ndarray | None = None  # one for each row of the labels, or for each label
-    batches: int = 1
+    ignored: float | None = None  # the label of the rows that the loss leaves out
+    class_axis: int | None = None  # if the label has a probability for each class
+    divisor: float | None = None  # if the output is a sum over as many rows as its weight says, divided by this
 
     @classmethod
     def of(cls, label: Any, pred: Any, weight: Any = None) -> Rows:
@@ -40,12 +40,20 @@ class Rows(NamedTuple):
             return float(values.sum(dtype=numpy.float64)), values.size
         return float((values.ravel() * weights).sum()), float(weights.sum())
 
-    def split(self) -> list[Rows]:
-        """Each batch alone."""
-        if self.batches == 1:
-            return [self]
-        weights: Any = [None] * self.batches if self.weight is None else numpy.split(self.weight, self.batches)
-        return list(map(Rows, numpy.split(self.label, self.batches), numpy.split(self.pred, self.batches), weights))
+
+class Pieces(dict[Hashable, list[Any]]):
+    """The total of a metric that needs all its rows at once: lists that join when totals are added."""
+
+    def __iadd__(self, other: Pieces | float) -> Pieces:
+        if isinstance(other, Pieces):  # a metric that has seen nothing holds 0.0
+            for key, pieces in other.items():
+                self.setdefault(key, []).extend(pieces)
+        return self
+
+    def __add__(self, other: Pieces | float) -> Pieces:
+        return Pieces().__iadd__(self).__iadd__(other)
+
+    __radd__ = __add__
 
 
 class Backlog(Protocol):
@@ -75,7 +83,6 @@ class Tally(EvalMetric):
 
     sum_metric, num_inst, global_sum_metric, global_num_inst = _Current(), _Current(), _Current(), _Current()
     _backlogs: tuple[Backlog, ...] = ()  # each leaves once it is measured
-    _pooled = True  # False for a mean of the batches' values
 
     def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
         super().__init__(name, output_names, label_names, **({"has_global_stats": True} | kwargs))
@@ -84,8 +91,16 @@ class Tally(EvalMetric):
         return self._state()
 
     def update(self, labels: Any, preds: Any, sample_weight: Any = None) -> None:
-        """Add one batch. `sample_weight` has a weight for each row: one array for all the outputs, or one for each."""
-        labels, preds = check_label_shapes(listed(labels), listed(preds))
+        """Add one batch.
+
+        Parameters
+        ----------
+        labels, preds : array or list of arrays
+            The outputs, each with its labels at the same place.
+        sample_weight : array or list of arrays, optional
+            A weight for each row or each label: one array for all the outputs, or one for each.
+        """
+        labels, preds = check_label_shapes(*self._paired(listed(labels), listed(preds)))
         is_one = sample_weight is None or hasattr(sample_weight, "shape")
         weights = [sample_weight] * len(preds) if is_one else list(sample_weight)
         if len(weights) != len(preds):
@@ -97,6 +112,9 @@ class Tally(EvalMetric):
             backlog.measure()
         return vars(self)
 
+    def _paired(self, labels: Any, preds: Any) -> tuple[Any, Any]:
+        return labels, preds
+
     def _rows_of(self, label: Any, pred: Any, weight: Any = None) -> Rows:
         return Rows.of(label, pred, weight)
 
@@ -104,18 +122,11 @@ class Tally(EvalMetric):
         """Whether outputs of this rank can be measured many batches at a time, joined along their first axis."""
         return rank == 1 or getattr(self, "axis", 1) % rank != 0
 
-    def _take(self, outputs: Sequence[Rows], share: float = 1) -> None:
-        """Add the rows of each output. In a mean over batches, a short batch counts for its `share` of a full one."""
+    def _take(self, outputs: Sequence[Rows]) -> None:
+        """Add the rows of each output."""
         usable = [_usable(rows) for rows in outputs if rows.label.size or rows.pred.size]
-        if any(rows is None for rows in usable):
-            self._add(0.0, float("nan"))
-        elif usable:
-            self._add_outputs([rows for rows in usable if rows is not None], share)
-
-    def _add_outputs(self, outputs: Sequence[Rows], share: float) -> None:
-        for rows in outputs:
-            total, count = self._measure(rows)
-            self._add(*((total, count) if self._pooled else (total * share, count * share)))
+        for total, count in [(0.0, float("nan")) if rows is None else self._measure(rows) for rows in usable]:
+            self._add(total, count)
 
     def _measure(self, rows: Rows) -> tuple[Any, float]:
         """The total and the count of these rows."""
@@ -130,13 +141,13 @@ class Tally(EvalMetric):
 
 
 def _usable(rows: Rows) -> Rows | None:
-    """The rows, or None if a NaN among them leaves them without a score. A row of weight 0 may lack its label."""
+    """The rows, or None if a NaN among them leaves them without a score. A row of weight 0 may have any label."""
     if (weight := rows.weight) is not None:
         if weight.size and weight.min() < 0:
             raise MXNetValueError(f"sample weights cannot be negative, but one is {weight.min()}")
         if weight.shape[:1] != rows.label.shape[:1]:
             raise MXNetValueError(f"sample weights {weight.shape} do not fit labels {rows.label.shape}")
-        if has_nan(rows.label):
+        if not weight.all():
             is_left_out = numpy.asarray(rows.weights_for(rows.label.size) == 0).reshape(rows.label.shape)
             rows = rows._replace(label=numpy.where(is_left_out, 0, rows.label))
     return None if any(array is not None and has_nan(array) for array in rows[:3]) else rows
@@ -144,62 +155,3 @@ def _usable(rows: Rows) -> Rows | None:
 
 def has_nan(array: Any) -> bool:
     return array.dtype.kind == "f" and array.size > 0 and bool(numpy.isnan(array.min()))
-
-
-def mean_weight(rows: Rows) -> float:
-    """What a batch counts for in a mean over batches."""
-    return 1 if rows.weight is None else float(rows.weight.mean(dtype=numpy.float64))
-
-
-@register
-class CustomMetric(Tally):
-    """A metric from `feval(label, pred)` on NumPy arrays, which returns a batch's value or a (total, count) pair.
-
-    If the rows have weights and `feval` has a parameter `sample_weight`, it gets them.
-    """
-
-    def __init__(
-        self,
-        feval: Callable[..., Any],
-        name: str | None = None,
-        allow_extra_outputs: bool = False,
-        output_names: Names = None,
-        label_names: Names = None,
-    ) -> None:
-        if name is None:
-            name = getattr(feval, "__name__", type(feval).__name__)
-            name = f"custom({name})" if "<" in name else name
-        super().__init__(name, output_names, label_names)
-        self._feval = feval
-        self._allow_extra_outputs = allow_extra_outputs
-
-    def update(self, labels: Any, preds: Any, sample_weight: Any = None) -> None:
-        labels, preds = listed(labels), listed(preds)
-        if self._allow_extra_outputs:
-            labels, preds = labels[: len(preds)], preds[: len(labels)]
-        super().update(labels, preds, sample_weight)
-
-    def _joins_batches(self, rank: int) -> bool:
-        return False
-
-    def _take(self, outputs: Sequence[Rows], share: float = 1) -> None:
-        """The function sees any NaN, and decides what it means."""
-        for rows in outputs:
-            if rows.label.size or rows.pred.size:
-                weights = {"sample_weight": rows.weight} if rows.weight is not None and self._takes_weights() else {}
-                result, count = self._feval(rows.label, rows.pred, **weights), share
-                count *= mean_weight(rows) if weights else 1
-                self._add(*(result if isinstance(result, tuple) else (result * count, count)))
-
-    def _takes_weights(self) -> bool:
-        with contextlib.suppress(TypeError, ValueError):  # a built-in function may have no signature
-            return "sample_weight" in inspect.signature(self._feval).parameters
-        return False
-
-    def get_config(self) -> dict[str, Any]:
-        raise NotImplementedError("a CustomMetric holds a function, so it has no configuration")
-
-
-def np(numpy_feval: Callable[..., Any], name: str | None = None, allow_extra_outputs: bool = False) -> CustomMetric:
-    """Make a metric from a function of a NumPy label and prediction."""
-    return CustomMetric(numpy_feval, name, allow_extra_outputs)

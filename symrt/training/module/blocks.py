@@ -17,14 +17,14 @@ Kind = tuple[Any, ...]  # the shape, the dtype and the device of a dense array
 
 
 class Blocks:
-    """Adds batches, each given as its outputs followed by its labels, to the metrics of some readings.
+    """Adds batches, each given as the list of its arrays, to the metrics of some readings.
 
     Batches are measured at once until two in a row are alike, so a metric that does not suit the model fails early.
     Further ones like them are copied into blocks, which are measured when they are full or when a metric is read.
     """
 
     def __init__(self, readings: Sequence[Reading]) -> None:
-        self.readings = self._now = readings
+        self._readings = self._now = readings
         self._later: list[Any] = []  # the readings that can wait
         self._blocks: list[tuple[int, Any, Kind]] = []  # an array's place, its block, and its kind
         self._count = self._capacity = 0
@@ -33,10 +33,10 @@ class Blocks:
         self._lock = threading.RLock()  # another thread may read a metric
 
     def add(self, arrays: Sequence[Any]) -> None:
-        if not self.put_aside(arrays):
-            self.add_now(arrays)
+        if not self._put_aside(arrays):
+            self._add_now(arrays)
 
-    def put_aside(self, arrays: Sequence[Any]) -> bool:
+    def _put_aside(self, arrays: Sequence[Any]) -> bool:
         """Add the batch if it fits the blocks, and say whether it did."""
         with self._lock:
             count = self._count
@@ -57,15 +57,14 @@ class Blocks:
             if self._count == self._capacity:
                 self.measure()
         if self._now:
-            _measure(self._now, arrays, 1)
+            _measure(self._now, arrays)
         return True
 
-    def add_now(self, arrays: Sequence[Any], share: float = 1) -> None:
-        """In a mean over batches, the batch counts for `share`."""
-        _measure(self.readings, arrays, share)
+    def _add_now(self, arrays: Sequence[Any]) -> None:
+        _measure(self._readings, arrays)
         buffers = [getattr(array, "_buffer", None) for array in arrays]
         kinds = [(b.shape, b.dtype, b.device) if type(b) is Dense else None for b in buffers]
-        if share == 1 and kinds == self._latest != self._planned:
+        if kinds == self._latest != self._planned:
             with self._lock:
                 self.measure()
                 self._plan(kinds)
@@ -84,13 +83,13 @@ class Blocks:
                 for place, block, (shape, _, device) in self._blocks
             }
             for metric, pairs, *_ in self._later:
-                metric._take([Rows(*[joined[place] for place in pair])._replace(batches=count) for pair in pairs])
+                metric._take([pair.described(Rows(*[joined[place] for place in pair.places])) for pair in pairs])
 
     def _plan(self, kinds: list[Any]) -> None:
         sizes = [math.prod(kind[0]) if kind else 0 for kind in kinds]
 
         def can_wait(reading: Reading) -> bool:
-            metric, pairs = reading.metric, reading.pairs or []
+            metric, pairs = reading.metric, [pair.places for pair in reading.pairs or ()]
             is_small = bool(pairs) and all(0 < sizes[place] <= _BLOCK_VALUES // 2 for pair in pairs for place in pair)
             return (
                 is_small
@@ -99,9 +98,9 @@ class Blocks:
             )
 
         self._planned = kinds
-        self._later = [reading for reading in self.readings if can_wait(reading)]
-        self._now = [reading for reading in self.readings if not can_wait(reading)]
-        places = {place for reading in self._later for pair in reading.pairs for place in pair}
+        self._later = [reading for reading in self._readings if can_wait(reading)]
+        self._now = [reading for reading in self._readings if not can_wait(reading)]
+        places = {place for reading in self._later for pair in reading.pairs for place in pair.places}
         self._capacity = _BLOCK_VALUES // max((sizes[place] for place in places), default=1)
         self._blocks = []
         for place in places:
@@ -109,9 +108,9 @@ class Blocks:
             self._blocks.append((place, device.empty((self._capacity, *shape), dtype), kinds[place]))
 
 
-def _measure(readings: Sequence[Reading], arrays: Sequence[Any], share: float) -> None:
+def _measure(readings: Sequence[Reading], arrays: Sequence[Any]) -> None:
     for metric, pairs, labels, outputs in readings:
         if pairs is not None and isinstance(metric, Tally):
-            metric._take([metric._rows_of(*[arrays[place] for place in pair]) for pair in pairs], share)
+            metric._take([pair.described(metric._rows_of(*[arrays[i] for i in pair.places])) for pair in pairs])
         else:
             metric.update_dict(*({name: arrays[i] for name, i in places.items()} for places in (labels, outputs)))
