@@ -265,3 +265,58 @@ def test_early_stopping_on_the_default_metric_sees_a_logistic_model_improve():
         eval_end_callback=stopper,
     )
     assert stopper.best_epoch > 0 and stopper.best_value > 0.9
+
+
+@pytest.mark.parametrize("size", [1, 5, 23, 40])
+def test_no_score_depends_on_the_batch_size(size):
+    module, _, (y, p, _) = clicks(23)
+    rows = mx.io.NDArrayIter(np.log(p / (1 - p))[:, None], {"label": y}, size)
+    want = [measure(metric, y, p) for metric in variants()] + [reference.average_precision_score(y, p)]
+    got = module.score(rows, [*variants(), lambda label, pred: reference.average_precision_score(label, pred + 0)])
+    assert [value for _, value in got] == pytest.approx(want, rel=1e-5)
+
+
+def softmax_scores(label, labels, metrics, **settings):
+    z = np.random.default_rng(1).normal(size=(len(labels), 3))
+    rows = mx.io.NDArrayIter(z, {"y": labels}, 4)
+    scores = ready(S.SoftmaxOutput(DATA, label, **settings), rows).score(rows, metrics)
+    return [value for _, value in scores], np.exp(z) / np.exp(z).sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize("ignored", [-1, 1])
+def test_the_labels_that_a_softmax_ignores_are_not_scored(ignored):
+    y = rng.choice([0, ignored, 2], 30)
+    got, p = softmax_scores(S.var("y"), y, ["acc", "ce"], use_ignore=True, ignore_label=ignored)
+    y, p = y[y != ignored], p[y != ignored]
+    assert got == pytest.approx([np.mean(p.argmax(1) == y), reference.log_loss(y, p, labels=range(3))], rel=1e-5)
+
+
+def test_labels_that_are_a_softmaxs_probabilities_are_scored_as_such():
+    y = rng.dirichlet(np.ones(3), 30)
+    got, p = softmax_scores(S.var("y"), y, ["acc", "ce", mx.metric.Perplexity(None)])
+    entropy = -(y * np.log(p)).sum(1).mean()
+    assert got == pytest.approx([np.mean(p.argmax(1) == y.argmax(1)), entropy, np.exp(entropy)], rel=1e-5)
+
+
+def test_an_output_is_scored_against_the_label_that_its_graph_computes():
+    y = rng.integers(1, 4, 30)
+    got, p = softmax_scores(S.var("y") - 1, y, ["acc", lambda label, pred: label.min()])
+    assert got == pytest.approx([np.mean(p.argmax(1) == y - 1), 1])
+    both = S.var("both")
+    heads = [S.LinearRegressionOutput(DATA * k, S.slice_axis(both, 1, i, i + 1)) for i, k in enumerate((1, 10))]
+    rows = mx.io.NDArrayIter(X, {"both": np.stack(list(TASKS.values()), 1)}, 4)
+    assert ready(S.Group(heads), rows).score(rows, "mae") == [("mae", 1)]
+
+
+def test_weights_that_the_graph_computes_reach_the_metrics():
+    label, rows = S.var("y"), mx.io.NDArrayIter(X, {"y": np.array([1, -1, 4, -1, 5, 6])}, 4)
+    net = S.LinearRegressionOutput(DATA, label, sample_weight=label >= 0)
+    assert ready(net, rows).score(rows, "mae") == [("mae", 0.25)]
+
+
+def test_a_subclass_of_a_built_in_metric_gets_every_output():
+    class Second(mx.metric.MAE):
+        def update(self, labels, preds):
+            super().update(labels[1:], preds[1:])
+
+    assert ready(TWO_HEADS, rows := listing(list(TASKS))).score(rows, Second()) == [("mae", 2)]

@@ -56,7 +56,7 @@ def _reduction(node: Node, inputs: list[Reduction | None], first_shape: Shape | 
         return Reduction(False, is_mean or name == "mean", divisor)
     if name in _DIVIDES and inputs[0] and inputs[1] and not (inputs[1].has_rows or inputs[1].is_mean):
         return Reduction(has_rows, True, divisor)
-    if name == "_div_scalar" and node.attrs.scalar > 2 and node.attrs.scalar.is_integer():  # half a square is no mean
+    if name == "_div_scalar" and node.attrs.scalar > 2 and node.attrs.scalar % 1 == 0:  # half a square is no mean
         return Reduction(has_rows, is_mean, int(node.attrs.scalar))
     if not has_rows:
         return Reduction(False, is_mean, divisor)

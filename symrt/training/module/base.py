@@ -409,11 +409,11 @@ class BaseModule:
             if pre_sliced:
                 axes = batch_axes(state.group.label_shapes) + [0] * len(labels[0])
                 labels = [parts[0] if axis < 0 else concatenate(parts, axis) for parts, axis in zip(zip(*labels), axes)]
-            state.metrics.update(eval_metric, state.group.outputs(True), labels, self._pairing)
+            state.scorer.update(eval_metric, state.group, labels, self._pairing, state.padded)
 
-    def _pairing(self, count: int, provided: Sequence[str] = ()) -> Pairing:
-        """For batches of `count` labels. If none are bound, their names are those `provided`, or the module's."""
-        declared = self._state.declaration
+    def _pairing(self, labels: list[Any]) -> Pairing:
+        """For batches with labels like these. If none are bound, their names are their own, or the module's."""
+        declared, count, provided = self._state.declaration, len(labels), getattr(labels, "names", ())
         names = [desc.name for desc in self._exec_group.label_shapes] or list(provided or declared.label_names)
         names = names[:count] + [f"label{place}" for place in range(len(names), count)]
         return Pairing(declared.outputs, names, declared.label_names)

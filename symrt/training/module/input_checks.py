@@ -1,19 +1,13 @@
-"""Reading a batch on the host, and reporting one that is made dense."""
+"""Reporting a batch that is made dense."""
 
 from __future__ import annotations
 
 import math
 import warnings
 
-import numpy as np
-
 from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
-from symrt.storage.buffers import DENSE, Buffer, Csr, RowSparse
+from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.errors import MXNetError
-
-
-def host_values(buffer: Buffer) -> np.ndarray:
-    return buffer.device.to_host(buffer.values if isinstance(buffer, Csr | RowSparse) else buffer.dense_array())
 
 
 def report_densified(name: str, source: Buffer, target: Buffer, fallback: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,11 +27,12 @@ from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.base import BaseModule, RowIdFunction
 from symrt.training.module.batches import data_shapes_of, in_bound_order, rewound_if_spent
 from symrt.training.module.growing import DEFAULT_INITIALIZER
+from symrt.training.module.losses import default_metric
 from symrt.training.module.optimizing import DEFAULT_OPTIMIZER_PARAMS, NO_CHOICE, find_store
 from symrt.training.module.padding import rows_of_batch, without_padding
 from symrt.training.module.progress import ProgressBar
 from symrt.training.module.resuming import rewind
-from symrt.training.module.scoring import Scorer
+from symrt.training.module.scoring import NamedLabels, as_list
 from symrt.training.module.snapshot import Snapshot
 from symrt.training.optimizers.base import Optimizer
 
@@ -65,7 +65,7 @@ class Module(BaseModule):
         self,
         train_data: Any,
         eval_data: Any = None,
-        eval_metric: Any = "acc",
+        eval_metric: Any = "auto",
         epoch_end_callback: Any = None,
         batch_end_callback: Any = None,
         kvstore: Any = "local",
@@ -101,6 +101,7 @@ class Module(BaseModule):
             A DataIter that is scored after each epoch.
         eval_metric
             What to measure on the training data: a metric, its name, a function or a list of those, or None.
+            "auto" is the one that suits the loss: "acc", "mse", "mae" or "loss".
         epoch_end_callback
             Gets the epoch, the symbol, the parameters and the auxiliary states. Each callback may be a list.
         batch_end_callback
@@ -133,6 +134,8 @@ class Module(BaseModule):
             raise MXNetValueError(f"num_epoch is the epoch to stop at, so it must be at least {epochs.start}")
         if monitor is not None:
             raise MXNetValueError("monitor is out of symrt's scope; use `with module.watch(callback):`")
+        if isinstance(eval_metric, str) and eval_metric == "auto":
+            eval_metric = default_metric(self._state.declaration.outputs)
         metric = None if eval_metric is None else metric_base.create(eval_metric)
         validation = metric if validation_metric is None else metric_base.create(validation_metric)
         after_batch, after_epoch, after_eval, after_eval_batch = map(
@@ -164,7 +167,7 @@ class Module(BaseModule):
                 batches = self._prepared(train_data, batches, sparse_row_id_fn)
                 batches = state.parameters.read_ahead(batches) if reads_ahead else batches
                 watched = bar.watch(batches, f"Epoch {epoch}", metric)
-                results = self._train_epoch(epoch, watched, self._scorer(metric, train_data), after_batch)
+                results = self._train_epoch(epoch, watched, metric, after_batch)
                 state.position.mark(epoch + 1, train_data, ["eval", "train"])
                 for callback in after_epoch:
                     with state.lock:
@@ -173,7 +176,7 @@ class Module(BaseModule):
                 if eval_data is not None and validation is not None:
                     rewind(eval_data)
                     batches = self._prepared(eval_data, eval_data, sparse_row_id_fn)
-                    count = self._measure(epoch, batches, self._scorer(validation, eval_data), after_eval_batch)
+                    count = self._measure(epoch, batches, validation, eval_data, after_eval_batch)
                     with state.lock:
                         state.parameters.reduce_metric(validation)
                     scores = self._log(epoch, "Validation", validation.get_name_value())
@@ -240,7 +243,7 @@ class Module(BaseModule):
         batches = self._start_pass(eval_data, num_batch, reset, sparse_row_id_fn, needs_labels=True)
         with state.lock:
             is_shared = state.parameters.all_will_score()
-        count = self._measure(epoch, batches, self._scorer(metric, eval_data), after_batch)
+        count = self._measure(epoch, batches, metric, eval_data, after_batch)
         if is_shared:
             with state.lock:
                 state.parameters.reduce_metric(metric)
@@ -438,47 +441,50 @@ class Module(BaseModule):
             return without_padding(outputs, group.output_axes, pad, rows_of_batch(group) or group.batch_size)
         return outputs
 
-    def _scorer(self, metric: EvalMetric | None, data: Any) -> Scorer:
-        provided = [desc[0] for desc in getattr(data, "provide_label", None) or ()]
-        is_overridden = type(self).update_metric is not BaseModule.update_metric
-        pairing = functools.partial(self._pairing, provided=provided)
-        return Scorer(metric, pairing, self.update_metric if is_overridden else None)
-
     def _train_epoch(
-        self, epoch: int, batches: Iterable[Any], scorer: Scorer, callbacks: list[Any]
+        self, epoch: int, batches: Iterable[Any], eval_metric: EvalMetric | None, callbacks: list[Any]
     ) -> list[tuple[str, Any]]:
-        start, state, eval_metric, nbatch = time.perf_counter(), self._state, scorer.metric, -1
-        with scorer:
-            for nbatch, data_batch in enumerate(batches):
-                with state.lock:
-                    self.forward_backward(data_batch)
-                    self.update()
-                    if eval_metric is not None:
-                        scorer.add(state.group, data_batch)
-                if callbacks:
-                    _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
+        start, state, nbatch = time.perf_counter(), self._state, -1
+        if eval_metric is not None:
+            eval_metric.reset()
+        for nbatch, data_batch in enumerate(batches):
+            with state.lock:
+                real = state.real_rows(data_batch, True) if getattr(data_batch, "pad", 0) else data_batch
+                self.forward_backward(real)
+                self.update()
+                if eval_metric is not None:
+                    self.update_metric(eval_metric, real.label)
+            if callbacks:
+                _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
         if nbatch < 0 and not state.parameters.is_sharded:  # other ranks may have batches
             raise MXNetValueError(f"train_data gave no batch in epoch {epoch}: it is empty, or cannot be read again")
         with state.lock:
             state.parameters.end_epoch(eval_metric)
+            state.scorer.forget(eval_metric)
         results = self._log(epoch, "Train", [] if eval_metric is None else eval_metric.get_global_name_value())
         self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.perf_counter() - start)
         return results
 
-    def _measure(self, epoch: int, batches: Iterable[Any], scorer: Scorer, callbacks: list[Any]) -> int:
-        """Fill a metric afresh, and return the number of batches."""
-        state, eval_metric, nbatch = self._state, scorer.metric, -1
-        with scorer:
-            for nbatch, eval_batch in enumerate(batches):
-                with state.lock:
-                    state.predicting(self._score_batch, eval_batch, scorer)
-                if callbacks:
-                    _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
+    def _measure(
+        self, epoch: int, batches: Iterable[Any], eval_metric: EvalMetric, data: Any, callbacks: list[Any]
+    ) -> int:
+        """Fill a metric afresh with batches of `data`, and return their number."""
+        state, nbatch, label_names = self._state, -1, [desc[0] for desc in getattr(data, "provide_label", None) or ()]
+        eval_metric.reset()
+        for nbatch, eval_batch in enumerate(batches):
+            with state.lock:
+                state.predicting(self._score_batch, eval_batch, eval_metric, label_names)
+            if callbacks:
+                _call(callbacks, BatchEndParam(epoch, nbatch, eval_metric, locals()))
+        with state.lock:
+            state.scorer.forget(eval_metric)
         return nbatch + 1
 
-    def _score_batch(self, batch: Any, scorer: Scorer) -> None:
+    def _score_batch(self, batch: Any, metric: EvalMetric, label_names: list[str]) -> None:
+        if getattr(batch, "pad", 0):
+            batch = self._state.real_rows(batch, False)
         self.forward(batch, is_train=False)
-        scorer.add(self._state.group, batch)
+        self.update_metric(metric, NamedLabels(as_list(batch.label), label_names))
 
     def _log(self, epoch: int, phase: str, values: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         for name, value in values:

@@ -17,11 +17,21 @@ from symrt.training.module.pairing import Pairing
 _METRICS_KEPT = 8
 
 
+class NamedLabels(list[Any]):
+    """A batch's labels with their iterator's names for them, which a module that has bound none goes by."""
+
+    def __init__(self, labels: Sequence[Any], names: Sequence[str]) -> None:
+        super().__init__(labels)
+        self.names = names
+
+
 def as_list(labels: Any) -> list[Any]:
+    if isinstance(labels, list):
+        return labels
     return [labels] if is_array(labels) else list(labels or ())
 
 
-class Scoring:
+class Scorer:
     """Adds batches to metrics. It pairs each metric's outputs and labels once, and leaves padding out."""
 
     def __init__(self) -> None:
@@ -31,18 +41,15 @@ class Scoring:
         self,
         metric: EvalMetric,
         group: ExecutorGroup,
-        labels: Sequence[Any],
-        pairing: Callable[[int], Pairing],
-        padded: Any = None,
+        labels: list[Any],
+        pairing: Callable[[list[Any]], Pairing],
+        padded: Any,
     ) -> None:
-        """Add the group's latest outputs. `pairing` takes the number of labels.
-
-        `padded` is the latest batch, if it has padding, whether that was fed or not.
-        """
-        arrays, outline = [*group.outputs(True), *labels], [group, len(labels), *_outline(metric)]
+        """Add the group's latest outputs. `padded` is the latest batch if it has padding, which may have been cut."""
+        arrays, outline = group.outputs(True) + labels, [group, len(labels), _outline(metric)]
         if (known := self._known.get(id(metric))) is None or known[0] != outline:
             derived = Derived(group, len(arrays))
-            known = self._known[id(metric)] = outline, derived, Blocks(pairing(len(labels)).readings(metric, derived))
+            known = self._known[id(metric)] = outline, derived, Blocks(pairing(labels).readings(metric, derived))
             if len(self._known) > _METRICS_KEPT:  # a metric itself keeps any batches that it has yet to measure
                 del self._known[next(iter(self._known))]
         _, derived, blocks = known
@@ -53,6 +60,11 @@ class Scoring:
         for make in derived.makers:
             arrays.append(make(arrays))
         blocks.add(arrays)
+
+    def forget(self, metric: EvalMetric | None) -> None:
+        """Measure what is waiting, and let go of a metric, which may hold a score for each row."""
+        if known := self._known.pop(id(metric), None):
+            known[2].measure()
 
 
 def _real_part(group: ExecutorGroup, arrays: list[Any], padded: Any, has_reduced_output: bool) -> list[Any]:
@@ -69,37 +81,8 @@ def _real_part(group: ExecutorGroup, arrays: list[Any], padded: Any, has_reduced
     return without_padding(arrays, [*group.output_axes, *axes], padded.pad, rows) if padded.pad < rows else []
 
 
-def _outline(metric: EvalMetric) -> list[Any]:
+def _outline(metric: EvalMetric) -> tuple[Any, ...]:
     """All that decides what a metric reads."""
-    names = getattr(metric, "output_names", None), getattr(metric, "label_names", None)
-    children = metric.metrics if isinstance(metric, CompositeEvalMetric) else ()
-    return [metric, str(names), *map(_outline, children)]
-
-
-class Scorer:
-    """Resets a metric and feeds it for one pass, as a context manager."""
-
-    def __init__(self, metric: EvalMetric | None, pairing: Callable[[int], Pairing], update_metric: Any) -> None:
-        self.metric, self._pairing, self._update_metric, self._scoring = metric, pairing, update_metric, Scoring()
-
-    def __enter__(self) -> None:
-        if self.metric is not None:
-            self.metric.reset()
-
-    def __exit__(self, *exception: object) -> None:
-        pass
-
-    def add(self, group: ExecutorGroup, batch: Any) -> None:
-        padded = batch if getattr(batch, "pad", 0) else None
-        if self._update_metric is not None and padded is None:
-            self._update_metric(self.metric, as_list(batch.label))
-        elif self.metric is not None:
-            self._scoring.update(self.metric, group, as_list(batch.label), self._pairing, padded)
-
-
-class RecentMetrics:
-    def __init__(self) -> None:
-        self._scoring = Scoring()
-
-    def update(self, metric: EvalMetric, outputs: list[Any], labels: Sequence[Any], pairing: Any) -> None:
-        self._scoring.update(metric, pairing.__self__._exec_group, labels, pairing)
+    outputs, labels = getattr(metric, "output_names", None), getattr(metric, "label_names", None)
+    children = isinstance(metric, CompositeEvalMetric) and list(map(_outline, metric.metrics))
+    return metric, outputs and tuple(outputs), labels and tuple(labels), children

@@ -15,15 +15,16 @@ from symrt.kvstore.workers import known_size
 from symrt.storage.errors import MXNetError, MXNetValueError
 from symrt.training.checkpoints.random_state import get_random_state, set_random_state
 from symrt.training.initializer import create as create_initializer
+from symrt.training.module.averaging import terms_in_gradient
 from symrt.training.module.declaration import Declaration
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.growing import DEFAULT_INITIALIZER
 from symrt.training.module.locks import new_lock
 from symrt.training.module.optimizing import NO_CHOICE, OptimizerChoice, going_on_from
-from symrt.training.module.padding import rows_of_batch
+from symrt.training.module.padding import real_rows
 from symrt.training.module.parameters import Parameters
 from symrt.training.module.resuming import DataPosition
-from symrt.training.module.scoring import RecentMetrics
+from symrt.training.module.scoring import Scorer
 from symrt.training.module.snapshot import Snapshot
 from symrt.training.module.taller import heighten_states
 from symrt.training.module.turns import Turns
@@ -55,7 +56,7 @@ class ModuleState:
 
     group: ExecutorGroup  # these three, once it is bound
     parameters: Parameters
-    metrics: RecentMetrics
+    scorer: Scorer
 
     def __init__(self, declaration: Declaration) -> None:
         self.lock = new_lock()
@@ -69,6 +70,8 @@ class ModuleState:
         self.position = DataPosition()
         self.turns = Turns()
         self.watched_heads: Sequence[Entry] | None = None
+        self.padded: Any = None  # the latest batch, if it has padding
+        self._has_cut_padding = False  # so the latest shapes may not be those of a full batch
         self._spare_group: ExecutorGroup | None = None
 
     def require_bound(self) -> Binding:
@@ -118,7 +121,7 @@ class ModuleState:
         parameters.resume_growth(kept.growth)
         group.restore_gradients(kept.gradients)
         waiting = replace(kept, values=None if self.has_values or lender else kept.values, growth={}, gradients={})
-        self.metrics, self._spare_group, self.turns.forward_by = RecentMetrics(), None, None
+        self.scorer, self._spare_group, self.turns.forward_by = Scorer(), None, None
         self.declaration, self.group, self.parameters, self.waiting = declaration, group, parameters, waiting
         self.binding = binding
         if lender is not None:
@@ -147,7 +150,7 @@ class ModuleState:
     def reshape(self, data_shapes: Any, label_shapes: Any) -> None:
         binding = self.require_bound()
         data, labels = self.declaration.describe_inputs(data_shapes, label_shapes)
-        self.metrics, self._spare_group, self.turns.forward_by = RecentMetrics(), None, None
+        self.scorer, self._spare_group, self.turns.forward_by = Scorer(), None, None
         self.group.reshape(data, labels)
         self.binding = replace(binding, data=data, labels=labels)
 
@@ -222,7 +225,7 @@ class ModuleState:
                 "init_optimizer(kvstore, force_init=True)"
             )
         if choice.averages and (recount or choice.rows is None):
-            rows = self._rows_of_batch()
+            rows = self._terms_in_gradient(choice)
             choice = replace(choice, rows=store._sum_over_workers(rows) if store else rows)
         if goes_on and choice == self.choice:
             return
@@ -246,19 +249,14 @@ class ModuleState:
         self.require_values()
         self._start(lender.store, lender.parameters.updater, lender.parameters.indices, lender.choice)
 
-    def _rows_of_batch(self) -> int:
-        if self.turns.is_prediction:
+    def _terms_in_gradient(self, choice: OptimizerChoice) -> int:
+        if self.turns.is_prediction or self._has_cut_padding:
             self.expect([desc.shape for desc in self.require_bound().data])
-        if (rows := rows_of_batch(self.group)) is None:
-            raise MXNetValueError(
-                "the inputs differ in their numbers of rows, so it is not clear what to average the gradient over: "
-                "give rescale_grad in optimizer_params"
-            )
-        return rows
+        return terms_in_gradient(self.group, choice.optimizer, choice.settings, choice.max_norm)
 
     def expect(self, data_shapes: list[tuple[int, ...]]) -> None:
         """Take these for the shapes of the latest batch."""
-        self.turns.forward_by, self.turns.is_prediction = None, False
+        self.turns.forward_by, self.turns.is_prediction, self._has_cut_padding = None, False, False
         self.group.expect(data_shapes)
 
     def _start(self, store: KVStore | None, updater: Any, indices: Any, choice: OptimizerChoice) -> None:
@@ -277,12 +275,21 @@ class ModuleState:
         if and_backward and not binding.for_training:
             self.require_training()
         group, turns = self.group, self.turns
+        batch = group.joined(batch) if type(batch) is list else batch
+        self.padded = batch if getattr(batch, "pad", 0) else None
+        if self.padded is not None and is_train:
+            batch = self.real_rows(batch, is_train)
         buffers = group.buffers_of(batch)
         if not self.parameters.is_settled:
             self.parameters.settle()
         turns.forward_by = None
         group.forward(buffers, is_train, and_backward)
         turns.note_forward(and_backward)
+
+    def real_rows(self, batch: Any, is_train: bool) -> Any:
+        """A padded batch without its padding."""
+        self.turns.forward_by, self._has_cut_padding = None, True
+        return real_rows(self.group, batch, is_train)
 
     def backward(self, out_grads: Any) -> None:
         self.require_training()
@@ -300,7 +307,7 @@ class ModuleState:
                 return work(*arguments)
             finally:
                 turns.is_prediction = True
-        group, caller = self.group, turns.forward_by
+        group, caller, padded = self.group, turns.forward_by, self.padded
         if self._spare_group is None:
             binding = replace(self.require_bound(), for_training=False, inputs_need_grad=False, grad_req="null")
             self._spare_group = self._new_group(self.declaration, binding, group.copies, {}, has_values=True)
@@ -308,7 +315,7 @@ class ModuleState:
             self.group = self._spare_group
             return work(*arguments)
         finally:
-            self.group, turns.forward_by = group, caller
+            self.group, turns.forward_by, self.padded = group, caller, padded
 
     # Snapshots
 

@@ -14,9 +14,8 @@ from symrt.frontend.nodes import output_names
 from symrt.graph.symbolic import Entry, Node, topological_order
 from symrt.ops.core.elastic import snapshot
 from symrt.ops.internal.probe import PROBE
-from symrt.storage.buffers import Buffer, Dense
+from symrt.storage.buffers import Buffer, Csr, Dense, RowSparse
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
-from symrt.training.module.input_checks import host_values
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,8 @@ Callback = Callable[[Watched], object]
 
 
 def stop_unless_finite(seen: Watched) -> None:
-    values = host_values(seen.value._buffer)
+    buffer = seen.value._buffer
+    values = buffer.device.to_host(buffer.values if isinstance(buffer, Csr | RowSparse) else buffer.dense_array())
     is_bad = ~np.isfinite(values)
     if not is_bad.any():
         return
