@@ -172,3 +172,43 @@ def test_the_default_metric_suits_the_loss(net, name):
     names = []
     fitted(net, batch_end_callback=lambda at: names.append(at.eval_metric.name))
     assert names == [name] * 2
+
+
+# Factors
+
+MADE, OTHER = S.MakeLoss(TERMS), S.LogisticRegressionOutput(*SHARED)
+LINEAR = S.LinearRegressionOutput(*SHARED)
+IGNORED = {
+    "wrapped": S.MakeLoss(0.25 * MADE),
+    "bare": MADE / 4,
+    "negated": -MADE,
+    "mean": S.mean(MADE),
+    "twice": S.MakeLoss(MADE + MADE),
+    "grad_scale": S.MakeLoss(MADE, grad_scale=2),
+    "by an array": LINEAR * SHARED[1],
+    "of two layers": S.Group([LINEAR, 0.1 * OTHER]),
+    "a loss of predictions": S.MakeLoss(S.log(OTHER)),
+}
+OBEYED = {
+    "inside": (S.MakeLoss(0.25 * TERMS), 0.5),
+    "grad_scale": (S.MakeLoss(TERMS, grad_scale=0.25), 0.5),
+    "added": (S.MakeLoss(MADE + LINEAR), 3),
+    "only read": (S.Group([MADE, S.BlockGrad(S.log(MADE) * 2)]), 2),
+    "other units": (LINEAR * 100, 1),
+}
+
+
+@pytest.mark.parametrize("net", IGNORED.values(), ids=IGNORED)
+def test_a_factor_that_a_loss_would_ignore_is_refused_only_for_training(net):
+    module = mx.mod.Module(net, label_names=["y"])
+    with pytest.raises(mx.MXNetError, match="ignores the gradient"):
+        module.bind([("data", X.shape)], [("y", Y.shape)])
+    module.bind([("data", X.shape)], [("y", Y.shape)], for_training=False)
+
+
+@pytest.mark.parametrize(("net", "slope"), OBEYED.values(), ids=OBEYED)
+def test_any_other_factor_is_obeyed(net, slope):
+    executor = net.simple_bind(mx.cpu(), data=X.shape, y=Y.shape)
+    executor.forward(is_train=True, data=X, y=Y)
+    executor.backward()
+    np.testing.assert_allclose(executor.grad_dict["w_weight"].asnumpy(), -slope * X.T @ Y, rtol=1e-5)

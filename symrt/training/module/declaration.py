@@ -12,6 +12,7 @@ from typing import Any, Self
 from symrt.data.batch import DataDesc
 from symrt.frontend.context import Context, cpu
 from symrt.frontend.symbol import Symbol
+from symrt.graph.losses import refuse_ignored_factors
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.training.module.losses import Output, describe_outputs, target_variables
 
@@ -95,6 +96,8 @@ class Declaration:
         arguments = self.symbol.list_arguments()
         trained = set(self.param_names).difference(self.fixed_names) if for_training else set()
         wanted = trained.union(self.data_names if inputs_need_grad else ())
+        if wanted:
+            refuse_ignored_factors(self.symbol._heads)
         if isinstance(grad_req, str):
             grad_req = dict.fromkeys(wanted, grad_req)
         elif not isinstance(grad_req, Mapping):
