@@ -15,6 +15,7 @@ from symrt.frontend.ndarray import NDArray, as_buffer, exact_buffer
 from symrt.frontend.stand_ins import mark_stand_ins
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.frontend.turns import Turns
+from symrt.graph.losses import refuse_ignored_factors
 from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.ops.core.elastic import Elastic, snapshot
 from symrt.ops.core.record import OPERATORS
@@ -46,6 +47,8 @@ class Executor:
 
     def __init__(self, binding: Binding) -> None:
         graph, self._binding = binding.graph, binding
+        if binding.requests:
+            refuse_ignored_factors(graph.heads)
         self._program = program = self._compile(graph.heads)
         self._has_warned = enforce(binding.fallback, program.densifications, program.whole_costs)
         allocated = binding.requests.keys() - binding.gradients.keys()

@@ -200,9 +200,12 @@ OBEYED = {
 
 @pytest.mark.parametrize("net", IGNORED.values(), ids=IGNORED)
 def test_a_factor_that_a_loss_would_ignore_is_refused_only_for_training(net):
-    module = mx.mod.Module(net, label_names=["y"])
+    shapes, module = {"data": X.shape, "y": Y.shape}, mx.mod.Module(net, label_names=["y"])
+    with pytest.raises(mx.MXNetError, match=r"ignores the gradient.*grad_scale"):
+        net.simple_bind(mx.cpu(), **shapes)
     with pytest.raises(mx.MXNetError, match="ignores the gradient"):
         module.bind([("data", X.shape)], [("y", Y.shape)])
+    net.simple_bind(mx.cpu(), "null", **shapes)
     module.bind([("data", X.shape)], [("y", Y.shape)], for_training=False)
 
 
