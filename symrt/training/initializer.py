@@ -7,7 +7,7 @@ import logging
 import math
 import re
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,17 @@ class UnknownParameter(MXNetValueError):
 
 
 class InitDesc(str):
-    """A parameter's name, with its variable's attributes and the initializer of the whole model."""
+    """A parameter's name, with its variable's attributes and the initializer of the whole model.
+
+    Parameters
+    ----------
+    name : str
+        The parameter's name.
+    attrs : dict, optional
+        Its variable's attributes. An initializer under "__init__" is used in place of the model's.
+    global_init : Initializer, optional
+        The model's initializer. The first one that is called with this name sets it.
+    """
 
     attrs: Mapping[str, str]
     global_init: Any
@@ -51,6 +61,7 @@ class InitDesc(str):
     _whole_shape: Shape | None = None
     _rows = slice(None)
     _is_loaded = False  # set by `Load`
+    _is_singled_out = False  # set by `Mixed`: the initializer was chosen for this bias, beta or gamma
 
     def __new__(cls, name: str, attrs: Mapping[str, str] | None = None, global_init: Any = None) -> InitDesc:
         desc = super().__new__(cls, name)
@@ -62,6 +73,11 @@ class Initializer:
     """Base of the initializers. Calling one with a name and an array fills the array, according to the name's ending.
 
     A subclass defines `_init_weight(name, arr)`, and passes its arguments on to `__init__` so that `dumps` has them.
+
+    Parameters
+    ----------
+    **kwargs
+        The subclass's arguments.
     """
 
     _verbose = False
@@ -71,7 +87,15 @@ class Initializer:
         self._kwargs = kwargs
 
     def set_verbosity(self, verbose: bool = False, print_func: Callable[[NDArray], Any] | None = None) -> Initializer:
-        """Log `print_func(array)`, by default the root mean square, for each array that is filled."""
+        """Log `print_func(array)`, by default the root mean square, for each array that is filled. Returns self.
+
+        Parameters
+        ----------
+        verbose : bool
+            Whether to log, at the level INFO.
+        print_func : callable, optional
+            From an array to what is logged of it.
+        """
         self._verbose, self._print_func = verbose, print_func
         return self
 
@@ -105,8 +129,15 @@ class Initializer:
     def _init_one(self, name: str, arr: NDArray) -> None:
         _fill_constant(arr, 1)
 
-    _init_bias = _init_beta = _init_zero
-    _init_gamma = _init_one
+    def _init_bias(self, name: str, arr: NDArray) -> None:
+        fill = self._init_weight if getattr(name, "_is_singled_out", False) else self._init_zero
+        fill(name, arr)
+
+    def _init_gamma(self, name: str, arr: NDArray) -> None:
+        fill = self._init_weight if getattr(name, "_is_singled_out", False) else self._init_one
+        fill(name, arr)
+
+    _init_beta = _init_bias
 
     def _init_default(self, name: str, arr: NDArray) -> None:
         raise UnknownParameter(
@@ -179,6 +210,12 @@ def _one_row(name: str, value: np.ndarray, row: Shape) -> np.ndarray:
         raise MXNetValueError(f"{name} needs a number or one row of shape {row}, not {value.shape}") from None
 
 
+def _finite(name: str, value: float) -> float:
+    if not math.isfinite(number := float(value)):
+        raise MXNetValueError(f"{name} must be finite, got {value!r}")
+    return number
+
+
 def _choice(name: str, value: str, *allowed: str) -> str:
     if value not in allowed:
         raise MXNetValueError(f"{name} must be {' or '.join(map(repr, allowed))}, got {value!r}")
@@ -209,7 +246,13 @@ class One(Initializer):
 
 @register
 class Constant(Initializer):
-    """A number, or an array that broadcasts to the parameter's shape."""
+    """A number, or an array that broadcasts to the parameter's shape.
+
+    Parameters
+    ----------
+    value : number or array-like
+        For a growing table, a number or one row.
+    """
 
     def __init__(self, value: Any) -> None:
         super().__init__(value=value)
@@ -232,11 +275,17 @@ class Constant(Initializer):
 
 @register
 class Uniform(Initializer):
-    """Uniform on [-scale, scale)."""
+    """Uniform on [-scale, scale).
+
+    Parameters
+    ----------
+    scale : float
+        Half the width of the range.
+    """
 
     def __init__(self, scale: float = 0.07) -> None:
         super().__init__(scale=scale)
-        self.scale = scale
+        self.scale = _finite("scale", scale)
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
         _fill_random(name, arr, "uniform", self.scale)
@@ -244,11 +293,17 @@ class Uniform(Initializer):
 
 @register
 class Normal(Initializer):
-    """Normal, with mean 0 and standard deviation `sigma`."""
+    """Normal, with mean 0.
+
+    Parameters
+    ----------
+    sigma : float
+        The standard deviation.
+    """
 
     def __init__(self, sigma: float = 0.01) -> None:
         super().__init__(sigma=sigma)
-        self.sigma = sigma
+        self.sigma = _finite("sigma", sigma)
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
         _fill_random(name, arr, "normal", self.sigma)
@@ -256,13 +311,23 @@ class Normal(Initializer):
 
 @register
 class Xavier(Initializer):
-    """'uniform' or 'gaussian' at the scale sqrt(magnitude / fan), where fan is the fan 'in', 'out' or their 'avg'."""
+    """Random at the scale sqrt(magnitude / fan), for a parameter with two or more dimensions.
+
+    Parameters
+    ----------
+    rnd_type : "uniform" or "gaussian"
+        The scale is half the width of the range, or the standard deviation.
+    factor_type : "avg", "in" or "out"
+        Which fan to use: the mean of the two, a row's width, or the number of rows. A growing table has only the width.
+    magnitude : float
+        The numerator.
+    """
 
     def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
         super().__init__(rnd_type=rnd_type, factor_type=factor_type, magnitude=magnitude)
         self.rnd_type = _choice("rnd_type", rnd_type, "uniform", "gaussian")
         self.factor_type = _choice("factor_type", factor_type, "avg", "in", "out")
-        self.magnitude = float(magnitude)
+        self.magnitude = _finite("magnitude", magnitude)
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
         shape = getattr(name, "_whole_shape", None) or arr.shape
@@ -279,7 +344,15 @@ class Xavier(Initializer):
 
 @register
 class MSRAPrelu(Xavier):
-    """Gaussian `Xavier` with the magnitude 2 / (1 + slope ** 2), which suits a leaky ReLU of that slope."""
+    """Gaussian `Xavier` with the magnitude 2 / (1 + slope ** 2), which suits a leaky ReLU of that slope.
+
+    Parameters
+    ----------
+    factor_type : "avg", "in" or "out"
+        As for `Xavier`.
+    slope : float
+        The activation's slope below zero.
+    """
 
     def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
         super().__init__("gaussian", factor_type, 2 / (1 + slope**2))
@@ -288,11 +361,19 @@ class MSRAPrelu(Xavier):
 
 @register
 class Orthogonal(Initializer):
-    """`scale` times a random matrix whose rows, or columns if those are fewer, are orthonormal."""
+    """`scale` times a random matrix whose rows, or columns if those are fewer, are orthonormal.
+
+    Parameters
+    ----------
+    scale : float
+        The length of each of those rows or columns.
+    rand_type : "uniform" or "normal"
+        The distribution of the matrix that is made orthonormal.
+    """
 
     def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
         super().__init__(scale=scale, rand_type=rand_type)
-        self.scale = scale
+        self.scale = _finite("scale", scale)
         self.rand_type = _choice("rand_type", rand_type, "uniform", "normal")
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
@@ -306,9 +387,23 @@ class Orthogonal(Initializer):
 
 
 class Mixed:
-    """Uses the initializer beside the first regular expression that matches the start of the name."""
+    """Uses the initializer beside the first regular expression that matches the start of the name.
+
+    A pattern for a whole layer, such as "fc1_", leaves its bias at 0. One that singles out a bias, a beta or a gamma,
+    such as ".*bias", has it filled as a weight is. A Module refuses a pattern that is the first match of none of its
+    parameters, unless it is ".*".
+
+    Parameters
+    ----------
+    patterns : list of str
+        Regular expressions. End with ".*" to give a default.
+    initializers : list of Initializer
+        One for each pattern.
+    """
 
     def __init__(self, patterns: Sequence[str], initializers: Sequence[Callable[[str, NDArray], None]]) -> None:
+        if isinstance(patterns, str):
+            raise MXNetTypeError(f"Mixed takes a list of patterns, not the one string {patterns!r}")
         if len(patterns) != len(initializers):
             raise MXNetValueError(f"Mixed got {len(patterns)} patterns but {len(initializers)} initializers")
         self.map = list(zip(map(re.compile, patterns), initializers))
@@ -316,21 +411,58 @@ class Mixed:
     def __call__(self, name: str, arr: NDArray) -> None:
         for pattern, initializer in self.map:
             if pattern.match(name):
-                return initializer(name, arr)
+                desc = name if isinstance(name, InitDesc) else InitDesc(name)
+                desc._is_singled_out |= _singles_out(pattern, name)
+                return initializer(desc, arr)
         raise UnknownParameter(f"no pattern matches the parameter {name}; end the list with '.*' to give a default")
+
+    def _check_names(self, names: Collection[str], everything: Collection[str]) -> None:
+        left = set(everything)
+        for pattern, initializer in self.map:
+            own = set(filter(pattern.match, left))
+            if not own and pattern.pattern != ".*":
+                found = "the start of no parameter's name"
+                if any(map(pattern.match, everything)):
+                    found = "only parameters that an earlier pattern has taken"
+                raise MXNetValueError(f"the pattern {pattern.pattern!r} matches {found}. They are {_some(everything)}")
+            check_names(initializer, own.intersection(names), everything)
+            left -= own
+
+
+def _singles_out(pattern: re.Pattern[str], name: str) -> bool:
+    """Whether a pattern that matches a name spells its ending, or does not match the weight of the same layer."""
+    ending = re.search("(bias|beta|gamma)$", name)
+    return bool(ending and (ending[0] in pattern.pattern or not pattern.match(name[: ending.start()] + "weight")))
 
 
 class Load:
-    """Takes values from a .params file or a dict, and uses `default_init` for the names that it lacks."""
+    """Takes values from a .params file or a dict, and uses `default_init` for the names that it lacks.
+
+    Parameters
+    ----------
+    param : path or dict from str to array
+        The values. A name may start with "arg:" or "aux:".
+    default_init : Initializer, optional
+        For the other parameters. Without it, they are an error.
+    verbose : bool
+        Whether to log where each parameter's value came from.
+    allow_extra : bool
+        Whether to skip values whose names the model lacks, while `default_init` fills some of its parameters.
+        Otherwise a Module refuses that, since it is also what a misspelt name looks like.
+    """
 
     def __init__(
-        self, param: Any, default_init: Callable[[str, NDArray], None] | None = None, verbose: bool = False
+        self,
+        param: Any,
+        default_init: Callable[[str, NDArray], None] | None = None,
+        verbose: bool = False,
+        allow_extra: bool = False,
     ) -> None:
         arrays = param if isinstance(param, Mapping) else load_named(param)
         arguments, auxiliary = split_params(arrays, untagged_are_arguments=True)
         self.param = arguments | auxiliary
         self.default_init = default_init
-        self.verbose = verbose
+        self.verbose, self.allow_extra = verbose, allow_extra
 
     def __call__(self, name: str, arr: NDArray) -> None:
         if name in self.param:
@@ -348,3 +480,22 @@ class Load:
             self.default_init(name, arr)
         if self.verbose:
             logging.info("Initialized %s %s", name, "by loading" if name in self.param else "by default")
+
+    def _check_names(self, names: Collection[str], everything: Collection[str]) -> None:
+        extra, lacking = self.param.keys() - set(everything), [name for name in names if name not in self.param]
+        if extra and lacking and self.default_init is not None and not self.allow_extra:
+            raise MXNetValueError(
+                f"Load has values for {_some(extra)}, which the model lacks, and none for {_some(lacking)}. "
+                "If no name is misspelt, give it allow_extra=True"
+            )
+        check_names(self.default_init, lacking, everything)
+
+
+def check_names(initializer: Any, names: Collection[str], everything: Collection[str]) -> None:
+    """Refuse a pattern or a loaded name that fits none of a model's names, `everything`. It is to fill `names`."""
+    if isinstance(initializer, Mixed | Load):
+        initializer._check_names(names, everything)
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(names)[:8])) + ", ..." * (len(names) > 8)

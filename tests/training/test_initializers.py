@@ -79,3 +79,61 @@ def test_what_cannot_be_filled_is_named():
         filled(mx.init.Uniform(), "v")
     with pytest.raises(ValueError, match="two or more dimensions"):
         filled(mx.init.Xavier(), shape=(3,))
+
+
+ONE = mx.init.One()
+WEIGHT = {"arg:fc_weight": np.full((3, 2), 4, "float32")}
+MISSPELT = {"arg:fc_wieght": WEIGHT["arg:fc_weight"]}
+
+
+def initialized(initializer):
+    module = mx.mod.Module(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=3, name="fc"), label_names=None)
+    module.bind([("data", (1, 2))])
+    module.init_params(initializer)
+    return module.get_params()[0]["fc_weight"].asnumpy()[0, 0]
+
+
+@pytest.mark.parametrize(
+    ("initializer", "message"),
+    [
+        (mx.init.Mixed(["fc_wieght", ".*"], [ONE, ONE]), "'fc_wieght' matches the start of no parameter.*'fc_weight'"),
+        (mx.init.Mixed(["weight", ".*"], [ONE, ONE]), "'weight' matches the start of no parameter"),
+        (mx.init.Mixed([".*", "fc_w"], [ONE, ONE]), "'fc_w' matches only parameters that an earlier pattern"),
+        (mx.init.Mixed([".*"], [mx.init.Load(MISSPELT, ONE)]), "'fc_wieght', which the model lacks.*allow_extra"),
+        (mx.init.Load(WEIGHT, mx.init.Mixed(["fc_bais", ".*"], [ONE, ONE])), "'fc_bais' matches"),
+    ],
+)
+def test_a_name_or_a_pattern_that_fits_no_parameter_is_refused(initializer, message):
+    with pytest.raises(ValueError, match=message):
+        initialized(initializer)
+
+
+def test_spare_names_and_patterns_are_accepted_where_they_cannot_be_slips():
+    assert initialized(mx.init.Mixed(["fc_", ".*"], [mx.init.Constant(2), ONE])) == 2
+    assert initialized(mx.init.Load(WEIGHT | {"fc_bias": np.zeros(3), "head_bias": np.zeros(3)}, ONE)) == 4
+    assert initialized(mx.init.Load(WEIGHT, mx.init.Mixed([".*weight", ".*"], [ONE, ONE]))) == 4
+    assert initialized(mx.init.Load(MISSPELT, ONE, allow_extra=True)) == 1
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "expected"),
+    [
+        (".*bias", "fc_bias", 2),
+        ("fc_b", "fc_bias", 2),
+        ("fc_(weight|bias)", "fc_bias", 2),
+        ("bn_gamma", "bn_gamma", 2),
+        (".*beta", "bn_beta", 2),
+        ("fc_", "fc_bias", 0),
+        (".*", "bn_gamma", 1),
+    ],
+)
+def test_a_pattern_that_singles_out_a_bias_has_it_filled(pattern, name, expected):
+    array = mx.nd.full(3, 9)
+    mx.init.Mixed([pattern], [mx.init.Constant(2)])(name, array)
+    assert array.asnumpy().tolist() == [expected] * 3
+
+
+@pytest.mark.parametrize("kind", [mx.init.Uniform, mx.init.Normal, mx.init.Orthogonal])
+def test_a_scale_must_be_finite(kind):
+    with pytest.raises(ValueError, match="must be finite"):
+        kind(float("nan"))
