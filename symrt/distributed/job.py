@@ -127,11 +127,6 @@ class Job:
                         stacklevel=depth_of_caller(),
                     )
                 return result
-            if action is Action.LEFT and _action(chosen) is Action.STEP and not steps_served:
-                last_words(
-                    f"rank {self.ranks.rank} is {action.doing}, so the others train on without it. "
-                    "To end the job when a rank fails, call sys.exit(status) after importing symrt"
-                )
             steps_served += _action(chosen) is Action.STEP
             try:
                 self._run(chosen, ())
@@ -149,6 +144,11 @@ class Job:
         if first.keys() == {Kind.END}:
             return announced[self.ranks.rank]
         chosen = next((first[kind] for kind in order if kind in first), None)
+        if chosen is not None and Action.LEFT in actions and _action(chosen) is Action.STEP:
+            self.ranks.abort(
+                f"rank {actions.index(Action.LEFT)} is {Action.LEFT.doing}, while others are still training. "
+                "If it has finished, let it call sys.exit(0), or kv.barrier() before it leaves"
+            )
         if chosen is None or (Action.FAILED in actions and _action(chosen) is Action.STEP):
             places = {action.doing: rank for rank, action in reversed(list(enumerate(actions)))}
             found = ", while ".join(f"rank {rank} is {doing}" for doing, rank in reversed(places.items()))

@@ -103,10 +103,14 @@ def test_a_rank_that_exits_with_a_message_ends_the_job(mpi):
 
 
 @pytest.mark.parametrize("status", [0, 3])
-def test_an_unseen_status_is_reported_and_becomes_the_jobs(mpi, status):
+def test_the_others_do_not_train_on_without_a_rank_that_may_have_failed(mpi, status):
     job = run_uneven("raise SystemExit(main())", status)
-    assert job.returncode == status and job.stdout.startswith("1.0\n")
-    assert job.stderr.count("the others train on without it") == 1
+    assert job.returncode != 0 and "1.0" not in job.stdout and "let it call sys.exit(0)" in job.stderr
+
+
+def test_an_unseen_status_is_harmless_after_a_barrier(mpi):
+    job = run_uneven("main(); mx.kv.create('dist_sync').barrier(); raise SystemExit(0)")
+    assert (job.returncode, job.stdout, job.stderr) == (0, "1.0\n", "")
 
 
 CREATE = "import symrt as mx; kv = mx.kv.create('dist_sync'); print(kv.rank, kv.num_workers, kv.type)"
