@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from symrt.onnx.sparse import positions
-from symrt.onnx.values import Converter, Inexpressible, Site
+from symrt.onnx.checks import positions
+from symrt.onnx.formulas import elementwise
+from symrt.onnx.primitives import computing_dtype, converted
+from symrt.onnx.values import Converter, Inexpressible, Site, computed, of_floats
+from symrt.storage.dtypes import FLOAT64
+from symrt.storage.exact import counts_below
 
 _FAR = 2**62
 
@@ -32,28 +36,90 @@ def _reduction(kind: str) -> Converter:
     return convert
 
 
+def _sum(site: Site) -> str:
+    """onnxruntime sums integers as float64. So they are summed in three pieces, each of which stays exact."""
+    if site.dtype.kind == "f":
+        return _reduction("ReduceSum")(site)
+    rest, unit, totals = site.inputs[0], np.int64(1 << 21), []
+    for place in range(3):
+        piece = site.op("Mod", rest, unit) if place < 2 else rest
+        rest = site.op("Div", site.op("Sub", rest, piece), unit)
+        totals.append(site.op("Mul", _reduction("ReduceSum")(dataclasses.replace(site, inputs=[piece])), unit**place))
+    return functools.reduce(functools.partial(site.op, "Add"), totals)
+
+
+def _square_sum(site: Site) -> str:
+    return _sum(dataclasses.replace(site, inputs=[site.op("Mul", site.inputs[0], site.inputs[0])]))
+
+
+def _product(site: Site) -> str:
+    """onnxruntime multiplies integers as float64."""
+    if site.dtype.kind == "f":
+        return _reduction("ReduceProd")(site)
+    product = _reduction("ReduceProd")(dataclasses.replace(site, inputs=[site.graph.cast(site.inputs[0], FLOAT64)]))
+    is_exact = site.op("Less", site.op("Abs", product), np.float64(counts_below(FLOAT64)))
+    return site.as_output(site.graph.refuse_if(site.op("Not", is_exact), product, "a product reaches 2**53"))
+
+
+def _nan_marks(site: Site, x: str) -> str:
+    return site.graph.cast(site.op("IsNaN", x), np.float32)
+
+
+def _extreme(kind: str) -> Converter:
+    def convert(site: Site) -> str:
+        """ONNX leaves open what a NaN does to it."""
+        extreme = _reduction(kind)(site)
+        if site.dtype.kind != "f":
+            return extreme
+        nans = _reduction("ReduceMax")(dataclasses.replace(site, inputs=[_nan_marks(site, site.inputs[0])]))
+        return site.op("Where", site.graph.cast(nans, bool), site.number(np.nan), extreme)
+
+    return convert
+
+
 def _norm(site: Site) -> str:
-    return site.as_output(_reduction(f"ReduceL{site.attrs.ord}")(site))
+    """In float64, where the squares of narrower types neither overflow nor vanish."""
+    wide = dataclasses.replace(site, inputs=[site.graph.cast(site.inputs[0], FLOAT64)])
+    return converted(site.graph, _reduction(f"ReduceL{site.attrs.ord}")(wide), FLOAT64, site.dtype)
+
+
+def _as_positions(site: Site, places: str, dtype: np.dtype) -> str:
+    if counts_below(dtype) < 2**63:
+        is_rounded = site.op("GreaterOrEqual", places, np.int64(counts_below(dtype)))
+        places = site.graph.refuse_if(is_rounded, places, f"a position does not fit {dtype}")
+    return site.graph.cast(places, dtype)
+
+
+def _comparable(site: Site) -> str:
+    return converted(site.graph, site.inputs[0], site.dtypes[0], computing_dtype(site.dtypes[0]))
 
 
 def _place_of(kind: str) -> Converter:
     def convert(site: Site) -> str:
-        x, axis = site.inputs[0], site.attrs.axis
-        x = site.op("Reshape", x, np.array([-1])) if axis is None else x
-        return site.reshaped(site.as_output(site.op(kind, x, axis=axis or 0)))
+        """The first NaN wins."""
+        x, axis = _comparable(site), site.attrs.axis or 0
+        x = site.op("Reshape", x, np.array([-1])) if site.attrs.axis is None else x
+        places = site.op(kind, x, axis=axis)
+        if site.dtypes[0].kind == "f":
+            nans = _nan_marks(site, x)
+            has_nan = site.graph.cast(site.op("ReduceMax", nans, np.array([axis])), bool)
+            places = site.op("Where", has_nan, site.op("ArgMax", nans, axis=axis), places)
+        return site.reshaped(_as_positions(site, places, site.dtype))
 
     return convert
 
 
 def _top_k(site: Site) -> list[str]:
-    attrs = site.attrs
+    attrs, x = site.attrs, _comparable(site)
     if attrs.ret_typ == "mask" or attrs.axis is None:
         raise Inexpressible("it needs an axis, and cannot give a mask")
-    count = np.array([attrs.k]) if attrs.k > 0 else site.length(site.inputs[0], site.axis(attrs.axis))
-    values, places = site.graph.op_with_outputs(
-        "TopK", 2, site.inputs[0], count, axis=attrs.axis, largest=not attrs.is_ascend
-    )
-    places = site.graph.cast(places, attrs.dtype)
+    if site.dtypes[0].kind == "f":  # NaN is larger than any number.
+        x = site.op("Min", site.graph.cast(x, FLOAT64), np.finfo(FLOAT64).max)
+        x = site.op("Where", site.op("IsNaN", _comparable(site)), np.float64(np.inf), x)
+    count = np.array([attrs.k]) if attrs.k > 0 else site.length(x, site.axis(attrs.axis))
+    _, places = site.graph.op_with_outputs("TopK", 2, x, count, axis=attrs.axis, largest=not attrs.is_ascend)
+    values = site.op("GatherElements", site.inputs[0], places, axis=attrs.axis)
+    places = _as_positions(site, places, attrs.dtype)
     return {"value": [values], "indices": [places], "both": [values, places]}[attrs.ret_typ]
 
 
@@ -110,16 +176,17 @@ def _repeat(site: Site) -> str:
 
 
 def _pick(site: Site) -> str:
-    (x, ids), axis = site.inputs, site.axis(site.attrs.axis)
+    axis = site.axis(site.attrs.axis)
+    ids = positions(site, 1, site.size(0, axis), site.attrs.mode)
     ids = site.reshaped(ids, (*site.shapes[0][:axis], 1, *site.shapes[0][axis + 1 :]))
-    ids = positions(site, ids, site.length(x, axis), site.attrs.mode)
-    return site.reshaped(site.op("GatherElements", x, ids, axis=axis))
+    return site.reshaped(site.op("GatherElements", site.inputs[0], ids, axis=axis))
 
 
 def _one_hot(site: Site) -> str:
-    ids = site.op("Unsqueeze", site.graph.cast(site.inputs[0], np.int64), np.array([-1]))
-    is_on = site.op("Equal", ids, np.arange(site.attrs.depth))
-    return site.as_output(site.op("Where", is_on, np.float64(site.attrs.on_value), np.float64(site.attrs.off_value)))
+    attrs = site.attrs
+    ids = site.op("Unsqueeze", positions(site, 0, attrs.depth, attrs.mode), np.array([-1]))
+    is_on = site.graph.cast(site.op("Equal", ids, np.arange(attrs.depth)), np.int64)
+    return site.op("Gather", np.array([site.number(attrs.off_value), site.number(attrs.on_value)]), is_on)
 
 
 def _where(site: Site) -> str:
@@ -129,16 +196,22 @@ def _where(site: Site) -> str:
     return site.op("Where", site.graph.cast(condition, bool), a, b)
 
 
-def _softmax(kind: str, sign: int = 1) -> Converter:
-    def convert(site: Site) -> str:
-        if len(site.inputs) > 1:
-            raise Inexpressible("use_length cannot be exported")
-        x, temperature = site.as_output(site.inputs[0]), sign * (site.attrs.temperature or 1)
-        return site.op(
-            kind, x if temperature == 1 else site.op("Div", x, site.number(temperature)), axis=site.attrs.axis
-        )
+def _logits(site: Site, sign: int = 1) -> str:
+    if len(site.inputs) > 1:
+        raise Inexpressible("use_length cannot be exported")
+    x, temperature = site.as_output(site.inputs[0]), sign * (site.attrs.temperature or 1)
+    return x if temperature == 1 else site.op("Div", x, site.number(temperature))
 
-    return convert
+
+def _softmax(site: Site, sign: int = 1) -> str:
+    return site.op("Softmax", _logits(site, sign), axis=site.attrs.axis)
+
+
+def _log_softmax(site: Site) -> str:
+    """onnxruntime's LogSoftmax turns a float64 NaN into a number."""
+    x, axes = _logits(site), np.array([site.attrs.axis])
+    x = site.op("Sub", x, site.op("ReduceMax", x, axes))
+    return site.op("Sub", x, site.op("Log", site.op("ReduceSum", site.op("Exp", x), axes)))
 
 
 def _softmax_output(site: Site) -> str:
@@ -148,37 +221,19 @@ def _softmax_output(site: Site) -> str:
     return site.reshaped(site.op("Softmax", x if site.attrs.preserve_shape else site.op("Flatten", x), axis=-1))
 
 
-def _along(site: Site, vector: str, axis: int) -> str:
-    """A vector in the shape that broadcasts along one axis of the first input."""
-    return site.op("Reshape", vector, np.array([-1] + [1] * (len(site.shapes[0]) - axis - 1)))
-
-
-def _leaky_relu(site: Site) -> str:
-    x, attrs = site.inputs[0], site.attrs
-    if attrs.act_type == "prelu":
-        return site.op("PRelu", x, _along(site, site.inputs[1], 1) if len(site.shapes[1]) == 1 else site.inputs[1])
-    if attrs.act_type == "gelu":
-        share = site.op("Add", site.op("Erf", site.op("Mul", x, site.number(math.sqrt(0.5)))), site.number(1))
-        return site.op("Mul", site.op("Mul", x, site.number(0.5)), share)
-    if attrs.act_type == "selu":
-        return site.op("Selu", x)
-    slope = (attrs.lower_bound + attrs.upper_bound) / 2 if attrs.act_type == "rrelu" else attrs.slope
-    return site.op("Elu" if attrs.act_type == "elu" else "LeakyRelu", x, alpha=float(slope))
-
-
 def _over_root(site: Site, x: str, squares: str) -> str:
     return site.op("Div", x, site.op("Sqrt", site.op("Add", squares, site.number(site.attrs.eps))))
 
 
 def _batch_norm(site: Site) -> str:
-    gamma, beta, mean, variance = (_along(site, vector, site.axis(site.attrs.axis)) for vector in site.inputs[1:])
+    gamma, beta, mean, variance = (site.along(vector, site.axis(site.attrs.axis)) for vector in site.inputs[1:])
     x = _over_root(site, site.op("Sub", site.inputs[0], mean), variance)
     return site.op("Add", x if site.attrs.fix_gamma else site.op("Mul", x, gamma), beta)
 
 
 def _layer_norm(site: Site) -> str:
     axis = site.axis(site.attrs.axis)
-    gamma, beta = (_along(site, vector, axis) for vector in site.inputs[1:])
+    gamma, beta = (site.along(vector, axis) for vector in site.inputs[1:])
     x = site.op("Sub", site.inputs[0], site.op("ReduceMean", site.inputs[0], np.array([axis])))
     x = _over_root(site, x, site.op("ReduceMean", site.op("Mul", x, x), np.array([axis])))
     return site.op("Add", site.op("Mul", x, gamma), beta)
@@ -231,16 +286,20 @@ def _broadcast(site: Site) -> str:
 # The other inputs of these are labels and weights, which prediction does without.
 OUTPUT_LAYERS: dict[str, Converter] = {
     **dict.fromkeys(["LinearRegressionOutput", "MAERegressionOutput", "SVMOutput"], _first),
-    "LogisticRegressionOutput": lambda site: site.op("Sigmoid", site.inputs[0]),
-    "SoftmaxOutput": _softmax_output,
+    "LogisticRegressionOutput": functools.partial(elementwise, "sigmoid"),
+    "SoftmaxOutput": of_floats(_softmax_output),
 }
 UNCHANGED: dict[str, Converter] = {
     **dict.fromkeys(["_copy", "BlockGrad", "make_loss", "MakeLoss"], _first),
     "Dropout": _dropout,
 }
 OF_DENSE_ARRAYS: dict[str, Converter] = {
-    **{name: _reduction(f"Reduce{name.capitalize()}") for name in ("sum", "mean", "max", "min", "prod")},
-    "_square_sum": _reduction("ReduceSumSquare"),
+    "sum": computed(_sum),
+    "prod": computed(_product),
+    "mean": of_floats(_reduction("ReduceMean")),
+    "max": computed(_extreme("ReduceMax")),
+    "min": computed(_extreme("ReduceMin")),
+    "_square_sum": computed(_square_sum),
     "norm": _norm,
     "argmax": _place_of("ArgMax"),
     "argmin": _place_of("ArgMin"),
@@ -257,20 +316,19 @@ OF_DENSE_ARRAYS: dict[str, Converter] = {
     "SliceChannel": _split,
     "Concat": lambda site: site.op("Concat", *site.inputs, axis=site.attrs.dim),
     "stack": _stack,
-    "tile": _tile,
-    "repeat": _repeat,
-    "add_n": lambda site: functools.reduce(functools.partial(site.op, "Add"), site.inputs),
-    "batch_dot": _batch_dot,
+    "tile": computed(_tile),
+    "repeat": computed(_repeat),
+    "add_n": computed(lambda site: functools.reduce(functools.partial(site.op, "Add"), site.inputs)),
+    "batch_dot": computed(_batch_dot),
     "pick": _pick,
     "one_hot": _one_hot,
-    "where": _where,
-    "softmax": _softmax("Softmax"),
-    "softmin": _softmax("Softmax", -1),
-    "log_softmax": _softmax("LogSoftmax"),
-    "LeakyReLU": _leaky_relu,
-    "BatchNorm": _batch_norm,
-    "LayerNorm": _layer_norm,
-    "L2Normalization": _l2_normalization,
+    "where": computed(_where),
+    "softmax": of_floats(_softmax),
+    "softmin": of_floats(functools.partial(_softmax, sign=-1)),
+    "log_softmax": of_floats(_log_softmax),
+    "BatchNorm": of_floats(_batch_norm),
+    "LayerNorm": of_floats(_layer_norm),
+    "L2Normalization": of_floats(_l2_normalization),
     "_zeros": _filled(lambda site: 0),
     "_ones": _filled(lambda site: 1),
     "_full": _filled(lambda site: site.attrs.value),

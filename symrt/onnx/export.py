@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import warnings
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from symrt.graph.symbolic import Entry
 from symrt.onnx.translation import Network
 from symrt.onnx.values import Csr, Shape, Value
 from symrt.onnx.writer import Writer
-from symrt.storage.atomic import Path
+from symrt.storage.atomic import File, Path, name_of
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
@@ -28,10 +29,16 @@ class GraphBuilder(Writer):
     def symbol(self, sym: Any, params: Any, inputs: Mapping[str, Any], shapes: Mapping[str, Shape]) -> list[str]:
         """Apply a symbol to values of this graph, and return its outputs.
 
-        `inputs` gives the value for each input variable; for a CSR one, a tuple of `data`, `indices` and `indptr`.
-        Each has its variable's dtype. In `shapes`, a size that is a name is free.
+        Parameters
+        ----------
+        sym, params
+            As for `export_model`.
+        inputs
+            The value for each input variable, in its dtype. For a CSR one, a tuple of `data`, `indices` and `indptr`.
+        shapes
+            The shape of each input. A size that is a name is free.
         """
-        network = Network(_load_symbol(sym)._heads, _load_params(params))
+        network = Network(_load_symbol(sym, params)._heads, _load_params(params))
         if missing := [name for name in network.inputs if name not in inputs or name not in shapes]:
             raise MXNetValueError(f"{missing} are in neither `params` nor both of `inputs` and `shapes`")
         values = {name: value if isinstance(value, str) else Csr(*value) for name, value in inputs.items()}
@@ -43,24 +50,41 @@ def export_model(
     params: Any,
     in_shapes: Any = None,
     in_types: Any = np.float32,
-    onnx_file_path: Path = "model.onnx",
+    onnx_file_path: File = "model.onnx",
     verbose: bool = False,
     dynamic: bool = False,
     dynamic_input_shapes: Any = None,
     run_shape_inference: bool = False,
     input_type: Any = None,
     input_shape: Any = None,
-) -> Path:
+) -> File:
     """Write a symbol and its parameters as an ONNX model that predicts, and return the path.
 
-    `sym` and `params` are a Symbol and a dict, or the names of their files. The inputs are the variables that `params`
-    lacks, less the labels. `in_shapes` and `in_types` list them in the order of `list_arguments`, or give them by name.
-    One dtype serves all inputs that declare none. A CSR input `x` becomes `x_data`, `x_indices` and `x_indptr`.
+    The inputs are the variables that `params` lacks, less the labels. A CSR input `x` becomes `x_data`, `x_indices` and
+    `x_indptr`.
 
-    The batch axis is free. With `dynamic`, the free sizes are those that are None in `dynamic_input_shapes`.
-    `input_shape` and `input_type` are older names. Output shapes are always written, whatever `run_shape_inference` is.
+    Parameters
+    ----------
+    sym
+        A Symbol, or the name of its file.
+    params
+        A dict of arrays, the pair from `get_params`, or the name of a .params file.
+    in_shapes
+        An example shape for each input: a list in the order of `list_arguments`, or a dict by name.
+    in_types
+        The inputs' dtypes, likewise. A single dtype serves all inputs that declare none.
+    onnx_file_path
+        Where to write. From 2 GiB on, the arrays go into a second file beside it.
+    verbose
+        Whether to print the file's inputs and outputs.
+    dynamic, dynamic_input_shapes
+        With `dynamic`, the free sizes are those that are None in these shapes. Otherwise the batch axis is free.
+    run_shape_inference
+        Has no effect: output shapes are always written.
+    input_type, input_shape
+        MXNet's older names for `in_types` and `in_shapes`.
     """
-    graph, symbol = Writer(), _load_symbol(sym)
+    graph, symbol = Writer(), _load_symbol(sym, params)
     network = Network(symbol._heads, _load_params(params))
     names = list(network.inputs)
     given = _per_input("in_shapes", in_shapes if input_shape is None else input_shape, names)
@@ -82,12 +106,20 @@ def export_model(
         graph.output(name.removesuffix("_output"), value, dtypes[head], shapes[head])
     graph.save(onnx_file_path)
     if verbose:
-        print(f"wrote {os.fsdecode(onnx_file_path)}, with the inputs {names} and the outputs {symbol.list_outputs()}")
+        print(f"wrote {name_of(onnx_file_path)}, with the inputs {names} and the outputs {symbol.list_outputs()}")
     return onnx_file_path
 
 
-def _load_symbol(sym: Any) -> Symbol:
-    return sym if isinstance(sym, Symbol) else symbol_functions.load(sym)
+def _load_symbol(sym: Any, params: Any) -> Symbol:
+    if isinstance(sym, Symbol):
+        return sym
+    if isinstance(sym, Path) and isinstance(params, Path):
+        # An epoch has a symbol file of its own once another network has been saved under its prefix.
+        epoch = re.fullmatch(r"(.*)(-[0-9]{4,})\.params", os.path.abspath(name_of(params)))
+        is_shared = epoch and os.path.abspath(name_of(sym)) == f"{epoch[1]}-symbol.json"
+        if epoch and is_shared and os.path.exists(own := f"{epoch[1]}{epoch[2]}.symbol.json"):
+            return symbol_functions.load(own)
+    return symbol_functions.load(sym)
 
 
 def _load_params(params: Any) -> dict[str, Any]:
@@ -138,9 +170,6 @@ def _with_free_batch(network: Network, examples: Mapping[str, Shape]) -> dict[En
     heights = {shape[0] for shape in examples.values()}
     alike = {name: [None if size in heights else size for size in shape] for name, shape in examples.items()}
     for marked in (first_axes, alike):
-        try:
+        with contextlib.suppress(MXNetError):
             return _as_marked(network, examples, marked)
-        except MXNetError as error:
-            cause = error
-    warnings.warn(f"the batch size is fixed, because the symbol does not fit others: {cause}", stacklevel=3)
-    return fixed
+    return fixed  # The symbol fits no other size, and the runtime will refuse them as symrt does.

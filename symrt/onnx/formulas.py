@@ -1,115 +1,91 @@
-"""Converters of the elementwise operators."""
+"""Converters of the elementwise operators. Each runs the operator's own lowering, so its formula is written once."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from symrt.onnx.primitives import Typed, converted, write_formula
 from symrt.onnx.values import Converter, Site
-
-Unary = Callable[[Site, str], str]
-Binary = Callable[[Site, Any, Any], str]
-
-
-def _direct(kind: str) -> Callable[..., str]:
-    return lambda site, *inputs: site.op(kind, *inputs)
-
-
-def _times(factor: float, inner: str = "Identity") -> Unary:
-    return lambda site, x: site.op("Mul", site.op(inner, x), site.number(factor))
+from symrt.onnx.writer import Writer
+from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.evaluate import working_dtype
+from symrt.ops.core.record import OPERATORS
+from symrt.storage.buffers import DENSE
 
 
-def _trunc(site: Site, x: str) -> str:
-    return site.op("Mul", site.op("Sign", x), site.op("Floor", site.op("Abs", x)))
+class _Named(Value):
+    """It has no axes as far as a lowering knows: ONNX does the broadcasting."""
+
+    def __init__(self, name: str, dtype: np.dtype) -> None:
+        super().__init__((), dtype, DENSE)
+        self.name = name
 
 
-def _comparison(kind: str, negated: bool = False) -> Binary:
-    def compare(site: Site, a: Any, b: Any) -> str:
-        holds = site.op(kind, a, b)
-        return site.as_output(site.op("Not", holds) if negated else holds)
+class _FormulaBuilder(Builder):
+    def __init__(self, graph: Writer) -> None:
+        self.graph = graph
 
-    return compare
+    def lower(self, op: str, attrs: Attrs, inputs: Sequence[Value], dtype: np.dtype) -> Any:
+        lowering = OPERATORS[op].lower
+        assert lowering is not None
+        results = lowering(self, Application(attrs, inputs, [Value((), dtype, DENSE)], None))
+        return results[0] if isinstance(results, Sequence) else results
+
+    def apply_all(self, op: str, /, *inputs: Any, **attrs: Any) -> Sequence[Value]:
+        graph, dtype = self.graph, attrs.get("dtype") or inputs[0].dtype
+        if op == "Cast":
+            name = converted(graph, inputs[0].name, inputs[0].dtype, dtype)
+        elif op == "_random_slopes":
+            name = graph.constant(np.array((attrs["low"] + attrs["high"]) / 2).astype(dtype))
+        elif op == "_map":
+            working = working_dtype(dtype)
+            arguments = [Typed(converted(graph, x.name, x.dtype, working), working) for x in inputs]
+            name = converted(graph, *write_formula(graph, attrs["expr"], arguments, working), dtype)
+        else:
+            return [self.lower(op, OPERATORS[op].parse(attrs), inputs, dtype)]
+        return [_Named(name, dtype)]
+
+    def dense(self, value: Value) -> Value:
+        return value
 
 
-def _logical(kind: str) -> Binary:
-    return lambda site, *inputs: site.as_output(site.op(kind, *(site.op("Cast", x, to=_BOOL) for x in inputs)))
+def elementwise(op: str, site: Site) -> str:
+    inputs = list(map(_Named, site.inputs, site.dtypes))
+    return _FormulaBuilder(site.graph).lower(op, site.attrs, inputs, site.dtype).name
 
 
-def _hypot(site: Site, a: Any, b: Any) -> str:
-    return site.op("Sqrt", site.op("Add", site.op("Mul", a, a), site.op("Mul", b, b)))
+def _leaky_relu(site: Site) -> str:
+    if site.attrs.act_type == "prelu" and len(site.shapes[1]) == 1:
+        site.inputs[1] = site.along(site.inputs[1], 1)
+    return elementwise("LeakyReLU", site)
 
 
-_BOOL = 9  # ONNX's code for the element type
-_SAME_NAME = "abs sign sqrt exp log relu sigmoid tanh softsign erf floor ceil reciprocal sin cos tan sinh cosh"
-_UNARY: dict[str, Unary] = {
-    **{name: _direct(name.capitalize()) for name in _SAME_NAME.split()},
-    **{f"arc{name}": _direct(f"A{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "negative": _direct("Neg"),
-    "square": lambda site, x: site.op("Mul", x, x),
-    "rsqrt": lambda site, x: site.op("Reciprocal", site.op("Sqrt", x)),
-    "log1p": lambda site, x: site.op("Log", site.op("Add", x, site.number(1))),
-    "expm1": lambda site, x: site.op("Sub", site.op("Exp", x), site.number(1)),
-    "log2": _times(1 / math.log(2), "Log"),
-    "log10": _times(1 / math.log(10), "Log"),
-    "degrees": _times(180 / math.pi),
-    "radians": _times(math.pi / 180),
-    "trunc": _trunc,
-    "fix": _trunc,
-    "logical_not": _logical("Not"),  # type: ignore[dict-item]
-    "hard_sigmoid": lambda site, x: site.op("HardSigmoid", x, alpha=site.attrs.alpha, beta=site.attrs.beta),
-    "clip": lambda site, x: site.op("Clip", x, site.number(site.attrs.a_min), site.number(site.attrs.a_max)),
-    "Cast": lambda site, x: site.as_output(x),
-    "zeros_like": lambda site, x: site.filled(0, site.op("Shape", x)),
-    "ones_like": lambda site, x: site.filled(1, site.op("Shape", x)),
-    "Activation": lambda site, x: site.op(site.attrs.act_type.replace("softrelu", "softplus").capitalize(), x),
+_UNARY = """abs sign negative square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 erf floor ceil trunc fix round
+rint sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh degrees radians logical_not relu sigmoid
+hard_sigmoid softsign smooth_l1 clip Activation _rminus_scalar _rdiv_scalar _rpower_scalar _rmod_scalar
+_plus_scalar _minus_scalar _mul_scalar _div_scalar"""
+_ARITHMETIC = ["add", "sub", "mul", "div"]
+_BINARY = """power mod maximum minimum hypot equal not_equal greater greater_equal lesser lesser_equal logical_and
+logical_or logical_xor"""
+
+
+def _converters(*names: str) -> dict[str, Converter]:
+    return {name: functools.partial(elementwise, name) for name in names}
+
+
+OF_ONE_ARRAY: dict[str, Converter] = {
+    **_converters(*_UNARY.split(), *(f"_{name}_scalar" for name in _BINARY.split())),
+    "Cast": lambda site: converted(site.graph, site.inputs[0], site.dtypes[0], site.dtype),
+    "zeros_like": lambda site: site.filled(0, site.op("Shape", site.inputs[0])),
+    "ones_like": lambda site: site.filled(1, site.op("Shape", site.inputs[0])),
 }
-
-# Each is listed under the ending of its broadcast operator's name.
-_BINARY: dict[str, Binary] = {
-    **{name: _direct(name.capitalize()) for name in ("add", "sub", "mul", "div")},
-    "power": _direct("Pow"),
-    "maximum": _direct("Max"),
-    "minimum": _direct("Min"),
-    "hypot": _hypot,
-    "equal": _comparison("Equal"),
-    "not_equal": _comparison("Equal", negated=True),
-    "greater": _comparison("Greater"),
-    "greater_equal": _comparison("GreaterOrEqual"),
-    "lesser": _comparison("Less"),
-    "lesser_equal": _comparison("LessOrEqual"),
-    **{f"logical_{name}": _logical(name.capitalize()) for name in ("and", "or", "xor")},
+OF_SEVERAL_ARRAYS: dict[str, Converter] = {
+    **_converters(*(f"{kind}_{name}" for name in _ARITHMETIC for kind in ("elemwise", "broadcast"))),
+    **_converters(*(f"{kind}_{name}" for name in _BINARY.split() for kind in ("", "broadcast"))),
+    "LeakyReLU": _leaky_relu,
 }
-
-
-def _of_input(formula: Unary) -> Converter:
-    return lambda site: formula(site, site.inputs[0])
-
-
-def _of_inputs(formula: Binary) -> Converter:
-    return lambda site: formula(site, *site.inputs)
-
-
-def _with_scalar(formula: Binary, comes_first: bool = False) -> Converter:
-    def convert(site: Site) -> str:
-        x, scalar = site.inputs[0], site.attrs.scalar
-        if site.dtypes[0].kind != "f" and scalar != int(scalar):  # Cutting the fraction would change the result.
-            x, scalar = site.graph.cast(x, np.float64), np.float64(scalar)
-            return site.as_output(formula(site, *((scalar, x) if comes_first else (x, scalar))))
-        x = x if site.dtypes[0] == site.dtype else site.as_output(x)
-        return formula(site, site.number(scalar), x) if comes_first else formula(site, x, site.number(scalar))
-
-    return convert
-
-
-OF_ONE_ARRAY: dict[str, Converter] = {name: _of_input(formula) for name, formula in _UNARY.items()}
-OF_TWO_ARRAYS: dict[str, Converter] = {}
-for _name, _formula in _BINARY.items():
-    _plain = f"elemwise_{_name}" if _name in ("add", "sub", "mul", "div") else f"_{_name}"
-    OF_TWO_ARRAYS[f"broadcast_{_name}"] = OF_TWO_ARRAYS[_plain] = _of_inputs(_formula)
-    _word = {"add": "plus", "sub": "minus"}.get(_name, _name)
-    OF_ONE_ARRAY[f"_{_word}_scalar"] = _with_scalar(_formula)
-    if _word in ("minus", "div", "power"):
-        OF_ONE_ARRAY[f"_r{_word}_scalar"] = _with_scalar(_formula, comes_first=True)

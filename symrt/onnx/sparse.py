@@ -2,75 +2,74 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
-from symrt.onnx.values import Converter, Csr, Inexpressible, Rows, Site
+from symrt.onnx.checks import positions
+from symrt.onnx.primitives import computing_dtype, converted
+from symrt.onnx.values import Converter, Csr, Inexpressible, Rows, Site, computed
 
-_ONE = np.array([1])
-
-
-def positions(site: Site, ids: str, size: Any, mode: str) -> str:
-    """Ids as int64. Under the mode "raise", the runtime refuses those beyond the table."""
-    ids = site.graph.cast(ids, np.int64)
-    if mode == "wrap":
-        return site.op("Mod", ids, size)
-    if mode == "clip":
-        return site.op("Min", site.op("Max", ids, np.int64(0)), site.op("Sub", size, np.int64(1)))
-    return site.op("Where", site.op("Less", ids, np.int64(0)), size, ids)  # Gather would count these from the end.
+_ONE, _END = np.array([1]), np.array([2**62])
 
 
 def _rows_at(site: Site, table: str | Rows, ids: str, axis: int = 0) -> str:
+    """In the output's dtype."""
     if isinstance(table, Rows):
-        return site.op("Gather", table.data, site.graph.look_up(ids, table.ids, range(len(table.ids)), len(table.ids)))
-    return site.op("Gather", table, ids, axis=axis)
+        places = site.graph.look_up(ids, table.ids, range(len(table.ids)), len(table.ids))
+        return site.as_output(site.op("Gather", table.data, places))
+    return site.as_output(site.op("Gather", table, ids, axis=axis))
 
 
-def _look_up(site: Site, table: int, ids: int, mode: str, axis: int = 0) -> str:
-    array, size = site.inputs[table], site.shapes[table][axis]
+def _look_up(site: Site, table: int, ids: int, mode: str, axis: int = 0) -> tuple[str, str]:
+    """The rows, and their positions."""
+    array = site.inputs[table]
     if isinstance(array, Csr) or not isinstance(site.inputs[ids], str) or (isinstance(array, Rows) and axis):
         raise Inexpressible("only dense ids and a dense or row_sparse table can be exported")
-    height = np.int64(size) if isinstance(size, int) else site.length(array, axis)
-    return _rows_at(site, array, positions(site, site.inputs[ids], height, mode), axis)
+    places = positions(site, ids, site.size(table, axis), mode)
+    return _rows_at(site, array, places, axis), places
 
 
-def _take(site: Site) -> str:
-    return _look_up(
-        site, 0, 1, site.attrs.mode or ("raise" if site.attrs.sparse_grad else "clip"), site.axis(site.attrs.axis)
-    )
-
-
-def _masked_rows(site: Site, is_strict: bool = False) -> tuple[str, str]:
+def _masked_rows(site: Site, mode: str) -> tuple[str, str]:
     """The rows for an Embedding's ids, and 1 for each that is not padding."""
-    attrs, mode = (
-        site.attrs,
-        "raise" if is_strict or site.attrs.sparse_grad or isinstance(site.inputs[1], Rows) else "clip",
-    )
-    rows, padding = _look_up(site, 1, 0, mode), -1 if attrs.padding_idx is None else attrs.padding_idx
-    ids = site.op("Unsqueeze", positions(site, site.inputs[0], np.int64(attrs.input_dim), mode), -_ONE)
-    is_padding, zero = site.op("Equal", ids, np.int64(padding)), site.dtype.type(0)
-    rows = rows if attrs.padding_idx is None else site.op("Where", is_padding, zero, rows)
-    return rows, site.graph.cast(site.op("Not", is_padding), site.dtype)
+    rows, ids = _look_up(site, 1, 0, mode)
+    padding = -1 if site.attrs.padding_idx is None else site.attrs.padding_idx
+    is_padding = site.op("Equal", site.op("Unsqueeze", ids, -_ONE), np.int64(padding))
+    rows = rows if site.attrs.padding_idx is None else site.op("Where", is_padding, site.number(0), rows)
+    return rows, site.as_output(site.op("Not", is_padding))
+
+
+def _on_picked_rows(converter: Converter) -> Converter:
+    """Like `computed`, but the table is not cast whole."""
+
+    def convert(site: Site) -> str:
+        dtype = computing_dtype(site.dtype)
+        return converted(site.graph, converter(dataclasses.replace(site, dtype=dtype)), dtype, site.dtype)
+
+    return convert
 
 
 def _bag(site: Site) -> str:
     data, table = site.inputs
     if isinstance(data, Csr):
-        data = data._replace(data=site.graph.cast(data.data, site.dtype))
-        totals, counts = _csr_product(site, data, table, site.output_shapes[0]), row_sums(site, data)
+        data = data._replace(data=site.as_output(site.graph.cast(data.data, site.dtypes[1])))
+        totals, counts = _csr_product(site, data, table, site.output_shapes[0]), _row_sums(site, data)
     else:
-        totals, counts = (site.op("ReduceSum", part, np.array([-2]), keepdims=0) for part in _masked_rows(site))
+        parts = _masked_rows(site, site.attrs.id_mode)
+        totals, counts = (site.op("ReduceSum", part, np.array([-2]), keepdims=0) for part in parts)
     if site.attrs.mode == "sum":
         return totals
-    zero = site.dtype.type(0)
-    return site.op("Where", site.op("Equal", counts, zero), zero, site.op("Div", totals, counts))
+    site.check_is_float()
+    is_empty = site.op("Equal", counts, site.number(0))
+    means = site.op("Div", totals, site.op("Where", is_empty, site.number(1), counts))
+    return site.op("Where", is_empty, site.number(0), means)
 
 
 def _row_of_each_entry(site: Site, matrix: Csr) -> str:
     """A running sum over marks at the places where rows end."""
-    ends = site.op("Slice", matrix.indptr, _ONE, np.array([2**62]))
+    ends = site.op("Slice", matrix.indptr, _ONE, _END)
     zeros = site.op("Expand", np.int64(0), site.op("Add", site.op("Shape", matrix.data), _ONE))
     marks = site.op("ScatterElements", zeros, ends, site.op("Expand", _ONE, site.op("Shape", ends)), reduction="add")
     return site.op("Slice", site.op("CumSum", marks, np.int64(0)), np.array([0]), np.array([-1]))
@@ -113,9 +112,37 @@ def _fully_connected(site: Site) -> str:
     return site.op("Add", product, site.op("Reshape", bias[0], np.array([-1]))) if bias else product
 
 
-def row_sums(site: Site, matrix: Csr) -> str:
+def _row_sums(site: Site, matrix: Csr) -> str:
     terms = site.op("Unsqueeze", matrix.data, _ONE)
     return _summed_by_row(site, _row_of_each_entry(site, matrix), terms, (site.shapes[0][0], 1))
+
+
+row_sums = computed(lambda site: site.reshaped(_row_sums(site, site.inputs[0])))
+
+
+def without_repeats(site: Site) -> Csr:
+    """The first input, where each column that a row repeats has the sum in its first entry, and 0 in the others.
+
+    Finding them takes a sort, which is given no entries if the columns of every row ascend.
+    """
+    matrix, graph, dtype = site.inputs[0], site.graph, computing_dtype(site.dtypes[0])
+    rows, count = _row_of_each_entry(site, matrix), site.op("Size", matrix.data)
+
+    def with_the_next(kind: str, vector: str) -> str:
+        return site.op(kind, site.op("Slice", vector, _ONE - 1, -_ONE), site.op("Slice", vector, _ONE, _END))
+
+    is_unsorted = site.op("And", with_the_next("Equal", rows), with_the_next("GreaterOrEqual", matrix.indices))
+    must_sort = graph.cast(graph.cast(site.op("ReduceSum", graph.cast(is_unsorted, np.int64)), bool), np.int64)
+    searched = site.op("Mul", must_sort, count)
+    rows, columns = (site.op("Slice", vector, _ONE - 1, searched) for vector in (rows, matrix.indices))
+    *_, column_ranks = graph.op_with_outputs("Unique", 3, columns)  # small enough to make one key with the row
+    _, firsts, kinds = graph.op_with_outputs("Unique", 3, site.op("Add", site.op("Mul", rows, count), column_ranks))
+    others = site.op("Range", site.op("Squeeze", searched), count, np.int64(1))
+    targets = site.op("Concat", site.op("Gather", firsts, kinds), others, axis=0)
+    data = converted(graph, matrix.data, site.dtypes[0], dtype)
+    zeros = site.op("Expand", np.zeros((), dtype), site.op("Shape", data))
+    data = site.op("ScatterElements", zeros, targets, data, reduction="add")
+    return matrix._replace(data=converted(graph, data, dtype, site.dtypes[0]), may_repeat=False)
 
 
 def _cast_storage(site: Site) -> Any:
@@ -126,6 +153,11 @@ def _cast_storage(site: Site) -> Any:
         if math.prod(shape) >= 2**31:
             raise Inexpressible("the table is too large to be made dense")
         return _rows_at(site, array, site.op("Range", np.int64(0), np.int64(shape[0]), np.int64(1)))
+    return computed(_csr_to_dense)(site)
+
+
+def _csr_to_dense(site: Site) -> str:
+    (array,), shape = site.inputs, site.shapes[0]
     starts = site.op("Mul", _row_of_each_entry(site, array), site.sizes(shape[1:]))
     zeros = site.op("Reshape", site.filled(0, site.sizes(shape)), np.array([-1]))
     flat = site.op("ScatterElements", zeros, site.op("Add", starts, array.indices), array.data, reduction="add")
@@ -139,19 +171,20 @@ def _slice_like(site: Site) -> str | Csr:
         height = site.sizes(shape[:1])
         entries = site.op("Gather", array.indptr, height)
         data, indices = (site.op("Slice", part, start, entries) for part in (array.data, array.indices))
-        return Csr(data, indices, site.op("Slice", array.indptr, start, site.op("Add", height, _ONE)))
+        return Csr(data, indices, site.op("Slice", array.indptr, start, site.op("Add", height, _ONE)), array.may_repeat)
     if not isinstance(array, str):
         raise Inexpressible("only a dense array, or the rows of a CSR one, can be sliced")
     return site.op("Slice", array, np.zeros(len(shape), np.int64), site.sizes(shape))
 
 
 TAKING_SPARSE: dict[str, Converter] = {
-    "take": _take,
-    "Embedding": lambda site: _masked_rows(site)[0],
-    "EmbeddingBag": _bag,
-    "_contrib_SparseEmbedding": lambda site: _masked_rows(site, is_strict=True)[0],
-    "dot": _dot,
-    "FullyConnected": _fully_connected,
+    "take": lambda site: _look_up(site, 0, 1, site.attrs.mode, site.axis(site.attrs.axis))[0],
+    **dict.fromkeys(
+        ["Embedding", "_contrib_SparseEmbedding"], _on_picked_rows(lambda site: _masked_rows(site, site.attrs.mode)[0])
+    ),
+    "EmbeddingBag": _on_picked_rows(_bag),
+    "dot": computed(_dot),
+    "FullyConnected": computed(_fully_connected),
     "cast_storage": _cast_storage,
     "slice_like": _slice_like,
 }

@@ -12,6 +12,7 @@ from symrt.frontend.ndarray import NDArray
 from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
 from symrt.graph.symbolic import Entry, Node, to_networkx, topological_order
 from symrt.onnx import dense, formulas, sparse
+from symrt.onnx.checks import checked_csr
 from symrt.onnx.values import Converter, Csr, Inexpressible, Rows, Shape, Site, Value
 from symrt.onnx.writer import Writer
 from symrt.ops.core.inference import is_complete
@@ -19,12 +20,14 @@ from symrt.storage.errors import MXNetError, MXNetValueError
 
 CONVERTERS: dict[str, Converter] = {
     **formulas.OF_ONE_ARRAY,
-    **formulas.OF_TWO_ARRAYS,
+    **formulas.OF_SEVERAL_ARRAYS,
     **sparse.TAKING_SPARSE,
     **dense.OUTPUT_LAYERS,
     **dense.UNCHANGED,
     **dense.OF_DENSE_ARRAYS,
 }
+
+_LINEAR = ("negative", "_mul_scalar", "_div_scalar")
 
 # Shapes are inferred with each free size set to two unlikely values. What differs between the two depends on it.
 # The values have many factors, so that they suit a reshape that groups rows.
@@ -85,6 +88,10 @@ class Network:
             for node in self._variables
         }
         free_sizes = _free_sizes(graph, ((inputs[name], shapes[Entry(node)]) for name, node in self.inputs.items()))
+        for name, node in self.inputs.items():
+            if isinstance(matrix := inputs[name], Csr):
+                width = shapes[Entry(node)][1]
+                values[Entry(node)] = checked_csr(graph, matrix, free_sizes.get(width, np.array(width)))
         csr = {entry.node: "csr" for entry, value in values.items() if isinstance(value, Csr)}
         stypes = infer_stypes(self._graph, csr, {entry: None for node in self._graph for entry in node.outputs})
         for node in (node for node in self._nodes if node.op):
@@ -116,9 +123,11 @@ def _convert(name: str, site: Site, stays_csr: bool) -> Any:
         return converter(site)
     array = site.inputs[0]
     if name in formulas.OF_ONE_ARRAY and (stays_csr or isinstance(array, Rows)):
+        if isinstance(array, Csr) and array.may_repeat and name not in _LINEAR:
+            array = sparse.without_repeats(site)
         return array._replace(data=converter(dataclasses.replace(site, inputs=[array.data])))
     if name == "sum" and isinstance(array, Csr) and dense.reduced_axes(site) == [1]:
-        return site.reshaped(sparse.row_sums(site, array))
+        return sparse.row_sums(site)
     raise Inexpressible("it would make a sparse array dense; use cast_storage if that is meant")
 
 
@@ -127,12 +136,12 @@ def _parameter(graph: Writer, array: Any) -> Value:
         return graph.constant(array)
     parts: Any = array
     if array.stype == "csr":
-        indices = (graph.constant(part.asnumpy().astype(np.int64)) for part in (parts.indices, parts.indptr))
-        return Csr(graph.constant(parts.data.asnumpy()), *indices)
+        indices, indptr = (graph.constant(part.asnumpy().astype(np.int64)) for part in (parts.indices, parts.indptr))
+        return Csr(graph.constant(parts.data.asnumpy(), copy=False), indices, indptr, may_repeat=False)
     if array.stype == "row_sparse" and len(ids := parts.indices.asnumpy()) < array.shape[0] // 2:
-        rows = parts.data.asnumpy()
-        return Rows(graph.constant(np.concatenate([rows, np.zeros((1, *array.shape[1:]), rows.dtype)])), ids)
-    return graph.constant(array.asnumpy())
+        rows = np.concatenate([parts.data.asnumpy(), np.zeros((1, *array.shape[1:]), array.dtype)])
+        return Rows(graph.constant(rows, copy=False), ids)
+    return graph.constant(array.asnumpy(), copy=False)
 
 
 def _free_sizes(graph: Writer, inputs: Iterable[tuple[Any, Shape]]) -> dict[str, str]:

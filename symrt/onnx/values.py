@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symrt.onnx.primitives import computing_dtype, converted
 from symrt.onnx.writer import Writer
 from symrt.ops.core.attributes import Attrs
 from symrt.storage.errors import MXNetError
@@ -22,6 +23,7 @@ class Csr(NamedTuple):
     data: str
     indices: str
     indptr: str
+    may_repeat: bool = True  # whether a row may name a column twice, which then stands for the sum
 
 
 class Rows(NamedTuple):
@@ -38,7 +40,7 @@ class Inexpressible(MXNetError):
     """Says, of a node, why it cannot be exported."""
 
 
-@dataclass
+@dataclasses.dataclass
 class Site:
     """One application of an operator. `shapes` and `dtypes` are those of its inputs."""
 
@@ -60,6 +62,10 @@ class Site:
 
     def as_output(self, value: str) -> str:
         return self.graph.cast(value, self.dtype)
+
+    def check_is_float(self) -> None:
+        if self.dtype.kind != "f":
+            raise Inexpressible(f"its result would be rounded to {self.dtype}; cast its input to a float")
 
     def axis(self, axis: int) -> int:
         """An axis of the first input, counted from the start."""
@@ -86,8 +92,47 @@ class Site:
             return self.op("Reshape", value, np.array([size if isinstance(size, int) else -1 for size in shape]))
         return self.op("Reshape", value, self.sizes(shape, may_infer=True), allowzero=1)
 
+    def along(self, vector: str, axis: int) -> str:
+        """A vector in the shape that broadcasts along one axis of the first input."""
+        return self.op("Reshape", vector, np.array([-1] + [1] * (len(self.shapes[0]) - axis - 1)))
+
+    def size(self, place: int, axis: int) -> int | str:
+        """The size of an input's axis: a number if it is fixed, and else a value of the graph."""
+        size = self.shapes[place][axis]
+        return size if isinstance(size, int) else self.length(self.inputs[place], axis)
+
     def filled(self, value: Any, sizes: Any) -> str:
         return self.op("Expand", self.number(value), sizes)
 
 
 Converter = Callable[[Site], Any]  # gives a Value, or a list of them
+
+
+def computed(converter: Converter) -> Converter:
+    """The converter, on inputs and an output in dtypes that runtimes compute in.
+
+    The rows of a row_sparse table are left for the converter to cast, once it has picked those that it needs.
+    """
+
+    def widened(graph: Writer, value: Any, dtype: np.dtype) -> Value:
+        if isinstance(value, Csr):
+            return value._replace(data=converted(graph, value.data, dtype, computing_dtype(dtype)))
+        return value if isinstance(value, Rows) else converted(graph, value, dtype, computing_dtype(dtype))
+
+    def convert(site: Site) -> Any:
+        graph, dtype, dtypes = site.graph, computing_dtype(site.dtype), list(map(computing_dtype, site.dtypes))
+        inputs = [widened(graph, *one) for one in zip(site.inputs, site.dtypes)]
+        result = converter(dataclasses.replace(site, inputs=inputs, dtypes=dtypes, dtype=dtype))
+        return converted(graph, result, dtype, site.dtype)
+
+    return convert
+
+
+def of_floats(converter: Converter) -> Converter:
+    """Like `computed`, for an operator that divides. On integers, symrt rounds at each of its steps."""
+
+    def convert(site: Site) -> Any:
+        site.check_is_float()
+        return computed(converter)(site)
+
+    return convert

@@ -1,5 +1,7 @@
 """Runs ONNX files in onnxruntime, after ONNX's own check of them."""
 
+import io
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -7,11 +9,12 @@ import scipy.sparse
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
 
-def session_of(path):
-    onnx.checker.check_model(str(path), full_check=True)
+def session_of(file):
+    model = file.getvalue() if isinstance(file, io.BytesIO) else str(file)
+    onnx.checker.check_model(model, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(str(path), options)
+    return onnxruntime.InferenceSession(model, options)
 
 
 def run(session, inputs):

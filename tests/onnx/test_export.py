@@ -64,7 +64,7 @@ def test_a_deep_model_takes_any_number_of_rows(tmp_path):
         inputs = {"ids": rng.integers(0, 20, (rows, 3), "int32"), "numbers": normal(rows, 2)}
         np.testing.assert_allclose(run(session, inputs)[0], module.predict(inputs).asnumpy(), atol=1e-5)
     for bad in (-1, 20):
-        with pytest.raises(Exception, match="out of data bounds"):
+        with pytest.raises(Exception, match="an id is out of range"):
             run(session, {"ids": np.full((1, 3), bad, "int32"), "numbers": normal(1, 2)})
 
 
@@ -94,9 +94,8 @@ def test_dynamic_input_shapes_free_other_axes(tmp_path):
     np.testing.assert_array_equal(run(session, {"x": x})[0], x.reshape(2, 5, 2, 2))
 
 
-def test_a_symbol_written_for_one_batch_size_keeps_it_and_says_so(tmp_path):
-    with pytest.warns(UserWarning, match="batch size is fixed"):
-        session = exported(tmp_path, S.reshape(S.var("x"), (4, 3, 2)), {}, input_shape=[(4, 6)])
+def test_a_symbol_written_for_one_batch_size_keeps_it(tmp_path):
+    session = exported(tmp_path, S.reshape(S.var("x"), (4, 3, 2)), {}, input_shape=[(4, 6)])
     assert session.get_inputs()[0].shape == [4, 6]
 
 

@@ -22,7 +22,6 @@ def is_refused(name, sample):
     return has_more_outputs or attrs.get("use_length") or attrs.get("mode") == "always"
 
 
-@pytest.mark.filterwarnings("ignore:the batch size is fixed")
 @pytest.mark.parametrize("name", sorted(CONVERTERS))
 def test_onnxruntime_gives_the_reference(name, tmp_path):
     record, path = RECORDS[name], tmp_path / "model.onnx"
