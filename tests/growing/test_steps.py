@@ -4,6 +4,7 @@ import itertools
 import pickle
 import secrets
 
+import numpy as np
 import pytest
 
 import symrt as mx
@@ -11,11 +12,11 @@ from tests.growing import models
 from tests.growing.models import TALLEST, S, held
 
 
-def counting(inputs=("a",), ctx=None, padding_idx=None, options=(), **growth):
+def counting(inputs=("a",), ctx=None, padding_idx=None, options=(), dtype="int64", **growth):
     """Rows start at 0, and each occurrence of an id that has a row lowers it by 1."""
     table = S.var("t_weight", grow=True, init=mx.init.Zero(), **growth)
     settings = {"input_dim": TALLEST, "output_dim": 1, "padding_idx": padding_idx}
-    rows = [S.sum(S.Embedding(S.var(name, dtype="int64"), table, **settings)) for name in inputs]
+    rows = [S.sum(S.Embedding(S.var(name, dtype=dtype), table, **settings)) for name in inputs]
     module = mx.mod.Module(S.MakeLoss(S.add_n(*rows)), list(inputs), None, context=ctx)
     module.bind([(name, (1,)) for name in inputs])
     module.init_params()
@@ -23,8 +24,8 @@ def counting(inputs=("a",), ctx=None, padding_idx=None, options=(), **growth):
     return module
 
 
-def step(module, *inputs):
-    module.forward_backward(mx.io.DataBatch([mx.nd.array(ids, dtype="int64") for ids in inputs]))
+def step(module, *inputs, dtype="int64"):
+    module.forward_backward(mx.io.DataBatch([mx.nd.array(ids, dtype=dtype) for ids in inputs]))
     module.update()
 
 
@@ -93,3 +94,22 @@ def test_nothing_that_is_learned_or_saved_depends_on_the_hash(tmp_path, monkeypa
         saved.append([(tmp_path / f"m-0001.{kind}").read_bytes() for kind in ("params", "states")])
     assert saved[0] == saved[1]
     assert len(held(module)) == 30
+
+
+@pytest.mark.parametrize("growth", [{}, {"min_count": 2, "max_rows": 9}])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_large_float_ids_keep_their_own_rows(dtype, growth, ctx):
+    module, ids = counting(ctx=ctx, dtype=dtype, **growth), [5 * 2**60, 6 * 2**60, 7 * 2**60]  # exact in either dtype
+    step(module, ids * 2, dtype=dtype)
+    assert rows(module) == dict.fromkeys(ids, -2)
+
+
+@pytest.mark.parametrize("bad", [np.inf, -np.inf, np.nan, 2.0**63, 1.5])
+def test_a_float_that_is_no_id_is_refused_before_any_row_is_dropped(bad, ctx):
+    module = counting("ab", ctx, dtype="float64", max_rows=2)
+    step(module, [1], [2], dtype="float64")
+    for last in ([3], [bad]), ([bad], [3]):
+        with pytest.raises(mx.MXNetError):
+            step(module, *last, dtype="float64")
+            mx.nd.waitall()
+        assert rows(module) == {1: -1, 2: -1}
