@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ from symrt.models.errors import BadValue
 
 sym: Any = mx.sym
 
+_LOGGER = logging.getLogger("symrt.models")
 _POSITIVES = 16  # of one user. They share the user's scores for the negatives, which are most of a step's cost.
 _MOST_USERS, _LEAST_USERS = 512, 16  # in a batch
 _STEPS_IN_AN_EPOCH = 32  # A batch of small data shrinks to give this many.
@@ -79,14 +81,14 @@ def learn_vectors(
         cosine=True,
     )
     sample = draw_batch()
-    module = mx.mod.Module(sym.MakeLoss(loss), list(sample), None, context=context)
+    module = mx.mod.Module(sym.MakeLoss(loss), list(sample), None, _LOGGER, context)
     module.bind([mx.io.DataDesc(name, x.shape, x.dtype) for name, x in sample.items()], fallback="error")
     module.set_params(users.first_params | items.first_params, {})
     schedule = mx.lr_scheduler.PolyScheduler(steps, settings.learning_rate, pwr=1)
     rates = {"learning_rate": settings.learning_rate, "lr_scheduler": schedule, "rescale_grad": 1 / size}
     module.init_optimizer(optimizer="adam", optimizer_params=rates)
-    for _ in tqdm(range(steps), unit=" steps", disable=None if settings.progress is None else not settings.progress):
-        module.forward_backward(mx.io.DataBatch(list(draw_batch().values())))
-        module.update()
+    bar = tqdm(range(steps), unit=" steps", disable=None if settings.progress is None else not settings.progress)
+    batches = (mx.io.DataBatch(list(draw_batch().values())) for _ in bar)
+    module.fit(batches, eval_metric=None, num_epoch=1, progress=False)
     params = module.get_params()[0]
     return users.unit_vectors(params), items.unit_vectors(params)
