@@ -5,17 +5,39 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from symrt.data.batch import whole_number
 from symrt.storage.atomic import Path
 from symrt.storage.errors import MXNetValueError
 from symrt.training.checkpoints.checkpoint import save_checkpoint
+from symrt.training.metrics import classification, ranking, regression
+from symrt.training.metrics.base import CompositeEvalMetric, EvalMetric, _registry
 
-# Parts of the names of the metrics for which more is better.
-_SCORES = ("acc", "auc", "f1", "mcc", "pcc", "pearson")
-_ERRORS = ("mse", "mae", "loss", "entropy", "perplexity", "error")
+_MORE_IS_BETTER = (
+    classification.AUC,
+    classification.Accuracy,
+    classification.BinaryAccuracy,
+    classification.F1,
+    classification.MCC,
+    classification.PCC,
+    classification.TopKAccuracy,
+    ranking.NDCGAtK,
+    ranking.RecallAtK,
+    regression.PearsonCorrelation,
+)
+_LESS_IS_BETTER = (
+    classification.CrossEntropy,
+    classification.LogLoss,
+    classification.NegativeLogLikelihood,
+    classification.Perplexity,
+    regression.Loss,
+    regression.MAE,
+    regression.MSE,
+    regression.RMSE,
+)
+_MODES: dict[type | None, str] = dict.fromkeys(_MORE_IS_BETTER, "max") | dict.fromkeys(_LESS_IS_BETTER, "min")
 
 
 class BatchEndParam(NamedTuple):
@@ -31,19 +53,20 @@ class StopTraining(Exception):
     """A callback raises this to make `fit` return."""
 
 
-def _every(period: int, save: Callable[..., None]) -> Callable[..., None]:
-    period = max(1, int(period))
+class PeriodicSave:
+    """An `epoch_end_callback` that keeps none of the arrays, and during which `fit` holds the module's lock."""
 
-    def callback(iter_no: int, sym: Any = None, arg: Any = None, aux: Any = None) -> None:
-        if (iter_no + 1) % period == 0:
-            save(iter_no + 1, sym, arg, aux)
+    def __init__(self, period: int, save: Callable[..., None]) -> None:
+        self._period, self._save = max(1, int(period)), save
 
-    return callback
+    def __call__(self, iter_no: int, sym: Any = None, arg: Any = None, aux: Any = None) -> None:
+        if (iter_no + 1) % self._period == 0:
+            self._save(iter_no + 1, sym, arg, aux)
 
 
 def do_checkpoint(prefix: Path, period: int = 1) -> Callable[..., None]:
     """An `epoch_end_callback` that saves the symbol and the parameters under `prefix`, every `period` epochs."""
-    return _every(period, lambda epoch, *model: save_checkpoint(prefix, epoch, *model))
+    return PeriodicSave(period, lambda epoch, *model: save_checkpoint(prefix, epoch, *model))
 
 
 def module_checkpoint(
@@ -60,7 +83,7 @@ def module_checkpoint(
     period
         The number of epochs from one save to the next.
     """
-    return _every(period, lambda epoch, *_: mod.save_checkpoint(prefix, epoch, save_optimizer_states))
+    return PeriodicSave(period, lambda epoch, *_: mod.save_checkpoint(prefix, epoch, save_optimizer_states))
 
 
 def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEndParam], None]:
@@ -128,7 +151,7 @@ class EarlyStopping:
     metric
         The name of the value to watch, by default the first.
     mode
-        'min' or 'max', whichever is better. The built-in metrics need none.
+        'min' or 'max', whichever is better. A built-in metric needs none, nor does one that has a built-in's name.
     min_delta, min_ratio
         An improvement must exceed `min_delta`, and `min_ratio` times the best value.
     restore_best
@@ -163,23 +186,26 @@ class EarlyStopping:
     def __call__(self, param: BatchEndParam) -> None:
         values = dict(param.eval_metric.get_name_value())
         name = self._watched(list(values))
-        if self.observe(values[name], param.epoch, name) and self.restore_best:
+        if self._observe(values[name], param.epoch, self._mode_for(param.eval_metric)) and self.restore_best:
             self._put_best_back = None  # so that there are never two copies
             self._put_best_back = param.locals["self"]._state.remember_values()
         if self._waited >= self.patience:
             raise StopTraining(f"{name} has not improved since epoch {self.best_epoch}")
 
-    def observe(self, value: float, epoch: float, name: str = "") -> bool:
+    def observe(self, value: float, epoch: float) -> bool:
         """For a loop of your own: whether `value` is the new best. When it is time to stop, `stopped_epoch` is set.
 
         Parameters
         ----------
         value, epoch
-            The score, and when it was measured.
-        name
-            The metric's, which tells which way is better if there is no `mode`.
+            The score, and when it was measured. `mode` tells which way it improves.
         """
-        sign, best = self._sign(name or self.metric or ""), self.best_value
+        if self.mode is None:
+            raise MXNetValueError("observe needs an EarlyStopping with mode='min' or 'max'")
+        return self._observe(value, epoch, self.mode)
+
+    def _observe(self, value: float, epoch: float, mode: str) -> bool:
+        sign, best = 1 if mode == "max" else -1, self.best_value
         if best is None or math.isinf(best):
             is_better = not math.isnan(value) and (best is None or value * sign > best * sign)
         else:
@@ -204,8 +230,23 @@ class EarlyStopping:
             raise MXNetValueError(f"EarlyStopping watches {self.metric!r}, but the validation metrics are {names}")
         return self.metric or names[0]
 
-    def _sign(self, name: str) -> int:
-        is_score, is_error = (any(part in name.lower() for part in parts) for parts in (_SCORES, _ERRORS))
-        if self.mode is None and is_score == is_error:
-            raise MXNetValueError(f"EarlyStopping cannot tell which way {name!r} improves: give mode='min' or 'max'")
-        return 1 if self.mode == "max" or (self.mode is None and is_score) else -1
+    def _mode_for(self, eval_metric: EvalMetric) -> str:
+        if self.mode is not None:
+            return self.mode
+        members = list(_members(eval_metric))
+        names = [member.name for member in members]
+        if self.metric not in names and all(type(member) in _MODES for member in members):
+            self._watched(names)
+        watched = next((member for member in members if self.metric in (None, member.name)), None)
+        name = self.metric or names[0]
+        if mode := _MODES.get(type(watched)) or _MODES.get(_registry.classes.get(name.lower())):
+            return mode
+        raise MXNetValueError(f"EarlyStopping cannot tell which way {name!r} improves: give mode='min' or 'max'")
+
+
+def _members(metric: EvalMetric) -> Iterator[EvalMetric]:
+    if isinstance(metric, CompositeEvalMetric):
+        for inner in metric.metrics:
+            yield from _members(inner)
+    else:
+        yield metric

@@ -20,7 +20,7 @@ from tests.training.models import (
     values,
 )
 
-S = mx.sym
+S, EarlyStopping = mx.sym, mx.callback.EarlyStopping
 pytestmark = pytest.mark.filterwarnings("error")
 
 
@@ -91,6 +91,12 @@ def test_force_init_forgets_the_states_too():
     assert_close(values(module), adam(start(), [0.01]))
 
 
+def test_force_init_forgets_loaded_states(tmp_path):
+    fit(optimizer="adam").save_checkpoint(tmp_path / "m", 1, save_optimizer_states=True)
+    module = mx.mod.Module.load(tmp_path / "m", 1, load_optimizer_states=True, label_names=["label"])
+    assert_close(values(fit(module, optimizer="adam", arg_params=start(), force_init=True)), adam(start(), [0.01]))
+
+
 def test_a_later_fit_clips_and_goes_on_clipping():
     module = fit(optimizer_params={"learning_rate": 1})
     for options in ({"clip_global_norm": 0.01}, {}):
@@ -113,8 +119,10 @@ def test_the_gradient_is_averaged_over_the_training_batches():
     [
         ({"optimizer": mx.optimizer.SGD(), "optimizer_params": {"learning_rate": 5}}, "its own settings"),
         ({"optimizer_params": {"momentun": 0.9}}, "momentun"),
-        ({"optimizer": "adma"}, "unknown optimizer"),
-        ({"kvstore": mx.kv.create()}, "another kvstore"),
+        ({"optimizer": "adma", "force_init": True}, "unknown optimizer"),
+        ({"kvstore": mx.kv.create(), "arg_params": start()}, "another kvstore"),
+        ({"eval_data": iterator(), "eval_metric": lambda y, p: 0, "eval_end_callback": EarlyStopping()}, "mode="),
+        ({"eval_data": iterator(), "eval_metric": "mse", "eval_end_callback": EarlyStopping(metric="auc")}, "'mse'"),
         ({"arg_params": start() | {"w_wieght": np.zeros(1)}}, "did you mean 'w_weight'.*allow_extra"),
         ({"begin_epoch": 5, "num_epoch": 2}, "epoch to stop at"),
         ({"eval_data": iterator()}, "validation_metric"),
@@ -157,6 +165,49 @@ def test_fit_takes_any_batches_once_it_is_bound():
     with pytest.raises(mx.MXNetError, match="no batch in epoch 1"):
         module.fit(iter([batch(8)]), eval_metric=None, num_epoch=2)
     assert_close(values(module), descended([(0.01, 0)] * 3))
+
+
+# Callbacks
+
+
+def test_the_values_that_a_callback_keeps_are_those_of_its_epoch():
+    kept = []
+    fit(num_epoch=3, epoch_end_callback=lambda epoch, symbol, arguments, auxiliary: kept.append(arguments))
+    for epoch, arguments in enumerate(kept, 1):
+        assert_close({name: array.asnumpy() for name, array in arguments.items()}, descended([(0.01, 0)] * epoch))
+
+
+def test_a_callback_reads_and_changes_the_modules_own_values():
+    def start_again(epoch, symbol, arguments, auxiliary):
+        for name, value in start().items():
+            mx.nd.array(value).copyto(arguments[name])
+
+    assert_same_bits(values(fit(epoch_end_callback=start_again)), start())
+
+
+BUILT_IN = {kind for kind in vars(mx.metric).values() if isinstance(kind, type)}
+BUILT_IN -= {mx.metric.EvalMetric, mx.metric.CompositeEvalMetric, mx.metric.CustomMetric}
+
+
+@pytest.mark.parametrize("kind", sorted(BUILT_IN, key=str))
+def test_early_stopping_prefers_the_right_answers_by_any_built_in_metric(kind):
+    settings = {"TopKAccuracy": {"top_k": 2}, "RecallAtK": {"k": 1}, "NDCGAtK": {"k": 1}}.get(kind.__name__, {})
+    settings |= {"ignore_label": None} if kind is mx.metric.Perplexity else {}
+    metric, stopper = kind(name="accumulated_loss", **settings), EarlyStopping(restore_best=False)
+    labels = np.arange(6, dtype="f") % 2
+    for epoch, answers in enumerate([1 - labels, labels, 1 - labels]):
+        if kind is mx.metric.Loss:
+            given = labels, abs(answers - labels)
+        elif kind in (mx.metric.RecallAtK, mx.metric.NDCGAtK):
+            given = labels, np.c_[1 - answers, answers]
+        elif kind.__name__.endswith(("Entropy", "Likelihood", "Perplexity", "KAccuracy", "PCC")):
+            given = labels, np.c_[0.7 - 0.6 * answers, 0.1 + 0.6 * answers, np.full(6, 0.2)]
+        else:
+            given = labels, 0.1 + 0.8 * answers
+        metric.reset()
+        metric.update(*([mx.nd.array(one)] for one in given))
+        stopper(mx.model.BatchEndParam(epoch, 1, mx.metric.create([metric]), None))
+    assert stopper.best_epoch == 1
 
 
 # Binding again

@@ -1,9 +1,11 @@
 """A Module that is copied, pickled, or used by several threads."""
 
 import copy
+import itertools
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -153,6 +155,91 @@ def test_a_fork_waits_for_another_threads_call():
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
     assert in_another_thread(module._lock.acquire, True, 5)
+
+
+def interrupted(work, at):
+    """Press Ctrl-C at the `at`-th point where Python looks for signals. False if the work ends first."""
+    events = itertools.count()
+
+    def profile(frame, event, argument):
+        if event in ("call", "c_return") and next(events) == at:
+            signal.raise_signal(signal.SIGINT)
+
+    sys.setprofile(profile)
+    try:
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    assert next(events) <= at, "Ctrl-C was lost"
+    return False
+
+
+@pytest.fixture
+def usual_handler():
+    """A job that was started in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+@pytest.mark.usefixtures("usual_handler")
+@pytest.mark.parametrize("size", [8, 5])
+def test_ctrl_c_at_any_point_of_a_step_leaves_the_model_before_or_after_it(size):
+    (module := bound()).init_optimizer(optimizer="adam")
+    (plain := bound()).init_optimizer(optimizer="adam")
+    one, x = batch(size, 1), rows(8)[0]
+    for at in itertools.count():
+        before = train(module, [batch(8)])
+        assert_same_bits(before, train(plain, [batch(8)]))
+        if not interrupted(lambda: (module.forward_backward(one), module.update()), at):
+            break
+        if (values(module)["b_bias"] != before["b_bias"]).any():
+            train(plain, [one])
+        predicted = in_another_thread(module.predict, x) if at % 2 else copy.deepcopy(module).predict(x)
+        np.testing.assert_allclose(predicted.asnumpy(), plain.predict(x).asnumpy(), 1e-6)
+    assert at > 10
+
+
+@pytest.mark.usefixtures("usual_handler")
+def test_ctrl_c_leaves_all_the_old_values_or_all_the_new():
+    module, zeros = bound(), {name: 0 * value for name, value in start().items()}
+    for at in itertools.count(0, 3):
+        module.set_params(start(), {})
+        if not interrupted(lambda: module.set_params(zeros, {}), at):
+            break
+        assert len({bool(value.any()) for value in values(module).values()}) == 1
+
+
+@pytest.mark.usefixtures("usual_handler")
+def test_a_second_ctrl_c_does_not_wait_for_the_update():
+    presses = []
+
+    class Endless(mx.optimizer.Optimizer):
+        def update(self, index, weight, grad, state):
+            for press in range(3):
+                presses.append(press)
+                signal.raise_signal(signal.SIGINT)
+
+    (module := bound()).init_optimizer(optimizer=Endless())
+    with pytest.raises(KeyboardInterrupt):
+        train(module, [batch(8)])
+    assert presses == [0, 1]
+
+
+def test_a_growing_table_is_not_read_in_the_middle_of_another_threads_call():
+    table = mx.sym.var("t_weight", stype="row_sparse", grow=True)
+    module = mx.mod.Module(mx.sym.MakeLoss(mx.sym.Embedding(mx.sym.var("data"), table, 100, 1)), label_names=None)
+    module.bind([("data", (2,))])
+    module.init_params()
+    table = module.get_table("t_weight")
+    with ThreadPoolExecutor(1) as pool:
+        with module._lock:
+            count = pool.submit(len, table)
+            time.sleep(0.05)
+            module.forward_backward(mx.io.DataBatch([np.float32([3, 4])]))
+        assert count.result() == 2
 
 
 def test_predict_takes_arrays_by_name():

@@ -17,6 +17,7 @@ from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.declaration import DEFAULT_LABEL, Declaration
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.growing import DEFAULT_INITIALIZER, GrowingTable
+from symrt.training.module.interrupts import uninterrupted
 from symrt.training.module.optimizing import DEFAULT_OPTIMIZER_PARAMS, NO_CHOICE, find_store
 from symrt.training.module.padding import batch_axes
 from symrt.training.module.pairing import Pairing
@@ -281,7 +282,9 @@ class BaseModule:
             state.require_values()
             if name not in (tables := state.parameters.growing_tables):
                 raise MXNetValueError(f"{name!r} is not a growing table of this module. Those are {list(tables)}")
-            return state.parameters.table(name)
+            table = state.parameters.table(name)
+            table.lock = state.lock
+            return table
 
     def init_optimizer(
         self,
@@ -365,7 +368,7 @@ class BaseModule:
             if state.choice is NO_CHOICE:
                 state.require_optimizer()
             state.turns.note_update(state.group.adds_gradients)
-            state.parameters.update()
+            uninterrupted(state.parameters.update)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """Copies of the latest outputs. Unless `merge_multi_context`, each is a list over the contexts."""

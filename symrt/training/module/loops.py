@@ -27,6 +27,8 @@ from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.base import BaseModule, RowIdFunction
 from symrt.training.module.batches import data_shapes_of, in_bound_order, rewound_if_spent
 from symrt.training.module.growing import DEFAULT_INITIALIZER
+from symrt.training.module.interrupts import uninterrupted
+from symrt.training.module.lending import call_with_values
 from symrt.training.module.losses import default_metric
 from symrt.training.module.optimizing import DEFAULT_OPTIMIZER_PARAMS, NO_CHOICE, find_store
 from symrt.training.module.padding import rows_of_batch, without_padding
@@ -141,17 +143,20 @@ class Module(BaseModule):
         after_batch, after_epoch, after_eval, after_eval_batch = map(
             _as_list, (batch_end_callback, epoch_end_callback, eval_end_callback, eval_batch_end_callback)
         )
-        stoppers = _start_stoppers(after_batch + after_epoch + after_eval_batch, after_eval, eval_data)
         if eval_data is not None and validation is None:
             raise MXNetValueError("eval_data needs something to measure: give validation_metric")
+        stoppers = _start_stoppers(after_batch + after_epoch + after_eval_batch, after_eval, eval_data, validation)
         state = self._state
         with state.lock:
             store = find_store(kvstore, state.store)
             choice = state.choice.amended(optimizer, optimizer_params, clip_global_norm, accumulate)
+            state.check_choice(store, choice, afresh=force_init)  # before any learned value is replaced
             self._bind_for_training(train_data, force_rebind, fallback)
             if state.choice is NO_CHOICE:
                 state.use_store(store)  # before the tables are filled
             self.init_params(initializer, arg_params, aux_params, allow_missing, force_init, allow_extra, allow_taller)
+            if force_init:
+                state.waiting = replace(state.waiting, states=None)
             if announces_shapes := hasattr(train_data, "provide_data"):
                 state.expect(data_shapes_of(train_data, state.group))
             state.choose_optimizer(store, choice, afresh=force_init, recount=announces_shapes)
@@ -170,9 +175,7 @@ class Module(BaseModule):
                 results = self._train_epoch(epoch, watched, metric, after_batch)
                 state.position.mark(epoch + 1, train_data, ["eval", "train"])
                 for callback in after_epoch:
-                    with state.lock:
-                        params = state.parameters.gather(copy=False)
-                    callback(epoch, self.symbol, *params)
+                    call_with_values(callback, epoch, state)
                 if eval_data is not None and validation is not None:
                     rewind(eval_data)
                     batches = self._prepared(eval_data, eval_data, sparse_row_id_fn)
@@ -402,7 +405,7 @@ class Module(BaseModule):
                     "the states were saved with other parameters than the module has now. Load those first, or give "
                     "allow_other_params=True"
                 )
-            self._state.restore_states(states, allow_taller)
+            uninterrupted(self._state.restore_states, states, allow_taller)
 
     def _start_pass(
         self, data: Any, limit: int | None, reset: bool, row_ids: RowIdFunction | None, needs_labels: bool
@@ -459,7 +462,7 @@ class Module(BaseModule):
         if nbatch < 0 and not state.parameters.is_sharded:  # other ranks may have batches
             raise MXNetValueError(f"train_data gave no batch in epoch {epoch}: it is empty, or cannot be read again")
         with state.lock:
-            state.parameters.end_epoch(eval_metric)
+            uninterrupted(state.parameters.end_epoch, eval_metric)
             state.scorer.forget(eval_metric)
         results = self._log(epoch, "Train", [] if eval_metric is None else eval_metric.get_global_name_value())
         self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.perf_counter() - start)
@@ -504,10 +507,11 @@ def _call(callbacks: list[Any], param: BatchEndParam) -> None:
         callback(param)
 
 
-def _start_stoppers(others: list[Any], after_eval: list[Any], eval_data: Any) -> list[EarlyStopping]:
+def _start_stoppers(others: list[Any], after_eval: list[Any], eval_data: Any, metric: Any) -> list[EarlyStopping]:
     stoppers = [callback for callback in after_eval if isinstance(callback, EarlyStopping)]
     if any(isinstance(callback, EarlyStopping) for callback in others) or (stoppers and eval_data is None):
         raise MXNetValueError("EarlyStopping goes in eval_end_callback, and needs eval_data and a metric")
     for stopper in stoppers:
+        stopper._mode_for(metric)  # so that a mistake costs no epoch
         stopper._begin()
     return stoppers

@@ -19,6 +19,7 @@ from symrt.training.module.averaging import terms_in_gradient
 from symrt.training.module.declaration import Declaration
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.growing import DEFAULT_INITIALIZER
+from symrt.training.module.interrupts import uninterrupted
 from symrt.training.module.locks import new_lock
 from symrt.training.module.optimizing import NO_CHOICE, OptimizerChoice, going_on_from
 from symrt.training.module.padding import real_rows
@@ -175,7 +176,10 @@ class ModuleState:
         unfilled = without_value(self.parameters, sources)
         if not draws and initializer is not None and initializer is not DEFAULT_INITIALIZER:
             self._obey_late_initializer(initializer, sources, unfilled)
-        write_values(self.parameters, sources, initializer if draws else None)
+        if self.has_values:
+            uninterrupted(write_values, self.parameters, sources, initializer if draws else None)
+        else:
+            write_values(self.parameters, sources, initializer if draws else None)
         if not unfilled:
             self.drawn_by = None
         elif draws:
@@ -199,7 +203,7 @@ class ModuleState:
 
         def put_back_locked() -> None:
             with self.lock:
-                put_back()
+                uninterrupted(put_back)
 
         return put_back_locked
 
@@ -215,34 +219,45 @@ class ModuleState:
         self._spare_group = None
         self.parameters.use_store(store)
 
-    def choose_optimizer(self, store: KVStore | None, choice: OptimizerChoice, afresh: bool, recount: bool) -> None:
-        """Unless `afresh`, go on from the present optimizer. With `recount`, average over batches like the latest."""
-        self.require_values()
-        goes_on = not afresh and self.choice is not NO_CHOICE
-        if goes_on and store is not self.store:
+    def check_choice(self, store: KVStore | None, choice: OptimizerChoice, afresh: bool) -> None:
+        """Raise what `choose_optimizer` would about its arguments, and change nothing."""
+        self._check_store(store, afresh)
+        if self.has_values and self.binding is not None and choice != self.choice:
+            choice.build(self.group.symbol, self.parameters.indices or self._indices(store))
+
+    def _check_store(self, store: KVStore | None, afresh: bool) -> None:
+        if not afresh and self.choice is not NO_CHOICE and store is not self.store:
             raise MXNetValueError(
                 "the module's optimizer already uses another kvstore. To start a new one, with no states, call "
                 "init_optimizer(kvstore, force_init=True)"
             )
+
+    def choose_optimizer(self, store: KVStore | None, choice: OptimizerChoice, afresh: bool, recount: bool) -> None:
+        """Unless `afresh`, go on from the present optimizer. With `recount`, average over batches like the latest."""
+        self.require_values()
+        goes_on = not afresh and self.choice is not NO_CHOICE
+        self._check_store(store, afresh)
         if choice.averages and (recount or choice.rows is None):
             rows = self._terms_in_gradient(choice)
             choice = replace(choice, rows=store._sum_over_workers(rows) if store else rows)
         if goes_on and choice == self.choice:
             return
-        # As in MXNet, an optimizer that runs in a store knows the parameters by name.
-        names = self.declaration.param_names
-        indices: dict[str, Index] = {name: name if store else place for place, name in enumerate(names)}
         if not goes_on:
+            indices = self._indices(store)
             self._start(store, Updater(choice.build(self.group.symbol, indices)), indices, choice)
             return
         earlier = store, self.parameters.updater, self.parameters.indices, self.choice
         optimizer = choice.build(self.group.symbol, self.parameters.indices)
-        self.parameters.flush()
+        uninterrupted(self.parameters.flush)
         try:
             self._start(store, going_on_from(earlier[1], optimizer), earlier[2], choice)  # type: ignore[arg-type]
         except BaseException:
             self._start(*earlier)
             raise
+
+    def _indices(self, store: KVStore | None) -> dict[str, Index]:
+        """As in MXNet, an optimizer that runs in a store knows the parameters by name."""
+        return {name: name if store else place for place, name in enumerate(self.declaration.param_names)}
 
     def borrow_optimizer(self, lender: ModuleState) -> None:
         lender.require_optimizer()
