@@ -25,9 +25,10 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import work
 def load_all(kernels: Iterable[Compiled]) -> None:
     missing = [kernel for kernel in dict.fromkeys(kernels) if not kernel.is_at_hand()]
     count = min(len(missing) // _KERNELS_EACH - 1, pool.size - 1, _MOST_WORKERS)
-    can_help = os.path.basename(sys.executable or "").lower().startswith("python")  # not so if Python is embedded
+    if not os.path.basename(sys.executable or "").lower().startswith("python"):  # Python is embedded
+        count = 0
     with contextlib.ExitStack() as workers:
-        for number in range(count if can_help else 0):
+        for number in range(count):
             with contextlib.suppress(OSError), tempfile.TemporaryFile("w+") as orders:
                 cache_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
                 json.dump([kernel.recipe() for kernel in missing[::-1][number::count]], orders)

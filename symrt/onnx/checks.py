@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from symrt.onnx.values import Csr, Inexpressible, Site
-from symrt.onnx.writer import Writer
+from symrt.onnx.values import CsrArrays, Inexpressible, Site
+from symrt.onnx.writer import GraphWriter
 from symrt.storage.dtypes import INT64
 from symrt.storage.exact import counts_below
 
@@ -29,7 +29,7 @@ def positions(site: Site, place: int, size: Any, mode: str) -> str:
     return ids if mode == "ignore" else _below(graph, ids, size, "an id is out of range")
 
 
-def _whole(graph: Writer, ids: str, dtype: np.dtype, is_strict: bool) -> str:
+def _whole(graph: GraphWriter, ids: str, dtype: np.dtype, is_strict: bool) -> str:
     if dtype.kind != "f":
         return ids if dtype == INT64 else graph.cast(ids, INT64)
     ids = graph.cast(ids, np.float64)
@@ -41,12 +41,12 @@ def _whole(graph: Writer, ids: str, dtype: np.dtype, is_strict: bool) -> str:
     return graph.op("Where", graph.op("Greater", ids, np.float64(-(2**63))), whole, -_LARGEST)  # NaN is far below 0
 
 
-def _below(graph: Writer, ids: str, size: Any, cause: str) -> str:
+def _below(graph: GraphWriter, ids: str, size: Any, cause: str) -> str:
     is_outside = graph.op("Or", graph.op("Less", ids, _ZERO), graph.op("GreaterOrEqual", ids, size))
     return graph.refuse_if(is_outside, ids, cause)
 
 
-def checked_csr(graph: Writer, matrix: Csr, width: Any) -> Csr:
+def checked_csr(graph: GraphWriter, matrix: CsrArrays, width: Any) -> CsrArrays:
     """A CSR input, whose parts must fit each other and `width`."""
     entries = graph.op("Shape", matrix.data)
     indices = _below(graph, matrix.indices, width, "a CSR column is out of range")

@@ -15,15 +15,15 @@ from symrt.frontend.creation import as_shape
 from symrt.frontend.foreign import is_array
 from symrt.frontend.symbol import Symbol
 from symrt.graph.symbolic import Entry
-from symrt.onnx.translation import Network
-from symrt.onnx.values import Csr, Shape, Value
-from symrt.onnx.writer import Writer
+from symrt.onnx.translation import Translation
+from symrt.onnx.values import CsrArrays, Exported, Shape
+from symrt.onnx.writer import GraphWriter
 from symrt.storage.atomic import File, Path, name_of
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
 
-class GraphBuilder(Writer):
+class GraphBuilder(GraphWriter):
     """An ONNX model made of ONNX's own operators and of symbols, such as a network behind the code that feeds it."""
 
     def symbol(self, sym: Any, params: Any, inputs: Mapping[str, Any], shapes: Mapping[str, Shape]) -> list[str]:
@@ -38,11 +38,11 @@ class GraphBuilder(Writer):
         shapes
             The shape of each input. A size that is a name is free.
         """
-        network = Network(_load_symbol(sym, params)._heads, _load_params(params))
-        if missing := [name for name in network.inputs if name not in inputs or name not in shapes]:
+        translation = Translation(_load_symbol(sym, params)._heads, _load_params(params))
+        if missing := [name for name in translation.inputs if name not in inputs or name not in shapes]:
             raise MXNetValueError(f"{missing} are in neither `params` nor both of `inputs` and `shapes`")
-        values = {name: value if isinstance(value, str) else Csr(*value) for name, value in inputs.items()}
-        return network.write(self, values, network.shapes(shapes), network.dtypes({}))
+        values = {name: value if isinstance(value, str) else CsrArrays(*value) for name, value in inputs.items()}
+        return translation.write(self, values, translation.shapes(shapes), translation.dtypes({}))
 
 
 def export_model(
@@ -84,25 +84,29 @@ def export_model(
     input_type, input_shape
         MXNet's older names for `in_types` and `in_shapes`.
     """
-    graph, symbol = Writer(), _load_symbol(sym, params)
-    network = Network(symbol._heads, _load_params(params))
-    names = list(network.inputs)
+    graph, symbol = GraphWriter(), _load_symbol(sym, params)
+    translation = Translation(symbol._heads, _load_params(params))
+    names = list(translation.inputs)
     given = _per_input("in_shapes", in_shapes if input_shape is None else input_shape, names)
     examples = {name: as_shape(shape) for name, shape in given.items()}
     if dynamic and dynamic_input_shapes is not None:
-        shapes = _as_marked(network, examples, _per_input("dynamic_input_shapes", dynamic_input_shapes, names))
+        shapes = _as_marked(translation, examples, _per_input("dynamic_input_shapes", dynamic_input_shapes, names))
     else:
-        shapes = _with_free_batch(network, examples)
+        shapes = _with_free_batch(translation, examples)
     in_types = in_types if input_type is None else input_type
     if not isinstance(in_types, list | tuple | Mapping):
-        in_types = [in_types if node.dtype is None else node.dtype for node in network.inputs.values()]
-    dtypes = network.dtypes({name: as_dtype(dtype) for name, dtype in _per_input("in_types", in_types, names).items()})
+        in_types = [in_types if node.dtype is None else node.dtype for node in translation.inputs.values()]
+    dtypes = translation.dtypes(
+        {name: as_dtype(dtype) for name, dtype in _per_input("in_types", in_types, names).items()}
+    )
 
-    inputs: dict[str, Value] = {}
-    for name, node in network.inputs.items():
+    inputs: dict[str, Exported] = {}
+    for name, node in translation.inputs.items():
         shape, dtype = shapes[Entry(node)], dtypes[Entry(node)]
         inputs[name] = _csr_input(graph, name, dtype) if node.stype == "csr" else graph.input(name, dtype, shape)
-    for name, head, value in zip(symbol.list_outputs(), network.heads, network.write(graph, inputs, shapes, dtypes)):
+    for name, head, value in zip(
+        symbol.list_outputs(), translation.heads, translation.write(graph, inputs, shapes, dtypes)
+    ):
         graph.output(name.removesuffix("_output"), value, dtypes[head], shapes[head])
     graph.save(onnx_file_path)
     if verbose:
@@ -139,15 +143,17 @@ def _per_input(role: str, given: Any, names: Sequence[str]) -> dict[str, Any]:
     raise MXNetValueError(f"{role} needs an item for each variable that params lacks, {names}, but is {given!r:.200}")
 
 
-def _csr_input(graph: Writer, name: str, dtype: Any) -> Csr:
-    return Csr(
+def _csr_input(graph: GraphWriter, name: str, dtype: Any) -> CsrArrays:
+    return CsrArrays(
         graph.input(f"{name}_data", dtype, [f"{name}_entries"]),
         graph.input(f"{name}_indices", np.int64, [f"{name}_entries"]),
         graph.input(f"{name}_indptr", np.int64, [f"{name}_rows_plus_1"]),
     )
 
 
-def _as_marked(network: Network, examples: Mapping[str, Shape], marked: Mapping[str, Any]) -> dict[Entry, Shape]:
+def _as_marked(
+    translation: Translation, examples: Mapping[str, Shape], marked: Mapping[str, Any]
+) -> dict[Entry, Shape]:
     """Free the sizes that are marked None. Those that are equal in the examples are taken to be one size."""
     names: dict[Any, str] = {}
 
@@ -160,16 +166,16 @@ def _as_marked(network: Network, examples: Mapping[str, Shape], marked: Mapping[
         name: tuple(name_of(size) if mark is None else size for size, mark in zip(shape, marked[name]))
         for name, shape in examples.items()
     }
-    return network.shapes(shapes, [names[size] for size in sorted(names)])
+    return translation.shapes(shapes, [names[size] for size in sorted(names)])
 
 
-def _with_free_batch(network: Network, examples: Mapping[str, Shape]) -> dict[Entry, Shape]:
-    fixed = network.shapes(examples)
+def _with_free_batch(translation: Translation, examples: Mapping[str, Shape]) -> dict[Entry, Shape]:
+    fixed = translation.shapes(examples)
     first_axes = {name: (None, *shape[1:]) for name, shape in examples.items()}
     # The matrix of a graph has a column for each row of some input.
     heights = {shape[0] for shape in examples.values()}
     alike = {name: [None if size in heights else size for size in shape] for name, shape in examples.items()}
     for marked in (first_axes, alike):
         with contextlib.suppress(MXNetError):
-            return _as_marked(network, examples, marked)
+            return _as_marked(translation, examples, marked)
     return fixed  # The symbol fits no other size, and the runtime will refuse them as symrt does.

@@ -10,7 +10,7 @@ import numpy as np
 
 from symrt.onnx.primitives import Typed, converted, write_formula
 from symrt.onnx.values import Converter, Site
-from symrt.onnx.writer import Writer
+from symrt.onnx.writer import GraphWriter
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
@@ -27,7 +27,7 @@ class _Named(Value):
 
 
 class _FormulaBuilder(Builder):
-    def __init__(self, graph: Writer) -> None:
+    def __init__(self, graph: GraphWriter) -> None:
         self.graph = graph
 
     def lower(self, op: str, attrs: Attrs, inputs: Sequence[Value], dtype: np.dtype) -> Any:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symrt.onnx.writer import Writer
+from symrt.onnx.writer import GraphWriter
 from symrt.ops.core import formula as f
 from symrt.ops.core.evaluate import evaluator
 from symrt.ops.core.formula import Expr
@@ -29,7 +29,7 @@ def computing_dtype(dtype: np.dtype) -> np.dtype:
     return np.promote_types(dtype, FLOAT32) if dtype.kind == "f" else INT64
 
 
-def converted(graph: Writer, value: str, source: np.dtype, target: np.dtype) -> str:
+def converted(graph: GraphWriter, value: str, source: np.dtype, target: np.dtype) -> str:
     if source == target:
         return value
     if source.kind == "f" and target.kind in "iu" and target.itemsize < 4:  # so that it wraps around
@@ -37,7 +37,7 @@ def converted(graph: Writer, value: str, source: np.dtype, target: np.dtype) -> 
     return graph.cast(value, target)
 
 
-def write_formula(graph: Writer, expr: Expr, arguments: Sequence[Typed], dtype: np.dtype) -> Typed:
+def write_formula(graph: GraphWriter, expr: Expr, arguments: Sequence[Typed], dtype: np.dtype) -> Typed:
     """A formula of arguments that are all of `dtype`. As in NumPy, that of the result may be another."""
     done: dict[Expr, Typed] = {}
     for part in f.parts((expr,)):
@@ -51,7 +51,7 @@ def write_formula(graph: Writer, expr: Expr, arguments: Sequence[Typed], dtype: 
     return done[expr]
 
 
-def _write_primitive(graph: Writer, name: str, operands: list[Typed]) -> Typed:
+def _write_primitive(graph: GraphWriter, name: str, operands: list[Typed]) -> Typed:
     if name.startswith("logical_"):
         return Typed(graph.op(_DIRECT[name], *(operand.name for operand in operands)), BOOL)
     if name in ("floor", "ceil", "trunc") and operands[0].dtype.kind != "f":
@@ -80,7 +80,7 @@ _DIRECT = {
 }
 
 
-def _in_float32(kind: str) -> Callable[[Writer, str], str]:
+def _in_float32(kind: str) -> Callable[[GraphWriter, str], str]:
     return lambda graph, x: graph.cast(graph.op(kind, graph.cast(x, FLOAT32)), FLOAT64)
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from symrt.onnx.checks import positions
 from symrt.onnx.primitives import computing_dtype, converted
-from symrt.onnx.values import Converter, Csr, Inexpressible, Rows, Site, computed
+from symrt.onnx.values import Converter, CsrArrays, Inexpressible, Site, StoredRows, computed
 
 _ONE, _END = np.array([1]), np.array([2**62])
 
 
-def _rows_at(site: Site, table: str | Rows, ids: str, axis: int = 0) -> str:
+def _rows_at(site: Site, table: str | StoredRows, ids: str, axis: int = 0) -> str:
     """In the output's dtype."""
-    if isinstance(table, Rows):
+    if isinstance(table, StoredRows):
         places = site.graph.look_up(ids, table.ids, range(len(table.ids)), len(table.ids))
         return site.as_output(site.op("Gather", table.data, places))
     return site.as_output(site.op("Gather", table, ids, axis=axis))
@@ -26,7 +26,11 @@ def _rows_at(site: Site, table: str | Rows, ids: str, axis: int = 0) -> str:
 def _look_up(site: Site, table: int, ids: int, mode: str, axis: int = 0) -> tuple[str, str]:
     """The rows, and their positions."""
     array = site.inputs[table]
-    if isinstance(array, Csr) or not isinstance(site.inputs[ids], str) or (isinstance(array, Rows) and axis):
+    if (
+        isinstance(array, CsrArrays)
+        or not isinstance(site.inputs[ids], str)
+        or (isinstance(array, StoredRows) and axis)
+    ):
         raise Inexpressible("only dense ids and a dense or row_sparse table can be exported")
     places = positions(site, ids, site.size(table, axis), mode)
     return _rows_at(site, array, places, axis), places
@@ -53,7 +57,7 @@ def _on_picked_rows(converter: Converter) -> Converter:
 
 def _bag(site: Site) -> str:
     data, table = site.inputs
-    if isinstance(data, Csr):
+    if isinstance(data, CsrArrays):
         data = data._replace(data=site.as_output(site.graph.cast(data.data, site.dtypes[1])))
         totals, counts = _csr_product(site, data, table, site.output_shapes[0]), _row_sums(site, data)
     else:
@@ -67,7 +71,7 @@ def _bag(site: Site) -> str:
     return site.op("Where", is_empty, site.number(0), means)
 
 
-def _row_of_each_entry(site: Site, matrix: Csr) -> str:
+def _row_of_each_entry(site: Site, matrix: CsrArrays) -> str:
     """A running sum over marks at the places where rows end."""
     ends = site.op("Slice", matrix.indptr, _ONE, _END)
     zeros = site.op("Expand", np.int64(0), site.op("Add", site.op("Shape", matrix.data), _ONE))
@@ -81,7 +85,7 @@ def _summed_by_row(site: Site, rows: str, terms: str, shape: Any) -> str:
     return site.op("ScatterElements", site.filled(0, site.sizes(shape)), targets, terms, axis=0, reduction="add")
 
 
-def _csr_product(site: Site, matrix: Csr, table: Any, shape: Any, transposed: bool = False) -> str:
+def _csr_product(site: Site, matrix: CsrArrays, table: Any, shape: Any, transposed: bool = False) -> str:
     rows, columns = _row_of_each_entry(site, matrix), matrix.indices
     rows, columns = (columns, rows) if transposed else (rows, columns)
     looked_up = site.reshaped(_rows_at(site, table, columns), (None, shape[1]))
@@ -90,29 +94,33 @@ def _csr_product(site: Site, matrix: Csr, table: Any, shape: Any, transposed: bo
 
 def _dot(site: Site) -> str:
     (a, b), (a_shape, b_shape), attrs = site.inputs, site.shapes, site.attrs
-    if isinstance(a, Rows) or isinstance(b, Csr) or (isinstance(b, Rows) and (attrs.transpose_b or isinstance(a, str))):
+    if (
+        isinstance(a, StoredRows)
+        or isinstance(b, CsrArrays)
+        or (isinstance(b, StoredRows) and (attrs.transpose_b or isinstance(a, str)))
+    ):
         raise Inexpressible("of the sparse products, only CSR times dense and CSR times row_sparse can be exported")
-    if max(len(a_shape), len(b_shape)) > 2 and (len(b_shape) > 2 or attrs.transpose_a or isinstance(a, Csr)):
+    if max(len(a_shape), len(b_shape)) > 2 and (len(b_shape) > 2 or attrs.transpose_a or isinstance(a, CsrArrays)):
         raise Inexpressible("only its first input may have more than two axes, and then must not be transposed")
     b = site.op("Transpose", b) if attrs.transpose_b else b
-    if isinstance(a, Csr):
+    if isinstance(a, CsrArrays):
         return site.reshaped(_csr_product(site, a, b, (*site.output_shapes[0], 1)[:2], attrs.transpose_a))
     return site.reshaped(site.op("MatMul", site.op("Transpose", a) if attrs.transpose_a else a, b))
 
 
 def _fully_connected(site: Site) -> str:
     x, weight, *bias = site.inputs
-    if isinstance(x, Rows) or not all(isinstance(array, str) for array in (weight, *bias)):
+    if isinstance(x, StoredRows) or not all(isinstance(array, str) for array in (weight, *bias)):
         raise Inexpressible("only dense weights and a dense or CSR input can be exported")
     weight = site.op("Transpose", weight)
-    if isinstance(x, Csr):
+    if isinstance(x, CsrArrays):
         product = _csr_product(site, x, weight, site.output_shapes[0])
     else:
         product = site.op("MatMul", site.op("Flatten", x) if site.attrs.flatten else x, weight)
     return site.op("Add", product, site.op("Reshape", bias[0], np.array([-1]))) if bias else product
 
 
-def _row_sums(site: Site, matrix: Csr) -> str:
+def _row_sums(site: Site, matrix: CsrArrays) -> str:
     terms = site.op("Unsqueeze", matrix.data, _ONE)
     return _summed_by_row(site, _row_of_each_entry(site, matrix), terms, (site.shapes[0][0], 1))
 
@@ -120,7 +128,7 @@ def _row_sums(site: Site, matrix: Csr) -> str:
 row_sums = computed(lambda site: site.reshaped(_row_sums(site, site.inputs[0])))
 
 
-def without_repeats(site: Site) -> Csr:
+def without_repeats(site: Site) -> CsrArrays:
     """The first input, where each column that a row repeats has the sum in its first entry, and 0 in the others.
 
     Finding them takes a sort, which is given no entries if the columns of every row ascend.
@@ -149,7 +157,7 @@ def _cast_storage(site: Site) -> Any:
     (array,), shape = site.inputs, site.shapes[0]
     if isinstance(array, str) or site.attrs.stype != "default":
         return array
-    if isinstance(array, Rows):
+    if isinstance(array, StoredRows):
         if math.prod(shape) >= 2**31:
             raise Inexpressible("the table is too large to be made dense")
         return _rows_at(site, array, site.op("Range", np.int64(0), np.int64(shape[0]), np.int64(1)))
@@ -164,14 +172,16 @@ def _csr_to_dense(site: Site) -> str:
     return site.reshaped(flat)
 
 
-def _slice_like(site: Site) -> str | Csr:
+def _slice_like(site: Site) -> str | CsrArrays:
     """Only the shape of the second input counts, so it may be sparse."""
     array, shape, start = site.inputs[0], site.output_shapes[0], np.zeros(1, np.int64)
-    if isinstance(array, Csr) and site.attrs.axes == (0,):
+    if isinstance(array, CsrArrays) and site.attrs.axes == (0,):
         height = site.sizes(shape[:1])
         entries = site.op("Gather", array.indptr, height)
         data, indices = (site.op("Slice", part, start, entries) for part in (array.data, array.indices))
-        return Csr(data, indices, site.op("Slice", array.indptr, start, site.op("Add", height, _ONE)), array.may_repeat)
+        return CsrArrays(
+            data, indices, site.op("Slice", array.indptr, start, site.op("Add", height, _ONE)), array.may_repeat
+        )
     if not isinstance(array, str):
         raise Inexpressible("only a dense array, or the rows of a CSR one, can be sliced")
     return site.op("Slice", array, np.zeros(len(shape), np.int64), site.sizes(shape))

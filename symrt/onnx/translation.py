@@ -13,8 +13,8 @@ from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
 from symrt.graph.symbolic import Entry, Node, to_networkx, topological_order
 from symrt.onnx import dense, formulas, sparse
 from symrt.onnx.checks import checked_csr
-from symrt.onnx.values import Converter, Csr, Inexpressible, Rows, Shape, Site, Value
-from symrt.onnx.writer import Writer
+from symrt.onnx.values import Converter, CsrArrays, Exported, Inexpressible, Shape, Site, StoredRows
+from symrt.onnx.writer import GraphWriter
 from symrt.ops.core.inference import is_complete
 from symrt.storage.errors import MXNetError, MXNetValueError
 
@@ -34,7 +34,7 @@ _LINEAR = ("negative", "_mul_scalar", "_div_scalar")
 _TRIAL_UNIT, _TRIAL_MULTIPLES = 5040, (11, 37)
 
 
-class Network:
+class Translation:
     """The part of a symbol that prediction needs. `inputs` are its variables that `params` gives no value."""
 
     def __init__(self, heads: Sequence[Entry], params: Mapping[str, Any]) -> None:
@@ -80,19 +80,23 @@ class Network:
         return {node: convert(facts[node.name]) for node in self._variables if node.name in facts}
 
     def write(
-        self, graph: Writer, inputs: Mapping[str, Value], shapes: Mapping[Entry, Shape], dtypes: Mapping[Entry, Any]
+        self,
+        graph: GraphWriter,
+        inputs: Mapping[str, Exported],
+        shapes: Mapping[Entry, Shape],
+        dtypes: Mapping[Entry, Any],
     ) -> list[str]:
         """Add the network to a graph, and return its outputs."""
-        values: dict[Entry, Value] = {
+        values: dict[Entry, Exported] = {
             Entry(node): inputs[node.name] if node.name in self.inputs else _parameter(graph, self._params[node.name])
             for node in self._variables
         }
         free_sizes = _free_sizes(graph, ((inputs[name], shapes[Entry(node)]) for name, node in self.inputs.items()))
         for name, node in self.inputs.items():
-            if isinstance(matrix := inputs[name], Csr):
+            if isinstance(matrix := inputs[name], CsrArrays):
                 width = shapes[Entry(node)][1]
                 values[Entry(node)] = checked_csr(graph, matrix, free_sizes.get(width, np.array(width)))
-        csr = {entry.node: "csr" for entry, value in values.items() if isinstance(value, Csr)}
+        csr = {entry.node: "csr" for entry, value in values.items() if isinstance(value, CsrArrays)}
         stypes = infer_stypes(self._graph, csr, {entry: None for node in self._graph for entry in node.outputs})
         for node in (node for node in self._nodes if node.op):
             entries, first = _needed_inputs(node), Entry(node)
@@ -122,29 +126,29 @@ def _convert(name: str, site: Site, stays_csr: bool) -> Any:
     if name in sparse.TAKING_SPARSE or name in dense.UNCHANGED or all(isinstance(x, str) for x in site.inputs):
         return converter(site)
     array = site.inputs[0]
-    if name in formulas.OF_ONE_ARRAY and (stays_csr or isinstance(array, Rows)):
-        if isinstance(array, Csr) and array.may_repeat and name not in _LINEAR:
+    if name in formulas.OF_ONE_ARRAY and (stays_csr or isinstance(array, StoredRows)):
+        if isinstance(array, CsrArrays) and array.may_repeat and name not in _LINEAR:
             array = sparse.without_repeats(site)
         return array._replace(data=converter(dataclasses.replace(site, inputs=[array.data])))
-    if name == "sum" and isinstance(array, Csr) and dense.reduced_axes(site) == [1]:
+    if name == "sum" and isinstance(array, CsrArrays) and dense.reduced_axes(site) == [1]:
         return sparse.row_sums(site)
     raise Inexpressible("it would make a sparse array dense; use cast_storage if that is meant")
 
 
-def _parameter(graph: Writer, array: Any) -> Value:
+def _parameter(graph: GraphWriter, array: Any) -> Exported:
     if not isinstance(array, NDArray):
         return graph.constant(array)
     parts: Any = array
     if array.stype == "csr":
         indices, indptr = (graph.constant(part.asnumpy().astype(np.int64)) for part in (parts.indices, parts.indptr))
-        return Csr(graph.constant(parts.data.asnumpy(), copy=False), indices, indptr, may_repeat=False)
+        return CsrArrays(graph.constant(parts.data.asnumpy(), copy=False), indices, indptr, may_repeat=False)
     if array.stype == "row_sparse" and len(ids := parts.indices.asnumpy()) < array.shape[0] // 2:
         rows = np.concatenate([parts.data.asnumpy(), np.zeros((1, *array.shape[1:]), array.dtype)])
-        return Rows(graph.constant(rows, copy=False), ids)
+        return StoredRows(graph.constant(rows, copy=False), ids)
     return graph.constant(array.asnumpy(), copy=False)
 
 
-def _free_sizes(graph: Writer, inputs: Iterable[tuple[Any, Shape]]) -> dict[str, str]:
+def _free_sizes(graph: GraphWriter, inputs: Iterable[tuple[Any, Shape]]) -> dict[str, str]:
     """Each free size as a vector of one number, read from an input that has it."""
     sizes, wanted = {}, set()
     for value, shape in inputs:

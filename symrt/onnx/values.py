@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symrt.onnx.primitives import computing_dtype, converted
-from symrt.onnx.writer import Writer
+from symrt.onnx.writer import GraphWriter
 from symrt.ops.core.attributes import Attrs
 from symrt.storage.errors import MXNetError
 
@@ -17,7 +17,7 @@ from symrt.storage.errors import MXNetError
 Shape = tuple[Any, ...]
 
 
-class Csr(NamedTuple):
+class CsrArrays(NamedTuple):
     """ONNX computes on dense arrays only, so a CSR matrix is its three arrays. The last two are int64."""
 
     data: str
@@ -26,14 +26,14 @@ class Csr(NamedTuple):
     may_repeat: bool = True  # whether a row may name a column twice, which then stands for the sum
 
 
-class Rows(NamedTuple):
+class StoredRows(NamedTuple):
     """A row_sparse table. `data` holds the rows that `ids` lists, and then one that stands for all the others."""
 
     data: str
     ids: np.ndarray
 
 
-Value = str | Csr | Rows
+Exported = str | CsrArrays | StoredRows  # a dense array is the name of its value
 
 
 class Inexpressible(MXNetError):
@@ -44,7 +44,7 @@ class Inexpressible(MXNetError):
 class Site:
     """One application of an operator. `shapes` and `dtypes` are those of its inputs."""
 
-    graph: Writer
+    graph: GraphWriter
     attrs: Attrs
     inputs: list[Any]
     shapes: list[Shape]
@@ -105,7 +105,7 @@ class Site:
         return self.op("Expand", self.number(value), sizes)
 
 
-Converter = Callable[[Site], Any]  # gives a Value, or a list of them
+Converter = Callable[[Site], Any]  # gives an Exported, or a list of them
 
 
 def computed(converter: Converter) -> Converter:
@@ -114,10 +114,10 @@ def computed(converter: Converter) -> Converter:
     The rows of a row_sparse table are left for the converter to cast, once it has picked those that it needs.
     """
 
-    def widened(graph: Writer, value: Any, dtype: np.dtype) -> Value:
-        if isinstance(value, Csr):
+    def widened(graph: GraphWriter, value: Any, dtype: np.dtype) -> Exported:
+        if isinstance(value, CsrArrays):
             return value._replace(data=converted(graph, value.data, dtype, computing_dtype(dtype)))
-        return value if isinstance(value, Rows) else converted(graph, value, dtype, computing_dtype(dtype))
+        return value if isinstance(value, StoredRows) else converted(graph, value, dtype, computing_dtype(dtype))
 
     def convert(site: Site) -> Any:
         graph, dtype, dtypes = site.graph, computing_dtype(site.dtype), list(map(computing_dtype, site.dtypes))

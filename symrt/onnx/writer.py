@@ -21,7 +21,7 @@ _ALIGNMENT = 1 << 16  # of external data, so that a runtime can map it into memo
 _PREFIX = "symrt/"  # of the values that are neither inputs nor outputs
 
 
-class Writer:
+class GraphWriter:
     def __init__(self) -> None:
         try:
             import onnx
