@@ -14,7 +14,7 @@ from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.csr import csr_parts
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Pattern
 from symrt.storage.device import Array, Device, Shape
-from symrt.storage.dtypes import FLOAT16, FLOAT32, FLOAT64
+from symrt.storage.dtypes import FLOAT32, FLOAT64, INT64
 
 REDUCTION_ATTRS = {"axis": attr.integers(None), "keepdims": attr.flag(), "exclude": attr.flag()}
 
@@ -82,8 +82,9 @@ def _spread(builder: Builder, node: Application) -> Value:
 
 def _lower_mean(builder: Builder, node: Application) -> Value:
     data = node.inputs[0]
-    if data.dtype == FLOAT16:  # the sum may not fit where the mean does
-        data = builder.apply("_convert", data, dtype=FLOAT32)
+    wider = FLOAT32 if data.dtype.kind == "f" else INT64
+    if data.dtype.itemsize < wider.itemsize:  # the sum may not fit where the mean does
+        data = builder.apply("_convert", data, dtype=wider)
     return builder.map(lambda total: total / _count(node), _sum(builder, node, data))
 
 

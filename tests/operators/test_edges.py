@@ -274,3 +274,11 @@ def test_a_sparse_gradient_stays_sparse_though_forward_fell_back(name, slope, st
     executor.backward(mx.nd.array(head, ctx).tostype(stype))
     assert executor.grad_dict["x"].stype == stype
     np.testing.assert_allclose(executor.grad_dict["x"].asnumpy(), head * slope(x), rtol=1e-5)
+
+
+@pytest.mark.parametrize("stype", ["default", "csr"])
+@pytest.mark.parametrize(("dtype", "large"), [("uint8", 250), ("int32", 2**31 - 2)])
+def test_the_mean_of_integers_whose_sum_overflows(dtype, large, stype, ctx):
+    x = mx.nd.array([[large, large - 2], [large, 0]], ctx, dtype).tostype(stype)
+    means = mx.nd.mean(x, axis=1)
+    assert means.dtype == np.dtype(dtype) and means.asnumpy().tolist() == [large - 1, large // 2]
