@@ -179,27 +179,58 @@ def save_checkpoint(
     aux_params: Mapping[str, Any],
     remove_amp_cast: bool = True,
 ) -> None:
-    """Write PREFIX-symbol.json and PREFIX-EPOCH.params, both or neither."""
+    """Write PREFIX-symbol.json and PREFIX-EPOCH.params, both or neither.
+
+    Parameters
+    ----------
+    prefix
+        The start of the files' paths.
+    epoch
+        An integer, which the name gives with four digits.
+    symbol
+        The network. With None, it is the one that was last saved under this prefix.
+    arg_params, aux_params
+        The arrays by name, as from `Module.get_params`.
+    remove_amp_cast
+        Has no effect: no symbol has such casts.
+    """
     checkpoint = Checkpoint(prefix, epoch)
     checkpoint.save(symbol, arg_params, aux_params, None)
     logging.info('Saved checkpoint to "%s"', checkpoint.location)
 
 
 def load_checkpoint(prefix: Path, epoch: int) -> tuple[Symbol, Named, Named]:
-    """The symbol, the arguments and the auxiliary states of a checkpoint."""
+    """The symbol, the arguments and the auxiliary states of a checkpoint.
+
+    Parameters
+    ----------
+    prefix, epoch
+        As they were given to `save_checkpoint`.
+    """
     checkpoint = Checkpoint(prefix, epoch)
     return checkpoint.load_symbol(), *checkpoint.load_params()
 
 
 def load_params(prefix: Path, epoch: int) -> tuple[Named, Named]:
-    """The arguments and the auxiliary states of a checkpoint."""
+    """The arguments and the auxiliary states of a checkpoint.
+
+    Parameters
+    ----------
+    prefix, epoch
+        As they were given to `save_checkpoint`.
+    """
     return Checkpoint(prefix, epoch).load_params()
 
 
 def merge_checkpoint(prefix: Path, epoch: int, new_prefix: Path | None = None) -> None:
     """Write a sharded checkpoint as PREFIX-symbol.json and PREFIX-EPOCH.params, a block at a time, in one process.
 
-    The shards stay. The new files have `new_prefix` if it is given.
+    Parameters
+    ----------
+    prefix, epoch
+        As they were given to `save_checkpoint`.
+    new_prefix
+        The prefix of the new files, by default the same. The shards stay either way.
     """
     source = Checkpoint(prefix, epoch)
     target = source if new_prefix is None else Checkpoint(new_prefix, epoch)
