@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,10 +10,10 @@ import numpy as np
 
 from symrt.frontend.context import Context
 from symrt.frontend.ndarray import NDArray
-from symrt.storage.atomic import Path, atomic_write
+from symrt.ops.library.lookups import whole_ids
+from symrt.storage.atomic import File, atomic_write
 from symrt.storage.buffers import DENSE, Buffer, RowSparse, read_rows
 from symrt.storage.device import Shape
-from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
 
 Key = int | str
@@ -41,10 +42,11 @@ def total(arrays: Sequence[NDArray], context: Context) -> NDArray:
 def distinct_rows(key: Key, row_ids: Any, height: int) -> np.ndarray:
     """Row numbers, checked, sorted and without repeats."""
     ids = row_ids.asnumpy() if isinstance(row_ids, NDArray) else np.asarray(row_ids)
-    for extreme in (ids.min(), ids.max()) if ids.size else ():
+    rows = np.unique(whole_ids(np, ids, height))
+    for extreme in (*rows[:1], *rows[-1:]):
         if not 0 <= extreme < height:
             raise MXNetIndexError(f"row {extreme} is outside the {height} rows of the key {key!r}")
-    return np.unique(ids.astype(INT64))
+    return rows
 
 
 def _ids_for_each(arrays: Any, row_ids: Any) -> list[Any]:
@@ -60,7 +62,12 @@ def _ids_for_each(arrays: Any, row_ids: Any) -> list[Any]:
 class KVStore:
     """Arrays by key, each on the context where it was initialized. Get one from `create`.
 
-    Calls finish before they return, so `priority` has no effect.
+    Calls finish before they return.
+
+    Parameters
+    ----------
+    kind
+        What `type` gives.
     """
 
     def __init__(self, kind: str = "local") -> None:
@@ -87,13 +94,31 @@ class KVStore:
         return 0
 
     def init(self, key: Any, value: Any) -> None:
-        """Store a copy of each value under a new key."""
+        """Store a copy of each value under a new key.
+
+        Parameters
+        ----------
+        key
+            An integer or a string, or a list of them.
+        value
+            An NDArray for each key.
+        """
         pairs = keyed(key, value)
         self._check_new([one for one, _ in pairs])
         self._values |= {one: array.copy() for one, array in pairs}
 
     def push(self, key: Any, value: Any, priority: int = 0) -> None:
-        """Sum each key's arrays. The sum is the optimizer's gradient or, without an optimizer, the new value."""
+        """Sum each key's arrays. The sum is the optimizer's gradient or, without an optimizer, the new value.
+
+        Parameters
+        ----------
+        key
+            A key, or a list of keys.
+        value
+            For each key an NDArray, or a list of them, such as one from each context.
+        priority
+            Has no effect.
+        """
         for one, arrays in self._terms(key, value).items():
             stored = self._values[one]
             summed = total(arrays, stored.context)
@@ -103,21 +128,46 @@ class KVStore:
                 # A user's updater may overwrite its gradient, which must not be the caller's array.
                 self._updater(one, summed.copy() if summed is arrays[0] else summed, stored)
 
-    def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
-        """Copy each key's value into its arrays. Sparse ones are skipped unless `ignore_sparse` is False."""
+    def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = False) -> None:
+        """Copy each key's whole value into its arrays. For some rows of a table, use `row_sparse_pull`.
+
+        Parameters
+        ----------
+        key
+            A key, or a list of keys.
+        out
+            For each key an NDArray, or a list of them.
+        priority
+            Has no effect.
+        ignore_sparse
+            Whether to leave the sparse arrays in `out` as they are.
+        """
         for one, array in self._checked(key, out):
             if array._mxnet_stype == DENSE or not ignore_sparse:
                 self._value_of(one).copyto(array)
 
     def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
-        """`push`, then `pull` into `out` or else into `value`."""
+        """`push`, then `pull` into `out` or else into `value`.
+
+        Parameters
+        ----------
+        key, value, priority
+            As for `push`.
+        out
+            As for `pull`.
+        """
         self.push(key, value)
         self.pull(key, value if out is None else out)
 
     def row_sparse_pull(self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None) -> None:
-        """Make each row_sparse array in `out` hold just the rows in `row_ids`: one array of ids, or one for each.
+        """Make each row_sparse array in `out` hold just the rows in `row_ids`.
 
-        With several keys, `row_ids` may be nested as `out` is.
+        Parameters
+        ----------
+        key, out, priority
+            As for `pull`.
+        row_ids
+            One array of whole numbers, or one for each output. With several keys they may be nested as `out` is.
         """
         pairs = self._checked(key, out)
         is_several = isinstance(row_ids, list | tuple) and not all(map(np.isscalar, row_ids))
@@ -133,24 +183,52 @@ class KVStore:
             self._pull_rows(one, target, distinct_rows(one, id_lists[place % len(id_lists)], target.shape[0]))
 
     def set_optimizer(self, optimizer: Any) -> None:
-        """From now on `push` takes a step of this optimizer."""
+        """From now on `push` takes a step of this optimizer.
+
+        Parameters
+        ----------
+        optimizer
+            An Optimizer. Its states start afresh.
+        """
         if not hasattr(optimizer, "_new_updater"):
             raise MXNetTypeError(f"expected an Optimizer, got {optimizer!r}")
         self._updater = optimizer._new_updater()
 
-    def save_optimizer_states(self, fname: Path, dump_optimizer: bool = False) -> None:
+    def save_optimizer_states(self, fname: File, dump_optimizer: bool = False) -> None:
+        """Write the optimizer's states, atomically. The values are not part of them.
+
+        Parameters
+        ----------
+        fname
+            A path or, in one process, a binary file object.
+        dump_optimizer
+            Whether loading also restores every setting of the optimizer.
+        """
         data = self._stateful_updater().get_states(dump_optimizer)
         with atomic_write(fname) as stream:
             stream.write(data)
 
-    def load_optimizer_states(self, fname: Path) -> None:
+    def load_optimizer_states(self, fname: File) -> None:
+        """Go on from saved states. Call `set_optimizer` first.
+
+        Parameters
+        ----------
+        fname
+            What `save_optimizer_states` wrote.
+        """
         self._stateful_updater()._load(fname)
 
     def barrier(self) -> None:
         """Wait for the other workers, serving their reads and their steps in the meantime."""
 
     def reduce_metric(self, metric: Any) -> None:
-        """On all workers together, add to a metric what the others have measured with theirs."""
+        """On all workers together, add to a metric what the others have measured with theirs.
+
+        Parameters
+        ----------
+        metric
+            An EvalMetric of the same kind on each worker.
+        """
         if not hasattr(metric, "_leaves"):
             raise MXNetTypeError(f"expected an EvalMetric, got {metric!r}")
 
@@ -185,7 +263,7 @@ class KVStore:
         return self._values[key]
 
     def _check_new(self, keys: list[Key]) -> None:
-        if repeated := [one for place, one in enumerate(keys) if self._shape_of(one) or one in keys[:place]]:
+        if repeated := [one for one, count in Counter(keys).items() if count > 1 or self._shape_of(one)]:
             raise MXNetError(f"the key {repeated[0]!r} is initialized twice")
 
     def _terms(self, key: Any, value: Any) -> dict[Key, list[NDArray]]:

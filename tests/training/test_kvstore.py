@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 
@@ -46,7 +48,7 @@ def test_rows_are_pulled_sorted_and_once():
     store, table = mx.kv.create(), rand(SHAPE)
     store.init(0, mx.nd.array(table).tostype("row_sparse"))
     outs = [mx.nd.zeros(SHAPE, mx.cpu(i), stype="row_sparse") for i in range(2)]
-    store.pull(0, outs)
+    store.pull(0, outs, ignore_sparse=True)
     assert not outs[0].indices.size
     store.row_sparse_pull(0, outs, row_ids=[mx.nd.array([[4, 1], [4, 0]]), np.array([2])])
     for out, rows in zip(outs, ([0, 1, 4], [2])):
@@ -74,7 +76,7 @@ def test_row_ids_may_be_nested_as_the_outputs_are():
         (lambda kv, a: kv.push([0], [a, a]), "as many values"),
         (lambda kv, a: kv.pull(0), "NDArray"),
         (lambda kv, a: kv.row_sparse_pull(0, a, row_ids=a), "row_sparse outputs"),
-        (lambda kv, a: kv.row_sparse_pull(0, a.tostype("row_sparse"), row_ids=a + 5), "row 5.0 is outside"),
+        (lambda kv, a: kv.row_sparse_pull(0, a.tostype("row_sparse"), row_ids=a + 5), "row 5 is outside"),
         (lambda kv, a: kv.row_sparse_pull(0, a.tostype("row_sparse")), "row_ids"),
         (lambda kv, a: kv.save_optimizer_states("unused"), "set_optimizer"),
     ],
@@ -91,3 +93,31 @@ def test_a_bad_call_is_named_and_changes_nothing(call, message):
 def test_nccl_is_not_claimed():
     with pytest.raises(mx.MXNetError, match=r"does not use NCCL.*'device'"):
         mx.kv.create("nccl")
+
+
+@pytest.mark.parametrize("ids", [[1.5], np.float32([2**24 + 1]), [np.nan]])
+def test_row_ids_are_not_rounded(ids):
+    store, table = mx.kv.create(), mx.nd.sparse.zeros("row_sparse", (2**25, 1))
+    store.init(0, table)
+    with pytest.raises(mx.MXNetError, match=r"whole number|too large to be exact"):
+        store.row_sparse_pull(0, table, row_ids=ids)
+
+
+def test_pushpull_sums_sparse_arrays_too():
+    store, (arrays, total) = mx.kv.create(), terms("row_sparse")
+    store.init(0, mx.nd.sparse.zeros("row_sparse", SHAPE))
+    store.pushpull(0, arrays)
+    for array in arrays:
+        np.testing.assert_array_equal(array.asnumpy(), total)
+
+
+def test_states_pass_through_memory():
+    stores = mx.kv.create(), mx.kv.create()
+    for store in stores:
+        store.init(0, mx.nd.zeros(SHAPE))
+        store.set_optimizer(mx.optimizer.SGD(momentum=0.5, learning_rate=1))
+    stores[0].push(0, mx.nd.ones(SHAPE))
+    stores[0].save_optimizer_states(file := io.BytesIO())
+    stores[1].load_optimizer_states(io.BytesIO(file.getvalue()))
+    stores[1].push(0, mx.nd.zeros(SHAPE))
+    assert (pulled(stores[1], 0) == -0.5).all()
