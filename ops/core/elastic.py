@@ -5,12 +5,12 @@ from __future__ import annotations
 import array
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from symrt.ops.core.sizes import Dimension, Size, symbol_of
+from symrt.ops.core.sizes import Dimension, Size, Term, symbol_of
 from symrt.storage.buffers import CSR, DENSE, Buffer, Csr, Dense, RowSparse, allocate
 from symrt.storage.device import Array, Device, Shape
 from symrt.storage.dtypes import UINT8
@@ -29,26 +29,46 @@ class Memory:
 
 
 class SizeValues:
-    """The value of each symbol, and the memory that grows with them. Memory never shrinks."""
+    """The value of each symbol, and the memory that grows with them. Memory never shrinks.
+
+    There is room for the largest value that each symbol, and each product of symbols, has had. So many short lists and
+    a few long ones do not make room for many long ones.
+    """
 
     def __init__(self, dimensions: Iterable[Dimension] = ()) -> None:
         self.places = {dimension: place for place, dimension in enumerate(dict.fromkeys(dimensions))}
         self.values = array.array("q", [0] * len(self.places))  # launches hold addresses in this, so it never moves
-        self.capacities = [0] * len(self.places)
+        # It is replaced whenever memory may have moved.
+        self.capacities: dict[Term, int] = {(dimension,): 0 for dimension in self.places if not dimension.at_most}
+        self._products: dict[Dimension, list[Term]] = {}  # those among the capacities that have each symbol
         self._growing: weakref.WeakSet[Memory] = weakref.WeakSet()
 
     def __getitem__(self, dimension: Dimension) -> int:
         return self.values[self.places[dimension]]
 
     def __setitem__(self, dimension: Dimension, value: int) -> None:
-        place = self.places[dimension]
-        if value > self.capacities[place] and not dimension.at_most:
-            capacities = self.capacities.copy()
-            capacities[place] = value + value // 8 if capacities[place] or dimension.conditions is None else value
+        if dimension in self._products or value > self.capacities.get((dimension,), value):
+            self._make_room({dimension: value})
+        self.values[self.places[dimension]] = value
+
+    def update(self, values: Mapping[Dimension, int]) -> None:
+        """Set several symbols at once, with no room for the sizes between the old and the new."""
+        self._make_room(values)
+        for dimension, value in values.items():
+            self.values[self.places[dimension]] = value
+
+    def _make_room(self, values: Mapping[Dimension, int]) -> None:
+        grown: dict[Term, int] = {}
+        for dimension in values:
+            for term in ((dimension,), *self._products.get(dimension, ())):
+                value = math.prod([values[one] if one in values else self[one] for one in term])
+                if value > (capacity := self.capacities.get(term, value)):
+                    grown[term] = value + value // 8 if capacity or dimension.conditions is None else value
+        if grown:
+            capacities = self.capacities | grown
             for memory in list(self._growing):
                 self._fit(memory, capacities)
             self.capacities = capacities  # last, so that an interrupt cannot leave a capacity that is not there
-        self.values[place] = value
 
     def of(self, size: Any) -> int:
         return size.evaluate(self.__getitem__) if type(size) is Size else size
@@ -61,15 +81,25 @@ class SizeValues:
             self._growing.add(memory)
         return memory
 
-    def _fit(self, memory: Memory, capacities: list[int]) -> None:
-        def most(size: Any) -> int:
-            if type(size) is not Size:
-                return size
-            # A negative term, as in `rows - others`, may be as small as nothing.
-            bound = Size({term: factor for term, factor in size.terms.items() if factor > 0})
-            return bound.evaluate(lambda d: min(map(most, d.at_most)) if d.at_most else capacities[self.places[d]])
+    def _most(self, size: Any, capacities: dict[Term, int]) -> int:
+        if type(size) is not Size:
+            return size
+        # A negative term, as in `rows - others`, may be as small as nothing.
+        return sum(factor * self._most_of(term, capacities) for term, factor in size.terms.items() if factor > 0)
 
-        old, needed = memory.array, max(_LEAST_BYTES, *map(most, memory.needs))
+    def _most_of(self, term: Term, capacities: dict[Term, int]) -> int:
+        for place, dimension in enumerate(term):
+            if dimension.at_most:
+                others = math.prod(one.size for one in term[:place] + term[place + 1 :])
+                return min(self._most(bound * others, capacities) for bound in dimension.at_most)
+        if term and term not in capacities:  # nobody has noted this product's past values, so assume the worst
+            for dimension in term:
+                self._products.setdefault(dimension, []).append(term)
+            capacities[term] = math.prod(capacities[(dimension,)] for dimension in term)
+        return capacities[term] if term else 1
+
+    def _fit(self, memory: Memory, capacities: dict[Term, int]) -> None:
+        old, needed = memory.array, max(_LEAST_BYTES, *(self._most(need, capacities) for need in memory.needs))
         if needed > len(old):
             new = memory.device.empty((needed,), UINT8)  # pages that no batch reaches cost nothing
             if len(old):
@@ -122,6 +152,10 @@ class Elastic(Dense):
     @memory.setter
     def memory(self, memory: Memory) -> None:
         self._memory = memory
+
+    def own_memory(self) -> None:
+        """Take memory now, so that no plan gives it a block to share."""
+        self._memory = self.memory
 
     def lent(self) -> Elastic:
         """This buffer, with memory that will be pointed at arrays of others."""

@@ -19,20 +19,31 @@ def update_code(rule: UpdateRule) -> Code:
 
 
 @functools.lru_cache(256)
-def update_source(rule: UpdateRule, lazy: bool, lanes: int, exact: bool) -> str:
-    """The range is of the gradient's rows or, if the rule needs none and is not `lazy`, of its elements."""
+def update_source(rule: UpdateRule, lazy: bool, lanes: int, exact: bool, keeps_row: bool = False) -> str:
+    """The range is of the gradient's rows or, if the rule needs none and is not `lazy`, of its elements.
+
+    `squares` is 0 unless the step is clipped. With `keeps_row`, the `kept_length` items from `kept` are left alone.
+    """
     code, states, per_row = update_code(rule), range(len(rule.results) - 1), rule.row_mean_of is not None
     source = Source(
-        "def update(start: int, stop: int, settings: Float64s, constants: Reals, width: int, "
+        "def update(start: int, stop: int, settings: Float64s, squares: Float64s, constants: Reals, width: int, "
+        "kept: int, kept_length: int, "
         f"rows: Int64s, grad: Reals, weight: Reals{''.join(f', s{i}: Reals' for i in states)}):"
     )
     source.add(f"whole = simd.span({lanes}, {lanes})", f"size = {lanes if exact else 'width'}")
     declare_constants(source, code, "weight")
-    source.add(*(f"x{2 + i} = simd.full(weight, at(settings, {i}), whole)" for i in range(3)))
+    source.add(*(f"x{2 + i} = simd.full(weight, at(settings, {i}), whole)" for i in range(2)))
+    source.add("factor = 1 / max(abs(at(settings, 2)) * at(squares, 0) ** 0.5, 1.0)")
+    source.add("x4 = simd.full(weight, at(settings, 2) * factor, whole)")
     source.add("x5 = simd.full(weight, 0, whole)")
     if lazy or per_row:
         source.open("for i in range(start, stop):")
         source.add("row = at(rows, i)" if lazy else "row = i", "begin, end = 0, size")
+        if keeps_row:
+            source.add("end = 0 if row == kept else end")
+    elif keeps_row:
+        source.open("for begin, end in ((start, min(stop, kept)), (max(start, kept + kept_length), stop)):")
+        source.add("i = row = 0")
     else:
         source.add("i = row = 0", "begin, end = start, stop")
     if lazy:

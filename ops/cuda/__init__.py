@@ -6,6 +6,7 @@ from symrt.ops.cuda import (  # noqa: F401
     casts,
     checks,
     elementwise,
+    finite,
     grouping,
     lookups,
     products,

@@ -14,6 +14,7 @@ from symrt.ops.cuda.row_sums import GroupSums
 from symrt.ops.cuda.rows import as_table, with_tables
 from symrt.ops.growing.hash_index import DISCARDED
 from symrt.ops.internal.apply_rule import operands
+from symrt.ops.internal.updates import sum_and_update_calls
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.cuda import CudaDevice
 
@@ -24,17 +25,14 @@ def _stores_every_row(buffer: Any) -> bool:
     return buffer.stype == DENSE or buffer.is_full
 
 
-def has_kernel(call: Call) -> bool:
-    weight, grad, _, _, states = operands(call)
+def _has_kernel(call: Call) -> bool:
+    weight, grad, *_, states = operands(call)
     return all(buffer.stype != CSR and buffer.dtype in FLOATS for buffer in (weight, grad, *states))
 
 
 def _launch(call: Call, sums: GroupSums | None = None) -> GpuLaunch:
-    (weight, grad, settings, rows, states), rule, device = (
-        operands(call),
-        call.attrs.rule,
-        cast(CudaDevice, call.device),
-    )
+    weight, grad, settings, rows, squares, states = operands(call)
+    rule, kept_row, device = call.attrs.rule, call.attrs.kept_row, cast(CudaDevice, call.device)
     rowwise, lazy = rule.row_mean_of is not None, call.attrs.lazy
     source, constants = print_formula(rule.results, weight.dtype)
     row_term = rule.row_mean_of if rowwise else formula.constant(0)
@@ -42,19 +40,20 @@ def _launch(call: Call, sums: GroupSums | None = None) -> GpuLaunch:
     template = weight.dtype, grad.dtype, int(rowwise), *(state.dtype for state in states)
     update = kernel(device, "update.cu", "update", *template, generated=source + row_source)
     # Where rows do not matter, each element is one, and gets a thread.
-    by_element = grad.stype == DENSE and rows is None and not rowwise
+    by_element = grad.stype == DENSE and rows is None and not rowwise and kept_row is None
     height, width = (elements(grad), 1) if by_element else (weight.shape[0], math.prod(weight.shape[1:]))
     gradient = as_table(grad) if grad.stype != DENSE else (grad, rows, height if rows is None else elements(rows))
     count, team = gradient[2] if lazy else height, warp_team(width)
-    fixed = HostValues(settings.array), constants, row_constants, device.fault
-    sizes = count, width, team, DISCARDED if isinstance(weight, Extensible) else -1
+    fixed = HostValues(settings.array), squares, constants, row_constants, device.fault
+    skipped = DISCARDED if isinstance(weight, Extensible) else kept_row
+    sizes = count, width, team, -1 if skipped is None else skipped
     arguments = weight, *gradient, int(lazy), *sizes, *fixed, *(sums.arguments if sums else _NO_SUMS)
     return update.over(count * team if width else 0, *arguments, *states)
 
 
 @tuned("gpu", "_update")
 def generated_update(call: Call) -> Steps | None:
-    weight, _, _, _, states = operands(call)
+    weight, *_, states = operands(call)
 
     def steps() -> list[Step]:
         if all(map(_stores_every_row, (weight, *states))):
@@ -62,10 +61,14 @@ def generated_update(call: Call) -> Steps | None:
         # Inserting rows has to wait anyway, and waiting raises a bad id before anything changes.
         return [call.device.synchronize, prepare_reference(call)]
 
-    return with_tables(call, steps) if has_kernel(call) else None
+    return with_tables(call, steps) if _has_kernel(call) else None
 
 
-def sum_and_update(summing: Call, update: Call) -> Steps:
-    """A `_segment_sum` and the `_update` that alone reads it, whose weight and states store every row."""
+@tuned("gpu", "_sum_and_update")
+def sums_never_stored(call: Call) -> Steps | None:
+    summing, update = sum_and_update_calls(call)
+    weight, *_, states = operands(update)
+    if not (_has_kernel(update) and all(one.stype == DENSE or one in call.whole for one in (weight, *states))):
+        return None
     sums = GroupSums.of(summing)
     return [sums.sum_chunks, _launch(update, sums)]

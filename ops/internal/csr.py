@@ -44,16 +44,18 @@ class LendParts:
     def __init__(self, call: Call) -> None:
         (self._matrix,), self._sizes, self._count = call.inputs, call.sizes, call.attrs.count
         self._indptr, self._columns, self._values = (out.memory for out in call.outputs)
-        self._place, self._pattern = call.sizes.places[self._count], None
+        self._pattern: Pattern | None = None
         self.versions = array.array("q", [0, 0])
+
+    def forget(self) -> None:
+        """Take the next matrix for a new one, whatever it is."""
+        self._pattern = None
 
     def __call__(self) -> None:
         pattern, values = self._matrix.parts()
         if pattern is not self._pattern:
-            self._pattern, sizes = None, self._sizes
-            if len(values) > sizes.capacities[self._place]:
-                sizes[self._count] = len(values)
-            sizes.values[self._place] = len(values)
+            self._pattern = None
+            self._sizes[self._count] = len(values)
             self._indptr.array, self._columns.array = pattern.indptr, pattern.indices
             self.versions[0] += 1
         elif values is self._values.array:

@@ -172,22 +172,46 @@ def _ftrl_rule(name: str, internal: bool = False) -> Callable[[Results], Results
     return _rule(name, ["z", "n"], attrs, lazy=True, internal=internal, lazy_needs_sparse_weight=lambda attrs: True)
 
 
-@_ftrl_rule("ftrl_update")
-def _ftrl(attrs: Attrs, z: Expr, n: Expr) -> tuple[Expr, ...]:
-    """A step of FTRL-Proximal. It is lazy only for a row_sparse weight."""
+def _ftrl_step(attrs: Attrs, z: Expr, n: Expr) -> tuple[Expr, ...]:
     total = n + _squared_gradient(attrs)
     z = z + _gradient(attrs) - (f.sqrt(total) - f.sqrt(n)) * WEIGHT / LR
     shrunk = f.where(z > 0, attrs.lamda1, -attrs.lamda1) - z
-    return f.where(abs(z) <= attrs.lamda1, 0, shrunk / ((attrs.beta + f.sqrt(total)) / LR + WD)), z, total
+    return f.where(abs(z) <= attrs.lamda1, 0, shrunk / _ftrl_divisor(attrs, total)), z, total
+
+
+def _ftrl_divisor(attrs: Attrs, n: Expr) -> Expr:
+    return (attrs.beta + f.sqrt(n)) / LR + WD
+
+
+def _z_of_weight(attrs: Attrs, n: Expr) -> Expr:
+    """The `z` from which FTRL computes the present weight."""
+    penalty = f.where(WEIGHT > 0, attrs.lamda1, f.where(WEIGHT < 0, -attrs.lamda1, 0))
+    return -WEIGHT * _ftrl_divisor(attrs, n) - penalty
+
+
+def _unless_rate_is_zero(results: Sequence[Expr], *states: Expr) -> tuple[Expr, ...]:
+    """FTRL divides by the rate, which a schedule may start or end at 0."""
+    return tuple(f.where(f.equal(LR, 0), old, new) for old, new in zip((WEIGHT, *states), results))
+
+
+@_ftrl_rule("ftrl_update")
+def _ftrl(attrs: Attrs, z: Expr, n: Expr) -> tuple[Expr, ...]:
+    """A step of FTRL-Proximal. It is lazy only for a row_sparse weight."""
+    return _unless_rate_is_zero(_ftrl_step(attrs, z, n), z, n)
 
 
 @_ftrl_rule("_ftrl_warm_update", internal=True)
 def _warm_ftrl(attrs: Attrs, z: Expr, n: Expr) -> tuple[Expr, ...]:
     """A step of FTRL-Proximal in which a weight that has had no gradient yet starts from the `z` that gives it."""
-    penalty = f.where(WEIGHT > 0, attrs.lamda1, f.where(WEIGHT < 0, -attrs.lamda1, 0))
-    weight, z, total = _ftrl(attrs, f.where(f.equal(n, 0), -WEIGHT * (attrs.beta / LR + WD) - penalty, z), n)
+    weight, new_z, total = _ftrl_step(attrs, f.where(f.equal(n, 0), _z_of_weight(attrs, n), z), n)
     # Until then it keeps its bits, which computing it anew on every step would wear away.
-    return f.where(f.equal(total, 0), WEIGHT, weight), z, total
+    return _unless_rate_is_zero((f.where(f.equal(total, 0), WEIGHT, weight), new_z, total), z, n)
+
+
+@_ftrl_rule("_ftrl_restart", internal=True)
+def _restarted_ftrl(attrs: Attrs, z: Expr, n: Expr) -> tuple[Expr, ...]:
+    """Makes FTRL go on from a weight that has been set. In place of a gradient it takes the weight as it was."""
+    return _unless_rate_is_zero((WEIGHT, f.where(f.equal(WEIGHT, GRAD), z, _z_of_weight(attrs, n)), n), z, n)
 
 
 @_rule("rmsprop_update", ["n"], {"gamma1": attr.real(0.95), "epsilon": attr.real(1e-8)}, _CLIP_WEIGHTS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,19 +14,13 @@ from symrt.distributed.lookahead import Lookahead
 from symrt.distributed.metrics import reduce_metric
 from symrt.distributed.placement import Drawing, Placement
 from symrt.distributed.saving import deal_out
-from symrt.distributed.step import Step
-from symrt.distributed.tables import stored_rows
+from symrt.distributed.step import JobStep
 from symrt.frontend.ndarray import NDArray
-from symrt.graph.typed import Origin
 from symrt.graph.whole_costs import WholeCost, nbytes
 from symrt.kvstore.local import KVStore
-from symrt.runtime.explain import Explanation, Row
-from symrt.runtime.program import CompactGradient
-from symrt.runtime.tasks import UPDATE, Task
-from symrt.runtime.updates import Sequel
+from symrt.runtime.explain import Explanation
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import DENSE, Buffer
-from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import Named, tag_params
 from symrt.training.checkpoints.checkpoint import Checkpoint
@@ -34,9 +28,9 @@ from symrt.training.checkpoints.sharded_states import OWN
 from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.executor_group import ExecutorGroup
-from symrt.training.module.gradients import Source
 from symrt.training.module.parameters import Parameters
-from symrt.training.optimizers.base import Index, RuleOptimizer
+from symrt.training.module.step import TrainingStep
+from symrt.training.optimizers.base import Index
 from symrt.training.optimizers.updater import Updater
 from symrt.training.stand_ins import LiveTable, TableSource, source_of
 
@@ -57,7 +51,6 @@ class JobParameters(Parameters):
         super().__init__(group)
         self.placement: Placement = shared.placement if shared else Placement(group, loaded)
         self._lease: _Lease = shared._lease if shared else _Lease()
-        self._lookahead: Lookahead | None = None
         self.attach(group)
 
     def use_store(self, store: KVStore | None) -> None:
@@ -73,7 +66,9 @@ class JobParameters(Parameters):
         self.placement.fetcher.fallback = self.group.fallback
 
     def shared_with(self, group: ExecutorGroup) -> Parameters:
-        return JobParameters(group, {}, self)
+        shared = JobParameters(group, {}, self)
+        shared.drawn = self.drawn
+        return shared
 
     @property
     def is_settled(self) -> bool:  # type: ignore[override]
@@ -104,15 +99,15 @@ class JobParameters(Parameters):
     def _is_whole(self) -> bool:
         return self.placement.waiting is None and not self.placement.is_sharded
 
-    def initialize(self, desc: InitDesc, initializer: Any) -> None:
+    def _initialize(self, desc: InitDesc, initializer: Any) -> None:
         if self._is_whole:
-            super().initialize(desc, initializer)
+            super()._initialize(desc, initializer)
         else:
             self.placement.set(str(desc), Drawing(desc, initializer))
 
-    def assign(self, name: str, source: Buffer) -> None:
+    def _assign(self, name: str, source: Buffer) -> None:
         if self._is_whole:
-            super().assign(name, source)
+            super()._assign(name, source)
         else:
             self.placement.set(name, source)
 
@@ -143,9 +138,10 @@ class JobParameters(Parameters):
 
         def put_back() -> None:
             self._job.meet(Action.SET_VALUES)
-            for value, arrays in zip(kept, live):
-                for array in arrays:
-                    value.copyto(array)
+            for name, value, arrays in zip(self.placement.copies, kept, live):
+                with self._setting(name):
+                    for array in arrays:
+                        value.copyto(array)
 
         return put_back
 
@@ -186,64 +182,15 @@ class JobParameters(Parameters):
         stypes, unfit = self.group.gradients[0].stypes, []
         for name, node in self.group.trained.items():
             optimizer = updater.optimizer._serving(indices[name])
-            is_rule = isinstance(optimizer, RuleOptimizer) and optimizer._is_replayable()
-            if name in self.placement.stypes and stypes[node] == DENSE and not is_rule:
+            if name in self.placement.stypes and stypes[node] == DENSE and not optimizer._is_rule():
                 unfit.append(name)
         return unfit
 
-    def _bind_updates(self) -> None:
+    def _new_step(self, *settings: Any) -> TrainingStep:
         if not self.placement.is_sharded:
-            super()._bind_updates()
-            return
-        assert self.updater is not None
-        group, self._step_lease = self.group, _Lease()
-        trained = {name: self._trained(name, group.copies[name][0]) for name in group.trained}
-        self._step = step = Step(self.placement, trained, self.updater, self.max_norm)
-        self._updates, self._service = step.updates, self._job.offer(self._step_lease, {Action.STEP: step})
-        # Then the gradients go from the program's own buffers straight into the messages.
-        self._sends_directly = self.accumulate == 1 and [one._device for one in group.contexts] == [CPU]
-        self._sends_directly &= all(group.trained[name] in group.gradients[0].fixed for name in step.copies)
-
-    def update(self) -> None:
-        if not (self.placement.is_sharded and self._sends_directly):
-            super().update()
-            return
-        gradients = self.group.gradients[0]
-        if gradients.program is not None and gradients.program.sizes_at_backward is None:
-            gradients.note_backward(None)  # a backward pass was cut short
-        source = gradients.source
-        if source.bound is None or source.bound[0] is not self._step:
-            source.bound = self._step, self._bind_sending(source)
-        source.bound[1]()
-
-    def _bind_sending(self, source: Source) -> Sequel:
-        """The sums that backward left undone, and then the step of all ranks."""
-        found: dict[str, Any] = {name: source.gradients[node] for name, node in self.group.trained.items()}
-        tables, copies = [found[name] for name in self._step.sharded], [found[name] for name in self._step.copies]
-        read = [part for one in tables for part in (one[:2] if isinstance(one, CompactGradient) else [one])]
-        send = functools.partial(self._take_step, tables, copies)
-        tasks = [Task(Origin("", "dist_sync"), UPDATE, "send", one, [send], read, ()) for one in (read + copies)[:1]]
-        return Sequel(lambda _: tasks, (), CPU, source.program)
-
-    def _apply(self, totals: Named) -> None:
-        if not self.placement.is_sharded:
-            super()._apply(totals)
-            return
-        step = self._step
-        tables, copies = ([totals[name]._buffer for name in names] for names in (step.sharded, step.copies))
-        self._take_step(tables, copies)
-
-    def _take_step(self, of_tables: Sequence[Buffer | CompactGradient], of_copies: Sequence[Buffer]) -> None:
-        blocks = [
-            (one.rows.dense_array(), one.values.dense_array()) if isinstance(one, CompactGradient) else stored_rows(one)
-            for one in of_tables
-        ]
-        serial = self.placement.fetcher.serial_for(self._step.sharded, [rows for rows, _ in blocks])
-        self._job.perform(self._service, Action.STEP, blocks, of_copies, self._look_ahead, note=serial)
-
-    def _look_ahead(self) -> None:
-        if self._lookahead is not None:
-            self._lookahead.advance(self.group)
+            return super()._new_step(*settings)
+        self._step_lease = _Lease()
+        return JobStep(self.placement, self._step_lease, self.group, *settings)
 
     def prepare(self, batch: Any, sparse_row_id_fn: Callable[[Any], Mapping[str, Any]] | None) -> None:
         if self.placement.is_from_shards:
@@ -258,16 +205,12 @@ class JobParameters(Parameters):
         found = super().explain(timed)
         if not self.placement.is_sharded:
             return found
-        rows, costs = list(found.rows), list(found.whole_costs)
-        for one in self._updates.trained if self.updater else ():
-            way = "push_rows" if one.name in self._step.sharded else "all_reduce"
-            like, kind = one.weight._buffer, type(self._updates.updater.optimizer._serving(one.index)).__name__
-            rows.append(Row(UPDATE, one.name, kind, like.shape, like.dtype.name, like.stype, f"{way}, update"))
+        costs = list(found.whole_costs)
         for step in self.group.execs[0].program.graph.instructions:
             if step.op.name == "_fetch_table":
                 name, cure = step.origin.name, "if fewer rows will do, name them with sparse_row_id_fn"
                 costs.append(WholeCost(name, name, nbytes(step.output), f"every rank fetches all of {name!r}", cure))
-        return replace(found, rows=rows, whole_costs=costs)
+        return replace(found, whole_costs=costs)
 
     # Files
 
@@ -329,11 +272,15 @@ class JobParameters(Parameters):
     # Loops
 
     def read_ahead(self, batches: Iterator[Any]) -> Iterator[Any]:
-        self._lookahead = Lookahead(batches)
+        if not isinstance(step := self.step, JobStep):
+            yield from batches
+            return
+        lookahead, idle = Lookahead(batches), step.meanwhile
+        step.meanwhile = functools.partial(lookahead.advance, self.group)
         try:
-            yield from self._lookahead
+            yield from lookahead
         finally:
-            self._lookahead = None
+            step.meanwhile = idle
 
     def end_epoch(self, metric: EvalMetric | None) -> None:
         super().end_epoch(metric)

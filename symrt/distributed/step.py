@@ -3,73 +3,107 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from symrt.distributed.job import Action
 from symrt.distributed.placement import Placement
 from symrt.distributed.sums import Sums
-from symrt.frontend.ndarray import NDArray
-from symrt.ops.core.elastic import snapshot
-from symrt.storage.buffers import DENSE, Buffer, RowBlock
-from symrt.storage.dtypes import FLOAT64
-from symrt.training.module.gradients import Source
-from symrt.training.optimizers.bound import BoundUpdates, Trained
-from symrt.training.optimizers.clipping import scale_to_norm, sum_of_squares
-from symrt.training.optimizers.updater import Updater
+from symrt.distributed.tables import stored_rows
+from symrt.graph.typed import OFFER, UPDATE
+from symrt.ops.internal.exchange import Parts
+from symrt.ops.internal.finite import NotFiniteError
+from symrt.storage.buffers import Buffer, RowBlock
+from symrt.storage.device import CPU, Array
+from symrt.training.module.executor_group import ExecutorGroup
+from symrt.training.module.step import TrainingStep
+
+_REFUSED = -2  # a rank's note, if it has met a gradient that is not finite. Any other is from `RowFetcher.serial_for`
 
 
-class Step:
-    """Sums the ranks' gradients, and updates this rank's shards and its copies of the other parameters.
+class RankExchange:
+    """Carries out the instructions of ops/internal/exchange.py. A rank that has offered nothing gives no gradients."""
 
-    It is the handler of STEP. Each rank's note is what `RowFetcher.serial_for` says of its gradients.
+    def __init__(self, placement: Placement, names: Sequence[str]) -> None:
+        self._job, self._fetcher, tables = placement.tables.job, placement.fetcher, placement.tables.by_name
+        self._tables = {name: tables[name] for name in names if name in tables}
+        self._copies = {name: placement.copies[name][0]._buffer for name in names if name not in tables}
+        # Sending gradients through the memory that brought the rows keeps it in the cache.
+        messages = self._fetcher.messages if tables and list(self._tables) == list(tables) else None
+        self._sums = Sums(self._job.ranks, list(self._tables.values()), list(self._copies.values()), messages)
+        self._sharded = list(self._tables)
+        self.offered: tuple[list[RowBlock], list[Buffer]] | None = None
+        self.note = 0  # for the announcement of the step
+        self.meanwhile: Callable[[], object] = _nothing  # runs while the tables' rows travel
+
+    def offer(self, gradients: Mapping[str, Parts]) -> None:
+        blocks = [_on_host(*gradients[name]) for name in self._sharded]
+        self.offered = blocks, [gradients[name][0] for name in self._copies]
+        self.note = self._fetcher.serial_for(self._sharded, [rows for rows, _ in blocks])
+
+    def sum(self) -> dict[str, Sequence[Array]]:
+        (of_tables, of_copies), self.offered = self.offered or (None, None), None
+        request = self._fetcher.request_for(self._sharded, self._job.notes[:, 0].tolist()) if self._sharded else None
+        blocks = self._sums.collect(of_tables, of_copies, request, self.meanwhile)
+        sums: dict[str, Sequence[Array]] = {name: [one.flat] for name, one in zip(self._copies, self._sums.of_copies)}
+        for (name, table), (rows, values) in zip(self._tables.items(), blocks):
+            if table.device is not CPU:  # a GPU's kernels need the rows in order
+                order = rows.argsort()
+                rows, values = table.device.from_host(rows[order]), table.device.from_host(values[order])
+            sums[name] = values.reshape(-1), rows
+        return sums
+
+    def add_up(self, numbers: np.ndarray) -> None:
+        self._job.ranks.add_up([numbers])
+
+
+def _nothing() -> None:
+    pass
+
+
+def _on_host(values: Any, rows: Any = None) -> RowBlock:
+    if rows is None:
+        return stored_rows(values)
+    if values.device is CPU:
+        return rows.array, values.array
+    distinct, places = np.unique(rows.device.to_host(rows.array), return_index=True)  # without a GPU's padding
+    return distinct, values.device.to_host(values.array)[places]
+
+
+class JobStep(TrainingStep):
+    """Between the offer and the update, the ranks agree to step. One that is out of batches runs the update alone.
+
+    The job keeps this, and the memory behind it, for as long as some rank has its `lease`.
     """
 
-    def __init__(
-        self, placement: Placement, trained: Mapping[str, Trained], updater: Updater, max_norm: float | None
-    ) -> None:
-        self._job, self._fetcher, tables = placement.tables.job, placement.fetcher, placement.tables.by_name
-        self._updater, self._max_norm = updater, max_norm
-        self.sharded = [name for name in trained if name in tables]
-        self.copies = {name: placement.copies[name] for name in trained if name not in tables}
-        copied = [replace(trained[name], stype=DENSE) for name in self.copies]
-        # Sending gradients through the memory that brought the rows keeps it in the cache.
-        messages = self._fetcher.messages if self.sharded and self.sharded == list(tables) else None
-        weights = [one.weight._buffer for one in copied]
-        self._sums = sums = Sums(self._job.ranks, [tables[name] for name in self.sharded], weights, messages)
-        own = [replace(trained[name], weight=NDArray._wrap(tables[name].rows)) for name in self.sharded] + copied
-        self.updates = BoundUpdates(updater, own)
-        gradients: list[Any] = [*sums.of_shards, *sums.of_copies]
-        self.source = Source({one.key: gradient for one, gradient in zip(own, gradients)})
+    _exchange: RankExchange
 
-    def __call__(
-        self,
-        of_tables: Sequence[RowBlock] | None = None,
-        of_copies: Sequence[Buffer] | None = None,
-        meanwhile: Callable[[], object] = lambda: None,
-    ) -> None:
-        request = self._fetcher.request_for(self.sharded, self._job.notes[:, 0].tolist()) if self.sharded else None
-        self._sums.collect(of_tables, of_copies, request, meanwhile)
-        if self._max_norm is not None and self._updater.optimizer.rescale_grad:
-            self._clip(self._max_norm / abs(self._updater.optimizer.rescale_grad))
-        self.updates(self.source if self.updates.is_compiled else self._whole_arrays())
-        for first, *others in self.copies.values():
-            for array in others:
-                first.copyto(array)
+    def __init__(self, placement: Placement, lease: object, group: ExecutorGroup, *settings: Any) -> None:
+        super().__init__(group, *settings)
+        self._job, self._exchange = placement.tables.job, RankExchange(placement, list(group.trained))
+        self._service = self._job.offer(lease, {Action.STEP: self._update_with_others})
+        self.meanwhile: Callable[[], object] = _nothing
 
-    def _whole_arrays(self) -> Source:
-        """For an optimizer of the user's own."""
-        tables = enumerate(self.updates.trained[: len(self.sharded)])
-        spread = {one.key: self._sums.spread(number).tostype(one.stype)._buffer for number, one in tables}
-        return Source({**self.source.gradients, **spread})
+    def _run(self, place: int, *phases: str) -> None:
+        try:
+            super()._run(place, *phases)
+            if (device := self._group.contexts[place]._device) is not CPU:
+                device.synchronize()  # what a GPU has refused must be known before the others count on this rank
+        except NotFiniteError as error:
+            self._job.perform(self._service, Action.STEP, str(error), note=_REFUSED)
 
-    def _clip(self, max_norm: float) -> None:
-        sums = self._sums
-        buffers = [snapshot(gradient.values) for gradient in sums.of_shards] + sums.of_copies
-        counted = buffers[: len(sums.of_shards)] if sums.ranks.rank else buffers  # the copies count once
-        if buffers:
-            device = buffers[0].device
-            squares = np.array(device.to_host(sum_of_squares(counted))) if counted else np.zeros(1, FLOAT64)
-            sums.ranks.add_up([squares])
-            scale_to_norm(buffers, device.from_host(squares), max_norm)
+    def _step(self, *phases: str) -> None:
+        self._run(0, *phases, OFFER)
+        self._job.perform(self._service, Action.STEP, None, self.meanwhile, note=self._exchange.note)
+
+    def _update_with_others(self, refusal: str | None = None, meanwhile: Callable[[], object] = _nothing) -> None:
+        """The handler of STEP. If any rank refuses the step, all raise, and drop the batches that they have for it."""
+        ranks, exchange = self._job.ranks, self._exchange
+        if _REFUSED in self._job.notes[:, 0].tolist():
+            exchange.offered, self.collected = None, 0
+            rank, message = next((rank, one) for rank, one in enumerate(ranks.share(refusal)) if one)
+            ranks.fail(NotFiniteError(f"on rank {rank}: {message}"))
+        exchange.meanwhile = meanwhile
+        program, step = self._bound(0)
+        self._optimizer.step(step.run, program, (UPDATE,))

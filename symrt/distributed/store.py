@@ -15,9 +15,9 @@ from symrt.distributed.sums import Sums
 from symrt.distributed.tables import OverRanks, copy_from_first_rank, stored_rows
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import Key, KVStore, keyed, total
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import Table, in_order
 from symrt.storage.atomic import Path
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse, blocks_of, set_rows
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowBlock, RowSparse, blocks_of, set_rows
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError
 from symrt.training.checkpoints.sharded_states import load_any_states
@@ -46,6 +46,8 @@ class _Contents:
     def push(self, terms: dict[Key, Buffer] | None = None) -> None:
         described = None if terms is None else [(key, term.stype) for key, term in terms.items()]
         stypes, by_name = dict(self.ranks.common(described, "the keys of a push")), self.tables.by_name
+        if self.updater is not None:  # a shard's sum would be refused on its own rank alone
+            self.ranks.attempt(lambda: self.updater._check((terms or {}).items()))
         for key, stype in stypes.items():
             # Only a gradient shows that a dense value is a table.
             is_fresh = key not in getattr(self.updater, "states", ())
@@ -54,10 +56,11 @@ class _Contents:
         sharded, whole = [key for key in stypes if key in by_name], [key for key in stypes if key not in by_name]
         sums = Sums(self.ranks, [by_name[key] for key in sharded], [self.copies[key]._buffer for key in whole])
         if terms is None:
-            sums.collect()
+            blocks = sums.collect()
         else:
-            sums.collect([stored_rows(terms[key]) for key in sharded], [terms[key] for key in whole])
-        totals = [*map(sums.spread, range(len(sharded))), *map(NDArray._wrap, sums.of_copies)]
+            blocks = sums.collect([stored_rows(terms[key]) for key in sharded], [terms[key] for key in whole])
+        of_shards = [_as_shard(by_name[key].rows, block) for key, block in zip(sharded, blocks)]
+        totals = map(NDArray._wrap, [*of_shards, *sums.of_copies])
         for key, summed in zip(sharded + whole, totals):
             stored = NDArray._wrap(by_name[key].rows) if key in by_name else self.copies[key]
             if self.updater is None:
@@ -68,6 +71,12 @@ class _Contents:
     def save_states(self, request: tuple[Path, bool] | None = None) -> None:
         path, dump_optimizer = self.ranks.common(request, "the file for the optimizer's states")
         save_states(self.ranks, path, self.updater._snapshot(dump_optimizer, names={}), self.tables.by_name, None)
+
+
+def _as_shard(like: Buffer, block: RowBlock) -> RowSparse:
+    shard = RowSparse(like.shape, like.dtype, like.device)
+    set_rows(shard, *in_order([block], like.shape, like.dtype))
+    return shard
 
 
 class DistributedKVStore(KVStore):
@@ -146,7 +155,11 @@ class DistributedKVStore(KVStore):
 
     @classmethod
     def _hold(cls, parameters: Parameters, loaded: Mapping[str, NDArray]) -> Parameters:
-        return parameters if isinstance(parameters, JobParameters) else JobParameters(parameters.group, loaded)
+        if isinstance(parameters, JobParameters):
+            return parameters
+        held = JobParameters(parameters.group, loaded)
+        held.drawn = parameters.drawn
+        return held
 
     def _open(self) -> None:
         """Not done on creation, so that one rank alone may create a store to learn its rank."""

@@ -9,7 +9,9 @@ from dataclasses import replace
 from typing import cast
 
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
+from symrt.ops.core import formula
 from symrt.ops.core.builder import Value
+from symrt.ops.core.formula import Expr
 from symrt.ops.library.binary import add_all
 from symrt.storage.buffers import DENSE
 from symrt.storage.errors import MXNetError
@@ -47,7 +49,8 @@ def differentiate(graph: Graph, variables: Mapping[Tensor, str]) -> dict[Tensor,
                     terms[tensor].append(term)
             if instruction.op.after_backward:
                 for i, value in instruction.op.after_backward(graph, instruction.application()).items():
-                    graph.state_updates[instruction.inputs[i]] = cast(Tensor, value)
+                    state = instruction.inputs[i]
+                    graph.state_updates[state] = cast(Tensor, graph.map(_if_finite, value, state))
         except MXNetError as error:
             raise located(error, graph.origin) from None
     graph.memo = None
@@ -56,6 +59,25 @@ def differentiate(graph: Graph, variables: Mapping[Tensor, str]) -> dict[Tensor,
         if gradient := total(variable):
             graph.gradients[variable] = gradient
     return totals
+
+
+def _if_finite(new: Expr, old: Expr) -> Expr:
+    """A batch that the update will refuse must not spoil a moving average first."""
+    return formula.where(formula.equal(new - new, 0), new, old)
+
+
+def keep_losses(graph: Graph, gradients: Mapping[Tensor, Tensor]) -> None:
+    """Let backward note whether each loss that it differentiates is finite, which its `gradients` need not show.
+
+    That of an output layer always does, since it is computed from the output.
+    """
+    for output in graph.outputs:
+        loss = output.producer
+        if not (loss and loss.op.is_loss and len(loss.inputs) == 1 and loss.inputs[0] in gradients):
+            continue
+        if output.stype == DENSE and output.dtype.kind == "f" and not loss.inputs[0].made_by("BlockGrad"):
+            graph.origin = replace(loss.origin, backward=True)
+            graph.losses[loss.origin.name] = cast(Tensor, graph.sum_to(graph.map(lambda x: x - x, output), (1,)))
 
 
 def _input_gradients(

@@ -14,12 +14,16 @@ from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes
 from symrt.ops.core.record import OPERATORS, Operator, StorageRule, output_stypes
 from symrt.ops.core.sizes import Dimension, Size, dimensions_in, substitute
+from symrt.ops.internal.finite import NotFiniteError
 from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetError
 
 _MOST_DIMENSIONS = 64  # NumPy's limit
+
+FORWARD, BACKWARD = "forward", "backward"
+SUM, START, ADD, OFFER, UPDATE = "sum", "start", "add", "offer", "update"  # of a training step: see training.py
 
 
 class Tensor(Value):
@@ -51,6 +55,11 @@ class Origin:
     name: str
     operator: str
     backward: bool = False
+    step: str | None = None  # the phase of the training step, if it runs after the backward pass
+
+    @property
+    def phase(self) -> str:
+        return self.step or (BACKWARD if self.backward else FORWARD)
 
     def __str__(self) -> str:
         node = f"{self.operator} {self.name!r}" if self.name else self.operator
@@ -97,6 +106,7 @@ class Graph(Builder):
         self.gradients: dict[Tensor, Tensor] = {}  # by variable; one that is absent is zero
         self.row_gradients: dict[Tensor, RowGradient] = {}  # in place of some of those
         self.state_updates: dict[Tensor, Tensor] = {}  # what backward stores in auxiliary states
+        self.losses: dict[str, Tensor] = {}  # by name: what backward leaves as one number, finite if the loss is
         self.origin = Origin("", "")  # given to new instructions
         self.is_lowering = False  # until then, an operator with a gradient rule of its own stays whole
         self.dense_anyway: set[Value] = set()  # making these dense costs no more than their forward values did
@@ -157,6 +167,7 @@ class Graph(Builder):
         for gradient in self.row_gradients.values():
             yield from gradient[:2]
         yield from self.state_updates.values()
+        yield from self.losses.values()
 
     def readers(self) -> Mapping[Tensor, list[Instruction | None]]:
         """The instructions that read each tensor, once for each use. None stands for whoever wants a result."""
@@ -199,6 +210,7 @@ class Graph(Builder):
         self.outputs = [replaced.get(tensor, tensor) for tensor in self.outputs]
         for table in (self.gradients, self.state_updates):
             table.update({variable: replaced.get(tensor, tensor) for variable, tensor in table.items()})
+        self.losses = {name: replaced.get(tensor, tensor) for name, tensor in self.losses.items()}
         for variable, (compact, rows, stype) in self.row_gradients.items():
             self.row_gradients[variable] = RowGradient(replaced.get(compact, compact), replaced.get(rows, rows), stype)
 
@@ -218,7 +230,9 @@ def _rename(instruction: Instruction, renamed: Mapping[Dimension, Size]) -> None
 
 
 def located(error: MXNetError, origin: object) -> MXNetError:
-    """`error`, naming where it arose."""
+    """`error`, naming where it arose, unless it says so itself."""
+    if isinstance(error, NotFiniteError):
+        return error
     return type(error)(f"{origin}: {error}").with_traceback(error.__traceback__)
 
 

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symrt.graph.typed import Graph, Origin, Tensor
-from symrt.ops.core import formula
-from symrt.ops.core.elastic import SizeValues, owner, view
-from symrt.ops.core.kernel import Call, Step, bind_step
-from symrt.ops.core.record import OPERATORS
-from symrt.storage.buffers import DENSE, Buffer, Dense, allocate
+from symrt.ops.core.elastic import owner, view
+from symrt.storage.buffers import DENSE, Buffer
 
 
 class Request(NamedTuple):
@@ -55,40 +51,3 @@ def plan_delivery(
         elif gradient or req == "write":
             plan.steps.append((Origin(name, "variable", backward=True), gradient, buffer, req))
     return plan
-
-
-def delivery_step(source: Buffer | None, target: Buffer, req: str, sizes: SizeValues | None = None) -> Step:
-    if source is None:
-        return target.clear
-    sizes = sizes or SizeValues()
-    if req == "write":
-        return _copying(source, target, sizes)
-    if not isinstance(target, Dense):
-        return _sparse_addition(source, target, sizes)
-    if target.device.kind == "cpu" or isinstance(source, Dense):
-        return lambda: source.add_to(target.array)
-    return _copying(source, target, sizes, accumulate=True)
-
-
-def _copying(source: Buffer, target: Buffer, sizes: SizeValues, accumulate: bool = False) -> Step:
-    """Through a kernel, because on a GPU a buffer's own methods wait to learn how many rows it stores."""
-    op = OPERATORS["cast_storage"]
-    attrs = op.parse({"stype": target.stype})
-    return bind_step(Call(op, attrs, None, [source], [target], target.device, sizes=sizes, accumulate=accumulate))
-
-
-def _sparse_addition(source: Buffer, target: Buffer, sizes: SizeValues) -> Step:
-    term, total = (allocate(target.stype, target.shape, target.dtype, target.device) for _ in range(2))
-    if (source.stype, source.dtype) == (target.stype, target.dtype):
-        term = source
-    op, expr = OPERATORS["_sparse_map"], formula.trace(operator.add, 2)
-    attrs = op.parse({"num_args": 2, "expr": expr, "domain": target.shape, "pattern": "union", "stype": target.stype})
-    add = bind_step(Call(op, attrs, None, [target, term], [total], target.device, sizes=sizes, replayed=True))
-    store = _copying(total, target, sizes)
-
-    def step() -> None:
-        term.assign(source)
-        add()
-        store()
-
-    return step

@@ -6,19 +6,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from symrt.graph.typed import Instruction, Tensor
+from symrt.graph.typed import ADD, BACKWARD, FORWARD, OFFER, START, SUM, UPDATE, Instruction, Tensor
 from symrt.graph.whole_costs import WholeCost
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import Dimension, substitute
+from symrt.runtime.after_backward import AfterBackward
 from symrt.runtime.fallback import Densification
 from symrt.runtime.program import Program
-from symrt.runtime.tasks import AHEAD, BACKWARD, FORWARD, ROUTE, Task
-from symrt.runtime.timing import Updates, time_tasks
-from symrt.runtime.updates import bind_updates
+from symrt.runtime.tasks import AHEAD, ROUTE, Task
+from symrt.runtime.timing import MakeStep, time_tasks
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Shape
 
 _FALLBACK, _DENSE_RESULT, _IDLE = "DENSE FALLBACK", "dense result of sparse input", "needs no work of its own"
+_SHOWN_AS = {AHEAD: BACKWARD, SUM: UPDATE, START: UPDATE, ADD: UPDATE, OFFER: UPDATE}
+_NOTES = {START: "for a step's first batch", ADD: "for its other batches and contexts"}
 
 
 @dataclass(frozen=True)
@@ -80,15 +82,16 @@ def _one_line(name: str) -> str:
 
 
 def explain(
-    program: Program, timed: bool = False, updates: Updates | None = None, update_costs: Sequence[WholeCost] = ()
+    program: Program, timed: bool = False, make_step: MakeStep | None = None, step_costs: Sequence[WholeCost] = ()
 ) -> Explanation:
     """With `timed`, a twin of the program runs on the bound data."""
+    make_step = make_step or (lambda own: AfterBackward(own.after_backward({})[0]))
     with program.lock:
         if timed:
-            tasks = time_tasks(program, updates)
+            tasks = time_tasks(program, make_step)
         else:
-            sequel = bind_updates(updates(program) if updates else (), program.device, program)
-            tasks = [(task, None) for task in (*program.linked.tasks, *sequel.linked.tasks)]
+            links = program.linked, *make_step(program).in_order(program)
+            tasks = [(task, None) for linked in links for task in linked.tasks]
 
     def shown(shape: Shape) -> Shape:
         """Sizes that the caller sets are numbers. Those that a run finds out keep their names."""
@@ -101,10 +104,10 @@ def explain(
     listed = {name for row in rows if not row.backward for name in (row.node, *row.includes)}
     idle = [
         Row(FORWARD, node.name, node.op.name, shown(t.shape), t.dtype.name, t.stype, "none", note=_IDLE)
-        for node, t in program.nodes.items()
+        for node, t in program.compiled.tensors.items()
         if node.op and node.name not in listed
     ]
-    forward, costs = sum(not row.backward for row in rows), [*program.whole_costs, *update_costs]
+    forward, costs = sum(not row.backward for row in rows), [*program.whole_costs, *step_costs]
     return Explanation(rows[:forward] + idle + rows[forward:], program.densifications, costs)
 
 
@@ -118,13 +121,15 @@ def _row(task: Task, shape: Shape, seconds: float | None) -> Row:
     includes = tuple(dict.fromkeys(other.name for other in absorbed if other.name != origin.name))
     note, is_shared = _note(instruction) if instruction else "", all(isinstance(step, Launch) for step in task.steps)
     types = shape, result.dtype.name, result.stype
-    phase = BACKWARD if task.phase == AHEAD else task.phase
+    phase = _SHOWN_AS.get(task.phase, task.phase)
     return Row(phase, origin.name, origin.operator, *types, task.kernel, includes, note, seconds, is_shared)
 
 
 def _note(instruction: Instruction) -> str:
     if instruction.is_fallback:
         return _FALLBACK
+    if not instruction.outputs:
+        return _NOTES.get(instruction.origin.phase, "")
     out = instruction.output
     is_filled_in = any(
         tensor.stype in (CSR, ROW_SPARSE) and math.prod(tensor.shape) == math.prod(out.shape)

@@ -1,21 +1,22 @@
-"""Links a compiled graph: a buffer for each tensor, a kernel for each instruction, and a schedule for them all."""
+"""To link instructions is to give each tensor a buffer, each instruction a kernel, and them all a schedule."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from symrt.graph.typed import Graph, Instruction, Tensor
+from symrt.graph.typed import Instruction, Tensor
+from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import Elastic, SizeValues, view
-from symrt.ops.core.kernel import USE_TUNED, Call, Mode, as_one_step
+from symrt.ops.core.kernel import Call, Mode
+from symrt.ops.core.sizes import dimensions_in
 from symrt.runtime.memory import plan_memory
-from symrt.runtime.padding import may_pad_entries
 from symrt.runtime.replay import Pass, Seen
 from symrt.runtime.schedule import schedule
-from symrt.runtime.tasks import AHEAD, BACKWARD, Task, Version, bind_task, phase_of
-from symrt.storage.buffers import DENSE, Buffer, RowSparse, whole_tables
+from symrt.runtime.tasks import Task, bind_task
+from symrt.storage.buffers import DENSE, Buffer, RowSparse, allocate, whole_tables
 from symrt.storage.device import Device
 
 _MOST_MOVES = 4
@@ -35,11 +36,23 @@ class Setting:
         shared = self.device, self.mode, self.sizes, False, True, self.compiles_from, self.whole
         return Call(op, attrs, rule, inputs, outputs, *shared)
 
-    def task(self, instruction: Instruction, buffers: Mapping[Tensor, Buffer], phase: str, adds: bool = False) -> Task:
+    def new_buffer(self, like: Value, zeroed: bool) -> Buffer:
+        """One that no temporary array shares its memory with."""
+        if zeroed and not dimensions_in(like.shape):
+            return allocate(like.stype, like.shape, like.dtype, self.device)
+        buffer = self.sizes.buffer(like.stype, like.shape, like.dtype, self.device)
+        if type(buffer) is Elastic:
+            buffer.own_memory()
+            if zeroed:
+                with self.device.current():
+                    buffer.clear()
+        return buffer
+
+    def task(self, instruction: Instruction, buffers: Mapping[Tensor, Buffer], adds: bool = False) -> Task:
         inputs, outputs = ([buffers[t] for t in tensors] for tensors in (instruction.inputs, instruction.outputs))
         call = self.call(instruction.op, instruction.attrs, inputs, outputs, instruction.rule)
         call.accumulate = adds
-        return bind_task(call, instruction.origin, phase, instruction)
+        return bind_task(call, instruction.origin, instruction.origin.phase, instruction)
 
 
 class WholeTables:
@@ -101,43 +114,3 @@ class _Passes(dict[tuple[str, ...], Pass]):
     def __missing__(self, phases: tuple[str, ...]) -> Pass:
         self[phases] = found = self._make(phases)
         return found
-
-
-def bind_tasks(
-    graph: Graph,
-    buffers: Mapping[Tensor, Buffer],
-    setting: Setting,
-    left_out: Collection[Instruction],
-    constants: Collection[Tensor],
-    steady: Mapping[Instruction, tuple[Instruction, int]],
-    accumulated: Collection[Tensor],
-) -> list[Task]:
-    """Constants are computed here, once."""
-    tasks: dict[Instruction, Task] = {}
-    late: set[Tensor] = set()  # what only the backward pass computes
-    pads = setting.device.kind == "gpu" and USE_TUNED.get() and may_pad_entries(graph)
-    for instruction in graph.instructions:
-        out, phase = instruction.output, phase_of(instruction)
-        if instruction in left_out:
-            continue
-        if instruction.op.view or out in constants:
-            if not instruction.op.view:
-                steps = replace(setting, compiles_from=float("inf")).task(instruction, buffers, phase).steps
-                as_one_step(steps, setting.sizes)()
-            kernel = "view" if instruction.op.view else "constant"
-            tasks[instruction] = Task(instruction.origin, phase, kernel, out, instruction=instruction)
-            continue
-        tasks[instruction] = task = setting.task(instruction, buffers, phase, out in accumulated)
-        if pads and task.call and instruction.op.name == "_csr_parts":
-            from symrt.ops.cuda.copies import PadParts
-
-            task.kernel, task.steps = "csr_parts (padded copy)", [PadParts(task.call)]
-        if instruction in steady:
-            parts, place = steady[instruction]
-            task.follows = Version(tasks[parts].steps[0].versions, place)  # type: ignore[union-attr]
-            # A compact gradient is made from what backward wrote, which the next forward pass must leave alone.
-            if phase == BACKWARD and not graph.row_gradients and not late & {t.base for t in instruction.inputs}:
-                task.phase = AHEAD
-        if task.phase == BACKWARD:
-            late.update(instruction.outputs)
-    return list(tasks.values())

@@ -6,67 +6,71 @@ import functools
 import math
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from symrt.graph.entry_counts import explaining_counts
-from symrt.graph.passes import Goal, compile_graph
+from symrt.graph.passes import Goal, Outcome, compile_graph
 from symrt.graph.symbolic import Entry, Node
+from symrt.graph.training import Gradient, TrainingGraph
 from symrt.graph.translate import translate
-from symrt.graph.typed import Graph, Origin, Tensor
+from symrt.graph.typed import BACKWARD, FORWARD, Graph, Origin, Tensor
 from symrt.ops.core.builder import Value
-from symrt.ops.core.elastic import Elastic, SizeValues, view
-from symrt.ops.core.kernel import LARGE, Mode
-from symrt.ops.core.record import OPERATORS
-from symrt.ops.core.sizes import dimensions_in, estimate
+from symrt.ops.core.elastic import SizeValues
+from symrt.ops.core.kernel import Mode
+from symrt.ops.core.sizes import Dimension, dimensions_in
 from symrt.ops.growing.table import Table
-from symrt.runtime.delivery import Request, delivery_step, plan_delivery
+from symrt.runtime.after_backward import AfterBackward
+from symrt.runtime.compiling import HOT_FROM, Compiling
+from symrt.runtime.delivery import Request, plan_delivery
 from symrt.runtime.fallback import find_densifications
 from symrt.runtime.heads import Heads
 from symrt.runtime.isolation import separate_outputs
-from symrt.runtime.linking import Linked, Setting, WholeTables, bind_tasks, complete_buffers
-from symrt.runtime.tasks import (
-    AHEAD,
-    BACKWARD,
-    FORWARD,
-    ROUTE,
-    UPDATE,
-    Task,
-    bind_task,
-    find_constants,
-    find_routing,
-    find_steady,
-)
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, allocate
+from symrt.runtime.linker import Linker
+from symrt.runtime.linking import Linked, Setting, WholeTables
+from symrt.runtime.tasks import AHEAD, ROUTE, find_routing
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense
 from symrt.storage.device import Device
 from symrt.storage.errors import MXNetError
 
-__all__ = ["CompactGradient", "Program", "Request"]
+__all__ = ["HOT_FROM", "Program", "Request"]
 
-# Compiling a kernel takes as long as NumPy needs for some hundred million elements, so a program starts on the
-# references unless it has an array this large. A Module's will run many times, and needs only one of LARGE elements.
-HOT_FROM = ContextVar("hot_from", default=2**17)
-_HOT_AFTER = 500  # forward passes
-_MOST_FORMULAS = 24  # with more, the small ones are left to NumPy
 _PREDICT, _FORWARD, _BACKWARD = (ROUTE, FORWARD), (ROUTE, FORWARD, AHEAD), (AHEAD, BACKWARD)
 _BOTH = (*_FORWARD, BACKWARD)
 
 
-class CompactGradient(NamedTuple):
-    """A table's gradient as the distinct rows where it can be nonzero, and its values there. See `Program.sums`."""
+class Arguments(NamedTuple):
+    """What a program is made from."""
 
-    values: Buffer
-    rows: Buffer
+    heads: Sequence[Entry]
+    variables: Mapping[Node, Buffer | Value]  # a buffer, or just a type, whose shape may hold symbols
+    requests: Mapping[Node, Request]
+    device: Device
+    # With these it is a Module's program: they outlast a batch, and their gradients may stay compact.
+    parameters: Collection[Node] | None = None
+
+    @property
+    def is_module(self) -> bool:
+        return self.parameters is not None
+
+
+class Compiled(NamedTuple):
+    """A program's forward and backward passes, and what compiling them has found."""
+
+    graph: Graph
+    tensors: Mapping[Node, Tensor]  # each node's first output. Only a variable's is still in the graph
+    outcome: Outcome
+
+
+class CompactGradient(NamedTuple):
+    """A table's gradient as the distinct rows where it can be nonzero, and its values there."""
+
+    tensors: Gradient  # which only instructions that follow the backward pass can read
     stype: str  # that it has for whoever reads it
     reader: Origin | None  # a use that reads few of the table's rows, if no other needs them all
 
 
 class Program:
-    """`variables` has a buffer for each, or just a type, whose shape may hold symbols. `buffers` then has a new one.
-
-    With `parameters`, it is a Module's program: those variables outlast a batch, and their gradients may stay compact.
-    """
+    """See `Arguments`. `buffers` has each variable's, which is new if only a type was given."""
 
     def __init__(
         self,
@@ -76,171 +80,91 @@ class Program:
         device: Device,
         parameters: Collection[Node] | None = None,
     ) -> None:
-        self.device, self.sources = device, (heads, variables, requests, parameters)
+        self.arguments = Arguments(heads, variables, requests, device, parameters)
         _check_buffers(variables, requests, device)
         tables = _tables_among(variables, requests)
-        remote = {
-            n: Value(one.shape, one.dtype, one.declared) for n, one in tables.items() if not one.placement.is_here
-        }
-        with explaining_counts():
-            self.graph, tensors = graph, _ = translate(heads, {**variables, **remote})
-        self.nodes = {entry.node: t for entry, t in tensors.items() if entry.node.op and not entry.number}
-        used = {node: tensors[Entry(node)] for node in variables if Entry(node) in tensors}
-        wanted = {used[node]: node for node in requests}
-        self._compile(used, wanted, requests, parameters, tables)
-        separate_outputs(graph, heads)
-        self.densifications = find_densifications(graph)
-        self.changed = {node for node, t in used.items() if t in graph.overwritten() or t in graph.state_updates}
+        self.compiled = graph, tensors, outcome = _compile(self.arguments, tables)
+        self.densifications, self.whole_costs = find_densifications(graph), outcome.whole_costs
 
         symbols = dimensions_in([variable.shape for variable in variables.values() if isinstance(variable, Value)])
         self.sizes = SizeValues([*symbols, *(step.attrs.count for step in graph.instructions if step.op.counts)])
-        for symbol in symbols:
-            self.sizes[symbol] = symbol.estimate
-        self.buffers = {n: v if isinstance(v, Buffer) else self._new(v, True) for n, v in variables.items()}
-        self.gradients: dict[Node, Buffer] = {
-            node: requests[node].buffer or self._new(self._gradient_type(node, t), True)
-            for t, node in wanted.items()
-            if t not in graph.row_gradients
-        }
-        targets = {used[node]: (node.name, requests[node].req, buffer) for node, buffer in self.gradients.items()}
-        self._delivery = plan_delivery(graph, targets, self.buffers.values())
+        self.sizes.update({symbol: symbol.estimate for symbol in symbols})
+        self.mode = Mode()
+        setting = Setting(device, self.sizes, self.mode, math.inf)
+        self.buffers = {n: v if isinstance(v, Buffer) else setting.new_buffer(v, True) for n, v in variables.items()}
+        self.gradients: dict[Node, Buffer] = {}
+        self.compact_gradients: dict[Node, CompactGradient] = {}
+        for node, request in requests.items():
+            if compact := graph.row_gradients.get(tensors[node]):
+                reader = outcome.readers.get(tensors[node])
+                self.compact_gradients[node] = CompactGradient(Gradient(*compact[:2]), compact.stype, reader)
+            else:
+                self.gradients[node] = request.buffer or setting.new_buffer(self._gradient_type(node), True)
         self._heads = Heads(graph, [head.node.name for head in heads], self.gradients.values(), self.sizes, device)
-        self._constants = find_constants(graph)
-        fed = [tensor for node, tensor in used.items() if node not in (parameters or ())]
-        self._routing = find_routing(graph, fed) if remote and device.kind == "cpu" else set()
-        given = {tensor: self.buffers[node] for node, tensor in used.items()}
-        self._lasting = self._lasting_buffers({**given, **self._outcome.slot_memory})
-        self.outputs = [self._buffer(tensor) for tensor in graph.outputs]
-        # They are dense, and keep their shapes while the inputs do, as the entries of a csr array would not.
-        self.has_steady_outputs = all(output.stype == DENSE for output in self.outputs) and all(
-            symbol.conditions is not None for symbol in dimensions_in([output.dims for output in self.outputs])
-        )
-        readers = self._outcome.readers
-        self.compact_gradients = {
-            wanted[table]: CompactGradient(self._buffer(values), self._buffer(rows), stype, readers.get(table))
-            for table, (values, rows, stype) in graph.row_gradients.items()
-        }
-        self.all_gradients: dict[Node, Buffer | CompactGradient] = {**self.gradients, **self.compact_gradients}
+        self._linker = self._new_linker(setting, is_remote=any(not one.placement.is_here for one in tables.values()))
+        self.linked = self._linker.latest  # what the latest forward pass ran on
+        self.outputs = [self._linker.lasting[tensor] for tensor in graph.outputs]
 
-        self.mode, self.lock = Mode(), threading.RLock()
+        self.lock = threading.RLock()
         self.has_run = False  # the latest forward pass reached its end
         self.sizes_at_backward: Any = None  # the values of the symbols, if the latest backward pass reached its end
-        # Foreign code has state, so a program that calls any is linked only once.
-        self._is_final = any(step.op.opaque for step in graph.instructions)
-        self._tables = WholeTables(b for n, b in self.buffers.items() if not (self._is_final or n in self.changed))
-        self._hot_from, self._runs = HOT_FROM.get() if parameters is None else min(HOT_FROM.get(), LARGE), 0
-        shapes = {tensor.shape for step in graph.instructions for tensor in (*step.inputs, *step.outputs)}
-        self._elements = [math.prod(shape) for shape in shapes]
-        self._is_hot = max(map(estimate, self._elements), default=0) >= self._hot_from
-        self._link()
+        self.step: AfterBackward | None = None  # the training step, which a Module with an optimizer adds
 
-    def _compile(
-        self,
-        used: Mapping[Node, Tensor],
-        wanted: Mapping[Tensor, Node],
-        requests: Mapping[Node, Request],
-        parameters: Collection[Node] | None,
-        tables: Mapping[Node, Table],
-    ) -> None:
-        goal = Goal(
-            {tensor: node.name for tensor, node in wanted.items()},
-            {tensor: node.name for node, tensor in used.items() if parameters is None or node in parameters},
-            [tensor for tensor, node in wanted.items() if node.sparse_grad],
-            [tensor for tensor, node in wanted.items() if requests[node].may_stay_compact],
-            functools.partial(_convert_gradients, self.graph, wanted, requests),
-            {tensor: tables[node] for node, tensor in used.items() if node in tables},
-            is_for_cpu=self.device.kind == "cpu",
-        )
-        with explaining_counts():
-            self._outcome = compile_graph(self.graph, goal)
-        self.whole_costs = self._outcome.whole_costs
-
-    def _gradient_type(self, node: Node, variable: Tensor) -> Value:
+    def _gradient_type(self, node: Node) -> Value:
+        variable = self.compiled.tensors[node]
         stype = ROW_SPARSE if node.sparse_grad and variable.stype == DENSE else variable.stype
-        return self.graph.gradients.get(variable) or Value(variable.shape, variable.dtype, stype)
+        return self.compiled.graph.gradients.get(variable) or Value(variable.shape, variable.dtype, stype)
 
-    def _new(self, like: Value, zeroed: bool = False) -> Buffer:
-        if zeroed and not dimensions_in(like.shape):
-            return allocate(like.stype, like.shape, like.dtype, self.device)
-        buffer = self.sizes.buffer(like.stype, like.shape, like.dtype, self.device)
-        if type(buffer) is Elastic:
-            buffer.memory = buffer.memory  # its own, so that the plan leaves it alone
-            if zeroed:
-                with self.device.current():
-                    buffer.clear()
-        return buffer
+    def _new_linker(self, setting: Setting, is_remote: bool) -> Linker:
+        (graph, tensors, outcome), arguments = self.compiled, self.arguments
+        used = {node: tensors[node] for node in self.buffers if node in tensors}
+        targets = {used[node]: (node.name, arguments.requests[node].req, one) for node, one in self.gradients.items()}
+        delivery = plan_delivery(graph, targets, self.buffers.values())
+        given = {tensor: self.buffers[node] for node, tensor in used.items()}
+        fed = [tensor for node, tensor in used.items() if node not in (arguments.parameters or ())]
+        is_on_cpu = arguments.device.kind == "cpu"
+        routing = find_routing(graph, fed) if is_remote and is_on_cpu else set()
+        # Foreign code has state, so a program that calls any is linked only once.
+        is_final, changed = any(step.op.opaque for step in graph.instructions), self.changed_variables()
+        compiling = Compiling(graph, self.sizes, arguments.is_module, may_change=is_on_cpu and not is_final)
+        tables = WholeTables(one for node, one in self.buffers.items() if not (is_final or node in changed))
+        given |= {**outcome.slot_memory, **self._heads.buffers}
+        return Linker(graph, given, delivery, routing, setting, compiling, tables)
 
-    def _lasting_buffers(self, variables: Mapping[Tensor, Buffer]) -> dict[Tensor, Buffer]:
-        """Those that stay the same when the program is linked again, and that are never reused."""
-        graph, given = self.graph, {**variables, **self._heads.buffers, **self._delivery.placed}
-        deferred = [tensor for step in self._outcome.deferred for tensor in (*step.inputs, *step.outputs)]
-        for base in (tensor.base for tensor in (*graph.results(), *self._constants, *deferred)):
-            if base not in given:
-                given[base] = self._new(base, base in graph.outputs)
-        return given
+    @property
+    def device(self) -> Device:
+        return self.arguments.device
 
-    def _buffer(self, tensor: Tensor) -> Buffer:
-        return self._lasting[tensor] if tensor.base is tensor else view(self._lasting[tensor.base], tensor.shape)
+    @property
+    def graph(self) -> Graph:
+        """Forward, backward and, once a Module has an optimizer, the training step."""
+        return self.step.graph if self.step else self.compiled.graph
 
-    def _link(self) -> None:
-        graph = self.graph
-        formulas = {step.attrs.expr for step in graph.instructions if step.op.name == "_map"}
-        compiles_from = math.inf if not self._is_hot else LARGE if len(formulas) > _MOST_FORMULAS else 0
-        setting = Setting(self.device, self.sizes, self.mode, compiles_from, self._tables.whole)
-        buffers = complete_buffers(graph.instructions, self._lasting, self.sizes, self.device)
-        steady = find_steady(graph, self._constants)
-        with self.device.current():
-            tasks = bind_tasks(
-                graph, buffers, setting, self._outcome.deferred, self._constants, steady, self._delivery.accumulated
-            )
-            for task in tasks:
-                task.phase = ROUTE if task.instruction in self._routing else task.phase
-            self.linked = Linked(tasks + self._bind_deliveries(buffers, setting), setting)
+    @property
+    def has_steady_outputs(self) -> bool:
+        """They are dense, and keep their shapes while the inputs do, as the entries of a csr array would not."""
+        symbols = dimensions_in([output.dims for output in self.outputs])
+        return all(one.stype == DENSE for one in self.outputs) and all(one.conditions is not None for one in symbols)
 
-    def _bind_deliveries(self, buffers: Mapping[Tensor, Buffer], setting: Setting) -> list[Task]:
-        tasks = []
-        for origin, gradient, target, req in self._delivery.steps:
-            sources = [buffers[gradient]] if gradient else []
-            if sources and req == "write" and sources[0].stype == target.stype == DENSE:
-                copy = OPERATORS["cast_storage"]
-                call = setting.call(copy, copy.parse({"stype": DENSE}), sources, [target])
-                tasks.append(bind_task(call, origin, BACKWARD))
-                continue
-            step = delivery_step(sources[0] if sources else None, target, req, self.sizes)
-            tasks.append(Task(origin, BACKWARD, req if gradient else "zero", target, [step], sources, [target]))
-            tasks[-1].is_queued = self.device.kind == "gpu" and all(one.stype == DENSE for one in (*sources, target))
-        for state, value in self.graph.state_updates.items():
-            step = functools.partial(self._store_state, buffers[state], buffers[value])
-            origin = replace(value.producer.origin if value.producer else Origin("", ""), backward=True)
-            tasks.append(Task(origin, BACKWARD, "store state", state, [step], [buffers[value]], [buffers[state]]))
-        return tasks
+    def changed_variables(self) -> set[Node]:
+        """Those that forward or backward writes to."""
+        graph, tensors, _ = self.compiled
+        changed = graph.overwritten() | graph.state_updates.keys()
+        return {node for node in self.buffers if tensors.get(node) in changed}
 
-    def _store_state(self, state: Buffer, value: Buffer) -> None:
-        if self.mode.training:
-            state.assign(value)
+    def after_backward(self, whole: Mapping[Node, Buffer]) -> tuple[TrainingGraph, dict[str, Gradient]]:
+        """A graph to add instructions to, and each gradient in it. `whole` arrays stand in for some of those."""
+        graph = TrainingGraph(self.compiled.graph, self._linker.lasting, self.device.kind == "cpu")
+        gradients = {node.name: compact.tensors for node, compact in self.compact_gradients.items()}
+        for node, buffer in {**self.gradients, **whole}.items():
+            gradients[node.name] = Gradient(graph.variable(buffer))
+        return graph, gradients
 
-    def sums(self, setting: Setting) -> list[Task]:
-        """The tasks that backward leaves undone. The values of the compact gradients are there once these have run."""
-        steps = [step for step in self.graph.instructions if step in self._outcome.deferred]
-        buffers = {tensor: self._buffer(tensor) for step in steps for tensor in (*step.inputs, *step.outputs)}
-        return [setting.task(step, buffers, UPDATE) for step in steps]
-
-    def _review(self) -> None:
-        """Link again if the kernels that were chosen no longer suit."""
-        self._runs += 1
-        has_moved = self._tables.have_moved()
-        if not (self._is_hot or self._is_final):
-            # A Module's choice must not depend on its past, or a resumed run would round differently.
-            is_busy = self.sources[3] is None and self._runs > _HOT_AFTER
-            is_hot = is_busy or max(map(self.sizes.of, self._elements), default=0) >= self._hot_from
-        else:
-            is_hot = self._is_hot
-        if has_moved or is_hot != self._is_hot or self.linked is None:
-            self.linked = None  # type: ignore[assignment]
-            self._is_hot = is_hot
-            if has_moved:
-                self._tables.choose()
-            self._link()
+    def resize(self, values: Mapping[Dimension, int]) -> None:
+        """Set the sizes of the next batch."""
+        with self.lock:
+            self.has_run = self.has_run and not values
+            self.sizes.update(values)
 
     def route(self) -> Linked:
         """Run just the start of a forward pass. The outputs and the gradients of the batch before stay as they are."""
@@ -256,15 +180,14 @@ class Program:
         """
         with self.lock:
             self.mode.training, self.has_run = training, False
-            if not self._is_hot or self.linked is None or (self._tables.watched and self._tables.have_moved()):
-                self._review()
-            first = int(routed is self.linked)  # the phase to start at
+            self.linked = linked = self._linker.current() if self._linker.may_change else self.linked
+            first = int(routed is linked)  # the phase to start at
             if and_backward and not self._heads.needed:
                 self.sizes_at_backward = None
-                self.linked.passes[_BOTH[first:]]()
+                linked.passes[_BOTH[first:]]()
                 self.has_run, self.sizes_at_backward = True, self.sizes.values[:]
                 return
-            self.linked.passes[(_FORWARD if training else _PREDICT)[first:]]()
+            linked.passes[(_FORWARD if training else _PREDICT)[first:]]()
             self.has_run = True
             if and_backward:
                 self.backward()
@@ -278,6 +201,29 @@ class Program:
             self.sizes_at_backward = None
             self.linked.passes[_BACKWARD]()
             self.sizes_at_backward = self.sizes.values[:]
+
+
+def _compile(arguments: Arguments, tables: Mapping[Node, Table]) -> Compiled:
+    heads, variables, requests, device, parameters = arguments
+    remote = {n: Value(one.shape, one.dtype, one.declared) for n, one in tables.items() if not one.placement.is_here}
+    with explaining_counts():
+        graph, by_entry = translate(heads, {**variables, **remote})
+        tensors = {entry.node: tensor for entry, tensor in by_entry.items() if not entry.number}
+        used = {node: tensors[node] for node in variables if node in tensors}
+        wanted = {used[node]: node for node in requests}
+        goal = Goal(
+            {tensor: node.name for tensor, node in wanted.items()},
+            {tensor: node.name for node, tensor in used.items() if parameters is None or node in parameters},
+            [tensor for tensor, node in wanted.items() if node.sparse_grad],
+            [tensor for tensor, node in wanted.items() if requests[node].may_stay_compact],
+            functools.partial(_convert_gradients, graph, wanted, requests),
+            {tensor: tables[node] for node, tensor in used.items() if node in tables},
+            is_for_cpu=device.kind == "cpu",
+            is_trained=arguments.is_module,
+        )
+        outcome = compile_graph(graph, goal)
+    separate_outputs(graph, heads)
+    return Compiled(graph, tensors, outcome)
 
 
 def _tables_among(variables: Mapping[Node, Any], requests: Mapping[Node, Request]) -> dict[Node, Table]:

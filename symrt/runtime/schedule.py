@@ -3,6 +3,7 @@
 A level has steps in Python, which run in order, and then one stage of launches. Each step goes to the first level that
 its inputs allow. So the sorts of sibling tables share a stage with each other and with the forward pass, and launches
 that work row by row join one chain, which takes a tile of rows from lookup to gradient while it is in the cache.
+Nothing that changes an input, or has other effects, runs before the checks that precede it have passed.
 A GPU's stages have no chains: they hold the steps that only queue work.
 """
 
@@ -89,7 +90,7 @@ def schedule(tasks: Sequence[Task]) -> list[Level]:
     levels: list[Level] = []
     writers: dict[Any, list[Item]] = defaultdict(list)  # several, if the launches of one task each write a part
     readers: dict[Any, list[Item]] = defaultdict(list)
-    floor = written = 0
+    floor = written = checked = 0
     for item in (item for task in tasks for item in _items(task)):
         after = [(other, key) for key in item.reads for other in writers.get(key, ())]
         for key in item.writes:
@@ -99,7 +100,10 @@ def schedule(tasks: Sequence[Task]) -> list[Level]:
         written += size
         if written > _WINDOW:
             floor, written = max(len(levels) - (not isinstance(item.step, Launch)), 0), size
-        _place(item, after, floor, levels)
+        op = item.task.call and item.task.call.op
+        _place(item, after, max(floor, checked) if op and (op.mutates or op.opaque) else floor, levels)
+        if op and op.observes and not op.opaque:
+            checked = max(checked, item.level + bool(item.chain))
         for key in item.reads - item.writes:
             readers[key].append(item)
         for key in item.writes:

@@ -15,7 +15,6 @@ from symrt.ops.core.sizes import dimensions_in
 from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.errors import MXNetError
 
-FORWARD, BACKWARD, UPDATE = "forward", "backward", "update"
 AHEAD = "ahead"  # backward work that needs only the batch, and may run beside a forward pass for training
 ROUTE = "route"  # the start of forward that finds which rows to fetch from other processes
 
@@ -45,10 +44,6 @@ class Task:
     is_queued: bool = False  # on a GPU, with memory that the sizes alone decide, so its steps join a stage
 
 
-def phase_of(instruction: Instruction) -> str:
-    return BACKWARD if instruction.origin.backward else FORWARD
-
-
 def bind_task(call: Call, origin: Origin, phase: str, instruction: Instruction | None = None) -> Task:
     op, attrs = call.op, call.attrs
     try:
@@ -59,11 +54,18 @@ def bind_task(call: Call, origin: Origin, phase: str, instruction: Instruction |
         if isinstance(step, Launch) and step.on_failure:
             step.on_failure = functools.partial(naming, origin, step.on_failure)
     writes = [*call.outputs, *(call.inputs[i] for i in op.mutated_inputs(attrs))]
-    result, has_effects = instruction.output if instruction else writes[0], op.opaque or "rng" in op.needs
+    result, has_effects = _result(call, instruction), op.opaque or "rng" in op.needs
     kernel = f"{op.name.lstrip('_')} ({kernel})"
     task = Task(origin, phase, kernel, result, steps, call.inputs, writes, instruction, has_effects)
     task.call, task.is_queued = call, _is_queued(call) and not has_effects
     return task
+
+
+def _result(call: Call, instruction: Instruction | None) -> Tensor | Buffer:
+    """With no output, it is the array that is changed or checked, or as much of that as a compact gradient has."""
+    if call.outputs:
+        return instruction.output if instruction else call.outputs[0]
+    return call.inputs[1] if getattr(call.attrs, "compact", False) and call.op.mutates else call.inputs[0]
 
 
 def _is_queued(call: Call) -> bool:

@@ -2,75 +2,92 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
+from symrt.graph.typed import UPDATE
 from symrt.ops.core.elastic import snapshot
-from symrt.ops.core.kernel import as_one_step
-from symrt.runtime.linking import Linked
-from symrt.runtime.program import CompactGradient, Program, Request
+from symrt.ops.core.kernel import Call, as_one_step
+from symrt.ops.internal.apply_rule import operands
+from symrt.ops.internal.finite import NotFiniteError
+from symrt.ops.internal.updates import sum_and_update_calls
+from symrt.runtime.after_backward import AfterBackward
+from symrt.runtime.program import Program, Request
 from symrt.runtime.tasks import Task
-from symrt.runtime.updates import Update, bind_updates
-from symrt.storage.buffers import Buffer
+from symrt.storage.buffers import DENSE, Buffer
 
 _RUNS = 5
-Updates = Callable[[Program], Sequence[Update]]  # gives the updates for a program's gradients
+_UPDATES = ("_update", "_sum_and_update")
+MakeStep = Callable[[Program], AfterBackward]
 
 
 def _twin(program: Program) -> Program:
-    heads, variables, requests, parameters = program.sources
-    variables = {
-        node: program.buffers[node].copy() if node in program.changed else one for node, one in variables.items()
-    }
+    (heads, variables, requests, device, parameters), changed = program.arguments, program.changed_variables()
+    variables = {node: program.buffers[node].copy() if node in changed else one for node, one in variables.items()}
     requests = {node: Request(req, buffer and buffer.copy(), rest) for node, (req, buffer, rest) in requests.items()}
-    twin = Program(heads, variables, requests, program.device, parameters)
+    twin = Program(heads, variables, requests, device, parameters)
     twin.mode.grows = False
-    for symbol in twin.sizes.places:
-        if symbol.conditions is not None:
-            twin.sizes[symbol] = program.sizes[symbol]
+    twin.resize({symbol: program.sizes[symbol] for symbol in twin.sizes.places if symbol.conditions is not None})
     for node, buffer in twin.buffers.items():
         if not isinstance(variables[node], Buffer):
             buffer.assign(program.buffers[node])
     return twin
 
 
-@contextmanager
-def _undone(updates: Sequence[Update]) -> Iterator[None]:
-    """Put back whatever the updates change. Of a table, only the rows that they touch are kept."""
-    kept = []
-    for update in updates:
-        gradient = update.gradient
-        rows = gradient.rows.dense_array() if update.is_lazy and isinstance(gradient, CompactGradient) else None
-        for array, places in (buffer.memory_of(rows) for buffer in (update.weight, *update.states)):
-            kept.append((array, places, array[places].copy()))
-    try:
-        yield
-    finally:
-        for array, rows, values in kept:
-            array[rows] = values
+def _can_run(task: Task, step: AfterBackward) -> bool:
+    """Of a training step's tasks, one that involves other ranks cannot, nor one whose effect cannot be undone."""
+    if task.call is None or not task.origin.step:
+        return True
+    if task.phase == UPDATE and step.plan and step.plan.exchange:
+        return False
+    return task.call.op.name in _UPDATES or not (task.call.op.opaque or task.call.op.mutates)
 
 
-def time_tasks(program: Program, updates: Updates | None = None) -> list[tuple[Task, float | None]]:
+def _rows_before(call: Call) -> list[tuple[Any, Any, Any]]:
+    """For each array that an update is about to change: its memory, the places that it will write, and their values."""
+    call = call if call.op.name == "_update" else sum_and_update_calls(call)[1]
+    weight, grad, _, compact_rows, _, states = operands(call)
+    rows = None
+    if call.attrs.lazy:
+        rows = compact_rows.array if grad.stype == DENSE else grad.indices
+    memories = [buffer.memory_of(rows) for buffer in (weight, *states)]
+    return [(array, places, array[places].copy()) for array, places in memories]
+
+
+def time_tasks(program: Program, make_step: MakeStep) -> list[tuple[Task, float | None]]:
     """Each task's shortest time when it runs alone, on the bound data, with the outputs as head gradients."""
     twin, device = _twin(program), program.device
     seconds: dict[Task, float] = {}
     with twin.lock, device.current(), device.apart_from_the_generator():
         twin.forward(training=True)
         twin.backward([snapshot(output).copy() for output in twin.outputs])
-        wanted = updates(twin) if updates else ()
-        links: list[Linked] = [twin.linked, bind_updates(wanted, device, twin).linked]
+        step = make_step(twin)
+        links = twin.linked, *step.in_order(twin)
         # Arrays share memory, so the tasks must run in the schedule's order.
         items = [item for linked in links for level in linked.levels for item in (*level.python, *level.native)]
-        steps: list[Any] = [as_one_step([item.step], twin.sizes) for item in items]
+        steps = [(item.task, as_one_step([item.step], twin.sizes)) for item in items if _can_run(item.task, step)]
         for _ in range(_RUNS):
-            run: dict[Task, float] = {}
-            with _undone(wanted):
-                for item, step in zip(items, steps):
-                    start = time.perf_counter()
-                    step()
-                    device.synchronize()
-                    run[item.task] = run.get(item.task, 0) + time.perf_counter() - start
+            run = _time_once(steps, twin)
             seconds = {task: min(found, seconds.get(task, found)) for task, found in run.items()}
     return [(task, seconds.get(task)) for linked in links for task in linked.tasks]
+
+
+def _time_once(steps: list[tuple[Task, Callable[[], object]]], twin: Program) -> dict[Task, float]:
+    """Whatever the updates change is put back."""
+    seconds: dict[Task, float] = {}
+    kept = []
+    try:
+        for task, step in steps:
+            if task.call and task.call.op.name in _UPDATES:
+                kept += _rows_before(task.call)
+            start = time.perf_counter()
+            with contextlib.suppress(NotFiniteError):  # the bound data may be zeros that no batch has replaced
+                step()
+                twin.device.synchronize()
+            seconds[task] = seconds.get(task, 0) + time.perf_counter() - start
+    finally:
+        for array, places, values in reversed(kept):
+            array[places] = values
+    return seconds

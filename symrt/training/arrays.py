@@ -16,8 +16,8 @@ from symrt.frontend.foreign import copy_in, own_dtype
 from symrt.frontend.ndarray import NDArray, apply
 from symrt.ops.core.record import OPERATORS
 from symrt.storage.atomic import Path, file_errors
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, RowSparseBase, read_rows
-from symrt.storage.device import CPU, Array
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Csr, Dense, RowSparse, RowSparseBase
+from symrt.storage.device import CPU
 from symrt.storage.dtypes import DTYPES
 from symrt.storage.errors import MXNetError, MXNetValueError
 from symrt.storage.params import read_params
@@ -83,27 +83,6 @@ def map_arrays(state: Any, function: Callable[[NDArray], Any]) -> Any:
     if isinstance(state, dict):
         return {key: map_arrays(item, function) for key, item in state.items()}
     return function(state) if isinstance(state, NDArray) else state
-
-
-def copy_rows(target: Buffer, source: Buffer, rows: Array) -> None:
-    """Copy some rows, given in ascending order on `source`'s device, between dense or row_sparse buffers."""
-    with source.device.current():
-        block = read_rows(source, rows)
-    with target.device.current():
-        block, rows = target.device.fetch(block, source.device), target.device.fetch(rows, source.device)
-        if isinstance(target, RowSparseBase):
-            target.write_rows(rows, block)
-        else:
-            target.dense_array()[rows] = block
-
-
-def copy_update(target: Buffer, updated: Buffer, grad: Buffer, was_lazy: bool) -> None:
-    """Bring a copy of a weight up to date after a step with `grad`."""
-    if was_lazy and isinstance(grad, RowSparse):
-        copy_rows(target, updated, grad.indices)
-    else:
-        with target.device.current():
-            target.assign(updated)
 
 
 def nonzero_rows(buffer: Buffer) -> Iterator[tuple[np.ndarray, np.ndarray]]:

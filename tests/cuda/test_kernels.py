@@ -8,8 +8,7 @@ import scipy.special
 import symrt as mx
 from symrt.ops.core.record import OPERATORS
 from symrt.ops.cuda.launch import kernel
-from symrt.ops.internal.apply_rule import apply_rule
-from symrt.runtime.updates import find_rule
+from symrt.ops.internal.apply_rule import apply_rule, find_rule
 from symrt.storage.dtypes import DTYPES
 from tests.operators.calling import all_to_nd, call
 from tests.operators.record import load_records

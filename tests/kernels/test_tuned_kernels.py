@@ -8,9 +8,8 @@ import symrt as mx
 from symrt import sym
 from symrt.graph import passes
 from symrt.ops.core.kernel import USE_TUNED
-from symrt.ops.internal.apply_rule import apply_rule
+from symrt.ops.internal.apply_rule import apply_rule, find_rule
 from symrt.runtime.program import HOT_FROM
-from symrt.runtime.updates import find_rule
 
 WIDTHS = [(1, "float32"), (10, "float32"), (16, "float32"), (50, "float32"), (300, "float32"), (10, "float64")]
 

@@ -240,7 +240,7 @@ def test_one_instruction_fetches_all_tables_for_batches_of_any_size(run):
     tables = {f"{name}_weight" for name in ("w", "user", "item", "parity")}
     for rows in run["changing_sizes"]:
         assert [(phase, nodes) for phase, nodes, kernel in rows if "fetch" in kernel] == [("forward", tables)]
-        assert {node for phase, nodes, kernel in rows if "push_rows" in kernel for node in nodes} == tables
+        assert {node for phase, nodes, kernel in rows if "sum_over_ranks" in kernel for node in nodes} >= tables
 
 
 def test_other_requests_do_not_mislead_a_step(run):

@@ -220,7 +220,7 @@ def test_states_of_another_optimizer_are_refused(prefix):
         resumed(prefix)
     with pytest.raises(mx.MXNetError, match="the optimizer needs"):
         resumed(prefix, **settings("sgd"))
-    with pytest.warns(UserWarning, match="FactorScheduler"):
+    with pytest.raises(mx.MXNetError, match="followed a FactorScheduler"):
         resumed(prefix, optimizer="sgd", optimizer_params={"momentum": 0.9})
 
 

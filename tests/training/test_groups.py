@@ -15,7 +15,6 @@ from tests.training.models import (
     gradients,
     start,
     train,
-    values,
 )
 
 BATCHES = [batch(8, seed) for seed in range(6)]
@@ -86,8 +85,8 @@ def test_the_stored_checkpoint_of_groups_resumes():
 def test_mistaken_groups_are_named():
     with pytest.raises(mx.MXNetError, match="matches the parameter 'b_bias'"):
         started({"w_": "sgd"})
-    with pytest.warns(UserWarning, match=r"\['wide'\] serve no parameter"):
-        assert_same_bits(values(started({"wide": "ftrl", ".*": "sgd"})), start())
+    with pytest.raises(mx.MXNetError, match=r"\['wide'\] serve no parameter"):
+        started({"wide": "ftrl", ".*": "sgd"})
     with pytest.raises(mx.MXNetError, match="regular expressions"):
         started({"*": "sgd"})
     with pytest.raises(mx.MXNetError, match=r"\(name, settings\) pair"):

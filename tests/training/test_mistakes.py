@@ -1,4 +1,4 @@
-"""Training that cannot work is either put right or announced."""
+"""Training that cannot work is either put right or refused."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import symrt as mx
 from tests.training.models import rand
 
 S = mx.sym
-pytestmark = pytest.mark.filterwarnings("error", "ignore:float16")
+pytestmark = pytest.mark.filterwarnings("error")
 X = rand((64, 2))
 Y = (X[:, 0] > 0) * 1.0
 
@@ -25,13 +25,6 @@ def fit(net, x=X, y=Y, **options):
 
 def logistic(**weight):
     return S.LogisticRegressionOutput(scores(**weight), S.var("y"))
-
-
-def one_warning(match, action):
-    with pytest.warns(UserWarning) as caught:
-        result = action()
-    assert len(caught) == 1 and match in str(caught[0].message) and caught[0].filename == __file__
-    return result
 
 
 def test_ignored_and_weightless_labels_are_no_mistake():
@@ -59,8 +52,11 @@ def test_an_optimizer_object_obeys_the_variables_multipliers_unless_told_otherwi
 @pytest.mark.parametrize("method", ["set_lr_mult", "set_wd_mult"])
 def test_a_misspelt_name_before_or_after_the_optimizer_meets_the_module(method):
     getattr(optimizer := mx.optimizer.SGD(), method)({"fc_wieght": 0})
-    one_warning("Did you mean 'fc_weight'", lambda: fit(logistic(), optimizer=optimizer))
-    one_warning(method, lambda: getattr(optimizer, method)({"bias": 0}))
+    with pytest.raises(mx.MXNetError, match="Did you mean 'fc_weight'"):
+        fit(logistic(), optimizer=optimizer)
+    fit(logistic(), optimizer=(optimizer := mx.optimizer.SGD()))
+    with pytest.raises(mx.MXNetError, match=method):
+        getattr(optimizer, method)({"bias": 0})
 
 
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
@@ -114,17 +110,18 @@ def test_float16_weights_step_as_float32_ones_do_on_small_gradients(ctx, name):
 
 
 def test_states_that_were_saved_in_float16_load(tmp_path, monkeypatch):
-    def trained():
+    def trained(**settings):
         module = mx.mod.Module(
             S.MakeLoss(S.FullyConnected(S.var("data", dtype="float16"), num_hidden=1, name="fc")), label_names=None
         )
-        module.fit(mx.io.NDArrayIter(X, None, 32), None, None, optimizer="adam", num_epoch=1)
+        module.fit(mx.io.NDArrayIter(X, None, 32), None, None, optimizer="adam", optimizer_params=settings, num_epoch=1)
         return module
 
     with monkeypatch.context() as patch:
         patch.setattr(mx.optimizer.Adam, "_keeps_squares", False)
-        (old := trained()).save_optimizer_states(tmp_path / "states")
+        (old := trained(multi_precision=False)).save_optimizer_states(tmp_path / "states")
     (module := trained()).set_params(*old.get_params())
     module.load_optimizer_states(tmp_path / "states")
-    (saved, _), (loaded, _) = old._updater.states[0], module._updater.states[0]
+    (saved, _), (master, (loaded, _)) = old._updater.states[0], module._updater.states[0]
+    assert (master.asnumpy() == old.get_params()[0]["fc_weight"].asnumpy()).all()
     assert (saved.dtype, loaded.dtype) == (np.float16, np.float32) and (saved.asnumpy() == loaded.asnumpy()).all()

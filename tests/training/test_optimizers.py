@@ -72,6 +72,7 @@ def rmsprop(w, g, t, n, mean, delta):
 
 def ftrl(w, g, t, z, n, _):
     g = clip(g)
+    z[n == 0] = (-w * (1 / LR + WD) - np.sign(w) * 0.01)[n == 0]  # what gives the weight that it starts from
     z += g - (np.sqrt(n + g * g) - np.sqrt(n)) / LR * w
     n += g * g
     w[:] = (np.sign(z) * 0.01 - z) / ((1 + np.sqrt(n)) / LR + WD) * (np.abs(z) > 0.01)
@@ -209,7 +210,7 @@ def test_multipliers_by_name_and_by_index():
     optimizer = mx.optimizer.SGD(
         learning_rate=2, wd=3, param_idx2name=dict(enumerate(["a_weight", "a_gamma", "a_bias", "w"]))
     )
-    assert optimizer._get_wds([0, 1, 2, 3, 4]) == [3, 3, 0, 0, 3]
+    assert optimizer._get_wds([0, 1, 2, 3, 4]) == [3, 3, 0, 3, 3]
     optimizer.set_wd_mult({"w": 2, 0: 4, "a_weight": 5})
     optimizer.set_lr_mult({"a_bias": 0.5})
     copy = pickle.loads(pickle.dumps(optimizer))

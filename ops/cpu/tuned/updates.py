@@ -15,14 +15,15 @@ from symrt.ops.growing.hash_index import DISCARDED
 from symrt.ops.growing.slot_array import shared_index
 from symrt.ops.internal.apply_rule import operands
 from symrt.storage.buffers import CSR, DENSE
-from symrt.storage.dtypes import INT64
+from symrt.storage.dtypes import FLOAT64, INT64
 
-_NO_ROWS = np.zeros(1, INT64)
+_NO_ROWS, _NOT_CLIPPED = np.zeros(1, INT64), np.zeros(1, FLOAT64)
 
 
 @tuned("cpu", "_update")
 def fused_update(call: Call) -> Steps | None:
-    (weight, grad, settings, rows, states), rule, lazy = operands(call), call.attrs.rule, call.attrs.lazy
+    weight, grad, settings, rows, squares, states = operands(call)
+    rule, lazy, kept_row = call.attrs.rule, call.attrs.lazy, call.attrs.kept_row
     if not has_real_rows(weight) or any(b.dtype != weight.dtype or b.stype == CSR for b in (weight, grad, *states)):
         return None
     index = shared_index(weight, *states) if lazy and grad.stype != DENSE else None
@@ -47,9 +48,12 @@ def fused_update(call: Call) -> Steps | None:
         sparse, grad = grad, call.scratch(grad.dims, grad.dtype)
         steps.append(lambda: grad.assign(sparse))
     lanes, exact = tiling(width if by_rows else LARGE, weight.dtype, 128).values()
-    run = generated(update_source(rule, lazy, lanes, exact), "update", weight.dtype)
+    run = generated(update_source(rule, lazy, lanes, exact, kept_row is not None), "update", weight.dtype)
     constants = np.array(update_code(rule).constants, weight.dtype)
-    launch = Launch(run, (settings, constants, width, rows or _NO_ROWS, grad, *tables), tables, over, work)
+    items_in_a_row = 1 if by_rows else row_width(weight)
+    kept = (kept_row or 0) * items_in_a_row, items_in_a_row
+    arguments = settings, squares or _NOT_CLIPPED, constants, width, *kept, rows or _NO_ROWS, grad, *tables
+    launch = Launch(run, arguments, tables, over, work)
     if call.attrs.compact:
         launch.rows, launch.by_row = over, [rows, grad]
     return [*steps, launch]

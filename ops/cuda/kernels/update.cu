@@ -4,12 +4,14 @@
 enum Argument { WEIGHT, GRAD, LR, WD, RESCALE_GRAD, ROW_MEAN, FIRST_STATE };
 
 // A team takes each of `count` rows: the gradient's if `lazy`, else the weight's. A row-wise rule has one value a row
-// in each state. Nothing changes while `fault` holds a bad id that the user has not been told of.
+// in each state. Nothing changes while `fault` holds something that the user has not been told of.
 // With a `layout`, the gradient is never stored: each of its rows is summed here, as a group's total.
+// `squares` is null unless the step is clipped: see `clipping_factor`.
 // The row `skipped` may be named many times, and is left alone.
 template <class T, class Grad, int ROWWISE, class... States>
 __global__ void update(T* weight, const Grad* grad, const i64* grad_rows, i64 grad_count, i64 lazy, i64 count, i64 width,
-                       i64 team, i64 skipped, const double* rates, Constants<Formula, T> constants,
+                       i64 team, i64 skipped, const double* rates, const double* squares,
+                       Constants<Formula, T> constants,
                        Constants<RowTerm, T> row_constants, const i64* fault, const int* layout, const int* owners,
                        const Grad* weights, const Grad* terms, i64 offset, i64 stride, const Wide<Grad>* chunk_sums,
                        States*... states) {
@@ -23,7 +25,9 @@ __global__ void update(T* weight, const Grad* grad, const i64* grad_rows, i64 gr
   if (exists && !lazy) place = place_of(row, grad_rows, grad_count);
   i64 end = exists ? width : 0;
 
-  W x[FIRST_STATE + sizeof...(States)] = {0, 0, W(rates[0]), W(rates[1]), W(rates[2])}, y[1 + sizeof...(States)] = {};
+  double factor = squares ? 1 / fmax(fabs(rates[2]) * sqrt(*squares), 1.0) : 1;
+  W x[FIRST_STATE + sizeof...(States)] = {0, 0, W(rates[0]), W(rates[1]), W(rates[2] * factor)};
+  W y[1 + sizeof...(States)] = {};
   auto load = [&](i64 column) {
     x[WEIGHT] = weight[row * width + column];
     x[GRAD] = place < 0 ? W(0) :

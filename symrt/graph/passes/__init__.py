@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from symrt.graph.autodiff import differentiate
+from symrt.graph.autodiff import differentiate, keep_losses
 from symrt.graph.passes.cleanup import check_ids_alike, merge_duplicates, remove_dead
-from symrt.graph.passes.deferral import defer_sums
+from symrt.graph.passes.deferral import defer_sums, drop_unused_sums, fuse_sums
 from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
 from symrt.graph.passes.growing import read_slots, tall_tensors
@@ -26,7 +26,7 @@ from symrt.graph.passes.row_gradients import (
 from symrt.graph.passes.sampling import declare_pattern, find_masked, sample_products
 from symrt.graph.passes.siblings import batch_lookups
 from symrt.graph.rows import RowAnalysis
-from symrt.graph.typed import Graph, Instruction, Origin, Tensor
+from symrt.graph.typed import Graph, Origin, Tensor
 from symrt.graph.whole_costs import Tables, WholeCost, dense_before_pattern, dense_gradients, masked_products
 from symrt.ops.growing.table import Table
 from symrt.storage.buffers import DENSE, Buffer
@@ -43,6 +43,7 @@ _OPTIONAL = (
     sum_while_grouping,
     fuse_maps,
     defer_sums,
+    fuse_sums,
 )
 NAMES = tuple(rewrite.__name__ for rewrite in _OPTIONAL)
 
@@ -82,13 +83,13 @@ class Goal:
     fit_to_buffers: Callable[[], None] = lambda: None  # converts the other gradients for the buffers that they go to
     tables: Mapping[Tensor, Table] = field(default_factory=dict)  # the variables that grow, or that ranks share
     is_for_cpu: bool = True
+    is_trained: bool = False  # a training step will follow the backward pass
 
 
 @dataclass(frozen=True)
 class Outcome:
     readers: Mapping[Tensor, Origin]  # of the tables of which a step needs few rows
     whole_costs: list[WholeCost]
-    deferred: set[Instruction]
     slot_memory: Mapping[Tensor, Buffer]  # new variables: the dense memory of growing tables
 
 
@@ -102,7 +103,9 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
         demand_rows(graph, analysis, stypes, remote)
     if batch_lookups.__name__ not in _switched_off.get():
         batch_lookups(graph)
-    differentiate(graph, goal.differentiated)
+    gradients = differentiate(graph, goal.differentiated)
+    if goal.is_trained:
+        keep_losses(graph, gradients)
     lower(graph)
     for matrix in goal.declared_sparse:
         graph.origin = Origin(goal.differentiated[matrix], "variable", backward=True)
@@ -129,5 +132,12 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
         _run(rewrite, graph)
     for rewrite in (sum_by_transposing, sum_while_grouping) if goal.is_for_cpu else ():
         _run(rewrite, graph)
-    deferred = defer_sums(graph, defer_sums.__name__ not in _switched_off.get())
-    return Outcome(tables.readers, costs, deferred, slot_memory)
+    defer_sums(graph, defer_sums.__name__ not in _switched_off.get())
+    return Outcome(tables.readers, costs, slot_memory)
+
+
+def finish_step(graph: Graph) -> None:
+    """The rewrites of what follows the backward pass."""
+    drop_unused_sums(graph)
+    if fuse_sums.__name__ not in _switched_off.get():
+        fuse_sums(graph)

@@ -1,30 +1,22 @@
 """The gradients of a Module's parameters on one context.
 
-A table's stays compact: the rows that the batch used, and their sums. It becomes a whole array only while someone
-wants one, which is while they keep asking for it or keep the array that they were given.
+A table's stays compact: the rows that the batch used, and their sums. It is also written to a whole array while someone
+wants one, which is while they keep asking for it or keep the array that they were given. That changes no result.
 """
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.symbolic import Node
-from symrt.runtime.program import CompactGradient, Program, Request
-from symrt.runtime.updates import Sequel, bind_spreads
+from symrt.graph.training import add_spreads
+from symrt.graph.typed import SUM
+from symrt.runtime.after_backward import AfterBackward
+from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, allocate
-
-
-@dataclass(eq=False)
-class Source:
-    """Where an update finds each gradient. The compact ones are `program`'s."""
-
-    gradients: Mapping[Node, Buffer | CompactGradient]
-    program: Program | None = None
-    bound: Any = None  # for whoever updates from it
 
 
 class Gradients:
@@ -32,14 +24,14 @@ class Gradients:
         self._requests, self._parameters = requests, parameters
         self.stypes: dict[Node, str] = {}  # as the user sees them
         self.fixed: dict[Node, Buffer] = {}  # the arrays of those that are never compact
-        self._tables: dict[Node, Buffer] = {}  # for each other one, a row_sparse array of our own
+        self.program: Program | None = None  # that of the latest backward pass, unless they have been set since
+        self._tables: dict[Node, Buffer] = {}  # a row_sparse array for each other one. With no `program`, it is there
         self._shown: dict[Node, Buffer] = {}  # the whole arrays that are wanted now
-        self._given: dict[Node, weakref.ref[Any]] = {}
+        self._without_program: dict[Node, Buffer] = {}
+        self._given: dict[Node, weakref.ref[Any]] = {}  # the memory of each array that has been shown
         self._wrappers: dict[Node, weakref.ref[NDArray]] = {}
         self._was_asked = False
-        self.program: Program | None = None  # that of the latest backward pass, unless they have been cleared since
-        self._bound: dict[Program, dict[str, Any]] = {}  # what has been bound to each program
-        self.source = Source({})
+        self._spreads: weakref.WeakKeyDictionary[Program, list[AfterBackward]] = weakref.WeakKeyDictionary()
 
     def requests(self) -> dict[Node, Request]:
         """For a new program."""
@@ -50,16 +42,16 @@ class Gradients:
 
     def adopt(self, program: Program) -> None:
         """The first program decides which gradients are tables', and their storage types."""
-        for node in self._requests if not self.stypes else ():
+        self._spreads[program] = []
+        if self.stypes:
+            return
+        for node in self._requests:
             if compact := program.compact_gradients.get(node):
                 self.stypes[node], self._tables[node] = compact.stype, self._new(node, ROW_SPARSE)
             else:
                 self.fixed[node] = program.gradients[node]
                 self.stypes[node] = self.fixed[node].stype
-        self.source = self._source()
-
-    def forget(self, program: Program) -> None:
-        self._bound.pop(program, None)
+        self._show({})
 
     def _new(self, node: Node, stype: str) -> Buffer:
         like = self._parameters[node]._buffer
@@ -68,76 +60,65 @@ class Gradients:
         with like.device.current():  # an array that owns its memory, so that every view keeps it alive
             return Dense(like.device.xp.zeros(like.shape, like.dtype), like.device)
 
-    def note_backward(self, program: Program | None) -> None:
-        """With None, the tables' gradients are zero."""
-        if program is self.program and not self._shown:
-            return
-        self.program = program
-        if self._shown and not self._was_asked and not self._are_held():
-            self._shown = {}
-            self._forget_shown()
-            for node, given in self._given.items():
-                if (held := given()) is not None:
-                    self._shown[node] = held if isinstance(held, Buffer) else Dense(held, self._tables[node].device)
-        self._was_asked = False
-        self._write(self._shown, "shown")
-        self.source = self._source()
-
-    def _are_held(self) -> bool:
-        """Whether every array that was handed out is still there. If not, views of some may be."""
-        return all(wrapper() is not None for wrapper in self._wrappers.values())
-
-    def _forget_shown(self) -> None:
-        self.source = Source({})
-        for bound in self._bound.values():
-            bound.pop("shown", None)
-            bound.pop("source", None)
-
-    def source_of(self, program: Program) -> Source:
-        """Where the gradients will be after a program's backward pass."""
-        found = program.all_gradients | self._shown
-        return Source(found, program if any(isinstance(one, CompactGradient) for one in found.values()) else None)
-
-    def _source(self) -> Source:
+    def whole(self) -> Mapping[Node, Buffer]:
+        """The arrays to read in place of a program's gradients. It is the same object for as long as they are."""
         if self.program is None:
-            for buffer in self._tables.values():
-                buffer.clear()
-            return Source(self.fixed | self._tables | self._shown)
-        bound = self._bound.setdefault(self.program, {})
-        if "source" not in bound:
-            bound["source"] = self.source_of(self.program)
-        return bound["source"]
+            return self._without_program
+        if self.program.sizes_at_backward is None:  # a backward pass was cut short
+            self._clear_tables()
+            return self._without_program
+        return self._shown
 
-    def _write(self, targets: Mapping[Node, Buffer], role: str) -> None:
-        program = self.program
-        if program is None or program.sizes_at_backward is None:
-            for buffer in targets.values():
-                with buffer.device.current():
-                    buffer.clear()
-            return
-        bound, compact = self._bound.setdefault(program, {}), program.compact_gradients
-        if role not in bound:
-            spread = {node: buffer for node, buffer in targets.items() if node in compact}
-            bound[role] = bind_spreads(program, spread) if spread else None
-        sequel: Sequel | None = bound[role]
-        if sequel:
-            sequel()
-        for node in targets.keys() - compact.keys():
-            with program.device.current():
-                targets[node].assign(program.gradients[node])
+    def note_backward(self, program: Program) -> None:
+        self.program = program
+        if self._shown:
+            if not self._was_asked and any(wrapper() is None for wrapper in self._wrappers.values()):
+                self._let_go()
+            self._was_asked = False
+            self._write(self._shown)
+
+    def _show(self, buffers: dict[Node, Buffer]) -> None:
+        self._shown, self._without_program = buffers, self._tables | buffers
+
+    def _let_go(self) -> None:
+        """Go on showing only the arrays of which someone still has the memory, perhaps through a view."""
+        self._show({})
+        for program, spreads in self._spreads.items():
+            program.step = None
+            spreads.clear()
+        kept = {node: held for node, given in self._given.items() if (held := given()) is not None}
+        device = next(iter(self._tables.values())).device
+        self._show({node: held if isinstance(held, Buffer) else Dense(held, device) for node, held in kept.items()})
+
+    def _write(self, targets: Mapping[Node, Buffer]) -> None:
+        """Write some tables' gradients, as backward left them or as they were set."""
+        program, sources = self.program, self._tables
+        if program is not None:
+            sources = program.gradients
+            if compact := {node: one for node, one in targets.items() if node in program.compact_gradients}:
+                self._spreading(program, compact).run(program, (SUM,))
+        for node in targets.keys() & sources.keys():
+            with targets[node].device.current():
+                targets[node].assign(sources[node])
+
+    def _spreading(self, program: Program, targets: Mapping[Node, Buffer]) -> AfterBackward:
+        known = self._spreads[program]
+        if found := next((one for one in known if one.whole == targets), None):
+            return found
+        graph, gradients = program.after_backward({})
+        add_spreads(graph, gradients, {node.name: buffer for node, buffer in targets.items()})
+        known.append(AfterBackward(graph, whole=targets))
+        return known[-1]
 
     def arrays(self) -> dict[str, NDArray]:
         """Whole arrays, which later backward passes keep up to date and which updates read."""
+        self.whole()
         if missing := {node: self._new(node, self.stypes[node]) for node in self._tables if node not in self._shown}:
-            self._forget_shown()
-            self._write(missing, "shown")
-            self._forget_shown()
+            self._write(missing)
             self._given |= {n: weakref.ref(one.array if isinstance(one, Dense) else one) for n, one in missing.items()}
-            self._shown |= missing
-            self.source = self._source()
+            self._show(self._shown | missing)
         self._was_asked = True
-        found = self.fixed | self._shown
-        arrays = {}
+        found, arrays = self.fixed | self._shown, {}
         for node in self._requests:
             array = self._wrappers[node]() if node in self._wrappers else None
             arrays[node.name] = NDArray._wrap(found[node]) if array is None else array
@@ -147,14 +128,28 @@ class Gradients:
 
     def sparsest(self) -> dict[str, Buffer]:
         """The gradients in arrays that cost only the batch's rows, unless someone holds a whole one."""
-        if len(self._shown) < len(self._tables):
-            self._write(self._tables, "tables")
+        if self.whole() is self._shown and len(self._shown) < len(self._tables):
+            self._write(self._tables)
         found = self.fixed | self._tables | self._shown
         return {node.name: found[node] for node in self._requests}
 
+    def restore(self, buffers: Mapping[str, Buffer]) -> None:
+        """Go on from a result of `sparsest`. The gradients that it lacks are zero."""
+        self.clear()
+        for node, target in (self.fixed | self._without_program).items():
+            if node.name in buffers:
+                with target.device.current():
+                    target.assign(buffers[node.name])
+
     def clear(self, only_written: bool = False) -> None:
-        self.note_backward(None)
+        self._clear_tables()
         for node, buffer in self.fixed.items():
             if not only_written or self._requests[node] == "write":
                 with buffer.device.current():
                     buffer.clear()
+
+    def _clear_tables(self) -> None:
+        self.program = None
+        for buffer in (*self._tables.values(), *self._shown.values()):
+            with buffer.device.current():
+                buffer.clear()

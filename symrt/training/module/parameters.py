@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from symrt.frontend.context import cpu
 from symrt.frontend.ndarray import NDArray
-from symrt.graph.whole_costs import WholeCost
 from symrt.kvstore.local import KVStore, total
 from symrt.ops.growing.table import Table
 from symrt.runtime.explain import Explanation, explain
-from symrt.runtime.fallback import enforce
-from symrt.runtime.program import Program
-from symrt.runtime.updates import Update
 from symrt.storage.atomic import Path, atomic_write
-from symrt.storage.buffers import ROW_SPARSE, Buffer, allocate
-from symrt.training.arrays import Named, copy_update, digest, store_all_rows, tag_params, without_zero_rows
+from symrt.storage.buffers import ROW_SPARSE, Buffer
+from symrt.training import initializer as initializers
+from symrt.training.arrays import Named, digest, store_all_rows, tag_params, without_zero_rows
 from symrt.training.checkpoints.checkpoint import Checkpoint
 from symrt.training.checkpoints.sharded_states import read_whole
 from symrt.training.checkpoints.states_file import write_states
@@ -26,22 +23,18 @@ from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module import growing
 from symrt.training.module.executor_group import ExecutorGroup
-from symrt.training.module.gradients import Source
-from symrt.training.module.padding_rows import padding_rows
-from symrt.training.module.totals import Totals
+from symrt.training.module.step import TrainingStep, own_rows
 from symrt.training.optimizers.base import Index
-from symrt.training.optimizers.bound import BoundUpdates, Trained
-from symrt.training.optimizers.clipping import scale_to_norm, sum_of_squares
 from symrt.training.optimizers.updater import Updater
-from symrt.training.optimizers.whole_tables import whole_table_updates
 from symrt.training.stand_ins import stream_params
+
+_RANDOM = initializers.Uniform, initializers.Normal, initializers.Xavier, initializers.Orthogonal
 
 
 class Parameters:
     """The executors' arrays are the only copy. The first context updates its own, and the others take the change."""
 
     is_settled = True  # False while the values wait for `settle`, or for a store
-    _updates: BoundUpdates
 
     def __init__(self, group: ExecutorGroup) -> None:
         self.group = group
@@ -50,6 +43,8 @@ class Parameters:
         self.store: KVStore | None = None
         self.max_norm: float | None = None
         self.accumulate = 1  # how many calls of `update` make one step
+        self.step: TrainingStep | None = None
+        self.drawn: set[str] = set()  # the parameters that still have a random initializer's values
 
     def use_store(self, store: KVStore | None) -> None:
         """Hold the parameters in the way that suits a kvstore."""
@@ -59,7 +54,9 @@ class Parameters:
 
     def shared_with(self, group: ExecutorGroup) -> Parameters:
         """For another module, whose executors hold the same arrays."""
-        return Parameters(group)
+        shared = Parameters(group)
+        shared.drawn = self.drawn
+        return shared
 
     @property
     def is_sharded(self) -> bool:
@@ -75,22 +72,43 @@ class Parameters:
 
     def fill(self, name: str, write: Callable[[NDArray], object]) -> None:
         """Give a parameter or an auxiliary state its value, which `write` puts into an array."""
+        with self._setting(name):
+            self._write(name, write)
+
+    def initialize(self, desc: InitDesc, initializer: Any) -> None:
+        with self._setting(str(desc), _is_arbitrary(desc, initializer)):
+            self._initialize(desc, initializer)
+
+    def assign(self, name: str, source: Buffer) -> None:
+        with self._setting(name):
+            self._assign(name, source)
+
+    @contextlib.contextmanager
+    def _setting(self, name: str, is_drawn: bool = False) -> Iterator[None]:
+        """Around any change of a parameter but a step, so that the optimizer goes on from the new value."""
+        (self.drawn.add if is_drawn else self.drawn.discard)(name)
+        if self.updater is None or name not in self.group.trained:
+            yield
+            return
+        with self.updater._following(self.indices[name], own_rows(self.group.copies[name][0]), is_drawn):
+            yield
+
+    def _write(self, name: str, write: Callable[[NDArray], object]) -> None:
         first, *others = self.group.copies[name]
         write(first)
         if name in self.group.trained and self.updater is not None:
             store_all_rows(first)
-            self.updater._follow(self.indices[name], first)
         for array in others:
             first.copyto(array)
 
-    def initialize(self, desc: InitDesc, initializer: Any) -> None:
+    def _initialize(self, desc: InitDesc, initializer: Any) -> None:
         if table := self.group.copies[desc][0]._buffer.table:
-            self.fill(str(desc), lambda _: growing.initialize(table, desc, initializer))
+            self._write(str(desc), lambda _: growing.initialize(table, desc, initializer))
         else:
-            self.fill(str(desc), functools.partial(initializer, desc))
+            self._write(str(desc), functools.partial(initializer, desc))
 
-    def assign(self, name: str, source: Buffer) -> None:
-        self.fill(name, NDArray._wrap(source).copyto)
+    def _assign(self, name: str, source: Buffer) -> None:
+        self._write(name, NDArray._wrap(source).copyto)
 
     def gather(self, copy: bool) -> tuple[Named, Named]:
         """The parameters and the auxiliary states on the CPU. Without `copy` they may be the live arrays."""
@@ -163,108 +181,48 @@ class Parameters:
     ) -> None:
         """Get ready to `update` with this optimizer."""
         self.updater, self.indices, self.store = updater, indices, store
-        self.max_norm, self.accumulate = max_norm, accumulate
+        self.max_norm, self.accumulate, self.step = max_norm, accumulate, None
+        for name in self.group.trained:
+            if indices[name] not in updater.states:
+                updater.optimizer._serving(indices[name])._note_start(indices[name], name in self.drawn)
         self.attach(self.group)
-        self._report_whole_table_updates()
+        self.step.report_whole_costs()  # type: ignore[attr-defined]
 
     def attach(self, group: ExecutorGroup) -> None:
-        """Carry on with new executors, which hold the same parameters."""
-        self.group = group
+        """Rebuild the step after the Module is bound again. The batches that it has collected stay in it."""
+        unapplied, self.group = self._unapplied(), group
         if self.updater is None:
             return
-        self._is_direct = len(group.contexts) == 1 and self.max_norm is None and self.accumulate == 1
-        self._is_direct &= not self.is_sharded
-        first, buffers = group.gradients[0], {}
-        for name, node in group.trained.items() if not self._is_direct else ():  # then the optimizer reads sums
-            like, stype = group.copies[name][0]._buffer, first.stypes[node] if node in first.fixed else ROW_SPARSE
-            buffers[name] = allocate(stype, like.shape, like.dtype, like.device)
-        self._totals = Totals(buffers)
-        self._summed = Source({group.trained[name]: buffer for name, buffer in buffers.items()})
-        self._collected = 0  # batches in the totals
-        self._bind_updates()
-
-    def _trained(self, name: str, weight: NDArray) -> Trained:
-        node = self.group.trained[name]
-        return Trained(node, name, self.indices[name], weight, self.group.gradients[0].stypes[node], node.sparse_grad)
-
-    def _bind_updates(self) -> None:
-        assert self.updater is not None
-        group = self.group
         for name in group.trained:
             for array in group.copies[name]:
                 store_all_rows(array)
-        trained = [self._trained(name, group.copies[name][0]) for name in group.trained]
-        padding = padding_rows(group.symbol._heads)
-        self._updates = BoundUpdates(self.updater, [replace(one, padding_row=padding.get(one.key)) for one in trained])
+        self.step = self._new_step(self.updater, self.indices, self.max_norm, self.accumulate)
+        self._resume_accumulation(unapplied)
+        if self.is_sharded:
+            return
         for name, table in self.growing_tables.items():
             table.index.hides_zeros = self._hides_zeros(name)
         if self.store is not None:
             self.store._values |= {name: group.copies[name][0] for name in group.param_names}
             self.store._updater = self.updater
 
+    def _new_step(self, *settings: Any) -> TrainingStep:
+        return TrainingStep(self.group, *settings)
+
     def prepare(self, batch: Any, sparse_row_id_fn: Callable[[Any], Mapping[str, Any]] | None) -> None:
         """Fetch the rows that a batch needs. Here every row is at hand."""
 
     def update(self) -> None:
-        if self._is_direct:
-            gradients = self.group.gradients[0]
-            if gradients.program is not None and gradients.program.sizes_at_backward is None:
-                gradients.note_backward(None)  # a backward pass was cut short
-            if not self._updates.is_compiled:
-                gradients.arrays()
-            self._updates(gradients.source)
-            return
-        self._collect()
-        self._collected += 1
-        if self._collected >= self.accumulate:
-            self.flush()
-
-    def _collect(self) -> None:
-        """Write the latest gradients to the totals or, if those hold earlier batches, add them."""
-        for place, gradients in enumerate(self.group.gradients):
-            for name, buffer in gradients.sparsest().items():
-                self._totals.take(name, buffer, is_first=not (self._collected or place))
+        self.step.update()  # type: ignore[union-attr]
+        self.drawn.clear()
 
     def flush(self) -> None:
         """Take a step with the batches collected so far, if there are any."""
-        if self._collected:
-            self._collected = 0
-            self._apply(self._totals.arrays())
-
-    def _apply(self, totals: Named) -> None:
-        assert self.updater is not None
-        optimizer, group, updates = self.updater.optimizer, self.group, self._updates
-        if self.max_norm is not None and optimizer.rescale_grad and totals:
-            buffers = [grad._buffer for grad in totals.values()]
-            scale_to_norm(buffers, sum_of_squares(buffers), self.max_norm / abs(optimizer.rescale_grad))
-        if updates.is_compiled:
-            updates(self._summed)
-        else:
-            updates(Source({one.key: _stored_as(totals[one.name], one.stype) for one in updates.trained}))
-        if len(group.contexts) > 1:
-            lazy = {one.origin.name for one in updates.updates(self._summed.gradients) if one.is_lazy}
-            for name, grad in totals.items():
-                first, *others = group.copies[name]
-                for array in others:
-                    copy_update(array._buffer, first._buffer, grad._buffer, name in lazy)
-
-    def _updates_after(self, program: Program) -> list[Update]:
-        """The update's instructions, as they follow a program's backward pass."""
-        if self.updater is None or self.is_sharded:
-            return []
-        return self._updates.updates(program.all_gradients)
-
-    def _update_costs(self) -> list[tuple[WholeCost, bool]]:
-        if self.updater is None:
-            return []
-        return list(whole_table_updates(self._updates, self.group.replicas[0].program))
-
-    def _report_whole_table_updates(self) -> None:
-        policy = self.group.fallback
-        enforce(policy, (), [cost for cost, is_chosen in self._update_costs() if policy == "strict" or not is_chosen])
+        if self.step is not None:
+            self.step.flush()
 
     def explain(self, timed: bool) -> Explanation:
-        return explain(self.group.execs[0].program, timed, self._updates_after, [c for c, _ in self._update_costs()])
+        return self.step.explain(timed) if self.step else explain(self.group.execs[0].program, timed)
 
     # Files. `progress` is the rest of a run's state: random generators and the order of the data.
 
@@ -289,10 +247,20 @@ class Parameters:
         self.resume_growth(states.get("growing", {}))
         for name in self.growing_tables.keys() & self.group.trained.keys():  # before a batch can drop any row
             self.updater._state(self.indices[name], NDArray._wrap(self.growing_tables[name].rows))
-        self._collected = states.get("collected", 0) if self.accumulate > 1 else 0
-        for name, grad in self._totals.arrays().items() if self._collected else ():
-            states["gradients"].get(name, grad * 0).copyto(grad)
+        self._resume_accumulation(states)
         return states
+
+    def _resume_accumulation(self, saved: Mapping[str, Any]) -> None:
+        """Go on from a result of `_unapplied`."""
+        assert self.step is not None
+        self.step.collected = saved.get("collected", 0) if self.accumulate > 1 else 0
+        if self.step.collected:
+            for name, buffer in self.step.totals.items():
+                with buffer.device.current():
+                    if name in saved["gradients"]:
+                        buffer.assign(saved["gradients"][name]._buffer)
+                    else:
+                        buffer.clear()
 
     def has_digest(self, expected: str) -> bool:
         return self._digest() == expected
@@ -306,7 +274,13 @@ class Parameters:
         return snapshot | self._unapplied() | ({"growing": growth} if (growth := self.growth()) else {})
 
     def _unapplied(self) -> dict[str, Any]:
-        return {"collected": self._collected, "gradients": self._totals.arrays()} if self._collected else {}
+        if self.step is None or not self.step.collected:
+            return {}
+        return {"collected": self.step.collected, "gradients": self.totals()}
+
+    def totals(self) -> Named:
+        """The sums of the gradients of the batches that the step has collected."""
+        return {name: NDArray._wrap(sums) for name, sums in (self.step.totals if self.step else {}).items()}
 
     # Loops
 
@@ -317,6 +291,8 @@ class Parameters:
     def end_epoch(self, metric: EvalMetric | None) -> None:
         """Finish the epoch's steps, the other workers' too, and add what they have measured."""
         self.flush()
+        for context in self.group.contexts:
+            context._device.synchronize()  # a GPU raises only now what it has refused
 
     def all_will_score(self) -> bool:
         """Whether there are other workers, and they are all starting to score too."""
@@ -326,5 +302,12 @@ class Parameters:
         """At the end of a pass, add what the other workers have measured."""
 
 
-def _stored_as(array: NDArray, stype: str) -> Buffer:
-    return array._buffer if array.stype == stype else array._buffer.copy(stype)
+def _is_arbitrary(desc: InitDesc, initializer: Any) -> bool:
+    """Whether a parameter starts at random values that only break symmetry, as opposed to ones that were chosen."""
+    if own := desc.attrs.get("__init__"):
+        return isinstance(initializers.create(own), _RANDOM)
+    if isinstance(initializer, initializers.Mixed):
+        return _is_arbitrary(desc, next((one for pattern, one in initializer.map if pattern.match(desc)), None))
+    if isinstance(initializer, initializers.Load):
+        return desc not in initializer.param and _is_arbitrary(desc, initializer.default_init)
+    return isinstance(initializer, _RANDOM)

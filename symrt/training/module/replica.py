@@ -67,8 +67,6 @@ class Replica:
     def resize(self, heads: Sequence[Entry], shapes: Sequence[Shape]) -> None:
         """Get ready to compute `heads` for inputs of these shapes. All graphs have the same variables and outputs."""
         if heads is not self._heads:
-            for _, old in self._programs:
-                self.gradients.forget(old)
             self._heads, self._programs, self._shapes = heads, [], None
         if shapes == self._shapes:
             return
@@ -81,10 +79,7 @@ class Replica:
             program = self._compile(shapes)
         self._shapes = self._signature = self._outputs = None
         self.program = program
-        with program.lock:
-            program.has_run = program.has_run and not values
-            for symbol, value in (values or {}).items():
-                program.sizes[symbol] = value
+        program.resize(values or {})
         self._shapes = shapes
 
     def _compile(self, shapes: Sequence[Shape]) -> Program:
@@ -92,8 +87,6 @@ class Replica:
         self._check(program)
         self.gradients.adopt(program)
         self._programs.insert(0, (pattern, program))
-        for _, old in self._programs[_PROGRAMS_KEPT:]:
-            self.gradients.forget(old)
         del self._programs[_PROGRAMS_KEPT:]
         return program
 

@@ -60,6 +60,6 @@ def heighten_states(states: dict[str, Any], parameters: Parameters) -> dict[str,
         fresh = optimizer.create_state_multi_precision(parameters.indices[name], group.copies[name][0])
         return entry | {"state": laid_over(entry["state"], fresh)}
 
-    totals = parameters._totals.arrays()
+    totals = parameters.totals()
     sums = {n: laid_over(one, totals[n] * 0) for n, one in states.get("gradients", {}).items() if n in totals}
     return states | {"parameters": list(map(heightened, states["parameters"])), "gradients": sums}

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import difflib
-import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.core.update_rule import UpdateRule
-from symrt.ops.internal.apply_rule import apply_rule, check_operands
-from symrt.runtime.fallback import depth_of_caller
-from symrt.runtime.updates import find_rule
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse
+from symrt.ops.internal.apply_rule import apply_rule, check_operands, find_rule, is_lazy
+from symrt.ops.internal.updates import copy_update
+from symrt.storage.buffers import DENSE, Buffer, RowSparse
+from symrt.storage.device import Array
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetValueError
-from symrt.training.arrays import copy_update
+from symrt.training.optimizers.masters import follow_weight
 from symrt.training.registry import Registry
 
 if TYPE_CHECKING:
@@ -28,15 +28,36 @@ Rule = tuple[str, dict[str, Any]]  # an update operator and its attributes
 class Optimizer:
     """Base of the optimizers. A subclass defines `create_state` and `update`.
 
-    Gradients are multiplied by `rescale_grad`, then cut to `clip_gradient` element by element. With
-    `multi_precision`, a float16 weight is updated in a float32 copy. Given `param_idx2name`, the decay `wd` applies
-    only to names that end in '_weight' or '_gamma'; given `sym`, or in a Module, the variables' `lr_mult` and
-    `wd_mult` apply.
+    Parameters
+    ----------
+    rescale_grad : float
+        Gradients are first multiplied by this.
+    param_idx2name : dict, optional
+        Each parameter's name, by index. If it is given, names that end in 'bias' or 'beta' get no decay.
+    wd : float
+        The weight decay.
+    clip_gradient : float, optional
+        Each element of a rescaled gradient is cut to this size.
+    learning_rate : float, optional
+        By default 0.01, or the `base_lr` of `lr_scheduler`.
+    lr_scheduler : LRScheduler, optional
+        Gives the rate from the number of steps so far.
+    sym : Symbol, optional
+        Its variables' `lr_mult` and `wd_mult` apply. A Module gives its own symbol.
+    begin_num_update : int
+        The number of steps to start counting from.
+    multi_precision : bool
+        Update a float16 weight in a float32 copy, so that steps too small for float16 add up.
+    param_dict : dict, optional
+        By index, objects whose `lr_mult` and `wd_mult` overrule all others.
     """
 
     opt_registry: ClassVar[dict[str, type[Optimizer]]]
     _master_comes_first = True  # its place in a multi-precision state, which MXNet's optimizers do not agree on
     _zeroes_rows = False  # it makes whole rows exactly zero, so a row_sparse weight is stored without those
+    _derives_weights = False  # from its states, which must therefore follow a weight that is set
+    _is_lazy_by_default = True
+    _drawn: frozenset[Index] = frozenset()  # if so, the weights that started as random draws, which it may discard
     _adopted: tuple[str, ...] = ()  # which of `idx2name` and `sym_info` came from a Module
 
     def __init__(
@@ -49,7 +70,7 @@ class Optimizer:
         lr_scheduler: Any = None,
         sym: Any = None,
         begin_num_update: int = 0,
-        multi_precision: bool = False,
+        multi_precision: bool = True,
         param_dict: Mapping[Index, Any] | None = None,
     ) -> None:
         if not isinstance(param_idx2name, Mapping | None):
@@ -92,13 +113,14 @@ class Optimizer:
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
         """Set factors of the learning rate, by name or index. They replace those of an earlier call."""
-        self._report_unknown("set_lr_mult", args_lr_mult)
+        self._refuse_unknown("set_lr_mult", args_lr_mult)
         self.lr_mult = self._declared("__lr_mult__") | dict(args_lr_mult)
 
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
         """Set factors of the weight decay, by name or index. They replace those of an earlier call."""
-        self._report_unknown("set_wd_mult", args_wd_mult)
-        exempt = {name: 0.0 for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))}
+        self._refuse_unknown("set_wd_mult", args_wd_mult)
+        names = () if "idx2name" in self._adopted else self.idx2name.values()
+        exempt = {name: 0.0 for name in names if name.endswith(("bias", "beta"))}
         self.wd_mult: dict[Any, float] = {**exempt, **self._declared("__wd_mult__"), **args_wd_mult}
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
@@ -111,8 +133,6 @@ class Optimizer:
     def create_state_multi_precision(self, index: Index, weight: NDArray) -> Any:
         """Like `create_state`, paired with a float32 master weight where `multi_precision` applies."""
         if not self._has_master(weight):
-            if weight._buffer.dtype == FLOAT16:
-                warnings.warn("float16 weights lose small updates; consider multi_precision=True", stacklevel=2)
             return self.create_state(index, weight)
         master = NDArray._wrap(weight._buffer.as_state(weight.astype(FLOAT32)._buffer, mirrors=True))
         state = self.create_state(index, master)
@@ -123,8 +143,10 @@ class Optimizer:
         for one_index, one_weight, one_grad, one_state in each_parameter(index, weight, grad, state):
             if self._has_master(one_weight):
                 master, inner = self._split_master(one_state)
+                rows = self._changed_rows(one_index, master._buffer, one_grad._buffer, inner)
+                follow_weight(master._buffer, one_weight._buffer, rows)  # the caller may have written to it
                 self.update(one_index, master, one_grad.astype(FLOAT32), inner)
-                self._copy_update(one_weight._buffer, master._buffer, one_grad._buffer)
+                copy_update(one_weight._buffer, master._buffer, rows)
             else:
                 self.update(one_index, one_weight, one_grad, one_state)
 
@@ -147,21 +169,37 @@ class Optimizer:
                 setattr(self, kind, self._declared(f"__{kind}__") | chosen)
         if "idx2name" in self._adopted:
             self.idx2name = dict(names)
-        self._report_unknown("set_lr_mult", self.lr_mult)
-        self._report_unknown("set_wd_mult", self.wd_mult)
+        self._refuse_unknown("set_lr_mult", self.lr_mult)
+        self._refuse_unknown("set_wd_mult", self.wd_mult)
 
-    def _report_unknown(self, method: str, factors: Mapping[Any, float]) -> None:
+    def _refuse_unknown(self, method: str, factors: Mapping[Any, float]) -> None:
         names = [*self.idx2name.values(), *(self.sym_info[1] if self.sym_info else ())]
         known = {*self.idx2name, *names}
         if self.idx2name and (unknown := [key for key in factors if key not in known]):
             close = difflib.get_close_matches(str(unknown[0]), names, 1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
-            message = f"{method} names {unknown}, but there is no such parameter, so this has no effect.{hint}"
-            warnings.warn(message, stacklevel=depth_of_caller())
+            hint = f". Did you mean {close[0]!r}?" if close else ""
+            raise MXNetValueError(f"{method} names {unknown}, but there is no such parameter{hint}")
 
-    def _reason_to_discard(self, index: Index) -> str | None:
-        """Why the next step would not start from the weight's present values, if it would not."""
-        return None
+    def _note_start(self, index: Index, is_drawn: bool) -> None:
+        """Learn whether a weight's values are an initializer's random draws. Unless told so, they were given."""
+        if self._derives_weights:
+            self._drawn = self._drawn | {index} if is_drawn else self._drawn - {index}
+
+    def _go_on_from(self, index: Index, weight: Buffer, before: Buffer, state: Any) -> None:
+        """If it `_derives_weights`: fit a state to a weight that has been set, and that was `before`."""
+
+    def _is_rule(self) -> bool:
+        """Whether its step is a formula. If not, a training graph calls `update_multi_precision`."""
+        return False
+
+    def _has_plain_settings(self) -> bool:
+        """Whether its rates follow from `vars(self)` alone, so that nobody need ask again while those stay."""
+        classes = [kind for kind in type(self).__mro__ if kind is not Optimizer]
+        has_properties = any(isinstance(value, property) for kind in classes for value in vars(kind).values())
+        return not (self.param_dict or has_properties or self._overrides(Optimizer, "_get_lr", "_get_wd"))
+
+    def _overrides(self, base: type, *methods: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(base, name) or name in vars(self) for name in methods)
 
     def _has_master(self, weight: NDArray) -> bool:
         return self.multi_precision and weight._buffer.dtype == FLOAT16
@@ -169,13 +207,9 @@ class Optimizer:
     def _split_master(self, state: Any) -> tuple[NDArray, Any]:
         return state if self._master_comes_first else state[::-1]
 
-    def _is_lazy(self, weight: Buffer, grad: Buffer) -> bool:
-        """Whether an update is known to leave alone the rows that `grad` does not store."""
-        return False
-
-    def _copy_update(self, target: Buffer, updated: Buffer, grad: Buffer) -> None:
-        """Bring a copy of a weight up to date after a step with `grad`."""
-        copy_update(target, updated, grad, self._is_lazy(updated, grad))
+    def _changed_rows(self, index: Index, weight: Buffer, grad: Any, state: Any) -> Array | None:
+        """The rows that `update` changes, if it is known to leave the others alone."""
+        return None
 
     def _declared(self, attribute: str) -> dict[Index, float]:
         attrs, names = self.sym_info or ({}, ())
@@ -188,6 +222,12 @@ class Optimizer:
             counts[key] = count = counts.get(key, self.begin_num_update) + 1
             if count > self.num_update:
                 self.num_update = count
+
+    def _take_back_count(self, indices: list[Index], num_update: int) -> None:
+        """Undo `_update_count`, before which there had been `num_update` steps."""
+        self.num_update = num_update
+        for index in indices:
+            self._index_update_count[index] -= 1
 
     def _get_lr(self, index: Index) -> float:
         lr = self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
@@ -237,10 +277,10 @@ class RuleOptimizer(Optimizer):
     """An optimizer whose step is one of the runtime's update rules, so that it can be bound once and replayed."""
 
     lazy_update = True
-    _is_lazy_by_default = True
+    _corrects_bias = False  # so its rates depend on how many steps a parameter has taken
     _keeps_squares = True  # of gradients, in its states
 
-    def _rule(self) -> Rule:
+    def _rule(self, index: Index) -> Rule:
         raise NotImplementedError
 
     def _state_count(self) -> int:
@@ -250,29 +290,28 @@ class RuleOptimizer(Optimizer):
         """The `lr` and `wd` to give the rule, once the step has been counted."""
         return self._get_lr(index), self._get_wd(index)
 
-    def _settings(self) -> tuple[Any, ...]:
-        """All that a bound step depends on."""
-        return self._rule(), self.lazy_update, self.clip_gradient
+    def _bound_rule(self, index: Index, state: Any, is_declared: bool = False) -> tuple[UpdateRule, list[Buffer]]:
+        """The rule as it is now set, and the arrays of a state for it.
 
-    def _bound_rule(self, state: Any) -> tuple[UpdateRule, list[Buffer]]:
-        """The rule as it is now set, and the arrays of a state for it."""
-        name, attrs = self._rule()
-        clip = -1.0 if self.clip_gradient is None else self.clip_gradient or -1.0
+        A variable that `is_declared` with `sparse_grad` asks for lazy updates, unless the user has turned them off.
+        """
         states = [] if state is None else state if isinstance(state, list | tuple) else [state]
         if len(states) != self._state_count():
             raise MXNetValueError(
                 f"{type(self).__name__} as it is now set needs {self._state_count()} state arrays, got {len(states)}"
             )
-        attrs |= {"lazy_update": bool(self.lazy_update), "clip_gradient": clip}
-        return find_rule(name, attrs), [array._buffer for array in states]
+        name, attrs = self._rule(index)
+        rule = find_rule(name, attrs | {"lazy_update": self.lazy_update, "clip_gradient": self.clip_gradient or -1.0})
+        if is_declared and (self.lazy_update or not self._is_lazy_by_default):
+            rule = replace(rule, lazy=True, lazy_needs_sparse_weight=False)
+        return rule, [array._buffer for array in states]
 
-    def _is_replayable(self) -> bool:
-        """False if a subclass has its own idea of an update."""
-        own = (type(self).update, type(self).update_multi_precision)
-        return own == (RuleOptimizer.update, Optimizer.update_multi_precision) and "update" not in vars(self)
+    def _is_rule(self) -> bool:
+        return not self._overrides(RuleOptimizer, "update", "update_multi_precision")
 
-    def _is_lazy(self, weight: Buffer, grad: Buffer) -> bool:
-        return self.lazy_update and grad.stype == ROW_SPARSE and self._is_replayable()
+    def _changed_rows(self, index: Index, weight: Buffer, grad: Any, state: Any) -> Array | None:
+        lazy = self._is_rule() and is_lazy(self._bound_rule(index, state)[0], weight.stype, grad.stype)
+        return grad.indices if lazy else None
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
         # Dense zeros need no search for a row, and cost no memory until their pages are written.
@@ -290,7 +329,7 @@ class RuleOptimizer(Optimizer):
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         for one_index, one_weight, one_grad, one_state in each_parameter(index, weight, grad, state):
-            rule, states = self._bound_rule(one_state)
+            rule, states = self._bound_rule(one_index, one_state)
             check_operands(rule, one_weight._buffer, one_grad._buffer, states)
             self._update_count(one_index)
             apply_rule(rule, one_weight._buffer, one_grad._buffer, states, *self._rates(one_index), self.rescale_grad)

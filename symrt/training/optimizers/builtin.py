@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from symrt.frontend.ndarray import NDArray
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer
+from symrt.ops.internal.apply_rule import apply_rule, find_rule
+from symrt.storage.buffers import DENSE, Buffer, RowSparse, RowSparseBase
 from symrt.training.optimizers.base import Index, Rule, RuleOptimizer, register
 
 
@@ -22,7 +23,7 @@ class SGD(RuleOptimizer):
         self.momentum = momentum
         self.lazy_update = lazy_update
 
-    def _rule(self) -> Rule:
+    def _rule(self, index: Index) -> Rule:
         return (self._rule_with_momentum, {"momentum": self.momentum}) if self.momentum else ("sgd_update", {})
 
     def _state_count(self) -> int:
@@ -45,6 +46,7 @@ class Adam(RuleOptimizer):
     """Adam. The decay `wd` is added to the gradient."""
 
     _operator = "adam_update"
+    _corrects_bias = True
 
     def __init__(
         self,
@@ -59,7 +61,7 @@ class Adam(RuleOptimizer):
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.lazy_update = lazy_update
 
-    def _rule(self) -> Rule:
+    def _rule(self, index: Index) -> Rule:
         return self._operator, {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon}
 
     def _state_count(self) -> int:
@@ -107,7 +109,7 @@ class AdaGrad(RuleOptimizer):
         self.float_stable_eps = eps
         self.lazy_update = lazy_update
 
-    def _rule(self) -> Rule:
+    def _rule(self, index: Index) -> Rule:
         return self._operator, {"epsilon": self.float_stable_eps}
 
     def _state_count(self) -> int:
@@ -126,14 +128,24 @@ class RowWiseAdaGrad(AdaGrad):
 
 @register
 class Ftrl(RuleOptimizer):
-    """Follow the regularised leader, with the L1 penalty `lamda1`. It is lazy only for a row_sparse weight.
+    """Follow the regularised leader. It is lazy only for a row_sparse weight.
 
-    It computes each weight from its states, so the first step discards the weight's value, unless `warm_start`.
+    Parameters
+    ----------
+    lamda1 : float
+        The L1 penalty.
+    learning_rate : float
+    beta : float
+        Is added to the root of the squared gradients, and so bounds the first steps.
+    warm_start : bool, optional
+        FTRL computes each weight from its states. With True these start so that they give the weight's value, and with
+        False at zero, which discards it. By default it discards only what a Module's initializer drew at random.
+    **kwargs
+        Those of `Optimizer`.
     """
 
     _is_lazy_by_default = False
-    _zeroes_rows = True
-    warm_start = False
+    _zeroes_rows = _derives_weights = True
 
     def __init__(
         self,
@@ -141,26 +153,28 @@ class Ftrl(RuleOptimizer):
         learning_rate: float = 0.1,
         beta: float = 1,
         *,
-        warm_start: bool = False,
+        warm_start: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.lr = learning_rate  # as in MXNet, a scheduler keeps its own base_lr
         self.lamda1, self.beta, self.warm_start = lamda1, beta, warm_start
 
-    def _rule(self) -> Rule:
-        return "_ftrl_warm_update" if self.warm_start else "ftrl_update", {"lamda1": self.lamda1, "beta": self.beta}
+    def _rule(self, index: Index) -> Rule:
+        is_warm = index not in self._drawn if self.warm_start is None else self.warm_start
+        return "_ftrl_warm_update" if is_warm else "ftrl_update", {"lamda1": self.lamda1, "beta": self.beta}
 
-    def _reason_to_discard(self, index: Index) -> str | None:
-        if self.warm_start or index in self._index_update_count:
-            return None
-        return "Ftrl computes weights from its states, which start at zero. To go on from them, give it warm_start=True"
+    def _go_on_from(self, index: Index, weight: Buffer, before: Buffer, state: Any) -> None:
+        if self.warm_start is False:
+            return
+        if isinstance(weight, RowSparseBase) and isinstance(before, RowSparse) and not weight.is_full:
+            with weight.device.current():  # the rule visits the rows of `before`, and the weight may have gained some
+                before.set(weight.indices, before.read_rows(weight.indices))
+        rule, states = find_rule("_ftrl_restart", self._rule(index)[1]), [array._buffer for array in state]
+        apply_rule(rule, weight, before, states, *self._rates(index), 1.0)
 
     def _state_count(self) -> int:
         return 2
-
-    def _is_lazy(self, weight: Buffer, grad: Buffer) -> bool:
-        return weight.stype == ROW_SPARSE and super()._is_lazy(weight, grad)
 
 
 @register
@@ -186,7 +200,7 @@ class RMSProp(RuleOptimizer):
         self.centered, self.clip_weights = centered, clip_weights
         self.lazy_update = lazy_update
 
-    def _rule(self) -> Rule:
+    def _rule(self, index: Index) -> Rule:
         attrs = {"gamma1": self.gamma1, "epsilon": self.epsilon, "clip_weights": self.clip_weights or -1.0}
         return ("rmspropalex_update", attrs | {"gamma2": self.gamma2}) if self.centered else ("rmsprop_update", attrs)
 
@@ -208,7 +222,7 @@ class AdaDelta(RuleOptimizer):
         self.rho, self.epsilon = rho, epsilon
         self.lazy_update = lazy_update
 
-    def _rule(self) -> Rule:
+    def _rule(self, index: Index) -> Rule:
         return "_adadelta_update", {"rho": self.rho, "epsilon": self.epsilon}
 
     def _state_count(self) -> int:
@@ -220,6 +234,7 @@ class Adamax(RuleOptimizer):
     """Adam with a decaying maximum in place of the second moment."""
 
     _is_lazy_by_default = False
+    _corrects_bias = True
 
     def __init__(
         self,
@@ -234,7 +249,7 @@ class Adamax(RuleOptimizer):
         self.beta1, self.beta2 = beta1, beta2
         self.lazy_update = lazy_update
 
-    def _rule(self) -> Rule:
+    def _rule(self, index: Index) -> Rule:
         return "_adamax_update", {"beta1": self.beta1, "beta2": self.beta2}
 
     def _state_count(self) -> int:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import copy
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symrt.frontend.ndarray import NDArray
-from symrt.runtime.fallback import depth_of_caller
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 from symrt.training.optimizers.base import Index, Optimizer, create, each_parameter
 
@@ -119,10 +117,9 @@ class Mixed(Optimizer):
         if idle := [
             one.pattern for place, one in enumerate(self._patterns) if place not in used and one.pattern != ".*"
         ]:
-            warnings.warn(
+            raise MXNetValueError(
                 f"the optimizers for {idle} serve no parameter. Each of {sorted(set(names.values()))[:20]} goes to "
-                "the first pattern that matches the start of its name",
-                stacklevel=depth_of_caller(),
+                "the first pattern that matches the start of its name"
             )
 
 

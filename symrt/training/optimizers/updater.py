@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import io
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
+from symrt.ops.internal.finite import check_gradient
 from symrt.storage.atomic import Path
+from symrt.storage.buffers import Buffer
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetError, MXNetTypeError
-from symrt.training.arrays import map_arrays, store_all_rows
+from symrt.training.arrays import map_arrays
 from symrt.training.checkpoints.sharded_states import load_any_states, read_whole
 from symrt.training.checkpoints.states_file import read_states, write_states
 from symrt.training.optimizers.base import Index, Optimizer, each_parameter
+from symrt.training.optimizers.masters import follow_weight
 
 # Attributes that are saved apart, or that describe the model instead of the optimizer.
 _NOT_SETTINGS = {"num_update", "_index_update_count", "idx2name", "sym_info", "param_dict", "lr_scheduler", "_adopted"}
@@ -32,11 +35,21 @@ class Updater:
         self.optimizer = optimizer
         self.states: dict[Index, Any] = {}
         self._on_host: set[Index] = set()  # loaded, and not yet moved to the weight's device
+        self._with_masters: set[Index] = set()  # the indices of the float16 weights that have a float32 copy
         self._initial = {role: _settings(owner) for role, owner in self._owners().items()}
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
-        for key, one_grad, one_weight in each_parameter(index, grad, weight):
+        parameters = list(each_parameter(index, grad, weight))
+        self._check((key, one_grad._buffer) for key, one_grad, _ in parameters)
+        for key, one_grad, one_weight in parameters:
             self.optimizer.update_multi_precision(key, one_weight, one_grad, self._state(key, one_weight))
+
+    def _check(self, gradients: Iterable[tuple[Index, Buffer]]) -> None:
+        for index, gradient in gradients:
+            optimizer = self.optimizer._serving(index)
+            check_gradient(optimizer.idx2name.get(index, index), gradient, bool(optimizer.clip_gradient))
+            if not optimizer._is_rule():
+                gradient.device.synchronize()  # Python code would not skip its update, as a GPU's kernel does
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """The states and step counts. With `dump_optimizer`, `set_states` also restores every setting."""
@@ -52,10 +65,13 @@ class Updater:
         self._restore(read_whole(load_any_states(path)))
 
     def _state(self, index: Index, weight: NDArray) -> Any:
+        if self.optimizer._serving(index)._has_master(weight):
+            self._with_masters.add(index)
         if index not in self.states:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         elif index in self._on_host:
             self.states[index] = map_arrays(self.states[index], lambda array: array.as_in_context(weight.context))
+            self.states[index] = self._with_master(index, weight)
             self._on_host.remove(index)
         if weight._buffer.index is not None:
             self.states[index] = self._in_slots(index, weight)
@@ -72,16 +88,28 @@ class Updater:
 
         return map_arrays(state, moved)
 
-    def _follow(self, index: Index, weight: NDArray) -> None:
-        """After a weight was set from outside, bring its float32 master into line wherever the two now disagree."""
-        if index in self.states and (optimizer := self.optimizer._serving(index))._has_master(weight):
-            master, _ = optimizer._split_master(self._state(index, weight))
-            store_all_rows(master)
-            with weight._buffer.device.current():
-                wide, narrow = (
-                    memory[rows] for memory, rows in (master._buffer.memory_of(), weight._buffer.memory_of())
-                )
-                wide[...] = weight._buffer.device.xp.where(wide.astype(narrow.dtype) == narrow, wide, narrow)
+    def _with_master(self, index: Index, weight: NDArray) -> Any:
+        """A loaded state. One that was saved without `multi_precision` gains the float32 master that it now needs."""
+        state, optimizer = self.states[index], self.optimizer._serving(index)
+        if not optimizer._has_master(weight):
+            return state
+        return _completed(optimizer, state, optimizer.create_state_multi_precision(index, weight))
+
+    @contextlib.contextmanager
+    def _following(self, index: Index, weight: NDArray, is_drawn: bool) -> Iterator[None]:
+        """Around setting a weight from outside. Its state then agrees with whatever has changed."""
+        optimizer, state, master = self.optimizer._serving(index), self._state(index, weight), None
+        if optimizer._has_master(weight):
+            master, state = optimizer._split_master(state)
+        updated = (weight if master is None else master)._buffer
+        before = updated.copy() if optimizer._derives_weights and optimizer._index_update_count.get(index) else None
+        yield
+        if master is not None:
+            follow_weight(updated, weight._buffer, None)
+        if before is None:
+            optimizer._note_start(index, is_drawn)
+        else:
+            optimizer._go_on_from(index, updated, before, state)
 
     def _owners(self) -> dict[str, Any]:
         """All that has settings. The optimizers of groups, and their schedules, are numbered."""
@@ -100,6 +128,7 @@ class Updater:
         entries = [
             {"index": index, "name": names.get(index, index), "updates": counts.get(index), "state": state}
             | ({} if (own := self.optimizer._serving(index)) is self.optimizer else {"class": type(own).__name__})
+            | ({"keeps_start": True} if own._derives_weights and index not in own._drawn else {})
             for index, state in self.states.items()
         ]
         return owners | {"impose": impose_settings, "num_update": self.optimizer.num_update, "parameters": entries}
@@ -115,6 +144,9 @@ class Updater:
         for index, entry in entries.items():
             if (own_class := type(self.optimizer._serving(index)).__name__) != entry.get("class", own_class):
                 raise MXNetError(f"the saved state of {entry['name']!r} is {entry['class']}'s, but it has {own_class}")
+        self._check_schedules(snapshot)
+        for index, entry in entries.items():
+            self.optimizer._serving(index)._note_start(index, is_drawn=not entry.get("keeps_start"))
         kept = self.states if indices is not None else {}
         self.states = kept | {index: entry["state"] for index, entry in entries.items()}
         self._on_host = set(entries)
@@ -128,20 +160,29 @@ class Updater:
             if (name := entry["name"]) not in indices:
                 raise MXNetError(f"the saved states are for a parameter {name!r}, which this model does not have")
             if (index := indices[name]) in self.states:  # else the parameter is now fixed
-                entry = entry | {"state": _widened(entry["state"], self.states[index])}
+                optimizer, state = self.optimizer._serving(index), entry["state"]
+                state = _completed(optimizer, state, self.states[index]) if index in self._with_masters else state
+                entry = entry | {"state": _widened(state, self.states[index])}
                 saved, needed = _outline(entry["state"]), _outline(self.states[index])
                 if saved != needed:
                     raise MXNetError(f"the saved state of {name!r} is {saved}, but the optimizer needs {needed}")
                 matched[index] = entry
         return matched
 
+    def _check_schedules(self, snapshot: dict[str, Any]) -> None:
+        owners = self._owners()
+        if lost := [key for key in snapshot if key.startswith("scheduler") and key not in owners]:
+            raise MXNetError(
+                f"the saved run's rate followed a {snapshot[lost[0]]['class']}, but the optimizer has no lr_scheduler. "
+                "Give it that one again or, for a constant rate, FactorScheduler(1, factor=1, base_lr=rate)"
+            )
+
     def _restore_settings(self, snapshot: dict[str, Any]) -> None:
         """Repeat the changes made during the saved run, except to settings that the user has now chosen otherwise."""
         owners = self._owners()
         for role in [key for key in snapshot if key.partition(" ")[0] in ("optimizer", "scheduler")]:
             saved, owner = snapshot[role], owners.get(role)
-            if type(owner).__name__ != saved["class"]:
-                warnings.warn(f"the saved run followed a {saved['class']}, which this optimizer lacks", stacklevel=4)
+            if type(owner).__name__ != saved["class"]:  # the user has chosen another schedule
                 continue
             present = _settings(owner)
             for name, value in saved["now"].items():
@@ -164,6 +205,15 @@ def _is_plain(value: Any) -> bool:
 def _settings(owner: Any) -> dict[str, Any]:
     attributes = getattr(owner, "__dict__", {}).items()
     return {name: copy.deepcopy(value) for name, value in attributes if name not in _NOT_SETTINGS and _is_plain(value)}
+
+
+def _completed(optimizer: Optimizer, saved: Any, needed: Any) -> Any:
+    """A saved state, with the master of the `needed` one if that is all that it lacks."""
+    master, inner = optimizer._split_master(needed)
+    if len(_outline(saved)) != len(_outline(inner)):
+        return saved
+    pair = master, _widened(saved, inner)
+    return pair if optimizer._master_comes_first else pair[::-1]
 
 
 def _widened(saved: Any, needed: Any) -> Any:

@@ -1,0 +1,88 @@
+"""Runs the instructions of a training graph that follow the backward pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from symrt.graph.training import StepPlan, TrainingGraph
+from symrt.graph.typed import ADD, OFFER, START, SUM, UPDATE, Instruction
+from symrt.ops.core.elastic import SizeValues
+from symrt.ops.core.sizes import dimensions_in
+from symrt.runtime.compiling import is_hot_in_a_module
+from symrt.runtime.linking import Linked, Setting, WholeTables, complete_buffers
+
+_PHASES = (SUM, START, ADD, OFFER, UPDATE)
+
+
+class Program(Protocol):
+    """What these instructions need of the program that they follow."""
+
+    lock: Any
+    sizes: SizeValues
+    sizes_at_backward: Any
+    has_run: bool
+    linked: Linked
+
+
+class AfterBackward:
+    """They are linked apart from forward and backward, which therefore keep their results when a setting changes.
+
+    `plan` and `whole` are what the graph was made from, for whoever needs to know if it still suits.
+    """
+
+    def __init__(self, graph: TrainingGraph, plan: StepPlan | None = None, whole: Any = None) -> None:
+        self.graph, self.plan, self.whole = graph, plan, whole
+        updates = [step for step in graph.instructions if step.origin.step == UPDATE and not step.op.opaque]
+        changed = [step.inputs[i] for step in updates for i in step.op.mutated_inputs(step.attrs)]
+        self._tables = WholeTables(graph.buffers[tensor] for tensor in changed)
+        self._links: dict[float, Mapping[str, Linked]] = {}  # by the program's `compiles_from`, then by phase
+
+    def links(self, program: Program) -> Mapping[str, Linked]:
+        """What runs each phase."""
+        if self._tables.watched and self._tables.have_moved():
+            self._links.clear()
+            self._tables.choose()
+        setting = program.linked.setting
+        if setting.compiles_from not in self._links:
+            self._links[setting.compiles_from] = self._link(replace(setting, whole=self._tables.whole))
+        return self._links[setting.compiles_from]
+
+    def in_order(self, program: Program) -> list[Linked]:
+        return list(dict.fromkeys(self.links(program).values()))
+
+    def _link(self, setting: Setting) -> Mapping[str, Linked]:
+        steps = [step for step in self.graph.instructions if step.origin.step]
+        if self.plan is None or self.plan.exchange is None:
+            return dict.fromkeys(_PHASES, self._linked(steps, setting))
+        # Every rank must round its copies alike, and one with no batch updates too. So nothing of a batch counts here.
+        updates = [step for step in steps if step.origin.step == UPDATE]
+        is_hot = is_hot_in_a_module(math.prod((one.table or one.weight).shape) for one in self.plan.trained)
+        sizes = SizeValues(dimensions_in([tensor.shape for step in updates for tensor in step.outputs]))
+        of_update = self._linked(updates, replace(setting, sizes=sizes, compiles_from=0 if is_hot else math.inf))
+        of_batch = self._linked([step for step in steps if step.origin.step != UPDATE], setting)
+        return dict.fromkeys(_PHASES, of_batch) | {UPDATE: of_update}
+
+    def _linked(self, steps: Sequence[Instruction], setting: Setting) -> Linked:
+        with setting.device.current():
+            buffers = complete_buffers(steps, self.graph.buffers, setting.sizes, setting.device)
+            return Linked([setting.task(step, buffers) for step in steps], setting)
+
+    def run(self, program: Program, phases: tuple[str, ...]) -> None:
+        """UPDATE, alone, reads nothing of the batch. Other phases see it as the latest backward pass left it."""
+        with program.lock:
+            run = self.links(program)[phases[0]].passes[phases]
+            values, then = program.sizes.values, program.sizes_at_backward
+            if values == then or then is None or phases[0] == UPDATE:
+                run()
+                return
+            # Another batch has gone forward since. Until its sizes are back, it cannot go backward.
+            now, had_run, program.has_run = values[:], program.has_run, False
+            try:
+                memoryview(values)[:] = then
+                run()
+            finally:
+                memoryview(values)[:] = now
+                program.has_run = had_run

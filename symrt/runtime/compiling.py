@@ -1,0 +1,55 @@
+"""Decides whether a program runs on compiled kernels, or on the references."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Any
+
+from symrt.graph.typed import Graph
+from symrt.ops.core.elastic import SizeValues
+from symrt.ops.core.kernel import LARGE
+from symrt.ops.core.sizes import dimensions_in, estimate
+
+# Compiling a kernel takes as long as NumPy needs for some hundred million elements, so a program starts on the
+# references unless it has an array this large. A Module's will run many times, and needs only one of LARGE elements.
+HOT_FROM = ContextVar("hot_from", default=2**17)
+_HOT_AFTER = 500  # forward passes
+_MOST_FORMULAS = 24  # with more, the small ones are left to NumPy
+
+
+def is_hot_in_a_module(elements: Iterable[int]) -> bool:
+    return max(elements, default=0) >= min(HOT_FROM.get(), LARGE)
+
+
+class Compiling:
+    """`threshold` is the `compiles_from` of the program's calls. Unless it `is_settled`, each batch may change it.
+
+    Kernels and references round differently. So that a resumed run has the same bits, the choice of a Module that
+    trains depends on the shapes that it was bound for and on those of the batch, and never on earlier batches.
+    """
+
+    def __init__(self, graph: Graph, sizes: SizeValues, is_module: bool, may_change: bool) -> None:
+        self._sizes, self._is_module, self._runs = sizes, is_module, 0
+        self._trains = is_module and bool(graph.gradients or graph.row_gradients)
+        self._hot_from = min(HOT_FROM.get(), LARGE) if is_module else HOT_FROM.get()
+        formulas = {step.attrs.expr for step in graph.instructions if step.op.name == "_map"}
+        self._when_hot = LARGE if len(formulas) > _MOST_FORMULAS else 0
+        shapes = {tensor.shape for step in graph.instructions for tensor in (*step.inputs, *step.outputs)}
+        elements = [math.prod(shape) for shape in shapes]
+        is_hot = max(map(estimate, elements), default=0) >= self._hot_from
+        self._elements = list(filter(_is_known_in_advance, elements)) if self._trains else elements
+        self.threshold, self.is_settled = self._when_hot if is_hot else math.inf, is_hot or not may_change
+
+    def review(self) -> None:
+        """Before a forward pass."""
+        self._runs += 1
+        is_busy = not self._is_module and self._runs > _HOT_AFTER
+        is_hot = is_busy or max(map(self._sizes.of, self._elements), default=0) >= self._hot_from
+        self.threshold = self._when_hot if is_hot else math.inf
+        self.is_settled = is_hot and not self._trains
+
+
+def _is_known_in_advance(size: Any) -> bool:
+    return all(symbol.conditions is not None for symbol in dimensions_in(size))
