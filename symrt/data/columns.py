@@ -1,296 +1,324 @@
-"""Columns of categories from any library, in the few forms that the hashing kernels read.
-
-NumPy, pandas, Arrow and Polars columns are read where they lie, with no Python string for each value. None of those
-libraries is imported here unless the user's column comes from it.
-"""
+"""The one column type. sources.py makes it from any library's column, and values.py says what its values are."""
 
 from __future__ import annotations
 
-import enum
-import importlib.util
+import dataclasses
+import datetime
+import functools
 import itertools
-import math
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symrt.data.kernels import compiled
+from symrt.data import values as rule
+from symrt.data.kernels import compiled, forms
 from symrt.data.text import Text, encoded
+from symrt.data.times import read_time
+from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
-_FEW_ROWS = 400
-_LISTS = (list, set, frozenset, np.ndarray)  # A tuple is one value, such as a pair of crossed fields.
+LIST_TYPES = (list, tuple, set, frozenset, np.ndarray)
 
-
-class Origin(enum.Enum):
-    """Where columns come from. It decides what the 32-bit hash makes of lists and missing values."""
-
-    PYTHON = enum.auto()  # A dict or a pandas frame: every value is its `str`.
-    ARROW = enum.auto()  # An Arrow or Polars table: a list is a bag.
-    FILE = enum.auto()  # A list is a bag, and a missing value is blank.
-
-
-@dataclass
-class Integers:
-    """Whole numbers, which are spelled a few rows at a time."""
-
-    numbers: np.ndarray
-    point: bool = False  # Whether they end in ".0".
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def __getitem__(self, rows: slice) -> Text:
-        numbers = self.numbers[rows].astype(np.int64)
-        text, (starts, ends) = np.empty(22 * len(numbers), np.uint8), np.empty((2, len(numbers)), np.int64)
-        compiled("hashing", "spell_integers")(numbers, self.numbers.dtype.kind != "u", self.point, text, starts, ends)
-        return Text.of_cells(text, starts, ends)
+_LONGEST_NUMBER = 48  # that the kernel reads
+_WORDS = (
+    np.array([int.from_bytes(word.encode()) for word in rule.WORDS], np.int64),
+    np.array([value.form for value in rule.WORDS.values()], np.uint8),
+    np.array([value.number for value in rule.WORDS.values()]),
+)
 
 
-@dataclass
-class Coded:
-    """Row r has the value `categories[codes[r]]`."""
+class Lists(NamedTuple):
+    """Row r holds the values `bounds[r]` to `bounds[r + 1]` of `items`."""
 
-    categories: Any
-    codes: np.ndarray
-
-
-@dataclass
-class Masked:
-    """The rows in `missing` have the value `text`, and the others that of `values`."""
-
-    values: Any
-    missing: np.ndarray
-    text: str
-
-
-@dataclass
-class Bags:
-    """Row r has the values `items[bounds[r] : bounds[r + 1]]`."""
-
-    items: Any
+    items: Column
     bounds: np.ndarray
 
+    @classmethod
+    def of_lengths(cls, items: Column, lengths: Any) -> Lists:
+        return cls(items, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
 
-Form = Text | Integers | Coded | Masked | Bags
-
-
-class Converter:
-    """Gives a column's values the text by which they are hashed.
-
-    If `canonical`, an id has one text whatever its type. Otherwise a value's text is its `str`. `doubts` collects
-    the kinds of values that the same id might not always have.
-    """
-
-    def __init__(self, canonical: bool, origin: Origin) -> None:
-        self._canonical, self._origin = canonical, origin
-        self.doubts: list[str] = []
-
-    def few_plain_values(self, column: Any) -> list[str] | None:
-        """The texts of a short column of strings or integers. Reading it in place would cost more than making them."""
-        if len(column) > _FEW_ROWS or isinstance(column, Text) or hasattr(column, "asnumpy"):
-            return None
-        values = column.to_pylist() if hasattr(column, "to_pylist") else self._as_list(column)
-        return list(map(str, values)) if set(map(type, values)) <= {str, int} and len(values) == len(column) else None
-
-    def convert(self, column: Any) -> Form:
-        if isinstance(column, Text):
-            return column
-        if _is_a(column, "pandas", "Series", "Index", "Categorical"):
-            form = self._pandas(sys.modules["pandas"].Series(column, copy=False))
-        elif _is_a(column, "pyarrow", "Array", "ChunkedArray"):
-            form = self._arrow(column, lambda row: None)
-        elif _is_a(column, "polars", "Series") and importlib.util.find_spec("pyarrow"):
-            form = self._polars(column)
+    @classmethod
+    def of_rows(cls, name: str, rows: Sequence[Any]) -> Lists:
+        filled = [row for row in rows if len(row)]
+        dtypes = {row.dtype if type(row) is np.ndarray and row.ndim == 1 else np.dtype(object) for row in filled}
+        if len(dtypes) == 1 and dtypes.pop().kind in "iuf":
+            items = Column(name, np.concatenate(filled))
         else:
-            column = column.asnumpy() if hasattr(column, "asnumpy") else column
-            form = self._numpy(column) if type(column) is np.ndarray else None
-        return self._objects(self._as_list(column)) if form is None else form
-
-    def _as_list(self, column: Any) -> list[Any]:
-        if self._canonical and isinstance(column, np.ndarray) and column.dtype.kind == "M":
-            column = column.astype("datetime64[us]") if column.dtype == "datetime64[ns]" else column
-        if hasattr(column, "to_pylist") and self._has_bags:
-            return column.to_pylist()
-        if _is_a(column, "polars", "Series") and self._has_bags:
-            return column.to_list()
-        return column.tolist() if hasattr(column, "tolist") else list(column)
+            items = Column.of_objects(name, list(itertools.chain.from_iterable(filled)))
+        return cls.of_lengths(items, list(map(len, rows)))
 
     @property
-    def _has_bags(self) -> bool:
-        return self._canonical or self._origin is not Origin.PYTHON
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.bounds)
 
-    def _numpy(self, array: np.ndarray) -> Form | None:
-        if array.dtype.kind in "iu":
-            return Integers(array)
-        if array.dtype.kind == "b":
-            return Coded(Text.of_strings(["False", "True"]), array.astype(np.uint8))
-        return self._floats(array) if array.dtype.kind == "f" and array.itemsize <= 8 else None
-
-    def _floats(self, array: np.ndarray) -> Form:
-        missing = np.isnan(array)
-        known = np.where(missing, 0, array) if missing.any() else array
-        form: Form
-        # Python writes larger floats with an exponent, and negative zero with its sign.
-        is_plain = (known == np.trunc(known)) & (abs(known) < np.float64(1e16)) & (np.signbit(known) == (known < 0))
-        if is_plain.all():
-            self._note_whole_floats(float(abs(known).max(initial=0)), array.dtype)
-            form = Integers(known.astype(np.int64), point=not self._canonical)
-        else:
-            patterns, codes = np.unique(known.view(f"u{array.itemsize}"), return_inverse=True)
-            distinct = patterns.view(array.dtype)
-            form = Coded(self._objects(list(distinct) if self._canonical else distinct.tolist()), codes)
-        return self._masked(form, missing, lambda row: math.nan)
-
-    def _note_whole_floats(self, largest: float, dtype: Any) -> None:
-        if largest >= 2.0 ** (np.finfo(dtype).nmant + 1):
-            self.doubts.append("rounded")
-        elif not self._canonical:
-            self.doubts.append("floats")
-
-    def _masked(self, form: Form, missing: np.ndarray, value_at: Callable[[int], Any]) -> Form:
-        """`value_at` gives the object by which the column's library shows a missing row."""
-        if not missing.any():
-            return form
-        if self._canonical or self._origin is Origin.FILE:
-            return Masked(form, missing, "")
-        self.doubts.append("missing")
-        return Masked(form, missing, str(value_at(int(missing.argmax()))))
-
-    def _pandas(self, series: Any) -> Form | None:
-        pandas, dtype = sys.modules["pandas"], series.dtype
-
-        def value_at(row: int) -> Any:
-            return series.iloc[row : row + 1].tolist()[0]
-
-        if isinstance(dtype, np.dtype):
-            return self._numpy(series.to_numpy())
-        if isinstance(series.array, pandas.arrays.ArrowExtensionArray):
-            return self._arrow(series.array.__arrow_array__(), value_at)
-        if isinstance(dtype, pandas.CategoricalDtype):
-            codes = series.array.codes
-            form = self._coded(dtype.categories, np.maximum(codes, 0))
-            return form and self._masked(form, codes < 0, value_at)
-        if isinstance(
-            series.array, pandas.arrays.IntegerArray | pandas.arrays.FloatingArray | pandas.arrays.BooleanArray
-        ):
-            form = self._numpy(series.to_numpy(dtype.numpy_dtype, na_value=0))
-            return None if form is None else self._masked(form, series.isna().to_numpy(), value_at)
-        return None
-
-    def _coded(self, categories: Any, codes: np.ndarray) -> Form | None:
-        if not len(categories):
-            return None
-        if len(categories) > len(codes):  # A few rows must not pay for a large vocabulary.
-            categories, codes = categories.take(codes), np.arange(len(codes))
-        form = self.convert(categories)
-        return None if isinstance(form, Bags) else Coded(form, codes)
-
-    def _polars(self, series: Any) -> Form | None:
-        dtype, polars = series.dtype, sys.modules["polars"]
-        is_plain = dtype in (polars.String, polars.Categorical, polars.Enum, polars.Boolean) or dtype.is_numeric()
-        if not (is_plain or dtype in (polars.List, polars.Array)) or "128" in str(dtype):
-            return None
-        return self._arrow(series.to_arrow(), lambda row: None)
-
-    def _arrow(self, array: Any, value_at: Callable[[int], Any]) -> Form | None:
-        pyarrow = sys.modules["pyarrow"]
-        kind, types = array.type, pyarrow.types
-        is_text = kind in ("string", "large_string", "string_view")
-        is_text |= self._canonical and kind in ("binary", "large_binary", "binary_view")
-        if isinstance(array, pyarrow.ChunkedArray):
-            if is_text and array.num_chunks != 1:
-                array = array.cast("large_binary")  # Joined, the chunks may outgrow 32-bit offsets.
-            array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-        form: Form | None = None
-        if is_text:
-            form = arrow_text(array)
-        elif types.is_dictionary(kind):
-            form = self._coded(array.dictionary, array.indices.fill_null(0).to_numpy())
-        elif types.is_integer(kind) or types.is_boolean(kind) or kind in ("float32", "float64"):
-            filled = array.fill_null(False if types.is_boolean(kind) else 0) if array.null_count else array
-            form = self._numpy(filled.to_numpy(zero_copy_only=False))
-        elif self._has_bags and (types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)):
-            return self._bags(array.flatten(), array.value_lengths().fill_null(0).to_numpy())
-        if form is None or not array.null_count:
-            return form
-        return self._masked(form, array.is_null().to_numpy(zero_copy_only=False), value_at)
-
-    def _bags(self, items: Any, lengths: Any) -> Form:
-        form, bounds = self.convert(items), np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-        return Bags(form.items, form.bounds[bounds]) if isinstance(form, Bags) else Bags(form, bounds)
-
-    def _objects(self, values: list[Any]) -> Form:
-        kinds = set(map(type, values))
-        if kinds <= {str}:
-            return Text.of_strings(values)
-        if any(issubclass(kind, _LISTS) for kind in kinds):
-            if self._has_bags:
-                bags = [_as_bag(value) for value in values]
-                return self._bags(list(itertools.chain.from_iterable(bags)), list(map(len, bags)))
-            self.doubts.append("lists")
-        if kinds == {int} and min(values) >= -(2**63) and max(values) < 2**63:
-            return Integers(np.array(values, np.int64))
-        if not all(issubclass(kind, str | int | np.integer) for kind in kinds):
-            self._look_over(values)
-        if self._canonical:
-            return Text.of_bytes(list(map(_canonical_text, values)))
-        if self._origin is Origin.FILE:
-            values = ["" if _is_missing(value) else value for value in values]
-        return Text.of_strings(list(map(str, values)))
-
-    def _look_over(self, values: list[Any]) -> None:
-        floats: list[Any] = [value for value in values if isinstance(value, float | np.floating) and value == value]
-        if floats and all(value.is_integer() for value in floats):
-            largest = max(floats, key=abs)
-            self._note_whole_floats(float(abs(largest)), type(largest))
-        if not self._canonical and self._origin is not Origin.FILE and any(map(_is_missing, values)):
-            self.doubts.append("missing")
-        if not self._canonical and any(isinstance(value, bytes) for value in values):
-            self.doubts.append("bytes")
+    @property
+    def rows(self) -> np.ndarray:
+        """The row of each item."""
+        return np.arange(len(self.bounds) - 1).repeat(self.lengths)
 
 
-def named_columns(frame: Any) -> tuple[list[tuple[Any, Any]], Origin] | None:
-    """The names and columns of a dict, or of a pandas, Polars or Arrow table. Anything else gives None."""
-    if _is_a(frame, "pyarrow", "Table", "RecordBatch"):
-        return list(zip(frame.schema.names, frame.columns)), Origin.ARROW
-    if _is_a(frame, "polars", "DataFrame"):
-        return list(zip(frame.columns, frame.get_columns())), Origin.ARROW
-    return (list(frame.items()), Origin.PYTHON) if hasattr(frame, "items") else None
+class _Cells(NamedTuple):
+    """What each stored value is. `is_respelled` marks the text that may differ from its value's one text."""
+
+    forms: np.ndarray
+    numbers: np.ndarray
+    is_respelled: np.ndarray | None = None
 
 
-def arrow_text(array: Any) -> Text:
-    """An Arrow array of strings or bytes, in its own memory."""
-    if not len(array):
-        return Text.of_strings([])
-    array = array.cast("large_binary")
-    _, offsets, data = array.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-    return Text.of_cells(np.frombuffer(data or b"", np.uint8), bounds[:-1], bounds[1:])
+@dataclasses.dataclass(eq=False)
+class Column:
+    """A named column, read where it lies. `values` are text, a NumPy vector (of objects, at worst) or lists.
+
+    Row r holds `values[codes[r]]`, or `values[r]` if there are no codes, unless it is marked as `missing`.
+    """
+
+    name: str
+    values: Any
+    codes: np.ndarray | None = None
+    missing: np.ndarray | None = None
+    has_zone: bool = False  # of datetime64 values, which are then in UTC
+    is_bytes: bool = False
+    is_categorical: bool = False
+    is_untyped: bool = False  # It comes from a CSV file.
+    decimal: str = "."
+    where: Callable[[int], str] = "row {}".format
+    spellings: Mapping[str, str] = dataclasses.field(default_factory=dict)  # what `tidied` has changed, and into what
+
+    @classmethod
+    def of_objects(cls, name: str, objects: list[Any]) -> Column:
+        types = set(map(type, objects))
+        if types <= {str, np.str_}:
+            return cls(name, Text.of_strings(objects))
+        if types in ({float}, {bool}) or (types == {int} and min(objects) >= -(2**63) and max(objects) < 2**63):
+            return cls(name, np.array(objects, types.pop()))
+        return cls(name, np.fromiter(objects, object, len(objects)))
+
+    def __len__(self) -> int:
+        if isinstance(self.values, Lists):
+            return len(self.values.bounds) - 1
+        return len(self.values if self.codes is None else self.codes)
+
+    def but(self, **changes: Any) -> Column:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def take(self, rows: Any) -> Column:
+        """Some rows of a column of single values, by a slice or by their positions."""
+        part = {"values": self.values[rows]} if self.codes is None else {"codes": self.codes[rows]}
+        places = range(len(self))[rows] if isinstance(rows, slice) else rows
+        missing = None if self.missing is None else self.missing[rows]
+        return self.but(**part, missing=missing, where=lambda row: self.where(places[row]))
+
+    def error(self, row: Any, cause: str) -> MXNetValueError:
+        """`cause` follows the quoted value of a row."""
+        (value,) = self.take([int(row)]).objects()
+        value = value.item() if isinstance(value, np.generic) else value
+        return MXNetValueError(f"{self.where(int(row))}: {value!r:.60} in column {self.name!r} {cause}")
+
+    # What the source declares
+
+    @property
+    def storage(self) -> str:
+        """NumPy's letter for the kind of `values`, with "T" for text and "L" for lists."""
+        return (
+            "T" if isinstance(self.values, Text) else "L" if isinstance(self.values, Lists) else self.values.dtype.kind
+        )
+
+    @property
+    def is_list(self) -> bool:
+        return self.storage == "L" or self._has_objects(LIST_TYPES)
+
+    @property
+    def is_time(self) -> bool:
+        return self.storage == "M" or self._has_objects(datetime.date | np.datetime64)
+
+    @property
+    def is_span(self) -> bool:
+        return self.storage == "m" or self._has_objects(datetime.timedelta | np.timedelta64)
+
+    @property
+    def has_floats(self) -> bool:
+        return self.storage == "f" or self._has_objects(float | np.floating)
+
+    @property
+    def has_typed_numbers(self) -> bool:
+        """Whether it holds numbers or booleans as such, and not only as text."""
+        return self.storage in "biuf" or self.is_span or self._has_objects(numbers.Number | np.bool_)
+
+    @functools.cached_property
+    def _object_types(self) -> set[type]:
+        return {type(value) for value in self.values.tolist() if not rule.is_missing(value)}
+
+    def _has_objects(self, base: Any) -> bool:
+        return self.storage == "O" and any(issubclass(kind, base) for kind in self._object_types)
+
+    # What the values are
+
+    @functools.cached_property
+    def forms(self) -> np.ndarray:
+        """Each row's form, as in kernels/forms.py. A time counts as text."""
+        return self._by_row(self._cells.forms, forms.MISSING)
+
+    @functools.cached_property
+    def loose_numbers(self) -> np.ndarray:
+        """As float64, with NaN for whatever is no number."""
+        return self._by_row(self._cells.numbers, np.nan)
+
+    @functools.cached_property
+    def numbers(self) -> np.ndarray:
+        """As finite float64, with NaN for a missing value. Times that are typed as such are their seconds."""
+        if self.is_list:
+            raise MXNetValueError(f"column {self.name!r} must hold numbers, but holds lists")
+        if self.is_time:
+            return self.times[0]
+        if (is_text := self.forms == forms.TEXT).any():
+            raise self.error(is_text.argmax(), "is not a number")
+        if (is_infinite := np.isinf(self.loose_numbers)).any():
+            raise self.error(is_infinite.argmax(), "is infinity; make it NaN, or clip it")
+        return self.loose_numbers
+
+    @functools.cached_property
+    def times(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The fields of each row's `Time`: its seconds with the day first and the month first, and if it has a zone."""
+        if self.storage == "M":
+            seconds = self._by_row((self.values - np.datetime64(0, "s")) / np.timedelta64(1, "s"), np.nan)
+            return seconds, seconds, np.full(len(self), self.has_zone)
+        texts, places = distinct(self.spelled())
+        read = np.fromiter(itertools.chain.from_iterable(map(read_time, texts)), float).reshape(-1, 3)[places]
+        return read[:, 0], read[:, 1], read[:, 2] > 0
+
+    @functools.cached_property
+    def lists(self) -> Lists:
+        """The rows as lists, which may be written as text. A missing one is empty."""
+        lists = self.values if self.storage == "L" else Lists.of_rows(self.name, self._rows_as_lists())
+        where = self.where
+        items = lists.items.but(where=lambda item: where(int(lists.bounds.searchsorted(item, "right")) - 1))
+        if items.is_list:
+            raise MXNetValueError(f"column {self.name!r} holds lists of lists; flatten them")
+        return Lists(items, lists.bounds)
+
+    def objects(self) -> list[Any]:
+        """Each row as a Python object, or None."""
+        values = self.values if self.codes is None else self.values[self.codes]
+        found = list(values) if self.storage in "fMm" else values.tolist()  # float32 has shorter text than float
+        if self.missing is None:
+            return found
+        return [None if is_missing else value for value, is_missing in zip(found, self.missing.tolist())]
+
+    def spelled(self) -> list[str]:
+        """Each row as a file would hold it."""
+        return self.objects() if self.storage == "T" and self.missing is None else [*map(rule.spelled, self.objects())]
+
+    def texts(self) -> list[str]:
+        """Each row's one text. That of a missing value is empty."""
+        return self.tidied().spelled()
+
+    def tidied(self, drops_zeros: bool = False) -> Column:
+        """The column as categories: it holds integers, or each value's one text. Codes may lose their leading zeros."""
+        if self.storage in "iu":
+            return self
+        if (is_rounded := self._is_rounded()).any():
+            raise self.error(
+                is_rounded.argmax(), "is a float too large to tell ids apart; load the column as integers or as text"
+            )
+        if self.storage in "bfMm":
+            return self._tidied_array()
+        text, cells = self._text, self._cells
+        rows = np.flatnonzero(cells.is_respelled | (drops_zeros & (cells.forms == forms.CODE)))
+        if not len(rows):
+            return self if text is self.values else self.but(values=text)
+        found, places = distinct(text[rows].tolist())
+        read = [rule.read(one, self.decimal) for one in found]
+        tidy = [v.text.lstrip("0") or "0" if drops_zeros and v.form == forms.CODE else v.text for v in read]
+        spellings = {old: new for old, new in zip(found, tidy) if old != new}
+        return self.but(values=text.patched(rows, Text.of_strings(tidy)[places]), decimal=".", spellings=spellings)
+
+    def _is_rounded(self) -> np.ndarray:
+        if self.storage == "f":  # A narrow float runs out of whole numbers sooner.
+            return np.isfinite(self.loose_numbers) & (abs(self.loose_numbers) >= rule.exact_below(self.values.dtype))
+        return self.forms == forms.ROUNDED
+
+    def _tidied_array(self) -> Column:
+        is_missing = self.forms == forms.MISSING
+        if self.storage == "f" and np.isin(self._cells.forms, (forms.INTEGER, forms.MISSING)).all():
+            whole = np.nan_to_num(self._cells.numbers).astype(np.int64)
+            return self.but(values=whole, missing=is_missing if is_missing.any() else None)
+        found, places = np.unique(self.values, return_inverse=True)
+        text = Text.of_strings([rule.read(rule.spelled(value)).text for value in found])
+        return self.but(values=text, codes=places if self.codes is None else places[self.codes])
+
+    def _rows_as_lists(self) -> list[Any]:
+        rows = self.objects()
+        for row, value in enumerate(rows):
+            if not isinstance(value, LIST_TYPES):
+                text = rule.spelled(value)
+                rows[row] = () if text.strip().lower() in rule.MISSING else rule.read_list(text)
+                if rows[row] is None:
+                    raise self.error(row, "is not a list")
+        return rows
+
+    def _by_row(self, stored: np.ndarray, if_missing: Any) -> np.ndarray:
+        by_row = stored if self.codes is None else stored[self.codes]
+        return by_row if self.missing is None else np.where(self.missing, if_missing, by_row)
+
+    @functools.cached_property
+    def _text(self) -> Text:
+        if self.storage == "T" and not self.is_bytes:
+            return self.values
+        if self.storage == "T":
+            rows = np.flatnonzero(self.values.lengths() == rule.UUID_BYTES)
+            found = [text.encode(errors="surrogateescape") for text in self.values[rows].tolist()]
+            return self.values.patched(rows, _text_of(found)) if len(rows) else self.values
+        if self._has_objects(Mapping):
+            raise MXNetTypeError(
+                f"column {self.name!r} holds a dict, but an argument must be a string, a number or a list; "
+                "give each of its parts a column"
+            )
+        return _text_of(self.values.tolist())
+
+    @functools.cached_property
+    def _cells(self) -> _Cells:
+        if self.is_list:
+            raise MXNetValueError(f"column {self.name!r} must hold single values, but holds lists")
+        if self.storage == "c":
+            raise MXNetValueError(f"Complex data not supported: see column {self.name!r}")
+        return _read_text(self._text, self.decimal) if self.storage in "TO" else _read_array(self.values)
 
 
-def _is_a(value: Any, library: str, *classes: str) -> bool:
-    module = sys.modules.get(library)  # If it was never imported, it made no column.
-    return module is not None and isinstance(value, tuple(getattr(module, name, ()) for name in classes))
+def distinct(texts: list[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct texts in the order of their coming, and the place of each text among them."""
+    places = dict(zip(dict.fromkeys(texts), itertools.count()))
+    return list(places), np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
 
 
-def _is_missing(value: Any) -> bool:
-    if isinstance(value, float | np.floating | np.datetime64):
-        return bool(value != value)
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
+def _text_of(objects: list[Any]) -> Text:
+    def bytes_of(value: Any) -> bytes:
+        text = rule.spelled(value)
+        return text.encode(errors="surrogateescape") if isinstance(value, bytes) else encoded(text)
+
+    return Text.of_bytes(list(map(bytes_of, objects)))
 
 
-def _as_bag(value: Any) -> list[Any]:
-    if isinstance(value, np.ndarray):
-        return list(value.ravel())
-    return list(value) if isinstance(value, _LISTS) else [] if _is_missing(value) else [value]
+def _read_array(array: np.ndarray) -> _Cells:
+    kind = array.dtype.kind
+    if kind == "M":
+        return _Cells(np.where(np.isnat(array), forms.MISSING, forms.TEXT), np.full(len(array), np.nan))
+    found = array / np.timedelta64(1, "s") if kind == "m" else array.astype(np.float64)
+    if kind in "biu":
+        return _Cells(np.full(len(array), forms.BOOLEAN if kind == "b" else forms.INTEGER, np.uint8), found)
+    read = np.where(found == np.trunc(found), np.uint8(forms.INTEGER), np.uint8(forms.REAL))
+    read[abs(found) >= rule.EXACT], read[np.isnan(found)] = forms.ROUNDED, forms.MISSING
+    return _Cells(read, found)
 
 
-def _canonical_text(value: Any) -> bytes:
-    if isinstance(value, bytes):
-        return value
-    if isinstance(value, float | np.floating) and value.is_integer():
-        return b"%d" % int(value)
-    return b"" if _is_missing(value) else encoded(str(value))
+def _read_text(text: Text, decimal: str) -> _Cells:
+    read, found, scratch = np.empty(len(text), np.uint8), np.empty(len(text)), np.empty(_LONGEST_NUMBER, np.uint8)
+    cells = text.data, text.starts, text.ends, text.first, text.step
+    compiled("values", "read_cells")(*cells, ord(decimal), *_WORDS, scratch, read, found)
+    is_respelled = read >= forms.UNSURE
+    if len(rows := np.flatnonzero(read == forms.UNSURE)):
+        texts, places = distinct(text[rows].tolist())
+        read_forms, _, read_numbers = zip(*(rule.read(one, decimal) for one in texts))
+        read[rows], found[rows] = np.array(read_forms)[places], np.array(read_numbers)[places]
+    return _Cells(read % forms.RESPELLED, found, is_respelled)

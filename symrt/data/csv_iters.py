@@ -11,10 +11,10 @@ import numpy as np
 
 from symrt.data.background import ahead
 from symrt.data.batch import DataDesc, whole_number
-from symrt.data.columns import Origin
 from symrt.data.csv_table import read_csv_tables
 from symrt.data.files import WHOLE, Part
 from symrt.data.folders import Paths, is_parquet, partitioned_files
+from symrt.data.hashed_text import Origin
 from symrt.data.hashing import Hasher
 from symrt.data.headers import plain_name
 from symrt.data.options import Options

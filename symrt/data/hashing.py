@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from symrt.data.background import ahead
-from symrt.data.batch import warn, whole_number
-from symrt.data.columns import Bags, Coded, Converter, Form, Integers, Masked, Origin, named_columns
+from symrt.data.batch import whole_number
+from symrt.data.columns import Column
+from symrt.data.hashed_text import Origin, Spelled, Speller, text_in
 from symrt.data.kernels import compiled
 from symrt.data.rows import SparseRows, to_ndarray
+from symrt.data.sources import is_a, named_columns
 from symrt.data.table import Table
 from symrt.data.text import Text, encoded
 from symrt.storage.dtypes import FLOAT32, column_dtype
@@ -23,28 +25,25 @@ Fields = list[tuple[Any, Any]]
 
 MOST_FEATURES = 2**63 - 1
 
-_TASK_VALUES = (
-    500_000  # What a thread hashes at a time. Not a power of two, or the fields' rows would share cache sets.
-)
-_CURE = "; pass bits=64 to hash an id alike in every type and library, or bits=32 to keep this hash"
-_DOUBTS = {
-    "floats": "holds floats, and 1.0 hashes otherwise than 1 and '1'" + _CURE,
-    "missing": "has missing values, and None, NaN, NA and a blank each hash differently" + _CURE,
-    "bytes": "holds bytes, and b'a' hashes otherwise than 'a'" + _CURE,
-    "lists": "holds lists, each of which is hashed whole; pass bits=64 to hash their items, or bits=32 to keep this",
-    "rounded": "holds floats too large to tell neighbouring ids apart; load the ids as integers or text",
-}
+# What a thread hashes at a time. Not a power of two, or the fields' rows would share cache sets.
+_TASK_VALUES = 500_000
 
 
 def hash_ids(categorical: Columns, num_features: int | None = None, *, bits: int | None = None) -> Any:
-    """An array with a row for each example and a column for each field: ids below `num_features`, for `Embedding`.
+    """An array of ids for `Embedding`, with a row for each example and a column for each field.
 
-    `categorical` maps a field's name to its values: it is a dict, a Table, or a pandas, Polars or Arrow table.
-    Without `num_features` the ids have 63 bits, and in practice never collide. They are int32 if they fit.
+    The ids are the same in every process, on every machine and in every release. They are int32 if they fit.
 
-    `bits` chooses the hash. 32 is scikit-learn's FeatureHasher on the text `name=value`, and the default where
-    `num_features` is below 2**31. With 64, an id is the same as an int, a float or text, and all missing values are
-    alike. Either is the same in every process, on every machine and in every release.
+    Parameters
+    ----------
+    categorical : dict, Table, or a pandas, Polars or Arrow table
+        Each field's values, by the field's name.
+    num_features : int, optional
+        The ids are below this. Without it they have 63 bits, and in practice never collide.
+    bits : 32 or 64, optional
+        With 64, an id is the same as an int, a float or text, and all missing values are alike. 32 is scikit-learn's
+        FeatureHasher on the text `name=value`. That is the default where `num_features` is below 2**31, but it must be
+        asked for if there are whole floats, missing values, bytes or lists, whose text depends on their source.
     """
     return to_ndarray(Hasher(num_features, bits).ids(*_fields(categorical)))
 
@@ -52,13 +51,27 @@ def hash_ids(categorical: Columns, num_features: int | None = None, *, bits: int
 def hash_features(
     categorical: Columns, num_features: int | None = None, numeric: Columns | None = None, *, bits: int | None = None
 ) -> Any:
-    """A float32 CSR array, `num_features` wide, with a 1 for each field at the column that `hash_ids` gives it.
+    """A float32 CSR array with a 1 for each field, at the column that `hash_ids` gives it. Collisions are summed.
 
-    A column of lists gives a 1 for each item. A field of `numeric` puts its value in the column that its name hashes
-    to. Fields that collide are summed.
+    Parameters
+    ----------
+    categorical : dict, Table, or a pandas, Polars or Arrow table
+        Each field's values, by the field's name. A list gives a 1 for each of its items.
+    num_features : int, optional
+        The array's width, by default 2**63 - 1.
+    numeric : dict or table, optional
+        Fields of numbers. Each puts its value in the column that its name hashes to. NaN instead gives a 1 at the
+        id of a blank in that field.
+    bits : 32 or 64, optional
+        The hash, as in `hash_ids`.
     """
     fields, origin = _fields(categorical)
     return to_ndarray(Hasher(num_features, bits).rows(fields, [] if numeric is None else _fields(numeric)[0], origin))
+
+
+def keys_of(columns: list[Column]) -> np.ndarray:
+    """The 63-bit hash of each value under its column's name: (rows, columns). Text is hashed as it is."""
+    return Hasher(None, 64).ids([(column.name, column) for column in columns], Origin.PYTHON)
 
 
 class Hasher:
@@ -73,16 +86,15 @@ class Hasher:
             raise MXNetValueError(f"num_features must be less than {limit}, not {num_features}")
         self._is_wide = bits == 64 or self.width >= 2**31
         self._dtype = column_dtype(self.width)
-        self._settled = set(_DOUBTS) if bits == 32 else set()  # Doubts that need no warning, or have had it.
+        self._takes_any_str = bits == 32
 
     def ids(self, fields: Fields, origin: Origin) -> np.ndarray:
         """A row of ids for each example."""
         ids = np.empty((_common_length(fields), len(fields)), self._dtype)
-        forms = self._converted(fields, origin)
-        for name, form in forms:
-            if isinstance(form, Bags):
-                raise MXNetValueError(f"the field {name!r} holds lists, which have no single id; use hash_features")
-        fill = self._filler(forms)
+        spelled = self._spelled(fields, origin)
+        if lists := [column.name for column, _ in spelled if column.storage == "L"]:
+            raise MXNetValueError(f"the field {lists[0]!r} holds lists, which have no single id; use hash_features")
+        fill = self._filler(spelled)
 
         def work(rows: slice) -> None:
             block = np.empty((len(fields), rows.stop - rows.start), self._dtype)
@@ -95,17 +107,15 @@ class Hasher:
 
     def rows(self, categorical: Fields, numeric: Fields, origin: Origin) -> SparseRows:
         """A CSR row for each example."""
-        count, forms = _common_length(categorical + numeric), self._converted(categorical, origin)
-        singles: Fields = [(name, form) for name, form in forms if not isinstance(form, Bags)]
-        rows = self._single_rows(singles, [(name, _finite(name, column)) for name, column in numeric], count)
-        bags = [
-            (self._all_ids(name, form.items, form.bounds[-1]), form) for name, form in forms if isinstance(form, Bags)
-        ]
-        return _with_bags(rows, [(ids, form.bounds) for ids, form in bags]) if bags else rows
+        count, spelled = _common_length(categorical + numeric), self._spelled(categorical, origin)
+        singles = [one for one in spelled if one.column.storage != "L"]
+        rows = self._single_rows(singles, [(name, _numbers(name, column)) for name, column in numeric], count)
+        bags = [column.values for column, _ in spelled if column.storage == "L"]
+        return _with_bags(rows, [(self._all_ids(items), bounds) for items, bounds in bags]) if bags else rows
 
-    def _single_rows(self, forms: list[tuple[Any, Form]], numeric: Fields, count: int) -> SparseRows:
+    def _single_rows(self, spelled: list[Spelled], numeric: Fields, count: int) -> SparseRows:
         """Rows with one entry for each field."""
-        fields, fill = len(forms) + len(numeric), self._filler(forms)
+        fields, fill = len(spelled) + len(numeric), self._filler(spelled)
         numeric_ids = self._name_ids([name for name, _ in numeric])
         indices, values = np.empty(count * fields, self._dtype), np.empty(count * fields, np.float32)
         indptr = np.zeros(count + 1, np.int64)
@@ -115,8 +125,10 @@ class Hasher:
             shape, at = (fields, rows.stop - rows.start), rows.start * fields
             ids, weights = np.empty(shape, self._dtype), np.ones(shape if numeric else 0, np.float32)
             fill(rows, ids)
-            for place, (_, numbers) in enumerate(numeric, len(forms)):
-                ids[place], weights[place] = numeric_ids[place - len(forms)], numbers[rows]
+            for place, (name, numbers) in enumerate(numeric, len(spelled)):
+                ids[place], weights[place] = numeric_ids[place - len(spelled)], numbers[rows]
+                if (is_missing := np.isnan(weights[place])).any():
+                    ids[place, is_missing], weights[place, is_missing] = self._id_of(name, ""), 1
             return rows, from_fields(ids.ravel(), weights.ravel(), fields, indptr[1:][rows], indices[at:], values[at:])
 
         end = 0
@@ -128,54 +140,46 @@ class Hasher:
             end += entries
         return SparseRows(values[:end], indices[:end], indptr, self.width)
 
-    def _converted(self, fields: Fields, origin: Origin) -> list[tuple[Any, Form]]:
-        converter, at = Converter(self._is_wide, origin), 0
-        forms: list[tuple[Any, Form]] = []
-        few = [converter.few_plain_values(column) for _, column in fields]
-        # A short request's columns share one text, and so one call of the kernel.
-        shared = Text.of_strings([value for values in few for value in values or ()])
-        for (name, column), values in zip(fields, few):
-            forms.append((name, converter.convert(column) if values is None else shared[at : (at := at + len(values))]))
-            if _length(forms[-1][1]) != len(column):
+    def _spelled(self, fields: Fields, origin: Origin) -> list[Spelled]:
+        spelled = Speller(self._is_wide, self._takes_any_str, origin).spell(fields)
+        for (name, values), (column, _) in zip(fields, spelled):
+            if len(column) != len(values):
                 raise MXNetValueError(f"the field {name!r} must be a sequence with one value for each row")
-            while converter.doubts:
-                if (doubt := converter.doubts.pop()) not in self._settled:
-                    self._settled.add(doubt)
-                    warn(f"the field {name!r} {_DOUBTS[doubt]}")
-        return forms
+        return spelled
 
-    def _filler(self, forms: list[tuple[Any, Form]]) -> Callable[[slice, np.ndarray], None]:
+    def _filler(self, spelled: list[Spelled]) -> Callable[[slice, np.ndarray], None]:
         """A function that writes some rows' ids into a matrix with a row for each field."""
-        plain: list[tuple[int, bytes, Text | Integers]] = []
-        coded, masked = [], []
-        for place, (name, form) in enumerate(forms):
-            while isinstance(form, Masked):
-                masked.append((place, form.missing, self._all_ids(name, Text.of_strings([form.text]), 1)[0]))
-                form = form.values
-            if isinstance(form, Coded):
-                coded.append((place, form.codes, self._all_ids(name, form.categories, _length(form.categories))))
-            elif not isinstance(form, Bags):
-                plain.append((place, encoded(str(name) if self._is_wide else f"{name}="), form))
+        plain, coded, masked = [], [], []
+        for place, (column, missing_text) in enumerate(spelled):
+            if column.missing is not None:
+                masked.append((place, column.missing, self._id_of(column.name, missing_text)))
+            if column.codes is not None:
+                coded.append((place, column.codes, self._all_ids(Column(column.name, column.values))))
+            else:
+                plain.append((place, encoded(str(column.name) if self._is_wide else f"{column.name}="), column))
 
         def fill(rows: slice, ids: np.ndarray) -> None:
             groups: dict[tuple[int, int], list[tuple[int, bytes, Text]]] = {}  # A file's columns take one call.
             for place, prefix, column in plain:
-                text = column[rows]
+                text = text_in(column, rows)
                 groups.setdefault((id(text.starts), text.step), []).append((place, prefix, text))
             for group in groups.values():
                 self._hash(group, ids)
             for place, codes, known in coded:
                 known.take(codes[rows], out=ids[place], mode="clip")
-            for place, missing, known in reversed(masked):
-                ids[place, missing[rows]] = known
+            for place, missing, missing_id in masked:
+                ids[place, missing[rows]] = missing_id
 
         return fill
 
-    def _all_ids(self, name: Any, form: Form, count: int) -> np.ndarray:
-        ids, fill = np.empty((1, count), self._dtype), self._filler([(name, form)])
-        for _ in ahead(lambda rows: fill(rows, ids[:, rows]), _tasks(count, 4)):
+    def _all_ids(self, column: Column) -> np.ndarray:
+        ids, fill = np.empty((1, len(column)), self._dtype), self._filler([Spelled(column)])
+        for _ in ahead(lambda rows: fill(rows, ids[:, rows]), _tasks(len(column), 4)):
             pass
         return ids[0]
+
+    def _id_of(self, name: Any, text: str) -> int:
+        return self._all_ids(Column(name, Text.of_strings([text])))[0]
 
     def _name_ids(self, names: list[Any]) -> np.ndarray:
         """A numeric field's id is that of its name, as a value of no field."""
@@ -204,12 +208,6 @@ def _tasks(rows: int, fields: int) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
-def _length(form: Form) -> int:
-    if isinstance(form, Bags):
-        return len(form.bounds) - 1
-    return len(form.missing if isinstance(form, Masked) else form.codes if isinstance(form, Coded) else form)
-
-
 def _with_bags(rows: SparseRows, bags: list[tuple[np.ndarray, np.ndarray]]) -> SparseRows:
     """Add a 1 for each id of some bags, which are given as ids and their rows' bounds."""
     indptr = rows.indptr + sum(bounds for _, bounds in bags)
@@ -226,10 +224,13 @@ def _with_bags(rows: SparseRows, bags: list[tuple[np.ndarray, np.ndarray]]) -> S
 def _fields(frame: Columns) -> tuple[Fields, Origin]:
     if (found := named_columns(frame)) is None:
         raise MXNetTypeError("give a dict or a data frame, to map each field's name to its values")
-    return (found[0], Origin.FILE) if isinstance(frame, Table) else found
+    if isinstance(frame, Table):
+        return found, Origin.FILE
+    is_arrow = is_a(frame, "pyarrow", "Table", "RecordBatch") or is_a(frame, "polars", "DataFrame")
+    return found, Origin.ARROW if is_arrow else Origin.PYTHON
 
 
-def _finite(name: Any, column: Any) -> np.ndarray:
+def _numbers(name: Any, column: Any) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):
             numbers = np.asarray(column, np.float32)
@@ -237,8 +238,8 @@ def _finite(name: Any, column: Any) -> np.ndarray:
         raise MXNetValueError(f"the numeric field {name!r} does not hold numbers: {error}") from None
     if numbers.ndim != 1:
         raise MXNetValueError(f"the numeric field {name!r} must hold one number for each row")
-    if not np.isfinite(numbers).all():
-        raise MXNetValueError(f"the numeric field {name!r} is not finite in row {np.isfinite(numbers).argmin()}")
+    if np.isinf(numbers).any():
+        raise MXNetValueError(f"the numeric field {name!r} is not finite in row {np.isinf(numbers).argmax()}")
     return numbers
 
 

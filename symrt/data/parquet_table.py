@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from symrt.data.columns import arrow_text
 from symrt.data.folders import Partition
+from symrt.data.sources import arrow_text
 from symrt.data.table import Column, Header, Table
 from symrt.data.text import Text
 from symrt.storage.atomic import file_errors

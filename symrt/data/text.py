@@ -62,12 +62,28 @@ class Text:
         return strings if dtype is None else strings.astype(dtype)
 
     def tolist(self) -> list[str]:
-        """The values as Python strings. They are parted by NUL bytes on the way, which the readers let into no cell."""
+        """The values as Python strings. Bytes that are not UTF-8 become surrogates."""
         cells = self._cells()
         starts, ends = self.starts[cells], self.ends[cells]
         joined = bytearray(int((ends - starts).sum()) + self.count)
         compiled("csv", "join_cells")(self.data, starts, ends, np.frombuffer(joined, np.uint8))
-        return joined.decode().split("\0")[:-1]
+        strings = joined.decode(errors="surrogateescape").split("\0")[:-1]
+        if len(strings) == self.count:
+            return strings
+        # Some value holds the NUL that parts them.
+        return [self.data[start:end].tobytes().decode(errors="surrogateescape") for start, end in zip(starts, ends)]
+
+    def lengths(self) -> np.ndarray:
+        """Each value's number of bytes."""
+        cells = self._cells()
+        return self.ends[cells] - self.starts[cells]
+
+    def patched(self, rows: np.ndarray, new: Text) -> Text:
+        """A copy with the values of `new` in some rows."""
+        cells, new_cells = self._cells(), new._cells()
+        starts, ends = self.starts[cells], self.ends[cells]
+        starts[rows], ends[rows] = new.starts[new_cells] + len(self.data), new.ends[new_cells] + len(self.data)
+        return Text.of_cells(np.concatenate([self.data, new.data]), starts, ends)
 
     def _cells(self) -> np.ndarray:
         return self.first + self.step * np.arange(self.count)

@@ -2,34 +2,66 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import difflib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from symrt.data.columns import Column
+from symrt.data.frames import Frame, RecordFrame, SparseFrame, frame_of, frames_of, is_file, listed
+from symrt.data.hashing import keys_of
 from symrt.models import encodings, saving
-from symrt.models.columns import Column, keys_of
-from symrt.models.encodings import GROWING_HEIGHT, Bag, Binned, Category, Encoding, Hashed, Matrix, Scaled, Vocabulary
+from symrt.models.categories import GROWING_HEIGHT, UNKNOWN, Category, Hashed, Vocabulary
+from symrt.models.counting import Counter
+from symrt.models.encodings import Bag, BagEncoding, Encoding, IdEncoding, Matrix, Scaled
 from symrt.models.errors import BadType, BadValue, NotFitted, check_choice, check_count
-from symrt.models.frames import Frame, SparseFrame, frames_of, listed
+from symrt.models.roles import CATEGORIES, ROLES, Profile
 from symrt.models.rows import Rows, joined
-from symrt.models.survey import CATEGORIES, ROLES, Settings, Survey, check_kind
+from symrt.models.survey import Settings, survey_for
+from symrt.models.timing import TimeReading
+
+_GROWTH = 1.25  # A table that must grow gets this much room, so that it seldom does.
+
+
+class ColumnReport(NamedTuple):
+    """`known` counts a vocabulary's values. `share` is the share of the fitted values that are not unknown ones."""
+
+    role: str
+    known: int | None
+    share: float | None
 
 
 class Encoder:
-    """Turns rows into `ids`, with a column for each category or binned number, scaled `numbers`, and CSR bags.
+    """Turns rows into a network's inputs: `ids`, scaled `numbers`, and CSR bags.
 
-    `columns` gives some columns a role: "category", "vocabulary", "hash", "grow", "number", "scaled", "binned" or
-    "drop". The others get one from their values. `categories` says how categories become ids: by a "vocabulary" of the
-    `max_categories` most frequent values that occur `min_count` times, by a "hash" into `hash_size` ids, or as 63-bit
-    ids for a table that will "grow". `read_options` are passed to `mx.io.read_tables` when the rows are a file.
+    Parameters
+    ----------
+    columns : dict, optional
+        Roles by column name: "category", "vocabulary", "hash", "grow", "number", "scaled", "binned", "text", "time",
+        "time:dmy", "time:mdy", "vector" or "drop". The other columns get a role from their values.
+    categories : {"vocabulary", "hash", "grow"}
+        Whether values get ids from a vocabulary, by a hash, or as 63-bit ids for a table that grows.
+    min_count : int
+        How often a value must occur to be in a vocabulary.
+    max_categories : int
+        The most values in a column's vocabulary.
+    bins : int
+        The most ranges that a column of numbers is cut into.
+    hash_size : int
+        The number of ids that hashed columns share.
+    read_options : dict, optional
+        Options of `mx.io.read_tables`, for rows that are a file.
     """
 
     names: list[str]  # of the table's columns, used or not
     has_names: bool  # If not, columns are matched by position.
-    dtypes: dict[str, str]  # of the columns that are used
-    times: list[str]  # those of them that held times
+    roles: dict[str, str]  # of the columns that are used
+    dtypes: dict[str, str]  # of the same
+    times: dict[str, TimeReading]  # of those that held times
     encodings: list[Encoding]
     owner = "the encoder"  # in messages
 
@@ -52,37 +84,88 @@ class Encoder:
         self._settings = Settings(categories, min_count, max_categories, bins, hash_size)
         for name in ("min_count", "max_categories", "bins", "hash_size"):
             check_count(name, getattr(self._settings, name))
-        self._roles, self.read_options = dict(columns or {}), dict(read_options or {})
+        self._given_roles, self.read_options = dict(columns or {}), dict(read_options or {})
+        self._shares: dict[str, float] = {}
+        self._complete: list[str] = []  # the columns in which no fitted value was missing
+        self._room: dict[str, int] = {}  # the heights of the tables that have grown, by input
 
     def fit(self, rows: Any) -> Self:
-        """Learn from a table, a matrix, or a CSV or Parquet file, which is streamed."""
-        return self.fit_frames(frames_of(rows, self.read_options))
+        """Learn each column's role and encodings.
 
-    def fit_frames(self, frames: Iterable[Frame], leaving_out: Sequence[Any] = ()) -> Self:
-        """Learn from the parts of a table. `leaving_out` are columns that are no features, such as the label."""
-        first, surveys, count = None, dict[str, Survey](), 0
-        for frame in frames:
-            count += frame.rows
-            if first is None and frame.rows:
+        Parameters
+        ----------
+        rows : table, matrix or path
+            A file is streamed twice: once for the roles, and once for the encodings.
+        """
+        rows = rows if is_file(rows) else frame_of(rows)
+        return self.fit_frames(lambda: frames_of(rows, self.read_options, self._given_roles))
+
+    def fit_frames(self, frames: Callable[[], Iterable[Frame]], leaving_out: Sequence[Any] = ()) -> Self:
+        """Learn from the parts of a table, which `frames` gives anew on each call, less the columns `leaving_out`."""
+        first, profiles = None, dict[str, Profile]()
+        for frame in (frame for frame in frames() if frame.rows):
+            if first is None:
                 first = frame
-                names, surveys = self._start(frame, leaving_out)
-            for name, survey in surveys.items():
-                survey.add(frame.column(name))
+                names, profiles = self._start(frame, leaving_out)
+            for name, profile in profiles.items():
+                profile.add(frame.column(name))
         if first is None:
             raise BadValue("the table is empty: it has 0 samples, and at least 1 row is required")
-        learned = [encoding for survey in surveys.values() for encoding in survey.encodings()]
-        learned.sort(key=_is_number_id)
+        roles = {name: profile.role() for name, profile in profiles.items()}
+        times = {name: reading for name, profile in profiles.items() if (reading := profile.time_reading())}
+        surveys = {name: survey_for(profiles[name], roles[name], name in times, self._settings) for name in roles}
+        for frame in frames():
+            for name, survey in surveys.items():
+                survey.add(_prepared(frame.column(name), times, roles[name]))
+        learned = sorted((one for survey in surveys.values() for one in survey.encodings()), key=_is_number_id)
         self.encodings = [Matrix.fit(first.matrix)] if isinstance(first, SparseFrame) else learned
-        self.names, self.has_names = names, first.has_names
-        self.dtypes = {name: survey.dtype() for name, survey in surveys.items()}
-        self.times = [name for name, survey in surveys.items() if survey.has_times]
+        self.names, self.has_names, self.roles, self.times = names, first.has_names, roles, times
+        self.dtypes = {name: survey.dtype for name, survey in surveys.items()}
+        self._shares = {name: survey.known_share() for name, survey in surveys.items()}
+        self._complete, self._room = [name for name, profile in profiles.items() if not profile.has_missing], {}
         vars(self).pop("_layout", None)
         return self
 
     def transform(self, rows: Any) -> Rows:
-        """The inputs by name: those of `ids`, `numbers`, `bag0`, `bag1` and so on that the columns call for."""
-        parts = [self._transform(frame) for frame in frames_of(rows, self.read_options)]
+        """The inputs by name: those of `ids`, `numbers`, `bag0`, `bag1` and so on that the columns call for.
+
+        Parameters
+        ----------
+        rows : table, matrix or path
+            It must have the columns that are used. Each row gives one row of every input.
+        """
+        parts = [self._transform(frame) for frame in self.frames_of(rows, self.read_options)]
         return joined(parts) if parts else self.no_rows()
+
+    def frames_of(self, rows: Any, read_options: Mapping[str, Any] | None) -> Iterator[Frame]:
+        """Rows to encode, in parts. A file's row of blanks is one of them."""
+        return frames_of(rows, read_options, self.names, keep_blank_rows=True)
+
+    def report(self) -> dict[str, ColumnReport]:
+        """Each column's role, and how many of its values are known. A share near 0 means that it teaches nothing."""
+        known = {one.column: len(one.values) for one in map(_vocabulary_of, self.encodings) if one}
+        return {
+            name: ColumnReport(self.roles.get(name, "drop"), known.get(name), self._shares.get(name))
+            for name in self.names
+        }
+
+    def with_new_values(self, frames: Iterable[Frame]) -> Self:
+        """An encoder that also knows the values of these rows. Every known value keeps its id."""
+        if isinstance(matrix := self.encodings[0], Matrix):
+            for frame in frames:
+                matrix = matrix.with_columns_of(self._matched(frame).matrix)
+            return self if matrix is self.encodings[0] else self._with_encodings([matrix])
+        extended, next_id = list(self.encodings), self._layout.used
+        starts = {id(encoding): start for encoding, start in self.id_fields}
+        for place, counter in self._count_unknown(frames).items():
+            encoding, (values, keys, _) = extended[place], counter.frequent()
+            if values and isinstance(encoding, Vocabulary):
+                extended[place] = encoding.extended(values, keys, next_id - starts[id(encoding)])
+                next_id += len(values)
+            elif values and isinstance(encoding, Bag) and isinstance(encoding.items, Vocabulary):
+                extended[place] = dataclasses.replace(encoding, items=encoding.items.extended(values, keys, None))
+        is_same = all(new is old for new, old in zip(extended, self.encodings))
+        return self if is_same else self._with_encodings(extended)
 
     def no_rows(self) -> Rows:
         """The inputs for no rows, which show their shapes and dtypes."""
@@ -91,9 +174,7 @@ class Encoder:
 
     def without_number_ids(self) -> Self:
         """A copy that takes whole numbers as numbers alone, and not as ids too. Its `ids` lack the last columns."""
-        copy = type(self).from_state(self.to_state())
-        copy.encodings = [encoding for encoding in self.encodings if not _is_number_id(encoding)]
-        return copy
+        return self._with_encodings([encoding for encoding in self.encodings if not _is_number_id(encoding)])
 
     @property
     def width(self) -> int:
@@ -103,12 +184,18 @@ class Encoder:
     @property
     def height(self) -> int:
         """The number of rows that a table needs, if `ids` are to look it up."""
-        return self._layout[1]
+        return self.heights["ids"]
 
     @property
-    def id_fields(self) -> list[tuple[Category | Binned, int]]:
+    def heights(self) -> dict[str, int]:
+        """The height of the tables that `ids` and each bag look up, by the input's name."""
+        needed = {"ids": self._layout.height} | {name: bag.size for name, bag in self.bags.items()}
+        return {name: max(height, self._room.get(name, 0)) for name, height in needed.items()}
+
+    @property
+    def id_fields(self) -> list[tuple[IdEncoding, int]]:
         """For each column of `ids`, its encoding and the first id of its range."""
-        return self._layout[0]
+        return self._layout.fields
 
     @property
     def scaled(self) -> list[Scaled]:
@@ -116,50 +203,90 @@ class Encoder:
         return [encoding for encoding in self.encodings if isinstance(encoding, Scaled)]
 
     @property
-    def bags(self) -> dict[str, Bag | Matrix]:
+    def bags(self) -> dict[str, BagEncoding]:
         """The encoding of each CSR input, by the input's name."""
-        bags = (encoding for encoding in self.encodings if isinstance(encoding, Bag | Matrix))
+        bags = (encoding for encoding in self.encodings if isinstance(encoding, BagEncoding))
         return {f"bag{place}": bag for place, bag in enumerate(bags)}
 
     def save(self, path: Any) -> None:
-        """Write one file, atomically. `symrt.models.load` reads it."""
+        """Write one file, atomically. `symrt.models.load` reads it.
+
+        Parameters
+        ----------
+        path : str or path
+        """
         saving.save(path, "Encoder", self.to_state())
 
     def to_state(self) -> dict[str, Any]:
         return {
             "settings": self._settings._asdict() | {"read_options": self.read_options},
-            "roles": list(self._roles.items()),
+            "roles": list(self._given_roles.items()),
             "names": self.names,
             "has_names": self.has_names,
             "dtypes": list(self.dtypes.items()),
-            "times": self.times,
+            "columns": [[name, role, self._shares.get(name)] for name, role in self.roles.items()],
+            "time_readings": [[name, *reading] for name, reading in self.times.items()],
+            "complete": self._complete,
+            "room": list(self._room.items()),
             "encodings": list(map(encodings.to_state, self.encodings)),
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
+        state = state if "columns" in state else _from_first_version(state)
         encoder = cls(dict(state["roles"]), **state["settings"])
         encoder.names, encoder.has_names, encoder.dtypes = state["names"], state["has_names"], dict(state["dtypes"])
-        encoder.times = state.get("times", list(encoder.dtypes))
+        encoder.roles = {name: role for name, role, _ in state["columns"]}
+        encoder.times = {name: TimeReading(*reading) for name, *reading in state["time_readings"]}
+        encoder._shares = {name: share for name, _, share in state["columns"]}
+        encoder._complete, encoder._room = state["complete"], dict(state["room"])
         encoder.encodings = list(map(encodings.from_state, state["encodings"]))
         return encoder
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("names", "has_names", "dtypes", "times", "encodings"):
+        if name in ("names", "has_names", "roles", "dtypes", "times", "encodings"):
             raise NotFitted("the encoder is not fitted yet: call fit first")
         return object.__getattribute__(self, name)
 
     @functools.cached_property
-    def _layout(self) -> tuple[list[tuple[Category | Binned, int]], int]:
+    def _layout(self) -> _Layout:
         """Each column has a range of ids, after that of the one before. The hashed columns share one range."""
         fields, end, hashed_starts = [], 0, {GROWING_HEIGHT: 0}  # 63-bit ids in practice never meet the others.
-        for encoding in (encoding for encoding in self.encodings if isinstance(encoding, Category | Binned)):
+        for encoding in (encoding for encoding in self.encodings if isinstance(encoding, IdEncoding)):
             start = hashed_starts.setdefault(encoding.size, end) if isinstance(encoding, Hashed) else end
             fields.append((encoding, start))
             end = end if encoding.size == GROWING_HEIGHT else max(end, start + encoding.size)
-        return fields, max([end, *(encoding.size for encoding, _ in fields)])
+        used = end + sum(len(encoding.later_ids) for encoding, _ in fields if isinstance(encoding, Vocabulary))
+        return _Layout(fields, used, max([used, *(encoding.size for encoding, _ in fields)]))
 
-    def _start(self, frame: Frame, leaving_out: Sequence[Any]) -> tuple[list[str], dict[str, Survey]]:
+    def _with_encodings(self, new: list[Encoding]) -> Self:
+        encoder, before = copy.copy(self), self.heights
+        vars(encoder).pop("_layout", None)
+        encoder.encodings = new
+        outgrown = {name: int(height * _GROWTH) for name, height in encoder.heights.items() if height > before[name]}
+        encoder._room = self._room | outgrown
+        return encoder
+
+    def _count_unknown(self, frames: Iterable[Frame]) -> dict[int, Counter]:
+        """The values that each vocabulary lacks and has room for, by the place of its encoding."""
+        counters, most = {}, self._settings.max_categories
+        for place, encoding in enumerate(self.encodings):
+            if (vocabulary := _vocabulary_of(encoding)) and len(vocabulary.values) < most:
+                # A value may come once in each of many calls. Most pairs of words come only once at all.
+                least = self._settings.min_count if isinstance(encoding, Bag) and encoding.is_text else 1
+                counters[place] = Counter(most - len(vocabulary.values), least)
+        if not counters:
+            return {}
+        for frame in frames:
+            columns = self._columns(self._matched(frame))
+            for place, counter in counters.items():
+                source: Any = self.encodings[place]
+                for values in source.values_in(columns[source.column]):
+                    ids = (source.items if isinstance(source, Bag) else source).ids(keys_of([values])[:, 0])
+                    counter.add(values.take(np.flatnonzero(ids == UNKNOWN)))
+        return counters
+
+    def _start(self, frame: Frame, leaving_out: Sequence[Any]) -> tuple[list[str], dict[str, Profile]]:
         left_out = set(map(frame.name_of, leaving_out))
         names = [name for name in frame.names if name not in left_out]
         if not frame.width or (not names and left_out):
@@ -167,32 +294,53 @@ class Encoder:
         is_array = not frame.has_names
         roles = {
             frame.name_of(f"x{key}" if is_array and not isinstance(key, str) else key): role
-            for key, role in self._roles.items()
+            for key, role in self._given_roles.items()
         }
         used = [name for name in names if roles.get(name) != "drop"]
         if names and not used:
             raise BadValue(f"no column is left: {listed(names)} are all dropped")
-        return names, {name: Survey(frame.column(name), roles.get(name, "auto"), self._settings) for name in used}
+        return names, {name: Profile(name, roles.get(name, "auto")) for name in used}
 
-    def _transform(self, frame: Frame) -> Rows:
+    def _matched(self, frame: Frame) -> Frame:
+        """The frame, with the fitted columns under their names."""
         is_matrix = not self.dtypes
         if is_matrix and frame.matrix is None:
             raise BadType("the model was fitted on a sparse matrix, and needs a matrix, not a table")
-        if not frame.has_names or not (self.has_names or set(self.dtypes) <= set(frame.names)):
-            if frame.width != self.width:
-                raise BadValue(
-                    f"X has {frame.width} features, but {self.owner} is expecting {self.width} features as input"
-                )
-            frame = frame if is_matrix else frame.by_position(self.names)
-        columns = {name: frame.column(name) for name in self.dtypes}
-        listed_values = {e.column for e in self.encodings if isinstance(e, Vocabulary) and e.values}
-        for name, column in columns.items():
-            check_kind(column, self.dtypes[name] == "int64" and name in listed_values, name in self.times)
+        if isinstance(frame, RecordFrame) and self.has_names:
+            self._check_absent_keys(frame)
+            return RecordFrame(frame.records, self.dtypes)
+        if frame.has_names and (self.has_names or set(self.dtypes) <= set(frame.names)):
+            return frame
+        if frame.width != self.width:
+            raise BadValue(
+                f"X has {frame.width} features, but {self.owner} is expecting {self.width} features as input"
+            )
+        return frame if is_matrix else frame.by_position(self.names)
+
+    def _check_absent_keys(self, frame: RecordFrame) -> None:
+        """A record may leave out only a column that was sometimes missing, and must not have misspelt it."""
+        strange = {str(key).lower(): key for key in frame.names if key not in self.names}
+        for name in self.dtypes:
+            rows = frame.rows_without(name)
+            if rows and name in self._complete:
+                raise BadValue(f"column {name!r} is missing in row {rows[0]}; if its value is not known, give None")
+            if not rows:
+                continue
+            for near in difflib.get_close_matches(name.lower(), strange, len(strange) + 1, 0.8):
+                if any(strange[near] in frame.records[row] for row in rows):
+                    raise BadValue(f"column {name!r} is missing from a row that has {strange[near]!r}")
+
+    def _columns(self, frame: Frame) -> dict[str, Column]:
+        return {name: _prepared(frame.column(name), self.times, role) for name, role in self.roles.items()}
+
+    def _transform(self, frame: Frame) -> Rows:
+        frame = self._matched(frame)
+        columns, heights = self._columns(frame), self.heights
         inputs = {"ids": self._ids(columns, frame.rows)} if self.id_fields else {}
         if scaled := [encoding.numbers(columns[encoding.column]) for encoding in self.scaled]:
             inputs["numbers"] = np.stack(scaled, axis=1, dtype=np.float32)
         for name, bag in self.bags.items():
-            inputs[name] = bag.matrix(frame.matrix if isinstance(bag, Matrix) else columns[bag.column])
+            inputs[name] = bag.matrix(frame.matrix if isinstance(bag, Matrix) else columns[bag.column], heights[name])
         return inputs
 
     def _ids(self, columns: Mapping[str, Column], rows: int) -> np.ndarray:
@@ -202,6 +350,42 @@ class Encoder:
         for place, (e, start) in enumerate(self.id_fields):
             ids[place] = start + (e.ids(next(keys)) if isinstance(e, Category) else e.ids(columns[e.column]))
         return np.ascontiguousarray(ids.T)
+
+
+class _Layout(NamedTuple):
+    fields: list[tuple[IdEncoding, int]]
+    used: int  # the ids in ranges, and those that values got later
+    height: int
+
+
+def _prepared(column: Column, times: Mapping[str, TimeReading], role: str) -> Column:
+    if column.name in times:
+        return times[column.name].seconds(column)
+    if column.is_time and role != "text":
+        raise BadType(f"column {column.name!r} now holds times, but did not when the model was fitted")
+    return column
+
+
+def _from_first_version(state: dict[str, Any]) -> dict[str, Any]:
+    """The first version had categories and numbers alone, and took times as seconds, whatever their zone."""
+    names = [name for name, _ in state["dtypes"]]
+    numbers = {one["column"] for one in state["encodings"] if one["encoding"] in ("binned", "scaled")}
+    integers = {name for name, dtype in state["dtypes"] if dtype == "int64"}
+    return state | {
+        "columns": [[name, "number" if name in numbers else "category", None] for name in names],
+        "time_readings": [[name] for name in state.get("times", names)],
+        "complete": [],
+        "room": [],
+        "encodings": [
+            one | {"kinds": ["numbers"]} if one.get("values") and one["column"] in integers else one
+            for one in state["encodings"]
+        ],
+    }
+
+
+def _vocabulary_of(encoding: Encoding) -> Vocabulary | None:
+    category = encoding.items if isinstance(encoding, Bag) else encoding
+    return category if isinstance(category, Vocabulary) else None
 
 
 def _is_number_id(encoding: Encoding) -> bool:

@@ -4,82 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 
-from symrt.models.columns import BLANK, LIST, NUMERIC, Column, column_of
+from symrt.data.columns import Column, Lists
+from symrt.data.hashing import keys_of
+from symrt.models.categories import UNKNOWN, Category, Hashed, Vocabulary
 from symrt.models.errors import BadType, BadValue
+from symrt.models.words import terms_in
 
-UNKNOWN = 0  # the number of a value that a vocabulary lacks, and the bin of a missing number
 TAIL_START = 3.0  # Beyond this many standard deviations, a scaled number grows only as a logarithm.
-GROWING_HEIGHT = 2**63 - 1
-
-
-@dataclass
-class Category:
-    """Gives each value an id below `size`. If it does not `accept_numbers`, the column held none when it was fitted.
-
-    If `of_numbers`, the column is one of numbers, which also has other encodings. Its text is then read as numbers.
-    """
-
-    column: str
-    accept_numbers: bool
-    of_numbers: bool
-
-    @property
-    def size(self) -> int:
-        raise NotImplementedError
-
-    def to_hash(self, column: Column) -> Column:
-        """The column whose keys `ids` takes."""
-        kind = column.declared_kind
-        if kind == LIST or (kind in NUMERIC and not self.accept_numbers and not np.isnan(column.numbers).all()):
-            fitted = "single values" if kind == LIST else "text"
-            raise BadType(f"column {self.column!r} held {fitted} when the model was fitted, but now holds {kind}")
-        return Column(self.column, column.numbers) if self.of_numbers else column
-
-    def ids(self, keys: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-
-@dataclass
-class Vocabulary(Category):
-    """Numbers the `values` from 1, and finds them by their `keys`. The text of a missing value is empty."""
-
-    values: list[str]
-    keys: np.ndarray
-
-    @property
-    def size(self) -> int:
-        return len(self.values) + 1
-
-    @functools.cached_property
-    def _index(self) -> tuple[np.ndarray, np.ndarray]:
-        """The values' keys in order, and the id of each. Both end in an entry that is above every key."""
-        order = self.keys.argsort()
-        return np.append(self.keys[order], GROWING_HEIGHT), np.append(order + 1, UNKNOWN)
-
-    def ids(self, keys: np.ndarray) -> np.ndarray:
-        known, ids = self._index
-        places = known.searchsorted(keys)
-        return np.where(known[places] == keys, ids[places], UNKNOWN)
-
-
-@dataclass
-class Hashed(Category):
-    """Hashes values into `rows` ids. With GROWING_HEIGHT of them, they are the ids of a table that grows."""
-
-    rows: int
-
-    @property
-    def size(self) -> int:
-        return self.rows
-
-    def ids(self, keys: np.ndarray) -> np.ndarray:
-        return keys % self.rows
+HOUR, DAY = 3600, 86400
 
 
 @dataclass
@@ -124,72 +63,164 @@ class Scaled:
         return cls(column, float((usual / unit).mean() * unit), float((usual / unit).std() * unit) or 1.0)
 
     def numbers(self, column: Column) -> np.ndarray:
-        scaled = (column.numbers - self.mean) / self.deviation
-        body = scaled.clip(-TAIL_START, TAIL_START)
-        tail = scaled - body
-        return np.where(np.isnan(scaled), 0, body + np.copysign(np.log1p(abs(tail)), tail))
+        return _drawn_in((column.numbers - self.mean) / self.deviation)
+
+
+@dataclass
+class Calendar:
+    """Numbers a time's "hour", "weekday" (from Monday) or "month" from 1. A time with a zone is taken in UTC."""
+
+    column: str
+    part: str
+
+    @property
+    def size(self) -> int:
+        return {"hour": 24, "weekday": 7, "month": 12}[self.part] + 1
+
+    def ids(self, column: Column) -> np.ndarray:
+        hours = (np.nan_to_num(column.numbers) // HOUR).astype(np.int64)
+        if self.part == "month":
+            count = hours.astype("datetime64[h]").astype("datetime64[M]").astype(np.int64)
+        else:
+            count = hours if self.part == "hour" else hours // 24 + 3  # 1970 began on a Thursday.
+        return np.where(np.isnan(column.numbers), UNKNOWN, count % (self.size - 1) + 1)
 
 
 @dataclass
 class Bag:
-    """A CSR row of length 1 for each list, with an entry for each distinct id. Missing items are left out."""
+    """A CSR row of length 1 for each list or text, with an entry for each distinct id. Missing items are left out."""
 
     column: str
     items: Category
+    is_text: bool = False
 
     @property
     def size(self) -> int:
         return self.items.size
 
-    @functools.cached_property
-    def _key_of_missing(self) -> int:
-        return int(column_of(self.column, [""]).keys()[0])
+    def values_in(self, column: Column) -> Iterator[Column]:
+        """The items or the terms to count."""
+        return (lists.items for lists in self._to_hash(column))
 
-    def matrix(self, column: Column) -> Any:
-        items, lengths = column.items()
-        rows = np.repeat(np.arange(len(column)), lengths)
-        if len(items) and items.kind != BLANK:
-            keys = self.items.to_hash(items).keys()
-            is_there = keys != self._key_of_missing
-            rows, ids = rows[is_there], self.items.ids(keys[is_there])
-        else:
-            rows = ids = rows[:0]
-        matrix = scipy.sparse.coo_array((np.ones(len(ids), np.float32), (rows, ids)), (len(column), self.size))
-        matrix = matrix.tocsr()  # this sums repeated ids, which csr_array does not do in SciPy 1.13.0
+    def matrix(self, column: Column, width: int) -> Any:
+        parts = []
+        for lists in self._to_hash(column):
+            ids, shape = self.items.ids(keys_of([lists.items])[:, 0]), (len(lists.lengths), width)
+            # This sums repeated ids, which csr_array does not do in SciPy 1.13.0.
+            parts.append(scipy.sparse.coo_array((np.ones(len(ids), np.float32), (lists.rows, ids)), shape).tocsr())
+        matrix = parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr")
         counts = np.diff(matrix.indptr)
         matrix.data[:] = np.repeat(np.maximum(counts, 1) ** -0.5, counts)
         return matrix
 
+    def _to_hash(self, column: Column) -> Iterator[Lists]:
+        if self.is_text:
+            yield from terms_in(column)
+            return
+        lists = column.lists
+        items = self.items.to_hash(Column(self.column, lists.items.numbers) if lists.items.is_time else lists.items)
+        is_there = keys_of([items])[:, 0] != keys_of([Column.of_objects(self.column, [""])])[0, 0]
+        lengths = np.bincount(lists.rows[is_there], minlength=len(column))
+        yield Lists.of_lengths(items.take(np.flatnonzero(is_there)), lengths)
+
+
+@dataclass
+class Vector:
+    """A CSR row for each list of numbers. Each place is scaled as a number is, and then all by `weight`."""
+
+    column: str
+    means: np.ndarray
+    deviations: np.ndarray
+
+    @staticmethod
+    def matrix_of(column: Column, length: int) -> np.ndarray:
+        """A row for each list. A missing one is all NaN."""
+        lengths = column.lists.lengths
+        if (is_wrong := (lengths != length) & (lengths > 0)).any():
+            row = int(is_wrong.argmax())
+            raise BadValue(f"{column.where(row)}: column {column.name!r} has {lengths[row]} numbers, and not {length}")
+        vectors = np.full((len(column), length), np.nan)
+        vectors[lengths > 0] = column.lists.items.numbers.reshape(-1, length)
+        return vectors
+
+    @property
+    def size(self) -> int:
+        return len(self.means)
+
+    @property
+    def weight(self) -> float:
+        """It gives a typical row the length 1, as a bag's has."""
+        return self.size**-0.5
+
+    def matrix(self, column: Column, width: int) -> Any:
+        scaled = _drawn_in((self.matrix_of(column, width) - self.means) / self.deviations)
+        return scipy.sparse.csr_array((scaled * self.weight).astype(np.float32))
+
 
 @dataclass
 class Matrix:
-    """A sparse matrix as one bag. Its entries are divided by `scale`, or by more in the `large` columns."""
+    """A sparse matrix as one bag. Its entries are divided by `scale`, or by more in the `large` columns.
+
+    If most columns are empty, the `used` ones are numbered from 1 and the others left out, so that tables stay short.
+    """
 
     width: int
     scale: float
     large: np.ndarray
     large_scales: np.ndarray
+    used: np.ndarray | None = None
 
     @classmethod
     def fit(cls, matrix: Any) -> Matrix:
         matrix = _canonical(matrix)
         columns, places, counts = np.unique(matrix.indices, return_inverse=True, return_counts=True)
         sizes = np.sqrt(np.bincount(places, np.square(matrix.data, dtype=np.float64)) / counts)
-        scale = float(np.median(sizes)) if len(sizes) else 1.0
+        scale, columns = float(np.median(sizes)) if len(sizes) else 1.0, columns.astype(np.int64)
         is_large = sizes > 3 * scale
-        return cls(matrix.shape[1], scale, columns[is_large].astype(np.int64), sizes[is_large])
+        used = columns if 2 * len(columns) < matrix.shape[1] else None
+        return cls(matrix.shape[1], scale, columns[is_large], sizes[is_large], used)
 
     @property
     def size(self) -> int:
-        return self.width
+        return self.width if self.used is None else len(self.used) + 1
 
-    def matrix(self, matrix: Any) -> Any:
+    def with_columns_of(self, matrix: Any) -> Self:
+        """With the columns that this matrix is the first to use."""
+        if self.used is None:
+            return self
+        columns = np.unique(_canonical(matrix).indices)
+        new = columns[self._ids(columns) == UNKNOWN]
+        return dataclasses.replace(self, used=np.append(self.used, new)) if len(new) else self
+
+    def matrix(self, matrix: Any, width: int) -> Any:
         matrix = _canonical(matrix)
         places = self.large.searchsorted(matrix.indices)
         is_large = np.append(self.large, -1)[places] == matrix.indices
         scales = np.where(is_large, np.append(self.large_scales, 1)[places], self.scale)
         matrix.data = (matrix.data / scales).astype(np.float32)
-        return matrix
+        if self.used is None:
+            return matrix
+        ids = self._ids(matrix.indices)
+        matrix = scipy.sparse.csr_array((matrix.data * (ids != UNKNOWN), ids, matrix.indptr), (matrix.shape[0], width))
+        matrix.eliminate_zeros()
+        return matrix.sorted_indices()
+
+    def _ids(self, columns: np.ndarray) -> np.ndarray:
+        known, ids = self._index
+        places = known.searchsorted(columns)
+        return np.where(known[places] == columns, ids[places], UNKNOWN)
+
+    @functools.cached_property
+    def _index(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.used is not None
+        order = self.used.argsort()
+        return np.append(self.used[order], self.width), np.append(order + 1, UNKNOWN)
+
+
+def _drawn_in(scaled: np.ndarray) -> np.ndarray:
+    body = scaled.clip(-TAIL_START, TAIL_START)
+    tail = scaled - body
+    return np.where(np.isnan(scaled), 0, body + np.copysign(np.log1p(abs(tail)), tail))
 
 
 def _canonical(matrix: Any) -> Any:
@@ -207,8 +238,12 @@ def _canonical(matrix: Any) -> Any:
     return matrix
 
 
-Encoding = Category | Binned | Scaled | Bag | Matrix
-_BY_NAME: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Vocabulary, Hashed, Binned, Scaled, Bag, Matrix)}
+IdEncoding = Category | Binned | Calendar
+BagEncoding = Bag | Vector | Matrix
+Encoding = IdEncoding | Scaled | BagEncoding
+_BY_NAME: dict[str, Any] = {
+    kind.__name__.lower(): kind for kind in (Vocabulary, Hashed, Binned, Calendar, Scaled, Bag, Vector, Matrix)
+}
 
 
 def to_state(encoding: Encoding) -> dict[str, Any]:

@@ -21,6 +21,11 @@ class NotFitted(BadValue, AttributeError):
     """`hasattr` answers False."""
 
 
+class Diverged(BadValue):
+    def __init__(self, message: str = "training diverged: the loss is not finite; lower learning_rate") -> None:
+        super().__init__(message)
+
+
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not isinstance(value, str | bool | None) or value not in choices:
         raise BadValue(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

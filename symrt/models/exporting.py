@@ -8,43 +8,56 @@ from typing import Any
 import numpy as np
 
 import symrt as mx
+from symrt.data.frames import listed
+from symrt.data.values import WORDS
+from symrt.models.categories import UNKNOWN, Hashed, Vocabulary
 from symrt.models.encoder import Encoder
-from symrt.models.encodings import TAIL_START, UNKNOWN, Bag, Binned, Category, Hashed, Matrix, Scaled, Vocabulary
+from symrt.models.encodings import HOUR, TAIL_START, Bag, BagEncoding, Binned, Calendar, IdEncoding, Matrix, Vector
 from symrt.models.errors import BadValue
-from symrt.models.frames import listed
 from symrt.models.learner import Learner
 from symrt.models.objectives import Classes, Objective
 
 Graph = mx.onnx.GraphBuilder
 
-_SECOND, _THIRD = np.array([1]), np.array([2])
+_FIRST, _SECOND = np.array([0]), np.array([1])
 _FLAT = np.array([-1])
 _MISSING_WORDS = ("", "None", "nan", "<NA>")  # onnxruntime turns a None or a NaN among strings into its text.
+_WHOLE = re.compile(r"-?[0-9]{1,40}")
 _LEFT_OUT = -1  # the id of the blanks that pad a list
 
 
 def export(encoder: Encoder, learner: Learner, objective: Objective, path: Any) -> None:
-    hashed = [e.column for e in encoder.encodings if isinstance(e.items if isinstance(e, Bag) else e, Hashed)]  # type: ignore[union-attr]
-    if hashed:
-        raise BadValue(
-            f"ONNX has no operator for symrt's hash, which encodes the columns {listed(hashed)}; "
-            "to export the model, fit it with categories='vocabulary'"
-        )
-    graph, bags = Graph(), {bag.column for bag in encoder.bags.values() if isinstance(bag, Bag)}
+    _check_exportable(encoder)
+    graph, widths = Graph(), dict[str, Any]()
+    for bag in encoder.bags.values():
+        if not isinstance(bag, Matrix):
+            widths[bag.column] = bag.size if isinstance(bag, Vector) else f"{bag.column}_items"
     for name, dtype in encoder.dtypes.items():
-        graph.input(name, dtype, ["batch", f"{name}_items"] if name in bags else ["batch"])
-    inputs: dict[str, Any] = {}
+        graph.input(name, dtype, ["batch", widths[name]] if name in widths else ["batch"])
+    inputs: dict[str, Any] = {name: _csr(graph, bag) for name, bag in encoder.bags.items()}
     if encoder.id_fields:
         ids = [graph.op("Add", _ids(graph, e, encoder.dtypes[e.column]), np.int64(at)) for e, at in encoder.id_fields]
         inputs["ids"] = graph.cast(_side_by_side(graph, ids), encoder.no_rows()["ids"].dtype)
-    if encoder.scaled:
-        inputs["numbers"] = graph.cast(_side_by_side(graph, [_scaled(graph, e) for e in encoder.scaled]), np.float32)
-    for name, bag in encoder.bags.items():
-        inputs[name] = _bag(graph, bag) if isinstance(bag, Bag) else _matrix(graph, bag)
+    if scaled := [_scaled(graph, e.column, e.mean, e.deviation) for e in encoder.scaled]:
+        inputs["numbers"] = graph.cast(_side_by_side(graph, scaled), np.float32)
     shapes = {name: ("batch", array.shape[1]) for name, array in encoder.no_rows().items()}
     (predictions,) = graph.symbol(learner.symbol, learner.params(), inputs, shapes)
     _add_outputs(graph, predictions, objective)
     graph.save(path)
+
+
+def _check_exportable(encoder: Encoder) -> None:
+    bags = [encoding for encoding in encoder.encodings if isinstance(encoding, Bag)]
+    if texts := [bag.column for bag in bags if bag.is_text]:
+        raise BadValue(
+            f"ONNX has no operator that splits text into words as symrt does, for the columns {listed(texts)}; "
+            "to export the model, fit them as lists of words, or with the role 'category' or 'drop'"
+        )
+    if hashed := [e.column for e in [*encoder.encodings, *(bag.items for bag in bags)] if isinstance(e, Hashed)]:
+        raise BadValue(
+            f"ONNX has no operator for symrt's hash, which encodes the columns {listed(hashed)}; "
+            "to export the model, fit it with categories='vocabulary'"
+        )
 
 
 def _add_outputs(graph: Graph, predictions: str, objective: Objective) -> None:
@@ -55,7 +68,7 @@ def _add_outputs(graph: Graph, predictions: str, objective: Objective) -> None:
     if objective.outputs == 1:
         predictions = graph.op("Concat", graph.op("Sub", np.float32(1), predictions), predictions, axis=1)
     classes = objective.classes
-    classes = classes.astype(np.int64) if classes.dtype.kind in "iu" else classes
+    classes = classes.astype(np.int64) if classes.dtype.kind in "iu" and classes.max() < 2**63 else classes
     classes = classes if classes.dtype.kind in "bif" else classes.astype(str)
     label = graph.op("Gather", classes, graph.op("ArgMax", predictions, axis=1, keepdims=0))
     graph.output("label", label, classes.dtype, ["batch"])
@@ -66,18 +79,22 @@ def _side_by_side(graph: Graph, vectors: list[str]) -> str:
     return graph.op("Concat", *(graph.op("Unsqueeze", vector, _SECOND) for vector in vectors), axis=1)
 
 
-def _ids(graph: Graph, encoding: Category | Binned, dtype: str) -> str:
+def _ids(graph: Graph, encoding: IdEncoding, dtype: str) -> str:
     x = encoding.column
     if isinstance(encoding, Binned):
         is_above = graph.op("Greater", graph.op("Unsqueeze", x, _SECOND), np.append(encoding.edges, -np.inf))
         return graph.op("ReduceSum", graph.cast(is_above, np.int64), _SECOND, keepdims=0)  # NaN is above nothing.
+    if isinstance(encoding, Calendar):
+        return _calendar(graph, encoding)
     assert isinstance(encoding, Vocabulary)
-    ids = {text: number for number, text in enumerate(encoding.values, 1)}
+    ids = dict(zip(encoding.values, encoding.value_ids.tolist()))
     missing = ids.get("", UNKNOWN)
     if dtype == "str":
-        ids = _spellings(ids, missing)
+        ids = _spellings(encoding, ids, missing)
         return graph.look_up(x, ids.keys(), ids.values(), UNKNOWN)
-    wholes = {int(text): number for text, number in ids.items() if text}
+    wholes = {int(text): number for text, number in ids.items() if _WHOLE.fullmatch(text) and abs(int(text)) < 2**63}
+    if dtype == "float64" and len(wholes) < len(ids) - ("" in ids):
+        raise BadValue(f"ONNX cannot look up the categories of column {x!r}, since some are not whole numbers")
     whole = graph.cast(x, np.int64)
     found = graph.look_up(whole, wholes.keys(), wholes.values(), UNKNOWN)
     if dtype == "int64":
@@ -86,14 +103,42 @@ def _ids(graph: Graph, encoding: Category | Binned, dtype: str) -> str:
     return graph.op("Where", graph.op("IsNaN", x), np.int64(missing), found)
 
 
-def _spellings(ids: dict[str, int], missing: int) -> dict[str, int]:
-    """The ids, under the other ways to write a whole number and a missing value too."""
-    as_floats = {f"{text}.0": number for text, number in ids.items() if re.fullmatch(r"-?[0-9]+", text)}
-    return dict.fromkeys(_MISSING_WORDS, missing) | as_floats | ids
+def _calendar(graph: Graph, encoding: Calendar) -> str:
+    def op(kind: str, x: str, number: int) -> str:
+        return graph.op(kind, x, np.int64(number))
+
+    is_missing = graph.op("IsNaN", encoding.column)
+    seconds = graph.op("Where", is_missing, np.float64(0), encoding.column)
+    length = HOUR if encoding.part == "hour" else 24 * HOUR
+    count = graph.cast(graph.op("Floor", graph.op("Div", seconds, np.float64(length))), np.int64)
+    if encoding.part == "weekday":
+        count = op("Add", count, 3)
+    elif encoding.part == "month":  # Howard Hinnant's civil_from_days, whose years start in March, in eras of 400.
+        day = op("Mod", op("Add", count, 719_468), 146_097)
+        leap_days = graph.op(
+            "Add", graph.op("Sub", op("Div", day, 1460), op("Div", day, 36_524)), op("Div", day, 146_096)
+        )
+        year = op("Div", graph.op("Sub", day, leap_days), 365)
+        start = graph.op("Sub", graph.op("Add", op("Mul", year, 365), op("Div", year, 4)), op("Div", year, 100))
+        count = op("Add", op("Div", op("Add", op("Mul", graph.op("Sub", day, start), 5), 2), 153), 2)
+    return graph.op("Where", is_missing, np.int64(UNKNOWN), op("Add", op("Mod", count, encoding.size - 1), 1))
 
 
-def _scaled(graph: Graph, encoding: Scaled) -> str:
-    x = graph.op("Div", graph.op("Sub", encoding.column, np.float64(encoding.mean)), np.float64(encoding.deviation))
+def _spellings(vocabulary: Vocabulary, ids: dict[str, int], missing: int) -> dict[str, int]:
+    """ONNX can only look text up, so these are the ids under each spelling that was fitted, and the usual others."""
+    as_floats = {f"{text}.0": number for text, number in ids.items() if _WHOLE.fullmatch(text)}
+    spellings = dict.fromkeys(_MISSING_WORDS, missing) | as_floats | vocabulary.other_cases()
+    if vocabulary.is_tidy:
+        by_text = ids | {"": missing}
+        words = [
+            (case(word), value.text) for word, value in WORDS.items() for case in (str.lower, str.upper, str.title)
+        ]
+        spellings |= {written: by_text[text] for written, text in [*words, *vocabulary.spellings] if text in by_text}
+    return spellings | ids
+
+
+def _scaled(graph: Graph, x: str, mean: Any, deviation: Any) -> str:
+    x = graph.op("Div", graph.op("Sub", x, np.asarray(mean, float)), np.asarray(deviation, float))
     x = graph.op("Where", graph.op("IsNaN", x), np.float64(0), x)
     body = graph.op("Clip", x, np.float64(-TAIL_START), np.float64(TAIL_START))
     tail = graph.op("Sub", x, body)
@@ -101,26 +146,41 @@ def _scaled(graph: Graph, encoding: Scaled) -> str:
     return graph.op("Add", body, graph.op("Mul", graph.op("Sign", tail), drawn_in))
 
 
-def _bag(graph: Graph, bag: Bag) -> tuple[str, str, str]:
-    """Lists come padded with blanks to one length. A blank, and an id that has come before, gets the value 0."""
-    assert isinstance(bag.items, Vocabulary)
-    known = _spellings({text: number for number, text in enumerate(bag.items.values, 1) if text}, _LEFT_OUT)
-    ids = graph.look_up(bag.column, known.keys(), known.values(), UNKNOWN)
-    are_equal = graph.op("Equal", graph.op("Unsqueeze", ids, _THIRD), graph.op("Unsqueeze", ids, _SECOND))
-    so_far = graph.op("ReduceSum", graph.op("Trilu", graph.cast(are_equal, np.float32), upper=0), _THIRD, keepdims=0)
-    is_first = graph.op("Equal", so_far, np.float32(1))
-    ones = graph.cast(graph.op("And", is_first, graph.op("Greater", ids, np.int64(_LEFT_OUT))), np.float32)
-    values = graph.op(
-        "Div", ones, graph.op("Sqrt", graph.op("Max", graph.op("ReduceSum", ones, _SECOND), np.float32(1)))
-    )
+def _csr(graph: Graph, encoding: BagEncoding) -> tuple[str, str, str]:
+    if isinstance(encoding, Matrix):
+        return _matrix(graph, encoding)
+    values, ids = _bag(graph, encoding) if isinstance(encoding, Bag) else _vector(graph, encoding)
     rows, length = (graph.op("Gather", graph.op("Shape", ids), np.int64(axis)) for axis in (0, 1))
     starts = graph.op("Range", np.int64(0), graph.op("Add", rows, np.int64(1)), np.int64(1))
-    indices = graph.op("Reshape", graph.op("Max", ids, np.int64(0)), _FLAT)
-    return graph.op("Reshape", values, _FLAT), indices, graph.op("Mul", starts, length)
+    return graph.op("Reshape", values, _FLAT), graph.op("Reshape", ids, _FLAT), graph.op("Mul", starts, length)
+
+
+def _bag(graph: Graph, bag: Bag) -> tuple[str, str]:
+    """Lists come padded with blanks to one length. Once they are sorted, a new id is above the one before it."""
+    assert isinstance(bag.items, Vocabulary)
+    known = {text: number for number, text in enumerate(bag.items.values, 1) if text}
+    known = _spellings(bag.items, known, _LEFT_OUT)
+    ids = graph.look_up(bag.column, known.keys(), known.values(), UNKNOWN)
+    ids = graph.op("Pad", ids, np.array([0, 2, 0, 0]), np.int64(_LEFT_OUT))  # Even an empty list then has neighbours.
+    ids, _ = graph.op_with_outputs("TopK", 2, ids, graph.op("Shape", ids, start=1), axis=1, largest=0)
+    before = graph.op("Slice", ids, _FIRST, _FLAT, _SECOND)
+    ids = graph.op("Slice", ids, _SECOND, np.array([2**62]), _SECOND)
+    ones = graph.cast(graph.op("Greater", ids, before), np.float32)
+    lengths = graph.op("Sqrt", graph.op("Max", graph.op("ReduceSum", ones, _SECOND), np.float32(1)))
+    return graph.op("Div", ones, lengths), graph.op("Max", ids, np.int64(0))
+
+
+def _vector(graph: Graph, vector: Vector) -> tuple[str, str]:
+    scaled = graph.op("Mul", _scaled(graph, vector.column, vector.means, vector.deviations), np.float64(vector.weight))
+    return graph.cast(scaled, np.float32), graph.op("Expand", np.arange(vector.size), graph.op("Shape", scaled))
 
 
 def _matrix(graph: Graph, encoding: Matrix) -> tuple[str, str, str]:
     data, indices = graph.input("x_data", np.float32, ["entries"]), graph.input("x_indices", np.int64, ["entries"])
     places = graph.look_up(indices, encoding.large, range(len(encoding.large)), len(encoding.large))
     scales = graph.op("Gather", np.append(encoding.large_scales, encoding.scale).astype(np.float32), places)
-    return graph.op("Div", data, scales), indices, graph.input("x_indptr", np.int64, ["rows_plus_1"])
+    data = graph.op("Div", data, scales)
+    if encoding.used is not None:
+        indices = graph.look_up(indices, encoding.used, range(1, encoding.size), UNKNOWN)
+        data = graph.op("Where", graph.op("Equal", indices, np.int64(UNKNOWN)), np.float32(0), data)
+    return data, indices, graph.input("x_indptr", np.int64, ["rows_plus_1"])

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from tqdm import tqdm
 
 import symrt as mx
+from symrt.data.frames import Frame
 from symrt.models import networks
 from symrt.models.encoder import Encoder
-from symrt.models.errors import BadValue
+from symrt.models.errors import BadValue, Diverged
 from symrt.models.examples import Examples
-from symrt.models.frames import Frame
 from symrt.models.learner import Learner
 from symrt.models.objectives import ClassSurvey, Objective, QuantitySurvey, objective_from_state
 from symrt.models.rows import Rows, RowStore, batches_of, count_of, joined, taken
@@ -25,12 +25,16 @@ from symrt.models.training import Outcome, Trainer
 
 _LEAST_ROWS_TO_HOLD_OUT, _MOST_HELD_OUT = 500, 50_000
 _LINEAR_RATE = 3  # The weights alone must explain everything, so they have further to go.
+_HEAVIEST = 1e6  # times the mean weight. One such row would stop AdaGrad from learning its weights again.
 _PLAIN_EPOCHS, _PLAIN_ROWS = 20, 1_000_000  # With no held-out rows, training ends after the fewer of these.
 
 
 @dataclass
 class Fitted:
-    """All that fitting learns. Weights are divided by `mean_weight`, and `rows` have been trained on."""
+    """All that fitting learns. Weights are divided by `mean_weight`, and `rows` have been trained on.
+
+    `settings` are the estimator's parameters that cannot change while it goes on learning.
+    """
 
     encoder: Encoder
     objective: Objective
@@ -39,6 +43,7 @@ class Fitted:
     rows: int
     choice: dict[str, Any]
     candidates: list[dict[str, Any]]
+    settings: dict[str, Any] = field(default_factory=dict)
 
     def predict(self, rows: Any) -> np.ndarray:
         return self.objective.decode(self.learner.predict(self.encoder.transform(rows)))
@@ -50,9 +55,8 @@ class Fitted:
     def from_state(cls, state: dict[str, Any], context: Any) -> Self:
         encoder, objective = Encoder.from_state(state["encoder"]), objective_from_state(state["objective"])
         learner = Learner.from_state(state["learner"], encoder, context)
-        return cls(
-            encoder, objective, learner, *(state[key] for key in ("mean_weight", "rows", "choice", "candidates"))
-        )
+        parts: dict[str, Any] = {"encoder": encoder, "objective": objective, "learner": learner}
+        return cls(**state | parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_state, (self.to_state(), self.learner.context)
@@ -63,7 +67,7 @@ class Fit:
 
     def __init__(self, settings: Any, examples: Examples, context: Any, seed: int) -> None:
         self._settings, self._examples, self._context, self._seed = settings, examples, context, seed
-        self._rng = np.random.default_rng(seed)
+        self._rng, self.label_dtype = np.random.default_rng(seed), examples.label_dtype
 
     def whole(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey) -> Fitted:
         settings = self._settings
@@ -114,31 +118,42 @@ class Fit:
         rng = np.random.default_rng([self._seed, fitted.rows])
         mx.random.seed(int(rng.integers(2**63)))
         with self._progress() as bar, contextlib.closing(RowStore(self._examples.is_streamed, rng)) as store:
-            for rows in self._encoded(fitted.encoder, fitted.objective, fitted.mean_weight):
+            encoder = fitted.encoder.with_new_values(self._examples.frames())
+            for rows in self._encoded(encoder, fitted.objective, fitted.mean_weight):
+                if (heaviest := rows["sample_weight"].max(initial=0)) > max(_HEAVIEST, count_of(rows), fitted.rows):
+                    raise BadValue(f"a sample weight is {heaviest:.3g} times the mean of those that were fitted first")
                 store.add(rows)
             if not store.count:
                 raise BadValue("the table is empty, or the weight of each of its rows is zero")
+            learner = fitted.learner.adapted(encoder, self._rate(fitted.choice["model"]), self._context)
+            fitted.encoder, fitted.learner = encoder, learner
             fitted.rows += store.count
-            occurrences = Occurrences(fitted.encoder, is_exact=False, rows=fitted.rows)
-            for block in store.shuffled_blocks(rng):
-                for batch in batches_of(occurrences.with_shares(block), self._batch_size(store.count)):
-                    fitted.learner.train(batch)
-                    bar.update(count_of(batch))
+            occurrences = Occurrences(encoder, is_exact=False, rows=fitted.rows)
+
+            def batches() -> Iterator[Rows]:
+                for block in store.shuffled_blocks(rng):
+                    for batch in batches_of(occurrences.with_shares(block), self._batch_size(store.count)):
+                        yield batch
+                        bar.update(count_of(batch))
+
+            learner.train(batches())
 
     def _survey(self, encoder: Encoder, labels: Any, bar: tqdm) -> tuple[Objective, float, int]:
         """Fit the encoder. Return the objective, and the mean weight and the number of the rows that have any."""
-        total, count = 0.0, 0
+        total, count, is_first_reading = 0.0, 0, True
 
         def frames() -> Iterator[Frame]:
-            nonlocal total, count
+            nonlocal total, count, is_first_reading
             for frame, y, weights in self._examples:
-                labels.add(y, weights)
-                total, count = total + float(weights.sum()), count + int(np.count_nonzero(weights))
+                if is_first_reading:
+                    labels.add(y, weights)
+                    total, count = total + float(weights.sum()), count + int(np.count_nonzero(weights))
                 bar.update(frame.rows)
                 yield frame
+            is_first_reading = False
 
         bar.set_description("reading", refresh=False)
-        encoder.fit_frames(frames(), self._examples.named_columns)
+        encoder.fit_frames(frames, self._examples.named_columns)
         if not count:
             raise BadValue("the sample weight of every row is zero")
         return labels.objective(total / count), total / count, count
@@ -165,7 +180,9 @@ class Fit:
             start += size
             bar.update(size)
         if start != count:
-            raise BadValue(f"the file had {count:,} rows, and then {start:,}; it is read twice, so it must not change")
+            raise BadValue(
+                f"the file had {count:,} rows, and then {start:,}; it is read several times, so it must not change"
+            )
         return joined(held) if len(chosen) else {}
 
     def _new_learner(self, candidate: Candidate, encoder: Encoder, objective: Objective) -> Learner:
@@ -176,9 +193,12 @@ class Fit:
             objective,
             factors=self._settings.factors,
             penalties=(candidate.l2, candidate.factor_l2),
-            rate=self._settings.learning_rate * (_LINEAR_RATE if candidate.model == "linear" else 1),
+            rate=self._rate(_name_of(candidate.model)),
             context=self._context,
         )
+
+    def _rate(self, model: str) -> float:
+        return self._settings.learning_rate * (_LINEAR_RATE if model == "linear" else 1)
 
     def _batch_size(self, rows: int) -> int:
         """A power of two that makes about 50 steps an epoch."""
@@ -204,4 +224,4 @@ def _is_finite(learner: Learner) -> bool:
 
 def _refuse_divergence(is_finite: bool) -> None:
     if not is_finite:
-        raise BadValue("training diverged: the loss is not finite; lower learning_rate")
+        raise Diverged

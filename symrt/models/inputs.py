@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import symrt as mx
+from symrt.models.categories import GROWING_HEIGHT
 from symrt.models.encoder import Encoder
-from symrt.models.encodings import GROWING_HEIGHT
 from symrt.models.errors import BadValue
 
 sym: Any = mx.sym
@@ -25,6 +25,15 @@ class Inputs:
     that is `height` tall. `ids` and `numbers` are None if no column calls for them, and each bag is CSR.
 
     The tables behind `linear`, `embed` and `total` are regularised: see `penalty`.
+
+    Parameters
+    ----------
+    encoder : Encoder
+        A fitted one, which decides the inputs and their sizes.
+    outputs : int
+        The number of scores for each row.
+    factors : int
+        The size of the built-in networks' vectors.
     """
 
     def __init__(self, encoder: Encoder, outputs: int = 1, factors: int = 16) -> None:
@@ -36,8 +45,7 @@ class Inputs:
         self.ids, self.numbers = self._variables.get("ids"), self._variables.get("numbers")
         self.bags = [self._variables[name] for name in encoder.bags]
         self.fields, self.number_count = len(encoder.encodings), len(encoder.scaled)
-        self._heights = {"ids": self.height, "numbers": self.number_count}
-        self._heights |= {name: bag.size for name, bag in encoder.bags.items()}
+        self._heights = encoder.heights | {"numbers": self.number_count}
         self._tables: dict[tuple[str, str], Symbol] = {}  # by the name given to `embed`, and by input
         self._looked_up: dict[str, Symbol] = {}
         self._sizes: dict[str, int] = {}
@@ -51,6 +59,13 @@ class Inputs:
 
         An id has its own vector, a number multiplies its column's, and a bag adds up those of its entries times their
         values.
+
+        Parameters
+        ----------
+        name : str
+            Names the tables, as in `NAME_ids_weight`.
+        size : int
+            The length of each vector.
         """
         parts = []
         for source, x in self._variables.items():
@@ -64,7 +79,15 @@ class Inputs:
         return sym.concat(*parts, dim=1) if len(parts) > 1 else parts[0]
 
     def total(self, name: str, size: int, squared: bool = False) -> Symbol:
-        """The sum of those vectors: (batch, size). With `squared`, the sum of the squares of every feature's."""
+        """The sum of those vectors: (batch, size).
+
+        Parameters
+        ----------
+        name, size
+            As in `embed`.
+        squared : bool
+            Whether to square each feature's vector first.
+        """
         square = sym.square if squared else lambda x: x
         parts = []
         for source, x in self._variables.items():

@@ -11,10 +11,11 @@ import numpy as np
 import scipy.sparse
 
 import symrt as mx
-from symrt.models.columns import INTEGER, LIST, REAL, Column, CsvColumn, column_of, text_of
+from symrt.data.columns import Column
+from symrt.data.frames import Frame, frames_of, listed
+from symrt.data.sources import column_of
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadType, BadValue
-from symrt.models.frames import Frame, frames_of, listed
 
 
 class Ids:
@@ -61,16 +62,16 @@ def _texts(ids: np.ndarray) -> list[str]:
 
 def read_ids(column: Column) -> np.ndarray:
     """A column as int64 if it holds whole numbers, and otherwise as text."""
-    values = column.values
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64):
-        return values.astype(np.int64)
-    texts = [text_of(value) for value in column.take(np.arange(len(column)))]
+    if column.is_list:
+        raise BadType(f"{column.name!r} must hold one id in each row, but holds lists")
+    tidy = column.tidied()
+    if tidy.storage in "iu" and tidy.codes is tidy.missing is None and np.can_cast(tidy.values.dtype, np.int64):
+        return tidy.values.astype(np.int64)
+    texts = tidy.spelled()
     if "" in texts:
         raise BadValue(f"{column.name!r} has no id in row {texts.index('')}")
-    if column.declared_kind == LIST:
-        raise BadType(f"{column.name!r} must hold one id in each row, but holds lists")
     # A CSV file has no types, so its ids are numbers if they are written as numbers are.
-    if (isinstance(column, CsvColumn) or column.kind in (INTEGER, REAL)) and all(map(_is_plain_integer, texts)):
+    if (column.is_untyped or column.has_typed_numbers) and all(map(_is_plain_integer, texts)):
         return np.array(list(map(int, texts)), np.int64)
     return np.array(texts, object)
 
@@ -168,7 +169,7 @@ def _named_side(noun: str, name: str, parts: list[np.ndarray], given: Any) -> Si
 
 def _encoded(frames: list[Frame], leaving_out: list[str]) -> Any:
     """Every feature as a column of one CSR matrix, whose rows have the length 1 or are empty."""
-    encoder = Encoder().fit_frames(frames, leaving_out)
+    encoder = Encoder().fit_frames(lambda: frames, leaving_out)
 
     def matrix_of(name: str, array: Any) -> Any:
         if name != "ids":

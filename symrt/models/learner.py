@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Callable
-from pathlib import Path
+import io
+import json
+import logging
+import re
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
 
 import symrt as mx
 from symrt.models.encoder import Encoder
-from symrt.models.errors import BadType, BadValue
+from symrt.models.errors import BadType, BadValue, Diverged
 from symrt.models.inputs import Inputs
 from symrt.models.objectives import Objective
 from symrt.models.rows import Rows, batches_of, count_of, taken
@@ -23,16 +25,17 @@ Params = tuple[dict[str, Any], dict[str, Any]]
 
 _LABELS = ["label", "sample_weight"]
 _PREDICTED_ROWS = 4096
+_LOGGER = logging.getLogger("symrt.models")
 
 
 class Learner:
     """`symbol` predicts and `loss` trains. `tables` names the input that looks up each regularised table."""
 
-    def __init__(self, symbol: Any, loss: Any, tables: dict[str, str], no_rows: Rows, rate: float, context: Any):
-        self.symbol, self._loss, self.tables, self._rate, self.context = symbol, loss, tables, rate, context
-        self._no_rows = no_rows  # It has every input that either symbol may take.
+    def __init__(self, symbol: Any, loss: Any, tables: dict[str, str], encoder: Encoder, rate: float, context: Any):
+        self.symbol, self._loss, self.tables, self.rate, self.context = symbol, loss, tables, rate, context
+        self._no_rows, self._heights = _no_rows(encoder), encoder.heights  # It has every input of either symbol.
         self._trainer: Any = None
-        self._waiting_states: np.ndarray | None = None  # the optimizer's, of a loaded model
+        self._waiting_states: np.ndarray | None = None  # the optimizer's, until there is a trainer
         self.predictor: Any = None
 
     @classmethod
@@ -56,18 +59,36 @@ class Learner:
             if (penalty := inputs.penalty(*penalties)) is not None:
                 heads.append(sym.MakeLoss(penalty))
             learner = cls(
-                objective.prediction(scores), sym.Group(heads), inputs.table_sources(), no_rows, rate, context
+                objective.prediction(scores), sym.Group(heads), inputs.table_sources(), encoder, rate, context
             )
         learner._start_training({"base_bias": objective.first_bias()}, None)
         return learner
 
-    def train(self, batch: Rows) -> None:
-        """Take one step."""
+    def adapted(self, encoder: Encoder, rate: float, context: Any) -> Self:
+        """A learner that goes on from this one, for an encoder that may know more values. It may be this one."""
+        grown = {name: height for name, height in encoder.heights.items() if height != self._heights[name]}
+        if not grown and rate == self.rate and context == self.context:
+            return self
+        symbols = (_with_heights(symbol, grown) for symbol in (self.symbol, self._loss))
+        learner = type(self)(next(symbols), next(symbols), self.tables, encoder, rate, context)
+        learner._waiting_states = self._optimizer_states()
+        learner._start_training(*self.params())
+        return learner
+
+    def train(self, batches: Iterable[Rows]) -> None:
+        """Take a step for each batch."""
         if self._trainer is None:
             self._start_training(*self.params())
-        data = list(self._inputs_from(batch, self._trainer).values())
-        self._trainer.forward_backward(mx.io.DataBatch(data, [batch[name] for name in _LABELS]))
-        self._trainer.update()
+        feeds = (
+            mx.io.DataBatch(list(self._inputs_from(batch, self._trainer).values()), [batch[name] for name in _LABELS])
+            for batch in batches
+        )
+        try:
+            self._trainer.fit(feeds, eval_metric=None, num_epoch=1, progress=False)
+        except mx.MXNetError as error:
+            if "finite" in str(error):
+                raise Diverged from error
+            raise
 
     def predict(self, rows: Rows, module: Any = None) -> np.ndarray:
         module = module or self.predictor
@@ -89,42 +110,39 @@ class Learner:
         return module
 
     def to_state(self) -> dict[str, Any]:
-        states = self._waiting_states
-        if self._trainer is not None:
-            with tempfile.TemporaryDirectory() as folder:
-                self._trainer.save_optimizer_states(path := Path(folder, "states"))
-                states = np.fromfile(path, np.uint8)
         arguments, auxiliary = (list(part.items()) for part in self.params())
         return {
             "symbol": self.symbol.tojson(),
             "loss": self._loss.tojson(),
             "tables": list(self.tables.items()),
-            "rate": self._rate,
+            "rate": self.rate,
             "arguments": arguments,
             "auxiliary": auxiliary,
-            "optimizer": states,
+            "optimizer": self._optimizer_states(),
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], encoder: Encoder, context: Any) -> Self:
         symbols = sym.load_json(state["symbol"]), sym.load_json(state["loss"])
-        learner = cls(*symbols, dict(state["tables"]), _no_rows(encoder), state["rate"], context)
+        learner = cls(*symbols, dict(state["tables"]), encoder, state["rate"], context)
         learner.predictor, learner._waiting_states = learner.new_predictor(), state["optimizer"]
         learner.set_params((dict(state["arguments"]), dict(state["auxiliary"])))
         return learner
 
+    def _optimizer_states(self) -> np.ndarray | None:
+        if self._trainer is None:
+            return self._waiting_states
+        self._trainer.save_optimizer_states(stream := io.BytesIO())
+        return np.frombuffer(stream.getbuffer(), np.uint8)
+
     def _start_training(self, arguments: dict[str, Any], auxiliary: dict[str, Any] | None) -> None:
-        trainer = mx.mod.Module(self._loss, self._inputs_of(self._loss), _LABELS, context=self.context)
+        trainer = mx.mod.Module(self._loss, self._inputs_of(self._loss), _LABELS, _LOGGER, context=self.context)
         trainer.bind(self._descriptions(trainer.data_names), [(name, (1,)) for name in _LABELS])
-        trainer.init_params(mx.init.Xavier(), arguments, auxiliary, allow_missing=True)
+        trainer.init_params(mx.init.Xavier(), arguments, auxiliary, allow_missing=True, allow_taller=True)
         # The loss is a sum over rows. With eps=1 a rare feature's first steps are small, in proportion to its gradient.
-        trainer.init_optimizer(None, "adagrad", {"learning_rate": self._rate, "rescale_grad": 1, "eps": 1.0})
+        trainer.init_optimizer(None, "adagrad", {"learning_rate": self.rate, "rescale_grad": 1, "eps": 1.0})
         if self._waiting_states is not None:
-            with tempfile.TemporaryDirectory() as folder:
-                self._waiting_states.tofile(path := Path(folder, "states"))
-                generator = np.random.get_state()
-                trainer.load_optimizer_states(path)
-                np.random.set_state(generator)  # Loading sets it, but it is the program's.
+            trainer.load_optimizer_states(io.BytesIO(self._waiting_states.tobytes()), allow_taller=True)
         self._trainer, self.predictor, self._waiting_states = trainer, self.new_predictor(trainer), None
 
     def _inputs_from(self, rows: Rows, module: Any) -> Rows:
@@ -142,6 +160,33 @@ class Learner:
 
 def _no_rows(encoder: Encoder) -> Rows:
     return taken(Occurrences(encoder, False, rows=1).with_shares(encoder.no_rows()), slice(0))
+
+
+def _with_heights(symbol: Any, heights: dict[str, int]) -> Any:
+    """The symbol with taller tables for some inputs. A saved network has no function to be built again by."""
+    graph = json.loads(symbol.tojson())
+    nodes = graph["nodes"]
+
+    def variable_at(entry: list[int]) -> dict[str, Any]:
+        node = nodes[entry[0]]
+        return variable_at(node["inputs"][0]) if node["op"] == "square" else node
+
+    for node in nodes:
+        operands = [variable_at(entry) for entry in node["inputs"]]
+        grown = [one["name"] for one in operands if one["op"] == "null" and one["name"] in heights]
+        if not grown or node["op"] == "square":
+            continue
+        table = next((one for one in operands if one["name"] != grown[0]), node)
+        if node["op"] not in ("take", "Embedding", "dot") or table["op"] != "null":
+            raise BadValue(
+                f"the rows have new values, but the network's {node['op']} of {grown[0]!r} has no table that can be "
+                "made taller; fit with categories='hash' or 'grow'"
+            )
+        if "input_dim" in node.get("attrs", {}):
+            node["attrs"]["input_dim"] = str(heights[grown[0]])
+        if shape := table.get("attrs", {}).get("__shape__"):
+            table["attrs"]["__shape__"] = re.sub(r"\d+", str(heights[grown[0]]), shape, count=1)
+    return sym.load_json(json.dumps(graph))
 
 
 def _checked_scores(scores: Any, no_rows: Rows, outputs: int) -> Any:

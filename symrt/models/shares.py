@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from symrt.models.categories import GROWING_HEIGHT
 from symrt.models.encoder import Encoder
-from symrt.models.encodings import GROWING_HEIGHT
 from symrt.models.rows import Rows, count_of
 
 
@@ -20,7 +20,7 @@ class Occurrences:
     """
 
     def __init__(self, encoder: Encoder, is_exact: bool, rows: int = 0) -> None:
-        heights = {"ids": encoder.height} | {name: bag.size for name, bag in encoder.bags.items()}
+        heights = encoder.heights
         self.counts = {
             name: np.zeros(n, np.int64) for name, n in heights.items() if is_exact and 0 < n < GROWING_HEIGHT
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import symrt as mx
+from symrt.models.errors import Diverged
 from symrt.models.learner import Learner, Params
 from symrt.models.objectives import Objective
 from symrt.models.rows import Rows, RowStore, batches_of, count_of
@@ -49,19 +51,19 @@ class Trainer:
 
     def run_until_no_better(self, learner: Learner, held_out: Rows, most_epochs: float, patience: int) -> Outcome:
         """Leave the learner with the average that does best on the held-out rows."""
-        judge, waited = learner.new_predictor(), 0
-        best, best_params = Outcome(0, 0, np.full(count_of(held_out), np.inf)), None
-        for done, average in self._averages(learner, most_epochs):
-            if done < 1:  # Every row is worth one look.
-                continue
-            judge.set_params(*average)
-            losses = self.objective.row_losses(learner.predict(held_out, judge), held_out["label"])
-            outcome = Outcome(done, done, losses * held_out["sample_weight"] / held_out["sample_weight"].mean())
-            waited = 0 if outcome.loss < best.loss * (1 - TOLERANCE) else waited + 1
-            if outcome.loss < best.loss:
-                best, best_params = outcome, average
-            if waited >= patience:
-                break
+        judge, stopper = learner.new_predictor(), mx.callback.EarlyStopping(patience, mode="min", min_ratio=TOLERANCE)
+        best, best_params, done = Outcome(0, 0, np.full(count_of(held_out), np.inf)), None, 0.0
+        with contextlib.suppress(Diverged):  # Another candidate may do better.
+            for done, average in self._averages(learner, most_epochs):
+                if done < 1:  # Every row is worth one look.
+                    continue
+                judge.set_params(*average)
+                losses = self.objective.row_losses(learner.predict(held_out, judge), held_out["label"])
+                outcome = Outcome(done, done, losses * held_out["sample_weight"] / held_out["sample_weight"].mean())
+                if stopper.observe(outcome.loss, done):
+                    best, best_params = outcome, average
+                if stopper.stopped_epoch is not None:
+                    break
         if best_params is not None:
             learner.set_params(best_params)
         best.spent = done
@@ -75,19 +77,23 @@ class Trainer:
         rng, total = np.random.default_rng(self.seed), self.store.count
         checks_an_epoch = min(max(total >> 17, 2), 16)
         seen, checks, average = 0, 0, None
-        for _ in range(math.ceil(epochs)):
-            for block in self.store.shuffled_blocks(rng):
-                for batch in batches_of(self.occurrences.with_shares(block), self.batch_size):
-                    learner.train(batch)
-                    seen += count_of(batch)
-                    self.on_progress(count_of(batch))
-                    is_last = seen / total >= epochs
-                    if is_last or seen * checks_an_epoch >= (checks + 1) * total:
-                        checks += 1
-                        average = self._moved(average, learner, (_RECENCY + 1) / (_RECENCY + checks))
-                        yield seen / total, average
-                    if is_last:
-                        return
+        blocks = (block for _ in range(math.ceil(epochs)) for block in self.store.shuffled_blocks(rng))
+        batches = (one for block in blocks for one in batches_of(self.occurrences.with_shares(block), self.batch_size))
+
+        def until_the_next_check() -> Iterator[Rows]:
+            nonlocal seen
+            for batch in batches:
+                yield batch
+                seen += count_of(batch)
+                self.on_progress(count_of(batch))
+                if seen / total >= epochs or seen * checks_an_epoch >= (checks + 1) * total:
+                    return
+
+        while seen / total < epochs:
+            learner.train(until_the_next_check())
+            checks += 1
+            average = self._moved(average, learner, (_RECENCY + 1) / (_RECENCY + checks))
+            yield seen / total, average
 
     def _moved(self, average: Params | None, learner: Learner, step: float) -> Params:
         arguments, auxiliary = learner.params()

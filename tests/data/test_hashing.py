@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import symrt as mx
-from symrt.data import columns, hashing
+from symrt.data import hashed_text, hashing
 
 pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarrow"))
 murmur = pytest.importorskip("sklearn.utils").murmurhash3_32
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 @pytest.fixture(params=["in place", "as few values"])
 def either_way(request, monkeypatch):
     if request.param == "in place":
-        monkeypatch.setattr(columns, "_FEW_ROWS", -1)
+        monkeypatch.setattr(hashed_text, "_FEW_ROWS", -1)
 
 
 def narrow(name, values, width=WIDTH):
@@ -62,7 +62,7 @@ def test_hashed_features_sum_their_fields():
         (({"a": [1], "b": [1, 2]}, 4), "'b' has 2 rows"),
         (({"a": [1]}, 2**63), "num_features"),
         (({}, 4, {"a": [[1], [2]]}), "one number for each row"),
-        (({}, 4, {"a": [1, np.nan]}), "not finite in row 1"),
+        (({}, 4, {"a": [1, np.inf]}), "not finite in row 1"),
     ],
 )
 def test_bad_fields(arguments, cause):
@@ -170,10 +170,10 @@ def test_with_64_bits_other_values_keep_their_text(either_way):
 
 
 @pytest.mark.parametrize(
-    ("column", "width", "warning"),
+    ("column", "width", "cause"),
     [
-        (np.array([1.0, 2.0]), 9, "holds floats.*bits=64"),
-        ([1, 2.0], 9, "holds floats"),
+        (np.array([1.0, 2.0]), 9, "holds whole floats.*bits=64"),
+        ([0.5, 2.0], 9, "holds whole floats"),
         (pd.Series(["a", None]), 9, "missing values"),
         (["a", None], 9, "missing values"),
         ([b"a"], 9, "holds bytes"),
@@ -182,10 +182,15 @@ def test_with_64_bits_other_values_keep_their_text(either_way):
         ([2.0**60], None, "too large"),
     ],
 )
-def test_an_id_that_may_hash_otherwise_elsewhere_gets_one_warning(column, width, warning):
-    with pytest.warns(UserWarning, match=f"'a' .*{warning}") as caught:
-        mx.io.hash_ids({"a": column, "b": column}, width)
-    assert [one.filename for one in caught] == [__file__]
+def test_an_id_that_may_hash_otherwise_elsewhere_is_refused(column, width, cause):
+    with pytest.raises(mx.MXNetError, match=f"'a' .*{cause}"):
+        mx.io.hash_ids({"a": column}, width)
+
+
+def test_a_missing_number_is_the_blank_of_its_field():
+    features = mx.io.hash_features({}, WIDTH, {"f": [0.5, np.nan]})
+    assert features.indices.asnumpy().tolist() == [abs(murmur("f")), *narrow("f", [""])]
+    assert features.data.asnumpy().tolist() == [0.5, 1]
 
 
 def matrix(rows, width):

@@ -27,7 +27,11 @@ def draw(odds, seed=1):
     return (np.random.default_rng(seed).random(len(odds)) < 1 / (1 + np.exp(-odds))).astype(int)
 
 
+def words(numbers):
+    return [f"v{number}" for number in numbers]
+
+
 def parity(rows=2000, seed=0, values=10):
     """Labels that no linear model explains."""
     a, b = np.random.default_rng(seed).integers(0, values, (2, rows))
-    return pd.DataFrame({"a": a.astype(str), "b": b.astype(str)}), (a + b) % 2
+    return pd.DataFrame({"a": words(a), "b": words(b)}), (a + b) % 2

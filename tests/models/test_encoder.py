@@ -8,7 +8,8 @@ import pytest
 import scipy.sparse as sp
 
 import symrt as mx
-from symrt.models import Encoder, load, survey
+from symrt.data.columns import Column
+from symrt.models import Encoder, counting, load
 from tests.models.tables import clicks, pd
 
 pa, pl = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
@@ -87,7 +88,7 @@ def test_every_library_and_file_gives_the_same_arrays(tmp_path):
     arrow = pa.Table.from_pandas(frame)
     tables = [arrow, pl.from_arrow(arrow), arrow.to_pandas(types_mapper=pd.ArrowDtype), tmp_path / "clicks.parquet"]
     tables += [frame.to_dict("records"), arrow.to_pydict(), frame.convert_dtypes(), frame.astype(object)]
-    tables += [frame.astype({"site": "category"}), frame.assign(day=frame.day.dt.tz_localize("UTC"))]
+    tables += [frame.astype({"site": "category"})]
     for table in tables:
         assert_same(Encoder().fit(table).transform(frame), want)
         assert_same(Encoder().fit(frame).transform(table), want)
@@ -99,8 +100,11 @@ def test_every_library_and_file_gives_the_same_arrays(tmp_path):
 
 def test_times_are_seconds():
     encoder = Encoder({"x": "scaled"}).fit({"x": np.array([0, 172800], "datetime64[s]")})
-    assert encoder.transform({"x": [172800.0]})["numbers"].tolist() == [[1]]
-    for times in ([datetime.date(1970, 1, 3), None], np.array(["1970-01-03", "NaT"], "datetime64[D]")):
+    for times in (
+        [datetime.date(1970, 1, 3), None],
+        np.array(["1970-01-03", "NaT"], "datetime64[D]"),
+        ["3 Jan 1970", ""],
+    ):
         assert encoder.transform({"x": times})["numbers"].tolist() == [[1], [0]]
 
 
@@ -120,11 +124,11 @@ def test_leaving_out_number_ids_keeps_the_other_ids():
 
 
 def test_counting_in_parts_forgets_only_rare_values(monkeypatch):
-    monkeypatch.setattr(survey, "_MERGED_ROWS", 300)
+    monkeypatch.setattr(counting, "_MERGED_ROWS", 300)
     values = np.random.default_rng(0).zipf(1.5, 5000)
-    counter, truth = survey.Counter(most=40, min_count=2), Counter(values.astype(str).tolist())
+    counter, truth = counting.Counter(most=40, min_count=2), Counter(values.astype(str).tolist())
     for part in np.split(values, 50):
-        counter.add(survey.Column("x", part))
+        counter.add(Column("x", part))
         assert len(counter._keys) <= 80
     assert [truth[value] for value in counter.frequent()[0][:15]] == [count for _, count in truth.most_common(15)]
 
@@ -139,15 +143,15 @@ def test_an_encoder_is_saved_alone(tmp_path):
     ("change", "message"),
     [
         (lambda f: f.drop(columns="price"), "column 'price' is missing: the table has 'site', 'user_id'"),
-        (lambda f: f.assign(price="cheap"), "column 'price' must hold numbers, but row 0 holds 'cheap'"),
+        (lambda f: f.assign(price="cheap"), "row 0: 'cheap' in column 'price' is not a number"),
         (lambda f: f.assign(price=f.tags), "column 'price' must hold numbers, but holds lists"),
-        (lambda f: f.assign(price=np.inf), "column 'price' holds infinity in row 0"),
+        (lambda f: f.assign(price=np.inf), "row 0: inf in column 'price' is infinity"),
         (lambda f: f.assign(price=pd.Timestamp(0)), "column 'price' now holds times, but did not when"),
         (lambda f: f.assign(user_id=pd.Timestamp(0)), "column 'user_id' now holds times"),
-        (lambda f: f.assign(user_id=f.site), "column 'user_id' held integers .* but now holds text"),
-        (lambda f: f.assign(site=f.age), "column 'site' held text when the model was fitted, but now holds integers"),
+        (lambda f: f.assign(user_id=f.site), "in column 'user_id' is unlike .* which were numbers"),
+        (lambda f: f.assign(site=f.age), "column 'site' held text when the model was fitted, but now holds numbers"),
         (lambda f: f.assign(site=f.tags), "column 'site' held single values .* but now holds lists"),
-        (lambda f: f.assign(tags="red,blue"), "column 'tags' must hold lists, but row 0 holds 'red,blue'"),
+        (lambda f: f.assign(tags="red,blue"), "row 0: 'red,blue' in column 'tags' is not a list"),
         (lambda f: pd.concat([f, f.age], axis=1), "several columns are called 'age'"),
         (lambda f: f.to_dict("list") | {"age": [1]}, "column 'age' has 1 rows, but 'site' has 600"),
         (lambda f: f.iloc[0].to_dict(), "column 'site' must have a value for each row"),

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 import symrt as mx
 from symrt.models import Encoder, Inputs, load, networks, rows, search
-from tests.models.tables import QUICK, clicks, draw, parity, pd
+from tests.models.tables import QUICK, clicks, draw, parity, pd, words
 
 from sklearn.linear_model import LogisticRegression  # isort: skip
 from sklearn.metrics import roc_auc_score  # isort: skip
@@ -94,13 +94,13 @@ def test_the_search_takes_a_deeper_model_and_ids_only_where_they_help(monkeypatc
     model = SparseClassifier(**settings).fit({"amount": amount}, draw(amount / 100 - 2.5))
     assert not model.choice_["number_ids"] and len(model.encoder_.encodings) == 2
 
-    model = SparseClassifier(**settings).fit({"a": (a % 9).astype(str)}, draw(a % 9 / 4 - 1))
+    model = SparseClassifier(**settings).fit({"a": words(a % 9)}, draw(a % 9 / 4 - 1))
     assert model.choice_["model"] == "linear" and len(model.candidates_) > 1
 
 
 def test_early_stopping_ends_a_run_that_learns_noise():
     rng = np.random.default_rng(0)
-    frame, y = {"a": rng.integers(0, 300, 1500).astype(str)}, rng.integers(0, 2, 1500)
+    frame, y = {"a": words(rng.integers(0, 300, 1500))}, rng.integers(0, 2, 1500)
     settings = {"model": "linear", "l2": 0, "epochs": 30, "random_state": 0, "batch_size": 100}
     stopped, whole = (
         SparseClassifier(early_stopping=flag, refit=False, **settings).fit(frame, y) for flag in (True, False)
@@ -110,7 +110,7 @@ def test_early_stopping_ends_a_run_that_learns_noise():
 
 
 def test_a_refit_learns_from_the_held_out_rows():
-    frame, y = {"a": np.arange(1000).astype(str)}, np.arange(1000) % 2
+    frame, y = {"a": words(range(1000))}, np.arange(1000) % 2
     settings = {"model": "linear", "l2": 0, "min_count": 1, "random_state": 0, "batch_size": 100}
     models = [SparseClassifier(refit=flag, epochs=1, **settings).fit(frame, y) for flag in (False, True)]
     learned = [np.count_nonzero(table_of(model, "linear", ["ids"])) for model in models]
@@ -174,7 +174,7 @@ def test_a_growing_table_is_searched_saved_and_grown_further(tmp_path):
     )
     model = load(tmp_path / "m")
     assert model.score(*parity(seed=1)) == 1
-    model.partial_fit({"a": ["new"] * 100, "b": ["0"] * 100}, [1] * 100)
+    model.partial_fit({"a": ["new"] * 100, "b": ["v0"] * 100}, [1] * 100)
     assert len(model.module_.get_params()[0]["factors_ids_weight"].indices) == 21 and model.score(frame, y) == 1
 
 
@@ -245,14 +245,14 @@ TABLE = {"a": ["x", "y", "x", "y"]}
         ({}, (pd.DataFrame({"a": []}), []), "the table is empty"),
         ({}, (TABLE, [0, 1, 0]), "y has 3 values for 4 rows"),
         ({}, (TABLE, [0, 1, 0, 1, 0]), "y has 5 values for 4 rows"),
-        ({}, (TABLE, ["a", "b", None, "a"]), "the label 'y' is missing .* in row 2"),
+        ({}, (TABLE, ["a", "b", None, "a"]), "row 2: None in column 'y' marks a missing label"),
         ({}, (TABLE, [0, 0.5, 1, 0]), "continuous; SparseRegressor"),
         ({}, (TABLE, "clicked"), "column 'clicked' is missing"),
         ({}, (TABLE, "a"), "0 feature"),
-        ({}, (TABLE, [0, 1, 0, 1], [1, -1, 1, 1]), "the weight of row 1 is -1"),
+        ({}, (TABLE, [0, 1, 0, 1], [1, -1, 1, 1]), "row 1: -1 in column 'sample_weight' is a weight"),
         ({}, (sp.csr_array([[np.nan], [1]]), [0, 1]), "NaN or infinity, in column 0"),
         ({"columns": {"b": "drop"}}, (TABLE, [0, 1, 0, 1]), "column 'b' is missing"),
-        ({"columns": {"a": "text"}}, (TABLE, [0, 1, 0, 1]), "the role of column 'a' must be one of"),
+        ({"columns": {"a": "prose"}}, (TABLE, [0, 1, 0, 1]), "the role of column 'a' must be one of"),
         ({"model": "forest"}, (TABLE, [0, 1, 0, 1]), "must be one of 'auto', 'dcn'"),
         ({"model": "ffm"}, (TABLE, [0, 1, 0, 1]), "two or more columns"),
         (

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import symrt as mx
 from symrt.models import networks
-from tests.models.tables import QUICK, clicks, draw, pd
+from tests.models.tables import QUICK, clicks, draw, pd, words
 from tests.onnx.running import run, session_of
 
 from symrt.models import SparseClassifier, SparseRegressor  # isort: skip
@@ -58,7 +58,7 @@ def test_a_regressor_with_categories_of_every_type(tmp_path):
     place = np.arange(200) % 4
     columns = {"a_id": [1, 2, 3, np.nan], "b_id": [0.5, 1, 2, 2.5], "c_id": [True, False] * 2, "d": [True, False] * 2}
     frame = pd.DataFrame({name: np.array(values)[place] for name, values in columns.items()})
-    frame = frame.assign(e=pd.Categorical(place), once=np.arange(200).astype(str))
+    frame = frame.assign(e=pd.Categorical(place), once=words(range(200)))
     model = SparseRegressor("linear", **QUICK).fit(frame, 1e6 + place)
     rows = frame[:8].assign(a_id=[1, 1.5, 9, np.nan] * 2)
     np.testing.assert_allclose(served(model, rows, tmp_path)["prediction"], model.predict(rows), atol=1e-5, rtol=0)

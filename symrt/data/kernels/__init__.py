@@ -1,4 +1,4 @@
-"""The readers' compiled code. `csv`, `hashing`, `libsvm`, `neighbors` and `rows` are templates for ops/cpu/jit.py."""
+"""The readers' compiled code. All but `codes`, `forms` and `scanning` are templates for ops/cpu/jit.py."""
 
 from __future__ import annotations
 
@@ -21,5 +21,5 @@ def compiled(
 ) -> Callable[..., Any]:
     """The function `name` of a template. It runs without the interpreter lock."""
     # A kernel is cached by its own source, so what it imports must show there too.
-    imported = zlib.crc32((_HERE / "scanning.py").read_bytes() + (_HERE / "codes.py").read_bytes())
+    imported = zlib.crc32(b"".join((_HERE / name).read_bytes() for name in ("scanning.py", "codes.py", "forms.py")))
     return kernel(_HERE / f"{template}.py", name, real, index, IMPORTED_SOURCES=imported).run

@@ -182,14 +182,11 @@ def xxh64(
                 ids[np.uint64(out + row)] = _xxh64(text, start, _end_of_id(text, start, end), seed) % np.uint64(width)
 
 
-def spell_integers(numbers: Int64s, signed: bool, point: bool, text: Bytes, starts: Int64s, ends: Int64s) -> None:
-    """Write numbers in decimal, with ".0" after each if `point`. They fill `text` from its end, in up to 22 bytes."""
+def spell_integers(numbers: Int64s, signed: bool, text: Bytes, starts: Int64s, ends: Int64s) -> None:
+    """Write numbers in decimal. They fill `text` from its end, in up to 20 bytes each."""
     place = len(text)
     for row in range(len(numbers)):
         ends[row] = place
-        if point:
-            place -= 2
-            text[place], text[place + 1] = _POINT, _ZERO
         negative = signed and numbers[row] < 0
         rest = np.uint64(0) - np.uint64(numbers[row]) if negative else np.uint64(numbers[row])
         while True:

@@ -1,0 +1,92 @@
+"""Times as programs and people write them."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import re
+from typing import NamedTuple
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+_EPOCH = datetime.datetime(1970, 1, 1)
+_LONGEST = 64
+_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:|$)")
+
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_DATES = (
+    r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?|[a-z]{3,9})(?P=mark)(?P<day>\d\d?)",
+    # The year is short only after slashes, since 1.2.10 is more often a version.
+    r"(?P<day>\d\d?)(?P<mark>[-/.])(?P<either>\d\d?)(?P=mark)(?P<year>\d{4}|(?<=/)\d\d)",
+    _DAY + r"\.?[-/ ]?(?P<month>[a-z]{3,9})\.?,?[-/ ]?(?P<year>\d{4}|\d\d)",
+    r"(?P<month>[a-z]{3,9})\.?[-/ ]" + _DAY + r",?[-/ ](?P<year>\d{4})",
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_CLOCK = (
+    r"(?:(?:,? +| at |[t:])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
+    r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?)?)?"
+)
+_SPELLINGS = [re.compile(_WEEKDAY + date + _CLOCK, re.ASCII) for date in _DATES]
+
+
+class Time(NamedTuple):
+    """Seconds since 1970 under each order of day and month, or NaN where that order gives no date.
+
+    A time without a zone counts as one in UTC.
+    """
+
+    day_first: float
+    month_first: float
+    has_zone: bool
+
+
+NO_TIME = Time(math.nan, math.nan, False)
+
+
+def read_time(text: str) -> Time:
+    """ISO 8601, or a date in numbers or with an English month, with any time of day. Other text gives NO_TIME."""
+    text = text.strip()
+    if len(text) > _LONGEST:
+        return NO_TIME
+    if _ISO.match(text):
+        try:
+            moment = datetime.datetime.fromisoformat(text)
+        except ValueError:
+            pass
+        else:
+            seconds = moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
+            return Time(seconds, seconds, moment.tzinfo is not None)
+    text = " ".join(text.lower().split())
+    for spelling in _SPELLINGS:
+        if match := spelling.fullmatch(text):
+            return _time_of(match.groupdict())
+    return NO_TIME
+
+
+def _time_of(parts: dict[str, str]) -> Time:
+    year, day = int(parts["year"]), int(parts["day"])
+    if len(parts["year"]) == 2:
+        year += 2000 if year < 69 else 1900
+    month_text = parts.get("either") or parts["month"]
+    month = int(month_text) if month_text.isdigit() else _MONTHS.get(month_text, 0)
+    clock = _seconds_into_the_day(parts)
+    day_first = _midnight(year, month, day) + clock
+    return Time(day_first, _midnight(year, day, month) + clock if "either" in parts else day_first, bool(parts["zone"]))
+
+
+def _midnight(year: int, month: int, day: int) -> float:
+    try:
+        return (datetime.datetime(year, month, day) - _EPOCH).total_seconds()
+    except ValueError:
+        return math.nan
+
+
+def _seconds_into_the_day(parts: dict[str, str]) -> float:
+    hour, minute = int(parts["hour"] or 0), int(parts["minute"] or 0)
+    if minute > 59 or hour > (12 if parts["half"] else 23):
+        return math.nan
+    if parts["half"]:
+        hour = hour % 12 + 12 * (parts["half"] == "pm")
+    if ahead := parts["hours"]:
+        hour, minute = hour - int(ahead), minute - int(ahead[0] + (parts["minutes"] or "0"))
+    return 3600 * hour + 60 * minute + float((parts["second"] or "0").replace(",", "."))

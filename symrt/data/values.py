@@ -1,0 +1,130 @@
+"""The one rule for what a value is, whatever holds it.
+
+Any value is first *spelled* as text. `read` then gives its form, its one text and its number. kernels/values.py does
+the same for the common cells, and leaves the rest to this module.
+"""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import enum
+import math
+import re
+import uuid
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symrt.data.kernels import forms
+
+# In any letter case. They include all that pandas reads as missing.
+MISSING = (
+    *("", "na", "n/a", "nan", "-nan", "nat", "null", "none", "?", "<na>", "\\n"),
+    *("#na", "#n/a", "#n/a n/a", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),
+)
+EXACT = 2.0**53  # From here on, a float cannot tell neighbouring whole numbers apart.
+UUID_BYTES = 16
+PADDING = " \t\r\n\N{NO-BREAK SPACE}"
+
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE](?P<sign>[+-]?)(?P<exponent>[0-9]+))?")
+_LIST_ITEM = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s,"']+))\s*,?""", re.DOTALL)
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
+
+
+class Value(NamedTuple):
+    """Values with the same `text` are one category. `number` is NaN unless the form is a number or a boolean."""
+
+    form: int
+    text: str
+    number: float
+
+
+WORDS = dict.fromkeys(MISSING, Value(forms.MISSING, "", math.nan)) | {
+    "false": Value(forms.BOOLEAN, "False", 0.0),
+    "true": Value(forms.BOOLEAN, "True", 1.0),
+}
+
+
+def is_missing(value: Any) -> bool:
+    """Whether an object is one of the libraries' own marks of a missing value."""
+    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def exact_below(kind: Any) -> float:
+    """The size below which a type of floats holds every whole number."""
+    return 2.0 ** (np.finfo(kind).nmant + 1)
+
+
+def spelled(value: Any) -> str:
+    """An object as a file would hold it. A span of time is its seconds."""
+    if isinstance(value, enum.Enum):
+        return spelled(value.value)
+    if isinstance(value, bytes):
+        text = value.decode(errors="surrogateescape")
+        is_uuid = len(value) == UUID_BYTES and not text.isprintable()  # Polars and databases give one as its bytes.
+        return str(uuid.UUID(bytes=value)) if is_uuid else text
+    if is_missing(value):
+        return ""
+    if isinstance(value, float | np.floating) and abs(float(value)) >= EXACT:
+        return np.format_float_scientific(value)  # The exponent shows that its last digits are not known.
+    if isinstance(value, decimal.Decimal) and value.is_finite() and abs(value.adjusted()) < 400:
+        return format(value, "f")
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return str(np.timedelta64(value) / np.timedelta64(1, "s"))
+    return str(value)
+
+
+def read(text: str, point: str = ".") -> Value:
+    """What some text stands for. With a comma as the decimal `point`, a full stop is no part of a number."""
+    text = text.strip(PADDING)
+    if text.isascii() and (word := WORDS.get(text.lower())):
+        return word
+    plain = text.replace("\N{MINUS SIGN}", "-")
+    plain = plain if point == "." else plain.replace(".", "!").replace(point, ".")
+    if not (match := _NUMBER.fullmatch(plain)) or math.isinf(number := float(plain)):
+        return Value(forms.TEXT, text, math.nan)
+    if plain.isdigit():
+        return Value(forms.CODE if plain[0] == "0" and len(plain) > 1 else forms.INTEGER, plain, number)
+    if match["exponent"] and abs(number) >= EXACT:
+        form = forms.ROUNDED if match["sign"] or "." in plain else forms.REAL
+    else:
+        form = forms.INTEGER if number.is_integer() else forms.REAL
+    # 12e4 may be a code in hexadecimal digits.
+    if match["exponent"] and (len(match["exponent"]) > 3 or not (match["sign"] or "." in plain)):
+        return Value(form, text, number)
+    digits = format(decimal.Decimal(plain), "f")
+    digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return Value(form, "0" if digits == "-0" else digits, number)
+
+
+def read_list(text: str) -> list[Any] | None:
+    """The items of a list as JSON, Python or NumPy writes it. Other text gives None."""
+    text = text.strip(PADDING)
+    if not (text.startswith("[") and text.endswith("]")):
+        return None
+    inside, at = text[1:-1].strip(), 0
+    items: list[Any] = []
+    while at < len(inside):
+        if not (match := _LIST_ITEM.match(inside, at)):
+            return None
+        at, bare = match.end(), match[3]
+        if bare is None:
+            items.append(_unescaped(match[2] if match[1] is None else match[1]))
+        elif (value := read(bare)).form == forms.TEXT:
+            return None
+        else:
+            items.append(value.number if "." in bare else bare)
+    return items
+
+
+def _unescaped(text: str) -> str:
+    def character(match: re.Match[str]) -> str:
+        code = match[1]
+        return chr(int(code[1:], 16)) if len(code) > 1 else {"n": "\n", "t": "\t", "r": "\r"}.get(code, code)
+
+    if "\\" not in text:
+        return text
+    return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

@@ -1,0 +1,201 @@
+"""The first reading of a column: what all its values are like, and so which role suits it."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from symrt.data.columns import Column
+from symrt.data.kernels import forms
+from symrt.data.times import read_time
+from symrt.data.values import EXACT, read_list
+from symrt.models.counting import DistinctSample
+from symrt.models.errors import BadValue
+from symrt.models.timing import DAY_FIRST, MONTH_FIRST, TimeReading
+from symrt.models.words import rough_word_count
+
+CATEGORIES = ("vocabulary", "hash", "grow")
+NUMBERS = ("number", "scaled", "binned")
+TIMES = ("time", f"time:{DAY_FIRST}", f"time:{MONTH_FIRST}")
+ROLES = ("auto", "category", *CATEGORIES, *NUMBERS, "text", *TIMES, "vector", "drop")
+
+_ID_NAME = re.compile(r"(.*[\W_])?(id|Id|ID)|.*[a-z0-9](Id|ID)")
+# Numbers as people write them, such as $1,200.50.
+_LOOKS_NUMERIC = re.compile(r"[-+(]?[$€£]?\s?-?(\d{0,30}|\d{1,3}([,.'\s]\d{3}){1,9})([.,]\d+)?(?<=\d)\s?[%$€£)]?")
+_PROBES = 16  # cells of a part, which decide whether all its cells are tried as times or as lists
+_MOST = 0.75  # A column is of one kind if this share of it is. The other cells are then errors.
+_FEW_VALUES = 32  # So few numbers are learned as well by a category.
+_COUNTED_NUMBERS = 4096
+# Phrases are text if they seldom repeat, and sentences always are.
+_PHRASE_WORDS, _SENTENCE_WORDS, _PHRASE_REPEATS = 1.5, 6, 5
+
+
+class Profile:
+    """What a column holds. It does not depend on the source, or on how the rows are cut into parts."""
+
+    def __init__(self, name: str, role: str) -> None:
+        self.name, self._given = name, role
+        self.counts = np.zeros(forms.COUNT, np.int64)
+        self.items: Profile | None = None  # if it holds lists
+        self.lengths: set[int] = set()  # of the lists that are not empty
+        self.has_missing = self.has_typed_numbers = self.has_floats = False
+        self._is_categorical = self._has_typed_times = self._has_typed_text = False
+        self._largest = 0.0
+        self._longest_code, self._fewest_digits = 0, np.inf
+        self._numbers, self._texts = np.zeros(0), DistinctSample()
+        self._times, self._has_zone = 0, False
+        self._orders = {DAY_FIRST: True, MONTH_FIRST: True}  # whether each reads all the times
+        self._doubtful_time = self._stray_text = ""  # the start of an error about the first such cell
+
+    def add(self, column: Column) -> None:
+        self._is_categorical |= column.is_categorical
+        if column.is_list or (self._given != "text" and _holds_written_lists(column)):
+            self._add_lists(column)
+            return
+        counts = np.bincount(column.forms, minlength=forms.COUNT)
+        self.counts += counts
+        self.has_missing |= bool(counts[forms.MISSING])
+        if counts[forms.MISSING] == len(column):
+            return
+        self.has_typed_numbers |= column.has_typed_numbers
+        self.has_floats |= column.has_floats
+        self._has_typed_times |= column.is_time
+        self._has_typed_text |= not (column.is_untyped or column.has_typed_numbers or column.is_time)
+        if counts[forms.INTEGER : forms.TEXT].any():
+            self._add_numbers(column)
+        if counts[forms.TEXT]:
+            self._add_text(column.take(np.flatnonzero(column.forms == forms.TEXT)))
+
+    def role(self) -> str:
+        role = self._guess() if self._given == "auto" else "time" if self._given in TIMES else self._given
+        if self.items is not None and role not in ("vector", "category", *CATEGORIES):
+            raise BadValue(f"column {self.name!r} holds lists, which cannot be {role!r}")
+        return role
+
+    def time_reading(self) -> TimeReading | None:
+        """How the column becomes seconds, if its role calls for that."""
+        role = self.role()
+        if role != "time" and not (self._has_typed_times and role != "text") and not (role in NUMBERS and self._times):
+            return None
+        orders = [order for order, reads_all in self._orders.items() if reads_all]
+        order = self._given.partition(":")[2] or (orders[0] if len(orders) == 1 else None)
+        if order is None and not orders:
+            raise BadValue(f"column {self.name!r} has some dates with the day first and some with the month first")
+        if order is None and self._doubtful_time:
+            raise BadValue(
+                f"{self._doubtful_time} may have the day or the month first; "
+                f"pass columns={{{self.name!r}: 'time:{DAY_FIRST}'}} or 'time:{MONTH_FIRST}'"
+            )
+        return TimeReading(order, self._has_zone)
+
+    @property
+    def may_hold_ids(self) -> bool:
+        """Whether it holds only whole numbers, and nobody has said what they are."""
+        return self._given == "auto" and self._has_only(forms.INTEGER)
+
+    @property
+    def needs_its_zeros(self) -> bool:
+        """Whether two codes, such as 01 and 001, could differ in their leading zeros alone."""
+        return self._longest_code > self._fewest_digits
+
+    def category_dtype(self) -> str:
+        """The type that best holds the values as categories: "float64", "int64" or "str"."""
+        if self._has_typed_times:
+            return "float64"
+        if self._has_typed_text or not self.counts[forms.INTEGER] or not self._has_only(forms.INTEGER):
+            return "str"
+        if not self.has_floats and not self.has_missing:
+            return "int64" if self._largest < 2**63 else "str"
+        return "float64" if self._largest < EXACT else "str"
+
+    def _has_only(self, *allowed: int) -> bool:
+        return bool(self.counts[[forms.MISSING, *allowed]].sum() == self.counts.sum())
+
+    def _add_lists(self, column: Column) -> None:
+        lengths = column.lists.lengths
+        self.items = self.items or Profile(self.name, "category")
+        self.items.add(column.lists.items)
+        self.lengths.update(np.unique(lengths[lengths > 0]).tolist())
+        self.has_missing |= not lengths.all()
+
+    def _add_numbers(self, column: Column) -> None:
+        numbers, read = column.loose_numbers, column.forms
+        if len(whole := numbers[read == forms.INTEGER]):
+            self._largest = max(self._largest, abs(whole).max())
+            if (whole >= 0).any():
+                self._fewest_digits = min(self._fewest_digits, len(str(int(whole[whole >= 0].min()))))
+        if len(rows := np.flatnonzero(read == forms.CODE)):
+            lengths = set(map(len, column.take(rows).texts()))
+            self._longest_code = max(self._longest_code, *lengths)
+            self._fewest_digits = min(self._fewest_digits, *lengths)
+        if self._given == "auto" and len(self._numbers) < _COUNTED_NUMBERS:
+            self._numbers = np.union1d(self._numbers, numbers[~np.isnan(numbers)])[:_COUNTED_NUMBERS]
+
+    def _add_text(self, column: Column) -> None:
+        if column.is_time or not np.isnan([np.fmin(*read_time(text)[:2]) for text in _probes(column)]).all():
+            self._add_times(column)
+        if self._given == "auto" and not column.is_time:
+            self._texts.add(column.tidied())
+            self._stray_text = self._stray_text or str(column.error(0, "is not a number"))
+
+    def _add_times(self, column: Column) -> None:
+        day_first, month_first, has_zone = column.times
+        is_time = ~np.isnan(np.fmin(day_first, month_first))
+        if not self._times:
+            self._has_zone = bool(has_zone[is_time.argmax()])
+        self._times += int(is_time.sum())
+        for order, seconds in ((DAY_FIRST, day_first), (MONTH_FIRST, month_first)):
+            self._orders[order] &= not np.isnan(seconds[is_time]).any()
+        if not self._doubtful_time and (is_doubtful := abs(day_first - month_first) > 0).any():
+            self._doubtful_time = str(column.error(is_doubtful.argmax(), "")).rstrip()
+
+    def _guess(self) -> str:
+        filled = self.counts.sum() - self.counts[forms.MISSING]
+        if self.items is not None:
+            return self._guess_for_lists(self.items)
+        if self._is_categorical or _ID_NAME.fullmatch(self.name) or not filled:
+            return "category"
+        if self._times >= _MOST * filled:
+            return "time"
+        if not self.counts[forms.TEXT]:
+            has_large_ids = self._largest >= EXACT and self._has_only(forms.INTEGER)
+            return "category" if self.counts[forms.CODE] or has_large_ids else "number"
+        if not self.counts[forms.CODE] and self._is_mostly_numbers(filled):
+            raise BadValue(
+                f"{self._stray_text}, though most of the column is. Write such cells as plain numbers or leave them "
+                f"blank; or, to fit it as categories, pass columns={{{self.name!r}: 'category'}}"
+            )
+        words = np.mean(list(map(rough_word_count, self._texts.texts)) or 0)
+        seldom_repeats = self._texts.estimated_count * _PHRASE_REPEATS >= filled
+        return "text" if words >= _SENTENCE_WORDS or (words >= _PHRASE_WORDS and seldom_repeats) else "category"
+
+    def _guess_for_lists(self, items: Profile) -> str:
+        is_numeric = items._has_only(forms.INTEGER, forms.REAL, forms.ROUNDED)
+        if not is_numeric or _ID_NAME.fullmatch(self.name.removesuffix("s")):
+            return "category"
+        if items.counts[forms.REAL] and len(self.lengths) > 1:
+            raise BadValue(
+                f"column {self.name!r} holds lists of {min(self.lengths)} to {max(self.lengths)} floats, but vectors "
+                f"must have one length; to take each float as a category, pass columns={{{self.name!r}: 'category'}}"
+            )
+        return "vector" if len(self.lengths) == 1 and (items.counts[forms.REAL] or items.has_floats) else "category"
+
+    def _is_mostly_numbers(self, filled: int) -> bool:
+        """Whether these are quantities with some stray cells, which a category would learn badly."""
+        formatted = np.mean([bool(_LOOKS_NUMERIC.fullmatch(text[:99])) for text in self._texts.texts] or 0)
+        numeric_rows = filled - (1 - formatted) * self.counts[forms.TEXT]
+        numeric_values = len(self._numbers) + formatted * self._texts.estimated_count
+        other_values = (1 - formatted) * self._texts.estimated_count
+        has_many = numeric_values > max(_FEW_VALUES, 10 * other_values)
+        return bool(has_many or (self.counts[forms.REAL] and numeric_rows >= _MOST * filled))
+
+
+def _probes(column: Column) -> list[str]:
+    return column.take(slice(0, None, len(column) // _PROBES + 1)).spelled()
+
+
+def _holds_written_lists(column: Column) -> bool:
+    if column.storage not in "TO" or not len(rows := np.flatnonzero(column.forms == forms.TEXT)):
+        return False
+    return all(read_list(text) is not None for text in _probes(column.take(rows)))
