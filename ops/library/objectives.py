@@ -29,11 +29,10 @@ def _made_loss_gradient(b: Builder, node: Application, i: int) -> Value:
             "Leave normalization out, or write MakeLoss(mean(loss))"
         )
     if attrs.normalization != "valid":
-        return b.full(
-            x.shape,
-            x.dtype,
-            attrs.grad_scale / (max(math.prod(x.shape[:-1]), 1) if attrs.normalization == "batch" else 1),
-        )
+        if attrs.valid_thresh:
+            raise MXNetError("valid_thresh has an effect only with normalization='valid'")
+        rows = max(math.prod(x.shape[:-1]), 1) if attrs.normalization == "batch" else 1
+        return b.full(x.shape, x.dtype, attrs.grad_scale / rows)
     is_valid = b.map(lambda x: formula.indicator(x > attrs.valid_thresh), x)
     count = b.sum_to(b.cast(is_valid, working_dtype(x.dtype)), (1,))
     return b.cast(b.map(lambda count: attrs.grad_scale / formula.maximum(count, 1), count, shape=x.shape), x.dtype)

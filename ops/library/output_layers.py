@@ -210,10 +210,10 @@ def _class_errors(builder: Builder, attrs: Attrs, out: Value, label: Value) -> V
 def _probability_errors(builder: Builder, node: Application) -> Value:
     """The errors against a label that has a probability for each class."""
     attrs, out, weights = node.attrs, node.output, sample_weights(node)
-    if attrs.normalization != "null" or attrs.smooth_alpha:
+    if attrs.normalization != "null" or attrs.smooth_alpha or attrs.use_ignore:
         raise MXNetError(
-            "normalization and smooth_alpha need labels that are class numbers, but these have the data's shape. "
-            "Leave them out, and scale by grad_scale"
+            "normalization, smooth_alpha and use_ignore need labels that are class numbers, but these have the data's "
+            "shape. Leave them out, and scale by grad_scale or sample_weight"
         )
     label = builder.cast(node.inputs[1], out.dtype)
     about = "labels with the data's shape are probabilities"
@@ -233,6 +233,8 @@ def _softmax_gradient(builder: Builder, node: Application, i: int) -> Value | No
     attrs, out, label = node.attrs, node.output, node.inputs[1]
     if i or (attrs.out_grad and node.grads[0] is None):
         return None
+    if attrs.ignore_label != -1 and not attrs.use_ignore:
+        raise MXNetError(f"ignore_label is {attrs.ignore_label:g}, but it is ignored only with use_ignore=True")
     layout = _class_layout(attrs, out.shape)
     if layout[1] == 1:
         raise MXNetError(

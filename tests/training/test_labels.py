@@ -135,6 +135,8 @@ def test_the_classes_may_be_the_rows_of_the_batch(ctx):
         (network("SoftmaxOutput"), BINARY, "one class"),
         (network("SoftmaxOutput", 3, normalization="batch"), ONE_HOT, "class numbers"),
         (network("SoftmaxOutput", 3, smooth_alpha=0.1), ONE_HOT, "class numbers"),
+        (network("SoftmaxOutput", 3, use_ignore=True), ONE_HOT, "class numbers"),
+        (network("SoftmaxOutput", 2, ignore_label=0), BINARY, "only with use_ignore"),
     ],
 )
 def test_a_softmax_that_cannot_do_what_it_is_asked(net, labels, message):

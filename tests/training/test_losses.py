@@ -105,6 +105,7 @@ MEANS = {
     "two means": S.make_loss(S.mean(S.mean(SQUARES, axis=1), axis=-1) * 2),
     "root": S.MakeLoss(S.sqrt(S.mean(SQUARES))),
     "by the batch size": S.MakeLoss(S.sum(SQUARES) / 8),
+    "by its reciprocal": S.MakeLoss(S.sum(SQUARES) * (1 / 8)),
     "each by the batch size": S.MakeLoss(SQUARES / 8),
     "masked": S.MakeLoss(S.sum(TERMS * (SHARED[1] > 0)) / (S.sum(SHARED[1] > 0) + 1e-6)),
     "batch": S.MakeLoss(SQUARES, normalization="batch"),
@@ -149,6 +150,8 @@ def test_a_mean_beside_a_sum_is_refused():
 def test_normalization_is_not_asked_for_in_vain():
     with pytest.raises(mx.MXNetError, match="vector"):
         fitted(S.MakeLoss(S.sum(SQUARES, axis=1), normalization="batch"))
+    with pytest.raises(mx.MXNetError, match="valid_thresh"):
+        fitted(S.MakeLoss(SQUARES, valid_thresh=0.5))
 
 
 @pytest.mark.parametrize("contexts", [1, 2])
@@ -172,6 +175,14 @@ def test_the_default_metric_suits_the_loss(net, name):
     names = []
     fitted(net, batch_end_callback=lambda at: names.append(at.eval_metric.name))
     assert names == [name] * 2
+
+
+def test_each_kind_of_output_layer_gets_its_own_default_metric():
+    net, seen = S.Group([S.LinearRegressionOutput(*SHARED), S.LogisticRegressionOutput(SHARED[0], SHARED[1] > 0)]), []
+    options = {"optimizer_params": {"learning_rate": 0}, "eval_data": mx.io.NDArrayIter(X, {"y": Y}, 4)}
+    fitted(net, **options, eval_end_callback=lambda at: seen.extend(at.eval_metric.get_name_value()))
+    z = X.sum(1, keepdims=True)
+    assert dict(seen) == pytest.approx({"mse": np.mean((z - Y) ** 2), "accuracy": np.mean((z > 0) == (Y > 0))})
 
 
 # Factors

@@ -320,3 +320,23 @@ def test_a_subclass_of_a_built_in_metric_gets_every_output():
             super().update(labels[1:], preds[1:])
 
     assert ready(TWO_HEADS, rows := listing(list(TASKS))).score(rows, Second()) == [("mae", 2)]
+
+
+@pytest.mark.parametrize("has_probabilities", [False, True])
+@pytest.mark.parametrize(("setting", "axis"), [("preserve_shape", 2), ("multi_output", 1)])
+def test_a_sequence_is_scored_along_its_softmaxs_axis(setting, axis, has_probabilities):
+    generator = np.random.default_rng(2)
+    z, y = generator.normal(size=(22, 3, 3)), generator.integers(0, 3, (22, 3))
+    labels = np.moveaxis(np.eye(3)[y], -1, axis) if has_probabilities else y
+    rows = mx.io.NDArrayIter(np.moveaxis(z, -1, axis), {"y": labels}, 4)
+    module = ready(S.SoftmaxOutput(DATA, S.var("y"), **{setting: True}), rows)
+    got = module.score(rows, ["acc", "pcc", "ce", mx.metric.Perplexity(None), mx.metric.TopKAccuracy(2)])
+    y, p = y.ravel(), (np.exp(z) / np.exp(z).sum(2, keepdims=True)).reshape(-1, 3)
+    entropy, guesses = reference.log_loss(y, p), p.argmax(1)
+    want = [np.mean(guesses == y), reference.matthews_corrcoef(y, guesses), entropy, np.exp(entropy)]
+    assert [value for _, value in got] == pytest.approx([*want, reference.top_k_accuracy_score(y, p)], rel=1e-5)
+
+
+def test_class_numbers_have_no_squared_error():
+    with pytest.raises(mx.MXNetError, match="class numbers"):
+        softmax_scores(S.var("y"), np.arange(6) % 3, "mse")

@@ -96,21 +96,34 @@ def _without(rows: Rows, ignored: float | None) -> Rows:
     return rows._replace(label=np.where(is_ignored, 0, rows.label), weight=weights)
 
 
+def _one_softmax_a_row(rows: Rows, axis: int) -> Rows:
+    """A softmax's output as (rows, classes), and its labels as a class or the probabilities for each of those rows."""
+    label, pred = rows.label, np.moveaxis(rows.pred, axis, -1)
+    if label.shape == rows.pred.shape:
+        label = np.moveaxis(label, axis, -1).reshape(-1, pred.shape[-1])
+        return rows._replace(label=label, pred=pred.reshape(label.shape))
+    if label.size == len(rows.pred):  # the classes are all the other axes
+        pred = rows.pred.reshape(label.size, -1)
+    return rows._replace(label=label.ravel(), pred=pred.reshape(-1, pred.shape[-1]))
+
+
 class _OfClasses(Tally):
     """It reads the labels as the output layer that trains on them does."""
 
     def _measure(self, rows: Rows) -> tuple[Any, float]:
-        if rows.class_axis is None:
-            return self._of_classes(_without(rows, rows.ignored))
-        return self._of_probabilities(rows, rows.class_axis)
+        if rows.class_axis is not None:
+            rows = _one_softmax_a_row(rows, rows.class_axis)
+            if rows.label.ndim == 2:
+                return self._of_probabilities(rows)
+        return self._of_classes(_without(rows, rows.ignored))
 
     def _of_classes(self, rows: Rows) -> tuple[Any, float]:
         """The total and the count."""
         raise NotImplementedError
 
-    def _of_probabilities(self, rows: Rows, axis: int) -> tuple[Any, float]:
+    def _of_probabilities(self, rows: Rows) -> tuple[Any, float]:
         """The same, for a label with a probability for each class."""
-        return self._of_classes(rows._replace(label=rows.label.argmax(axis)))
+        return self._of_classes(rows._replace(label=rows.label.argmax(1)))
 
 
 @register
@@ -123,7 +136,7 @@ class Accuracy(_OfClasses):
     Parameters
     ----------
     axis : int
-        The predictions' axis of classes.
+        The predictions' axis of classes. A module takes a SoftmaxOutput's own.
     name : str
         What the value is called in logs and results.
     output_names, label_names : list of str, optional
@@ -140,9 +153,10 @@ class Accuracy(_OfClasses):
         label, pred = rows.label, rows.pred
         if _is_one_column(label, pred):
             return rows.total(np.equal(*_as_classes(label, pred)))
-        if not -pred.ndim <= self.axis < pred.ndim:
-            raise MXNetValueError(f"predictions of shape {pred.shape} have no axis {self.axis}")
-        return rows.total(np.equal(*check_label_shapes(_class_ids(label), pred.argmax(self.axis).ravel())))
+        axis = self.axis if rows.class_axis is None else 1
+        if not -pred.ndim <= axis < pred.ndim:
+            raise MXNetValueError(f"predictions of shape {pred.shape} have no axis {axis}")
+        return rows.total(np.equal(*check_label_shapes(_class_ids(label), pred.argmax(axis).ravel())))
 
 
 @register
@@ -205,8 +219,8 @@ class CrossEntropy(_OfClasses):
     def _of_classes(self, rows: Rows) -> tuple[float, float]:
         return rows.total(-np.log(_probability_of_label(*_with_all_classes(rows.label, rows.pred)) + self.eps))
 
-    def _of_probabilities(self, rows: Rows, axis: int) -> tuple[float, float]:
-        return rows.total(-(rows.label * np.log(rows.pred.astype(np.float64) + self.eps)).sum(axis))
+    def _of_probabilities(self, rows: Rows) -> tuple[float, float]:
+        return rows.total(-(rows.label * np.log(rows.pred.astype(np.float64) + self.eps)).sum(1))
 
 
 @register
@@ -239,7 +253,7 @@ class Perplexity(_OfClasses):
     ignore_label : int or None
         The label of the positions that are left out.
     axis : int
-        The predictions' axis of classes.
+        The predictions' axis of classes. A module takes a SoftmaxOutput's own.
     name : str
         What the value is called in logs and results.
     output_names, label_names : list of str, optional
@@ -264,12 +278,12 @@ class Perplexity(_OfClasses):
         label, pred = rows.label, rows.pred
         if _is_one_column(label, pred):
             label, pred = _with_all_classes(label, pred)
-        else:
+        elif rows.class_axis is None:
             pred = np.moveaxis(pred, self.axis, -1).reshape(-1, pred.shape[self.axis])
         return rows.total(-np.log(np.maximum(_probability_of_label(label, pred), _LEAST_PROBABILITY)))
 
-    def _of_probabilities(self, rows: Rows, axis: int) -> tuple[float, float]:
-        return rows.total(-(rows.label * np.log(np.maximum(rows.pred, _LEAST_PROBABILITY, dtype=np.float64))).sum(axis))
+    def _of_probabilities(self, rows: Rows) -> tuple[float, float]:
+        return rows.total(-(rows.label * np.log(np.maximum(rows.pred, _LEAST_PROBABILITY, dtype=np.float64))).sum(1))
 
     def _value(self, total: float, count: float) -> float:
         return math.exp(total / count)
@@ -338,8 +352,8 @@ class LogLoss(_OfClasses):
             total, count = rows.total(label * np.log(p) + (1 - label) * np.log1p(-p))
         return -total, count
 
-    def _of_probabilities(self, rows: Rows, axis: int) -> tuple[float, float]:
-        return self._of_classes(rows._replace(label=rows.label.take(-1, axis)))
+    def _of_probabilities(self, rows: Rows) -> tuple[float, float]:
+        return self._of_classes(rows._replace(label=rows.label[:, -1]))
 
 
 def _in_order(pieces: list[Any]) -> tuple[np.ndarray, np.ndarray]:

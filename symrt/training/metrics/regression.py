@@ -31,6 +31,8 @@ class _MeanError(Tally):
         super().__init__(name, output_names, label_names)
 
     def _measure(self, rows: Rows) -> tuple[float, float]:
+        if rows.class_axis is not None and rows.label.shape != rows.pred.shape:
+            raise MXNetValueError(f"{self.name} would subtract probabilities from class numbers. Use 'acc' or 'ce'")
         if (aligned := _aligned(rows.label, rows.pred)) is None:
             raise MXNetValueError(f"{self.name}: labels {rows.label.shape} do not fit predictions {rows.pred.shape}")
         return rows.total(self._loss(np.subtract(*aligned, dtype=np.float64)))

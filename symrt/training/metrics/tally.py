@@ -18,7 +18,7 @@ class Rows(NamedTuple):
     pred: numpy.ndarray
     weight: numpy.ndarray | None = None  # one for each row of the labels, or for each label
     ignored: float | None = None  # the label of the rows that the loss leaves out
-    class_axis: int | None = None  # if the label has a probability for each class
+    class_axis: int | None = None  # if the output is a softmax's
     divisor: float | None = None  # if the output is a sum over as many rows as its weight says, divided by this
 
     @classmethod

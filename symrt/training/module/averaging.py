@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -97,7 +98,12 @@ def terms_in_gradient(
 def _is_mean(loss: Node, reduction: Reduction, rows: int | None) -> bool:
     if getattr(loss.attrs, "normalization", "null") != "null":
         return True
-    return operator_of(loss) in MADE_LOSSES and (reduction.is_mean or reduction.divisor == rows)
+    if operator_of(loss) not in MADE_LOSSES:
+        return False
+    last = loss.inputs[0].node
+    factor = last.attrs.scalar if operator_of(last) == "_mul_scalar" and not reduction.has_rows else 1
+    is_times_reciprocal = rows is not None and rows > 2 and math.isclose(factor * rows, 1)
+    return reduction.is_mean or reduction.divisor == rows or is_times_reciprocal
 
 
 def _repeats_losses(node: Node) -> bool:

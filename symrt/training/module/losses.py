@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symrt.graph.losses import KEEPS_VALUES, MADE_LOSSES, operator_of
 from symrt.graph.symbolic import Entry, Node, topological_order
@@ -29,12 +29,17 @@ def describe_outputs(heads: Sequence[Entry], names: Sequence[str]) -> list[Outpu
     return outputs
 
 
-def default_metric(outputs: Sequence[Output]) -> str | None:
-    """The metric that suits a graph's outputs, if one does."""
-    suited = {_METRIC_OF_LAYER.get(operator_of(output.layer), "acc") for output in outputs if output.layer}
-    if not suited:
-        return "loss" if any(output.is_loss for output in outputs) else "acc"
-    return suited.pop() if len(suited) == 1 else None
+def default_metric(outputs: Sequence[Output]) -> Any:
+    """The metric that suits a graph's outputs, or one for each kind of output layer, as `metric.create` takes them."""
+    suited: dict[str, list[str]] = {}
+    for output in outputs:
+        if output.layer:
+            suited.setdefault(_METRIC_OF_LAYER.get(operator_of(output.layer), "acc"), []).append(output.name)
+    if len(suited) > 1:
+        return [{"metric": metric, "output_names": names} for metric, names in suited.items()]
+    if suited:
+        return next(iter(suited))
+    return "loss" if any(output.is_loss for output in outputs) else "acc"
 
 
 def input_named(node: Node, slot: str) -> Entry | None:

@@ -27,8 +27,7 @@ class Pair(NamedTuple):
 
     def described(self, rows: Rows) -> Rows:
         """The rows at those places, with what the graph says about them."""
-        axis = self.class_axis if rows.label.shape == rows.pred.shape and rows.pred.ndim > 1 else None
-        return Rows(*rows[:3], self.ignored, axis, self.divisor)
+        return Rows(*rows[:3], self.ignored, self.class_axis if rows.pred.ndim > 1 else None, self.divisor)
 
 
 class Reading(NamedTuple):
