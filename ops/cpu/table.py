@@ -36,7 +36,7 @@ def _field_offset() -> int:
 _ARRAY_FIELD = _field_offset()
 
 
-class Table:
+class LaunchTable:
     """Stages that run in order. The chains of a stage run side by side, so none may touch what another writes.
 
     `versions` may give a launch the addresses of two words. It is skipped while they are equal.
@@ -167,8 +167,8 @@ def as_one_step(steps: Sequence[Any], sizes: SizeValues) -> Callable[[], object]
     return runs[0] if len(runs) == 1 else functools.partial(_run_all, runs)
 
 
-def _alone(launch: Launch, sizes: SizeValues) -> Table:
-    return Table([[Chain(rows_of(launch), launch.layout, [launch])]], sizes)
+def _alone(launch: Launch, sizes: SizeValues) -> LaunchTable:
+    return LaunchTable([[Chain(rows_of(launch), launch.layout, [launch])]], sizes)
 
 
 def _run_all(steps: Sequence[Callable[[], object]]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from symrt.data.background import ahead
 from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, warn, whole_number
-from symrt.data.rows import Rows, cut, rows_of
+from symrt.data.rows import InputRows, cut, rows_of
 from symrt.frontend import creation
 from symrt.frontend.foreign import default_dtype, host_array, is_array, is_on_gpu, is_sparse_matrix, own_dtype
 from symrt.frontend.indexing import read_csr_rows
@@ -109,7 +109,7 @@ class NDArrayIter(RestartingIter):
         values_a_batch = size * sum(map(_stored_values, buffers)) // max(self.num_data, 1)
         step = max(_GATHERED_VALUES // max(values_a_batch, size), 1)
 
-        def gather(first: int) -> list[Rows]:
+        def gather(first: int) -> list[InputRows]:
             begin, end = first * size, min(first + step, count) * size
             chosen = slice(begin, end) if in_order and end <= total else self._row_numbers(begin, end)
             return [self._select(buffer, chosen) for buffer in buffers]
@@ -132,7 +132,7 @@ class NDArrayIter(RestartingIter):
         places = np.arange(start + len(carried), stop) - len(self._carried)
         return np.concatenate([carried, self.idx[places % max(self.num_data, 1)]])
 
-    def _select(self, buffer: Buffer, chosen: slice | np.ndarray) -> Rows:
+    def _select(self, buffer: Buffer, chosen: slice | np.ndarray) -> InputRows:
         with buffer.device.current():
             if isinstance(buffer, Csr):
                 return rows_of(buffer)[chosen] if buffer.device is CPU else rows_of(read_csr_rows(buffer, chosen))

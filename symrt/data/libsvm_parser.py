@@ -15,7 +15,7 @@ from symrt.data.background import ahead
 from symrt.data.files import WHOLE, Block, Part, line_error, quoted, read_blocks
 from symrt.data.folders import Paths, file_names
 from symrt.data.kernels import codes, compiled
-from symrt.data.rows import Rows, SparseRows
+from symrt.data.rows import InputRows, SparseRows
 from symrt.storage.dtypes import column_dtype
 from symrt.storage.errors import MXNetError
 
@@ -34,7 +34,7 @@ class _Sizes(NamedTuple):
 
 class Parsed(NamedTuple):
     features: SparseRows
-    labels: Rows
+    labels: InputRows
     queries: np.ndarray
     weights: np.ndarray
     fields: np.ndarray | None
@@ -126,7 +126,7 @@ class Parser:
             fields.astype(np.int32) if self.fields else None,
         )
 
-    def _labels(self, labels: np.ndarray, ends: np.ndarray, lines: np.ndarray, block: Block) -> Rows:
+    def _labels(self, labels: np.ndarray, ends: np.ndarray, lines: np.ndarray, block: Block) -> InputRows:
         if self.classes:
             classes = SparseRows.summed(np.ones(len(labels)), labels.astype(np.int64), ends.copy(), self.classes)
             classes.values = np.ones(len(classes.values), self.dtype)

@@ -11,7 +11,7 @@ from symrt.data.array_iter import named_arrays
 from symrt.data.background import ahead
 from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, whole_number
 from symrt.data.kernels import compiled
-from symrt.data.rows import Rows, SparseRows, rows_of, to_ndarray
+from symrt.data.rows import InputRows, SparseRows, rows_of, to_ndarray
 from symrt.frontend.context import cpu
 from symrt.frontend.foreign import host_array, is_sparse_matrix
 from symrt.storage.device import CPU
@@ -109,7 +109,7 @@ class NeighborIter(RestartingIter):
 
         def sample(number: int) -> DataBatch:
             targets = sources = order[number * size : (number + 1) * size]
-            blocks: list[Rows] = []
+            blocks: list[InputRows] = []
             for fanout, seed in zip(self.fanouts[::-1], seeds[number].tolist()):
                 block, sources = _sample_block(self._graph["graph"], sources, fanout, seed, self.normalize)
                 blocks.insert(0, block)
@@ -144,11 +144,11 @@ def _sample_block(
     return SparseRows.summed(values, columns, indptr, count), sources[:count]
 
 
-def _gather(rows: Rows, nodes: np.ndarray) -> Rows:
+def _gather(rows: InputRows, nodes: np.ndarray) -> InputRows:
     return rows[nodes] if isinstance(rows, SparseRows) else rows.take(nodes, axis=0)
 
 
-def _rows_by_name(given: Any, default_name: str, count: int) -> dict[str, Rows]:
+def _rows_by_name(given: Any, default_name: str, count: int) -> dict[str, InputRows]:
     with cpu():
         arrays = {name: array.as_in_context(cpu()) for name, array in named_arrays(given, default_name)}
     for name, array in arrays.items():

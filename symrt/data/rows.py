@@ -58,10 +58,10 @@ class SparseRows:
         return taken
 
 
-Rows = Any  # An np.ndarray or a SparseRows.
+InputRows = Any  # An np.ndarray or a SparseRows.
 
 
-def rows_of(buffer: Buffer) -> Rows:
+def rows_of(buffer: Buffer) -> InputRows:
     """The rows of a dense or CSR buffer, in its memory."""
     if isinstance(buffer, Csr):
         pattern = buffer.pattern
@@ -69,7 +69,7 @@ def rows_of(buffer: Buffer) -> Rows:
     return buffer.dense_array()
 
 
-def to_ndarray(rows: Rows, device: Device = CPU) -> Any:
+def to_ndarray(rows: InputRows, device: Device = CPU) -> Any:
     """An array that adopts the memory of `rows`, which is on `device`."""
     if device.kind != "cpu":  # The CPU needs no context, which would cost as much as the rest.
         with device.current():
@@ -77,13 +77,13 @@ def to_ndarray(rows: Rows, device: Device = CPU) -> Any:
     return NDArray._wrap(_buffer_of(rows, device))
 
 
-def _buffer_of(rows: Rows, device: Device) -> Buffer:
+def _buffer_of(rows: InputRows, device: Device) -> Buffer:
     if not isinstance(rows, SparseRows):
         return Dense(device.xp.ascontiguousarray(rows), device)
     return Csr.of_parts(device.from_host(rows.indptr), rows.indices, rows.values, rows.width, device)
 
 
-def cut(rows: Rows, size: int, device: Device = CPU, axis: int = 0) -> Iterator[Any]:
+def cut(rows: InputRows, size: int, device: Device = CPU, axis: int = 0) -> Iterator[Any]:
     """Arrays of `size` rows each, in the memory of `rows`, whose number is a multiple of it."""
     if not isinstance(rows, SparseRows):
         batches = rows.reshape(rows.shape[:axis] + (rows.shape[axis] // size, size) + rows.shape[axis + 1 :])
@@ -106,7 +106,7 @@ def first_rounded_id(numbers: np.ndarray) -> int | None:
     return int(rounded[0]) if len(rounded) else None
 
 
-def join(pieces: Sequence[Rows]) -> Rows:
+def join(pieces: Sequence[InputRows]) -> InputRows:
     """The rows of all the pieces, one after another."""
     if len(pieces) == 1:
         return pieces[0]
@@ -124,17 +124,17 @@ def join(pieces: Sequence[Rows]) -> Rows:
 class Pile:
     """Like `join` for a long stream of pieces, without holding them all beside the result."""
 
-    def __init__(self, empty: Rows) -> None:
+    def __init__(self, empty: InputRows) -> None:
         self._width = empty.width if isinstance(empty, SparseRows) else None
         parts = [empty] if self._width is None else [empty.values, empty.indices, empty.indptr]
         self._parts = [_Vector(part) for part in parts]
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: InputRows) -> None:
         arrays = [rows] if self._width is None else [rows.values, rows.indices, rows.indptr[1:] + self._parts[0].size]
         for part, array in zip(self._parts, arrays):
             part.extend(array)
 
-    def rows(self) -> Rows:
+    def rows(self) -> InputRows:
         first, *others = (part.array() for part in self._parts)
         return first if self._width is None else SparseRows(first, others[0], others[1], self._width)
 

@@ -12,10 +12,10 @@ import numpy as np
 from symrt.data.batch import DataBatch, DataDesc, RestartingIter, whole_number
 from symrt.data.files import WHOLE, Part
 from symrt.data.folders import file_names
-from symrt.data.rows import Rows, cut, join
+from symrt.data.rows import InputRows, cut, join
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
-Chunk = tuple[Rows, ...]  # The same rows of each input.
+Chunk = tuple[InputRows, ...]  # The same rows of each input.
 
 # MXNet's file iterators take these to tune their threads and buffers. They change no result.
 TUNING = frozenset({"ctx", "device_id", "prefetch_buffer", "preprocess_threads"})

@@ -46,7 +46,7 @@ class Stages:
 
 def _bind(kernels: Sequence[Compiled]) -> tuple[Any, list[list[Any]]]:
     """A table of launches, and for each what holds its range, its work and its arguments."""
-    from symrt.ops.cpu.table import Table
+    from symrt.ops.cpu.table import LaunchTable
 
     sizes, chains, holders = SizeValues(), [], []
     for kernel in kernels:
@@ -54,4 +54,4 @@ def _bind(kernels: Sequence[Compiled]) -> tuple[Any, list[list[Any]]]:
         values: list[Any] = [Elastic(sizes, (), k, CPU).lent() if isinstance(k, np.dtype) else Count() for k in kinds]
         chains.append(Chain(launches=[Launch(kernel, values[2:], [], *values[:2])]))
         holders.append([value.word if type(value) is Count else value.memory for value in values])
-    return Table([chains], sizes), holders
+    return LaunchTable([chains], sizes), holders

@@ -76,9 +76,9 @@ class Pass:
             self._steps.append(Stretch(stages, self._sizes, self._device, self._seen.__getitem__))
             self._needs_context = True
         elif stages:
-            from symrt.ops.cpu.table import Table
+            from symrt.ops.cpu.table import LaunchTable
 
-            self._steps.append(Table(stages, self._sizes, self._version_words))
+            self._steps.append(LaunchTable(stages, self._sizes, self._version_words))
 
     def _version_words(self, launch: Launch) -> tuple[int, int] | None:
         if not (task := self._tasks[launch]).follows:

@@ -43,7 +43,7 @@ TWO_HEADS = S.Group(
 def listing(names):
     parts = [mx.io.NDArrayIter(X, {name: TASKS[name]}, 2) for name in names]
 
-    class Rows:
+    class ScoredRows:
         provide_data, provide_label = parts[0].provide_data, [part.provide_label[0] for part in parts]
 
         def reset(self):
@@ -52,7 +52,7 @@ def listing(names):
         def __iter__(self):
             return (mx.io.DataBatch(one[0].data, [batch.label[0] for batch in one]) for one in zip(*parts))
 
-    return Rows()
+    return ScoredRows()
 
 
 @pytest.mark.parametrize(("bound", "scored"), list(itertools.product(itertools.permutations(TASKS), repeat=2)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from symrt.storage.errors import MXNetIndexError, MXNetValueError
 from symrt.training.metrics.base import Names, alias, check_average, check_label_shapes, register
-from symrt.training.metrics.tally import Pieces, Rows, Tally
+from symrt.training.metrics.tally import Pieces, ScoredRows, Tally
 
 _LEAST_PROBABILITY = 1e-10  # in a perplexity, as in MXNet
 
@@ -87,7 +87,7 @@ def _binary(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.maximum(label.ravel(), 0), pred.ravel()
 
 
-def _without(rows: Rows, ignored: float | None) -> Rows:
+def _without(rows: ScoredRows, ignored: float | None) -> ScoredRows:
     """Give the rows with one label no weight."""
     if ignored is None or not (is_ignored := rows.label == ignored).any():
         return rows
@@ -96,7 +96,7 @@ def _without(rows: Rows, ignored: float | None) -> Rows:
     return rows._replace(label=np.where(is_ignored, 0, rows.label), weight=weights)
 
 
-def _one_softmax_a_row(rows: Rows, axis: int) -> Rows:
+def _one_softmax_a_row(rows: ScoredRows, axis: int) -> ScoredRows:
     """A softmax's output as (rows, classes), and its labels as a class or the probabilities for each of those rows."""
     label, pred = rows.label, np.moveaxis(rows.pred, axis, -1)
     if label.shape == rows.pred.shape:
@@ -110,18 +110,18 @@ def _one_softmax_a_row(rows: Rows, axis: int) -> Rows:
 class _OfClasses(Tally):
     """It reads the labels as the output layer that trains on them does."""
 
-    def _measure(self, rows: Rows) -> tuple[Any, float]:
+    def _measure(self, rows: ScoredRows) -> tuple[Any, float]:
         if rows.class_axis is not None:
             rows = _one_softmax_a_row(rows, rows.class_axis)
             if rows.label.ndim == 2:
                 return self._of_probabilities(rows)
         return self._of_classes(_without(rows, rows.ignored))
 
-    def _of_classes(self, rows: Rows) -> tuple[Any, float]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[Any, float]:
         """The total and the count."""
         raise NotImplementedError
 
-    def _of_probabilities(self, rows: Rows) -> tuple[Any, float]:
+    def _of_probabilities(self, rows: ScoredRows) -> tuple[Any, float]:
         """The same, for a label with a probability for each class."""
         return self._of_classes(rows._replace(label=rows.label.argmax(1)))
 
@@ -149,7 +149,7 @@ class Accuracy(_OfClasses):
         super().__init__(name, output_names, label_names, axis=axis)
         self.axis = axis
 
-    def _of_classes(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[float, float]:
         label, pred = rows.label, rows.pred
         if _is_one_column(label, pred):
             return rows.total(np.equal(*_as_classes(label, pred)))
@@ -185,7 +185,7 @@ class TopKAccuracy(_OfClasses):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"name": self.name.removesuffix(f"_{self.top_k}")}
 
-    def _of_classes(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[float, float]:
         label, pred = _with_all_classes(rows.label, rows.pred)
         if pred.ndim != 2:
             raise MXNetValueError(f"{self.name} needs scores of shape (rows, classes), got {pred.shape}")
@@ -216,10 +216,10 @@ class CrossEntropy(_OfClasses):
         super().__init__(name, output_names, label_names, eps=eps)
         self.eps = eps
 
-    def _of_classes(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[float, float]:
         return rows.total(-np.log(_probability_of_label(*_with_all_classes(rows.label, rows.pred)) + self.eps))
 
-    def _of_probabilities(self, rows: Rows) -> tuple[float, float]:
+    def _of_probabilities(self, rows: ScoredRows) -> tuple[float, float]:
         return rows.total(-(rows.label * np.log(rows.pred.astype(np.float64) + self.eps)).sum(1))
 
 
@@ -273,7 +273,7 @@ class Perplexity(_OfClasses):
         self.ignore_label = ignore_label
         self.axis = axis
 
-    def _of_classes(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[float, float]:
         rows = _without(rows, self.ignore_label)
         label, pred = rows.label, rows.pred
         if _is_one_column(label, pred):
@@ -282,7 +282,7 @@ class Perplexity(_OfClasses):
             pred = np.moveaxis(pred, self.axis, -1).reshape(-1, pred.shape[self.axis])
         return rows.total(-np.log(np.maximum(_probability_of_label(label, pred), _LEAST_PROBABILITY)))
 
-    def _of_probabilities(self, rows: Rows) -> tuple[float, float]:
+    def _of_probabilities(self, rows: ScoredRows) -> tuple[float, float]:
         return rows.total(-(rows.label * np.log(np.maximum(rows.pred, _LEAST_PROBABILITY, dtype=np.float64))).sum(1))
 
     def _value(self, total: float, count: float) -> float:
@@ -314,7 +314,7 @@ class BinaryAccuracy(_OfClasses):
         super().__init__(name, output_names, label_names, threshold=threshold)
         self.threshold = threshold
 
-    def _of_classes(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[float, float]:
         label, score = _binary(rows.label, rows.pred)
         return rows.total((score > self.threshold) == (label > 0.5))
 
@@ -340,7 +340,7 @@ class LogLoss(_OfClasses):
         super().__init__(name, output_names, label_names, eps=eps)
         self.eps = eps
 
-    def _of_classes(self, rows: Rows) -> tuple[float, float]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[float, float]:
         label, score = _binary(rows.label, rows.pred)
         _check_probabilities(self.name, score)
         p = score.astype(np.float64)
@@ -352,7 +352,7 @@ class LogLoss(_OfClasses):
             total, count = rows.total(label * np.log(p) + (1 - label) * np.log1p(-p))
         return -total, count
 
-    def _of_probabilities(self, rows: Rows) -> tuple[float, float]:
+    def _of_probabilities(self, rows: ScoredRows) -> tuple[float, float]:
         return self._of_classes(rows._replace(label=rows.label[:, -1]))
 
 
@@ -380,7 +380,7 @@ class AUC(_OfClasses):
     def __init__(self, name: str = "auc", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _of_classes(self, rows: Rows) -> tuple[Pieces, int]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[Pieces, int]:
         label, score = _binary(rows.label, rows.pred)
         weights = rows.weights_for(len(label))
         sides = ([(score[side], None if weights is None else weights[side])] for side in (label > 0.5, label <= 0.5))
@@ -402,7 +402,7 @@ class _FromConfusion(_OfClasses):
         check_average(average)
         super().__init__(name, output_names, label_names)
 
-    def _of_classes(self, rows: Rows) -> tuple[np.ndarray, int]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[np.ndarray, int]:
         """The four counts, in the order of `_score`."""
         if rows.pred.size > 2 * rows.label.size:
             raise MXNetValueError(f"{self.name} is for two classes, but the predictions have shape {rows.pred.shape}")
@@ -497,7 +497,7 @@ class PCC(_OfClasses):
     ) -> None:
         super().__init__(name, output_names, label_names, has_global_stats=has_global_stats)
 
-    def _of_classes(self, rows: Rows) -> tuple[_Confusion, int]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[_Confusion, int]:
         if _is_one_column(rows.label, rows.pred):
             classes = _as_classes(rows.label, rows.pred)
         else:

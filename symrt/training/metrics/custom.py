@@ -11,7 +11,7 @@ import numpy
 
 from symrt.storage.errors import MXNetValueError
 from symrt.training.metrics.base import Names, register
-from symrt.training.metrics.tally import Pieces, Rows, Tally
+from symrt.training.metrics.tally import Pieces, ScoredRows, Tally
 
 _MOST_KEPT = 2**30  # bytes
 _CURE = "Make it return a batch's (total, count), and nothing is kept"
@@ -66,7 +66,7 @@ class CustomMetric(Tally):
     def _joins_batches(self, rank: int) -> bool:
         return False
 
-    def _take(self, outputs: Sequence[Rows]) -> None:
+    def _take(self, outputs: Sequence[ScoredRows]) -> None:
         """The function sees any NaN, and decides what it means."""
         for place, rows in enumerate(outputs):
             if not (rows.label.size or rows.pred.size):
@@ -86,7 +86,7 @@ class CustomMetric(Tally):
             else:
                 self._keep(place, rows)
 
-    def _keep(self, place: int, rows: Rows) -> None:
+    def _keep(self, place: int, rows: ScoredRows) -> None:
         self._kept_bytes += rows.label.nbytes + rows.pred.nbytes
         if self._kept_bytes > _MOST_KEPT:
             raise MXNetValueError(f"{self.name} needs all the rows at once, and they take more than 1 GiB. {_CURE}")
@@ -98,19 +98,19 @@ class CustomMetric(Tally):
         results = [self._call(self._joined(batches)) for batches in total.values()]
         return sum(one[0] / one[1] if isinstance(one, tuple) else one for one in results) / len(results)
 
-    def _joined(self, batches: list[Rows]) -> Rows:
+    def _joined(self, batches: list[ScoredRows]) -> ScoredRows:
         weights = [rows.weight for rows in batches if rows.weight is not None]
         try:
             label, pred = (numpy.concatenate([rows[part] for rows in batches]) for part in range(2))
             if not weights:
-                return Rows(label, pred)
+                return ScoredRows(label, pred)
             row = weights[0].shape[1:]
             weights = [numpy.ones((len(rows.label), *row)) if rows.weight is None else rows.weight for rows in batches]
-            return Rows(label, pred, numpy.concatenate(weights))
+            return ScoredRows(label, pred, numpy.concatenate(weights))
         except ValueError:
             raise MXNetValueError(f"{self.name} needs all the rows at once, but their shapes differ. {_CURE}") from None
 
-    def _call(self, rows: Rows) -> Any:
+    def _call(self, rows: ScoredRows) -> Any:
         weights = {"sample_weight": rows.weight} if rows.weight is not None and self._takes_weights() else {}
         return self._feval(rows.label, rows.pred, **weights)
 
@@ -120,8 +120,8 @@ class CustomMetric(Tally):
         return False
 
 
-def _copied(rows: Rows) -> Rows:
-    return Rows(rows.label.copy(), rows.pred.copy(), None if rows.weight is None else rows.weight.copy())
+def _copied(rows: ScoredRows) -> ScoredRows:
+    return ScoredRows(rows.label.copy(), rows.pred.copy(), None if rows.weight is None else rows.weight.copy())
 
 
 def np(numpy_feval: Callable[..., Any], name: str | None = None, allow_extra_outputs: bool = False) -> CustomMetric:

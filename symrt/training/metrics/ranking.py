@@ -10,7 +10,7 @@ from symrt.data.batch import whole_number
 from symrt.frontend.foreign import is_sparse_matrix
 from symrt.storage.errors import MXNetIndexError, MXNetValueError
 from symrt.training.metrics.base import Names, alias, register, to_numpy
-from symrt.training.metrics.tally import Rows, Tally, has_nan
+from symrt.training.metrics.tally import ScoredRows, Tally, has_nan
 
 _IDS_ARE_INTEGERS = "A ranking must have an integer dtype; floats are read as a score for each item"
 
@@ -28,7 +28,7 @@ class _AtK(Tally):
     def _joins_batches(self, rank: int) -> bool:
         return False
 
-    def _rows_of(self, label: Any, pred: Any, weight: Any = None) -> Rows:
+    def _rows_of(self, label: Any, pred: Any, weight: Any = None) -> ScoredRows:
         """Each row's two numbers stand in for its label and prediction, so that sparse labels are never made dense."""
         pred, weight = to_numpy(pred), None if weight is None else to_numpy(weight)
         if getattr(label, "stype", None) == "csr":
@@ -37,10 +37,10 @@ class _AtK(Tally):
         if pred.ndim != 2 or label.ndim > 2 or label.shape[:1] != pred.shape[:1]:
             raise MXNetValueError(f"{self.name} needs a row for each user, but got {label.shape} and {pred.shape}")
         if not len(pred) or has_nan(pred) or has_nan(label.data if is_sparse_matrix(label) else label):
-            return Rows(np.ones(len(pred)), np.full(len(pred), np.nan))
+            return ScoredRows(np.ones(len(pred)), np.full(len(pred), np.nan))
         relevant = self._relevance(label, pred)
         gains = _gains_by_score if pred.dtype.kind == "f" else _gains_by_ranking
-        return Rows(self._possible(relevant), self._gained(gains(relevant, pred, self.k)), weight)
+        return ScoredRows(self._possible(relevant), self._gained(gains(relevant, pred, self.k)), weight)
 
     def _relevance(self, label: Any, pred: np.ndarray) -> Any:
         """What each item is worth to each user, as a CSR matrix."""
@@ -66,7 +66,7 @@ class _AtK(Tally):
             )
         return relevant
 
-    def _measure(self, rows: Rows) -> tuple[float, float]:
+    def _measure(self, rows: ScoredRows) -> tuple[float, float]:
         weights = rows.weights_for(len(rows.label))
         counted = (rows.label > 0) * (1.0 if weights is None else weights)
         return float((counted * rows.pred / np.where(rows.label > 0, rows.label, 1)).sum()), float(counted.sum())

@@ -9,7 +9,7 @@ import numpy as np
 
 from symrt.storage.errors import MXNetValueError
 from symrt.training.metrics.base import Names, alias, check_average, check_label_shapes, register
-from symrt.training.metrics.tally import Rows, Tally
+from symrt.training.metrics.tally import ScoredRows, Tally
 
 
 def _aligned(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -30,9 +30,13 @@ class _MeanError(Tally):
         check_average(average)
         super().__init__(name, output_names, label_names)
 
-    def _measure(self, rows: Rows) -> tuple[float, float]:
+<<<<<<< HEAD
+    def _measure(self, rows: ScoredRows) -> tuple[float, float]:
         if rows.class_axis is not None and rows.label.shape != rows.pred.shape:
             raise MXNetValueError(f"{self.name} would subtract probabilities from class numbers. Use 'acc' or 'ce'")
+=======
+    def _measure(self, rows: ScoredRows) -> tuple[float, float]:
+>>>>>>> a8f5fe4 (Give three of the ScoredRows and Table types names of their own)
         if (aligned := _aligned(rows.label, rows.pred)) is None:
             raise MXNetValueError(f"{self.name}: labels {rows.label.shape} do not fit predictions {rows.pred.shape}")
         return rows.total(self._loss(np.subtract(*aligned, dtype=np.float64)))
@@ -129,7 +133,7 @@ class Loss(Tally):
     def _paired(self, labels: Any, preds: Any) -> tuple[Any, Any]:
         return preds, preds
 
-    def _measure(self, rows: Rows) -> tuple[float, float]:
+    def _measure(self, rows: ScoredRows) -> tuple[float, float]:
         if rows.divisor is None:
             return rows.total(rows.pred)
         return float(rows.pred.sum(dtype=np.float64)) * rows.divisor, rows.total(rows.pred)[1]
@@ -142,7 +146,7 @@ class _Moments:
         self.count, self.mean, self.products = count, mean, products
 
     @classmethod
-    def of(cls, rows: Rows) -> _Moments:
+    def of(cls, rows: ScoredRows) -> _Moments:
         pairs = np.stack([rows.label.ravel(), rows.pred.ravel()], dtype=np.float64)
         weights = rows.weights_for(rows.label.size)
         count = rows.label.size if weights is None else float(weights.sum())
@@ -185,7 +189,7 @@ class PearsonCorrelation(Tally):
         check_average(average)
         super().__init__(name, output_names, label_names)
 
-    def _measure(self, rows: Rows) -> tuple[Any, float]:
+    def _measure(self, rows: ScoredRows) -> tuple[Any, float]:
         check_label_shapes(rows.label.squeeze(), rows.pred.squeeze(), shape=True)
         return _Moments.of(rows), rows.label.size
 

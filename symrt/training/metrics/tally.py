@@ -11,7 +11,7 @@ from symrt.storage.errors import MXNetValueError
 from symrt.training.metrics.base import EvalMetric, Names, check_label_shapes, listed, to_numpy
 
 
-class Rows(NamedTuple):
+class ScoredRows(NamedTuple):
     """One output with its labels and perhaps its sample weights. The last three fields come from its graph."""
 
     label: numpy.ndarray
@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     divisor: float | None = None  # if the output is a sum over as many rows as its weight says, divided by this
 
     @classmethod
-    def of(cls, label: Any, pred: Any, weight: Any = None) -> Rows:
+    def of(cls, label: Any, pred: Any, weight: Any = None) -> ScoredRows:
         """One batch, from arrays of any kind."""
         return cls(to_numpy(label), to_numpy(pred), None if weight is None else to_numpy(weight))
 
@@ -115,20 +115,20 @@ class Tally(EvalMetric):
     def _paired(self, labels: Any, preds: Any) -> tuple[Any, Any]:
         return labels, preds
 
-    def _rows_of(self, label: Any, pred: Any, weight: Any = None) -> Rows:
-        return Rows.of(label, pred, weight)
+    def _rows_of(self, label: Any, pred: Any, weight: Any = None) -> ScoredRows:
+        return ScoredRows.of(label, pred, weight)
 
     def _joins_batches(self, rank: int) -> bool:
         """Whether outputs of this rank can be measured many batches at a time, joined along their first axis."""
         return rank == 1 or getattr(self, "axis", 1) % rank != 0
 
-    def _take(self, outputs: Sequence[Rows]) -> None:
+    def _take(self, outputs: Sequence[ScoredRows]) -> None:
         """Add the rows of each output."""
         usable = [_usable(rows) for rows in outputs if rows.label.size or rows.pred.size]
         for total, count in [(0.0, float("nan")) if rows is None else self._measure(rows) for rows in usable]:
             self._add(total, count)
 
-    def _measure(self, rows: Rows) -> tuple[Any, float]:
+    def _measure(self, rows: ScoredRows) -> tuple[Any, float]:
         """The total and the count of these rows."""
         raise NotImplementedError
 
@@ -140,7 +140,7 @@ class Tally(EvalMetric):
         state["global_num_inst"] += count
 
 
-def _usable(rows: Rows) -> Rows | None:
+def _usable(rows: ScoredRows) -> ScoredRows | None:
     """The rows, or None if a NaN among them leaves them without a score. A row of weight 0 may have any label."""
     if (weight := rows.weight) is not None:
         if weight.size and weight.min() < 0:

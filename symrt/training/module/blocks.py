@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symrt.storage.buffers import Dense
-from symrt.training.metrics.tally import Rows, Tally
+from symrt.training.metrics.tally import ScoredRows, Tally
 from symrt.training.module.pairing import Reading
 
 _BLOCK_VALUES = 1 << 15  # of the largest array: enough to spread NumPy's overhead, and few enough for the cache
@@ -83,7 +83,7 @@ class Blocks:
                 for place, block, (shape, _, device) in self._blocks
             }
             for metric, pairs, *_ in self._later:
-                metric._take([pair.described(Rows(*[joined[place] for place in pair.places])) for pair in pairs])
+                metric._take([pair.described(ScoredRows(*[joined[place] for place in pair.places])) for pair in pairs])
 
     def _plan(self, kinds: list[Any]) -> None:
         sizes = [math.prod(kind[0]) if kind else 0 for kind in kinds]

@@ -10,7 +10,7 @@ from symrt.storage.errors import MXNetValueError
 from symrt.training.metrics.base import CompositeEvalMetric, EvalMetric, select
 from symrt.training.metrics.custom import CustomMetric
 from symrt.training.metrics.regression import Loss
-from symrt.training.metrics.tally import Rows, Tally
+from symrt.training.metrics.tally import ScoredRows, Tally
 from symrt.training.module.derived import Derived, can_compute
 from symrt.training.module.losses import SAMPLE_WEIGHT, Output, input_named, variable_in
 
@@ -25,9 +25,14 @@ class Pair(NamedTuple):
     class_axis: int | None = None  # a softmax's
     divisor: float | None = None
 
-    def described(self, rows: Rows) -> Rows:
+    def described(self, rows: ScoredRows) -> ScoredRows:
         """The rows at those places, with what the graph says about them."""
-        return Rows(*rows[:3], self.ignored, self.class_axis if rows.pred.ndim > 1 else None, self.divisor)
+<<<<<<< HEAD
+        return ScoredRows(*rows[:3], self.ignored, self.class_axis if rows.pred.ndim > 1 else None, self.divisor)
+=======
+        axis = self.class_axis if rows.label.shape == rows.pred.shape and rows.pred.ndim > 1 else None
+        return ScoredRows(*rows[:3], self.ignored, axis, self.divisor)
+>>>>>>> a8f5fe4 (Give three of the ScoredRows and Table types names of their own)
 
 
 class Reading(NamedTuple):
