@@ -30,13 +30,9 @@ class _MeanError(Tally):
         check_average(average)
         super().__init__(name, output_names, label_names)
 
-<<<<<<< HEAD
     def _measure(self, rows: ScoredRows) -> tuple[float, float]:
         if rows.class_axis is not None and rows.label.shape != rows.pred.shape:
             raise MXNetValueError(f"{self.name} would subtract probabilities from class numbers. Use 'acc' or 'ce'")
-=======
-    def _measure(self, rows: ScoredRows) -> tuple[float, float]:
->>>>>>> a8f5fe4 (Give three of the ScoredRows and Table types names of their own)
         if (aligned := _aligned(rows.label, rows.pred)) is None:
             raise MXNetValueError(f"{self.name}: labels {rows.label.shape} do not fit predictions {rows.pred.shape}")
         return rows.total(self._loss(np.subtract(*aligned, dtype=np.float64)))

@@ -27,12 +27,7 @@ class Pair(NamedTuple):
 
     def described(self, rows: ScoredRows) -> ScoredRows:
         """The rows at those places, with what the graph says about them."""
-<<<<<<< HEAD
         return ScoredRows(*rows[:3], self.ignored, self.class_axis if rows.pred.ndim > 1 else None, self.divisor)
-=======
-        axis = self.class_axis if rows.label.shape == rows.pred.shape and rows.pred.ndim > 1 else None
-        return ScoredRows(*rows[:3], self.ignored, axis, self.divisor)
->>>>>>> a8f5fe4 (Give three of the ScoredRows and Table types names of their own)
 
 
 class Reading(NamedTuple):
