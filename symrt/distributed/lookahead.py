@@ -35,4 +35,4 @@ class Lookahead:
             self._ready.append(error)
             return
         with contextlib.suppress(MXNetError):  # forward will meet a bad batch again
-            group.route(group.buffers_of(self._ready[0]))
+            group.route(group.inputs.buffers_of(self._ready[0]))

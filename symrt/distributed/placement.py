@@ -56,12 +56,12 @@ class Placement:
     def __init__(self, group: ExecutorGroup, loaded: Mapping[str, NDArray]) -> None:
         self.groups = weakref.WeakSet([group])
         self.copies, self.aux_names = dict(group.copies), group.aux_names
-        self.stypes = group.table_stypes()
-        self._undeclared = self.stypes.keys() - group.sparse_gradient_tables()
-        self._growing_names = list(group.growing)
+        self.stypes = group.variables.table_stypes()
+        self._undeclared = self.stypes.keys() - group.variables.sparse_gradient_tables()
+        self._growing_names = list(group.variables.growing)
         self.is_sharded = False
         self.waiting: dict[str, Buffer | Drawing] | None = None
-        if group.has_placeholders:
+        if group.variables.has_placeholders:
             self.waiting = {name: loaded[name]._buffer for name in self.stypes if name in loaded}
         self.snapshot: Callable[[], dict[str, Any]] | None = None  # of the optimizer, once there is one
 

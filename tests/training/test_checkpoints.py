@@ -1,6 +1,7 @@
 """Checkpoints: exact resumes, and what kills, full disks and wrong files leave behind."""
 
 import contextlib
+import dataclasses
 import errno
 import io
 import itertools
@@ -327,7 +328,8 @@ def fail_at(patch, number, fail):
 @forks
 def test_two_deaths_in_a_row_at_every_step_leave_a_whole_checkpoint(tmp_path, monkeypatch):
     modules = [trained(steps) for steps in range(3)]
-    modules[1]._exec_group.symbol = mx.sym.BlockGrad(modules[1].symbol)
+    group = modules[1]._exec_group
+    group.declaration = dataclasses.replace(group.declaration, symbol=mx.sym.BlockGrad(group.symbol))
     wanted = [(values(module), module._exec_group.symbol.tojson()) for module in modules]
 
     def dies(steps, prefix, number):

@@ -14,7 +14,7 @@ from symrt.frontend.symbol import Symbol
 from symrt.storage.errors import MXNetValueError
 from symrt.training.arrays import Named, concatenate, copy_of, map_arrays
 from symrt.training.metrics.base import EvalMetric
-from symrt.training.module.declaration import DEFAULT_LABEL, Declaration
+from symrt.training.module.declaration import DEFAULT_LABEL, Binding, Declaration
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.growing import DEFAULT_INITIALIZER, GrowingTable
 from symrt.training.module.interrupts import uninterrupted
@@ -23,7 +23,7 @@ from symrt.training.module.padding import batch_axes
 from symrt.training.module.pairing import Pairing
 from symrt.training.module.parameters import Parameters
 from symrt.training.module.scoring import as_list
-from symrt.training.module.state import Binding, ModuleState, NotReady
+from symrt.training.module.state import ModuleState, NotReady
 from symrt.training.module.values import GivenValues
 from symrt.training.module.watching import Callback, with_probes
 from symrt.training.optimizers.base import Optimizer
@@ -79,7 +79,7 @@ class BaseModule:
 
     @property
     def output_names(self) -> list[str]:
-        return [output.name for output in self._state.declaration.outputs]
+        return list(self._state.declaration.output_names)
 
     @property
     def binded(self) -> bool:
@@ -367,7 +367,7 @@ class BaseModule:
         with state.lock:
             if state.choice is NO_CHOICE:
                 state.require_optimizer()
-            state.turns.note_update(state.group.adds_gradients)
+            state.turns.note_update(state.group.variables.adds_gradients)
             uninterrupted(state.parameters.update)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:

@@ -21,6 +21,18 @@ _NUMBERED = re.compile(r"_\d+_")  # how NDArrayIter names the arrays of a list
 
 
 @dataclass(frozen=True)
+class Binding:
+    """What `bind` was asked for."""
+
+    data: list[DataDesc]
+    labels: list[DataDesc]
+    for_training: bool
+    inputs_need_grad: bool
+    grad_req: Any
+    fallback: str
+
+
+@dataclass(frozen=True)
 class Declaration:
     symbol: Symbol
     contexts: list[Context]
@@ -65,7 +77,17 @@ class Declaration:
 
     @functools.cached_property
     def outputs(self) -> list[Output]:
-        return describe_outputs(self.symbol._heads, self.symbol.list_outputs())
+        return describe_outputs(self.symbol._heads, self.output_names)
+
+    @functools.cached_property
+    def output_names(self) -> list[str]:
+        return self.symbol.list_outputs()
+
+    @functools.cached_property
+    def output_axes(self) -> list[int]:
+        """The axis along which each output's rows lie."""
+        attrs = self.symbol.attr_dict()
+        return [DataDesc.get_batch_axis(attrs.get(head.node.name, {}).get("__layout__")) for head in self.symbol._heads]
 
     def with_labels(self, label_shapes: Any) -> Self:
         """Variables that the first `bind` is given as labels are labels, though `label_names` left them out."""

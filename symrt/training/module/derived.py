@@ -58,7 +58,7 @@ class Derived:
         if len(group.execs) == 1:
             rows = [rows_of_batch(group) or group.batch_size]
         else:
-            rows = [stop - start for start, stop in group._spans(group.batch_size) if stop > start]
+            rows = [stop - start for start, stop in group.spans(group.batch_size) if stop > start]
         return NDArray._wrap(Dense(np.repeat(rows, height // len(rows)), CPU))
 
 

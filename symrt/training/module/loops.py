@@ -426,7 +426,7 @@ class Module(BaseModule):
             reorder = in_bound_order(data, state.group, state.declaration.outputs, needs_labels)
         for batch in batches:
             if type(batch) is list:
-                batch = state.group.joined(batch)
+                batch = state.group.inputs.joined(batch)
             self.prepare(batch, row_ids)
             yield batch if reorder is None else reorder(batch)
 

@@ -50,8 +50,8 @@ def real_rows(group: ExecutorGroup, batch: Any, is_train: bool) -> Any:
 
     If the graph cannot take fewer rows, training raises. Otherwise the batch stays whole, and its outputs can be cut.
     """
-    arrays = list(map(NDArray._wrap, buffers := group.buffers_of(batch)))
-    group._adapt(buffers)
+    arrays = list(map(NDArray._wrap, buffers := group.inputs.buffers_of(batch)))
+    group.adapt(buffers)
     size, count = rows_of_batch(group) or group.batch_size, len(group.data_shapes)
     if not 0 <= batch.pad <= size:
         raise MXNetValueError(f"the batch has {size} rows, but its pad is {batch.pad}")
@@ -61,7 +61,7 @@ def real_rows(group: ExecutorGroup, batch: Any, is_train: bool) -> Any:
     for chosen in (exact, axes):
         kept = without_padding(arrays, chosen, batch.pad, size)
         try:
-            group._adapt([array._buffer for array in kept])
+            group.adapt([array._buffer for array in kept])
         except MXNetError as error:
             cause = error
             continue

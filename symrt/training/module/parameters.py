@@ -134,7 +134,7 @@ class Parameters:
 
     @property
     def growing_tables(self) -> dict[str, Table]:
-        return {name: self.group.copies[name][0]._buffer.table for name in self.group.growing}
+        return {name: self.group.copies[name][0]._buffer.table for name in self.group.variables.growing}
 
     def table(self, name: str) -> growing.GrowingTable:
         self.settle()

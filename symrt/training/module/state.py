@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
-from symrt.data.batch import DataDesc
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.symbolic import Entry
 from symrt.kvstore.local import KINDS, KVStore
-from symrt.kvstore.workers import known_size
 from symrt.storage.errors import MXNetError, MXNetValueError
 from symrt.training.checkpoints.random_state import get_random_state, set_random_state
 from symrt.training.initializer import create as create_initializer
 from symrt.training.module.averaging import terms_in_gradient
-from symrt.training.module.declaration import Declaration
+from symrt.training.module.batch_inputs import BatchInputs
+from symrt.training.module.declaration import Binding, Declaration
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.growing import DEFAULT_INITIALIZER
 from symrt.training.module.interrupts import uninterrupted
@@ -30,6 +29,7 @@ from symrt.training.module.snapshot import Snapshot
 from symrt.training.module.taller import heighten_states
 from symrt.training.module.turns import Turns
 from symrt.training.module.values import GivenValues, describe_initializer, start_new_rows, without_value, write_values
+from symrt.training.module.variables import Variables
 from symrt.training.optimizers.base import Index
 from symrt.training.optimizers.updater import Updater
 
@@ -38,18 +38,6 @@ T = TypeVar("T")
 
 class NotReady(MXNetError, AssertionError):
     """MXNet asserts the order of the calls."""
-
-
-@dataclass(frozen=True)
-class Binding:
-    """What `bind` was asked for."""
-
-    data: list[DataDesc]
-    labels: list[DataDesc]
-    for_training: bool
-    inputs_need_grad: bool
-    grad_req: Any
-    fallback: str
 
 
 class ModuleState:
@@ -115,7 +103,7 @@ class ModuleState:
             parameters = lender.parameters.shared_with(group)
         elif is_bound:
             (parameters := self.parameters).attach(group)
-        elif group.has_placeholders:  # until it gets its store, a rank of several expects to shard its tables
+        elif group.variables.has_placeholders:  # until it gets its store, a rank expects to shard its tables
             parameters = KINDS["dist_sync"]._hold(Parameters(group), loaded)
         else:
             parameters = Parameters(group)
@@ -134,19 +122,9 @@ class ModuleState:
     def _new_group(
         declaration: Declaration, binding: Binding, held: dict[str, Any], loaded: dict[str, Any], has_values: bool
     ) -> ExecutorGroup:
-        return ExecutorGroup(
-            declaration.symbol,
-            declaration.contexts,
-            declaration.workload,
-            binding.data,
-            binding.labels,
-            declaration.needed_params((held or loaded) if has_values else None, binding.for_training),
-            declaration.gradient_requests(binding.grad_req, binding.for_training, binding.inputs_need_grad),
-            binding.fallback,
-            held,
-            loaded,
-            placeholders=not held and known_size() > 1,
-        )
+        variables = Variables(declaration, binding, held, loaded, has_values)
+        inputs = BatchInputs(variables.graph.variables, binding.data, binding.labels)
+        return ExecutorGroup(declaration, variables, inputs, binding.fallback)
 
     def reshape(self, data_shapes: Any, label_shapes: Any) -> None:
         binding = self.require_bound()
@@ -290,11 +268,11 @@ class ModuleState:
         if and_backward and not binding.for_training:
             self.require_training()
         group, turns = self.group, self.turns
-        batch = group.joined(batch) if type(batch) is list else batch
+        batch = group.inputs.joined(batch) if type(batch) is list else batch
         self.padded = batch if getattr(batch, "pad", 0) else None
         if self.padded is not None and is_train:
             batch = self.real_rows(batch, is_train)
-        buffers = group.buffers_of(batch)
+        buffers = group.inputs.buffers_of(batch)
         if not self.parameters.is_settled:
             self.parameters.settle()
         turns.forward_by = None
@@ -362,7 +340,7 @@ class ModuleState:
     def _gradients_to_keep(self) -> dict[str, list[NDArray]]:
         """The others are overwritten before anything reads them."""
         group, is_unused = self.group, self.turns.backward_by is not None
-        names = [name for name in group.trained if is_unused or group.grad_req[name] == "add"]
+        names = [name for name, node in group.trained.items() if is_unused or group.variables.requests[node] == "add"]
         sparsest = [gradients.sparsest() for gradients in group.gradients] if names else []
         return {name: [NDArray._wrap(buffers[name]) for buffers in sparsest] for name in names}
 

@@ -2,20 +2,96 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from symrt.data.batch import DataDesc
-from symrt.frontend.binding import list_names
+from symrt.frontend.binding import check_bindable, list_names, requests_of
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.inference import infer_dtypes, infer_shapes
+from symrt.graph.passes.remote import find_tables
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
+from symrt.graph.translate import translate
+from symrt.kvstore.workers import known_size
 from symrt.ops.core.builder import Value
 from symrt.ops.core.inference import is_complete
 from symrt.storage.buffers import DENSE, allocate
 from symrt.storage.device import Device, Shape
 from symrt.storage.dtypes import as_dtype
-from symrt.storage.errors import MXNetError
-from symrt.training.module.growing import new_table
+from symrt.storage.errors import MXNetError, MXNetValueError
+from symrt.training.module.declaration import Binding, Declaration
+from symrt.training.module.growing import new_table, undecided_table
+
+
+class Variables:
+    """`copies` has each parameter and auxiliary state, once for each context. `trained` has those with gradients.
+
+    Of the arrays in `held`, one for each context, none is copied. Those in `loaded` are given up to it. If it
+    `has_values`, those two must have them all. A rank of several makes placeholders for its tables, with no rows yet.
+    """
+
+    def __init__(
+        self,
+        declaration: Declaration,
+        binding: Binding,
+        held: Mapping[str, list[NDArray]],
+        loaded: Mapping[str, NDArray],
+        has_values: bool,
+    ) -> None:
+        self.param_names = declaration.needed_params((held or loaded) if has_values else None, binding.for_training)
+        grad_req = declaration.gradient_requests(binding.grad_req, binding.for_training, binding.inputs_need_grad)
+        self.graph = graph = declaration.symbol._graph
+        check_bindable(graph, declaration.contexts[0], None, binding.fallback)
+        self.requests = requests_of(graph, grad_req)
+        self.adds_gradients = "write" not in grad_req.values()
+        names = {*self.param_names, *declaration.aux_names}
+        self._kept = {node.name: node for node in graph.variables if node.name in names}
+        self.trained = {name: node for name, node in self._kept.items() if node in self.requests}
+        self.growing = [name for name, node in self._kept.items() if node.growth]
+        if self.growing and len(declaration.contexts) > 1:
+            raise MXNetValueError(f"{self.growing[0]!r} is a growing table, which needs one context")
+
+        firsts = {name: held[name][0] for name in self._kept if name in held}
+        loaded = {name: array for name, array in loaded.items() if name in names}
+        self.types = _infer_types(graph, binding.data + binding.labels, firsts, loaded)
+        self.has_placeholders = not held and known_size() > 1 and bool(self._tables)
+        devices = [context._device for context in declaration.contexts]
+        self.copies = {
+            name: list(held[name]) if name in held else self._new_arrays(node, devices, loaded.get(name))
+            for name, node in self._kept.items()
+        }
+
+    def _new_arrays(self, node: Node, devices: list[Device], loaded: NDArray | None) -> list[NDArray]:
+        like = self.types[node]
+        if self.has_placeholders and node in self._tables:
+            return [NDArray._wrap(undecided_table(node, like, device, known_size())) for device in devices]
+        return [_new_array(node, like, device, loaded, may_adopt=not place) for place, device in enumerate(devices)]
+
+    def on_context(self, place: int) -> dict[Node, NDArray]:
+        return {node: self.copies[name][place] for name, node in self._kept.items()}
+
+    def types_for(self, inputs: Sequence[DataDesc]) -> dict[Node, Value]:
+        """What `types` would be for other inputs."""
+        return _infer_types(self.graph, inputs, {name: arrays[0] for name, arrays in self.copies.items()}, {})
+
+    def table_stypes(self) -> dict[str, str]:
+        """The tables, which are the parameters that can be sharded by row, and how each was declared."""
+        return {node.name: node.stype or DENSE for node in self._tables}
+
+    def sparse_gradient_tables(self) -> set[str]:
+        return {node.name for node, is_sparse in self._tables.items() if is_sparse}
+
+    @functools.cached_property
+    def _tables(self) -> dict[Node, bool]:
+        graph, tensors = translate(self.graph.heads, self.types)
+        names = set(self.param_names)
+        parameters = {tensors[Entry(node)]: node for name, node in self._kept.items() if name in names}
+        trained = {tensors[Entry(node)]: node.name for node in self.requests}
+        declared = {
+            tensor for tensor, node in parameters.items() if node.growth or (node.sparse_grad and tensor in trained)
+        }
+        tables = find_tables(graph, parameters, trained, declared)
+        return {node: tables[tensor] for tensor, node in parameters.items() if tensor in tables}
 
 
 def complete_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Node, Shape]:
@@ -27,7 +103,7 @@ def complete_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Nod
     return {node: shapes[Entry(node)] or () for node in graph.variables}
 
 
-def infer_types(
+def _infer_types(
     graph: SymbolGraph, inputs: Sequence[DataDesc], held: Mapping[str, NDArray], loaded: Mapping[str, NDArray]
 ) -> dict[Node, Value]:
     """Every variable's type. Those that are `held` keep theirs, and those that are `loaded` their shapes."""
@@ -39,7 +115,7 @@ def infer_types(
     return {node: Value(shapes[node], dtypes[Entry(node)], node.stype or DENSE) for node in graph.variables}  # type: ignore[arg-type]
 
 
-def new_array(node: Node, like: Value, device: Device, loaded: NDArray | None, may_adopt: bool) -> NDArray:
+def _new_array(node: Node, like: Value, device: Device, loaded: NDArray | None, may_adopt: bool) -> NDArray:
     """An array for a parameter, with its loaded value if there is one."""
     buffer = loaded is not None and loaded._buffer
     if (
