@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,12 @@ from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
 
 Key = int | str
+
+
+@functools.singledispatch
+def new_updater(optimizer: Any) -> Any:
+    """Optimizers stand above this package, so they register their updater here."""
+    raise MXNetTypeError(f"expected an Optimizer, got {optimizer!r}")
 
 
 def keyed(key: Any, value: Any) -> list[tuple[Key, NDArray]]:
@@ -190,9 +197,7 @@ class KVStore:
         optimizer
             An Optimizer. Its states start afresh.
         """
-        if not hasattr(optimizer, "_new_updater"):
-            raise MXNetTypeError(f"expected an Optimizer, got {optimizer!r}")
-        self._updater = optimizer._new_updater()
+        self._updater = new_updater(optimizer)
 
     def save_optimizer_states(self, fname: File, dump_optimizer: bool = False) -> None:
         """Write the optimizer's states, atomically. The values are not part of them.

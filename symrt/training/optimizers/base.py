@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.core.update_rule import UpdateRule
@@ -17,9 +17,6 @@ from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetValueError
 from symrt.training.optimizers.masters import follow_weight
 from symrt.training.registry import Registry
-
-if TYPE_CHECKING:
-    from symrt.training.optimizers.updater import Updater
 
 Index = int | str  # tells an optimizer which parameter it is updating
 Rule = tuple[str, dict[str, Any]]  # an update operator and its attributes
@@ -246,12 +243,6 @@ class Optimizer:
         if index in self.param_dict:
             return getattr(self.param_dict[index], kind)
         return given[index] if index in given else given.get(self.idx2name.get(index), 1.0)
-
-    def _new_updater(self) -> Updater:
-        """For the kvstore, which stands below this package and cannot import it."""
-        from symrt.training.optimizers.updater import Updater
-
-        return Updater(self)
 
 
 class _RateIsScheduled(MXNetValueError, UserWarning):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
+from symrt.kvstore.local import new_updater
 from symrt.ops.internal.finite import check_gradient
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import Buffer
@@ -191,6 +192,7 @@ class Updater:
                     setattr(owner, name, value)
 
 
+@new_updater.register(Optimizer)
 def get_updater(optimizer: Optimizer) -> Updater:
     """A function `update(index, grad, weight)` that keeps the optimizer's states."""
     return Updater(optimizer)
