@@ -281,6 +281,6 @@ class ExecutorGroup:
 
     def restore_gradients(self, saved: Mapping[str, list[NDArray]]) -> None:
         """Take the gradients of an earlier group, one for each context."""
-        for name in saved.keys() & self.trained.keys():
-            for source, target in zip(saved[name], self.grads[name]):
-                source.copyto(target)
+        if saved:
+            for place, gradients in enumerate(self.gradients):
+                gradients.restore({name: arrays[place]._buffer for name, arrays in saved.items()})

@@ -16,7 +16,7 @@ from symrt.data.neighbors import NeighborIter
 from symrt.frontend.foreign import is_array
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol
-from symrt.storage.atomic import Path
+from symrt.storage.atomic import File, Path
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.training.arrays import concatenate, load_named, split_params
 from symrt.training.callback import BatchEndParam, EarlyStopping, Speedometer, StopTraining
@@ -378,13 +378,13 @@ class Module(BaseModule):
         values = split_params(load_named(fname, stand_ins=True))
         self.set_params(*values, allow_extra=allow_extra, allow_taller=allow_taller)
 
-    def save_optimizer_states(self, fname: Path) -> None:
+    def save_optimizer_states(self, fname: File) -> None:
         """Write to `fname` all that a run needs to continue, but for the parameters."""
         with self._state.lock:
             self._state.require_optimizer()
             self._parameters.save_states(fname, self._state.progress())
 
-    def load_optimizer_states(self, fname: Path, allow_taller: bool = False, allow_other_params: bool = False) -> None:
+    def load_optimizer_states(self, fname: File, allow_taller: bool = False, allow_other_params: bool = False) -> None:
         """Continue from saved states. Load their parameters first.
 
         Parameters

@@ -12,7 +12,7 @@ from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import KVStore, total
 from symrt.ops.growing.table import Table
 from symrt.runtime.explain import Explanation, explain
-from symrt.storage.atomic import Path, atomic_write
+from symrt.storage.atomic import File, Path, atomic_write
 from symrt.storage.buffers import ROW_SPARSE, Buffer
 from symrt.training import initializer as initializers
 from symrt.training.arrays import Named, digest, store_all_rows, tag_params, without_zero_rows
@@ -236,7 +236,7 @@ class Parameters:
         with atomic_write(path) as stream:
             stream_params(stream, buffers)
 
-    def save_states(self, path: Path, progress: dict[str, Any]) -> None:
+    def save_states(self, path: File, progress: dict[str, Any]) -> None:
         with atomic_write(path) as stream:
             write_states(stream, self._snapshot() | progress | {"params_digest": self._digest()})
 
