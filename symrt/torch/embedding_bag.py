@@ -79,6 +79,7 @@ class EmbeddingBag(torch.nn.Module):
         self.mode, self.include_last_offset = mode, include_last_offset
         self.padding_idx = None if padding_idx is None else padding_idx % self._height
         self.handle = torch.nn.Parameter(torch.empty(0))
+        self._watch_handle()
         self._latest: Any = None  # the bags that the module last ran on in training, since the table last changed
 
         settings = {"rescale_grad": 1.0} if isinstance(optimizer, str) else {}
@@ -122,6 +123,7 @@ class EmbeddingBag(torch.nn.Module):
 
     def _look_up(self, input: Any, offsets: Any, weights: Any) -> torch.Tensor:
         self._check_caller()
+        self._check_handle()
         ids, bounds = self._ids_and_bounds(input, offsets)
         if weights is not None and (self.mode != "sum" or weights.shape != input.shape):
             raise MXNetValueError("per_sample_weights need mode='sum', and the shape of the ids")
@@ -169,6 +171,19 @@ class EmbeddingBag(torch.nn.Module):
                 "DistributedDataParallel, DataParallel and torch.func act on parameters, and would miss this table's "
                 "rows: use torch.nn.EmbeddingBag, or spread the table with symrt's kvstore 'dist_sync'"
             )
+
+    def _watch_handle(self) -> None:
+        """From now on, a write to the handle is taken to have been meant for the rows."""
+        self._handle_writes = _writes_to(self.handle)
+
+    def _check_handle(self) -> None:
+        if _writes_to(self.handle) != self._handle_writes:
+            raise MXNetError(
+                f"the empty parameter of {self} was written to, as by an initializer or by averaging, but that does "
+                "not reach its rows: give it an `initializer` or use load_state_dict, and skip empty parameters"
+            )
+        if self.handle.requires_grad and not self.handle._backward_hooks:  # A copy of a parameter has no hooks.
+            self.handle.register_hook(_refuse_other_gradients)
 
     def _on_host(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to("cpu", getattr(torch, self._dtype))
@@ -221,7 +236,9 @@ class EmbeddingBag(torch.nn.Module):
     def _apply(self, fn: Any, recurse: bool = True) -> EmbeddingBag:
         """What `to`, `double` and the like call."""
         uses = take_uses(self.handle)
+        writes = _writes_to(self.handle)
         super()._apply(fn, recurse)
+        self._handle_writes += _writes_to(self.handle) - writes
         if _stored_dtype(self.handle.dtype) != self._dtype:
             self._change_dtype()
             uses = [Use(bags.astype(self._dtype), gradient.astype(self._dtype)) for bags, gradient in uses]
@@ -240,11 +257,13 @@ class EmbeddingBag(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a parameter has no gradient, and a copy of the module has run no batch."""
-        return super().__getstate__() | {"_latest": None, "uses": uses_of(self.handle)}
+        writes = self._handle_writes - _writes_to(self.handle)
+        return super().__getstate__() | {"_latest": None, "uses": uses_of(self.handle), "_handle_writes": writes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         uses = state.pop("uses")
         super().__setstate__(state)
+        self._handle_writes += _writes_to(self.handle)
         if uses:
             TableGradient.of(self).uses = uses
 
@@ -270,6 +289,7 @@ class EmbeddingBag(torch.nn.Module):
             with self.module._lock:
                 self._latest = None
                 self.module.set_params({_TABLE: table}, {})
+            self._watch_handle()
         except mx.MXNetError as error:
             errors.append(f"cannot load {keys[0]}: {error}")
 
@@ -286,6 +306,20 @@ class _Lookup(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, None, None]:
         ctx.table._keep(ctx.bags, gradient, may_add_rows=ctx.is_train)
         return None, None, None
+
+
+def _writes_to(handle: torch.Tensor) -> int:
+    return 0 if handle.is_inference() else handle._version
+
+
+@torch.utils.hooks.unserializable_hook
+def _refuse_other_gradients(gradient: torch.Tensor | None) -> None:
+    """A lookup gives the handle none."""
+    if gradient is not None:
+        raise MXNetError(
+            "the loss uses a table's empty parameter, as a penalty does, but that does not reach its rows: "
+            "give the table's optimizer a `wd`, and skip empty parameters"
+        )
 
 
 def _stored_dtype(dtype: torch.dtype) -> str:

@@ -235,3 +235,34 @@ def test_a_gradient_does_not_keep_its_table_alive():
     gc.collect()
     assert reference() is None
     torch.optim.SGD([handle]).step()
+
+
+def test_a_write_that_would_miss_the_rows_is_refused_until_they_are_loaded():
+    model = twins()[0]
+    average = torch.optim.swa_utils.AveragedModel(model)
+    average(IDS)
+    average.update_parameters(model)
+    for copied in (average, copy.deepcopy(average), average.double()):
+        with pytest.raises(mx.MXNetError, match="does not reach its rows"):
+            copied(IDS)
+    average.module.load_state_dict(model.state_dict())
+    torch.testing.assert_close(average(IDS).float(), model(IDS))
+    for parameter in model.parameters():
+        torch.nn.init.uniform_(parameter)
+    with pytest.raises(mx.MXNetError, match="give it an `initializer`"):
+        model(IDS)
+
+
+def test_a_penalty_that_would_miss_the_rows_is_refused():
+    model = twins()[0]
+    model(IDS).sum().backward()
+    for one in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        one.zero_grad()
+        with pytest.raises(mx.MXNetError, match="a `wd`"):
+            (one(IDS).sum() + sum(parameter.square().sum() for parameter in one.parameters())).backward()
+
+
+def test_a_table_is_made_and_read_in_inference_mode():
+    with torch.inference_mode():
+        table = EmbeddingBag(20, 2, mode="sum", initializer=mx.init.One())
+        assert table(torch.tensor([[1, 2]])).tolist() == [[2, 2]]
