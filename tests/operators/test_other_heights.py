@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import symrt as mx
+from symrt.graph.losses import MADE_LOSSES
 from symrt.graph.translate import translate
 from symrt.ops.core.builder import Application
 from symrt.ops.core.kernel import USE_TUNED
@@ -131,7 +132,9 @@ def check_lookup(record, sample, arrays, ids):
     """Returns the executor that looks `ids` up in each output."""
     net, positions = symbol_of(record.name, len(arrays), sample.attrs), sample.variable_positions()
     node, variable = net._heads[0].node, mx.sym.var("ids")
-    net = net[0] if node.op.draws(node.attrs) else net  # two lookups could not share a draw for only their rows
+    net = (
+        next(iter(net)) if node.op.draws(node.attrs) else net
+    )  # two lookups could not share a draw for only their rows
     lookups = mx.sym.Group([mx.sym.take(output, variable) for output in net])
     executor, outputs, gradients = trained(lookups, arrays, record.stypes, positions, ids=mx.nd.array(ids))
 
@@ -148,6 +151,8 @@ def check_lookup(record, sample, arrays, ids):
 
 @EACH_RECORD
 def test_a_lookup_in_a_result_gives_what_the_whole_does_and_computes_only_its_rows(record):
+    if record.name in MADE_LOSSES:
+        pytest.skip("a loss would ignore the lookup, so binding refuses it")
     is_cheap = []
     for sample in (*record.samples, *along_the_rows(record)):
         arrays = sample.arrays("float64")
@@ -189,7 +194,7 @@ def module_for(record, sample, arrays, stypes, places):
 def stepped(module, sample, arrays, stypes, places):
     inputs, positions = all_to_nd(arrays, CPU, stypes), sample.variable_positions()
     others = {f"x{at}": array for at, array in enumerate(inputs) if at not in places}
-    module.set_params(others, others)
+    module.set_params(others, others, allow_extra=True)
     mx.random.seed(0)
     module.forward(mx.io.DataBatch([inputs[at] for at in places]), is_train=True)
     outputs = [out.asnumpy() for out in module.get_outputs()]

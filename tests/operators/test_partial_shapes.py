@@ -37,7 +37,7 @@ CASES = [
 
 @pytest.mark.parametrize(("name", "attrs", "inputs", "output", "want_inputs", "want_output"), CASES)
 def test_deductions(name, attrs, inputs, output, want_inputs, want_output):
-    symbol = symbol_of(name, len(inputs), attrs)[0] + mx.sym.var("output")
+    symbol = next(iter(symbol_of(name, len(inputs), attrs))) + mx.sym.var("output")
     known = {f"x{at}": shape for at, shape in enumerate(inputs)} | {"output": output}
     arguments, _, _ = symbol.infer_shape_partial(**{key: shape for key, shape in known.items() if shape})
     assert arguments == [*want_inputs, want_output]
