@@ -23,9 +23,8 @@ class _Head:
 
     def feed(self, given: Buffer, can_borrow: bool) -> None:
         own = self.own
-        if not (can_borrow and (given.stype, given.dtype, given.device) == (DENSE, own.dtype, own.device)):
-            can_borrow = False
-        if own is self.buffer or not can_borrow:
+        is_alike = (given.stype, given.dtype, given.device) == (DENSE, own.dtype, own.device)
+        if own is self.buffer or not (can_borrow and is_alike):
             own.assign(given)
             given = own
         if isinstance(self.buffer, Elastic) and isinstance(given, Dense):

@@ -10,7 +10,7 @@ import numpy as np
 
 from symrt.storage.errors import MXNetIndexError, MXNetValueError
 from symrt.training.metrics.base import Names, alias, check_average, check_label_shapes, register
-from symrt.training.metrics.tally import Pieces, ScoredRows, Tally
+from symrt.training.metrics.tally import KeptRows, ScoredRows, Tally
 
 _LEAST_PROBABILITY = 1e-10  # in a perplexity, as in MXNet
 
@@ -380,13 +380,13 @@ class AUC(_OfClasses):
     def __init__(self, name: str = "auc", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _of_classes(self, rows: ScoredRows) -> tuple[Pieces, int]:
+    def _of_classes(self, rows: ScoredRows) -> tuple[KeptRows, int]:
         label, score = _binary(rows.label, rows.pred)
         weights = rows.weights_for(len(label))
         sides = ([(score[side], None if weights is None else weights[side])] for side in (label > 0.5, label <= 0.5))
-        return Pieces(zip(("positive", "negative"), sides)), len(label)
+        return KeptRows(zip(("positive", "negative"), sides)), len(label)
 
-    def _value(self, total: Pieces, count: float) -> float:
+    def _value(self, total: KeptRows, count: float) -> float:
         (positive, weights), (negative, others) = _in_order(total["positive"]), _in_order(total["negative"])
         below = np.concatenate([[0], np.cumsum(others)])
         # Pairs ranked rightly count twice, and ties once.

@@ -11,7 +11,7 @@ import numpy
 
 from symrt.storage.errors import MXNetValueError
 from symrt.training.metrics.base import Names, register
-from symrt.training.metrics.tally import Pieces, ScoredRows, Tally
+from symrt.training.metrics.tally import KeptRows, ScoredRows, Tally
 
 _MOST_KEPT = 2**30  # bytes
 _CURE = "Make it return a batch's (total, count), and nothing is kept"
@@ -90,10 +90,10 @@ class CustomMetric(Tally):
         self._kept_bytes += rows.label.nbytes + rows.pred.nbytes
         if self._kept_bytes > _MOST_KEPT:
             raise MXNetValueError(f"{self.name} needs all the rows at once, and they take more than 1 GiB. {_CURE}")
-        self._add(Pieces({place: [_copied(rows)]}), len(rows.pred))
+        self._add(KeptRows({place: [_copied(rows)]}), len(rows.pred))
 
     def _value(self, total: Any, count: float) -> Any:
-        if not isinstance(total, Pieces):
+        if not isinstance(total, KeptRows):
             return total / count
         results = [self._call(self._joined(batches)) for batches in total.values()]
         return sum(one[0] / one[1] if isinstance(one, tuple) else one for one in results) / len(results)

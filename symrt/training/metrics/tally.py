@@ -41,17 +41,17 @@ class ScoredRows(NamedTuple):
         return float((values.ravel() * weights).sum()), float(weights.sum())
 
 
-class Pieces(dict[Hashable, list[Any]]):
+class KeptRows(dict[Hashable, list[Any]]):
     """The total of a metric that needs all its rows at once: lists that join when totals are added."""
 
-    def __iadd__(self, other: Pieces | float) -> Pieces:
-        if isinstance(other, Pieces):  # a metric that has seen nothing holds 0.0
+    def __iadd__(self, other: KeptRows | float) -> KeptRows:
+        if isinstance(other, KeptRows):  # a metric that has seen nothing holds 0.0
             for key, pieces in other.items():
                 self.setdefault(key, []).extend(pieces)
         return self
 
-    def __add__(self, other: Pieces | float) -> Pieces:
-        return Pieces().__iadd__(self).__iadd__(other)
+    def __add__(self, other: KeptRows | float) -> KeptRows:
+        return KeptRows().__iadd__(self).__iadd__(other)
 
     __radd__ = __add__
 
@@ -125,7 +125,8 @@ class Tally(EvalMetric):
     def _take(self, outputs: Sequence[ScoredRows]) -> None:
         """Add the rows of each output."""
         usable = [_usable(rows) for rows in outputs if rows.label.size or rows.pred.size]
-        for total, count in [(0.0, float("nan")) if rows is None else self._measure(rows) for rows in usable]:
+        measured = [(0.0, float("nan")) if rows is None else self._measure(rows) for rows in usable]
+        for total, count in measured:  # so nothing is added if one output is refused
             self._add(total, count)
 
     def _measure(self, rows: ScoredRows) -> tuple[Any, float]:

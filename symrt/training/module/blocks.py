@@ -9,21 +9,21 @@ from typing import Any
 
 from symrt.storage.buffers import Dense
 from symrt.training.metrics.tally import ScoredRows, Tally
-from symrt.training.module.pairing import Reading
+from symrt.training.module.pairing import MetricInputs
 
 _BLOCK_VALUES = 1 << 15  # of the largest array: enough to spread NumPy's overhead, and few enough for the cache
 
 Kind = tuple[Any, ...]  # the shape, the dtype and the device of a dense array
 
 
-class Blocks:
+class BatchBlocks:
     """Adds batches, each given as the list of its arrays, to the metrics of some readings.
 
     Batches are measured at once until two in a row are alike, so a metric that does not suit the model fails early.
     Further ones like them are copied into blocks, which are measured when they are full or when a metric is read.
     """
 
-    def __init__(self, readings: Sequence[Reading]) -> None:
+    def __init__(self, readings: Sequence[MetricInputs]) -> None:
         self._readings = self._now = readings
         self._later: list[Any] = []  # the readings that can wait
         self._blocks: list[tuple[int, Any, Kind]] = []  # an array's place, its block, and its kind
@@ -51,8 +51,9 @@ class Blocks:
                         block[count] = buffer.array
             if not self._blocks:
                 return False
-            for reading in () if count else self._later:
-                reading.metric._backlogs += (self,)
+            if not count:
+                for reading in self._later:
+                    reading.metric._backlogs += (self,)
             self._count = count + 1
             if self._count == self._capacity:
                 self.measure()
@@ -88,7 +89,7 @@ class Blocks:
     def _plan(self, kinds: list[Any]) -> None:
         sizes = [math.prod(kind[0]) if kind else 0 for kind in kinds]
 
-        def can_wait(reading: Reading) -> bool:
+        def can_wait(reading: MetricInputs) -> bool:
             metric, pairs = reading.metric, [pair.places for pair in reading.pairs or ()]
             is_small = bool(pairs) and all(0 < sizes[place] <= _BLOCK_VALUES // 2 for pair in pairs for place in pair)
             return (
@@ -108,7 +109,7 @@ class Blocks:
             self._blocks.append((place, device.empty((self._capacity, *shape), dtype), kinds[place]))
 
 
-def _measure(readings: Sequence[Reading], arrays: Sequence[Any]) -> None:
+def _measure(readings: Sequence[MetricInputs], arrays: Sequence[Any]) -> None:
     for metric, pairs, labels, outputs in readings:
         if pairs is not None and isinstance(metric, Tally):
             metric._take([pair.described(metric._rows_of(*[arrays[i] for i in pair.places])) for pair in pairs])

@@ -20,7 +20,7 @@ from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.padding import rows_of_batch
 
 
-class Derived:
+class DerivedArrays:
     """Each array that is asked for gets the next place after the `count` outputs and labels."""
 
     def __init__(self, group: ExecutorGroup, count: int) -> None:

@@ -11,7 +11,7 @@ from symrt.training.metrics.base import CompositeEvalMetric, EvalMetric, select
 from symrt.training.metrics.custom import CustomMetric
 from symrt.training.metrics.regression import Loss
 from symrt.training.metrics.tally import ScoredRows, Tally
-from symrt.training.module.derived import Derived, can_compute
+from symrt.training.module.derived import DerivedArrays, can_compute
 from symrt.training.module.losses import SAMPLE_WEIGHT, Output, input_named, variable_in
 
 _CURE = "Give the metric output_names and label_names, in matching order"
@@ -30,7 +30,7 @@ class Pair(NamedTuple):
         return ScoredRows(*rows[:3], self.ignored, self.class_axis if rows.pred.ndim > 1 else None, self.divisor)
 
 
-class Reading(NamedTuple):
+class MetricInputs(NamedTuple):
     """What one metric reads of a batch, as places in the list of its outputs, its labels and the derived arrays.
 
     A built-in metric has `pairs`. Any other gets its `labels` and `outputs` by name.
@@ -52,10 +52,12 @@ class Pairing:
         weights = {variable_in(output.layer, SAMPLE_WEIGHT) for output in outputs}
         self._weights = weights.difference(*(output.label_sources for output in outputs))
 
-    def readings(self, metric: EvalMetric, derived: Derived) -> list[Reading]:
+    def readings(self, metric: EvalMetric, derived: DerivedArrays) -> list[MetricInputs]:
         return self._readings(metric, list(range(len(self.outputs))), list(self.places), derived)
 
-    def _readings(self, metric: EvalMetric, outputs: list[int], labels: list[str], derived: Derived) -> list[Reading]:
+    def _readings(
+        self, metric: EvalMetric, outputs: list[int], labels: list[str], derived: DerivedArrays
+    ) -> list[MetricInputs]:
         if isinstance(metric, CompositeEvalMetric) and type(metric).update_dict is CompositeEvalMetric.update_dict:
             outputs = [o for o in outputs if metric.output_names is None or self.outputs[o].name in metric.output_names]
             labels = [name for name in labels if metric.label_names is None or name in metric.label_names]
@@ -71,9 +73,9 @@ class Pairing:
                 pairs = self._pairs(metric, chosen, select({name: name for name in labels}, asked, "labels"), derived)
         elif asked is None:
             self._refuse_other_order(metric, outputs, labels)
-        return [Reading(metric, pairs, {name: self.places[name] for name in labels}, by_name)]
+        return [MetricInputs(metric, pairs, {name: self.places[name] for name in labels}, by_name)]
 
-    def _pairs(self, metric: EvalMetric, outputs: list[int], labels: list[str], derived: Derived) -> list[Pair]:
+    def _pairs(self, metric: EvalMetric, outputs: list[int], labels: list[str], derived: DerivedArrays) -> list[Pair]:
         is_stated = metric.output_names is not None and metric.label_names is not None
         own, shared_weight, is_function = self._own_labels(outputs, labels), None, isinstance(metric, CustomMetric)
         # A function gets a label as it is in the batch, if the output has one of its own.
@@ -106,7 +108,7 @@ class Pairing:
             return False
         return can_compute(layer.inputs[1], self.places)
 
-    def _input(self, output: int, slot: str, derived: Derived) -> int | None:
+    def _input(self, output: int, slot: str, derived: DerivedArrays) -> int | None:
         """The place of an output layer's label or weights, if the batch's labels give them."""
         layer = self.outputs[output].layer
         if name := variable_in(layer, slot):
@@ -176,7 +178,7 @@ class Pairing:
             )
 
 
-def _loss_pair(place: int, derived: Derived) -> Pair:
+def _loss_pair(place: int, derived: DerivedArrays) -> Pair:
     reduction = derived.reduction(place)
     if reduction.has_rows:
         return Pair((place, place))

@@ -8,8 +8,8 @@ from typing import Any
 from symrt.frontend.foreign import is_array
 from symrt.storage.errors import MXNetValueError
 from symrt.training.metrics.base import CompositeEvalMetric, EvalMetric
-from symrt.training.module.blocks import Blocks
-from symrt.training.module.derived import Derived
+from symrt.training.module.blocks import BatchBlocks
+from symrt.training.module.derived import DerivedArrays
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.padding import batch_axes, rows_of_batch, without_padding
 from symrt.training.module.pairing import Pairing
@@ -35,7 +35,7 @@ class Scorer:
     """Adds batches to metrics. It pairs each metric's outputs and labels once, and leaves padding out."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[list[Any], Derived, Blocks]] = {}
+        self._known: dict[int, tuple[list[Any], DerivedArrays, BatchBlocks]] = {}
 
     def update(
         self,
@@ -48,8 +48,8 @@ class Scorer:
         """Add the group's latest outputs. `padded` is the latest batch if it has padding, which may have been cut."""
         arrays, outline = group.outputs(True) + labels, [group, len(labels), _outline(metric)]
         if (known := self._known.get(id(metric))) is None or known[0] != outline:
-            derived = Derived(group, len(arrays))
-            known = self._known[id(metric)] = outline, derived, Blocks(pairing(labels).readings(metric, derived))
+            derived = DerivedArrays(group, len(arrays))
+            known = self._known[id(metric)] = outline, derived, BatchBlocks(pairing(labels).readings(metric, derived))
             if len(self._known) > _METRICS_KEPT:  # a metric itself keeps any batches that it has yet to measure
                 del self._known[next(iter(self._known))]
         _, derived, blocks = known
