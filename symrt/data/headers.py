@@ -126,7 +126,7 @@ def _is_surely_header(row: Row, below: list[Row], named: Collection[Any]) -> boo
         return True
     below = [other for other in below if other.fields != row.fields]  # Joined files repeat their header.
     if numbers := sum(bool(NUMBER.fullmatch(field)) for field in row.fields):  # A name may be 2023, or inf.
-        return len(_words_above_numbers(row, below, least=2)) > numbers
+        return len({row.fields[place] for place in _words_above_numbers(row, below, least=2)}) > numbers
     chance = 1.0  # That a row of data would have only values that no other row has.
     for place, name in enumerate(row.fields):
         values = _values(below, place)

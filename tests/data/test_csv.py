@@ -185,6 +185,7 @@ DOUBTS = [
     ("ann,-\nbob,3\n", 1, {"header=False": ["ann", "bob"]}),
     ("user_a,item_b\nuser_c,item_d\n", 1, {"header=False": ["user_a", "user_c"]}),
     ("shop,2023,y\na,1.5,0\nb,2.5,1\n", 1, {"header=True": ["a", "b"]}),
+    ("lost,lost,5\n1,2,3\n4,5,6\n", 1, {"header=False": ["lost", "1", "4"]}),
     ("shop,2023,2024\na,15,0\n", 1, {"header=True": ["a"]}),
     ("0,1\n0.5,2.5\n", 1, {"header=True": ["0.5"], "header=False": ["0", "0.5"]}),
     ("ann,,\nbob,1,2\n", 1, {"skip_rows=1": ["bob"]}),
