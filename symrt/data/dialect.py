@@ -176,7 +176,7 @@ def _likeliest_decimal(rows: list[Row], separator: str) -> str:
     """Where only numbers like 1.234 or 1,234 show it, choose the mark under which reading them is an error."""
     if separator == ",":
         return "."
-    fields = [field for row in rows for field in row.fields]
+    fields = [field for row in rows for field in row.fields if "." in field or "," in field]
     plain = [field for field in fields if not _THOUSANDS.fullmatch(field)]
     if any(map(_POINT_NUMBER.fullmatch, plain)):
         return "."
