@@ -12,12 +12,13 @@ import numpy as np
 from symrt.data.dialect import Dialect, sniff
 from symrt.data.files import Block, joined, read_blocks
 from symrt.data.folders import Path, file_names, is_parquet
-from symrt.data.headers import MISSING, Row, heads_numbers, plain_name
+from symrt.data.headers import Row, heads_numbers, plain_name
 from symrt.data.kernels import codes, compiled
 from symrt.data.options import Options
 from symrt.data.records import NO_EMPTY_ROWS, Records, split_blocks
 from symrt.data.table import Header, Table
 from symrt.data.text import Text, encoded
+from symrt.data.values import MISSING
 from symrt.storage.errors import MXNetError, MXNetValueError
 
 _TOTAL = re.compile(

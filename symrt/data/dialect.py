@@ -12,9 +12,10 @@ import numpy as np
 
 from symrt.data import headers
 from symrt.data.files import Block, joined
-from symrt.data.headers import MISSING, NUMBER, Row
+from symrt.data.headers import NUMBER, Row
 from symrt.data.options import Options
 from symrt.data.records import MAX_COLUMNS, Syntax, split_sample
+from symrt.data.values import MISSING
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 200, 1 << 18
 _SEPARATORS = ("\t", ";", ",", "|", "::", " ")  # The first wins a tie: `1,5;2,5` holds two numbers.

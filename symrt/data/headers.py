@@ -12,9 +12,9 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from symrt.data.files import line_error, quoted
+from symrt.data.values import MISSING
 from symrt.storage.errors import MXNetError
 
-MISSING = ("", "na", "n/a", "nan", "null", "none", "?")
 NUMBER = re.compile(r"[+\N{MINUS SIGN}-]?(\d[\d.,]*|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
 
 _MOST_TITLES = 20

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from symrt.data.files import quoted
-from symrt.data.headers import MISSING, plain_name
+from symrt.data.headers import plain_name
 from symrt.data.stream import value_dtype
 from symrt.data.text import Text
+from symrt.data.values import MISSING, WORDS
 from symrt.storage.errors import MXNetError, MXNetValueError
 
 Column = str | int
@@ -210,10 +211,12 @@ def _rounded_by_float32(numbers: np.ndarray) -> np.ndarray:
 def _number(text: str, dtype: np.dtype, missing: float | None, finite: bool) -> float:
     """One cell that needs care. The ValueError ends a sentence about it."""
     text = text.strip().replace("\N{MINUS SIGN}", "-")
-    if text.lower() in MISSING and (finite or text.lower() != "nan"):
+    if text.lower() in MISSING and (finite or text.lower() not in ("nan", "-nan")):
         if missing is None:
             raise ValueError("is a missing value, where a number is needed")
         return missing
+    if text.lower() in ("true", "false"):
+        return WORDS[text.lower()].number
     try:
         number = float(text.replace("_", "!"))  # Python reads 1_0 as 10.
     except ValueError:

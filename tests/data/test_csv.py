@@ -105,6 +105,12 @@ def test_columns_by_name(write, encoding):
         table.text("user")
 
 
+def test_numbers_take_the_markers_and_booleans_that_other_programs_write(write):
+    table = mx.io.load_csv(write("n,x\n1,#N/A\n2,\\N\n3,<NA>\n4,TRUE\n5,false\n6,2\n"))
+    for dtype in (None, "int32"):
+        assert table.numbers("x", missing=-1, dtype=dtype).tolist() == [-1, -1, -1, 1, 0, 2]
+
+
 def test_a_hashed_stream_equals_hashing_in_memory(write):
     expected = mx.io.hash_features({"site name": ["a, b", "café", ""]}, 50, {"price": [2, 0, 0.5]}).asnumpy()
     options = {"batch_size": 2, "categorical": ["site name"], "numeric": ["price"], "missing": 0, "label": "clicked"}
