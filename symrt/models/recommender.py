@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,8 +12,9 @@ import scipy.sparse
 import symrt as mx
 from symrt.models import saving
 from symrt.models.devices import context_of
-from symrt.models.errors import BadValue, NotFitted, check_count, check_real
-from symrt.models.interactions import Ids, asked_ids, read_interactions
+from symrt.models.errors import BadType, BadValue, NotFitted, check_count, check_real
+from symrt.models.ids import UNKNOWN, Ids, asked_ids
+from symrt.models.interactions import read_interactions
 from symrt.models.related import related_items
 from symrt.models.towers import learn_vectors
 
@@ -34,9 +36,30 @@ class Recommender:
     A score is the cosine of the user's and the item's learned vectors, plus `related_weight` times how closely the item
     is related to those that the user chose. Items are related if the same users choose them.
 
-    The vectors have `factors` values. Adam trains them on a softmax over `negatives` random items, of cosines divided
-    by `temperature`. Its rate falls from `learning_rate` to 0 over `epochs` passes. Each item keeps its `related`
-    closest items; with 0, only the vectors count. `progress` shows a bar, by default only on a terminal.
+    Parameters
+    ----------
+    factors : int
+        The length of a vector.
+    epochs : int
+        The passes over the interactions.
+    learning_rate : float
+        Adam's first rate, which falls linearly to 0.
+    negatives : int
+        The random items in the softmax that the vectors are trained on.
+    temperature : float
+        What that softmax divides the cosines by.
+    related : int
+        How many of its closest items each item keeps. With 0, only the vectors count.
+    related_weight : float
+        The weight of those items in a score.
+    device : str or Context
+        Where the vectors are trained.
+    progress : bool, optional
+        Whether to show a bar, by default only on a terminal.
+    random_state : int, optional
+        The seed.
+    read_options : dict, optional
+        Options of `mx.io.read_tables`, for every file that `fit` is given.
     """
 
     factors: int = 192
@@ -50,19 +73,27 @@ class Recommender:
     device: Any = "cpu"
     progress: bool | None = None
     random_state: int | None = None
+    read_options: Mapping[str, Any] | None = None
 
     def fit(
         self, interactions: Any, *, columns: Any = None, user_features: Any = None, item_features: Any = None
     ) -> Self:
-        """Learn from a sparse matrix of users by items, or from a table or a file with a row for each choice.
+        """Learn afresh which users chose which items.
 
-        `columns` names a table's column of users and its column of items, unless it has only those two, in that order.
-        Features are tables that an `Encoder` reads. Beside a table they have the same column of ids, and may describe
-        new users or items. Beside a matrix they have a row for each user or item, and may be matrices too.
+        Parameters
+        ----------
+        interactions : sparse matrix, table or path
+            A matrix of users by items, or a row for each choice.
+        columns : pair of names, optional
+            A table's column of users and its column of items. A table of only two needs none if their names tell which
+            is which, or if they have no names and the users come first.
+        user_features, item_features : table or path, optional
+            What an `Encoder` reads. Beside a table they have the same column of ids, and may describe new users or
+            items. Beside a matrix they have a row for each user or item, and may be matrices too.
         """
         self._check_settings()
         context, rng = context_of(self.device), np.random.default_rng(self.random_state)
-        chosen, users, items = read_interactions(interactions, columns, user_features, item_features)
+        chosen, users, items = read_interactions(interactions, columns, user_features, item_features, self.read_options)
         vectors = learn_vectors(self, chosen, users.features, items.features, context, rng)
         count, popularity = len(items.ids), chosen.sum(axis=0)
         related = related_items(chosen, self.related, rng) if self.related else scipy.sparse.csr_array((count, count))
@@ -74,17 +105,38 @@ class Recommender:
     def recommend(self, users: Any, k: int = 10, *, exclude_seen: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The `k` best items of each user and their scores, best first: matrices for a list, and vectors for one user.
 
-        A user of whom nothing is known gets the most popular items. If too few items are left, the last scores are
-        -inf, and their items are None among texts and -1 among numbers.
+        If too few items are left, the last scores are -inf, and their items are None among texts and -1 among numbers.
+
+        Parameters
+        ----------
+        users : id or list of ids
+            A new user, or one of whom nothing is known, gets the most popular items.
+        k : int
+            The number of items for each user.
+        exclude_seen : bool
+            Whether to leave out the items that the user chose.
         """
         ids, is_one = asked_ids("users", users)
-        rows = self._fitted.users.places(ids)
-        return self._search(self._fitted.user_vectors[rows], self._fitted.chosen[rows], exclude_seen, k, is_one)
+        rows = self._fitted.users.asked_places(ids, allows_new=True)
+        vectors, histories = self._fitted.user_vectors[rows], self._fitted.chosen[rows]
+        is_new = rows == UNKNOWN
+        vectors[is_new] = 0
+        histories.data[is_new.repeat(np.diff(histories.indptr))] = 0
+        histories.eliminate_zeros()
+        return self._search(vectors, histories, exclude_seen, k, is_one)
 
     def similar_items(self, items: Any, k: int = 10) -> tuple[np.ndarray, np.ndarray]:
-        """For each item, the `k` others that are most like it, and their scores, as `recommend` gives them."""
+        """For each item, the `k` others that are most like it, and their scores, as `recommend` gives them.
+
+        Parameters
+        ----------
+        items : id or list of ids
+            Each must be among `items_`.
+        k : int
+            The number of others for each item.
+        """
         ids, is_one = asked_ids("items", items)
-        rows, shape = self._fitted.items.places(ids), (len(ids), len(self._fitted.items))
+        rows, shape = self._fitted.items.asked_places(ids, allows_new=False), (len(ids), len(self._fitted.items))
         itself = scipy.sparse.csr_array((np.ones(len(rows), np.float32), rows, np.arange(len(rows) + 1)), shape)
         return self._search(self._fitted.item_vectors[rows], itself, True, k, is_one)
 
@@ -109,7 +161,13 @@ class Recommender:
         return self._fitted.item_vectors
 
     def save(self, path: Any) -> None:
-        """Write one file, atomically. `symrt.models.load` reads it."""
+        """Write one file, atomically. `symrt.models.load` reads it.
+
+        Parameters
+        ----------
+        path
+            A path, or a binary file object.
+        """
         fitted = self._fitted
         state = {
             "settings": {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "device"},
@@ -145,6 +203,8 @@ class Recommender:
         check_count("random_state", 0 if self.random_state is None else self.random_state, least=0)
         for name, least in {"learning_rate": 0, "temperature": 1e-6, "related_weight": 0}.items():
             check_real(name, getattr(self, name), least)
+        if not isinstance(self.read_options, Mapping | None):
+            raise BadType(f"read_options must be a dict, not {self.read_options!r:.100}")
 
     def _keep(
         self, users: Ids, items: Ids, user_vectors: np.ndarray, item_vectors: np.ndarray, chosen: Any, related: Any
