@@ -109,7 +109,10 @@ class SlotArray(RowSparseBase):
             if self.slots is self.index.weights:
                 self.index.hold_only(self._on_host(indices))
             self.slots.array[: self.index.used] = 0
-            self.write_rows(indices, values.reshape((len(indices), *self.shape[1:])))
+            # Not by `write_rows`, which would end the step that a resumed run is in the middle of.
+            values = self.device.castable(self._on_device(values), self.dtype)
+            self.slots.array[self._slots_of(indices)] = values.reshape((len(indices), *self.shape[1:]))
+            self.slots.array[ABSENT] = 0
 
     def clear(self) -> None:
         with self.index.lock, self.device.current():
