@@ -12,13 +12,13 @@ from tests.growing import models
 from tests.growing.models import TALLEST, S, held
 
 
-def counting(inputs=("a",), ctx=None, padding_idx=None, options=(), dtype="int64", **growth):
+def counting(inputs=("a",), ctx=None, padding_idx=None, options=(), dtype="int64", grad_req="write", **growth):
     """Rows start at 0, and each occurrence of an id that has a row lowers it by 1."""
     table = S.var("t_weight", grow=True, init=mx.init.Zero(), **growth)
     settings = {"input_dim": TALLEST, "output_dim": 1, "padding_idx": padding_idx}
     rows = [S.sum(S.Embedding(S.var(name, dtype=dtype), table, **settings)) for name in inputs]
     module = mx.mod.Module(S.MakeLoss(S.add_n(*rows)), list(inputs), None, context=ctx)
-    module.bind([(name, (1,)) for name in inputs])
+    module.bind([(name, (1,)) for name in inputs], grad_req=grad_req)
     module.init_params()
     module.init_optimizer(optimizer_params={"learning_rate": 1, "rescale_grad": 1}, **dict(options))
     return module
@@ -82,6 +82,38 @@ def test_a_batch_drops_no_row_whose_gradient_is_being_accumulated(is_copied, ctx
     step(module, [3])
     step(module, [3])
     assert rows(module) == {2: -2, 3: -2}
+
+
+def test_a_step_goes_on_after_its_states_were_loaded(tmp_path, ctx):
+    module, twin = (models.build(ctx=ctx, max_rows=2, options={"accumulate": 2}) for _ in range(2))
+    models.step(module, models.of_ids([1, 2]))
+    module.save_checkpoint(tmp_path / "m", 1, True)
+    twin.load_params(tmp_path / "m-0001.params")
+    twin.load_optimizer_states(tmp_path / "m-0001.states")
+    for one in (module, twin):
+        models.step(one, models.of_ids([3, 2]))
+        assert held(one) == [1, 2]
+    assert models.content(twin) == models.content(module)
+
+
+def test_what_an_id_earned_before_it_had_a_row_is_not_accumulated(ctx):
+    module = counting(ctx=ctx, min_count=2, options={"accumulate": 2})
+    step(module, [7, 8, 8])
+    step(module, [7])
+    assert rows(module) == {7: -1, 8: -2}
+
+
+def test_what_an_id_earned_before_it_had_a_row_is_not_added_to_its_gradient(ctx):
+    module = counting(ctx=ctx, min_count=2, grad_req="add")
+    module.forward_backward(mx.io.DataBatch([mx.nd.array([7, 8, 8], dtype="int64")]))
+    step(module, [7])
+    assert rows(module) == {7: -1, 8: -2}
+
+
+def test_the_gradient_of_an_id_with_no_row_does_not_count_in_the_norm(ctx):
+    module = counting(ctx=ctx, min_count=4, options={"clip_global_norm": 2})
+    step(module, [7] * 3 + [8] * 4)
+    assert rows(module) == pytest.approx({8: -2})
 
 
 def test_nothing_that_is_learned_or_saved_depends_on_the_hash(tmp_path, monkeypatch):

@@ -166,6 +166,17 @@ def whole_steps(kv, folder):
     return test_steps.rows(padded), test_steps.rows(summed), summed.get_table("t_weight").holds([4, 5, 6]).tolist()
 
 
+def too_rare(kv, folder):
+    """Each rank meets the id that the other holds."""
+    module = test_steps.counting(min_count=2, options={"kvstore": kv, "accumulate": 2})
+    for _ in range(2):
+        test_steps.step(module, [5 - kv.rank])
+    added = test_steps.counting(min_count=2, options={"kvstore": kv}, grad_req="add")
+    added.forward_backward(mx.io.DataBatch([mx.nd.array([5 - kv.rank], dtype="int64")]))
+    test_steps.step(added, [5 - kv.rank])
+    return test_steps.rows(module), test_steps.rows(added)
+
+
 def kept_whole(kv, folder):
     """A rank may still train a table of its own."""
     alone = mx.kv.create("local")
@@ -195,7 +206,7 @@ RANKS = pytest.mark.parametrize("ranks", [2, 3])
 def run_growing(folder):
     train(ALONE, build(ALONE, **RELAYED), range(6)).save_checkpoint(folder / "alone", 1, save_optimizer_states=True)
     train(ALONE, build(ALONE, **CRAMPED), range(20)).save_checkpoint(folder / "full", 1, save_optimizer_states=True)
-    scenarios = {2: [*ON_ANY, handles, whole_steps, kept_whole], 3: ON_ANY}
+    scenarios = {2: [*ON_ANY, handles, whole_steps, too_rare, kept_whole], 3: ON_ANY}
     return {n: Run(n, folder, *(f"test_growing.{one.__name__}" for one in own)) for n, own in scenarios.items()}
 
 
@@ -211,6 +222,10 @@ def test_the_job_ends_cleanly(runs, ranks):
 
 def test_neither_padding_nor_a_later_batch_of_the_step_takes_the_place_of_a_row(runs):
     assert runs[2]["whole_steps"] == [({4: -1, 5: -1}, {4: -1, 5: -1}, [True, True, False])] * 2
+
+
+def test_what_an_id_earned_before_it_had_a_row_is_not_accumulated(runs):
+    assert runs[2]["too_rare"] == [({4: -1, 5: -1}, {4: -1, 5: -1})] * 2
 
 
 @pytest.mark.parametrize("name", CASES)

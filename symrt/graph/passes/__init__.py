@@ -13,7 +13,7 @@ from symrt.graph.passes.cleanup import check_ids_alike, merge_duplicates, remove
 from symrt.graph.passes.deferral import defer_sums, drop_unused_sums, fuse_sums
 from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
-from symrt.graph.passes.growing import read_slots, tall_tensors
+from symrt.graph.passes.growing import drop_absent, read_slots, tall_tensors
 from symrt.graph.passes.lone_products import sum_by_transposing, sum_while_grouping
 from symrt.graph.passes.remote import fetch_rows
 from symrt.graph.passes.row_demand import analyse, demand_rows
@@ -122,6 +122,7 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
         graph.origin = Origin(goal.differentiated[table], "variable", backward=True)
         declare_sparse(graph, table)
     leave_compact(graph, goal.may_stay_compact)
+    drop_absent(graph, goal.tables, goal.may_stay_compact)
     goal.fit_to_buffers()
     dense = {
         table: goal.differentiated[table] for table, gradient in graph.gradients.items() if gradient.stype == DENSE

@@ -7,7 +7,7 @@ from typing import cast
 
 from symrt.graph.passes.turns import order_by_turn
 from symrt.graph.rows import find_reads, row_inputs
-from symrt.graph.typed import Graph, Instruction, Tensor, located
+from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
 from symrt.ops.core.builder import Value
 from symrt.ops.growing.table import Table
 from symrt.storage.buffers import DENSE, Buffer
@@ -105,6 +105,14 @@ def read_slots(graph: Graph, tables: Mapping[Tensor, Table], trained: Collection
 
     graph.rewrite(visit)
     return {reader.memory: reader.table.index.weights for reader in readers.values()}
+
+
+def drop_absent(graph: Graph, tables: Mapping[Tensor, Table], may_stay_compact: Collection[Tensor]) -> None:
+    """An id with no row gets zeros in a gradient that `grad_req` may add up, since a later batch may give it a row."""
+    for tensor, table in tables.items():
+        if table.is_bounded and tensor in graph.gradients and tensor not in may_stay_compact:
+            graph.origin = Origin(table.name, "variable", backward=True)
+            graph.gradients[tensor] = cast(Tensor, graph.apply("_drop_absent", graph.gradients[tensor], table=table))
 
 
 class _SlotReader:
