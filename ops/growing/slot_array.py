@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from symrt.ops.growing.hash_index import ABSENT, DISCARDED
 from symrt.ops.growing.index import GrowingIndex, as_ids
 from symrt.ops.growing.settings import Growth, Start
 from symrt.ops.growing.table import Table
-from symrt.storage.buffers import ROW_SPARSE, Buffer, RowSparseBase
+from symrt.storage.buffers import ROW_SPARSE, Buffer, RowSparse, RowSparseBase
 from symrt.storage.device import Array, Device, Shape
 
 
@@ -103,6 +103,14 @@ class SlotArray(RowSparseBase):
         with self.index.lock, self.device.current():
             values = self.device.castable(self._on_device(values), self.dtype)
             self.slots.array[self._slots_of(rows, DISCARDED)] = values
+
+    def update_by(self, update: Callable[[Buffer], object], gradient: RowSparse) -> None:
+        """Take a step with a user's code. It gets only the rows that the table has, or it might add others."""
+        (places,) = (self.index.find(self._on_host(gradient.indices)) != ABSENT).nonzero()
+        own, places = RowSparse(gradient.shape, gradient.dtype, self.device), self._on_device(places)
+        own.set(gradient.indices[places], gradient.values[places])
+        update(own)
+        self.index.end_step()
 
     def set(self, indices: Array, values: Array) -> None:
         with self.index.lock, self.device.current():

@@ -86,14 +86,17 @@ COPY_UPDATE = define(
 
 
 def _call_optimizer(call: Call) -> None:
-    _, gradient, *clipping = call.inputs
+    weight, gradient, *clipping = call.inputs
     call.device.synchronize()  # Python code would not skip its update, as a kernel does
     gradient = snapshot(gradient)
     if clipping:
         settings, squares = clipping
         gradient = gradient.copy()
         scale(gradient, clipping_factor(call.device.xp, settings, squares))
-    call.attrs.update(gradient)
+    if weight.index is None:
+        call.attrs.update(gradient)
+    else:
+        weight.update_by(call.attrs.update, gradient)
 
 
 CALL_OPTIMIZER = define(

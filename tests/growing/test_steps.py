@@ -116,6 +116,22 @@ def test_the_gradient_of_an_id_with_no_row_does_not_count_in_the_norm(ctx):
     assert rows(module) == pytest.approx({8: -2})
 
 
+class Subtracting(mx.optimizer.Optimizer):
+    def update(self, index, weight, grad, state):
+        weight -= grad
+
+
+@pytest.mark.parametrize("growth", [{"max_rows": 2}, {"min_count": 2}, {"padding_idx": 3}])
+def test_an_optimizer_in_python_admits_and_drops_the_same_rows(growth, ctx):
+    compiled, own = (counting(ctx=ctx, **growth) for _ in range(2))
+    own.init_optimizer(optimizer=Subtracting(), force_init=True)
+    for ids in ([1, 2], [3], [4, 5, 6], [3, 1]):
+        step(compiled, ids)
+        step(own, ids)
+        assert rows(own) == rows(compiled)
+    assert len(rows(own)) == (5 if "padding_idx" in growth else 2)
+
+
 def test_nothing_that_is_learned_or_saved_depends_on_the_hash(tmp_path, monkeypatch):
     saved = []
     for seed in (1, 2**62 + 12345):
