@@ -152,6 +152,20 @@ alias = _registry.alias
 create = _registry.create
 
 
+def as_initializer(given: Any) -> Callable[[str, NDArray], None]:
+    """An initializer, from one, from its name, or from a function of a name and an array."""
+    if isinstance(given, str):
+        return create(given)
+    if isinstance(given, type):
+        raise MXNetTypeError(f"the initializer is the class {given.__name__}; give {given.__name__}() instead")
+    if not callable(given):
+        raise MXNetTypeError(
+            f"a {type(given).__name__} is not an initializer. To choose one by name, use mx.init.Mixed(patterns, "
+            "initializers); to give values, use arg_params"
+        )
+    return given
+
+
 def _as_list(value: Any) -> Any:
     return np.asarray(value.asnumpy() if isinstance(value, NDArray) else value).tolist()
 
@@ -397,7 +411,7 @@ class Mixed:
     ----------
     patterns : list of str
         Regular expressions. End with ".*" to give a default.
-    initializers : list of Initializer
+    initializers : list of Initializer or str
         One for each pattern.
     """
 
@@ -406,7 +420,13 @@ class Mixed:
             raise MXNetTypeError(f"Mixed takes a list of patterns, not the one string {patterns!r}")
         if len(patterns) != len(initializers):
             raise MXNetValueError(f"Mixed got {len(patterns)} patterns but {len(initializers)} initializers")
-        self.map = list(zip(map(re.compile, patterns), initializers))
+        try:
+            compiled = list(map(re.compile, patterns))
+        except re.error as error:
+            raise MXNetValueError(
+                f"{error.pattern!r} is not a regular expression: {error}. '.*' matches any text"
+            ) from None
+        self.map = list(zip(compiled, map(as_initializer, initializers)))
 
     def __call__(self, name: str, arr: NDArray) -> None:
         for pattern, initializer in self.map:
@@ -461,7 +481,7 @@ class Load:
         arrays = param if isinstance(param, Mapping) else load_named(param)
         arguments, auxiliary = split_params(arrays, untagged_are_arguments=True)
         self.param = arguments | auxiliary
-        self.default_init = default_init
+        self.default_init = None if default_init is None else as_initializer(default_init)
         self.verbose, self.allow_extra = verbose, allow_extra
 
     def __call__(self, name: str, arr: NDArray) -> None:

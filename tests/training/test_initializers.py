@@ -133,6 +133,15 @@ def test_a_pattern_that_singles_out_a_bias_has_it_filled(pattern, name, expected
     assert array.asnumpy().tolist() == [expected] * 3
 
 
+def test_what_is_no_initializer_or_no_pattern_is_named():
+    assert initialized(mx.init.Mixed([".*"], ["ones"])) == 1
+    for given, message in ({"fc_weight": ONE}, "use mx.init.Mixed"), (mx.init.Xavier, r"give Xavier\(\)"):
+        with pytest.raises(TypeError, match=message):
+            initialized(given)
+    with pytest.raises(ValueError, match="weight' is not a regular expression"):
+        mx.init.Mixed(["*weight"], [ONE])
+
+
 @pytest.mark.parametrize("kind", [mx.init.Uniform, mx.init.Normal, mx.init.Orthogonal])
 def test_a_scale_must_be_finite(kind):
     with pytest.raises(ValueError, match="must be finite"):

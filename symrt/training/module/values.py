@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from symrt.storage.buffers import ROW_SPARSE, Buffer, RowSparse, Sparse
 from symrt.storage.errors import MXNetError, MXNetValueError
 from symrt.training.arrays import to_buffer
-from symrt.training.initializer import InitDesc, Initializer, Mixed, check_names
+from symrt.training.initializer import InitDesc, Initializer, Mixed, as_initializer, check_names
 from symrt.training.module.parameters import Parameters
 from symrt.training.module.taller import check_one_process, is_taller, put_first_rows
 from symrt.training.stand_ins import source_of
@@ -75,7 +75,7 @@ def write_values(parameters: Parameters, sources: Mapping[str, Buffer], initiali
     group, unfilled = parameters.group, set(without_value(parameters, sources))
     attrs = group.symbol.attr_dict()
     if initializer is not None:
-        check_names(initializer, unfilled, group.copies.keys())
+        check_names(as_initializer(initializer), unfilled, group.copies.keys())
         start_new_rows(parameters, initializer, sources)
     for name in sorted(group.param_names) + sorted(group.aux_names):
         if name not in unfilled:
