@@ -17,10 +17,13 @@ from symrt.ops.core.inference import Dtypes
 from symrt.ops.core.record import Operator, StorageRule, define, every_input
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Shape
+from symrt.storage.errors import MXNetValueError
 
 Formula = Callable[..., Operand]
 # Where the gradient of input i is stored, as `Builder.map` takes it over (gradient, *inputs, output).
 GradientPattern = Callable[[Application, int], int | None]
+# Replaces a setting by one that means the same for integers within these limits.
+Adjustment = Callable[[float, np.iinfo], float]
 
 SPARSE = (ROW_SPARSE, CSR)
 
@@ -46,15 +49,23 @@ def if_like_given_input(node: Application, i: int) -> int | None:
     return 0 if node.grad.stype == node.inputs[i].given_stype != DENSE else None
 
 
-def _settings(attrs: Attrs, names: Sequence[str], dtype: np.dtype, saturate: bool) -> dict[str, Any]:
-    """Attributes take the array's dtype, so an integer array times 1.5 is that array times 1."""
+def _settings(attrs: Attrs, names: Sequence[str], dtype: np.dtype, adjust: Adjustment | None) -> dict[str, Any]:
+    """Attributes take the array's dtype. It raises for one that an integer dtype would change."""
     values = {name: getattr(attrs, name) for name in names}
     if dtype.kind == "f":
         return {name: float(value) for name, value in values.items()}
-    if saturate:
-        limits = np.iinfo(working_dtype(dtype))
-        values = {name: max(limits.min, min(limits.max, value)) for name, value in values.items()}
-    return {name: int(value) if np.isfinite(value) else value for name, value in values.items()}
+    limits = np.iinfo(working_dtype(dtype) if dtype.kind == "b" else dtype)
+    for name, given in values.items():
+        value = adjust(given, limits) if adjust else given
+        if not limits.min <= value <= limits.max or value != int(value):
+            raise MXNetValueError(f"{name} is {given}, which {dtype} cannot hold; convert the array with astype first")
+        values[name] = int(value)
+    return values
+
+
+def saturated(value: float, limits: np.iinfo) -> float:
+    """The `Adjustment` for a bound: one that the dtype cannot reach is its limit."""
+    return max(limits.min, min(limits.max, value))
 
 
 def _same_or_masked(dtypes: Dtypes) -> None:
@@ -73,21 +84,20 @@ def elementwise(
     settings: Mapping[str, Attribute] | None = None,
     attrs: Mapping[str, Attribute] | None = None,
     gradient_pattern: GradientPattern | None = None,
-    saturate: bool = False,
+    adjust: Adjustment | None = None,
     takes_masks: bool = False,
     **fields: Any,
 ) -> Operator:
     """Define an operator from `forward(*inputs, **settings)`.
 
     Each input has a derivative `(gradient, *inputs, output, **settings)`, which gives its gradient; None, or having
-    none, means zero. `attrs` are further attributes, which the formulas do not see. With `saturate`, a setting that
-    an integer dtype cannot hold becomes the nearest that it can, instead of wrapping around. With `takes_masks`,
-    integers beside floats are converted to those, and get no gradient.
+    none, means zero. `attrs` are further attributes, which the formulas do not see. With `takes_masks`, integers beside
+    floats are converted to those, and get no gradient.
     """
     names = list(settings or ())
 
     def bound(function: Formula, node: Application) -> Formula:
-        return functools.partial(function, **_settings(node.attrs, names, node.output.dtype, saturate))
+        return functools.partial(function, **_settings(node.attrs, names, node.output.dtype, adjust))
 
     def operands(builder: Builder, node: Application) -> Sequence[Value]:
         return [builder.cast(value, node.output.dtype) for value in node.inputs] if takes_masks else node.inputs
@@ -96,10 +106,6 @@ def elementwise(
         pattern = node.rule.pattern if node.rule else None
         if pattern in ("union", "intersection") and node.inputs[0] is node.inputs[1]:
             pattern = 0  # so that `x * x` is known to have the pattern of `x`
-        if node.rule and node.rule.when and node.rule.dense_in_mxnet and node.output.dtype.kind != "f":
-            # Truncated, a setting may no longer keep zeros: an integer array to the power 0.5 is all ones.
-            truncated = node.attrs.replace(**_settings(node.attrs, names, node.output.dtype, saturate))
-            pattern = pattern if node.rule.when(truncated, [value.shape for value in node.inputs]) else None
         return builder.map(bound(forward, node), *operands(builder, node), shape=node.output.shape, pattern=pattern)
 
     def gradient(builder: Builder, node: Application, i: int) -> Value | None:

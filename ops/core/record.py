@@ -93,7 +93,10 @@ class Operator:
     # New values for auxiliary inputs, by position, stored when backward runs after a training forward pass.
     after_backward: Callable[[Builder, Application], Mapping[int, Value]] | None = None
 
+    gives_mask: bool = False  # its result is 1 for true and 0 for false, in the inputs' dtype
+
     # What rewrites need to know.
+    joins: Callable[[Attrs], int] | None = None  # if it lays its inputs end to end: along which axis
     mutates: tuple[int, ...] | Callable[[Attrs], Sequence[int]] = ()  # inputs that running it overwrites
     opaque: bool = False  # runs foreign code, so two equal nodes are not one
     observes: bool = False  # it runs even if nothing reads its outputs

@@ -32,6 +32,7 @@ from symrt.storage.buffers import (
 from symrt.storage.device import CPU, Array
 from symrt.storage.dtypes import FLOAT64
 from symrt.storage.errors import MXNetError
+from symrt.storage.writes import note_write
 
 
 def find_rule(op_name: str, attrs: Mapping[str, Any]) -> UpdateRule:
@@ -208,6 +209,7 @@ def apply_rule(
 ) -> None:
     """Take one step now."""
     check_operands(rule, weight, grad, states)
+    note_write(weight)
     inputs = [weight, grad, Dense(np.array([lr, wd, rescale_grad], FLOAT64), CPU), *states]
     lazy = is_lazy(rule, weight.stype, grad.stype)
     attrs = Attrs({"rule": rule, "lazy": lazy, "compact": False, "clipped": False, "kept_row": None})

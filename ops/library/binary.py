@@ -11,7 +11,7 @@ from typing import Any
 from symrt.ops.core import attributes as attr
 from symrt.ops.core import formula as f
 from symrt.ops.core.builder import Application, Builder, Value
-from symrt.ops.core.elementwise import SPARSE, Formula, as_it_arrives, elementwise, keeps_zero, zero_if
+from symrt.ops.core.elementwise import SPARSE, Adjustment, Formula, as_it_arrives, elementwise, keeps_zero, zero_if
 from symrt.ops.core.formula import Expr, Operand
 from symrt.ops.core.inference import broadcast_shapes, from_inputs
 from symrt.ops.core.record import ANY, StorageRule, define, every_input, pass_gradient
@@ -172,8 +172,7 @@ def _power_gradient_pattern(node: Application, i: int) -> int | None:
     """Above the power 1, the slope is 0 wherever x is. A row_sparse gradient would make a table's updates lazy."""
     if node.inputs[0].stype != CSR:
         return None
-    is_flat_at_zero = node.attrs.scalar >= 2 or (node.attrs.scalar > 1 and node.output.dtype.kind == "f")
-    return 1 if is_flat_at_zero else 0 if node.grad.stype == CSR else None
+    return 1 if node.attrs.scalar > 1 else 0 if node.grad.stype == CSR else None
 
 
 POWER.scalar(
@@ -188,19 +187,34 @@ POWER.scalar("_rpower_scalar", reflected=True)
 MODULO.scalar("_rmod_scalar", reflected=True)
 
 
-def _test(name: str, words: str, mask: Callable[[Expr, Expr], Operand], holds: Callable[[float, float], bool]) -> None:
+def _rounded_down(threshold: float, _: Any) -> float:
+    return threshold // 1
+
+
+def _rounded_up(threshold: float, _: Any) -> float:
+    return -(-threshold // 1)
+
+
+def _test(
+    name: str,
+    words: str,
+    mask: Callable[[Expr, Expr], Operand],
+    holds: Callable[[float, float], bool],
+    adjust: Adjustment | None = None,
+) -> None:
     function = Binary(f"1 where {words}, else 0", lambda a, b: f.indicator(f.constant(mask(a, b))))
-    function.same_shape(f"_{name}")
-    function.broadcasting(f"broadcast_{name}")
-    function.scalar(f"_{name}_scalar", storage=keeps_zero(lambda attrs, _: not holds(0, attrs.scalar), "0 gives 0"))
+    function.same_shape(f"_{name}", gives_mask=True)
+    function.broadcasting(f"broadcast_{name}", gives_mask=True)
+    storage = keeps_zero(lambda attrs, _: not holds(0, attrs.scalar), "0 gives 0")
+    function.scalar(f"_{name}_scalar", storage=storage, adjust=adjust, gives_mask=True)
 
 
 _test("equal", "{} == {}", f.equal, operator.eq)
 _test("not_equal", "{} != {}", f.not_equal, operator.ne)
-_test("greater", "{} > {}", operator.gt, operator.gt)
-_test("greater_equal", "{} >= {}", operator.ge, operator.ge)
-_test("lesser", "{} < {}", operator.lt, operator.lt)
-_test("lesser_equal", "{} <= {}", operator.le, operator.le)
+_test("greater", "{} > {}", operator.gt, operator.gt, _rounded_down)
+_test("greater_equal", "{} >= {}", operator.ge, operator.ge, _rounded_up)
+_test("lesser", "{} < {}", operator.lt, operator.lt, _rounded_up)
+_test("lesser_equal", "{} <= {}", operator.le, operator.le, _rounded_down)
 
 
 def _logical(name: str, words: str, connect: Callable[[Any, Any], Any]) -> None:

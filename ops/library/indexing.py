@@ -183,6 +183,9 @@ def _scatter_shape(shapes: Shapes) -> None:
 def _scatter(xp: Any, attrs: Attrs, x: Array, indices: Array) -> Array:
     sizes, width = attrs.shape[: len(indices)], math.prod(attrs.shape[len(indices) :])
     rows = _offsets(xp, indices, sizes).reshape(-1)
+    ordered = xp.sort(rows)
+    if bool((ordered[1:] == ordered[:-1]).any()):
+        raise MXNetIndexError("a point is given twice, so one of its values would be lost; segment_sum adds them")
     out = xp.zeros((math.prod(sizes), width), x.dtype)
     out[rows] = x.reshape(len(rows), width)
     return out.reshape(attrs.shape)
@@ -190,7 +193,7 @@ def _scatter(xp: Any, attrs: Attrs, x: Array, indices: Array) -> Array:
 
 define(
     "scatter_nd",
-    "Zeros of the given shape, with `data` at `[indices[0], indices[1], ...]`. Of a repeated point, one value is kept.",
+    "Zeros of the given shape, with `data` at `[indices[0], indices[1], ...]`. A repeated point raises.",
     inputs=("data", "indices"),
     attrs={"shape": integers()},
     shape=_scatter_shape,

@@ -87,6 +87,7 @@ define(
     ],
     prepare=_prepare_concat,
     gradient=_concat_gradient,
+    joins=lambda attrs: attrs.dim,
     rowwise=lambda node: range(len(node.inputs)) if node.attrs.dim % node.output.rank else (),
 )
 

@@ -13,6 +13,7 @@ from symrt.ops.core.formula import Expr
 from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes, fixed_dtype, shape_attribute, with_size
 from symrt.ops.core.record import Lowering, define
 from symrt.ops.library.axes import stretch
+from symrt.ops.library.lookups import positions
 from symrt.ops.library.slices import cut
 from symrt.storage.dtypes import INT64, cast_scalar
 from symrt.storage.errors import MXNetError
@@ -62,12 +63,20 @@ define(
 )
 
 
-def _by_step(b: Builder, node: Application, function: Callable[[Expr, Expr], Expr], steps: int) -> Value:
+def _whole_lengths(b: Builder, node: Application) -> Value:
+    """Lengths that select a step are checked as ids are."""
+    x, lengths = node.inputs
+    return positions(b, lengths, x.shape[node.attrs.axis] + 1, "raise")
+
+
+def _by_step(
+    b: Builder, node: Application, lengths: Value, function: Callable[[Expr, Expr], Expr], steps: int
+) -> Value:
     """`function(step, length)` in int64, for that many steps and spread over the data's other axes."""
-    (x, lengths), axis = node.inputs, node.attrs.axis
+    x, axis = node.inputs[0], node.attrs.axis
     ones = (1,) * x.rank
     numbers = b.apply("_step_numbers", shape=with_size(ones, axis, steps))
-    lengths = b.reshape(b.cast(lengths, INT64), with_size(ones, 1 - axis, *lengths.shape))
+    lengths = b.reshape(lengths, with_size(ones, 1 - axis, *lengths.shape))
     return stretch(b, b.map(function, numbers, lengths), with_size(x.shape, axis, steps))
 
 
@@ -75,7 +84,8 @@ def _lower_mask(b: Builder, node: Application) -> Value:
     x, attrs = node.inputs[0], node.attrs
     if not attrs.use_sequence_length:
         return b.view(x, x.shape)
-    inside = _by_step(b, node, lambda step, length: formula.indicator(step < length), x.shape[attrs.axis])
+    lengths = b.cast(node.inputs[1], INT64)  # one beyond the last step masks nothing
+    inside = _by_step(b, node, lengths, lambda step, length: formula.indicator(step < length), x.shape[attrs.axis])
     return b.apply("where", inside, x, b.full(x.shape, x.dtype, cast_scalar(attrs.value, x.dtype).item()))
 
 
@@ -83,7 +93,8 @@ def _lower_reverse(b: Builder, node: Application) -> Value:
     x, axis = node.inputs[0], node.attrs.axis
     if not node.attrs.use_sequence_length:
         return b.apply("reverse", x, axis=axis)
-    sources = _by_step(b, node, lambda step, n: formula.where(step < n, n - 1 - step, step), x.shape[axis])
+    lengths = _whole_lengths(b, node)
+    sources = _by_step(b, node, lengths, lambda step, n: formula.where(step < n, n - 1 - step, step), x.shape[axis])
     return b.apply("take_along_axis", x, sources, axis=axis)
 
 
@@ -93,8 +104,9 @@ def _lower_last(b: Builder, node: Application) -> Value:
         raise MXNetError("a sequence of no steps has no last one")
     if not node.attrs.use_sequence_length:
         return b.reshape(cut(b, x, {axis: slice(-1, None)}), node.output.shape)
+    lengths = _whole_lengths(b, node)
     # An empty sequence is sent out of range, to raise: position -1 would mean the last step of the padding.
-    last = _by_step(b, node, lambda _, length: formula.where(length > 0, length - 1, x.shape[axis]), 1)
+    last = _by_step(b, node, lengths, lambda _, length: formula.where(length > 0, length - 1, x.shape[axis]), 1)
     return b.reshape(b.apply("take_along_axis", x, last, axis=axis), node.output.shape)
 
 

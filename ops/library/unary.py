@@ -16,6 +16,7 @@ from symrt.ops.core.elementwise import (
     if_like_given_input,
     if_like_input,
     keeps_zero,
+    saturated,
     zero_if,
 )
 from symrt.ops.core.formula import Expr
@@ -106,7 +107,7 @@ elementwise("erf", "The error function.", f.erf, lambda g, x, y: g * f.exp(-x * 
 elementwise(
     "softsign", "x / (1 + abs(x)).", lambda x: x / (1 + abs(x)), lambda g, x, y: g / ((1 + abs(x)) * (1 + abs(x)))
 )
-elementwise("logical_not", "1 where x is 0, else 0.", lambda x: f.indicator(f.equal(x, 0)))
+elementwise("logical_not", "1 where x is 0, else 0.", lambda x: f.indicator(f.equal(x, 0)), gives_mask=True)
 elementwise(
     "hard_sigmoid",
     "alpha * x + beta, limited to the range 0 to 1.",
@@ -134,7 +135,7 @@ elementwise(
     lambda x, a_min, a_max: f.where(x > a_max, a_max, f.where(x < a_min, a_min, x)),
     lambda g, x, y, a_min, a_max: zero_if((x > a_max) | (x < a_min), g),
     settings={"a_min": attr.number(), "a_max": attr.number()},
-    saturate=True,
+    adjust=saturated,
     storage=keeps_zero(lambda attrs, _: attrs.a_min <= 0 <= attrs.a_max, "a_min <= 0 <= a_max"),
 )
 

@@ -21,7 +21,6 @@ from symrt.storage.buffers import Buffer, Csr, RowSparse, read_rows
 from symrt.storage.device import CPU
 from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
-from symrt.storage.exact import exact_dtype
 
 _LAST_BATCH_HANDLES = ("pad", "discard", "roll_over")
 # Shuffled rows are gathered several batches at a time: enough to hide the call's cost, few enough to stay in cache.
@@ -31,12 +30,18 @@ _GATHERED_VALUES = 1 << 18
 class NDArrayIter(RestartingIter):
     """Batches of NDArrays, NumPy arrays or SciPy sparse matrices, given alone, in a list or in a dict by name.
 
-    CSR data gives CSR batches. `shuffle` draws a new order each epoch from NumPy's global generator. Rows that do not
-    fill the last batch are completed from the first ones ("pad"), left out ("discard"), or put at the start of the
-    next epoch ("roll_over"). `len()` is the number of batches in the current epoch.
+    CSR data gives CSR batches. An NDArray keeps its dtype and device. Anything else becomes float32, unless that would
+    round whole numbers. `len()` is the number of batches in the current epoch.
 
-    An NDArray keeps its dtype and device. Anything else becomes float32, unless that would round whole numbers. As in
-    MXNet, `shuffle` makes dense NDArrays float32 too, with the same exception, unless every array is float64.
+    Parameters
+    ----------
+    data, label : the arrays. Those in a plain dict are sorted by name.
+    batch_size : the rows in a batch.
+    shuffle : draw a new order each epoch, from NumPy's global generator.
+    last_batch_handle : rows that do not fill the last batch are completed from the first ones ("pad"), left out
+        ("discard"), or put at the start of the next epoch ("roll_over").
+    data_name, label_name : the names of arrays that are not in a dict.
+    layout : its "N" is the axis along which the arrays are cut.
     """
 
     def __init__(
@@ -57,9 +62,6 @@ class NDArrayIter(RestartingIter):
         self.data, self.label = named_arrays(data, data_name), named_arrays(label, label_name)
         if not self.data:
             raise MXNetValueError("NDArrayIter needs at least one data array")
-        if shuffle and any(array.dtype != np.float64 for _, array in self.data + self.label):
-            self.data = [(name, _as_shuffled(array)) for name, array in self.data]
-            self.label = [(name, _as_shuffled(array)) for name, array in self.label]
         self._axis = DataDesc.get_batch_axis(layout)
         self.num_data = self._count_rows()
         self.provide_data, self.provide_label = self._describe(self.data), self._describe(self.label)
@@ -179,16 +181,6 @@ def _sparse_frame_as_matrix(name: str, given: Any) -> Any:
     if fills:
         warn(f"{name!r} is made dense; a frame stays sparse only if every column is sparse, with a fill value of 0")
     return given
-
-
-def _as_shuffled(array: Any) -> Any:
-    """MXNet's shuffle makes all but CSR data float32, and programs that give it integer labels depend on that."""
-    buffer = array._buffer
-    if isinstance(buffer, Csr) or buffer.dtype == np.float32:
-        return array
-    with buffer.device.current():
-        are_ids = exact_dtype(buffer.values if isinstance(buffer, RowSparse) else buffer.array) != FLOAT32
-    return array if are_ids else array.astype("float32")
 
 
 def named_arrays(given: Any, default_name: str) -> list[tuple[str, Any]]:

@@ -14,6 +14,7 @@ from symrt.storage.buffers import DENSE, STYPES, allocate
 from symrt.storage.device import MAX_RANK, Shape
 from symrt.storage.dtypes import FLOAT32, as_dtype
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
+from symrt.storage.exact import check_fits
 
 _SIZES = integers()
 
@@ -36,6 +37,15 @@ def new_array(shape: Any, ctx: Context | None, dtype: Any, stype: str | None = N
     return NDArray._wrap(allocate(stype or DENSE, as_shape(shape), dtype, device_of(ctx), zeroed))
 
 
+def refuse_wrapping(source: Any, dtype: np.dtype) -> None:
+    """A dtype that is given for a new array may ask for rounding, but not for integers to wrap around."""
+    if dtype.kind in "iu" and foreign.own_dtype(source).kind in "iu":
+        if isinstance(source, NDArray):
+            check_fits(source._buffer, dtype, "the array")
+        else:
+            foreign.check_readable(source, dtype, "the array")
+
+
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
     """A copy of nested lists or of any library's array. A sparse source gives a sparse array.
 
@@ -47,14 +57,14 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         round whole numbers, which may be ids, it becomes float64 or, beyond 2**53, int64.
     """
     device = device_of(ctx)
-    if isinstance(source_array, NDArray):
-        return source_array._converted(None, None if dtype is None else as_dtype(dtype), device)
     dtype = None if dtype is None else as_dtype(dtype)
     source = source_array if foreign.is_array(source_array) else foreign.host_array(source_array, dtype)
     if dtype is None:
-        dtype = foreign.own_dtype(source) if foreign.is_sparse_matrix(source) else foreign.default_dtype(source)
-    if dtype.kind in "iu" and foreign.own_dtype(source).kind in "iu":  # a dtype may ask for rounding, but not wrapping
-        foreign.check_readable(source, dtype, "the array")
+        keeps_dtype = isinstance(source, NDArray) or foreign.is_sparse_matrix(source)
+        dtype = foreign.own_dtype(source) if keeps_dtype else foreign.default_dtype(source)
+    refuse_wrapping(source, dtype)
+    if isinstance(source, NDArray):
+        return source._converted(None, dtype, device)
     return NDArray._wrap(foreign.copy_in(source, dtype, device))
 
 

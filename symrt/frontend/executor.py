@@ -285,9 +285,11 @@ def head_gradients(given: Any, names: Sequence[str], outputs: Sequence[Buffer]) 
         given = [given.get(name) for name in names]
     elif not isinstance(given, list | tuple):
         given = [given]
+    if len(given) > len(names):
+        raise MXNetValueError(f"there are {len(given)} out_grads for the outputs {list_names(names)}")
     return [
         None if value is None else as_buffer(_array("a head gradient", value), output.dtype, output.device)
-        for value, output in zip(given, outputs[: len(names)])
+        for value, output in zip(given, outputs)
     ]
 
 

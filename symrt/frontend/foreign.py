@@ -16,7 +16,7 @@ from symrt.storage.construct import csr_from_scipy, dense_from_host
 from symrt.storage.device import CPU, Array, Device, get_device
 from symrt.storage.dtypes import DTYPES, FLOAT32, FLOAT64, INT64, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
-from symrt.storage.exact import check_exact, exact_dtype
+from symrt.storage.exact import check_exact, counts_below, exact_dtype
 
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = 1, 2, 3
 Dtypes = Sequence[np.dtype | None]
@@ -54,9 +54,29 @@ def host_array(value: Any, dtype: np.dtype | None = None) -> np.ndarray:
         array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
         if value is None or array.dtype.kind == "c":
             raise TypeError
-        return array if array.dtype.kind in "biuf" else array.astype(FLOAT64 if dtype is None else dtype)
+        array = array if array.dtype.kind in "biuf" else array.astype(FLOAT64 if dtype is None else dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise MXNetUnreadable(f"cannot read {value!r:.100} as an array of real numbers. {error}") from None
+    if array.dtype == FLOAT64 and array is not value and array.ndim and (dtype is None or dtype.kind != "f"):
+        _refuse_rounded_ids(value, array)
+    return array
+
+
+def _refuse_rounded_ids(value: Any, floats: np.ndarray) -> None:
+    """NumPy reads integers that stand beside floats as float64, which rounds a 64-bit id."""
+    suspect = (abs(floats) >= counts_below(FLOAT64)) & (abs(floats) <= 2.0**64)
+    if not suspect.any():
+        return
+    if (names := getattr(value, "column_names", getattr(value, "columns", None))) is not None:  # a data frame
+        columns = [value[name] for name, is_suspect in zip(names, suspect.any(axis=0)) if is_suspect]
+        has_ids = any(np.asarray(column).dtype.kind != "f" for column in columns)
+    else:
+        has_ids = any(str(item).lstrip("-").isdigit() for item in np.asarray(value, object)[suspect])
+    if has_ids:
+        raise MXNetValueError(
+            f"a whole number near {floats[suspect][0]:.3g} would be rounded, as it is read as a float. "
+            "Give ids as an int64 array of their own; or, if the value may change, ask for a float dtype"
+        )
 
 
 class MXNetUnreadable(MXNetTypeError, MXNetValueError):

@@ -80,6 +80,11 @@ def _parse_item(item: Any) -> Any:
             return item
         if isinstance(item, list | tuple | range) or is_array(item):
             positions = host_array(item)
+            if getattr(item, "_is_mask", False) and positions.dtype != BOOL:
+                raise TypeError(
+                    "a comparison gives the numbers 0 and 1. "
+                    "Use astype('bool') to select where it holds, or astype('int64') for the positions 0 and 1"
+                )
             return positions if positions.dtype == BOOL else whole_positions(positions).astype(INT64, copy=False)
         return int(operator.index(item))
     except (TypeError, ValueError) as error:

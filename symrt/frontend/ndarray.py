@@ -38,6 +38,8 @@ def apply(
     if out is not None:
         return out
     first = NDArray._wrap(results[0])
+    if op.gives_mask:
+        first._is_mask = True
     if results[0].stype != DENSE:
         stypes = [getattr(value, "_mxnet_stype", buffer.stype) for value, buffer in zip(inputs, buffers)]
         if mxnet_stype(op, attrs, stypes, [buffer.shape for buffer in buffers]) == DENSE:
@@ -147,9 +149,10 @@ def _in_place(rule: Binary) -> Any:
 class NDArray(Operand):
     """A dense array on a CPU or a GPU. Make one with `nd.array`, `nd.zeros` or an operator."""
 
-    __slots__ = ("_buffer", "_is_bound", "_turns")
+    __slots__ = ("_buffer", "_is_bound", "_is_mask", "_turns")
     _buffer: Any  # of the class that the storage type implies
     _is_bound: bool  # set once an executor holds the buffer
+    _is_mask: bool  # set for the result of a comparison, which as an index has two meanings
     _turns: Any  # set once threads share the executor whose output this is
     _classes: ClassVar[dict[str, type[NDArray]]] = {}
     _stand_ins: ClassVar[dict[str, type[NDArray]]] = {}  # see stand_ins.py

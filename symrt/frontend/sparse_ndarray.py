@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from symrt.frontend import foreign, indexing, operand
+from symrt.frontend import creation, foreign, indexing, operand
 from symrt.frontend.context import Context, device_of
-from symrt.frontend.creation import as_shape, new_array
+from symrt.frontend.creation import as_shape, new_array, refuse_wrapping
 from symrt.frontend.ndarray import NDArray, as_buffer, assign, combine, exact_buffer
 from symrt.frontend.operand import Binary, is_number
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Dense, allocate
@@ -180,7 +180,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> A
 
 def zeros(stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> Any:
     """An array of the given storage type that stores nothing."""
-    return new_array(shape, ctx, dtype, stype)
+    return creation.zeros(shape, ctx, dtype, stype, **kwargs)
 
 
 def empty(stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
@@ -190,6 +190,8 @@ def empty(stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None)
 
 def _dtype_for(source: Any, dtype: Any) -> np.dtype:
     if dtype is not None:
+        if as_dtype(dtype).kind in "iu":
+            refuse_wrapping(source if foreign.is_array(source) else foreign.host_array(source), as_dtype(dtype))
         return as_dtype(dtype)
     return foreign.own_dtype(source) if foreign.is_array(source) else foreign.default_dtype(source)
 

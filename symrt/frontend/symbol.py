@@ -51,6 +51,8 @@ def _build(call: Arguments) -> Symbol:
         raise MXNetTypeError(f"{op.name}: name must be a string, not {name!r:.100}")
     if strays := [key for key, value in given.items() if isinstance(value, Symbol)]:
         raise MXNetError(f"{op.name} has no input {strays[0]!r}")
+    if call.options.get("out") is not None:
+        raise MXNetTypeError(f"{op.name}: a symbol cannot be written to, so `out` must be None")
     call.count_inputs()
     notes = scoped_attributes(call.options.get("attr"))
     # Notes on an operator that has attributes count as attributes, as they will when its file is read.
@@ -64,8 +66,13 @@ def _build(call: Arguments) -> Symbol:
         return Symbol([Entry(nodes.variable_node(f"{name}_{input_name}", init | text))])
 
     inputs = tuple([_single_entry(value, op.name) for value in call.inputs(attrs, create)])
-    outputs = nodes.visible_entries(Node(name, op, attrs, inputs, text))
-    return Symbol(outputs, is_list=len(outputs) > 1 or callable(op.outputs))  # a split in one part is still a list
+    return symbol_of(nodes.visible_entries(Node(name, op, attrs, inputs, text)))
+
+
+def symbol_of(heads: Sequence[Entry]) -> Symbol:
+    """One output is a tensor, and several are a list. So is a split in one part."""
+    op = heads[0].node.op
+    return Symbol(heads, is_list=len(heads) > 1 or bool(op and op.attrs.keys() & {"num_outputs", "sections"}))
 
 
 def combine(rule: Binary, left: Any, right: Any, hint: str | None = None) -> Any:
@@ -99,7 +106,7 @@ class Symbol(Operand):
         {
             "name": "the node's name; by default one is made up",
             "attr": "notes on the node, as strings",
-            "out": "ignored",
+            "out": "must be None",
         },
         lambda value: isinstance(value, Symbol),
         _build,
@@ -324,6 +331,8 @@ class Symbol(Operand):
         Each gradient gets the storage type that its operators produce. The arguments in `shared_arg_names`, their
         gradients and the auxiliary states are those of `shared_exec`. See `bind` for `grad_req` and `fallback`.
         """
+        if shared_arg_names and shared_exec is None:
+            raise MXNetValueError("shared_arg_names needs the executor to share them with, as shared_exec")
         shared = (shared_exec._binding, shared_arg_names or ()) if shared_exec else None
         graph = self._graph
         return Executor(bind_shapes(graph, ctx, grad_req, kwargs, type_dict, stype_dict, group2ctx, shared, fallback))
@@ -351,7 +360,7 @@ class Symbol(Operand):
             stream.write(content)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load_json, (self.tojson(),)
+        return load_json, (self.tojson(),), (None, {"_is_list": self._is_list})
 
     def __copy__(self) -> Self:
         return type(self)(self._heads, self._is_list)
@@ -373,4 +382,4 @@ def load_json(json_str: str) -> Symbol:
     """The symbol that `tojson` wrote."""
     if not isinstance(json_str, str):
         raise MXNetTypeError(f"load_json needs a string, not {type(json_str).__name__}")
-    return Symbol(read_json(json_str, "the text"))
+    return symbol_of(read_json(json_str, "the text"))

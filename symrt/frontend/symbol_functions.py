@@ -7,7 +7,7 @@ from typing import Any
 
 from symrt.frontend import nodes, operand
 from symrt.frontend.scopes import scoped_attributes
-from symrt.frontend.symbol import Symbol, combine
+from symrt.frontend.symbol import Symbol, combine, symbol_of
 from symrt.frontend.symbol_json import read_json
 from symrt.graph.symbolic import Entry
 from symrt.storage.atomic import Path, file_errors
@@ -81,7 +81,7 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:
 def load(fname: Path) -> Symbol:
     """The symbol in a JSON file."""
     with file_errors("read", fname) as name, open(name, "rb") as stream:
-        return Symbol(read_json(stream.read(), name))
+        return symbol_of(read_json(stream.read(), name))
 
 
 def _create(op_name: str, dtype: Any, /, **attrs: Any) -> Symbol:

@@ -7,6 +7,7 @@ from typing import Any
 
 from symrt.graph.entry_counts import shared_with_user
 from symrt.graph.inference import infer_dtypes, infer_shapes_and_counts
+from symrt.graph.masks import refuse_truncated_factors
 from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.graph.typed import Graph, Origin, Tensor, located
 from symrt.ops.core.inference import is_complete
@@ -25,6 +26,7 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
     dtypes: Mapping[Entry, Any] = infer_dtypes(
         symbolic, {n: a.dtype for n, a in variables.items()}, assume_float32=True
     )
+    refuse_truncated_factors(symbolic, dtypes)
     graph = Graph()
     tensors: dict[Entry, Tensor] = {}
     for node in symbolic:

@@ -18,6 +18,7 @@ from symrt.storage.buffers import DENSE, Dense, RowSparse, host_rows
 from symrt.storage.device import CPU, Array, Shape
 from symrt.storage.dtypes import FLOAT32, FLOAT64
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
+from symrt.storage.writes import note_write
 from symrt.training.arrays import clear, load_named, split_params, store_all_rows, to_buffer
 from symrt.training.registry import Registry
 
@@ -106,6 +107,7 @@ class Initializer:
     def __call__(self, desc: str, arr: NDArray) -> None:
         if not isinstance(desc, str):
             raise MXNetTypeError(f"an initializer takes a name and an array, but the name is {type(desc).__name__}")
+        note_write(arr._buffer)
         if isinstance(desc, InitDesc) and desc.global_init is None:
             desc.global_init = self
         if own := getattr(desc, "attrs", {}).get("__init__"):

@@ -1,5 +1,6 @@
 """No id or position is rounded or moved: it stays exact, or the call raises."""
 
+import operator
 import pickle
 from pathlib import Path
 
@@ -81,6 +82,14 @@ def test_a_number_that_masks_scores_is_no_id():
     "call",
     [
         lambda: nd.array([2**31], dtype="int32"),
+        lambda: nd.array(nd.array([2**31], dtype="int64"), dtype="int32"),
+        lambda: nd.sparse.csr_matrix(([2**31], [0], [0, 1]), dtype="int32"),
+        lambda: nd.array([[2**53 + 1, 0.5]]),
+        lambda: nd.array([2**53 + 1, 1.0], dtype="int64"),
+        lambda: nd.array(np.array([2**53 + 1], object)),
+        lambda: mx.io.NDArrayIter(pytest.importorskip("pandas").DataFrame({"id": [2**53 + 1], "price": [0.5]})),
+        lambda: nd.SequenceLast(nd.ones((3, 1)), nd.array([1.5]), use_sequence_length=True),
+        lambda: nd.SequenceReverse(nd.ones((3, 1)), nd.array([-1]), use_sequence_length=True),
         lambda: nd.array(np.array([2**63], "uint64")),
         lambda: mx.io.NDArrayIter(np.array([2**63], "uint64")),
         lambda: nd.arange(2**24 - 1, 2**24 + 2),
@@ -215,3 +224,74 @@ def test_integers_scale_floats(stype, ctx):
     x, n = nd.array(values, ctx).tostype(stype), nd.array(counts, ctx, "int64")
     for found, expected in ((x * n, values * counts), (n * x, values * counts), (x / n, values / counts)):
         assert found.dtype == np.float32 and (found.asnumpy() == expected).all()
+
+
+def test_large_floats_and_a_float_dtype_may_be_rounded():
+    assert nd.array([[1e17, 1]]).dtype == nd.array([[2**53 + 1, 0.5]], dtype="float32").dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    "call",
+    [lambda x: x * 0.5, lambda x: x + 1e-8, lambda x: x == 7.5, lambda x: x == 2**32 + 7, lambda x: x.clip(0.5, 9)],
+)
+def test_a_number_is_not_changed_to_fit_an_integer_array(call):
+    with pytest.raises(mx.MXNetError, match="which int32 cannot hold"):
+        call(nd.array([7], dtype="int32"))
+
+
+@pytest.mark.parametrize("stype", ["default", "csr"])
+@pytest.mark.parametrize("compare", [operator.gt, operator.ge, operator.lt, operator.le])
+@pytest.mark.parametrize("threshold", [-1.5, -0.5, 0.5, 1])
+def test_integers_compare_with_a_fraction_as_in_numpy(compare, threshold, stype):
+    values = np.arange(-2, 3).reshape(1, 5)
+    found = compare(nd.array(values, dtype="int64").tostype(stype), threshold)
+    assert (found.asnumpy() == compare(values, threshold)).all()
+
+
+def test_a_mask_that_is_divided_as_integers_does_not_scale_floats():
+    mask, given = sym.var("ids") != 0, {"ids": nd.array([2, 0, 1], dtype="int64"), "x": nd.ones(3)}
+    with pytest.raises(mx.MXNetError, match="drops the fractions"):
+        (sym.var("x") * (mask / 2).reshape((3,))).eval(**given)
+    assert (sym.var("x") * (mask.astype("float32") / 2)).eval(**given)[0].asnumpy().tolist() == [0.5, 0, 0.5]
+
+
+def test_a_comparison_is_not_taken_for_positions():
+    x = nd.array([5, 6, 7])
+    for mask in (x > 5, nd.logical_not(x), nd.logical_and(x, x)):
+        with pytest.raises(mx.MXNetError, match="astype"):
+            x[mask]
+    assert x[(x > 5).astype("bool")].asnumpy().tolist() == [6, 7]
+    assert x[(x > 5).astype("int64")].asnumpy().tolist() == [5, 6, 6]
+
+
+def test_scattering_loses_no_value(ctx):
+    with pytest.raises(mx.MXNetError, match="twice"):
+        nd.scatter_nd(nd.ones(3, ctx), nd.array([[3, 0, -1]], ctx), shape=(4,))
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, nd.from_numpy, lambda ids: scipy.sparse.csr_array(ids)])
+def test_a_module_checks_every_batch_that_it_narrows(wrap, ctx):
+    module = mx.mod.Module(sym.var("data") * 1, label_names=None, context=ctx)
+    module.bind([("data", (1, 1))], for_training=False)
+    module.init_params()
+    module.forward(mx.io.DataBatch([wrap(np.array([[3]]))]))
+    assert module.get_outputs()[0].asscalar() == 3
+    with pytest.raises(mx.MXNetError, match=f"holds {ODD}"):
+        module.forward(mx.io.DataBatch([wrap(np.array([[ODD]]))]))
+
+
+def test_a_modules_parameter_of_any_name_is_a_float():
+    module = mx.mod.Module(masked_mean(sym.var("data"), sym.var("items", shape=(3, 1))), label_names=None)
+    module.bind([mx.io.DataDesc("data", (1, 3), "int64")])
+    module.init_params(arg_params={"items": nd.array([[9], [0.5], [1]])})
+    module.forward(mx.io.DataBatch([np.array([[2, 0, 1]])]))
+    assert module.get_outputs()[0].asscalar() == 0.75
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_module_reads_integer_features_and_labels_as_the_floats_that_it_needs(shuffle):
+    net = sym.LinearRegressionOutput(sym.FullyConnected(sym.var("data"), num_hidden=1, name="fc"), name="softmax")
+    rows = mx.io.NDArrayIter(nd.full((2, 1), 2, dtype="int32"), nd.full(2, 3, dtype="int64"), 2, shuffle)
+    module = mx.mod.Module(net)
+    module.fit(rows, num_epoch=1, initializer=mx.init.Zero(), optimizer_params={"learning_rate": 0.1})
+    assert module.get_params()[0]["fc_weight"].asscalar() == pytest.approx(0.6)

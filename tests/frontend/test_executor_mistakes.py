@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -171,3 +172,40 @@ def test_a_list_of_one_output_is_indexed():
         "part",
         "x",
     ]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda weight: mx.init.One()("a_weight", weight),
+        lambda weight: mx.optimizer.get_updater(mx.optimizer.SGD())(0, mx.nd.ones(1), weight),
+    ],
+)
+def test_backward_refuses_an_argument_that_an_initializer_or_an_optimizer_has_changed(write):
+    executor = mx.sym.square(mx.sym.var("a")).simple_bind(mx.cpu(), a=(1,))
+    executor.forward(is_train=True)
+    write(executor.arg_dict["a"])
+    with pytest.raises(mx.MXNetError, match="written to"):
+        executor.backward(np.ones(1))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.simple_bind(mx.cpu(), x=(1,)).backward([np.ones(1), np.ones(1)]),
+        lambda x: x.simple_bind(mx.cpu(), x=(1,), shared_arg_names=["x"]),
+        lambda x: mx.sym.relu(x, out=x),
+        lambda x: mx.sym.LeakyReLU(x)[0],
+        lambda x: mx.sym.load_json(x.tojson())[:2],
+        lambda x: pickle.loads(pickle.dumps(x))[0],
+        lambda x: mx.nd.sparse.zeros("csr", (1, 1), dtyp="int64"),
+    ],
+)
+def test_a_request_that_would_be_ignored_is_refused(call):
+    with pytest.raises(mx.MXNetError, match=r"out_grads|shared_exec|`out`|one tensor|dtyp"):
+        call(mx.sym.var("x") * 2)
+
+
+def test_a_list_of_one_output_can_be_indexed():
+    for one in (mx.sym.Group([mx.sym.var("x")]), mx.sym.split(mx.sym.var("x"), 1, name="x")):
+        assert one[0].name == pickle.loads(pickle.dumps(one))[0].name == "x"

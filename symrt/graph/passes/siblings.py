@@ -15,7 +15,9 @@ def batch_lookups(graph: Graph) -> None:
     readers = graph.readers()
 
     def visit(join: Instruction) -> Sequence[Value] | None:
-        if join.op.name != "Concat" or join.output.stype != DENSE or join.attrs.dim not in (-1, join.output.rank - 1):
+        if not join.op.joins or join.output.stype != DENSE:
+            return None
+        if join.op.joins(join.attrs) not in (-1, join.output.rank - 1):
             return None
         found = [tensor.made_by("_take_rows") for tensor in join.inputs if len(readers[tensor]) == 1]
         lookups = [lookup for lookup in found if lookup and lookup.inputs[0].rank == 2]

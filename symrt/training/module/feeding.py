@@ -8,6 +8,9 @@ from typing import Any
 from symrt.frontend.ndarray import assign
 from symrt.storage.buffers import CSR, DENSE, Buffer
 from symrt.storage.device import Device
+from symrt.storage.exact import check_fits, may_change
+
+_CURE = "Give the input a dtype that can, in its Variable or in the DataDesc for bind"
 
 
 class Feeding:
@@ -18,6 +21,8 @@ class Feeding:
         self._csr: list[tuple[Any, int]] = []
         self._others: list[tuple[Buffer, int]] = []
         self._to_gpu: Callable[[Sequence[Buffer]], None] | None = None
+        dtypes = enumerate(target.dtype for target in targets[: len(sources)])
+        self._narrowed = [(place, dtype) for place, dtype in dtypes if may_change(sources[place].dtype, dtype)]
         for target in targets[len(sources) :]:
             with device.current():
                 target.clear()  # it holds what an earlier batch left
@@ -34,6 +39,8 @@ class Feeding:
             self._to_gpu, self._others = Feeder(device, taken), [one for one in self._others if one not in taken]
 
     def copy(self, sources: Sequence[Buffer]) -> None:
+        for place, dtype in self._narrowed:
+            check_fits(sources[place], dtype, f"the batch's array of shape {sources[place].shape}", _CURE)
         for array, place in self._dense:
             array[...] = sources[place].array  # type: ignore[attr-defined]
         for matrix, place in self._csr:
