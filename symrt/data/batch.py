@@ -21,7 +21,14 @@ _ARRAY_LISTS = (list, tuple, type(None))
 
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
-    """The name and shape of an input. It unpacks as that pair, and also carries a dtype and a layout."""
+    """The name and shape of an input. It unpacks as that pair, and also carries a dtype and a layout.
+
+    Parameters
+    ----------
+    name : the variable that it feeds.
+    shape, dtype : those of one batch.
+    layout : a letter for each axis, of which "N" is the batch's.
+    """
 
     dtype: Any
     layout: str | None
@@ -36,14 +43,25 @@ class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
 
     @staticmethod
     def get_batch_axis(layout: str | None) -> int:
-        """The position of 'N' in a layout: 0 without a layout, and -1 if it has no 'N'."""
+        """The position of 'N' in a layout: 0 without a layout, and -1 if it has no 'N'.
+
+        Parameters
+        ----------
+        layout : a letter for each axis, such as "TNC", or None.
+        """
         return 0 if layout is None else layout.find("N")
 
     @staticmethod
     def get_list(
         shapes: Iterable[tuple[str, Sequence[int]]], types: Iterable[tuple[str, Any]] | None
     ) -> list[DataDesc]:
-        """Join (name, shape) pairs with (name, dtype) pairs."""
+        """A DataDesc for each input.
+
+        Parameters
+        ----------
+        shapes : (name, shape) pairs.
+        types : (name, dtype) pairs, or None for float32.
+        """
         if types is None:
             return [DataDesc(name, shape) for name, shape in shapes]
         dtypes = dict(types)
@@ -51,7 +69,15 @@ class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
 
 
 class DataBatch:
-    """A list of data arrays and a list of label arrays. Their last `pad` rows only fill the batch."""
+    """The arrays of one step.
+
+    Parameters
+    ----------
+    data, label : lists of arrays, in the order of the iterator's descriptions.
+    pad : how many rows at the end only fill the batch.
+    index, bucket_key : for your own use, such as the rows' numbers.
+    provide_data, provide_label : a DataDesc for each array.
+    """
 
     def __init__(
         self,
@@ -84,6 +110,10 @@ class DataIter:
 
     A subclass sets `provide_data` and `provide_label`, and defines `reset` and either `next` or else
     `iter_next` with the `get` methods.
+
+    Parameters
+    ----------
+    batch_size : the rows in a batch.
     """
 
     provide_data: list[DataDesc]

@@ -18,7 +18,11 @@ Renaming = Sequence[Mapping[str, str]] | None
 class ResizeIter(WholeBatchIter):
     """Gives exactly `size` batches an epoch, starting `data_iter` again whenever it runs out.
 
-    With `reset_internal=False` an epoch carries on where the last one stopped.
+    Parameters
+    ----------
+    data_iter : the iterator to read.
+    size : the batches in an epoch.
+    reset_internal : if False, an epoch carries on where the last one stopped.
     """
 
     def __init__(self, data_iter: DataIter, size: int, reset_internal: bool = True) -> None:
@@ -67,7 +71,10 @@ class ResizeIter(WholeBatchIter):
 class PrefetchingIter(WholeBatchIter):
     """Reads one batch ahead on other threads, and joins the batches of several iterators into one.
 
-    `rename_data` and `rename_label` hold one {old name: new name} for each iterator.
+    Parameters
+    ----------
+    iters : an iterator, or a list of some with equally many rows.
+    rename_data, rename_label : one {old name: new name} for each iterator.
     """
 
     def __init__(

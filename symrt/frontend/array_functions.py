@@ -14,9 +14,9 @@ from symrt.storage.device import synchronize_all
 from symrt.storage.errors import MXNetValueError
 
 
-def _named(function: Callable[..., Any], name: str, meaning: str) -> Callable[..., Any]:
+def _named(function: Callable[..., Any], name: str, meaning: str, operands: str = "lhs, rhs") -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{meaning}, for arrays or numbers, with broadcasting."
+    function.__doc__ = f"{meaning}.\n\nParameters\n----------\n{operands} : arrays or numbers, which are broadcast."
     return function
 
 
@@ -47,7 +47,7 @@ greater = _binary(operand.GREATER, "greater", "1 where `lhs > rhs`, and 0 elsewh
 greater_equal = _binary(operand.GREATER_EQUAL, "greater_equal", "1 where `lhs >= rhs`, and 0 elsewhere")
 lesser = _binary(operand.LESSER, "lesser", "1 where `lhs < rhs`, and 0 elsewhere")
 lesser_equal = _binary(operand.LESSER_EQUAL, "lesser_equal", "1 where `lhs <= rhs`, and 0 elsewhere")
-power = _named(lambda base, exp: combine(operand.POWER, base, exp), "power", "`base ** exp`")
+power = _named(lambda base, exp: combine(operand.POWER, base, exp), "power", "`base ** exp`", "base, exp")
 logical_and = _logical("logical_and", bool.__and__, "1 where both are not 0, and 0 elsewhere")
 logical_or = _logical("logical_or", bool.__or__, "1 where either is not 0, and 0 elsewhere")
 logical_xor = _logical("logical_xor", bool.__xor__, "1 where exactly one is not 0, and 0 elsewhere")
@@ -58,14 +58,27 @@ def _ours(value: Any) -> NDArray:
 
 
 def concatenate(arrays: Sequence[Any], axis: int = 0, always_copy: bool = True) -> NDArray:
-    """Join a list of arrays along `axis`. Unless `always_copy`, a single array is returned as it is."""
+    """Join arrays end to end.
+
+    Parameters
+    ----------
+    arrays : a list of arrays.
+    axis : the axis along which they are joined.
+    always_copy : if False, a single array is returned as it is.
+    """
     if len(arrays) == 1 and not always_copy:
         return _ours(arrays[0])
     return NDArray._function("Concat")(*arrays, dim=axis)
 
 
 def moveaxis(tensor: Any, source: Any, destination: Any) -> NDArray:
-    """A copy with the axes `source` moved to the positions `destination`; the others keep their order."""
+    """A copy with some axes moved. The others keep their order.
+
+    Parameters
+    ----------
+    tensor : any array.
+    source, destination : where the axes are and where they go, as numbers or as lists.
+    """
     tensor = _ours(tensor)
     try:
         order = np.moveaxis(np.empty(range(tensor.ndim)), source, destination).shape  # each axis has its number as size
@@ -75,24 +88,47 @@ def moveaxis(tensor: Any, source: Any, destination: Any) -> NDArray:
 
 
 def split_v2(ary: Any, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
-    """Split along `axis` into a number of equal parts, or at each of a tuple of positions."""
+    """Split into a list of parts.
+
+    Parameters
+    ----------
+    ary : any array.
+    indices_or_sections : a number of equal parts, or a tuple of the positions at which to cut.
+    axis : the axis to cut.
+    squeeze_axis : drop that axis from the parts, in which it must have the size 1.
+    """
     return _ours(ary).split_v2(indices_or_sections, axis, squeeze_axis)
 
 
 def isnan(data: Any) -> NDArray:
-    """1 where an element is NaN, and 0 elsewhere."""
+    """1 where an element is NaN, and 0 elsewhere.
+
+    Parameters
+    ----------
+    data : any array.
+    """
     data = _ours(data)
     return data != data
 
 
 def isinf(data: Any) -> NDArray:
-    """1 where an element is infinite, and 0 elsewhere."""
+    """1 where an element is infinite, and 0 elsewhere.
+
+    Parameters
+    ----------
+    data : any array.
+    """
     data = _ours(data)
     return data.abs() == np.inf if np.dtype(data.dtype).kind == "f" else data.zeros_like()
 
 
 def isfinite(data: Any) -> NDArray:
-    """1 where an element is neither infinite nor NaN, and 0 elsewhere."""
+    """1 where an element is neither infinite nor NaN, and 0 elsewhere.
+
+    Parameters
+    ----------
+    data : any array.
+    """
     data = _ours(data)
     return data.abs() < np.inf if np.dtype(data.dtype).kind == "f" else data.ones_like()
 

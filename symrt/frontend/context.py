@@ -30,6 +30,11 @@ class Context(Scope, metaclass=_HasDefault):
 
     Naming a GPU is always allowed: the device is looked for when it is first used.
     `Context.default_ctx` is the current context. Setting it holds for this thread, until any `with` block around ends.
+
+    Parameters
+    ----------
+    device_type : "cpu" or "gpu", or a Context to copy.
+    device_id : the device's number.
     """
 
     devtype2str = {1: "cpu", 2: "gpu"}  # noqa: RUF012
@@ -70,12 +75,22 @@ class Context(Scope, metaclass=_HasDefault):
 
 
 def cpu(device_id: int = 0) -> Context:
-    """A CPU context. All numbers use the same processor and memory, but count as different contexts."""
+    """A CPU context. All numbers use the same processor and memory, but count as different contexts.
+
+    Parameters
+    ----------
+    device_id : the context's number.
+    """
     return Context("cpu", device_id)
 
 
 def gpu(device_id: int = 0) -> Context:
-    """A CUDA GPU, by its number."""
+    """A CUDA GPU, by its number.
+
+    Parameters
+    ----------
+    device_id : the GPU's number, from 0.
+    """
     return Context("gpu", device_id)
 
 

@@ -69,7 +69,13 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
 
 
 def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:
-    """A NumPy array as an NDArray of the same dtype. With `zero_copy` the two share their memory."""
+    """A NumPy array as an NDArray of the same dtype.
+
+    Parameters
+    ----------
+    ndarray : the array.
+    zero_copy : share its memory, unless it is read-only.
+    """
     if not isinstance(ndarray, np.ndarray):
         raise MXNetTypeError(f"from_numpy needs a NumPy array, not {type(ndarray).__name__}")
     if zero_copy and ndarray.flags.writeable:
@@ -78,24 +84,54 @@ def from_numpy(ndarray: np.ndarray, zero_copy: bool = True) -> NDArray:
 
 
 def from_dlpack(dlpack: Any) -> NDArray:
-    """An NDArray on the memory of an object with `__dlpack__`, or of a capsule. Strided memory is copied."""
+    """An NDArray on the memory of an object with `__dlpack__`, or of a capsule. Strided memory is copied.
+
+    Parameters
+    ----------
+    dlpack : the object or the capsule.
+    """
     return NDArray._wrap(foreign.import_dlpack(dlpack))
 
 
 def empty(shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> NDArray:
-    """An array whose values are not set."""
+    """An array whose values are not set.
+
+    Parameters
+    ----------
+    shape : the size of each axis.
+    ctx : where the array is; by default, in the current context.
+    dtype : the elements' type; by default float32.
+    stype : "default" (dense), "csr" or "row_sparse".
+    """
     return new_array(shape, ctx, dtype, stype, zeroed=False)
 
 
 def zeros(
     shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **kwargs: Any
 ) -> NDArray:
-    """An array of zeros, of any storage type."""
+    """An array of zeros, of any storage type.
+
+    Parameters
+    ----------
+    shape : the size of each axis.
+    ctx : where the array is; by default, in the current context.
+    dtype : the elements' type; by default float32.
+    stype : "default" (dense), "csr" or "row_sparse".
+    **kwargs : `out`, an array to write the result to.
+    """
     return full(shape, 0, ctx, dtype, kwargs["out"]) if _has_out(kwargs) else new_array(shape, ctx, dtype, stype)
 
 
 def ones(shape: Any, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
-    """An array of ones."""
+    """An array of ones.
+
+    Parameters
+    ----------
+    shape : the size of each axis.
+    ctx : where the array is; by default, in the current context.
+    dtype : the elements' type; by default float32.
+    **kwargs : `out`, an array to write the result to.
+    """
     return full(shape, 1, ctx, dtype, kwargs["out"] if _has_out(kwargs) else None)
 
 
@@ -106,7 +142,16 @@ def _has_out(options: dict[str, Any]) -> bool:
 
 
 def full(shape: Any, val: Any, ctx: Context | None = None, dtype: Any = np.float32, out: Any = None) -> NDArray:
-    """An array with `val` everywhere."""
+    """An array with `val` everywhere.
+
+    Parameters
+    ----------
+    shape : the size of each axis.
+    val : the number.
+    ctx : where the array is; by default, in the current context.
+    dtype : the elements' type; by default float32.
+    out : an array to write the result to.
+    """
     if out is None:
         out = empty(shape, ctx, dtype)
     elif out.shape != as_shape(shape):
@@ -124,17 +169,45 @@ def arange(
     ctx: Context | None = None,
     dtype: Any = np.float32,
 ) -> NDArray:
-    """The numbers from `start` up to `stop`, which is left out, each `repeat` times. One bound is `stop`."""
+    """Numbers a step apart.
+
+    Parameters
+    ----------
+    start, stop : the bounds. `stop` is left out, and one bound alone is `stop`.
+    step : the distance between numbers.
+    repeat : how many times each number stands.
+    infer_range : unused; only a symbol can infer its range.
+    ctx : where the array is; by default, in the current context.
+    dtype : the elements' type; by default float32.
+    """
     return NDArray._function("_arange")(start=start, stop=stop, step=step, repeat=repeat, ctx=ctx, dtype=dtype)
 
 
 def linspace(
     start: float, stop: float, num: int, endpoint: bool = True, ctx: Context | None = None, dtype: Any = np.float32
 ) -> NDArray:
-    """`num` evenly spaced numbers from `start` to `stop`."""
+    """Evenly spaced numbers.
+
+    Parameters
+    ----------
+    start, stop : the bounds.
+    num : how many numbers.
+    endpoint : whether `stop` is the last of them.
+    ctx : where the array is; by default, in the current context.
+    dtype : the elements' type; by default float32.
+    """
     return NDArray._function("_linspace")(start=start, stop=stop, num=num, endpoint=endpoint, ctx=ctx, dtype=dtype)
 
 
 def eye(N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
-    """An N x M matrix, square if M is 0, with ones on the diagonal that is `k` above the main one."""
+    """A matrix with ones on a diagonal, and zeros elsewhere.
+
+    Parameters
+    ----------
+    N, M : the rows and the columns. An M of 0 makes it square.
+    k : how far the diagonal is above the main one.
+    ctx : where the array is; by default, in the current context.
+    dtype : the elements' type; by default float32.
+    **kwargs : `out`, an array to write the result to.
+    """
     return NDArray._function("_eye")(N=N, M=M, k=k, ctx=ctx, dtype=dtype, **kwargs)

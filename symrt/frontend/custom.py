@@ -27,13 +27,36 @@ class CustomOp:
     """
 
     def forward(self, is_train: bool, req: Any, in_data: Any, out_data: Any, aux: Any) -> None:
-        """Compute `out_data` from `in_data`."""
+        """Compute `out_data` from `in_data`.
+
+        Parameters
+        ----------
+        is_train : whether this is a training pass.
+        req : for `assign`, how to store each of `out_data`.
+        in_data, out_data : the arguments, and the arrays for the outputs.
+        aux : the auxiliary states.
+        """
 
     def backward(self, req: Any, out_grad: Any, in_data: Any, out_data: Any, in_grad: Any, aux: Any) -> None:
-        """Compute `in_grad`. What is not assigned is zero."""
+        """Compute `in_grad`. What is not assigned is zero.
+
+        Parameters
+        ----------
+        req : for `assign`, how to store each of `in_grad`.
+        out_grad : the gradients of the outputs.
+        in_data, out_data : the arguments and the outputs of `forward`.
+        in_grad : the arrays for the gradients of the arguments.
+        aux : the auxiliary states.
+        """
 
     def assign(self, dst: NDArray, req: str, src: Any) -> None:
-        """Store `src` in `dst` as `req` says: "write", "add" or "null"."""
+        """Store a result as the executor asks.
+
+        Parameters
+        ----------
+        dst, src : the array to store in, and the result.
+        req : "write", "add" or "null".
+        """
         if req == "add":
             dst += src
         elif req != "null":
@@ -43,7 +66,9 @@ class CustomOp:
 class CustomOpProp:
     """The description of an operator. Its constructor gets the keywords of `Custom(...)`, as strings.
 
-    With `need_top_grad=False` the operator is a loss: `backward` needs no gradient from above.
+    Parameters
+    ----------
+    need_top_grad : if False, the operator is a loss: `backward` needs no gradient from above.
     """
 
     def __init__(self, need_top_grad: bool = True) -> None:
@@ -59,15 +84,31 @@ class CustomOpProp:
         return []
 
     def infer_shape(self, in_shape: Any) -> Any:
-        """The shapes of the arguments, the outputs and the auxiliary states. One that is not known yet is empty."""
+        """The shapes of the arguments, the outputs and the auxiliary states. One that is not known yet is empty.
+
+        Parameters
+        ----------
+        in_shape : the arguments' shapes, as far as they are known.
+        """
         return in_shape, [in_shape[0]] * len(self.list_outputs()), []
 
     def infer_type(self, in_type: Any) -> Any:
-        """The dtypes of the arguments, the outputs and the auxiliary states."""
+        """The dtypes of the arguments, the outputs and the auxiliary states.
+
+        Parameters
+        ----------
+        in_type : the arguments' dtypes, as far as they are known.
+        """
         return in_type, [in_type[0]] * len(self.list_outputs()), [in_type[0]] * len(self.list_auxiliary_states())
 
     def create_operator(self, ctx: Context, in_shapes: Any, in_dtypes: Any) -> CustomOp:
-        """The CustomOp for one node of one executor, which may keep state from `forward` to `backward`."""
+        """The CustomOp for one node of one executor, which may keep state from `forward` to `backward`.
+
+        Parameters
+        ----------
+        ctx : where the executor runs.
+        in_shapes, in_dtypes : those of the arguments.
+        """
         return CustomOp()
 
 
@@ -76,7 +117,12 @@ Prop = TypeVar("Prop", bound=type[CustomOpProp])
 
 
 def register(reg_name: str) -> Callable[[Prop], Prop]:
-    """A decorator that makes a subclass of CustomOpProp available as `Custom(..., op_type=reg_name)`."""
+    """A decorator that makes a subclass of CustomOpProp available as `Custom(..., op_type=reg_name)`.
+
+    Parameters
+    ----------
+    reg_name : the operator's name.
+    """
 
     def decorate(prop_class: Prop) -> Prop:
         if not (isinstance(prop_class, type) and issubclass(prop_class, CustomOpProp)):

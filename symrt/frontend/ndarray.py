@@ -255,16 +255,32 @@ class NDArray(Operand):
         return self._converted(None, None, self._buffer.device)
 
     def astype(self, dtype: Any, copy: bool = True) -> Self:
-        """A copy in another dtype. Unless `copy`, an array that has that dtype is returned as it is."""
+        """A copy in another dtype. This is the way to round, truncate or wrap values on purpose.
+
+        Parameters
+        ----------
+        dtype : the new dtype.
+        copy : if False, an array that has that dtype is returned as it is.
+        """
         dtype = as_dtype(dtype)
         return self if not copy and dtype == self._buffer.dtype else self._converted(None, dtype, self._buffer.device)
 
     def tostype(self, stype: str) -> NDArray:
-        """A copy in the storage type "default", "csr" or "row_sparse"."""
+        """A copy in another storage type.
+
+        Parameters
+        ----------
+        stype : "default" (dense), "csr" or "row_sparse".
+        """
         return _call("cast_storage", self, stype=stype)
 
     def copyto(self, other: Any) -> Any:
-        """Copy into an array of the same shape, which keeps its dtype and storage type, or to a context."""
+        """Copy into an array, or to a context.
+
+        Parameters
+        ----------
+        other : an array of the same shape, which keeps its dtype and storage type, or a Context.
+        """
         if isinstance(other, Context):
             return self._converted(None, None, other._device)
         target = writable_buffer(other, "the target of copyto, unless it is a context,")
@@ -273,12 +289,24 @@ class NDArray(Operand):
         return other
 
     def as_in_context(self, context: Context) -> Self:
-        """This array if it is in `context`, or else a copy there."""
+        """This array if it is in `context`, or else a copy there.
+
+        Parameters
+        ----------
+        context : a CPU or a GPU.
+        """
         device = device_of(context)
         return self if device is self._buffer.device else self._converted(None, None, device)
 
     def reshape(self, *sizes: Any, shape: Any = None, reverse: bool = False) -> NDArray:
-        """The same memory in another shape. The sizes 0 to -4 mean what they do to the `reshape` operator."""
+        """The same memory in another shape. The sizes 0 to -4 mean what they do to the `reshape` operator.
+
+        Parameters
+        ----------
+        *sizes : the new shape, as numbers or as one tuple.
+        shape : the same, by keyword.
+        reverse : match the special sizes from the right.
+        """
         if bool(sizes) == (shape is not None):
             raise MXNetTypeError("reshape needs one shape: reshape(2, 3), reshape((2, 3)) or reshape(shape=(2, 3))")
         shape = sizes[0] if len(sizes) == 1 else sizes or shape
@@ -288,19 +316,41 @@ class NDArray(Operand):
             raise MXNetValueError(str(error)) from None
 
     def flatten(self, inplace: bool = False) -> NDArray:
-        """A matrix with the same first dimension. It is a copy, unless `inplace`."""
+        """A matrix with the same first dimension.
+
+        Parameters
+        ----------
+        inplace : share this array's memory, instead of copying it.
+        """
         return _call("Flatten", self, share=inplace)
 
     def expand_dims(self, axis: int, inplace: bool = False) -> NDArray:
-        """The array with a new axis of size 1. It is a copy, unless `inplace`."""
+        """The array with a new axis of size 1.
+
+        Parameters
+        ----------
+        axis : where the new axis is.
+        inplace : share this array's memory, instead of copying it.
+        """
         return _call("expand_dims", self, share=inplace, axis=axis)
 
     def squeeze(self, axis: Any = None, inplace: bool = False) -> NDArray:
-        """The array without the given axes of size 1, or without all. It is a copy, unless `inplace`."""
+        """The array without some axes of size 1.
+
+        Parameters
+        ----------
+        axis : one axis or several; by default all of that size.
+        inplace : share this array's memory, instead of copying it.
+        """
         return _call("squeeze", self, share=inplace, axis=axis)
 
     def broadcast_to(self, shape: Sequence[int]) -> NDArray:
-        """A copy that is stretched to `shape`, which may add leading axes."""
+        """A copy that is stretched to `shape`, which may add leading axes.
+
+        Parameters
+        ----------
+        shape : the new shape. Only axes of size 1 can grow.
+        """
         added = len(shape) - self.ndim
         padded = _call("_view", self, share=True, shape=(1,) * added + self.shape) if added > 0 else self
         try:
@@ -309,7 +359,13 @@ class NDArray(Operand):
             raise MXNetValueError(str(error)) from None
 
     def broadcast_like(self, other: Any, **kwargs: Any) -> NDArray:
-        """A copy that is stretched to the shape of `other`."""
+        """A copy that is stretched to the shape of `other`.
+
+        Parameters
+        ----------
+        other : any array.
+        **kwargs : the attributes of the `broadcast_like` operator.
+        """
         return self._function("broadcast_like")(self, other, **kwargs)
 
     def _combine(self, rule: Binary, left: Any, right: Any, out: NDArray | None = None) -> Any:

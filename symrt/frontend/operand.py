@@ -125,7 +125,14 @@ class Operand:
         return self.abs()
 
     def split_v2(self, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
-        """Split along `axis` into a number of equal parts, or at each of a tuple of positions."""
+        """Split into a list of parts.
+
+        Parameters
+        ----------
+        indices_or_sections : a number of equal parts, or a tuple of the positions at which to cut.
+        axis : the axis to cut.
+        squeeze_axis : drop that axis from the parts, in which it must have the size 1.
+        """
         if is_number(indices_or_sections):
             indices, sections = [], indices_or_sections
         else:

@@ -14,7 +14,13 @@ from symrt.storage.errors import MXNetValueError
 
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:
-    """Restart the random numbers of every device, or of one. They differ between devices, and from MXNet's."""
+    """Restart the random numbers of every device, or of one. They differ between devices, and from MXNet's.
+
+    Parameters
+    ----------
+    seed_state : an integer.
+    ctx : a Context, or "all".
+    """
     if not isinstance(seed_state, numbers.Integral):
         raise MXNetValueError(f"a seed is an integer, not {seed_state!r:.100}")
     if ctx == "all":
@@ -52,7 +58,17 @@ class Samplers:
         out: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """Samples that are spread evenly from `low` up to `high`."""
+        """Samples that are spread evenly from `low` up to `high`.
+
+        Parameters
+        ----------
+        low, high : numbers.
+        shape : the size of each axis.
+        dtype : the elements' type; by default float32.
+        ctx : where the array is; by default, in the current context.
+        out : an array to write the result to.
+        **kwargs : for a symbol, the node's `name` and `attr`.
+        """
         return self._draw("uniform", {"low": low, "high": high}, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
 
     def normal(
@@ -65,7 +81,17 @@ class Samplers:
         out: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """Gaussian samples. If `loc` and `scale` are arrays, each pair gives `shape` samples."""
+        """Gaussian samples.
+
+        Parameters
+        ----------
+        loc, scale : the mean and the standard deviation. If they are arrays, each pair gives `shape` samples.
+        shape : the size of each axis.
+        dtype : the elements' type; by default float32.
+        ctx : where the array is; by default, in the current context.
+        out : an array to write the result to.
+        **kwargs : for a symbol, the node's `name` and `attr`.
+        """
         return self._draw("normal", {"loc": loc, "scale": scale}, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
 
     def gamma(
@@ -78,7 +104,17 @@ class Samplers:
         out: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """Samples of the gamma distribution with the shape parameter `alpha` and the scale `beta`."""
+        """Samples of the gamma distribution with the shape parameter `alpha` and the scale `beta`.
+
+        Parameters
+        ----------
+        alpha, beta : numbers above 0.
+        shape : the size of each axis.
+        dtype : the elements' type; by default float32.
+        ctx : where the array is; by default, in the current context.
+        out : an array to write the result to.
+        **kwargs : for a symbol, the node's `name` and `attr`.
+        """
         return self._draw("gamma", {"alpha": alpha, "beta": beta}, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
 
     def randint(
@@ -91,9 +127,25 @@ class Samplers:
         out: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """Integers from `low` up to but not including `high`. They are int32 by default."""
+        """Integers from `low` up to but not including `high`.
+
+        Parameters
+        ----------
+        low, high : integers.
+        shape : the size of each axis.
+        dtype : int32, the default, or int64.
+        ctx : where the array is; by default, in the current context.
+        out : an array to write the result to.
+        **kwargs : for a symbol, the node's `name` and `attr`.
+        """
         return self._draw("randint", {"low": low, "high": high}, shape=shape, dtype=dtype, ctx=ctx, out=out, **kwargs)
 
     def shuffle(self, data: Any, **kwargs: Any) -> Any:
-        """A copy with the rows in a random order."""
+        """A copy with the rows in a random order.
+
+        Parameters
+        ----------
+        data : an array or a symbol.
+        **kwargs : an array's `out`, or a node's `name` and `attr`.
+        """
         return self._kind._function("_shuffle")(data, **kwargs)

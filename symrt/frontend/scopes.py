@@ -35,12 +35,23 @@ class NameManager(Scope):
         self._counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def get(self, name: str | None, hint: str) -> str:
-        """`name` if there is one, or else `hint` and a number that it has not had yet."""
+        """`name` if there is one, or else `hint` and a number that it has not had yet.
+
+        Parameters
+        ----------
+        name : the name that the user gave, or None.
+        hint : what to name the node after.
+        """
         return name or f"{hint}{next(self._counters[hint])}"
 
 
 class Prefix(NameManager):
-    """Puts `prefix` before the name of every operator that is applied inside its `with` block."""
+    """Puts `prefix` before the name of every operator that is applied inside its `with` block.
+
+    Parameters
+    ----------
+    prefix : the text.
+    """
 
     def __init__(self, prefix: str) -> None:
         super().__init__()
@@ -59,13 +70,23 @@ def choose_name(name: str | None, hint: str) -> str:
 
 
 class AttrScope(Scope):
-    """Gives attributes, such as `lr_mult="0.1"`, to every symbol that is created inside its `with` block."""
+    """Gives attributes, such as `lr_mult="0.1"`, to every symbol that is created inside its `with` block.
+
+    Parameters
+    ----------
+    **kwargs : the attributes, as strings.
+    """
 
     def __init__(self, **kwargs: str) -> None:
         self._attr = _checked(kwargs)
 
     def get(self, attr: Mapping[str, str] | None) -> dict[str, str]:
-        """This scope's attributes, overridden by `attr`."""
+        """This scope's attributes, overridden by `attr`.
+
+        Parameters
+        ----------
+        attr : a symbol's own attributes, or None.
+        """
         return self._attr | _checked(attr or {})
 
 

@@ -36,7 +36,12 @@ class BaseSparseNDArray(NDArray):
         return self._part(self._buffer.values, self._buffer.dtype)
 
     def check_format(self, full_check: bool = True) -> None:
-        """Raise MXNetError if the array was made from malformed parts. Every check is full, and was done then."""
+        """Raise MXNetError if the array was made from malformed parts.
+
+        Parameters
+        ----------
+        full_check : ignored; every check is full, and was done when the array was made.
+        """
         self._buffer.settle()
 
     def reshape(self, *sizes: Any, **options: Any) -> NoReturn:
@@ -111,7 +116,13 @@ class RowSparseNDArray(BaseSparseNDArray):
             return self._part(self._buffer.indices, INT64)
 
     def retain(self, indices: Any, **kwargs: Any) -> RowSparseNDArray:
-        """A copy that stores only the given rows."""
+        """A copy that stores only the given rows.
+
+        Parameters
+        ----------
+        indices : the rows' numbers, in any order.
+        **kwargs : `out`, an array to write the result to.
+        """
         ids = foreign.host_array(indices) if isinstance(indices, list | tuple | range) else indices
         return self._function("_sparse_retain")(self, ids, **kwargs)
 
@@ -128,10 +139,16 @@ NDArray._classes.update({CSR: CSRNDArray, ROW_SPARSE: RowSparseNDArray})
 
 
 def csr_matrix(arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: Any = None) -> Any:
-    """A CSR matrix, from `(data, indices, indptr)`, `(data, (rows, columns))`, a shape, or any 2-d array.
+    """A CSR matrix. Malformed parts raise at `check_format` or at the first use.
 
-    Without `dtype`, an array keeps its own and a list becomes float32; beside coordinates, which are summed if
-    they repeat, a list is read as NumPy reads it. Malformed parts raise at `check_format` or at the first use.
+    Parameters
+    ----------
+    arg1 : `(data, indices, indptr)`, `(data, (rows, columns))`, a shape, or any 2-d array. Coordinates that repeat are
+        summed.
+    shape : by default the source's, or the smallest that holds the indices.
+    ctx : where the array is; by default, in the current context.
+    dtype : by default an array keeps its own. A list is read as `nd.array` reads it or, beside coordinates, as NumPy
+        does.
     """
     if not isinstance(arg1, tuple):
         return _from_array(CSR, arg1, shape, ctx, dtype)
@@ -153,10 +170,14 @@ def csr_matrix(arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: 
 
 
 def row_sparse_array(arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: Any = None) -> Any:
-    """A row_sparse array, from `(data, indices)`, a shape, or any array.
+    """A row_sparse array. Malformed parts raise at `check_format` or at the first use.
 
-    Without `dtype`, an array keeps its own and a list becomes float32.
-    Malformed parts raise at `check_format` or at the first use.
+    Parameters
+    ----------
+    arg1 : `(data, indices)`, a shape, or any array.
+    shape : by default the source's, or the smallest that holds the indices.
+    ctx : where the array is; by default, in the current context.
+    dtype : by default an array keeps its own, and a list is read as `nd.array` reads it.
     """
     if not isinstance(arg1, tuple):
         return _from_array(ROW_SPARSE, arg1, shape, ctx, dtype)
@@ -172,19 +193,43 @@ def row_sparse_array(arg1: Any, shape: Any = None, ctx: Context | None = None, d
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
-    """A copy of a sparse NDArray, or of a SciPy or cupyx matrix as CSR."""
+    """A copy of a sparse NDArray, or of a SciPy or cupyx matrix as CSR.
+
+    Parameters
+    ----------
+    source_array : the values.
+    ctx : where the array is; by default, in the current context.
+    dtype : by default the source's.
+    """
     if not (isinstance(source_array, BaseSparseNDArray) or foreign.is_sparse_matrix(source_array)):
         raise MXNetValueError("sparse.array copies sparse arrays; use nd.array(...).tostype(...) for a dense one")
     return _from_array(getattr(source_array, "stype", CSR), source_array, None, ctx, dtype)
 
 
 def zeros(stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> Any:
-    """An array of the given storage type that stores nothing."""
+    """An array of the given storage type that stores nothing.
+
+    Parameters
+    ----------
+    stype : "default" (dense), "csr" or "row_sparse".
+    shape : the size of each axis.
+    ctx : where the array is; by default, in the current context.
+    dtype : the elements' type; by default float32.
+    **kwargs : `out`, an array to write the result to.
+    """
     return creation.zeros(shape, ctx, dtype, stype, **kwargs)
 
 
 def empty(stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
-    """The same as `zeros`."""
+    """The same as `zeros`.
+
+    Parameters
+    ----------
+    stype : "default" (dense), "csr" or "row_sparse".
+    shape : the size of each axis.
+    ctx : where the array is; by default, in the current context.
+    dtype : the elements' type; by default float32.
+    """
     return new_array(shape, ctx, dtype, stype)
 
 
@@ -246,7 +291,10 @@ def _arithmetic(rule: Binary, name: str, symbol: str) -> Any:
         return combine(rule, lhs, rhs, broadcast=False)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`lhs {symbol} rhs`, with broadcasting. Arrays of one shape stay sparse where they can."
+    function.__doc__ = (
+        f"`lhs {symbol} rhs`. Arrays of one shape stay sparse where they can.\n\n"
+        "Parameters\n----------\nlhs, rhs : arrays or numbers, which are broadcast."
+    )
     return function
 
 

@@ -193,11 +193,21 @@ class Symbol(Operand):
         return Symbol([self._heads[index]], is_list=False)
 
     def attr(self, key: str) -> str | None:
-        """The text of one of the node's attributes, or None."""
+        """The text of one of the node's attributes, or None.
+
+        Parameters
+        ----------
+        key : the attribute's name.
+        """
         return self.list_attr().get(key) if self._node else None
 
     def list_attr(self, recursive: bool = False) -> dict[str, str]:
-        """The attributes of the node, or of a group's first node, as text."""
+        """The attributes of the node, or of a group's first node, as text.
+
+        Parameters
+        ----------
+        recursive : must be False; `attr_dict` has those of every node.
+        """
         if recursive:
             raise MXNetValueError("list_attr is not recursive; use attr_dict()")
         return nodes.with_short_keys(self._heads[0].node.text)
@@ -211,7 +221,13 @@ class Symbol(Operand):
         return found
 
     def __call__(self, *args: Symbol, name: str | None = None, **kwargs: Symbol) -> Symbol:
-        """The same graph with symbols in the place of variables, which are given by position or by name."""
+        """The same graph with symbols in the place of variables.
+
+        Parameters
+        ----------
+        *args, **kwargs : the symbols, by the variables' positions or names.
+        name : a new name for the last node.
+        """
         given = match_variables(self._graph, self._graph.inputs, args, kwargs)
         heads = nodes.substitute(
             self._graph, {node: _single_entry(value, "composition") for node, value in given.items()}
@@ -228,19 +244,45 @@ class Symbol(Operand):
         return _build(Arguments(OPERATORS["_npi_matmul"], "dot", [left, right], {}, {}, {}))
 
     def astype(self, dtype: Any, **kwargs: Any) -> Symbol:
-        """The `cast` operator."""
+        """The `cast` operator.
+
+        Parameters
+        ----------
+        dtype : the new dtype.
+        **kwargs : the node's `name` and `attr`.
+        """
         return self._function("cast")(self, dtype, **kwargs)
 
     def flatten(self, inplace: bool = False, **kwargs: Any) -> Symbol:
-        """The `flatten` operator. `inplace` means nothing to a symbol."""
+        """The `flatten` operator.
+
+        Parameters
+        ----------
+        inplace : ignored, as a symbol has no memory.
+        **kwargs : the node's `name` and `attr`.
+        """
         return self._function("flatten")(self, **kwargs)
 
     def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> Symbol:
-        """The `expand_dims` operator. `inplace` means nothing to a symbol."""
+        """The `expand_dims` operator.
+
+        Parameters
+        ----------
+        axis : where the new axis is.
+        inplace : ignored, as a symbol has no memory.
+        **kwargs : the node's `name` and `attr`.
+        """
         return self._function("expand_dims")(self, axis, **kwargs)
 
     def squeeze(self, axis: Any = None, inplace: bool = False, **kwargs: Any) -> Symbol:
-        """The `squeeze` operator. `inplace` means nothing to a symbol."""
+        """The `squeeze` operator.
+
+        Parameters
+        ----------
+        axis : one axis or several; by default all of size 1.
+        inplace : ignored, as a symbol has no memory.
+        **kwargs : the node's `name` and `attr`.
+        """
         return self._function("squeeze")(self, axis, **kwargs)
 
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
@@ -248,6 +290,10 @@ class Symbol(Operand):
 
         A size of 0 is unknown. If anything stays unknown the answer is `(None, None, None)`; a conflict raises.
         Only an output's size that is the number of a csr array's stored entries may stay 0.
+
+        Parameters
+        ----------
+        *args, **kwargs : the shapes of some arguments, by position or by name. None says nothing.
         """
         groups = self._infer(infer_shapes, nodes.partial_shape, args, kwargs)
         if not all(is_complete(shape) for group in groups for shape in group):
@@ -258,16 +304,31 @@ class Symbol(Operand):
         return groups
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
-        """Like `infer_shape`, but gives what is known: an unknown size is 0, and an unknown rank `()`."""
+        """Like `infer_shape`, but gives what is known: an unknown size is 0, and an unknown rank `()`.
+
+        Parameters
+        ----------
+        *args, **kwargs : the shapes of some arguments, by position or by name. None says nothing.
+        """
         return _each(nodes.public_shape, self._infer(infer_shapes, nodes.partial_shape, args, kwargs))
 
     def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
-        """The dtypes of the arguments, the outputs and the auxiliary states, or `(None, None, None)`."""
+        """The dtypes of the arguments, the outputs and the auxiliary states, or `(None, None, None)`.
+
+        Parameters
+        ----------
+        *args, **kwargs : the dtypes of some arguments, by position or by name. None says nothing.
+        """
         groups = self.infer_type_partial(*args, **kwargs)
         return (None, None, None) if any(None in group for group in groups) else groups
 
     def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
-        """Like `infer_type`, but gives what is known, and None for the rest."""
+        """Like `infer_type`, but gives what is known, and None for the rest.
+
+        Parameters
+        ----------
+        *args, **kwargs : the dtypes of some arguments, by position or by name. None says nothing.
+        """
         groups = self._infer(infer_dtypes, as_dtype, args, kwargs)
         return _each(lambda dtype: None if dtype is None else dtype.type, groups)
 
@@ -275,6 +336,10 @@ class Symbol(Operand):
         """The storage types of the arguments, the outputs and the auxiliary states.
 
         A variable is dense unless it declares a storage type or is given one here.
+
+        Parameters
+        ----------
+        *args, **kwargs : the storage types of some arguments, by position or by name. None says nothing.
         """
 
         def infer(graph: SymbolGraph, given: Mapping[Node, str]) -> Mapping[Entry, str]:
@@ -306,9 +371,17 @@ class Symbol(Operand):
     ) -> Executor:
         """An executor on the given arrays, which decide every shape, dtype and storage type.
 
-        `args`, `args_grad` and `aux_states` are lists in this symbol's order, or dicts by name. NumPy and SciPy
-        arguments are copied. `grad_req` is "write", "add" or "null": one for all, or a list or dict of them.
-        `fallback` says what to do where a sparse array must be made dense: "allow", "warn" if it is large, or "error".
+        Parameters
+        ----------
+        ctx : the CPU or the GPU to run on.
+        args : the arguments, as a list in this symbol's order or as a dict by name. NumPy and SciPy arrays are copied.
+        args_grad : likewise, the arrays for the gradients. An argument without one gets no gradient.
+        grad_req : "write", "add" or "null": one for all arguments, or a list or dict of them.
+        aux_states : likewise, the auxiliary states.
+        group2ctx : it may name only `ctx`, as an executor runs on one device.
+        shared_exec : ignored; an executor plans its own working memory.
+        fallback : what to do where a sparse array must be made dense: "allow", "warn" if it is large, or "error".
+            "strict" also refuses work on a whole table.
         """
         return Executor(bind_arrays(self._graph, ctx, args, args_grad, grad_req, aux_states, group2ctx, fallback))
 
@@ -326,10 +399,19 @@ class Symbol(Operand):
         fallback: str = "warn",
         **kwargs: Any,
     ) -> Executor:
-        """An executor on new arrays of zeros, given the shapes of enough arguments to infer the rest.
+        """An executor on new arrays of zeros. Each gradient gets the storage type that its operators produce.
 
-        Each gradient gets the storage type that its operators produce. The arguments in `shared_arg_names`, their
-        gradients and the auxiliary states are those of `shared_exec`. See `bind` for `grad_req` and `fallback`.
+        Parameters
+        ----------
+        ctx : the CPU or the GPU to run on.
+        grad_req : "write", "add" or "null": one for all arguments, or a list or dict of them.
+        type_dict, stype_dict : the dtypes and the storage types of some variables, by name.
+        group2ctx : it may name only `ctx`, as an executor runs on one device.
+        shared_arg_names, shared_exec : these arguments, their gradients and the auxiliary states are that executor's.
+        shared_buffer : ignored; an executor plans its own working memory.
+        fallback : what to do where a sparse array must be made dense: "allow", "warn" if it is large, or "error".
+            "strict" also refuses work on a whole table.
+        **kwargs : the shapes of enough arguments to infer the rest.
         """
         if shared_arg_names and shared_exec is None:
             raise MXNetValueError("shared_arg_names needs the executor to share them with, as shared_exec")
@@ -338,7 +420,13 @@ class Symbol(Operand):
         return Executor(bind_shapes(graph, ctx, grad_req, kwargs, type_dict, stype_dict, group2ctx, shared, fallback))
 
     def eval(self, ctx: Context | None = None, **kwargs: Any) -> list[Any]:
-        """The outputs for the given arguments. To run a symbol more than once, bind it."""
+        """The outputs for the given arguments. To run a symbol more than once, bind it.
+
+        Parameters
+        ----------
+        ctx : where it runs; by default, in the current context.
+        **kwargs : the arrays, by name.
+        """
         return self.bind(ctx, kwargs).forward()  # type: ignore[arg-type]
 
     def to_networkx(self) -> nx.MultiDiGraph:
@@ -350,11 +438,22 @@ class Symbol(Operand):
         return self._graph.by_name()
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
-        """The graph in MXNet's JSON format."""
+        """The graph in MXNet's JSON format.
+
+        Parameters
+        ----------
+        remove_amp_cast : ignored, as symrt adds no such casts.
+        """
         return write_json(self._graph)
 
     def save(self, fname: Path, remove_amp_cast: bool = True) -> None:
-        """Write `tojson()` to a file, atomically."""
+        """Write `tojson()` to a file, atomically.
+
+        Parameters
+        ----------
+        fname : the file's path.
+        remove_amp_cast : ignored, as symrt adds no such casts.
+        """
         content = self.tojson().encode(errors="backslashreplace")
         with atomic_write(fname) as stream:
             stream.write(content)
@@ -379,7 +478,12 @@ def _each(convert: Callable[[Any], Any], groups: Inferred) -> Inferred:
 
 
 def load_json(json_str: str) -> Symbol:
-    """The symbol that `tojson` wrote."""
+    """The symbol that `tojson` wrote.
+
+    Parameters
+    ----------
+    json_str : the text.
+    """
     if not isinstance(json_str, str):
         raise MXNetTypeError(f"load_json needs a string, not {type(json_str).__name__}")
     return symbol_of(read_json(json_str, "the text"))

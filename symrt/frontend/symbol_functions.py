@@ -35,14 +35,21 @@ def var(
 ) -> Symbol:
     """A variable: a place for data or for a parameter.
 
-    In `shape`, 0 is a size to infer. `stype` is "default", "csr" or "row_sparse". `lr_mult` and `wd_mult` scale the
-    optimizer's settings for it, and `init` overrides the initializer. With `sparse_grad` it is a table: its gradient
-    is row_sparse through every use, and it is updated lazily. A csr variable then gets a gradient on its own pattern,
-    which updates keep. Other keywords are notes, such as `__unit__`.
-
-    With `grow` it is a row_sparse table that holds only the rows that training has met. An id gets a row once it has
-    been seen `min_count` times, and `max_counts` ids are counted at a time. Beyond `max_rows`, the rows that have been
-    unused for longest are dropped.
+    Parameters
+    ----------
+    name : the name by which it is bound and saved.
+    attr : notes on it, as strings.
+    shape, dtype : by default these are inferred. So is a size of 0.
+    lr_mult, wd_mult : factors on the optimizer's learning rate and weight decay.
+    init : an initializer that overrides the Module's.
+    stype : "default" (dense), "csr" or "row_sparse".
+    sparse_grad : makes it a table: its gradient is row_sparse through every use, and it is updated lazily. A csr
+        variable then gets a gradient on its own pattern, which updates keep.
+    grow : makes it a row_sparse table that holds only the rows that training has met.
+    min_count : with `grow`, how often an id is seen before it gets a row.
+    max_rows : with `grow`, the most rows. Beyond it, those that have been unused for longest are dropped.
+    max_counts : with `grow`, how many ids are counted at a time.
+    **kwargs : notes with underscores around their names, such as `__unit__`.
     """
     if not isinstance(name, str):
         raise MXNetTypeError(f"a variable's name is a string, not {name!r:.100}")
@@ -71,7 +78,12 @@ def var(
 
 
 def Group(symbols: Iterable[Symbol]) -> Symbol:
-    """One symbol with the outputs of all of `symbols`."""
+    """One symbol with the outputs of all of `symbols`.
+
+    Parameters
+    ----------
+    symbols : a list of one or more symbols.
+    """
     symbols = list(symbols) if isinstance(symbols, Iterable) else []
     if not symbols or not all(isinstance(symbol, Symbol) for symbol in symbols):
         raise MXNetTypeError("Group needs a list of one or more symbols")
@@ -79,7 +91,12 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:
 
 
 def load(fname: Path) -> Symbol:
-    """The symbol in a JSON file."""
+    """The symbol in a JSON file.
+
+    Parameters
+    ----------
+    fname : the file's path.
+    """
     with file_errors("read", fname) as name, open(name, "rb") as stream:
         return symbol_of(read_json(stream.read(), name))
 
@@ -89,17 +106,39 @@ def _create(op_name: str, dtype: Any, /, **attrs: Any) -> Symbol:
 
 
 def zeros(shape: Any, dtype: Any = None, **kwargs: Any) -> Symbol:
-    """An array of zeros."""
+    """An array of zeros.
+
+    Parameters
+    ----------
+    shape : the size of each axis.
+    dtype : the elements' type; by default float32.
+    **kwargs : the node's `name` and `attr`.
+    """
     return _create("_zeros", dtype, shape=shape, **kwargs)
 
 
 def ones(shape: Any, dtype: Any = None, **kwargs: Any) -> Symbol:
-    """An array of ones."""
+    """An array of ones.
+
+    Parameters
+    ----------
+    shape : the size of each axis.
+    dtype : the elements' type; by default float32.
+    **kwargs : the node's `name` and `attr`.
+    """
     return _create("_ones", dtype, shape=shape, **kwargs)
 
 
 def full(shape: Any, val: float, dtype: Any = None, **kwargs: Any) -> Symbol:
-    """An array with `val` everywhere."""
+    """An array with `val` everywhere.
+
+    Parameters
+    ----------
+    shape : the size of each axis.
+    val : the number.
+    dtype : the elements' type; by default float32.
+    **kwargs : the node's `name` and `attr`.
+    """
     return _create("_full", dtype, shape=shape, value=float(val) if abs(val) < 2**53 else val, **kwargs)
 
 
@@ -112,7 +151,17 @@ def arange(
     name: str | None = None,
     dtype: Any = None,
 ) -> Symbol:
-    """The numbers from `start` up to `stop`, which is left out, each `repeat` times. One bound is `stop`."""
+    """Numbers a step apart.
+
+    Parameters
+    ----------
+    start, stop : the bounds. `stop` is left out, and one bound alone is `stop`.
+    step : the distance between numbers.
+    repeat : how many times each number stands.
+    infer_range : with no `stop`, take the length from the rest of the graph.
+    name : the node's name; by default one is made up.
+    dtype : the elements' type; by default float32.
+    """
     return _create(
         "_arange", dtype, start=start, stop=stop, step=step, repeat=repeat, infer_range=infer_range, name=name
     )
@@ -121,35 +170,80 @@ def arange(
 def linspace(
     start: float, stop: float, num: int, endpoint: bool = True, name: str | None = None, dtype: Any = None
 ) -> Symbol:
-    """`num` evenly spaced numbers from `start` to `stop`."""
+    """Evenly spaced numbers.
+
+    Parameters
+    ----------
+    start, stop : the bounds.
+    num : how many numbers.
+    endpoint : whether `stop` is the last of them.
+    name : the node's name; by default one is made up.
+    dtype : the elements' type; by default float32.
+    """
     return _create("_linspace", dtype, start=start, stop=stop, num=num, endpoint=endpoint, name=name)
 
 
 def eye(N: int, M: int = 0, k: int = 0, dtype: Any = None, **kwargs: Any) -> Symbol:
-    """An N x M matrix, square if M is 0, with ones on the diagonal that is `k` above the main one."""
+    """A matrix with ones on a diagonal, and zeros elsewhere.
+
+    Parameters
+    ----------
+    N, M : the rows and the columns. An M of 0 makes it square.
+    k : how far the diagonal is above the main one.
+    dtype : the elements' type; by default float32.
+    **kwargs : the node's `name` and `attr`.
+    """
     return _create("_eye", dtype, N=N, M=M, k=k, **kwargs)
 
 
 def maximum(left: Any, right: Any) -> Any:
-    """The larger of each pair, for symbols of one shape or numbers."""
+    """The larger of each pair.
+
+    Parameters
+    ----------
+    left, right : symbols of one shape, or numbers.
+    """
     return combine(operand.MAXIMUM, left, right)
 
 
 def minimum(left: Any, right: Any) -> Any:
-    """The smaller of each pair, for symbols of one shape or numbers."""
+    """The smaller of each pair.
+
+    Parameters
+    ----------
+    left, right : symbols of one shape, or numbers.
+    """
     return combine(operand.MINIMUM, left, right)
 
 
 def hypot(left: Any, right: Any) -> Any:
-    """`sqrt(left**2 + right**2)`, for symbols of one shape or numbers."""
+    """`sqrt(left**2 + right**2)`.
+
+    Parameters
+    ----------
+    left, right : symbols of one shape, or numbers.
+    """
     return combine(operand.HYPOT, left, right)
 
 
 def power(base: Any, exp: Any) -> Any:
-    """`base ** exp`, for symbols of one shape or numbers."""
+    """`base ** exp`.
+
+    Parameters
+    ----------
+    base, exp : symbols of one shape, or numbers.
+    """
     return combine(operand.POWER, base, exp)
 
 
 def split_v2(ary: Symbol, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Symbol:
-    """Split along `axis` into a number of equal parts, or at each of a tuple of positions."""
+    """Split into a list of parts.
+
+    Parameters
+    ----------
+    ary : the symbol.
+    indices_or_sections : a number of equal parts, or a tuple of the positions at which to cut.
+    axis : the axis to cut.
+    squeeze_axis : drop that axis from the parts, in which it must have the size 1.
+    """
     return ary.split_v2(indices_or_sections, axis, squeeze_axis)

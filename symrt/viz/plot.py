@@ -32,9 +32,16 @@ def plot_network(
 ) -> Any:
     """Return a `graphviz.Digraph`, which a notebook displays and whose `render` method writes a file.
 
-    An edge is grey for dense, blue for csr and green for row_sparse data, and dashed where it is made dense. It shows
-    its shape if `shape` (by the inputs' names) determines it, and its dtype if `dtype` is given. `hide_weights` leaves
-    out parameters and auxiliary states, unless they are made dense. `node_attrs` are Graphviz attributes for all nodes.
+    An edge is grey for dense, blue for csr and green for row_sparse data, and dashed where it is made dense.
+
+    Parameters
+    ----------
+    symbol : the model.
+    title, save_format : the name and the format of the file that `render` writes by default.
+    shape : the shapes of the inputs, by name. Edges show the shapes that follow.
+    dtype : likewise, their dtypes.
+    node_attrs : Graphviz attributes for all nodes.
+    hide_weights : leave out parameters and auxiliary states, unless they are made dense.
     """
     network = Network(symbol, shape)
     try:

@@ -22,8 +22,14 @@ def print_summary(
 ) -> None:
     """Print each input and operator with its shape, storage type, parameter count and sources, then the fallbacks.
 
-    `shape` maps the inputs' names to their shapes. `positions` are where the four columns end, as fractions of
-    `line_length` or in characters. A parameter is counted at its first use.
+    A parameter is counted at its first use.
+
+    Parameters
+    ----------
+    symbol : the model.
+    shape : the shapes of its inputs, by name.
+    line_length : the table's width, in characters.
+    positions : where the four columns end, as fractions of `line_length` or in characters.
     """
     if len(positions) != 4:
         raise MXNetValueError(f"positions must give the ends of 4 columns, not {len(positions)}")
