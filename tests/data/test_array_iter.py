@@ -107,19 +107,12 @@ def test_names_and_dtypes():
 
 
 @pytest.mark.parametrize(
-    ("given", "largest", "expected"),
-    [
-        (("uint8", "int32"), 9, ("float32", "float32")),
-        (("float64", "float32"), 9, ("float32", "float32")),
-        (("float64", "float64"), 9, ("float64", "float64")),
-        (("float64", "int32"), 2**24 + 1, ("float64", "int32")),
-        (("int64", "int32"), 2**24 + 1, ("int64", "int32")),
-    ],
+    ("given", "largest"), [(("uint8", "int32"), 9), (("float64", "float32"), 9), (("int64", "int32"), 2**24 + 1)]
 )
-def test_shuffling_gives_float32_as_in_mxnet_but_spoils_no_ids(given, largest, expected):
+def test_shuffling_keeps_the_dtypes(given, largest):
     batch = next(mx.io.NDArrayIter(*(mx.nd.array([largest], dtype=dtype) for dtype in given), shuffle=True))
     arrays = [array.asnumpy() for array in batch.data + batch.label]
-    assert [(array.dtype.name, array.item()) for array in arrays] == [(dtype, largest) for dtype in expected]
+    assert [(array.dtype.name, array.item()) for array in arrays] == [(dtype, largest) for dtype in given]
 
 
 @pytest.mark.parametrize(

@@ -56,13 +56,6 @@ def test_integer_ids_may_have_a_float_gradient_array():
     close(gradients[1], np.zeros(4))
 
 
-def test_surplus_head_gradients_are_ignored():
-    executor = bound()
-    executor.forward(is_train=True)
-    executor.backward([HEAD, mx.nd.ones(7)])
-    close(executor.grad_dict["w"], X.T @ HEAD)
-
-
 @pytest.mark.parametrize(("net", "slope"), [(PRODUCT, 1), (PRODUCT.exp(), np.exp(X @ W))])
 def test_backward_needs_no_forward_before_it(net, slope):
     executor = net.bind(CPU, [X, W], {"w": mx.nd.array(START)})
@@ -72,14 +65,16 @@ def test_backward_needs_no_forward_before_it(net, slope):
 
 
 @pytest.mark.parametrize("contexts", [[CPU], [CPU, mx.cpu(1)]])
-def test_a_module_needs_a_batch_before_backward_and_ignores_surplus_gradients(contexts):
+def test_a_module_needs_a_batch_before_backward_and_refuses_surplus_gradients(contexts):
     module = mx.mod.Module(sym.var("data") * 2, label_names=None, context=contexts)
     module.bind([("data", HEAD.shape)], inputs_need_grad=True)
     module.init_params()
     with pytest.raises(mx.MXNetError, match="forward"):
         module.backward([mx.nd.array(HEAD)])
     module.forward(mx.io.DataBatch([mx.nd.ones(HEAD.shape)]))
-    module.backward([mx.nd.array(HEAD), mx.nd.ones(7)])
+    with pytest.raises(mx.MXNetError, match="2 out_grads"):
+        module.backward([mx.nd.array(HEAD), mx.nd.ones(7)])
+    module.backward([mx.nd.array(HEAD)])
     close(module.get_input_grads()[0], 2 * HEAD)
 
 

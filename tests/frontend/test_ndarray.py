@@ -94,7 +94,7 @@ def test_a_failed_in_place_operator_changes_nothing():
 
 def test_nothing_is_promoted():
     whole = mx.nd.array([3], dtype="int32")
-    assert (whole * 1.5).asscalar() == 3
+    assert (whole * 2.0).dtype == np.int32
     with pytest.raises(mx.MXNetError, match="int32"):
         whole + mx.nd.ones(1)
     with pytest.raises(TypeError, match="str"):

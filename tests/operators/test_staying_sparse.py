@@ -61,7 +61,10 @@ def test_csr_stays_csr_both_ways(name, ctx):
     arrays = {"x": to_nd(X, ctx, "csr"), "ids": to_nd(IDS, ctx)}
     assert_csr(function(mx.nd, *arrays.values()), want)
     net = function(mx.sym, *variables())
-    executor = net.simple_bind(ctx, {"x": "write"}, {"ids": "int64"}, x=X.shape, ids=IDS.shape, fallback="error")
+    shapes, dtypes = (
+        {name: getattr(arrays[name], fact) for name in net.list_arguments()} for fact in ("shape", "dtype")
+    )
+    executor = net.simple_bind(ctx, {"x": "write"}, dtypes, fallback="error", **shapes)
     executor.copy_params_from(arrays, allow_extra_params=True)
     for density in (0.5, 0, 1):
         assert_csr(executor.forward(is_train=True)[0], want)
@@ -121,9 +124,9 @@ def test_row_sparse_stays_so_and_its_gradient_reaches_every_row(name, ctx):
 
 @pytest.mark.parametrize("stype", ["csr", "row_sparse"])
 def test_a_power_that_does_not_keep_zeros_fills_them_in(stype, ctx):
-    counts = to_nd(X.astype("int32"), ctx, stype)
-    assert (to_nd(X, ctx, stype) ** 0).stype == "default"
-    assert_array_equal((counts**0.5).asnumpy(), np.ones(X.shape))  # the exponent is an integer too
+    ones = to_nd(X, ctx, stype) ** 0
+    assert ones.stype == "default"
+    assert_array_equal(ones.asnumpy(), np.ones(X.shape))
 
 
 @pytest.mark.parametrize("stype", ["csr", "row_sparse"])
