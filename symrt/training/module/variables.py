@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from symrt.data.batch import DataDesc
 from symrt.frontend.binding import check_bindable, list_names, requests_of
 from symrt.frontend.ndarray import NDArray
-from symrt.graph.inference import infer_dtypes, infer_shapes
+from symrt.graph.inference import infer_dtypes_for_batch, infer_shapes
 from symrt.graph.passes.remote import find_tables
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.graph.translate import translate
@@ -53,7 +53,7 @@ class Variables:
 
         firsts = {name: held[name][0] for name in self._kept if name in held}
         loaded = {name: array for name, array in loaded.items() if name in names}
-        self.types = _infer_types(graph, binding.data + binding.labels, firsts, loaded)
+        self.types = self._infer_types(binding.data + binding.labels, firsts, loaded)
         self.has_placeholders = not held and known_size() > 1 and bool(self._tables)
         devices = [context._device for context in declaration.contexts]
         self.copies = {
@@ -72,7 +72,21 @@ class Variables:
 
     def types_for(self, inputs: Sequence[DataDesc]) -> dict[Node, Value]:
         """What `types` would be for other inputs."""
-        return _infer_types(self.graph, inputs, {name: arrays[0] for name, arrays in self.copies.items()}, {})
+        return self._infer_types(inputs, {name: arrays[0] for name, arrays in self.copies.items()}, {})
+
+    def _infer_types(
+        self, inputs: Sequence[DataDesc], held: Mapping[str, NDArray], loaded: Mapping[str, NDArray]
+    ) -> dict[Node, Value]:
+        """Every variable's type. Those that are `held` keep theirs, and those that are `loaded` their shapes."""
+        graph = self.graph
+        described, buffers = graph.named({desc.name: desc for desc in inputs}), graph.named(held)
+        shapes = complete_shapes(
+            graph, {n: one.shape for n, one in (described | graph.named(loaded) | buffers).items()}
+        )
+        offered = {node: as_dtype(desc.dtype) for node, desc in described.items() if desc.dtype is not None}
+        given = {node: array._buffer.dtype for node, array in buffers.items()}
+        dtypes = infer_dtypes_for_batch(graph, given, offered, set(self.trained.values()))
+        return {node: Value(shapes[node], dtypes[Entry(node)], node.stype or DENSE) for node in graph.variables}  # type: ignore[arg-type]
 
     def table_stypes(self) -> dict[str, str]:
         """The tables, which are the parameters that can be sharded by row, and how each was declared."""
@@ -101,18 +115,6 @@ def complete_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Nod
             f"cannot infer the shape of {list_names(unknown)}: give it to Variable, or to bind if it is an input"
         )
     return {node: shapes[Entry(node)] or () for node in graph.variables}
-
-
-def _infer_types(
-    graph: SymbolGraph, inputs: Sequence[DataDesc], held: Mapping[str, NDArray], loaded: Mapping[str, NDArray]
-) -> dict[Node, Value]:
-    """Every variable's type. Those that are `held` keep theirs, and those that are `loaded` their shapes."""
-    described, buffers = graph.named({desc.name: desc for desc in inputs}), graph.named(held)
-    shapes = complete_shapes(graph, {n: one.shape for n, one in (described | graph.named(loaded) | buffers).items()})
-    given = {node: as_dtype(d.dtype) for node, d in described.items() if d.dtype is not None and node.dtype is None}
-    given |= {node: array._buffer.dtype for node, array in buffers.items()}
-    dtypes = infer_dtypes(graph, given, assume_float32=True)
-    return {node: Value(shapes[node], dtypes[Entry(node)], node.stype or DENSE) for node in graph.variables}  # type: ignore[arg-type]
 
 
 def _new_array(node: Node, like: Value, device: Device, loaded: NDArray | None, may_adopt: bool) -> NDArray:
