@@ -68,7 +68,7 @@ def _refuse_rounded_ids(value: Any, floats: np.ndarray) -> None:
     if not suspect.any():
         return
     if (names := getattr(value, "column_names", getattr(value, "columns", None))) is not None:  # a data frame
-        columns = [value[name] for name, is_suspect in zip(names, suspect.any(axis=0)) if is_suspect]
+        columns = [value[name] for name, is_suspect in zip(names, np.ravel(suspect.any(axis=0))) if is_suspect]
         has_ids = any(np.asarray(column).dtype.kind != "f" for column in columns)
     else:
         has_ids = any(str(item).lstrip("-").isdigit() for item in np.asarray(value, object)[suspect])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symrt.graph.symbolic import Entry, Node, topological_order
+from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.storage.errors import MXNetError
 
 KEEPS_VALUES = {"Reshape", "Flatten", "expand_dims", "squeeze", "Cast", "_copy", "BlockGrad", "cast_storage", "_probe"}
@@ -20,7 +20,7 @@ def operator_of(node: Node) -> str:
 
 def refuse_ignored_factors(heads: Sequence[Entry]) -> None:
     """A loss operator ignores the gradient from above. Raise if what is above it was written to change that."""
-    nodes = topological_order(heads)
+    nodes = graph_of(heads).nodes
     has_several = sum(map(_ignores_head_gradient, nodes)) > 1
     # For each node that depends on a loss: that loss, and the first step since then that would change its gradient.
     above: dict[Node, tuple[Node, Node | None]] = {}

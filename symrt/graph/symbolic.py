@@ -130,10 +130,3 @@ def graph_of(heads: Iterable[Entry]) -> SymbolGraph:
     if (graph := _graphs.get(heads)) is None:
         graph = _graphs[heads] = SymbolGraph(heads)
     return graph
-
-
-def topological_order(heads: Iterable[Entry]) -> list[Node]:
-    return graph_of(heads).nodes
-
-
-to_networkx = graph_of

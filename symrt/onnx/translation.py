@@ -10,7 +10,7 @@ import numpy as np
 
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
-from symrt.graph.symbolic import Entry, Node, to_networkx, topological_order
+from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.onnx import dense, formulas, sparse
 from symrt.onnx.checks import checked_csr
 from symrt.onnx.values import Converter, CsrArrays, Exported, Inexpressible, Shape, Site, StoredRows
@@ -39,13 +39,13 @@ class Translation:
 
     def __init__(self, heads: Sequence[Entry], params: Mapping[str, Any]) -> None:
         self.heads, self._params = heads, params
+        self._graph = graph_of(heads)
         needed = {head.node for head in heads}
-        for node in reversed(order := topological_order(heads)):
+        for node in reversed(self._graph.nodes):
             if node in needed:
                 needed.update(entry.node for entry in _needed_inputs(node))
-        self._nodes = [node for node in order if node in needed]
+        self._nodes = [node for node in self._graph if node in needed]
         self._variables = [node for node in self._nodes if node.op is None]
-        self._graph = to_networkx(heads)
         self.inputs = {node.name: node for node in self._variables if node.name not in params}
         unknown = {node.op.name: node.name for node in self._nodes if node.op and node.op.name not in CONVERTERS}
         if unknown:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from symrt.graph.losses import ADDS, KEEPS_VALUES, MADE_LOSSES, operator_of
-from symrt.graph.symbolic import Entry, Node, topological_order
+from symrt.graph.symbolic import Entry, Node
 from symrt.ops.library.sums import reduced_axes
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetValueError
@@ -32,7 +32,7 @@ class Reduction(NamedTuple):
 def reductions(group: ExecutorGroup) -> dict[Node, Reduction]:
     """For each node that depends on the batch."""
     inputs = {desc.name: desc.shape for desc in group.data_shapes + group.label_shapes}
-    nodes, found = topological_order(group.symbol._heads), dict[Node, Reduction]()
+    nodes, found = group.symbol._graph.nodes, dict[Node, Reduction]()
     shapes: dict[Entry, Any] = {}
     if any(operator_of(node) in _REDUCES for node in nodes):
         internals, names = group.symbol.get_internals(), set(group.symbol.list_arguments())

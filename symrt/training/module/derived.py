@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.ndarray import NDArray
-from symrt.graph.symbolic import Entry, Node, topological_order
+from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.runtime.eager import invoke
 from symrt.storage.buffers import Buffer, Dense
 from symrt.storage.device import CPU
@@ -38,7 +38,7 @@ class DerivedArrays:
     def computed(self, entry: Entry, labels: Mapping[str, int]) -> int:
         """The place of a value that is computed from nothing but the labels at these places."""
         dtypes = {desc.name: as_dtype(desc.dtype) for desc in self._group.label_shapes}
-        return self._place(entry, functools.partial(_evaluate, topological_order([entry]), entry, labels, dtypes))
+        return self._place(entry, functools.partial(_evaluate, graph_of([entry]).nodes, entry, labels, dtypes))
 
     def reduction(self, output: int) -> Reduction:
         """An output that does not depend on the batch counts as a mean over it."""
@@ -63,7 +63,7 @@ class DerivedArrays:
 
 
 def can_compute(entry: Entry, labels: Mapping[str, int]) -> bool:
-    return all(node.op.is_pure(node.attrs) if node.op else node.name in labels for node in topological_order([entry]))
+    return all(node.op.is_pure(node.attrs) if node.op else node.name in labels for node in graph_of([entry]))
 
 
 def _evaluate(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from symrt.graph.losses import KEEPS_VALUES, MADE_LOSSES, operator_of
-from symrt.graph.symbolic import Entry, Node, topological_order
+from symrt.graph.symbolic import Entry, Node, graph_of
 
 SAMPLE_WEIGHT = "sample_weight"
 _METRIC_OF_LAYER = {"LinearRegressionOutput": "mse", "MAERegressionOutput": "mae"}
@@ -20,11 +20,12 @@ class Output(NamedTuple):
 
 
 def describe_outputs(heads: Sequence[Entry], names: Sequence[str]) -> list[Output]:
-    outputs = []
+    graph, outputs = graph_of(heads), []
     for head, name in zip(heads, names):
         node = _origin(head.node)
         label = input_named(node, "label") if node.op and node.op.is_loss else None
-        sources = frozenset(one.name for one in topological_order([label] if label else []) if one.op is None)
+        above = graph.ancestors(label.node) if label else set()
+        sources = frozenset(one.name for one in above if one.op is None)
         outputs.append(Output(name, operator_of(node) in MADE_LOSSES, node if label else None, sources))
     return outputs
 
@@ -54,7 +55,7 @@ def variable_in(node: Node | None, slot: str) -> str | None:
 
 def target_variables(heads: Iterable[Entry]) -> set[str]:
     """The variables whose values are the labels or the sample weights of a loss."""
-    found = (variable_in(node, slot) for node in topological_order(heads) for slot in ("label", SAMPLE_WEIGHT))
+    found = (variable_in(node, slot) for node in graph_of(heads) for slot in ("label", SAMPLE_WEIGHT))
     return {name for name in found if name is not None}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.nodes import output_names
-from symrt.graph.symbolic import Entry, Node, topological_order
+from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.ops.core.elastic import snapshot
 from symrt.ops.internal.probe import PROBE
 from symrt.storage.buffers import Buffer, Csr, Dense, RowSparse
@@ -76,7 +76,7 @@ def with_probes(heads: Sequence[Entry], callback: Callback | None, pattern: str)
     """The same graph, on the same variables, with probes around each node whose name `pattern` matches."""
     if not (callback is None or callable(callback)):
         raise MXNetTypeError(f"watch needs a function or None, not {callback!r:.100}; give a pattern by keyword")
-    nodes, rebuilt, probed = topological_order(heads), dict[Node, Node](), dict[Entry, Entry]()
+    nodes, rebuilt, probed = graph_of(heads).nodes, dict[Node, Node](), dict[Entry, Entry]()
     try:
         chosen = {node for node in nodes if re.match(pattern, node.name)}
     except (re.error, TypeError) as error:
