@@ -131,3 +131,16 @@ def test_only_a_function_that_gives_one_number_has_its_rows_kept(monkeypatch):
     number.reset()
     number.update([TARGETS], [GUESSES])
     assert totals.get()[1] == number.get()[1] == 0.5
+
+
+@pytest.mark.parametrize("name", ["acc", "auc", "logloss", "f1", "ce"])
+def test_minus_one_is_class_zero_unless_it_stands_beside_zero(name):
+    def measured(labels, **weights):
+        metric = mx.metric.create(name)
+        metric.update([np.array(labels)], [np.array([0.0, 0.9, 0.6, 0.2])], **weights)
+        return metric.get()[1]
+
+    with pytest.raises(mx.MXNetError, match="-1 and 0"):
+        measured([-1, 1, 0, 1])
+    weights = np.array([1, 1, 1, 0])
+    assert measured([-1, 1, -1, np.nan], sample_weight=weights) == measured([0, 1, 0, 0], sample_weight=weights)

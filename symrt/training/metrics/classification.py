@@ -10,7 +10,7 @@ import numpy as np
 
 from symrt.storage.errors import MXNetIndexError, MXNetValueError
 from symrt.training.metrics.base import Names, alias, check_average, check_label_shapes, register
-from symrt.training.metrics.tally import KeptRows, ScoredRows, Tally
+from symrt.training.metrics.tally import ANY_LABEL, KeptRows, ScoredRows, Tally
 
 _LEAST_PROBABILITY = 1e-10  # in a perplexity, as in MXNet
 
@@ -47,7 +47,8 @@ def _is_one_column(label: np.ndarray, pred: np.ndarray) -> bool:
 def _as_classes(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The true and the predicted classes, where each prediction is a class, or else the probability of class 1."""
     label, pred = label.ravel(), pred.ravel()
-    label = np.where((label == -1) & (pred > 0) & (pred < 1), 0, label)
+    if label.min() == -1 and ((pred > 0) & (pred < 1)).any():
+        label = _from_signs(label)
     return _rounded(label, "label"), _rounded(pred, "prediction")
 
 
@@ -84,7 +85,17 @@ def _binary(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray
         raise MXNetValueError(f"expected one or two scores per label, got labels {label.shape} and scores {pred.shape}")
     if label.min() < -1 or label.max() > 1:
         raise MXNetValueError(f"binary labels are 0 (or -1) and 1, but these run from {label.min()} to {label.max()}")
-    return np.maximum(label.ravel(), 0), pred.ravel()
+    return (_from_signs(label) if label.min() < 0 else label).ravel(), pred.ravel()
+
+
+def _from_signs(label: np.ndarray) -> np.ndarray:
+    """Labels of -1 and 1 as 0 and 1. Beside any other label, -1 may well mean that a label is missing."""
+    if (others := label[np.abs(label) != 1]).size:
+        raise MXNetValueError(
+            f"binary labels are from 0 to 1, or else -1 and 1, but these have {label.min():g} and {others[0]:g}. "
+            "To leave rows out, give them a sample_weight of 0"
+        )
+    return np.maximum(label, 0)
 
 
 def _without(rows: ScoredRows, ignored: float | None) -> ScoredRows:
@@ -93,7 +104,7 @@ def _without(rows: ScoredRows, ignored: float | None) -> ScoredRows:
         return rows
     weights = rows.weights_for(is_ignored.size)
     weights = ~is_ignored if weights is None else np.where(is_ignored, 0, weights.reshape(is_ignored.shape))
-    return rows._replace(label=np.where(is_ignored, 0, rows.label), weight=weights)
+    return rows._replace(label=np.where(is_ignored, ANY_LABEL, rows.label), weight=weights)
 
 
 def _one_softmax_a_row(rows: ScoredRows, axis: int) -> ScoredRows:

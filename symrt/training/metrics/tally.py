@@ -10,6 +10,8 @@ import numpy
 from symrt.storage.errors import MXNetValueError
 from symrt.training.metrics.base import EvalMetric, Names, check_label_shapes, listed, to_numpy
 
+ANY_LABEL = 1  # for a row of weight 0: it suits every metric, whether the other class is 0 or -1
+
 
 class ScoredRows(NamedTuple):
     """One output with its labels and perhaps its sample weights. The last three fields come from its graph."""
@@ -150,7 +152,7 @@ def _usable(rows: ScoredRows) -> ScoredRows | None:
             raise MXNetValueError(f"sample weights {weight.shape} do not fit labels {rows.label.shape}")
         if not weight.all():
             is_left_out = numpy.asarray(rows.weights_for(rows.label.size) == 0).reshape(rows.label.shape)
-            rows = rows._replace(label=numpy.where(is_left_out, 0, rows.label))
+            rows = rows._replace(label=numpy.where(is_left_out, ANY_LABEL, rows.label))
     return None if any(array is not None and has_nan(array) for array in rows[:3]) else rows
 
 
