@@ -88,7 +88,7 @@ def regression(score: mx.sym.Symbol, train: Ratings) -> mx.sym.Symbol:
 
 
 def metric() -> mx.metric.EvalMetric:
-    return mx.metric.RMSE(name="RMSE", average="micro")
+    return mx.metric.RMSE(name="RMSE")
 
 
 def report(test: Ratings, predictions: np.ndarray) -> None:
