@@ -240,6 +240,23 @@ def test_binding_again_keeps_gradients_that_no_update_has_used(grad_req, stype):
     assert_close(values(module), descended([(0.01, 0)]))
 
 
+def test_a_run_resumes_exactly_after_lists_of_another_length(tmp_path):
+    rng, names = np.random.default_rng(0), {"data_names": ["ids"], "label_names": None}
+    net = S.MakeLoss(S.tanh(S.sum(S.Embedding(S.var("ids"), input_dim=5000, output_dim=4, name="e"), axis=1)))
+    short, *usual = (mx.io.DataBatch([rng.integers(5000, size=(8, n)).astype("f")]) for n in (5, 20, 20, 20))
+
+    def started(module):
+        module.bind([("ids", (8, 20))])
+        module.init_params()
+        module.init_optimizer(optimizer="adam")
+        return module
+
+    train(unbroken := started(mx.mod.Module(net, **names)), [short])
+    unbroken.save_checkpoint(tmp_path / "run", 1, save_optimizer_states=True)
+    resumed = started(mx.mod.Module.load(tmp_path / "run", 1, load_optimizer_states=True, **names))
+    assert_same_bits(train(resumed, usual), train(unbroken, usual))
+
+
 # Names and labels
 
 

@@ -45,13 +45,8 @@ class Replica:
         gradients: Gradients,
         check: Callable[[Program], None],
     ) -> None:
-        self.graph, self.device, self.parameters, self.inputs, self.gradients = (
-            graph,
-            device,
-            parameters,
-            inputs,
-            gradients,
-        )
+        self.graph, self.device, self.inputs = graph, device, inputs
+        self.parameters, self.gradients = parameters, gradients
         self._types, self._check = types, check
         self.never_fed = list(types.keys() - parameters.keys() - set(inputs))
         self._heads: Sequence[Entry] = graph.heads
@@ -86,7 +81,8 @@ class Replica:
         pattern, program = self._chooser.compile(dict(zip(self.inputs, shapes)), self._build)
         self._check(program)
         self.gradients.adopt(program)
-        self._programs.insert(0, (pattern, program))
+        # Programs round differently. The one for the bound shapes stays first, so that a resumed run chooses alike.
+        self._programs.insert(1, (pattern, program))
         del self._programs[_PROGRAMS_KEPT:]
         return program
 
