@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,9 +24,12 @@ from symrt.training.arrays import rows_between, to_buffer
 from symrt.training.module.batch_inputs import BatchInputs, merged, with_rows
 from symrt.training.module.declaration import Declaration
 from symrt.training.module.fallback_policy import FallbackPolicy
+from symrt.training.module.feeding import Feeding
 from symrt.training.module.gradients import Gradients
 from symrt.training.module.replica import Replica
 from symrt.training.module.variables import Variables
+
+_TYPE_OF = operator.attrgetter("shape", "stype", "dtype", "device")
 
 
 @dataclass
@@ -33,6 +37,8 @@ class _LatestBatch:
     shapes: list[Shape]
     spans: dict[Replica, tuple[int, int]] = field(default_factory=dict)  # the rows of each replica
     signature: list[Any] | None = None  # the types of its arrays. None makes the next batch start afresh
+    feedings: dict[Replica, Feeding] = field(default_factory=dict)  # for arrays of those types
+    is_whole: bool = False  # there is one context, and the graph reads every array
     unfed: list[str] = field(default_factory=list)  # the labels that it lacked
 
 
@@ -187,38 +193,37 @@ class ExecutorGroup:
 
     def route(self, buffers: list[Buffer]) -> None:
         """Find which rows the next batch must fetch, if it is of the latest one's types. It must not change after."""
-        self._routed, signature = None, [(b.shape, b.stype, b.dtype, b.device) for b in buffers]
-        if signature == self._latest.signature and len(self.replicas) == 1:
-            self._deal(buffers)
-            self._routed = buffers, self.execs[0].program.route()
+        self._routed, latest = None, self._latest
+        if list(map(_TYPE_OF, buffers)) == latest.signature and len(self.replicas) == 1:
+            (replica,) = self.replicas
+            latest.feedings[replica].copy(self._share(replica, buffers))
+            self._routed = buffers, replica.program.route()
 
     def forward(self, buffers: list[Buffer], is_train: bool, and_backward: bool = False) -> None:
         routed, self._routed = self._routed[1] if self._routed and self._routed[0] == buffers else None, None
-        latest, signature = self._latest, [(b.shape, b.stype, b.dtype, b.device) for b in buffers]
+        latest, signature = self._latest, list(map(_TYPE_OF, buffers))
         if signature != latest.signature:
             self.adapt(buffers)
+            latest.feedings = {replica: replica.feeding(self._share(replica, buffers)) for replica in self.execs}
+            latest.is_whole = len(self.replicas) == 1 and self._share(self.execs[0], buffers) == buffers
             latest.signature = signature
         if and_backward and latest.unfed:
             self._refuse_unfed()
-        if len(self.replicas) == 1 and len(buffers) <= len(self.inputs.places):
-            replica = self.replicas[0]
-            replica.feed(buffers, latest.signature)
-            replica.forward(is_train, and_backward, routed)
-            return
-        self._deal(buffers)
         for replica in self.execs:
-            replica.forward(is_train, and_backward, routed)
-        if and_backward:
+            latest.feedings[replica].copy(buffers if latest.is_whole else self._share(replica, buffers))
+            replica.program.forward(is_train, and_backward, routed)
+            if and_backward:
+                replica.gradients.note_backward(replica.program)
+        if and_backward and not latest.is_whole:
             self._clear_idle()
 
-    def _deal(self, buffers: list[Buffer]) -> None:
-        places, axes = [place for place in self.inputs.places.values() if place < len(buffers)], self.inputs.axes
-        for replica in self.execs:
-            parts = [buffers[place] for place in places]
-            if len(self.execs) > 1:
-                arrays, span = map(NDArray._wrap, parts), self._latest.spans[replica]
-                parts = [rows_between(array, axes[place], *span)._buffer for array, place in zip(arrays, places)]
-            replica.feed(parts, self._latest.signature)
+    def _share(self, replica: Replica, buffers: list[Buffer]) -> list[Buffer]:
+        """A replica's rows of the arrays that the graph reads."""
+        places = [place for place in self.inputs.places.values() if place < len(buffers)]
+        if len(self.execs) == 1:
+            return [buffers[place] for place in places]
+        axes, span = self.inputs.axes, self._latest.spans[replica]
+        return [rows_between(NDArray._wrap(buffers[place]), axes[place], *span)._buffer for place in places]
 
     def _refuse_unfed(self) -> None:
         raise MXNetValueError(f"training needs {self._latest.unfed}, which the batch lacks or which bind was not given")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
 
 from symrt.frontend.binding import Graph
 from symrt.frontend.ndarray import NDArray
@@ -12,7 +11,6 @@ from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import snapshot
 from symrt.ops.core.sizes import Dimension
-from symrt.runtime.linking import Linked
 from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.device import Device, Shape
@@ -31,7 +29,6 @@ class Replica:
     """
 
     program: Program
-    _feeding: Feeding
 
     def __init__(
         self,
@@ -57,7 +54,6 @@ class Replica:
         self._programs: list[tuple[Pattern, Program]] = []
         self._shapes: Sequence[Shape] | None = None
         self._outputs: list[NDArray] | None = None
-        self._signature: Any = None  # the kind of batch for which `_feeding` was made
 
     def resize(self, heads: Sequence[Entry], shapes: Sequence[Shape]) -> None:
         """Get ready to compute `heads` for inputs of these shapes. All graphs have the same variables and outputs."""
@@ -72,7 +68,7 @@ class Replica:
                 break
         else:
             program = self._compile(shapes)
-        self._shapes = self._signature = self._outputs = None
+        self._shapes = self._outputs = None
         self.program = program
         program.resize(values or {})
         self._shapes = shapes
@@ -92,18 +88,10 @@ class Replica:
         variables = {n: buffers.get(n) or Value(shapes[n], like.dtype, like.stype) for n, like in self._types.items()}
         return Program(self._heads, variables, self.gradients.requests() | self._requests, self.device, buffers)
 
-    def feed(self, sources: Sequence[Buffer], signature: Any) -> None:
-        """Copy a batch's arrays, which may stop before the labels. Equal signatures mean batches of the same types."""
-        if signature is not self._signature:
-            self._signature, buffers = None, self.program.buffers
-            self._feeding = Feeding([buffers[node] for node in (*self.inputs, *self.never_fed)], sources, self.device)
-            self._signature = signature
-        self._feeding.copy(sources)
-
-    def forward(self, is_train: bool, and_backward: bool = False, routed: Linked | None = None) -> None:
-        self.program.forward(is_train, and_backward, routed)
-        if and_backward:
-            self.gradients.note_backward(self.program)
+    def feeding(self, sources: Sequence[Buffer]) -> Feeding:
+        """For batches like `sources`, which may stop before the labels. It is good until the next `resize`."""
+        buffers = self.program.buffers
+        return Feeding([buffers[node] for node in (*self.inputs, *self.never_fed)], sources, self.device)
 
     def backward(self, heads: Sequence[Buffer | None] | None = None) -> None:
         self.program.backward(heads)

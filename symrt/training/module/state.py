@@ -268,7 +268,8 @@ class ModuleState:
         if and_backward and not binding.for_training:
             self.require_training()
         group, turns = self.group, self.turns
-        batch = group.inputs.joined(batch) if type(batch) is list else batch
+        if type(batch) is list:
+            batch = group.inputs.joined(batch)
         self.padded = batch if getattr(batch, "pad", 0) else None
         if self.padded is not None and is_train:
             batch = self.real_rows(batch, is_train)
