@@ -118,7 +118,8 @@ class NDArrayIter(RestartingIter):
 
         firsts, end = range(start, count, step), start * size
         copies_on_host = not in_order and all(buffer.device is CPU for buffer in buffers)
-        for blocks in ahead(gather, firsts, most_threads=1) if copies_on_host else map(gather, firsts):
+        gathered = ahead(gather, firsts, most_threads=1) if copies_on_host else map(gather, firsts)
+        for blocks in gathered:
             pieces = [cut(rows, size, buffer.device, self._axis) for rows, buffer in zip(blocks, buffers)]
             for batch in map(list, zip(*pieces)):
                 end += size

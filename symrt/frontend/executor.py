@@ -247,7 +247,9 @@ class Executor:
         for node in graph.nodes:
             if node.op and monitor_all:
                 for name, entry in zip(node.op.input_names(node.attrs), node.inputs):
-                    watched += [(entry.node.name, entry)] * (entry.node.op is None) + [(f"{node.name}_{name}", entry)]
+                    if entry.node.op is None:
+                        watched.append((entry.node.name, entry))
+                    watched.append((f"{node.name}_{name}", entry))
             if node.op:
                 entries = nodes.visible_entries(node)
                 watched += zip(nodes.output_names(entries), entries)

@@ -106,7 +106,10 @@ def _check_range(item: Any, shape: Shape, axis: int) -> None:
         if item.shape != shape[axis : axis + item.ndim]:
             raise MXNetIndexError(f"a mask of shape {item.shape} does not fit an array of shape {shape} at axis {axis}")
         return
-    for extreme in (item,) if isinstance(item, int) else (item.min(), item.max()) if item.size else ():
+    if isinstance(item, np.ndarray) and not item.size:
+        return
+    extremes = (item,) if isinstance(item, int) else (item.min(), item.max())
+    for extreme in extremes:
         if not -shape[axis] <= int(extreme) < shape[axis]:
             raise MXNetIndexError(f"index {extreme} is out of bounds for axis {axis} with size {shape[axis]}")
 

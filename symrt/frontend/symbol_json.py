@@ -73,9 +73,11 @@ def _write_node(node: Node, number: Mapping[Node, int]) -> str:
 
 def _unwritten(node: Node) -> dict[str, str]:
     """The attributes that a node leaves out, and whose absence from a file does not mean their default."""
+    if node.op is None:
+        return {}
     return {
         name: attribute.unwritten(node.attrs, [entry.node.stype for entry in node.inputs])
-        for name, attribute in (node.op.attrs if node.op else {}).items()
+        for name, attribute in node.op.attrs.items()
         if attribute.unwritten and (node.text or {}).get(name, "None") == "None"
     }
 
