@@ -268,6 +268,10 @@ class RowSparseBase(Sparse):
     stype = ROW_SPARSE
     width: int  # the elements in a row
 
+    def count_rows(self) -> int:
+        """How many are stored."""
+        raise NotImplementedError
+
     @property
     def is_full(self) -> bool:
         """Whether `values` is the memory of the whole array."""
@@ -340,9 +344,8 @@ class RowSparse(RowSparseBase):
         self.row_buffer, self.value_buffer = device.empty((0,), INT64), device.empty((0,), dtype)
         self.clear()
 
-    @property
-    def count(self) -> int:
-        """How many rows are stored. If only a GPU knows, this waits for it."""
+    def count_rows(self) -> int:
+        """This settles pending content and, if only a GPU knows the number, waits for it."""
         if self.pending is not None:
             self.settle()
         if isinstance(self._count, AtMost):
@@ -351,18 +354,17 @@ class RowSparse(RowSparseBase):
                 self._count = int(device.to_host(device.xp.searchsorted(rows, rows[-1:]))[0]) + 1
         return self._count
 
-    @property
-    def known_count(self) -> int | AtMost:
-        """`count`, as far as it is known without waiting."""
-        return self._count if isinstance(self._count, AtMost) and self.pending is None else self.count
+    def count_without_waiting(self) -> int | AtMost:
+        """`count_rows`, as far as the host knows it."""
+        return self._count if isinstance(self._count, AtMost) and self.pending is None else self.count_rows()
 
     @property
     def is_full(self) -> bool:
-        return self.count == self.shape[0]
+        return self.count_rows() == self.shape[0]
 
     @property
     def indices(self) -> Array:
-        count = self.count
+        count = self.count_rows()
         if count <= len(self.row_buffer):
             return self.row_buffer[:count]
         with self.device.current():
@@ -370,7 +372,7 @@ class RowSparse(RowSparseBase):
 
     @property
     def values(self) -> Array:
-        count = self.count
+        count = self.count_rows()
         return self.value_buffer[: count * self.width].reshape((count,) + self.shape[1:])
 
     def resize(self, count: int) -> None:
@@ -419,7 +421,7 @@ class RowSparse(RowSparseBase):
     def read_rows(self, rows: Array) -> Array:
         if self.is_full:
             return self.values[rows]
-        if not self.count:
+        if not self.count_rows():
             return self.device.zeros(rows.shape + self.shape[1:], self.dtype)
         places, found = self.locate(rows)
         found = found.reshape(found.shape + (1,) * (len(self.shape) - 1))
@@ -430,7 +432,7 @@ class RowSparse(RowSparseBase):
         if self.is_full:
             return rows
         xp = self.device.xp
-        if not (self.count and bool(self.locate(rows)[1].all())):
+        if not (self.count_rows() and bool(self.locate(rows)[1].all())):
             union = xp.unique(xp.concatenate([self.indices, rows]))
             self.set(union, self.read_rows(union))
         return xp.searchsorted(self.indices, rows)

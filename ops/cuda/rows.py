@@ -28,8 +28,8 @@ def as_table(buffer: Any) -> KernelRows:
     if buffer.stype == DENSE:
         return KernelRows(buffer.flat, None, buffer.shape[0])
     if not isinstance(buffer, RowSparse):  # its rows lie in no order, so a kernel reads a copy
-        return KernelRows(buffer.values.reshape(-1), buffer.indices, buffer.count)
-    known = buffer.known_count
+        return KernelRows(buffer.values.reshape(-1), buffer.indices, buffer.count_rows())
+    known = buffer.count_without_waiting()
     if isinstance(known, AtMost):
         count = known.bound
     elif (count := int(known)) in (0, buffer.shape[0]):
@@ -38,7 +38,7 @@ def as_table(buffer: Any) -> KernelRows:
 
 
 def is_padded(buffer: Buffer) -> bool:
-    return isinstance(buffer, RowSparse) and isinstance(buffer.known_count, AtMost)
+    return isinstance(buffer, RowSparse) and isinstance(buffer.count_without_waiting(), AtMost)
 
 
 def table_arguments(buffer: Any) -> tuple[Any, ...]:

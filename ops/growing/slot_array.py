@@ -57,8 +57,7 @@ class SlotArray(RowSparseBase):
         moved.assign(state)
         return moved
 
-    @property
-    def count(self) -> int:
+    def count_rows(self) -> int:
         return len(self.index)
 
     @property

@@ -90,7 +90,7 @@ def _retain(call: Call) -> None:
         raise MXNetError(f"the rows to retain, {int(rows[0])} to {int(rows[-1])}, are not all below {data.shape[0]}")
     if data.stype == DENSE:
         out.set(rows, data.array[rows])
-    elif data.count:
+    elif data.count_rows():
         out.set(rows, data.read_rows(rows))
     else:
         out.clear()

@@ -50,7 +50,9 @@ define(
 def _rows_to_columns(call: Call) -> None:
     (data,), (out,), xp = call.inputs, call.outputs, call.device.xp
     height = out.shape[0]
-    out.set_parts(xp.arange(height + 1) * data.count, xp.tile(data.indices, height), data.values.T.copy().reshape(-1))
+    out.set_parts(
+        xp.arange(height + 1) * data.count_rows(), xp.tile(data.indices, height), data.values.T.copy().reshape(-1)
+    )
 
 
 define(

@@ -161,7 +161,7 @@ def _row_sparse_norm(call: Call) -> None:
         store(out, norms)
     else:
         out.clear()
-        out.array[x.indices] = norms.reshape((x.count,) + out.shape[1:])
+        out.array[x.indices] = norms.reshape((x.count_rows(),) + out.shape[1:])
 
 
 def _csr_norm(call: Call) -> None:

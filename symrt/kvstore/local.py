@@ -295,7 +295,7 @@ class KVStore:
         source: Buffer = self._values[key]._buffer
         if source is target:  # a Module's own array, which has every row already
             return
-        if isinstance(source, RowSparse) and not source.count:
+        if isinstance(source, RowSparse) and not source.count_rows():
             rows = rows[:0]
         with source.device.current():
             block = read_rows(source, source.device.from_host(rows))

@@ -84,7 +84,7 @@ def test_the_counts_are_bounded_and_admit_no_id_early():
     table = new_table(min_count=2, max_counts=100)
     for first in range(0, 5000, 50):
         table.index.meet(np.arange(first, first + 50))
-    assert table.count == 0 and table.index.nbytes < 100 * 44
+    assert table.count_rows() == 0 and table.index.nbytes < 100 * 44
     table.index.meet(np.array([0, 4999]))
     assert table.indices.tolist() == [4999]  # the first has been forgotten
 

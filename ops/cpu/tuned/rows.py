@@ -50,8 +50,8 @@ def _stored_part(table: RowSparse, ids: np.ndarray) -> tuple[np.ndarray, np.ndar
     """Flat memory that has all of a table's rows at `ids`, and their places in it."""
     if table.is_full:
         return table.value_buffer, ids
-    if table.count <= len(ids):  # as when it holds just the rows that were pulled for this batch
-        places, slots = np.empty_like(ids), np.empty(4 << table.count.bit_length(), INT32)
+    if table.count_rows() <= len(ids):  # as when it holds just the rows that were pulled for this batch
+        places, slots = np.empty_like(ids), np.empty(4 << table.count_rows().bit_length(), INT32)
         if kernel("ids", "locate", None, ids.dtype).run(ids, table.indices, slots, places):
             return table.values.reshape(-1), places
     used, places = np.unique(ids, return_inverse=True)
@@ -143,10 +143,10 @@ def merge_rows(call: Call) -> Step | None:
     (a, b), add = call.inputs, row_kernel("add_row_sparse", out)
 
     def step() -> None:
-        if not (a.count and b.count):
-            out.assign(a if a.count else b)
+        if not (a.count_rows() and b.count_rows()):
+            out.assign(a if a.count_rows() else b)
             return
-        out.resize(min(a.count + b.count, out.shape[0]))
+        out.resize(min(a.count_rows() + b.count_rows(), out.shape[0]))
         out.resize(
             add.run(a.indices, a.value_buffer, b.indices, b.value_buffer, out.width, out.row_buffer, out.value_buffer)
         )

@@ -41,7 +41,7 @@ def fused_update(call: Call) -> Steps | None:
         def lend() -> None:
             rows.memory.array = sparse.indices if index is None else index.find(sparse.indices, DISCARDED)
             grad.memory.array = sparse.value_buffer
-            over.word[0], work.word[0] = sparse.count, sparse.count * len(tables) * (2 * width + MISS)
+            over.word[0], work.word[0] = sparse.count_rows(), sparse.count_rows() * len(tables) * (2 * width + MISS)
 
         steps.append(lend)
     elif grad.stype != DENSE:

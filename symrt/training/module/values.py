@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from symrt.storage.buffers import ROW_SPARSE, Buffer, RowSparse, Sparse
 from symrt.storage.errors import MXNetError, MXNetValueError
@@ -53,7 +53,8 @@ class GivenValues(NamedTuple):
         if isinstance(source, Sparse) and not source_of(source):
             source.settle()
         if (table := parameters.growing_tables.get(name)) and not source_of(source):
-            table.check_room((source if isinstance(source, RowSparse) else source.copy(ROW_SPARSE)).count)  # type: ignore[attr-defined]
+            stored = source if isinstance(source, RowSparse) else cast(RowSparse, source.copy(ROW_SPARSE))
+            table.check_room(stored.count_rows())
         return source
 
 
