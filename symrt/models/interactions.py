@@ -18,6 +18,7 @@ from symrt.models.ids import UNKNOWN, Ids, read_ids
 
 ReadOptions = Mapping[str, Any] | None
 
+_NO_NAMES = ["0", "1"]
 _USER_WORDS = {"user", "customer", "visitor", "shopper", "buyer", "viewer", "listener", "reader"}
 _ITEM_WORDS = {"item", "product", "article", "sku", "movie", "film", "book", "song", "track"}
 
@@ -63,6 +64,8 @@ def _read_pairs(given: Any, columns: Any, options: ReadOptions) -> tuple[list[st
     names: list[str] = []
     pairs: tuple[list[np.ndarray], ...] = [], []
     for frame in frames_of(given, options, () if columns is None else columns):
+        if names and (names == _NO_NAMES) != (frame.names == _NO_NAMES) and columns is None:
+            raise BadValue("only some of the files have a header, so the others' users may be in either column")
         names = [frame.name_of(name) for name in (_users_and_items(frame) if columns is None else columns)]
         users, items = (read_ids(frame.column(name)) for name in names)
         if users.dtype == items.dtype == object and (is_header := (users == names[0]) & (items == names[1])).any():
@@ -77,7 +80,7 @@ def _read_pairs(given: Any, columns: Any, options: ReadOptions) -> tuple[list[st
 def _users_and_items(frame: Frame) -> list[str]:
     """The names of a table's only two columns, with the users' first."""
     if len(frame.names) == 2:
-        if not frame.has_names or frame.names == ["0", "1"]:
+        if not frame.has_names or frame.names == _NO_NAMES:
             return frame.names
         nouns = tuple(map(_noun_of, frame.names))
         if nouns in (("user", "item"), ("user", None), (None, "item")):

@@ -122,7 +122,6 @@ class Recommender:
         is_new = rows == UNKNOWN
         vectors[is_new] = 0
         histories.data[is_new.repeat(np.diff(histories.indptr))] = 0
-        histories.eliminate_zeros()
         return self._search(vectors, histories, exclude_seen, k, is_one)
 
     def similar_items(self, items: Any, k: int = 10) -> tuple[np.ndarray, np.ndarray]:

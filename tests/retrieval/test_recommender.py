@@ -157,6 +157,15 @@ def test_an_id_is_the_same_in_a_file_and_in_what_pandas_reads_from_it(tmp_path, 
         assert model.recommend(asked, 1)[0].tolist() == [["c"], ["a"]]
 
 
+def test_files_may_order_their_columns_differently_only_under_headers(tmp_path):
+    (tmp_path / "a.csv").write_text("item,user\n5,1\n")
+    (tmp_path / "b.csv").write_text("User,Item\n2,6\n")
+    assert small(epochs=1).fit(tmp_path).users_.tolist() == [1, 2]
+    (tmp_path / "c.csv").write_text("7,3\n")
+    with pytest.raises(mx.MXNetError, match="only some of the files have a header"):
+        small().fit(tmp_path)
+
+
 def test_two_unicode_forms_of_an_id_are_one_and_letter_cases_are_two():
     model = small(epochs=1).fit({"user": ["Zoe\u0308", "Zo\xeb", "ZO\xcb"], "item": ["a", "b", "c"]})
     assert model.users_.tolist() == ["ZO\xcb", "Zoe\u0308"]
