@@ -168,6 +168,8 @@ def _tables(
     for records in split_blocks(blocks, dialect.syntax, dialect.width, least_empty, is_one_block):
         _check_quotes(path, records, dialect)
         table = _without_repeated_headers(_rectangle(records, header, dialect, needed), dialect, options)
+        if options.totals is not False and len(table):
+            _check_subtotals(table)
         if held is not None and len(table):
             yield held
             held = None
@@ -189,6 +191,13 @@ def _doubt_about_end(row: Row, options: Options) -> str:
     if options.totals is None and _TOTAL.fullmatch(next(filter(None, row.fields), "")):
         return "a row of totals or of data; pass totals=True to skip it, or totals=False to read it"
     return ""
+
+
+def _check_subtotals(table: CsvTable) -> None:
+    """A row called Total may be data unless it is the last, as in official statistics. A subtotal seldom is."""
+    if len(rows := _rows_with("subtotal", table._column(0), np.arange(len(table)))):
+        cure = "delete such rows, or pass totals=False to read them"
+        raise table._cell_error(rows[0], 0, f"may be a row of totals or of data; {cure}")
 
 
 def _check_quotes(path: str, records: Records, dialect: Dialect) -> None:
@@ -213,21 +222,25 @@ def _without_repeated_headers(table: CsvTable, dialect: Dialect, options: Option
 
 
 def _rows_like(header: Row, table: CsvTable) -> np.ndarray:
-    """The rows that spell the header, in any letter case. Nearly all others fail at the first byte or before."""
+    """The rows that spell the header, in any letter case."""
     rows, names = np.arange(len(table)), header.fields[: header.span]
     for place in range(len(names) > 1, len(names)):
-        column, name = table._column(place), encoded(names[place])
-        cells = column.first + column.step * rows
-        starts = column.starts[cells]
-        alike = np.flatnonzero(column.ends[cells] - starts == len(name))
-        for at, byte in enumerate(name):
-            if len(alike):
-                alike = alike[column.data[starts[alike] + at] | 32 == byte | 32]
-        if not len(rows := rows[alike]):
+        if not len(rows := _rows_with(names[place], table._column(place), rows)):
             return rows
     # The first name may follow a byte-order mark.
     firsts = map(plain_name, table._column(0)[rows].tolist())
     return np.fromiter(itertools.compress(rows, (first == plain_name(names[0]) for first in firsts)), np.int64)
+
+
+def _rows_with(word: str, column: Text, rows: np.ndarray) -> np.ndarray:
+    """Those of `rows` that hold a word, in any letter case. Nearly all others fail at the first byte or before."""
+    letters, cells = encoded(word), column.first + column.step * rows
+    starts = column.starts[cells]
+    alike = np.flatnonzero(column.ends[cells] - starts == len(letters))
+    for at, byte in enumerate(letters):
+        if len(alike):
+            alike = alike[column.data[starts[alike] + at] | 32 == byte | 32]
+    return rows[alike]
 
 
 def _rectangle(records: Records, header: Header, dialect: Dialect, needed: int) -> CsvTable:

@@ -20,6 +20,7 @@ from symrt.data.values import MISSING
 _SAMPLE_ROWS, _SAMPLE_BYTES = 200, 1 << 18
 _SEPARATORS = ("\t", ";", ",", "|", "::", " ")  # The first wins a tie: `1,5;2,5` holds two numbers.
 _COMMENT = re.compile(rb"[#%][ \n]|\s+$")
+_RULE = re.compile(r"[-=:+]{3,}")
 _POINT_NUMBER = re.compile(r"[+-]?\d*\.\d+")
 _COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # Or a number with three decimals.
@@ -66,6 +67,8 @@ def sniff(
         comments.pop()
     every_row = _rows(sample.after(comments[-1].line - sample.lines_before if comments else 0), syntax)
     rows = [row for row in every_row if row.filled]
+    if options.comments is None:
+        _check_rules(path, rows, sample)
     if rows and options.skip_rows is None:
         rows = rows[headers.count_titles(path, rows, options.header, named) :]
     has_header = bool(rows) and (headers.has_header(path, rows, named) if options.header is None else options.header)
@@ -171,6 +174,16 @@ def _check_comments(path: str, comments: list[Row], header: Row | None, body: li
         if len(row.fields) == len((header or (body or [row])[0]).fields):
             cure = f"pass comments={row.fields[0][:1]!r} to skip it, or comments=False to read it"
             raise row.doubt(path, f"a comment or a part of the table; {cure}")
+
+
+def _check_rules(path: str, rows: list[Row], sample: Block) -> None:
+    """Refuse the dashes that Markdown and SQL shells put under a header. One field of them underlines a title."""
+    least = min(headers.usual_width(rows), 2)
+    for row in rows[1 : headers.MOST_TITLES]:
+        if row.filled >= least and all(map(_RULE.fullmatch, filter(None, row.fields))):
+            start = sample.after(row.line - 1 - sample.lines_before).text[:3].decode(errors="ignore")
+            cure = f"pass comments={start!r} to skip it, or comments=False to read it"
+            raise row.doubt(path, f"a rule under the header, or data; {cure}")
 
 
 def _likeliest_decimal(rows: list[Row], separator: str) -> str:

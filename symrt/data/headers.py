@@ -17,7 +17,7 @@ from symrt.storage.errors import MXNetError
 
 NUMBER = re.compile(r"[+\N{MINUS SIGN}-]?(\d[\d.,]*|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf)", re.IGNORECASE)
 
-_MOST_TITLES = 20
+MOST_TITLES = 20
 _USUAL_WORDS = {"id", "user", "item", "customer", "product", "name", "label", "target", "class", "category", "text"}
 _BY_CHANCE = 1e-3
 _YEARS = range(1900, 2100)
@@ -149,7 +149,7 @@ def _words_above_numbers(row: Row, below: list[Row], least: int) -> list[int]:
 
 def _later_header(rows: list[Row], named: Collection[Any]) -> Row | None:
     """A row below the first that looks like a header too."""
-    for at, row in enumerate(rows[1:_MOST_TITLES], 1):
+    for at, row in enumerate(rows[1:MOST_TITLES], 1):
         if not row.is_all_text or row.fields == rows[0].fields:
             continue
         if _is_asked_for(row, named) and not _is_asked_for(rows[0], named):

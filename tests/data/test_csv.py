@@ -166,6 +166,7 @@ def test_random_files_are_split_as_the_csv_module_splits_them(write, monkeypatch
         ('a\tn\n"two\nlines"\t1\n', {}, ["a", "n"], ["two\nlines"]),
         ("Sales,,\n,,\na,b,c\n1,2,3\n", {}, ["a", "b", "c"], ["1"]),
         ("# made by ann, today\nsite,n\nnews,1\n", {}, ["site", "n"], ["news"]),
+        ("Sales,\n-----,\na,b\n1,2\n", {}, ["a", "b"], ["1"]),
         ("year,inf,pop\n1,2,3\n4,5,6\n", {}, ["year", "inf", "pop"], ["1", "4"]),
         ("user,item\nann,tea\n", {}, ["user", "item"], ["ann"]),
         ("day,sky\n2024-01-01,a\n2024-01-02,b\n2024-01-03,c\n", {}, ["day", "sky"], [f"2024-01-0{n}" for n in "123"]),
@@ -203,6 +204,9 @@ DOUBTS = [
     ('n,q\n1,"red\n2,hat\n3,27"\n', 2, {"quoting=True": ["1"], "quoting=False": ["1", "2", "3"]}),
     ('n\tq\n1\t"red\n2\that\n3\t27"\n', 2, {"quoting=True": ["1"], "quoting=False": ["1", "2", "3"]}),
     ('n\t"q\n1\t27"\n2\tx\n', 1, {"quoting=True": ["2"], "quoting=False": ["1", "2"]}),
+    ("site,n\na,1\nSubtotal,1\nb,2\n", 3, {"totals=False": ["a", "Subtotal", "b"]}),
+    ("user,item\n----,----\nann,tea\n", 2, {"comments='---'": ["ann"], "comments=False": ["----", "ann"]}),
+    ("| id | n |\n|:--|--:|\n| 1 | 5 |\n", 2, {"comments='|:-'": [""]}),
     ("site,n\na,1\nTotal,1\n,\n", 3, {"totals=True": ["a"], "totals=False": ["a", "Total"]}),
     ("id,site,n\n7,a,1\n,Grand total:,1\n", 3, {"totals=True": ["7"]}),
     (
