@@ -88,7 +88,7 @@ def test_all_tables_share_each_launch_and_all_inputs_one_copy(ctx, monkeypatch):
     assert calls[0]["launch"] == calls[1]["launch"] > 12
     assert (calls[1]["upload"], calls[1]["copy"], calls[1]["graph_launch"]) == (1, 0, 0)
     kernels = [row.kernel for row in many.explain().rows]
-    assert kernels.count("update (sum_and_update)") == 10
+    assert kernels.count("sum_and_update (sums_never_stored)") == 10
     assert not any("segment_sum" in kernel for kernel in kernels)
 
 

@@ -67,7 +67,8 @@ def adadelta(o, w, g, s, lr, wd, t):
 
 def ftrl(o, w, g, s, lr, wd, t):
     g = clipped(g, o.get("clip_gradient"))
-    s["z"] = s["z"] + g - (np.sqrt(s["n"] + g * g) - np.sqrt(s["n"])) / lr * w
+    start = -w * (o["beta"] / lr + wd) - np.sign(w) * o["lamda1"]  # the z that gives a weight with no gradient yet
+    s["z"] = np.where(s["n"] == 0, start, s["z"]) + g - (np.sqrt(s["n"] + g * g) - np.sqrt(s["n"])) / lr * w
     s["n"] = s["n"] + g * g
     excess = np.sign(s["z"]) * np.maximum(abs(s["z"]) - o["lamda1"], 0)
     return -excess / ((o["beta"] + np.sqrt(s["n"])) / lr + wd)

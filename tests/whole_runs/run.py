@@ -67,7 +67,7 @@ class Run:
         self.model, self.plan, self.rng = model, plan, rng
         self.settings = {"rescale_grad": 1 / (plan.sizes[0] * plan.accumulate), **plan.settings}
         self.lr_mult = {name: model.lr_mult[name] or 1 for name in model.parameters}
-        self.wd_mult = {name: float(name.endswith(("_weight", "_gamma"))) for name in model.parameters}
+        self.wd_mult = {name: float(not name.endswith(("bias", "beta"))) for name in model.parameters}
         self.grads, self.collected, self.steps_taken, self.held_grads = {}, [], 0, None
         self._bind(ctx)
         self.set_params()
