@@ -22,6 +22,7 @@ from symrt.storage.buffers import Dense
 from symrt.storage.device import CPU
 from symrt.storage.dtypes import INT64
 
+_Native = ctypes.CFUNCTYPE(None)  # calling it releases the interpreter's lock
 _zero = array.array("q", [0])
 _ALWAYS = (ONE, _zero.buffer_info()[0])  # the addresses of two words that always differ
 
@@ -60,20 +61,23 @@ class LaunchTable:
         self._start = self._record([_address(stage) for stage in self._stages])
         self._stop = self._start + WORD * len(stages)
         self._scratch = array.array("q", [0, 0, ONE, 0])  # the loop's result, its error, and its argument
-        self._result = _address(self._scratch)
-        self._replay = replay.function
+        self._replay = _Native(replay.address)
+        self._from_start = self._arguments(self._start)
+
+    def _arguments(self, start: int) -> tuple[Any, ...]:
+        """Converting them takes longer than the call itself, so it is done once."""
+        result = _address(self._scratch)
+        return tuple(map(ctypes.c_void_p.from_param, (result, result + WORD, start, self._stop, result + 2 * WORD)))
 
     def __call__(self) -> None:
         if self._may_share and not pool.is_started:
             pool.start()
-        start, scratch, result = self._start, self._scratch, self._result
+        scratch = self._scratch
         scratch[3] = pool.address
-        while True:
-            self._replay(result, result + WORD, start, self._stop, result + 2 * WORD)
-            if not scratch[0]:
-                return
-            start = scratch[0] + WORD
-            self._mend(self._stages[(scratch[0] - self._start) // WORD])
+        self._replay(*self._from_start)
+        while failed := scratch[0]:
+            self._mend(self._stages[(failed - self._start) // WORD])
+            self._replay(*self._arguments(failed + WORD))
 
     def _mend(self, stage: array.array) -> None:
         failed = [(launch, words) for launch, words in self._launches[id(stage)] if words[records.FAILED // WORD]]

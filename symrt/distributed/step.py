@@ -85,16 +85,16 @@ class JobStep(TrainingStep):
         self._service = self._job.offer(lease, {Action.STEP: self._update_with_others})
         self.meanwhile: Callable[[], object] = _nothing
 
-    def _run(self, place: int, *phases: str) -> None:
+    def _run(self, place: int, phases: tuple[str, ...]) -> None:
         try:
-            super()._run(place, *phases)
+            super()._run(place, phases)
             if (device := self._group.contexts[place]._device) is not CPU:
                 device.synchronize()  # what a GPU has refused must be known before the others count on this rank
         except NotFiniteError as error:
             self._job.perform(self._service, Action.STEP, str(error), note=_REFUSED)
 
-    def _step(self, *phases: str) -> None:
-        self._run(0, *phases, OFFER)
+    def _step(self, phases: tuple[str, ...]) -> None:
+        self._run(0, (*phases[:-1], OFFER))
         self._job.perform(self._service, Action.STEP, None, self.meanwhile, note=self._exchange.note)
 
     def _update_with_others(self, refusal: str | None = None, meanwhile: Callable[[], object] = _nothing) -> None:
@@ -105,5 +105,4 @@ class JobStep(TrainingStep):
             rank, message = next((rank, one) for rank, one in enumerate(ranks.share(refusal)) if one)
             ranks.fail(NotFiniteError(f"on rank {rank}: {message}"))
         exchange.meanwhile = meanwhile
-        program, step = self._bound(0)
-        self._optimizer.step(step.run, program, (UPDATE,))
+        super()._step((UPDATE,))

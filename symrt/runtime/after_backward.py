@@ -13,6 +13,7 @@ from symrt.ops.core.elastic import SizeValues
 from symrt.ops.core.sizes import dimensions_in
 from symrt.runtime.compiling import is_hot_in_a_module
 from symrt.runtime.linking import Linked, Setting, WholeTables, complete_buffers
+from symrt.runtime.replay import Pass
 
 _PHASES = (SUM, START, ADD, OFFER, UPDATE)
 
@@ -20,7 +21,6 @@ _PHASES = (SUM, START, ADD, OFFER, UPDATE)
 class Program(Protocol):
     """What these instructions need of the program that they follow."""
 
-    lock: Any
     sizes: SizeValues
     sizes_at_backward: Any
     has_run: bool
@@ -40,18 +40,18 @@ class AfterBackward:
         self._tables = WholeTables(graph.buffers[tensor] for tensor in changed)
         self._links: dict[float, Mapping[str, Linked]] = {}  # by the program's `compiles_from`, then by phase
 
-    def links(self, program: Program) -> Mapping[str, Linked]:
-        """What runs each phase."""
+    def pass_for(self, program: Program, phases: tuple[str, ...]) -> Pass:
         if self._tables.watched and self._tables.have_moved():
             self._links.clear()
             self._tables.choose()
         setting = program.linked.setting
         if setting.compiles_from not in self._links:
             self._links[setting.compiles_from] = self._link(replace(setting, whole=self._tables.whole))
-        return self._links[setting.compiles_from]
+        return self._links[setting.compiles_from][phases[0]].passes[phases]
 
     def in_order(self, program: Program) -> list[Linked]:
-        return list(dict.fromkeys(self.links(program).values()))
+        """Newly linked, for someone who describes or times the tasks."""
+        return list(dict.fromkeys(self._link(replace(program.linked.setting, whole=self._tables.whole)).values()))
 
     def _link(self, setting: Setting) -> Mapping[str, Linked]:
         steps = [step for step in self.graph.instructions if step.origin.step]
@@ -70,19 +70,18 @@ class AfterBackward:
             buffers = complete_buffers(steps, self.graph.buffers, setting.sizes, setting.device)
             return Linked([setting.task(step, buffers) for step in steps], setting)
 
-    def run(self, program: Program, phases: tuple[str, ...]) -> None:
-        """UPDATE, alone, reads nothing of the batch. Other phases see it as the latest backward pass left it."""
-        with program.lock:
-            run = self.links(program)[phases[0]].passes[phases]
-            values, then = program.sizes.values, program.sizes_at_backward
-            if values == then or then is None or phases[0] == UPDATE:
-                run()
-                return
-            # Another batch has gone forward since. Until its sizes are back, it cannot go backward.
-            now, had_run, program.has_run = values[:], program.has_run, False
-            try:
-                memoryview(values)[:] = then
-                run()
-            finally:
-                memoryview(values)[:] = now
-                program.has_run = had_run
+
+def run_after_backward(program: Program, steps: Pass) -> None:
+    """They see the batch as the latest backward pass left it. The caller holds the lock of the program's Module."""
+    values, then = program.sizes.values, program.sizes_at_backward
+    if values == then or then is None or steps.phases == (UPDATE,):  # which reads nothing of the batch
+        steps.run()
+        return
+    # Another batch has gone forward since. Until its sizes are back, it cannot go backward.
+    now, had_run, program.has_run = values[:], program.has_run, False
+    try:
+        memoryview(values)[:] = then
+        steps.run()
+    finally:
+        memoryview(values)[:] = now
+        program.has_run = had_run

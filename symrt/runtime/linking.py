@@ -96,7 +96,7 @@ def complete_buffers(
 
 
 class Linked:
-    """Tasks that are scheduled and have their memory. `passes[phases]` runs those of some phases."""
+    """Tasks that are scheduled and have their memory. `passes[phases].run()` runs those of some phases."""
 
     def __init__(self, tasks: Sequence[Task], setting: Setting) -> None:
         self.tasks, self.setting = tasks, setting

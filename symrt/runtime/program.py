@@ -109,6 +109,7 @@ class Program:
         self.has_run = False  # the latest forward pass reached its end
         self.sizes_at_backward: Any = None  # the values of the symbols, if the latest backward pass reached its end
         self.step: AfterBackward | None = None  # the training step, which a Module with an optimizer adds
+        self.spreading: AfterBackward | None = None  # what makes compact gradients whole, for those who read them
 
     def _gradient_type(self, node: Node) -> Value:
         variable = self.compiled.tensors[node]
@@ -170,7 +171,7 @@ class Program:
         """Run just the start of a forward pass. The outputs and the gradients of the batch before stay as they are."""
         with self.lock:
             self.has_run = False
-            self.linked.passes[(ROUTE,)]()
+            self.linked.passes[(ROUTE,)].run()
             return self.linked
 
     def forward(self, training: bool, and_backward: bool = False, routed: Linked | None = None) -> None:
@@ -181,13 +182,13 @@ class Program:
         with self.lock:
             self.mode.training, self.has_run = training, False
             self.linked = linked = self._linker.current() if self._linker.may_change else self.linked
-            first = int(routed is linked)  # the phase to start at
+            first = 1 if routed is linked else 0  # the phase to start at
             if and_backward and not self._heads.needed:
                 self.sizes_at_backward = None
-                linked.passes[_BOTH[first:]]()
+                linked.passes[_BOTH[first:]].run()
                 self.has_run, self.sizes_at_backward = True, self.sizes.values[:]
                 return
-            linked.passes[(_FORWARD if training else _PREDICT)[first:]]()
+            linked.passes[(_FORWARD if training else _PREDICT)[first:]].run()
             self.has_run = True
             if and_backward:
                 self.backward()
@@ -199,7 +200,7 @@ class Program:
             if heads or self._heads.needed:
                 self._heads.feed(heads or ())
             self.sizes_at_backward = None
-            self.linked.passes[_BACKWARD]()
+            self.linked.passes[_BACKWARD].run()
             self.sizes_at_backward = self.sizes.values[:]
 
 

@@ -30,12 +30,12 @@ class Seen:
 
 
 class Pass:
-    """Calling it runs the steps of some phases. Its kernels are compiled when it is made."""
+    """Runs the steps of some phases. Its kernels are compiled when it is made."""
 
     def __init__(
         self, levels: Sequence[Level], phases: Collection[str], sizes: SizeValues, device: Device, seen: Seen
     ) -> None:
-        self._device, self._sizes, self._seen = device, sizes, seen
+        self.phases, self._device, self._sizes, self._seen = phases, device, sizes, seen
         self._steps: list[Step] = []
         self._origins: dict[int, Origin] = {}
         self._needs_context = False  # entering it costs as much as a few launches
@@ -58,6 +58,7 @@ class Pass:
                 chains = filter(None, map(self._own_part, level.chains.values()))
                 stages.append(sorted(chains, key=lambda chain: chain.rows is not None))
         self._add_table(stages)
+        self.is_one_call = len(self._steps) == 1 and bool(self._tasks)  # of native code, which Ctrl-C cannot split
         self._marks = [(counts, place, word) for (counts, place), word in marks.values()]
 
     def _own_part(self, chain: Chain) -> Chain | None:
@@ -78,7 +79,7 @@ class Pass:
         elif stages:
             from symrt.ops.cpu.table import LaunchTable
 
-            self._steps.append(LaunchTable(stages, self._sizes, self._version_words))
+            self._steps.append(LaunchTable(stages, self._sizes, self._version_words).__call__)  # quicker as a method
 
     def _version_words(self, launch: Launch) -> tuple[int, int] | None:
         if not (task := self._tasks[launch]).follows:
@@ -86,7 +87,7 @@ class Pass:
         (counts, place), word = self._seen[task]
         return counts.buffer_info()[0] + counts.itemsize * place, word.buffer_info()[0]
 
-    def __call__(self) -> None:
+    def run(self) -> None:
         step = None
         try:
             if self._needs_context:

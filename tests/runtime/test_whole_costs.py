@@ -44,7 +44,17 @@ def test_an_optimizer_that_leaves_other_rows_alone_needs_nothing_declared(optimi
     module = trainer(looked_up(sym.tanh(table())), optimizer, "strict")
     assert moved_rows(module) == [5, 77, 90_000]
     assert "No dense fallback" in str(module.explain())
-    assert module.get_grads()["t_weight"].stype == "default"
+    assert module.get_grads(copy=True)["t_weight"].stype == "default"
+    assert not module.explain().whole_costs
+
+
+def test_a_dense_gradient_that_was_handed_out_stays_whole_and_says_so():
+    module, plain = trainer(looked_up(table())), trainer(looked_up(table()))
+    with pytest.warns(mx.FallbackWarning, match=r"get_grads\(copy=True\)"):
+        row = module.get_grads()["t_weight"][5]  # a view, which outlives its array
+    assert moved_rows(module) == moved_rows(plain)
+    assert (row.asnumpy() == plain.get_grads(copy=True)["t_weight"][5].asnumpy()).all() and row.asnumpy().all()
+    assert [cost.table for cost in module.explain().whole_costs] == ["t_weight"]
 
 
 def test_an_optimizer_that_moves_every_row_warns_once_and_names_the_cure():

@@ -17,7 +17,6 @@ from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.declaration import DEFAULT_LABEL, Binding, Declaration
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.growing import DEFAULT_INITIALIZER, GrowingTable
-from symrt.training.module.interrupts import uninterrupted
 from symrt.training.module.optimizing import DEFAULT_OPTIMIZER_PARAMS, NO_CHOICE, find_store
 from symrt.training.module.padding import batch_axes
 from symrt.training.module.pairing import Pairing
@@ -368,7 +367,7 @@ class BaseModule:
             if state.choice is NO_CHOICE:
                 state.require_optimizer()
             state.turns.note_update(state.group.variables.adds_gradients)
-            uninterrupted(state.parameters.update)
+            state.parameters.update()
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         """Copies of the latest outputs. Unless `merge_multi_context`, each is a list over the contexts."""
@@ -388,12 +387,19 @@ class BaseModule:
             state.turns.check_forward("get_input_grads")
             return map_arrays(state.group.input_grads(merge_multi_context), copy_of)
 
-    def get_grads(self) -> Named:
-        """The gradient of each trained parameter. On one context these are the arrays that `update` reads."""
+    def get_grads(self, copy: bool = False) -> Named:
+        """The gradient of each trained parameter, by name, summed over the contexts.
+
+        Parameters
+        ----------
+        copy : bool
+            If False, on one context, these are the arrays that `update` reads, and every later `backward` writes.
+            From then on, until the next `bind`, a table whose gradient is dense costs all its rows on every step.
+        """
         state = self._state
         with state.lock:
             state.require_values()
-            return state.parameters.gradients()
+            return state.parameters.gradients(copy)
 
     def zero_grad(self) -> None:
         """Clear the parameters' gradients, which under grad_req='add' nothing else does."""

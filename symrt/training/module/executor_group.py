@@ -55,7 +55,7 @@ class ExecutorGroup:
         if len(contexts) > 1 and any(start == stop for start, stop in self.spans(size)):
             raise MXNetValueError(f"a batch of {size} rows is too small to split among {contexts}")
         requests = {node: variables.requests[node] for node in variables.trained.values()}
-        self.gradients = [Gradients(requests, variables.on_context(place)) for place in range(len(contexts))]
+        self.gradients = [Gradients(requests, variables.on_context(place), fallback) for place in range(len(contexts))]
         self._bind(shapes)
 
     @property

@@ -113,9 +113,10 @@ class Parameters:
     def gather(self, copy: bool) -> tuple[Named, Named]:
         """The parameters and the auxiliary states on the CPU. Without `copy` they may be the live arrays."""
         group = self.group
-        for name in group.aux_names if len(group.contexts) > 1 else ():
-            arrays = group.copies[name]
-            self.assign(name, (total(arrays, arrays[0].context) / len(arrays))._buffer)
+        if len(group.contexts) > 1:
+            for name in group.aux_names:
+                arrays = group.copies[name]
+                self.assign(name, (total(arrays, arrays[0].context) / len(arrays))._buffer)
         read = functools.partial(self._on_cpu, copy=copy)
         return {name: read(name) for name in group.param_names}, {name: read(name) for name in group.aux_names}
 
@@ -165,9 +166,11 @@ class Parameters:
 
         return put_back
 
-    def gradients(self) -> Named:
+    def gradients(self, copy: bool) -> Named:
         """Each trained parameter's gradient, summed over the contexts."""
-        return {name: total(arrays, arrays[0].context) for name, arrays in self.group.grads.items()}
+        by_context = [one.copies() if copy else one.arrays() for one in self.group.gradients]
+        home = self.group.contexts[0]
+        return {name: total([arrays[name] for arrays in by_context], home) for name in self.group.trained}
 
     # Updates
 

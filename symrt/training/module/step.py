@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 
 from symrt.frontend.ndarray import NDArray
@@ -11,12 +12,14 @@ from symrt.graph.typed import ADD, START, SUM, UPDATE
 from symrt.graph.whole_costs import WholeCost
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.internal.exchange import Exchange
-from symrt.runtime.after_backward import AfterBackward
+from symrt.runtime.after_backward import AfterBackward, run_after_backward
 from symrt.runtime.explain import Explanation, explain
 from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program
+from symrt.runtime.replay import Pass
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, allocate
 from symrt.training.module.executor_group import ExecutorGroup
+from symrt.training.module.interrupts import uninterrupted
 from symrt.training.module.padding_rows import padding_rows
 from symrt.training.optimizers.base import Index
 from symrt.training.optimizers.bound import BoundOptimizer
@@ -56,18 +59,21 @@ class TrainingStep:
 
     def update(self) -> None:
         """Use the gradients of the latest backward pass."""
-        if not self._has_totals:
-            self._step(SUM)
-            return
+        if self._has_totals:
+            uninterrupted(self._collect)
+        else:
+            self._step((SUM, UPDATE))
+
+    def _collect(self) -> None:
         contexts = range(len(self._group.contexts))
         own = ADD if self.collected else START
         if len(contexts) == 1:
-            self._run(0, SUM, own)
+            self._run(0, (SUM, own))
         else:
             for place in contexts:  # all are checked before any is added
-                self._run(place, SUM)
+                self._run(place, (SUM,))
             for place in contexts:
-                self._run(place, ADD if place else own)
+                self._run(place, (ADD if place else own,))
         self.collected += 1
         if self.collected >= self._accumulate:
             self.flush()
@@ -76,31 +82,33 @@ class TrainingStep:
         """Take a step with the batches collected so far, if there are any."""
         if self.collected:
             self.collected = 0
-            self._step()
+            self._step((UPDATE,))
 
-    def _step(self, *phases: str) -> None:
-        """Run `phases`, and then the update."""
-        program, step = self._bound(0)
-        self._optimizer.step(step.run, program, (*phases, UPDATE))
+    def _step(self, phases: tuple[str, ...]) -> None:
+        """The last of the `phases` is UPDATE."""
+        program, steps = self._prepare(0, phases)
+        # Holding Ctrl-C back takes two system calls, which would slow a small step.
+        if steps.is_one_call and self._optimizer.has_constant_rates:
+            self._optimizer.step(program, steps)
+        else:
+            uninterrupted(self._optimizer.step, program, steps)
 
-    def _run(self, place: int, *phases: str) -> None:
-        program, step = self._bound(place)
-        step.run(program, phases)
+    def _run(self, place: int, phases: tuple[str, ...]) -> None:
+        run_after_backward(*self._prepare(place, phases))
 
     # The graphs
 
-    def _bound(self, place: int) -> tuple[Program, AfterBackward]:
-        """A context's program, and its step for the optimizer and the gradients as they are now."""
+    def _prepare(self, place: int, phases: tuple[str, ...]) -> tuple[Program, Pass]:
+        """A context's program, and some phases of its step for the optimizer and the gradients as they are now."""
         if self._optimizer.have_methods_changed() or self._plan is None:
-            self._plan = None
-            self._plan = self._make_plan()
+            self._replan()
         gradients = self._group.gradients[place]
         whole = gradients.whole()
         program = gradients.program or self._group.replicas[place].program
         step = program.step
         if step is None or step.plan is not self._plan or step.whole is not whole:
             step = program.step = self._make_step(program, whole, not place, gradients.program is not None)
-        return program, step
+        return program, step.pass_for(program, phases)
 
     def _make_step(
         self, program: Program, whole: Mapping[Node, Buffer], is_first: bool = True, has_losses: bool = True
@@ -112,7 +120,8 @@ class TrainingStep:
         add_training_step(graph, gradients, self._plan, is_first)
         return AfterBackward(graph, self._plan, whole)
 
-    def _make_plan(self) -> StepPlan:
+    def _replan(self) -> None:
+        self._plan = None  # in case this fails
         group, padding, trained = self._group, padding_rows(self._group.symbol._heads), []
         for name, node in group.trained.items():
             first, *others = (array._buffer for array in group.copies[name])
@@ -124,14 +133,14 @@ class TrainingStep:
                 stype = DENSE  # as the sum over the ranks is
             method, weight = self._optimizer.method(self._indices[name], node.sparse_grad), self._weights[name]._buffer
             trained.append(Trained(name, weight, stype, method, table, others, self.totals.get(name), row))
-        return StepPlan(trained, self._max_norm, self._exchange)
+        self._plan = StepPlan(trained, self._max_norm, self._exchange)
 
     # What it does, and costs
 
     def explain(self, timed: bool) -> Explanation:
         """For the latest batch on the first context."""
-        costs = self._whole_costs()
-        return explain(self._group.execs[0].program, timed, lambda program: self._make_step(program, {}), costs)
+        costs, make_step = self._whole_costs(), functools.partial(self._make_step, whole=self._group.gradients[0].shown)
+        return explain(self._group.execs[0].program, timed, make_step, costs)
 
     def report_whole_costs(self) -> None:
         """Apply the fallback policy. Only 'strict' minds a cost that the user chose, by turning laziness off."""
@@ -143,9 +152,11 @@ class TrainingStep:
         return is_sparse and self._optimizer.updater.optimizer._serving(self._indices[name])._is_lazy_by_default
 
     def _whole_costs(self) -> list[WholeCost]:
-        self._bound(0)
-        program = self._group.replicas[0].program
-        step = self._make_step(program, {})
+        if self._optimizer.have_methods_changed() or self._plan is None:
+            self._replan()
+        program, shown = self._group.replicas[0].program, self._group.gradients[0].shown
+        step = self._make_step(program, shown)
+        program.step = program.step or step
         readers = {node.name: gradient.reader for node, gradient in program.compact_gradients.items()}
         assert step.plan is not None
         return list(whole_table_updates(step.graph, step.plan, readers))

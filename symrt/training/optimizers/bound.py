@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +15,15 @@ from symrt.frontend.ndarray import NDArray
 from symrt.graph.training import Method
 from symrt.ops.internal.apply_rule import check_operands
 from symrt.ops.internal.finite import NotFiniteError
+from symrt.runtime.after_backward import run_after_backward
+from symrt.runtime.program import Program
+from symrt.runtime.replay import Pass
 from symrt.storage.buffers import Buffer, Dense
 from symrt.storage.device import CPU
 from symrt.training.optimizers.base import Index
 from symrt.training.optimizers.updater import Updater
 
-_CHANGED_IN_PLACE = ("lr_mult", "wd_mult", "_index_update_count")
+_MULTIPLIERS = ("lr_mult", "wd_mult")  # dicts, which may be changed in place
 
 
 @dataclass
@@ -44,20 +48,25 @@ class BoundOptimizer:
         self._places = {index: place for place, index in enumerate(weights)}
         self._settings = np.zeros((len(weights), 3))  # lr, wd and rescale_grad
         self._groups: list[_Group] = []
-        self._seen: list[tuple[dict[str, Any], dict[str, Any]]] | None = None  # each optimizer's attributes, and a copy
+        self.has_constant_rates = False  # so the counts of steps decide nothing
+        # Each optimizer's attributes, and a copy. With none, the optimizers are asked again on every step.
+        self._copies: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._states: Any = None
         self._rules: Any = None  # all that the methods depend on, but for the states
         self._are_rates_due = True
 
     def have_methods_changed(self) -> bool:
         """Since the last call. Each step starts with this."""
-        try:
-            is_same = self._seen is not None and self._states is self.updater.states
-            for attributes, copy in self._seen or ():
-                is_same = is_same and attributes == copy
-        except ValueError:  # an attribute is an array
-            is_same = False
-        return not is_same and self._review()
+        if not self._copies or self._states is not self.updater.states:
+            return self._review()
+        for attributes, copy in self._copies:
+            try:
+                if attributes == copy:
+                    continue
+            except ValueError:  # an attribute is an array
+                pass
+            return self._review()
+        return False
 
     def _review(self) -> bool:
         members = list(dict.fromkeys(self._optimizers.values()))
@@ -79,12 +88,12 @@ class BoundOptimizer:
             is_constant = optimizer.lr_scheduler is None and not optimizer._corrects_bias
             self._groups.append(_Group(optimizer, indices, places, is_constant))
         has_changed = rules != self._rules or self._states is not self.updater.states
-        self._are_rates_due, self._seen = True, None
+        self._are_rates_due, self._copies = True, []
         self._rules, self._states = rules, self.updater.states
+        self.has_constant_rates = are_plain and all(group.is_constant for group in self._groups)
         if are_plain:
-            self._seen = [
-                (vars(one), vars(one) | {k: dict(vars(one)[k]) for k in _CHANGED_IN_PLACE}) for one in members
-            ]
+            dicts = _MULTIPLIERS if self.has_constant_rates else (*_MULTIPLIERS, "_index_update_count")
+            self._copies = [(vars(one), vars(one) | {key: dict(vars(one)[key]) for key in dicts}) for one in members]
         return has_changed
 
     def method(self, index: Index, is_declared: bool) -> Method:
@@ -101,20 +110,25 @@ class BoundOptimizer:
         decays = bool(optimizer._get_wd(index))
         return Method(kind, settings, rule, states, None if master is None else master._buffer, decays, clips)
 
-    def step(self, run: Callable[..., None], *arguments: Any) -> None:
-        """Count a step, set its rates, and take it by `run(*arguments)`. One that is refused does not count."""
+    def step(self, program: Program, updates: Pass) -> None:
+        """Count a step, set its rates, and take it. One that is refused does not count."""
+        lr = 0.0  # the sum of the rates that were set
         for group in self._groups:
             optimizer = group.optimizer
             group.num_update = optimizer.num_update
             optimizer._update_count(group.indices)
             if self._are_rates_due or not group.is_constant:
-                self._settings[group.places] = *optimizer._rates(group.indices[0]), optimizer.rescale_grad
-        self._are_rates_due = False
-        for attributes, copy in self._seen or ():
+                self._settings[group.places] = rates = *optimizer._rates(group.indices[0]), optimizer.rescale_grad
+                lr += rates[0]
+        for attributes, copy in self._copies:
             copy["num_update"] = attributes["num_update"]
-            copy["_index_update_count"].update(attributes["_index_update_count"])
+            if not self.has_constant_rates:
+                copy["_index_update_count"].update(attributes["_index_update_count"])
         try:
-            run(*arguments)
+            if lr and not math.isfinite(lr):
+                raise NotFiniteError(f"the learning rate is {lr}, so no step was taken")
+            self._are_rates_due = False
+            run_after_backward(program, updates)
         except NotFiniteError:
             for group in reversed(self._groups):
                 group.optimizer._take_back_count(group.indices, group.num_update)
