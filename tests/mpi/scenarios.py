@@ -448,6 +448,15 @@ def exact_resume(kv, folder):
     return straight, train(load(folder / "noisy", 1, "noisy"), 1)
 
 
+def not_finite(kv, folder):
+    """One rank's second batch holds NaN. Then all go on to their third."""
+    parts = dealt(even(kv.num_workers), kv.rank)
+    if kv.rank == 1:
+        parts[1]["x"].data[0] = np.nan
+    module = loop(started(models.fm(), kv, options=ADAM), parts[:1])
+    return message_of(loop, module, parts[1:2]), values(loop(module, parts[2:])), str(module.explain())
+
+
 def within_a_step(kv, folder):
     """A save between two of the batches that make one step."""
     options, parts, found = ADAM | {"accumulate": 2}, share_of_steps(kv, 4), []
@@ -518,7 +527,7 @@ _ON_ANY += [long_messages]
 _ON_TWO = [two_contexts, used_before_the_store, sharing, rank_zero_alone, prepared, early_stopping, disagreements]
 _ON_THREE = [unequal_batch_sizes, unusual, shapes, large_initializers, loaded_without_training]
 FOR_RANKS = {
-    2: [*_ON_ANY, *_ON_TWO, bytes_of_a_step, release, threads, exact_resume, within_a_step],
+    2: [*_ON_ANY, *_ON_TWO, bytes_of_a_step, release, threads, exact_resume, within_a_step, not_finite],
     3: [*_ON_ANY, *_ON_THREE, from_one_process, kept_whole_from_a_file, separate_files, within_a_step],
     1: _ON_ANY,
 }

@@ -187,3 +187,11 @@ def test_ranks_divide_the_cores(runs):
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for kernels, libraries in runs[2]["threads"]:
         assert max(kernels, *libraries) <= max(cores // 2, 1)
+
+
+def test_no_rank_takes_a_step_in_which_one_has_met_nan(runs):
+    want = values(loop(started(models.fm(), "local", 2 * BATCH, ADAM), joined(even(2))[::2]))
+    messages, trained, explanations = zip(*runs[2]["not_finite"])
+    assert all(message.startswith("on rank 1: the gradient of") for message in messages)
+    assert_all_hold(trained, want)
+    assert all(kernel in explanations[0] for kernel in ("check_", "offer_gradients", "sum_over_ranks", "update ("))

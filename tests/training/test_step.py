@@ -62,7 +62,8 @@ def test_the_graph_holds_the_whole_step(ctx):
 def test_fusing_a_sum_into_its_update_changes_no_bit(ctx):
     batches = [regression_batch(number) for number in range(3)]
     with passes.without("fuse_sums"):
-        assert "sum_and_update" not in updating(plain := regression(ctx))
+        plain = regression(ctx)
+        assert "sum_and_update" not in updating(plain)
         want = train(plain, batches)
     assert_same_bits(train(regression(ctx), batches), want)
 
@@ -222,6 +223,22 @@ def test_binding_again_keeps_the_accumulated_gradients():
     module.bind([("x", (1,))], force_rebind=True)
     module.update()
     assert train(module, of_x(100))["w"] == 1 - 111
+
+
+def test_a_run_resumes_exactly_after_a_batch_that_was_large_enough_for_the_kernels(tmp_path):
+    rng, usual, names = np.random.default_rng(0), (8, 20), {"data_names": ["ids"], "label_names": None}
+    rows = sym.Embedding(sym.var("ids"), sym.var("t_weight"), 100, 4, sparse_grad=True)
+    unbroken = mx.mod.Module(sym.MakeLoss(sym.tanh(sym.sum(rows, axis=1))), **names)
+    unbroken.bind([("ids", usual)])
+    unbroken.set_params({"t_weight": rand((100, 4)) / 2}, {})
+    unbroken.init_optimizer(optimizer="adam")
+    train(unbroken, [mx.io.DataBatch([rng.integers(100, size=(1000, 20))])])
+    unbroken.save_checkpoint(tmp_path / "run", 1, save_optimizer_states=True)
+    resumed = mx.mod.Module.load(tmp_path / "run", 1, load_optimizer_states=True, **names)
+    resumed.bind([("ids", usual)])
+    resumed.init_optimizer(optimizer="adam")
+    batches = [mx.io.DataBatch([ids]) for ids in rng.integers(100, size=(20, *usual))]
+    assert_same_bits(train(resumed, batches), train(unbroken, batches))
 
 
 def test_batches_of_equal_area_need_about_the_memory_of_one():

@@ -65,10 +65,17 @@ def adadelta(o, w, g, s, lr, wd, t):
     return w - delta - wd * w
 
 
+def z_that_gives(o, w, n, lr, wd):
+    return -w * ((o["beta"] + np.sqrt(n)) / lr + wd) - np.sign(w) * o["lamda1"]
+
+
 def ftrl(o, w, g, s, lr, wd, t):
     g = clipped(g, o.get("clip_gradient"))
-    start = -w * (o["beta"] / lr + wd) - np.sign(w) * o["lamda1"]  # the z that gives a weight with no gradient yet
-    s["z"] = np.where(s["n"] == 0, start, s["z"]) + g - (np.sqrt(s["n"] + g * g) - np.sqrt(s["n"])) / lr * w
+    s["z"] = (
+        np.where(s["n"] == 0, z_that_gives(o, w, 0, lr, wd), s["z"])
+        + g
+        - (np.sqrt(s["n"] + g * g) - np.sqrt(s["n"])) / lr * w
+    )
     s["n"] = s["n"] + g * g
     excess = np.sign(s["z"]) * np.maximum(abs(s["z"]) - o["lamda1"], 0)
     return -excess / ((o["beta"] + np.sqrt(s["n"])) / lr + wd)
@@ -109,6 +116,11 @@ class Learner:
         self.formula, self.steps, self.largest_change = FORMULAS[name], 0, np.zeros(shape)
         self.twins = [defaultdict(lambda: np.zeros(shape)) for _ in _TWINS]
 
+    def go_on_from(self, settings, weight, lr, wd):
+        for states in self.twins:
+            if self.formula is ftrl:
+                states["z"] = z_that_gives(settings, weight, states["n"], lr, wd)
+
     def step(self, settings, weight, gradient, lr, wd, is_lazy):
         """The change of `weight`, and by how much float32 may miss it."""
         self.steps += 1
@@ -123,6 +135,8 @@ class Learner:
                 states[key][rows] = state
         self.largest_change = np.maximum(self.largest_change, abs(changes[0]))
         last_place = np.spacing((abs(weight) + abs(changes[0])).astype(np.float32))
+        if self.formula is ftrl:  # it computes the whole weight anew, from states that have been rounded
+            last_place *= 8
         tolerance = np.zeros(weight.shape)  # a row that is left alone keeps its bits
         tolerance[rows] = (2 * abs(changes - changes[0]).max(0) + 1e-5 * self.largest_change + 2 * last_place)[rows]
         return changes[0], tolerance

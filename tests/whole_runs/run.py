@@ -164,13 +164,16 @@ class Run:
         first, *others = self.collected
         totals = self._clipped({name: sum((other[name] for other in others), first[name]) for name in first})
         self.collected, self.steps_taken = [], self.steps_taken + 1
-        rate = self.settings["learning_rate"] * (self.plan.schedule[2](self.steps_taken) if self.plan.schedule else 1)
         before, self.weights = self.weights, self._module_weights()
         for name, weight in before.items():
             is_lazy = name in self.model.row_sparse if self.plan.optimizer == "ftrl" else self.settings["lazy_update"]
-            lr, wd = rate * self.lr_mult[name], self.settings["wd"] * self.wd_mult[name]
+            lr, wd = self._rates(name)
             change, tolerance = self.learners[name].step(self.settings, weight, totals[name], lr, wd, is_lazy)
             assert_within(self.weights[name] - weight, change, tolerance, f"the change of {name}")
+
+    def _rates(self, name):
+        rate = self.settings["learning_rate"] * (self.plan.schedule[2](self.steps_taken) if self.plan.schedule else 1)
+        return rate * self.lr_mult[name], self.settings["wd"] * self.wd_mult[name]
 
     def _clipped(self, grads):
         if self.plan.clip_global_norm is None:
@@ -240,6 +243,9 @@ class Run:
         values = {name: draw(self.rng) for name, draw in self.model.parameters.items()}
         self.module.set_params({name: as_array(value) for name, value in values.items()}, {})
         self.weights = {name: value.astype(np.float64) for name, value in values.items()}
+        if self.steps_taken:
+            for name, weight in self.weights.items():
+                self.learners[name].go_on_from(self.settings, weight, *self._rates(name))
 
     def change_setting(self):
         settings, name = self.settings, pick(self.rng, list(self.weights))
