@@ -21,14 +21,28 @@ class Registry(Generic[T]):
         self.classes: dict[str, type[T]] = {}
 
     def register(self, klass: ClassT, name: str | None = None) -> ClassT:
-        """Register a class under `name`, by default its own, in place of any other. Works as a decorator."""
+        """Register a class under `name`, by default its own, in place of any other. Works as a decorator.
+
+        Parameters
+        ----------
+        klass : type
+            A subclass of the base of its kind.
+        name : str, optional
+            What `create` will know it by, in any case.
+        """
         if not (isinstance(klass, type) and issubclass(klass, self.base)):
             raise MXNetTypeError(f"only a subclass of {self.base.__name__} can be registered, not {klass!r}")
         self.classes[(name or klass.__name__).lower()] = klass
         return cast(ClassT, klass)
 
     def alias(self, *aliases: str) -> Callable[[ClassT], ClassT]:
-        """Return a decorator that registers a class under further names."""
+        """Return a decorator that registers a class under further names.
+
+        Parameters
+        ----------
+        *aliases : str
+            The names.
+        """
 
         def decorate(klass: ClassT) -> ClassT:
             for name in aliases:
@@ -45,7 +59,15 @@ class Registry(Generic[T]):
         return self.classes[name.lower()]
 
     def create(self, spec: Any, /, *args: Any, **kwargs: Any) -> T:
-        """Build from a name, `[name, arguments]` or `{kind: name, **arguments}`, as JSON or not. An instance passes."""
+        """Build from a name, `[name, arguments]` or `{kind: name, **arguments}`, as JSON or not. An instance passes.
+
+        Parameters
+        ----------
+        spec : str, dict or instance
+            What to build.
+        *args, **kwargs
+            For its constructor.
+        """
         if isinstance(spec, self.base):
             if args or kwargs:
                 raise MXNetValueError(f"this {self.kind} is already built, so it takes no further arguments")
