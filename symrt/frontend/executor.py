@@ -12,7 +12,7 @@ from symrt.frontend.binding import Binding, bind_arrays, check_names, list_names
 from symrt.frontend.bound_arrays import BoundDict, BoundList
 from symrt.frontend.context import Context, context_of
 from symrt.frontend.ndarray import NDArray, as_buffer, exact_buffer
-from symrt.frontend.stand_ins import mark_stand_ins
+from symrt.frontend.dense_on_demand import mark_results
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.frontend.turns import Turns
 from symrt.graph.losses import refuse_ignored_factors
@@ -56,7 +56,7 @@ class Executor:
             binding.gradients[node] = NDArray._wrap(self._program.gradients[node])
         self._outputs = [NDArray._wrap(snapshot(buffer)) for buffer in program.outputs]
         self._resized = [pair for pair in zip(self._outputs, program.outputs) if type(pair[1]) is Elastic]
-        mark_stand_ins(binding, self._outputs, allocated)
+        mark_results(binding, self._outputs, allocated)
         arguments = {node.name: binding.arrays[node] for node in graph.arguments}
         aux = {node.name: binding.arrays[node] for node in graph.aux}
         gradients = {node.name: binding.gradients.get(node) for node in graph.arguments}

@@ -43,7 +43,7 @@ def apply(
     if results[0].stype != DENSE:
         stypes = [getattr(value, "_mxnet_stype", buffer.stype) for value, buffer in zip(inputs, buffers)]
         if mxnet_stype(op, attrs, stypes, [buffer.shape for buffer in buffers]) == DENSE:
-            first._as_stand_in()
+            first._dense_on_demand()
     return first if len(results) == 1 else [first, *map(NDArray._wrap, results[1:])]
 
 
@@ -155,7 +155,7 @@ class NDArray(Operand):
     _is_mask: bool  # set for the result of a comparison, which as an index has two meanings
     _turns: Any  # set once threads share the executor whose output this is
     _classes: ClassVar[dict[str, type[NDArray]]] = {}
-    _stand_ins: ClassVar[dict[str, type[NDArray]]] = {}  # see stand_ins.py
+    _on_demand_classes: ClassVar[dict[str, type[NDArray]]] = {}  # see dense_on_demand.py
     _flavour = Flavour(
         "symrt.ndarray",
         "an NDArray, or a NumPy or SciPy array",
@@ -173,9 +173,9 @@ class NDArray(Operand):
         array._buffer = buffer
         return array
 
-    def _as_stand_in(self) -> Self:
+    def _dense_on_demand(self) -> Self:
         """If this array is sparse, let it be used as a dense one too."""
-        self.__class__ = NDArray._stand_ins.get(self.stype, NDArray)  # type: ignore[assignment]
+        self.__class__ = NDArray._on_demand_classes.get(self.stype, NDArray)  # type: ignore[assignment]
         return self
 
     @property

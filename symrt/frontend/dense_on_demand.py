@@ -1,6 +1,6 @@
-"""Sparse arrays that stand in for the dense ones that MXNet gives, as of `csr ** 2` or `csr.T`.
+"""Sparse arrays in place of the dense ones that MXNet gives, as of `csr ** 2` or `csr.T`.
 
-A program that was written for the dense result may reshape it, index it or write to it. A stand-in then turns dense.
+A program that was written for the dense result may reshape it, index it or write to it. The array then turns dense.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from symrt.runtime.fallback import WARN_FROM, FallbackWarning, depth_of_caller
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 
 
-class _StandIn(BaseSparseNDArray):
+class _DenseOnDemand(BaseSparseNDArray):
     __slots__ = ()
     _mxnet_stype = DENSE
 
@@ -37,18 +37,18 @@ class _StandIn(BaseSparseNDArray):
         return self
 
     def _converted(self, *settings: Any) -> Any:
-        return super()._converted(*settings)._as_stand_in()
+        return super()._converted(*settings)._dense_on_demand()
 
     def _combine(self, rule: Binary, left: Any, right: Any, out: NDArray | None = None) -> Any:
         result = super()._combine(rule, left, right, out)
-        return result._as_stand_in() if left is self else result
+        return result._dense_on_demand() if left is self else result
 
     def reshape(self, *sizes: Any, **options: Any) -> Any:
         return self._dense("reshape").reshape(*sizes, **options)
 
     def __getitem__(self, key: Any) -> NDArray:
         if indexing.is_everything(key) or (self.stype == CSR and indexing.selects_a_matrix(key)):
-            return super().__getitem__(key)._as_stand_in()
+            return super().__getitem__(key)._dense_on_demand()
         return self._dense("this index")[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -66,16 +66,16 @@ class _StandIn(BaseSparseNDArray):
         return self._dense("sharing memory")._exported()
 
 
-NDArray._stand_ins.update(
+NDArray._on_demand_classes.update(
     {
-        stype: type(kind.__name__, (_StandIn, kind), {"__slots__": (), "__module__": kind.__module__})
+        stype: type(kind.__name__, (_DenseOnDemand, kind), {"__slots__": (), "__module__": kind.__module__})
         for stype, kind in ((CSR, CSRNDArray), (ROW_SPARSE, RowSparseNDArray))
     }
 )
 
 
 def mark_outputs(graph: SymbolGraph, variables: Mapping[Node, str], outputs: list[NDArray]) -> bool:
-    """Make stand-ins of the sparse outputs that are dense in MXNet. Returns whether any node's storage differs so."""
+    """Let the sparse outputs that are dense in MXNet turn dense. Returns whether any node's storage differs so."""
     stypes, differs = {Entry(node): stype for node, stype in variables.items()}, False
     for node in graph.nodes:
         if node.op:
@@ -84,12 +84,12 @@ def mark_outputs(graph: SymbolGraph, variables: Mapping[Node, str], outputs: lis
             differs |= bool((rule := node.op.storage_rule(node.attrs, given, shapes)) and rule.dense_in_mxnet)
     for head, output in zip(graph.heads, outputs):
         if stypes.get(head, DENSE) == DENSE:
-            output._as_stand_in()
+            output._dense_on_demand()
         output._is_bound = True
     return differs
 
 
-def mark_stand_ins(binding: Binding, outputs: list[NDArray], allocated: Iterable[Node]) -> None:
+def mark_results(binding: Binding, outputs: list[NDArray], allocated: Iterable[Node]) -> None:
     """The same for all of an executor's results. It has `allocated` some gradients."""
     graph = binding.graph
     differs = mark_outputs(graph, {node: array._mxnet_stype for node, array in binding.arrays.items()}, outputs)
@@ -97,6 +97,6 @@ def mark_stand_ins(binding: Binding, outputs: list[NDArray], allocated: Iterable
         gradient = binding.gradients[node]
         # MXNet's sum of CSR gradients is dense.
         if differs or (gradient.stype == CSR and graph.network.out_degree(node) > 1):
-            gradient._as_stand_in()
+            gradient._dense_on_demand()
     for array in (*binding.arrays.values(), *binding.gradients.values()):
         array._is_bound = True
