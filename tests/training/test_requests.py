@@ -81,6 +81,12 @@ def test_a_new_rate_keeps_adams_moments_and_count_and_replaces_a_schedule():
     assert_close(values(fit(fit(module))), adam(start(), [0.1, 0.03, 0.03]))
 
 
+def test_a_new_schedule_stands_at_the_earlier_count():
+    optimizer = mx.optimizer.SGD(lr_scheduler=mx.lr_scheduler.PolyScheduler(4, base_lr=1, pwr=1))
+    fit(num_epoch=3).init_optimizer(optimizer=optimizer)
+    assert optimizer.learning_rate == 0.25
+
+
 def test_another_optimizer_starts_afresh():
     module = fit(optimizer_params={"learning_rate": 0.5, "momentum": 0.9})
     assert_close(values(fit(module, optimizer="adam")), adam(descended([(0.5, 0.9)]), [0.01]))
@@ -242,12 +248,13 @@ def test_binding_again_keeps_gradients_that_no_update_has_used(grad_req, stype):
 
 def test_a_run_resumes_exactly_after_lists_of_another_length(tmp_path):
     rng, names = np.random.default_rng(0), {"data_names": ["ids"], "label_names": None}
-    net = S.MakeLoss(S.tanh(S.sum(S.Embedding(S.var("ids"), input_dim=5000, output_dim=4, name="e"), axis=1)))
+    vectors = S.Embedding(S.var("ids"), input_dim=5000, output_dim=4, sparse_grad=True, name="e")
+    net = S.MakeLoss(S.tanh(S.sum(vectors, axis=1)))
     short, *usual = (mx.io.DataBatch([rng.integers(5000, size=(8, n)).astype("f")]) for n in (5, 20, 20, 20))
 
     def started(module):
         module.bind([("ids", (8, 20))])
-        module.init_params()
+        module.init_params(mx.init.Normal(0.3))
         module.init_optimizer(optimizer="adam")
         return module
 
