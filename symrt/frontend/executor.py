@@ -11,8 +11,8 @@ from symrt.frontend import foreign, nodes
 from symrt.frontend.binding import Binding, bind_arrays, check_names, list_names, rebind
 from symrt.frontend.bound_arrays import BoundDict, BoundList
 from symrt.frontend.context import Context, context_of
-from symrt.frontend.ndarray import NDArray, as_buffer, exact_buffer
 from symrt.frontend.dense_on_demand import mark_results
+from symrt.frontend.ndarray import NDArray, as_buffer, exact_buffer
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.frontend.turns import Turns
 from symrt.graph.losses import refuse_ignored_factors

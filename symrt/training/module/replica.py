@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from symrt.frontend.binding import Graph
-from symrt.frontend.ndarray import NDArray
 from symrt.frontend.dense_on_demand import mark_outputs
+from symrt.frontend.ndarray import NDArray
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import snapshot
