@@ -12,7 +12,7 @@ from symrt.distributed import job as jobs
 from symrt.distributed.job import Action
 from symrt.distributed.lookahead import Lookahead
 from symrt.distributed.metrics import reduce_metric
-from symrt.distributed.placement import Drawing, Placement
+from symrt.distributed.model_arrays import Drawing, ModelArrays
 from symrt.distributed.saving import deal_out
 from symrt.distributed.step import JobStep
 from symrt.frontend.ndarray import NDArray
@@ -49,21 +49,21 @@ class JobParameters(Parameters):
         self, group: ExecutorGroup, loaded: Mapping[str, NDArray], shared: JobParameters | None = None
     ) -> None:
         super().__init__(group)
-        self.placement: Placement = shared.placement if shared else Placement(group, loaded)
+        self.arrays: ModelArrays = shared.arrays if shared else ModelArrays(group, loaded)
         self._lease: _Lease = shared._lease if shared else _Lease()
         self.attach(group)
 
     def use_store(self, store: KVStore | None) -> None:
         if store is not None and store.num_workers > 1:
             self._shard()
-        elif self.placement.is_sharded:
+        elif self.arrays.is_sharded:
             raise MXNetError("the module's parameters are spread over the ranks, so its kvstore must be 'dist_sync'")
         else:
-            self.placement.keep_whole()
+            self.arrays.keep_whole()
 
     def _shard(self) -> None:
-        self.placement.shard(jobs.start(), self._lease)
-        self.placement.fetcher.fallback = self.group.fallback
+        self.arrays.shard(jobs.start(), self._lease)
+        self.arrays.fetcher.fallback = self.group.fallback
 
     def shared_with(self, group: ExecutorGroup) -> Parameters:
         shared = JobParameters(group, {}, self)
@@ -72,73 +72,73 @@ class JobParameters(Parameters):
 
     @property
     def is_settled(self) -> bool:  # type: ignore[override]
-        return self.placement.waiting is None
+        return self.arrays.waiting is None
 
     def settle(self) -> None:
         """The module is used before it has a kvstore. Tables from a sharded checkpoint stay sharded."""
-        if self.placement.waiting is not None:
-            if self.placement.is_from_shards:
+        if self.arrays.waiting is not None:
+            if self.arrays.is_from_shards:
                 self._shard()
-            self.placement.keep_whole()
+            self.arrays.keep_whole()
 
     @property
     def _job(self) -> jobs.Job:
-        return self.placement.tables.job
+        return self.arrays.tables.job
 
     @property
     def is_sharded(self) -> bool:
-        return self.placement.is_sharded
+        return self.arrays.is_sharded
 
     @property
     def is_leader(self) -> bool:
-        return not self.placement.is_sharded or self._job.ranks.rank == 0
+        return not self.arrays.is_sharded or self._job.ranks.rank == 0
 
     # Values
 
     @property
     def _is_whole(self) -> bool:
-        return self.placement.waiting is None and not self.placement.is_sharded
+        return self.arrays.waiting is None and not self.arrays.is_sharded
 
     def _initialize(self, desc: InitDesc, initializer: Any) -> None:
         if self._is_whole:
             super()._initialize(desc, initializer)
         else:
-            self.placement.set(str(desc), Drawing(desc, initializer))
+            self.arrays.set(str(desc), Drawing(desc, initializer))
 
     def _assign(self, name: str, source: Buffer) -> None:
         if self._is_whole:
             super()._assign(name, source)
         else:
-            self.placement.set(name, source)
+            self.arrays.set(name, source)
 
     def gather(self, copy: bool) -> tuple[Named, Named]:
         self.settle()
         if self._is_whole:
             return super().gather(copy)
         if copy:
-            self.placement.perform(Action.GATHER, True)
+            self.arrays.perform(Action.GATHER, True)
 
         def read(name: str) -> NDArray:
-            if name not in self.placement.stypes:
+            if name not in self.arrays.stypes:
                 return self._on_cpu(name, copy)
-            table = LiveTable(self.placement.tables.by_name[name], self._save)
+            table = LiveTable(self.arrays.tables.by_name[name], self._save)
             return table.whole() if copy else table.stand_in()
 
         return {name: read(name) for name in self.group.param_names}, {n: read(n) for n in self.group.aux_names}
 
     def remember(self) -> Callable[[], None]:
-        if not self.placement.is_sharded:
+        if not self.arrays.is_sharded:
             return super().remember()
-        tables = self.placement.tables.by_name
+        tables = self.arrays.tables.by_name
         live = [
             [NDArray._wrap(tables[name].rows)] if name in tables else arrays
-            for name, arrays in self.placement.copies.items()
+            for name, arrays in self.arrays.copies.items()
         ]
         kept = [arrays[0].copy() for arrays in live]
 
         def put_back() -> None:
             self._job.meet(Action.SET_VALUES)
-            for name, value, arrays in zip(self.placement.copies, kept, live):
+            for name, value, arrays in zip(self.arrays.copies, kept, live):
                 with self._setting(name):
                     for array in arrays:
                         value.copyto(array)
@@ -148,9 +148,9 @@ class JobParameters(Parameters):
     # Steps
 
     def attach(self, group: ExecutorGroup) -> None:
-        self.placement.groups.add(group)
-        if self.placement.is_sharded:
-            self.placement.fetcher.fallback = group.fallback
+        self.arrays.groups.add(group)
+        if self.arrays.is_sharded:
+            self.arrays.fetcher.fallback = group.fallback
         super().attach(group)
 
     def start(
@@ -169,11 +169,11 @@ class JobParameters(Parameters):
             }
             self._job.meet(Action.SET_UP)
             self._job.ranks.common((type(optimizer).__name__, rates, max_norm, accumulate), "the optimizer")
-            self.placement.unshard(self._unfit_for_shards(updater, indices))
+            self.arrays.unshard(self._unfit_for_shards(updater, indices))
             names = {index: name for name, index in indices.items()}
-            self.placement.snapshot = functools.partial(updater._snapshot, names=names)
-            firsts = {name: arrays[0] for name, arrays in self.placement.copies.items()}
-            store._adopt(firsts, self.placement.tables.by_name)
+            self.arrays.snapshot = functools.partial(updater._snapshot, names=names)
+            firsts = {name: arrays[0] for name, arrays in self.arrays.copies.items()}
+            store._adopt(firsts, self.arrays.tables.by_name)
             store._updater = updater
         super().start(store, updater, indices, max_norm, accumulate)
 
@@ -182,28 +182,28 @@ class JobParameters(Parameters):
         stypes, unfit = self.group.gradients[0].stypes, []
         for name, node in self.group.trained.items():
             optimizer = updater.optimizer._serving(indices[name])
-            if name in self.placement.stypes and stypes[node] == DENSE and not optimizer._is_rule():
+            if name in self.arrays.stypes and stypes[node] == DENSE and not optimizer._is_rule():
                 unfit.append(name)
         return unfit
 
     def _new_step(self, *settings: Any) -> TrainingStep:
-        if not self.placement.is_sharded:
+        if not self.arrays.is_sharded:
             return super()._new_step(*settings)
         self._step_lease = _Lease()
-        return JobStep(self.placement, self._step_lease, self.group, *settings)
+        return JobStep(self.arrays, self._step_lease, self.group, *settings)
 
     def prepare(self, batch: Any, sparse_row_id_fn: Callable[[Any], Mapping[str, Any]] | None) -> None:
-        if self.placement.is_from_shards:
+        if self.arrays.is_from_shards:
             self.settle()
-        if self.placement.is_sharded:
-            fetcher = self.placement.fetcher
+        if self.arrays.is_sharded:
+            fetcher = self.arrays.fetcher
             fetcher.named_rows = functools.partial(sparse_row_id_fn, batch) if sparse_row_id_fn else dict
 
     def explain(self, timed: bool) -> Explanation:
         if timed:
             self.settle()
         found = super().explain(timed)
-        if not self.placement.is_sharded:
+        if not self.arrays.is_sharded:
             return found
         costs = list(found.whole_costs)
         for step in self.group.execs[0].program.graph.instructions:
@@ -220,7 +220,7 @@ class JobParameters(Parameters):
             super().save_checkpoint(prefix, epoch, progress)
             return
         own = None if progress is None else progress | self._unapplied()
-        live = {f"aux:{name}": self.placement.copies[name][0]._buffer for name in self.group.aux_names}
+        live = {f"aux:{name}": self.arrays.copies[name][0]._buffer for name in self.group.aux_names}
         self._save(Checkpoint(prefix, epoch), self.group.symbol, buffers | live, own)
 
     def _save(self, checkpoint: Checkpoint, symbol: Any, buffers: dict[str, Buffer], own: Any = None) -> None:
@@ -228,30 +228,30 @@ class JobParameters(Parameters):
         names = {
             label: source.table.name
             for label, source in sources.items()
-            if isinstance(source, LiveTable) and source.table.placement is self.placement.tables
+            if isinstance(source, LiveTable) and source.table.placement is self.arrays.tables
         }
         rest = {label: (sources[label] or NDArray._wrap(b)) for label, b in buffers.items() if label not in names}
         arrays = {label: one.whole() if isinstance(one, TableSource) else one for label, one in rest.items()}
         model = {"symbol": None if symbol is None else symbol.tojson(), "names": list(buffers), "params": arrays}
-        self.placement.perform(Action.SAVE, (checkpoint.prefix, checkpoint.epoch, names, own is not None), model, own)
+        self.arrays.perform(Action.SAVE, (checkpoint.prefix, checkpoint.epoch, names, own is not None), model, own)
 
     def save_params(self, path: Path) -> None:
         self.settle()
         if self._is_whole:
             super().save_params(path)
             return
-        writer = self.placement.perform(Action.GATHER, True)
+        writer = self.arrays.perform(Action.GATHER, True)
         try:
             if writer == self._job.ranks.rank:
                 super().save_params(path)
         finally:
-            self.placement.perform(Action.GATHER, True)  # so that no caller returns before the file is there
+            self.arrays.perform(Action.GATHER, True)  # so that no caller returns before the file is there
 
     def save_states(self, path: Path, progress: dict[str, Any]) -> None:
         if self._is_whole:
             super().save_states(path, progress)
         else:
-            self.placement.perform(Action.SAVE_STATES, os.fspath(path), progress | self._unapplied())
+            self.arrays.perform(Action.SAVE_STATES, os.fspath(path), progress | self._unapplied())
 
     def restore_states(self, states: dict[str, Any]) -> dict[str, Any]:
         if self._is_whole:
@@ -262,12 +262,12 @@ class JobParameters(Parameters):
             states = states | (ranks.attempt(lambda: states[OWN](ranks.rank)) or {})
         elif ranks.rank:  # what one process had under way goes to rank 0
             states = {key: value for key, value in states.items() if key not in ("random", "collected")}
-        states = deal_out(states, lambda name, was_sharded: self.placement.tables.by_name.get(name))
+        states = deal_out(states, lambda name, was_sharded: self.arrays.tables.by_name.get(name))
         return super().restore_states(states)
 
     def has_digest(self, expected: str) -> bool:
         """Sharded tables are taken on trust: they would all have to pass through one rank."""
-        return self.placement.is_sharded or super().has_digest(expected)
+        return self.arrays.is_sharded or super().has_digest(expected)
 
     # Loops
 
@@ -284,16 +284,16 @@ class JobParameters(Parameters):
 
     def end_epoch(self, metric: EvalMetric | None) -> None:
         super().end_epoch(metric)
-        if self.placement.is_sharded:
+        if self.arrays.is_sharded:
             self._job.meet(Action.END_EPOCH)
-            self.placement.average_aux()
+            self.arrays.average_aux()
         if metric is not None:
             self.reduce_metric(metric)
 
     def all_will_score(self) -> bool:
         self.settle()
-        return self.placement.is_sharded and self._job.perform(0, Action.SCORE, True) == self._job.ranks.size
+        return self.arrays.is_sharded and self._job.perform(0, Action.SCORE, True) == self._job.ranks.size
 
     def reduce_metric(self, metric: EvalMetric) -> None:
-        if self.placement.is_sharded:
+        if self.arrays.is_sharded:
             reduce_metric(self._job, metric)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symrt.distributed.job import Action
-from symrt.distributed.placement import Placement
+from symrt.distributed.model_arrays import ModelArrays
 from symrt.distributed.sums import Sums
 from symrt.distributed.tables import stored_rows
 from symrt.graph.typed import OFFER, UPDATE
@@ -25,10 +25,10 @@ _REFUSED = -2  # a rank's note, if it has met a gradient that is not finite. Any
 class RankExchange:
     """Carries out the instructions of ops/internal/exchange.py. A rank that has offered nothing gives no gradients."""
 
-    def __init__(self, placement: Placement, names: Sequence[str]) -> None:
-        self._job, self._fetcher, tables = placement.tables.job, placement.fetcher, placement.tables.by_name
+    def __init__(self, arrays: ModelArrays, names: Sequence[str]) -> None:
+        self._job, self._fetcher, tables = arrays.tables.job, arrays.fetcher, arrays.tables.by_name
         self._tables = {name: tables[name] for name in names if name in tables}
-        self._copies = {name: placement.copies[name][0]._buffer for name in names if name not in tables}
+        self._copies = {name: arrays.copies[name][0]._buffer for name in names if name not in tables}
         # Sending gradients through the memory that brought the rows keeps it in the cache.
         messages = self._fetcher.messages if tables and list(self._tables) == list(tables) else None
         self._sums = Sums(self._job.ranks, list(self._tables.values()), list(self._copies.values()), messages)
@@ -79,9 +79,9 @@ class JobStep(TrainingStep):
 
     _exchange: RankExchange
 
-    def __init__(self, placement: Placement, lease: object, group: ExecutorGroup, *settings: Any) -> None:
+    def __init__(self, arrays: ModelArrays, lease: object, group: ExecutorGroup, *settings: Any) -> None:
         super().__init__(group, *settings)
-        self._job, self._exchange = placement.tables.job, RankExchange(placement, list(group.trained))
+        self._job, self._exchange = arrays.tables.job, RankExchange(arrays, list(group.trained))
         self._service = self._job.offer(lease, {Action.STEP: self._update_with_others})
         self.meanwhile: Callable[[], object] = _nothing
 

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import symrt as mx
-from symrt.distributed import job, placement, ranks
+from symrt.distributed import job, model_arrays, ranks
 from symrt.training import stand_ins
 from tests.mpi import models
 from tests.mpi.models import BATCH, HEIGHT, Batches, dealt, new_module, values
@@ -95,7 +95,7 @@ def sharded(store):
 
 def shard_shapes(module):
     parameters = module._parameters
-    tables, states = parameters.placement.tables.by_name, parameters.updater.states
+    tables, states = parameters.arrays.tables.by_name, parameters.updater.states
     return {name: [array.shape for array in (table.rows, *states[name])] for name, table in tables.items()}
 
 
@@ -234,12 +234,12 @@ def large_initializers(kv, folder):
 
     module = started(models.fm(), kv)
     for setting, limit in (("_DRAWN_AT_ONCE", 500), ("DRAWN_IN_ORDER_UP_TO", 0)):
-        with mock.patch.object(placement, setting, limit):
+        with mock.patch.object(model_arrays, setting, limit):
             given = [mx.init.Xavier(), FromNumPy(), mx.init.Constant(ramp), mx.init.Load({"v_weight": ramp})]
             found[setting] = [*map(fill, given), message_of(fill, mx.init.Orthogonal())]
     undeclared = mx.sym.Embedding(mx.sym.Variable("ids"), input_dim=HEIGHT, output_dim=4, name="v")
     module = started(models._logistic(models._head(undeclared)), kv)
-    with mock.patch.multiple(placement, _DRAWN_AT_ONCE=500, DRAWN_IN_ORDER_UP_TO=0):
+    with mock.patch.multiple(model_arrays, _DRAWN_AT_ONCE=500, DRAWN_IN_ORDER_UP_TO=0):
         found["undeclared"] = fill(mx.init.Orthogonal(scale=1))
     return found
 
@@ -255,7 +255,7 @@ def disagreements(kv, folder):
 
 
 def release(kv, folder):
-    shard = weakref.ref(started(models.linear(), "dist_sync")._parameters.placement.tables.by_name["w_weight"])
+    shard = weakref.ref(started(models.linear(), "dist_sync")._parameters.arrays.tables.by_name["w_weight"])
     gc.collect()
     is_kept = shard() is not None
     started(models.linear(), "dist_sync")
@@ -429,7 +429,7 @@ def loaded_without_training(kv, folder):
     symbol, arguments, auxiliary = mx.model.load_checkpoint(folder / "wide_deep", 1)
     given = values(fit(symbol, [], kv, arg_params=arguments, aux_params=auxiliary))
     is_unread = stand_ins.source_of(arguments["user_weight"]._buffer) is not None
-    return predictions, module._parameters.placement.tables.by_name["user_weight"].rows.shape, given, is_unread
+    return predictions, module._parameters.arrays.tables.by_name["user_weight"].rows.shape, given, is_unread
 
 
 def exact_resume(kv, folder):

@@ -26,7 +26,7 @@ def train_save_and_resume(kv, folder):
     module.save_checkpoint(folder / "model", 1, save_optimizer_states=True)
     module = mx.mod.Module.load(folder / "model", 1, True, data_names=["x", "ids"], label_names=["label"], context=ctx)
     trained = values(fit(symbol, parts, kv, module=module, begin_epoch=1, **SETTINGS))
-    shard = module._parameters.placement.tables.by_name["user_weight"].rows
+    shard = module._parameters.arrays.tables.by_name["user_weight"].rows
     module.init_params(mx.init.Uniform(1), force_init=True)
     store = scenarios.store_with_optimizer(kv, folder, ctx)
     return trained, str(mx.nd.NDArray._wrap(shard).context), values(module)["user_weight"], store

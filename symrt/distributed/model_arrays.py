@@ -47,7 +47,7 @@ class Drawing(NamedTuple):
     initializer: Callable[[InitDesc, NDArray], object]
 
 
-class Placement:
+class ModelArrays:
     """Modules that share their parameters share this. The job keeps it for as long as another rank may need it."""
 
     tables: OverRanks  # these two, once they are sharded
