@@ -105,7 +105,9 @@ def _integers(array: np.ndarray) -> np.ndarray:
 
 
 def _range_fault(indices: np.ndarray, size: int, noun: str) -> str | None:
-    for extreme in (indices.min(), indices.max()) if indices.size else ():
+    if not indices.size:
+        return None
+    for extreme in (indices.min(), indices.max()):
         if not 0 <= int(extreme) < size:
             return f"{noun} {extreme} is outside 0 to {size - 1}"
     return None

@@ -52,10 +52,12 @@ class Sums:
         `meanwhile` runs while the tables' rows travel.
         """
         flat, blocks = list(self._flat.values()), []
-        for array in flat if of_copies is None else ():
-            array.fill(0)
-        for part, gradient in zip(self._parts, of_copies or ()):
-            part.assign(gradient)
+        if of_copies is None:
+            for array in flat:
+                array.fill(0)
+        else:
+            for part, gradient in zip(self._parts, of_copies):
+                part.assign(gradient)
         if self._messages is None:
             self.ranks.add_up(flat)
         else:

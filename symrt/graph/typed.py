@@ -204,8 +204,8 @@ class Graph(Builder):
                 self.instructions.append(instruction)
             else:
                 replaced.update(zip(instruction.outputs, results))
-                for out, result in zip(instruction.outputs, results) if instruction.op.counts else ():
-                    if out.shape == (instruction.attrs.count.size,) != result.shape:
+                for out, result in zip(instruction.outputs, results):
+                    if instruction.op.counts and out.shape == (instruction.attrs.count.size,) != result.shape:
                         renamed[instruction.attrs.count] = result.shape[0]  # type: ignore[assignment]
         self.outputs = [replaced.get(tensor, tensor) for tensor in self.outputs]
         for table in (self.gradients, self.state_updates):

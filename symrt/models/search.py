@@ -108,8 +108,10 @@ class Search:
 
     def _descend(self, start: Candidate, penalty: str, most_work: float) -> Candidate:
         """Change one penalty step by step, for as long as that helps."""
+        if getattr(self._settings, penalty) != "auto":
+            return start
         best = start
-        for factor in (_STEP, 1 / _STEP) if getattr(self._settings, penalty) == "auto" else ():
+        for factor in (_STEP, 1 / _STEP):
             for _ in range(_MOST_STEPS):
                 change: dict[str, Any] = {penalty: float(f"{getattr(best, penalty) * factor:.2g}")}
                 other = best._replace(**change)

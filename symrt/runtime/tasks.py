@@ -107,7 +107,9 @@ def find_routing(graph: Graph, inputs: Collection[Tensor]) -> set[Instruction]:
     """The instructions that find the rows to fetch from a batch's `inputs` alone. They may run before its turn."""
     exposed, known = graph.overwritten() | {tensor.base for tensor in graph.outputs}, set(inputs)
     fetches = [step for step in graph.instructions if step.op.name == "_fetch_rows"]
-    for step in graph.instructions if fetches else ():
+    if not fetches:
+        return set()
+    for step in graph.instructions:
         if known.issuperset(step.inputs) and _is_repeatable(step) and exposed.isdisjoint((*step.inputs, *step.outputs)):
             known.update(step.outputs)
     found, stack = set(), [tensor for step in fetches for tensor in step.inputs if tensor in known]

@@ -131,8 +131,9 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     remove_dead(graph)
     for rewrite in (sum_compactly, sum_in_place, fuse_maps):
         _run(rewrite, graph)
-    for rewrite in (sum_by_transposing, sum_while_grouping) if goal.is_for_cpu else ():
-        _run(rewrite, graph)
+    if goal.is_for_cpu:
+        _run(sum_by_transposing, graph)
+        _run(sum_while_grouping, graph)
     defer_sums(graph, defer_sums.__name__ not in _switched_off.get())
     return Outcome(tables.readers, costs, slot_memory)
 

@@ -74,8 +74,9 @@ def fuse_sums(graph: Graph) -> None:
     """A sum that is only checked and applied becomes part of its update. The check then looks at its terms."""
     readers: dict[Tensor, list[Instruction]] = defaultdict(list)
     for step in graph.instructions:
-        for tensor in step.inputs if step.origin.step else ():
-            readers[tensor.base].append(step)
+        if step.origin.step:
+            for tensor in step.inputs:
+                readers[tensor.base].append(step)
     replaced: dict[Instruction, Instruction | None] = {}
     for sums, users in readers.items():
         summing = sums.made_by("_segment_sum")
