@@ -12,7 +12,7 @@ import numpy as np
 
 from symrt.data.background import ahead
 from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, warn, whole_number
-from symrt.data.rows import InputRows, cut, rows_of
+from symrt.data.input_rows import InputRows, cut, rows_of
 from symrt.frontend import creation
 from symrt.frontend.foreign import default_dtype, host_array, is_array, is_on_gpu, is_sparse_matrix, own_dtype
 from symrt.frontend.indexing import read_csr_rows

@@ -12,8 +12,8 @@ from symrt.data.background import ahead
 from symrt.data.batch import whole_number
 from symrt.data.columns import Column
 from symrt.data.hashed_text import Origin, Spelled, Speller, text_in
+from symrt.data.input_rows import SparseRows, to_ndarray
 from symrt.data.kernels import compiled
-from symrt.data.rows import SparseRows, to_ndarray
 from symrt.data.sources import is_a, named_columns
 from symrt.data.table import Table
 from symrt.data.text import Text, encoded
@@ -119,7 +119,7 @@ class Hasher:
         numeric_ids = self._name_ids([name for name, _ in numeric])
         indices, values = np.empty(count * fields, self._dtype), np.empty(count * fields, np.float32)
         indptr = np.zeros(count + 1, np.int64)
-        from_fields = compiled("rows", "from_fields", FLOAT32, self._dtype)
+        from_fields = compiled("csr_rows", "from_fields", FLOAT32, self._dtype)
 
         def work(rows: slice) -> tuple[slice, int]:
             shape, at = (fields, rows.stop - rows.start), rows.start * fields

@@ -11,9 +11,9 @@ import numpy as np
 from symrt.data.batch import DataDesc, whole_number
 from symrt.data.files import Block, Part
 from symrt.data.folders import Paths
+from symrt.data.input_rows import Pile, SparseRows, to_ndarray
 from symrt.data.libsvm_parser import MAX_FEATURES, Parser
 from symrt.data.options import checked_encoding
-from symrt.data.rows import Pile, SparseRows, to_ndarray
 from symrt.data.stream import TUNING, Chunk, FileIter, row_shape, side_by_side, value_dtype
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 

@@ -14,8 +14,8 @@ import numpy as np
 from symrt.data.background import ahead
 from symrt.data.files import WHOLE, Block, Part, line_error, quoted, read_blocks
 from symrt.data.folders import Paths, file_names
+from symrt.data.input_rows import InputRows, SparseRows
 from symrt.data.kernels import codes, compiled
-from symrt.data.rows import InputRows, SparseRows
 from symrt.storage.dtypes import column_dtype
 from symrt.storage.errors import MXNetError
 

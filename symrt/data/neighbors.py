@@ -10,8 +10,8 @@ import numpy as np
 from symrt.data.array_iter import named_arrays
 from symrt.data.background import ahead
 from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, whole_number
+from symrt.data.input_rows import InputRows, SparseRows, rows_of, to_ndarray
 from symrt.data.kernels import compiled
-from symrt.data.rows import InputRows, SparseRows, rows_of, to_ndarray
 from symrt.frontend.context import cpu
 from symrt.frontend.foreign import host_array, is_sparse_matrix
 from symrt.storage.device import CPU

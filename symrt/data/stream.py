@@ -12,7 +12,7 @@ import numpy as np
 from symrt.data.batch import DataBatch, DataDesc, RestartingIter, whole_number
 from symrt.data.files import WHOLE, Part
 from symrt.data.folders import file_names
-from symrt.data.rows import InputRows, cut, join
+from symrt.data.input_rows import InputRows, cut, join
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
 Chunk = tuple[InputRows, ...]  # The same rows of each input.

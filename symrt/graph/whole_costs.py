@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from symrt.graph.rows import Batch, RowAnalysis, find_reads, row_inputs
+from symrt.graph.row_analysis import Batch, RowAnalysis, find_reads, row_inputs
 from symrt.graph.typed import Graph, Origin, Tensor
 from symrt.ops.core.sizes import Size, estimate
 from symrt.storage.buffers import CSR, DENSE

@@ -25,7 +25,7 @@ from symrt.graph.passes.row_gradients import (
 )
 from symrt.graph.passes.sampling import declare_pattern, find_masked, sample_products
 from symrt.graph.passes.siblings import batch_lookups
-from symrt.graph.rows import RowAnalysis
+from symrt.graph.row_analysis import RowAnalysis
 from symrt.graph.typed import Graph, Origin, Tensor
 from symrt.graph.whole_costs import Tables, WholeCost, dense_before_pattern, dense_gradients, masked_products
 from symrt.ops.growing.table import Table

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from symrt.graph.rows import layout_sources
+from symrt.graph.row_analysis import layout_sources
 from symrt.graph.typed import Graph, Instruction, Tensor
 from symrt.ops.core.builder import Value
 from symrt.ops.internal.csr import CsrParts, csr_parts

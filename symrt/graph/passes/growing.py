@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 from symrt.graph.passes.turns import order_by_turn
-from symrt.graph.rows import find_reads, row_inputs
+from symrt.graph.row_analysis import find_reads, row_inputs
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
 from symrt.ops.core.builder import Value
 from symrt.ops.growing.table import Table

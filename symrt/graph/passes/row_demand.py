@@ -8,7 +8,7 @@ from typing import cast
 
 from symrt.graph.autodiff import depending_on, gradient_stypes
 from symrt.graph.passes.cleanup import remove_dead
-from symrt.graph.rows import Batch, Read, RowAnalysis, find_reads, row_inputs
+from symrt.graph.row_analysis import Batch, Read, RowAnalysis, find_reads, row_inputs
 from symrt.graph.typed import Graph, Instruction, Tensor
 from symrt.ops.core.builder import Value
 from symrt.ops.core.sizes import estimate

@@ -14,7 +14,7 @@ from symrt.frontend.symbol import Symbol
 from symrt.storage.errors import MXNetValueError
 from symrt.training.arrays import Named, concatenate, copy_of, map_arrays
 from symrt.training.metrics.base import EvalMetric
-from symrt.training.module.declaration import DEFAULT_LABEL, Binding, Declaration
+from symrt.training.module.declaration import DEFAULT_LABEL, BindOptions, Declaration
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.growing import DEFAULT_INITIALIZER, GrowingTable
 from symrt.training.module.optimizing import DEFAULT_OPTIMIZER_PARAMS, NO_CHOICE, find_store
@@ -175,7 +175,7 @@ class BaseModule:
         with state.lock, (lender or state).lock:
             declaration = state.declaration if self.binded else state.declaration.with_labels(label_shapes)
             data, labels = declaration.describe_inputs(data_shapes, label_shapes)
-            binding = Binding(data, labels, bool(for_training), bool(inputs_need_grad), grad_req, fallback)
+            binding = BindOptions(data, labels, bool(for_training), bool(inputs_need_grad), grad_req, fallback)
             # A DataDesc compares only its name and its shape.
             if force_rebind or lender is not None or repr(binding) != repr(state.binding):
                 state.bind(declaration, binding, lender)
@@ -366,7 +366,7 @@ class BaseModule:
         with state.lock:
             if state.choice is NO_CHOICE:
                 state.require_optimizer()
-            state.turns.note_update(state.group.variables.adds_gradients)
+            state.callers.note_update(state.group.variables.adds_gradients)
             state.parameters.update()
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
@@ -374,7 +374,7 @@ class BaseModule:
         state = self._state
         with state.lock:
             state.require_values()
-            state.turns.check_forward("get_outputs")
+            state.callers.check_forward("get_outputs")
             outputs = state.group.outputs(merge_multi_context)
             return list(map(copy_of, outputs)) if merge_multi_context else map_arrays(outputs, copy_of)
 
@@ -384,7 +384,7 @@ class BaseModule:
         with state.lock:
             if not state.require_values().inputs_need_grad:
                 raise NotReady("get_input_grads needs a module that was bound with inputs_need_grad=True")
-            state.turns.check_forward("get_input_grads")
+            state.callers.check_forward("get_input_grads")
             return map_arrays(state.group.input_grads(merge_multi_context), copy_of)
 
     def get_grads(self, copy: bool = False) -> Named:
@@ -413,7 +413,7 @@ class BaseModule:
         with state.lock:
             if not state.has_values or state.binding is None:
                 state.require_values()
-            state.turns.check_forward("update_metric")
+            state.callers.check_forward("update_metric")
             labels = labels if type(labels) is list else as_list(labels)
             if pre_sliced:
                 axes = batch_axes(state.group.label_shapes) + [0] * len(labels[0])

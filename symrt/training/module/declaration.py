@@ -21,7 +21,7 @@ _NUMBERED = re.compile(r"_\d+_")  # how NDArrayIter names the arrays of a list
 
 
 @dataclass(frozen=True)
-class Binding:
+class BindOptions:
     """What `bind` was asked for."""
 
     data: list[DataDesc]

@@ -20,7 +20,7 @@ Axis = tuple[Node, int]
 Shapes = Mapping[Node, Shape]
 
 
-class Pattern:
+class ShapePattern:
     """The shapes of the inputs that a program accepts."""
 
     def __init__(self, shapes: Shapes) -> None:
@@ -50,7 +50,7 @@ class SizeChooser:
         self._history: dict[Axis, list[int]] = defaultdict(list)
         self._numbers: set[Axis] = set()
 
-    def compile(self, shapes: Shapes, build: Callable[[Shapes], Program]) -> tuple[Pattern, Program]:
+    def compile(self, shapes: Shapes, build: Callable[[Shapes], Program]) -> tuple[ShapePattern, Program]:
         """Build a program that accepts `shapes`, and as many others as it can."""
         groups = self._groups(shapes)
         found = _attempt(shapes, groups, build)
@@ -62,7 +62,7 @@ class SizeChooser:
                     if [choice] != groups and (better := _attempt(shapes, [*kept, choice], build)):
                         found, kept = better, [*kept, choice]
                         break
-            found = found or (Pattern(shapes), build(shapes))  # a real error is raised here, with real numbers
+            found = found or (ShapePattern(shapes), build(shapes))  # a real error is raised here, with real numbers
             self._numbers |= {axis for group in groups for axis in group}.difference(*kept)
         for node, shape in shapes.items():
             for axis, size in enumerate(shape):
@@ -86,7 +86,7 @@ class SizeChooser:
 
 def _attempt(
     shapes: Shapes, groups: Sequence[Sequence[Axis]], build: Callable[[Shapes], Program]
-) -> tuple[Pattern, Program] | None:
+) -> tuple[ShapePattern, Program] | None:
     if not groups:
         return None
     sizes = {}
@@ -96,6 +96,6 @@ def _attempt(
         sizes.update(dict.fromkeys(group, symbol.size))
     symbolic = {node: tuple(sizes.get((node, i), n) for i, n in enumerate(shape)) for node, shape in shapes.items()}
     try:
-        return Pattern(symbolic), build(symbolic)
+        return ShapePattern(symbolic), build(symbolic)
     except (NumberNeeded, RuntimeError, TypeError, ValueError):  # the last two are NumPy's, when it meets a symbol
         return None

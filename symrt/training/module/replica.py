@@ -16,7 +16,7 @@ from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.device import Device, Shape
 from symrt.training.module.feeding import Feeding
 from symrt.training.module.gradients import Gradients
-from symrt.training.module.input_sizes import Axis, Pattern, Shapes, SizeChooser
+from symrt.training.module.input_sizes import Axis, ShapePattern, Shapes, SizeChooser
 from symrt.training.module.variables import complete_shapes
 
 _PROGRAMS_KEPT = 4  # more than one is needed only where a size cannot be a symbol
@@ -51,7 +51,7 @@ class Replica:
         # Adding to an input's gradient needs it to keep its shape.
         summed = [node for node, request in self._requests.items() if request.req == "add"]
         self._chooser = SizeChooser(batch_axes, summed)
-        self._programs: list[tuple[Pattern, Program]] = []
+        self._programs: list[tuple[ShapePattern, Program]] = []
         self._shapes: Sequence[Shape] | None = None
         self._outputs: list[NDArray] | None = None
 

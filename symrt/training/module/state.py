@@ -15,7 +15,8 @@ from symrt.training.checkpoints.random_state import get_random_state, set_random
 from symrt.training.initializer import create as create_initializer
 from symrt.training.module.averaging import terms_in_gradient
 from symrt.training.module.batch_inputs import BatchInputs
-from symrt.training.module.declaration import Binding, Declaration
+from symrt.training.module.callers import Callers
+from symrt.training.module.declaration import BindOptions, Declaration
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.growing import DEFAULT_INITIALIZER
 from symrt.training.module.interrupts import uninterrupted
@@ -27,7 +28,6 @@ from symrt.training.module.resuming import DataPosition
 from symrt.training.module.scoring import Scorer
 from symrt.training.module.snapshot import Snapshot
 from symrt.training.module.taller import heighten_states
-from symrt.training.module.turns import Turns
 from symrt.training.module.values import GivenValues, describe_initializer, start_new_rows, without_value, write_values
 from symrt.training.module.variables import Variables
 from symrt.training.optimizers.base import Index
@@ -50,25 +50,25 @@ class ModuleState:
     def __init__(self, declaration: Declaration) -> None:
         self.lock = new_lock()
         self.declaration = declaration
-        self.binding: Binding | None = None
+        self.binding: BindOptions | None = None
         self.lender: ModuleState | None = None  # the state whose parameters, and lock, these are
         self.has_values = False
         self.drawn_by: str | None = None  # the initializer, unless all values were given
         self.choice = NO_CHOICE
         self.waiting = Snapshot()  # the parts that have nowhere to go yet
         self.position = DataPosition()
-        self.turns = Turns()
+        self.callers = Callers()
         self.watched_heads: Sequence[Entry] | None = None
         self.padded: Any = None  # the latest batch, if it has padding
         self._has_cut_padding = False  # so the latest shapes may not be those of a full batch
         self._spare_group: ExecutorGroup | None = None
 
-    def require_bound(self) -> Binding:
+    def require_bound(self) -> BindOptions:
         if self.binding is None:
             raise NotReady("call bind() on the module first")
         return self.binding
 
-    def require_values(self) -> Binding:
+    def require_values(self) -> BindOptions:
         binding = self.require_bound()
         if not self.has_values:
             raise NotReady("call init_params() on the module first")
@@ -85,7 +85,7 @@ class ModuleState:
 
     # Binding
 
-    def bind(self, declaration: Declaration, binding: Binding, lender: ModuleState | None = None) -> None:
+    def bind(self, declaration: Declaration, binding: BindOptions, lender: ModuleState | None = None) -> None:
         """If it fails, the module is as it was."""
         is_bound = self.binding is not None
         if lender is not None and is_bound and lender.lock is self.lock:
@@ -110,7 +110,7 @@ class ModuleState:
         parameters.resume_growth(kept.growth)
         group.restore_gradients(kept.gradients)
         waiting = replace(kept, values=None if self.has_values or lender else kept.values, growth={}, gradients={})
-        self.scorer, self._spare_group, self.turns.forward_by = Scorer(), None, None
+        self.scorer, self._spare_group, self.callers.forward_by = Scorer(), None, None
         self.declaration, self.group, self.parameters, self.waiting = declaration, group, parameters, waiting
         self.binding = binding
         if lender is not None:
@@ -120,7 +120,7 @@ class ModuleState:
 
     @staticmethod
     def _new_group(
-        declaration: Declaration, binding: Binding, held: dict[str, Any], loaded: dict[str, Any], has_values: bool
+        declaration: Declaration, binding: BindOptions, held: dict[str, Any], loaded: dict[str, Any], has_values: bool
     ) -> ExecutorGroup:
         variables = Variables(declaration, binding, held, loaded, has_values)
         inputs = BatchInputs(variables.graph.variables, binding.data, binding.labels)
@@ -129,7 +129,7 @@ class ModuleState:
     def reshape(self, data_shapes: Any, label_shapes: Any) -> None:
         binding = self.require_bound()
         data, labels = self.declaration.describe_inputs(data_shapes, label_shapes)
-        self.scorer, self._spare_group, self.turns.forward_by = Scorer(), None, None
+        self.scorer, self._spare_group, self.callers.forward_by = Scorer(), None, None
         self.group.reshape(data, labels)
         self.binding = replace(binding, data=data, labels=labels)
 
@@ -243,13 +243,13 @@ class ModuleState:
         self._start(lender.store, lender.parameters.updater, lender.parameters.indices, lender.choice)
 
     def _terms_in_gradient(self, choice: OptimizerChoice) -> int:
-        if self.turns.is_prediction or self._has_cut_padding:
+        if self.callers.is_prediction or self._has_cut_padding:
             self.expect([desc.shape for desc in self.require_bound().data])
         return terms_in_gradient(self.group, choice.optimizer, choice.settings, choice.max_norm)
 
     def expect(self, data_shapes: list[tuple[int, ...]]) -> None:
         """Take these for the shapes of the latest batch."""
-        self.turns.forward_by, self.turns.is_prediction, self._has_cut_padding = None, False, False
+        self.callers.forward_by, self.callers.is_prediction, self._has_cut_padding = None, False, False
         self.group.expect(data_shapes)
 
     def _start(self, store: KVStore | None, updater: Any, indices: Any, choice: OptimizerChoice) -> None:
@@ -267,7 +267,7 @@ class ModuleState:
             binding = self.require_values()
         if and_backward and not binding.for_training:
             self.require_training()
-        group, turns = self.group, self.turns
+        group, callers = self.group, self.callers
         if type(batch) is list:
             batch = group.inputs.joined(batch)
         self.padded = batch if getattr(batch, "pad", 0) else None
@@ -276,32 +276,32 @@ class ModuleState:
         buffers = group.inputs.buffers_of(batch)
         if not self.parameters.is_settled:
             self.parameters.settle()
-        turns.forward_by = None
+        callers.forward_by = None
         group.forward(buffers, is_train, and_backward)
-        turns.note_forward(and_backward)
+        callers.note_forward(and_backward)
 
     def real_rows(self, batch: Any, is_train: bool) -> Any:
         """A padded batch without its padding."""
-        self.turns.forward_by, self._has_cut_padding = None, True
+        self.callers.forward_by, self._has_cut_padding = None, True
         return real_rows(self.group, batch, is_train)
 
     def backward(self, out_grads: Any) -> None:
         self.require_training()
-        self.turns.check_forward("backward")
-        if self.turns.is_prediction:
+        self.callers.check_forward("backward")
+        if self.callers.is_prediction:
             raise MXNetError("backward must follow forward, but predict or score has run another batch since")
         self.group.backward(out_grads)
-        self.turns.note_backward()
+        self.callers.note_backward()
 
     def predicting(self, work: Callable[..., T], *arguments: Any) -> T:
         """Do some work that runs a batch, on spare executors if another thread is in the middle of its own."""
-        turns = self.turns
-        if not turns.is_needed_by_another():
+        callers = self.callers
+        if not callers.is_needed_by_another():
             try:
                 return work(*arguments)
             finally:
-                turns.is_prediction = True
-        group, caller, padded = self.group, turns.forward_by, self.padded
+                callers.is_prediction = True
+        group, caller, padded = self.group, callers.forward_by, self.padded
         if self._spare_group is None:
             binding = replace(self.require_bound(), for_training=False, inputs_need_grad=False, grad_req="null")
             self._spare_group = self._new_group(self.declaration, binding, group.copies, {}, has_values=True)
@@ -309,7 +309,7 @@ class ModuleState:
             self.group = self._spare_group
             return work(*arguments)
         finally:
-            self.group, turns.forward_by, self.padded = group, caller, padded
+            self.group, callers.forward_by, self.padded = group, caller, padded
 
     # Snapshots
 
@@ -340,7 +340,7 @@ class ModuleState:
 
     def _gradients_to_keep(self) -> dict[str, list[NDArray]]:
         """The others are overwritten before anything reads them."""
-        group, is_unused = self.group, self.turns.backward_by is not None
+        group, is_unused = self.group, self.callers.backward_by is not None
         names = [name for name, node in group.trained.items() if is_unused or group.variables.requests[node] == "add"]
         sparsest = [gradients.sparsest() for gradients in group.gradients] if names else []
         return {name: [NDArray._wrap(buffers[name]) for buffers in sparsest] for name in names}
@@ -358,7 +358,7 @@ class ModuleState:
         parts |= {"position": copy.copy(self.position), "snapshot": self.snapshot()}
         if self.binding is not None:
             parts["latest_inputs"] = self.group.data_shapes, self.group.label_shapes
-            parts["has_gradients"] = self.turns.backward_by is not None
+            parts["has_gradients"] = self.callers.backward_by is not None
         if self.choice is not NO_CHOICE:
             updater = None
             if not self._borrows_optimizer():
@@ -389,7 +389,7 @@ class ModuleState:
             self.bind(self.declaration, parts["binding"], parts["lender"])
             self.group.reshape(*parts["latest_inputs"])
             if parts["has_gradients"]:
-                self.turns.note_backward()
+                self.callers.note_backward()
         if updater is not None:
             self.waiting = Snapshot(states=snapshot.states)
             self._start(None, updater, *rest)

@@ -19,7 +19,7 @@ from symrt.storage.buffers import DENSE, allocate
 from symrt.storage.device import Device, Shape
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetValueError
-from symrt.training.module.declaration import Binding, Declaration
+from symrt.training.module.declaration import BindOptions, Declaration
 from symrt.training.module.growing import new_table, undecided_table
 
 
@@ -33,7 +33,7 @@ class Variables:
     def __init__(
         self,
         declaration: Declaration,
-        binding: Binding,
+        binding: BindOptions,
         held: Mapping[str, list[NDArray]],
         loaded: Mapping[str, NDArray],
         has_values: bool,

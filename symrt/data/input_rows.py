@@ -51,9 +51,9 @@ class SparseRows:
         if not (values.dtype in (np.float32, np.float64) and len(rows) and 0 <= rows.min() <= rows.max() < len(self)):
             return rows_of(to_ndarray(self)[rows]._buffer)
         starts, indptr = np.empty(len(rows), np.int64), np.empty(len(rows) + 1, np.int64)
-        count = compiled("rows", "locate")(np.ascontiguousarray(self.indptr, np.int64), rows, starts, indptr)
+        count = compiled("csr_rows", "locate")(np.ascontiguousarray(self.indptr, np.int64), rows, starts, indptr)
         taken = SparseRows(np.empty(count, values.dtype), np.empty(count, indices.dtype), indptr, self.width)
-        gather = compiled("rows", "gather", values.dtype, indices.dtype)
+        gather = compiled("csr_rows", "gather", values.dtype, indices.dtype)
         gather(values, indices, starts, indptr, taken.values, taken.indices)
         return taken
 

@@ -17,7 +17,7 @@ class _ThisThread(threading.local):
         self.caller = _Caller()
 
 
-class Turns:
+class Callers:
     """A thread that has run no pass of its own carries on with the latest one, whoever ran that."""
 
     def __init__(self) -> None:
