@@ -13,7 +13,17 @@ from symrt.training.optimizers.base import Index, Rule, RuleOptimizer, register
 
 @register
 class SGD(RuleOptimizer):
-    """Stochastic gradient descent: m = momentum * m - lr * (g + wd * w); w += m."""
+    """Stochastic gradient descent: m = momentum * m - lr * (g + wd * w); w += m.
+
+    Parameters
+    ----------
+    momentum : float
+        The share of the last step that is carried into the next. With 0 there is no state.
+    lazy_update : bool
+        Leave alone the rows that a row_sparse gradient does not store.
+    **kwargs
+        Those of `Optimizer`.
+    """
 
     _master_comes_first = _keeps_squares = False
     _rule_with_momentum = "sgd_mom_update"
@@ -32,7 +42,17 @@ class SGD(RuleOptimizer):
 
 @register
 class NAG(SGD):
-    """Nesterov's accelerated gradient. Unless `lazy_update` says otherwise, it is lazy only without momentum."""
+    """Nesterov's accelerated gradient.
+
+    Parameters
+    ----------
+    momentum : float
+        The share of the last step that is carried into the next. With 0 there is no state.
+    lazy_update : bool, optional
+        Leave alone the rows that a row_sparse gradient does not store. By default, only without momentum.
+    **kwargs
+        Those of `Optimizer`.
+    """
 
     _is_lazy_by_default = False
     _rule_with_momentum = "nag_mom_update"
@@ -43,7 +63,21 @@ class NAG(SGD):
 
 @register
 class Adam(RuleOptimizer):
-    """Adam. The decay `wd` is added to the gradient."""
+    """Adam. The decay `wd` is added to the gradient.
+
+    Parameters
+    ----------
+    learning_rate : float
+        The size of a step.
+    beta1, beta2 : float
+        How much of the running means of the gradient and of its square each step keeps.
+    epsilon : float
+        Is added to the root of the second, so that nothing is divided by zero.
+    lazy_update : bool
+        Leave alone the rows that a row_sparse gradient does not store.
+    **kwargs
+        Those of `Optimizer`.
+    """
 
     _operator = "adam_update"
     _corrects_bias = True
@@ -77,7 +111,23 @@ class Adam(RuleOptimizer):
 
 @register
 class AdamW(Adam):
-    """Adam with decoupled decay: each step also takes lr * wd * w from the weight. `wd` defaults to 0.01."""
+    """Adam with decoupled decay.
+
+    Parameters
+    ----------
+    learning_rate : float
+        The size of a step.
+    beta1, beta2 : float
+        How much of the running means of the gradient and of its square each step keeps.
+    epsilon : float
+        Is added to the root of the second, so that nothing is divided by zero.
+    lazy_update : bool
+        Leave alone the rows that a row_sparse gradient does not store.
+    wd : float
+        Each step also takes lr * wd * w from the weight.
+    **kwargs
+        Those of `Optimizer`.
+    """
 
     _operator = "_adamw_update"
 
@@ -100,7 +150,17 @@ class AdamW(Adam):
 
 @register
 class AdaGrad(RuleOptimizer):
-    """AdaGrad: h += g * g; w -= lr * (g / sqrt(h + eps) + wd * w)."""
+    """AdaGrad: h += g * g; w -= lr * (g / sqrt(h + eps) + wd * w).
+
+    Parameters
+    ----------
+    eps : float
+        Is added to h, so that nothing is divided by zero.
+    lazy_update : bool
+        Leave alone the rows that a row_sparse gradient does not store.
+    **kwargs
+        Those of `Optimizer`.
+    """
 
     _operator = "_sparse_adagrad_update"
 
@@ -118,7 +178,17 @@ class AdaGrad(RuleOptimizer):
 
 @register
 class RowWiseAdaGrad(AdaGrad):
-    """AdaGrad with one state value a row: h += mean(g * g) over the row."""
+    """AdaGrad with one state value a row: h += mean(g * g) over the row.
+
+    Parameters
+    ----------
+    eps : float
+        Is added to h, so that nothing is divided by zero.
+    lazy_update : bool
+        Leave alone the rows that a row_sparse gradient does not store.
+    **kwargs
+        Those of `Optimizer`.
+    """
 
     _operator = "_rowwise_adagrad_update"
 
@@ -135,6 +205,7 @@ class Ftrl(RuleOptimizer):
     lamda1 : float
         The L1 penalty.
     learning_rate : float
+        The size of a step.
     beta : float
         Is added to the root of the squared gradients, and so bounds the first steps.
     warm_start : bool, optional
@@ -179,7 +250,27 @@ class Ftrl(RuleOptimizer):
 
 @register
 class RMSProp(RuleOptimizer):
-    """RMSProp with the decay rate `gamma1`; if `centered`, Graves's version, with the momentum `gamma2`."""
+    """RMSProp, which divides the gradient by the root of its running mean square.
+
+    Parameters
+    ----------
+    learning_rate : float
+        The size of a step.
+    gamma1 : float
+        How much of the running means each step keeps.
+    gamma2 : float
+        The momentum, if it is `centered`.
+    epsilon : float
+        Is added under the root, so that nothing is divided by zero.
+    centered : bool
+        Use Graves's version, which divides by the running standard deviation.
+    clip_weights : float, optional
+        After a step, each weight is cut to this size.
+    lazy_update : bool
+        Leave alone the rows that a row_sparse gradient does not store.
+    **kwargs
+        Those of `Optimizer`.
+    """
 
     _is_lazy_by_default = False
 
@@ -213,7 +304,19 @@ class RMSProp(RuleOptimizer):
 
 @register
 class AdaDelta(RuleOptimizer):
-    """AdaDelta, which has no learning rate."""
+    """AdaDelta, which has no learning rate.
+
+    Parameters
+    ----------
+    rho : float
+        How much of the running mean squares, of the gradient and of the step, each step keeps.
+    epsilon : float
+        Is added to both, and so sets the size of the first steps.
+    lazy_update : bool
+        Leave alone the rows that a row_sparse gradient does not store.
+    **kwargs
+        Those of `Optimizer`.
+    """
 
     _is_lazy_by_default = False
 
@@ -231,7 +334,19 @@ class AdaDelta(RuleOptimizer):
 
 @register
 class Adamax(RuleOptimizer):
-    """Adam with a decaying maximum in place of the second moment."""
+    """Adam with a decaying maximum in place of the second moment.
+
+    Parameters
+    ----------
+    learning_rate : float
+        The size of a step.
+    beta1, beta2 : float
+        How much of the gradient's running mean, and of its largest size, each step keeps.
+    lazy_update : bool
+        Leave alone the rows that a row_sparse gradient does not store.
+    **kwargs
+        Those of `Optimizer`.
+    """
 
     _is_lazy_by_default = False
     _corrects_bias = True

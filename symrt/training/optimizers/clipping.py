@@ -16,6 +16,13 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float) -> float:
     """Scale the arrays in place so that their joint 2-norm is at most `max_norm`, and return the norm they had.
 
     Sparse arrays stay sparse, and cost only what they store. If the norm is not finite nothing changes.
+
+    Parameters
+    ----------
+    arrays : list of NDArray
+        Of any storage types, on any contexts.
+    max_norm : float
+        Must be positive.
     """
     check_max_norm(max_norm)
     buffers = [array._buffer for array in arrays]

@@ -34,7 +34,12 @@ class _Shared:
 class Mixed(Optimizer):
     """Uses the optimizer beside the first regular expression that matches the start of a parameter's name.
 
-    Each keeps its own settings and schedule. They are in `optimizers`.
+    Parameters
+    ----------
+    patterns : list of str
+        In a Module, each must get a parameter. End with '.*' for a default.
+    optimizers : list of Optimizer
+        One for each pattern. Each keeps its own settings and schedule, and stays in the attribute of this name.
     """
 
     rescale_grad, lr, wd, clip_gradient = _Shared(), _Shared(), _Shared(), _Shared()

@@ -13,8 +13,16 @@ from symrt.storage.errors import MXNetValueError
 class LRScheduler:
     """Base of the schedules: calling one with the number of updates so far gives the learning rate.
 
-    For the first `warmup_steps` updates the rate rises from `warmup_begin_lr` to `base_lr` ('linear')
-    or stays at `warmup_begin_lr` ('constant').
+    Parameters
+    ----------
+    base_lr : float
+        The rate at the end of the warm-up.
+    warmup_steps : int
+        The number of updates in the warm-up.
+    warmup_begin_lr : float
+        The rate at its start.
+    warmup_mode : {'linear', 'constant'}
+        Whether the rate rises to `base_lr` during the warm-up, or stays at `warmup_begin_lr`.
     """
 
     def __init__(
@@ -52,7 +60,19 @@ def _checked_factor(factor: float) -> float:
 
 
 class FactorScheduler(LRScheduler):
-    """Multiply the rate by `factor` after every `step` updates, down to `stop_factor_lr`."""
+    """Multiply the rate by `factor` after every `step` updates, down to `stop_factor_lr`.
+
+    Parameters
+    ----------
+    step : int
+        The number of updates between two drops.
+    factor : float
+        At most 1.
+    stop_factor_lr : float
+        The lowest rate.
+    base_lr, warmup_steps, warmup_begin_lr, warmup_mode
+        As for `LRScheduler`.
+    """
 
     def __init__(
         self,
@@ -77,7 +97,17 @@ class FactorScheduler(LRScheduler):
 
 
 class MultiFactorScheduler(LRScheduler):
-    """Multiply the rate by `factor` after each of the update counts listed in `step`."""
+    """Multiply the rate by `factor` after each of the update counts listed in `step`.
+
+    Parameters
+    ----------
+    step : list of int
+        In increasing order.
+    factor : float
+        At most 1.
+    base_lr, warmup_steps, warmup_begin_lr, warmup_mode
+        As for `LRScheduler`.
+    """
 
     def __init__(
         self,
@@ -134,7 +164,19 @@ class _Annealing(LRScheduler):
 
 
 class PolyScheduler(_Annealing):
-    """Lower the rate from `base_lr` to `final_lr` at `max_update`, along a polynomial of degree `pwr`."""
+    """Lower the rate from `base_lr` to `final_lr` at `max_update`, along a polynomial of degree `pwr`.
+
+    Parameters
+    ----------
+    max_update : int
+        The number of updates, with those of the warm-up, after which the rate stays.
+    pwr : float
+        With 1 the rate falls in a straight line.
+    final_lr : float
+        The rate from then on.
+    base_lr, warmup_steps, warmup_begin_lr, warmup_mode
+        As for `LRScheduler`.
+    """
 
     def __init__(
         self,
@@ -154,7 +196,17 @@ class PolyScheduler(_Annealing):
 
 
 class CosineScheduler(_Annealing):
-    """Lower the rate from `base_lr` to `final_lr` at `max_update`, along half a cosine wave."""
+    """Lower the rate from `base_lr` to `final_lr` at `max_update`, along half a cosine wave.
+
+    Parameters
+    ----------
+    max_update : int
+        The number of updates, with those of the warm-up, after which the rate stays.
+    final_lr : float
+        The rate from then on.
+    base_lr, warmup_steps, warmup_begin_lr, warmup_mode
+        As for `LRScheduler`.
+    """
 
     def _remaining(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2

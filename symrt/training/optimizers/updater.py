@@ -28,7 +28,13 @@ _NOT_SETTINGS = {"num_update", "_index_update_count", "idx2name", "sym_info", "p
 
 
 class Updater:
-    """Calling it with (index, grad, weight), or with three lists, takes a step. `states` has each index's state."""
+    """Calling it with (index, grad, weight), or with three lists, takes a step. `states` has each index's state.
+
+    Parameters
+    ----------
+    optimizer : Optimizer
+        It takes the steps. A gradient that is not finite is refused first.
+    """
 
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -194,7 +200,13 @@ class Updater:
 
 @new_updater.register(Optimizer)
 def get_updater(optimizer: Optimizer) -> Updater:
-    """A function `update(index, grad, weight)` that keeps the optimizer's states."""
+    """A function `update(index, grad, weight)` that keeps the optimizer's states.
+
+    Parameters
+    ----------
+    optimizer : Optimizer
+        It takes the steps.
+    """
     return Updater(optimizer)
 
 
