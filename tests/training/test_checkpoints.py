@@ -45,7 +45,7 @@ def prefix(tmp_path):
 
 
 def settings(optimizer="adam", **more):
-    schedule = mx.lr_scheduler.FactorScheduler(3, 0.8, warmup_steps=2)
+    schedule = mx.lr_scheduler.FactorScheduler(3, 0.8, warmup_steps=2, warmup_begin_lr=0.005, warmup_mode="constant")
     return {"optimizer": optimizer, "optimizer_params": {"learning_rate": 0.1, "lr_scheduler": schedule, **more}}
 
 

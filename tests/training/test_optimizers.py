@@ -130,7 +130,9 @@ def test_saved_states_continue_bit_for_bit(formula):
         return weight.asnumpy().tobytes()
 
     def updater():
-        return mx.optimizer.get_updater(create(formula, lr_scheduler=mx.lr_scheduler.FactorScheduler(1, 0.7)))
+        return mx.optimizer.get_updater(
+            create(formula, lr_scheduler=mx.lr_scheduler.FactorScheduler(1, 0.7, base_lr=LR))
+        )
 
     first, second, weight = updater(), updater(), mx.nd.array(rand((6, 3)))
     run(first, weight, [0, 1])

@@ -35,3 +35,24 @@ def test_an_optimizer_follows_its_schedule():
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         MultiFactorScheduler(**{"step": [1]} | settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "schedule", "settings"),
+    [
+        ("adam", FactorScheduler(9, base_lr=0.5), {}),  # Adam's default would replace it
+        ("sgd", FactorScheduler(9, base_lr=0.5), {"learning_rate": 0.2}),
+        ("sgd", CosineScheduler(9), {"learning_rate": 0.5}),
+        ("ftrl", MultiFactorScheduler([9]), {"learning_rate": 0.5}),
+    ],
+)
+def test_a_rate_that_would_be_ignored_is_refused(name, schedule, settings):
+    with pytest.raises(mx.MXNetError, match=r"is 0\.5, but this \w+ would start from"):
+        mx.optimizer.create(name, lr_scheduler=schedule, **settings)
+
+
+def test_a_rate_that_is_given_once_is_used():
+    assert mx.optimizer.Adam(lr_scheduler=CosineScheduler(9, base_lr=0.5)).learning_rate == 0.5
+    assert mx.optimizer.Ftrl(lr_scheduler=FactorScheduler(9, base_lr=0.5)).learning_rate == 0.5
+    mx.optimizer.SGD(learning_rate=8, lr_scheduler=(schedule := FactorScheduler(9, warmup_steps=4)))
+    assert [schedule(count) for count in range(6)] == [0, 2, 4, 6, 8, 8]

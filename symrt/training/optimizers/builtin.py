@@ -9,6 +9,9 @@ from symrt.frontend.ndarray import NDArray
 from symrt.ops.internal.apply_rule import apply_rule, find_rule
 from symrt.storage.buffers import DENSE, Buffer, RowSparse, RowSparseBase
 from symrt.training.optimizers.base import Index, Rule, RuleOptimizer, register
+from symrt.training.optimizers.schedules import DefaultRate
+
+_ADAM_RATE, _ADAMAX_RATE, _FTRL_RATE, _RMSPROP_RATE = map(DefaultRate, (0.001, 0.002, 0.1, 0.001))
 
 
 @register
@@ -84,7 +87,7 @@ class Adam(RuleOptimizer):
 
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float = _ADAM_RATE,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -133,7 +136,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float = _ADAM_RATE,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -221,14 +224,14 @@ class Ftrl(RuleOptimizer):
     def __init__(
         self,
         lamda1: float = 0.01,
-        learning_rate: float = 0.1,
+        learning_rate: float = _FTRL_RATE,
         beta: float = 1,
         *,
         warm_start: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.lr = learning_rate  # as in MXNet, a scheduler keeps its own base_lr
+        self._take_rate(learning_rate, sets_schedule=False)
         self.lamda1, self.beta, self.warm_start = lamda1, beta, warm_start
 
     def _rule(self, index: Index) -> Rule:
@@ -276,7 +279,7 @@ class RMSProp(RuleOptimizer):
 
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float = _RMSPROP_RATE,
         gamma1: float = 0.9,
         gamma2: float = 0.9,
         epsilon: float = 1e-8,
@@ -353,7 +356,7 @@ class Adamax(RuleOptimizer):
 
     def __init__(
         self,
-        learning_rate: float = 0.002,
+        learning_rate: float = _ADAMAX_RATE,
         beta1: float = 0.9,
         beta2: float = 0.999,
         *,

@@ -10,13 +10,20 @@ from collections.abc import Sequence
 from symrt.storage.errors import MXNetValueError
 
 
+class DefaultRate(float):
+    """A rate that a signature supplies, as opposed to one that was asked for."""
+
+
+_BASE_LR = DefaultRate(0.01)
+
+
 class LRScheduler:
     """Base of the schedules: calling one with the number of updates so far gives the learning rate.
 
     Parameters
     ----------
     base_lr : float
-        The rate at the end of the warm-up.
+        The rate at the end of the warm-up. If the optimizer is given a `learning_rate` too, they must agree.
     warmup_steps : int
         The number of updates in the warm-up.
     warmup_begin_lr : float
@@ -25,8 +32,11 @@ class LRScheduler:
         Whether the rate rises to `base_lr` during the warm-up, or stays at `warmup_begin_lr`.
     """
 
+    _asked_lr: float | None = None
+    _rate_attribute: str | None = None  # the one that has the rate after the warm-up, where that is known
+
     def __init__(
-        self, base_lr: float = 0.01, warmup_steps: int = 0, warmup_begin_lr: float = 0, warmup_mode: str = "linear"
+        self, base_lr: float = _BASE_LR, warmup_steps: int = 0, warmup_begin_lr: float = 0, warmup_mode: str = "linear"
     ) -> None:
         if warmup_steps < 0:
             raise MXNetValueError(f"warmup_steps must not be negative, got {warmup_steps}")
@@ -34,11 +44,26 @@ class LRScheduler:
             raise MXNetValueError(f"warmup_begin_lr ({warmup_begin_lr}) must not exceed base_lr ({base_lr})")
         if warmup_mode not in ("linear", "constant"):
             raise MXNetValueError(f"warmup_mode must be 'linear' or 'constant', got {warmup_mode!r}")
-        self.base_lr = base_lr
+        self._asked_lr = None if isinstance(base_lr, DefaultRate) else base_lr
+        self.base_lr = base_lr = float(base_lr)
         self.warmup_steps = warmup_steps
         self.warmup_begin_lr = warmup_begin_lr
         self.warmup_final_lr = base_lr
         self.warmup_mode = warmup_mode
+
+    def _agree_with(self, learning_rate: float) -> None:
+        """Refuse to ignore a rate that was asked for, here or as the optimizer's. The warm-up ends at the one used."""
+        if self._rate_attribute is None:
+            return
+        used = getattr(self, self._rate_attribute)
+        asked = {"base_lr": self._asked_lr, "learning_rate": learning_rate}
+        for name, rate in asked.items():
+            if rate is not None and not isinstance(rate, DefaultRate) and not math.isclose(rate, used):
+                raise MXNetValueError(
+                    f"{name} is {rate}, but this {type(self).__name__} would start from {used}. Give the same rate "
+                    "as the schedule's base_lr and as the optimizer's learning_rate"
+                )
+        self.warmup_final_lr = used
 
     def get_warmup_lr(self, num_update: int) -> float:
         """The rate at an update before `warmup_steps`."""
@@ -74,12 +99,14 @@ class FactorScheduler(LRScheduler):
         As for `LRScheduler`.
     """
 
+    _rate_attribute = "base_lr"
+
     def __init__(
         self,
         step: int,
         factor: float = 1,
         stop_factor_lr: float = 1e-8,
-        base_lr: float = 0.01,
+        base_lr: float = _BASE_LR,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
         warmup_mode: str = "linear",
@@ -109,11 +136,13 @@ class MultiFactorScheduler(LRScheduler):
         As for `LRScheduler`.
     """
 
+    _rate_attribute = "base_lr"
+
     def __init__(
         self,
         step: Sequence[int],
         factor: float = 1,
-        base_lr: float = 0.01,
+        base_lr: float = _BASE_LR,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
         warmup_mode: str = "linear",
@@ -136,10 +165,12 @@ class MultiFactorScheduler(LRScheduler):
 class _Annealing(LRScheduler):
     """Falls from `base_lr` at the end of the warm-up to `final_lr` at `max_update`, and stays there."""
 
+    _rate_attribute = "base_lr_orig"  # an optimizer's default rate overwrites `base_lr`
+
     def __init__(
         self,
         max_update: int,
-        base_lr: float = 0.01,
+        base_lr: float = _BASE_LR,
         final_lr: float = 0,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
@@ -148,8 +179,7 @@ class _Annealing(LRScheduler):
         super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
         if max_update < 1:
             raise MXNetValueError(f"max_update must be at least 1, got {max_update}")
-        # An optimizer's learning_rate overwrites base_lr; as in MXNet, these schedules keep their own.
-        self.base_lr_orig = base_lr
+        self.base_lr_orig = self.base_lr
         self.max_update = max_update
         self.final_lr = final_lr
 
@@ -181,7 +211,7 @@ class PolyScheduler(_Annealing):
     def __init__(
         self,
         max_update: int,
-        base_lr: float = 0.01,
+        base_lr: float = _BASE_LR,
         pwr: float = 2,
         final_lr: float = 0,
         warmup_steps: int = 0,

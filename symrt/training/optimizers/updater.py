@@ -24,7 +24,8 @@ from symrt.training.optimizers.base import Index, Optimizer, each_parameter
 from symrt.training.optimizers.masters import follow_weight
 
 # Attributes that are saved apart, or that describe the model instead of the optimizer.
-_NOT_SETTINGS = {"num_update", "_index_update_count", "idx2name", "sym_info", "param_dict", "lr_scheduler", "_adopted"}
+_NOT_SETTINGS = {"num_update", "_index_update_count", "idx2name", "sym_info", "param_dict", "lr_scheduler"}
+_NOT_SETTINGS |= {"_adopted", "_asked_lr"}
 
 
 class Updater:
