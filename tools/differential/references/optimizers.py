@@ -33,11 +33,7 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
 def _rate(case: dict[str, Any], optimizer: Optimizer) -> float:
     if not case["scheduled"]:
         return optimizer.rate
-    # An optimizer that has a default rate of its own gives that to the scheduler, as it does any that is asked for.
-    tells = case["title"] in ("adam", "adamax", "rmsprop") or (
-        "learning_rate" in case["settings"] and case["title"] != "ftrl"
-    )
-    return (optimizer.rate if tells else 0.2) * 0.5 ** ((max(optimizer.counts.values()) - 1) // 2)
+    return 0.2 * 0.5 ** ((max(optimizer.counts.values()) - 1) // 2)
 
 
 def _multiplier(case: dict[str, Any], kind: str, index: int, default: float) -> float:
