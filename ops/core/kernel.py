@@ -107,7 +107,7 @@ def bind_kernel(call: Call) -> tuple[str, Steps]:
         if found := _first_to_accept(kernels, call):
             return found
         kernels = ()
-    if call.op.lends:
+    if call.op.borrows_memory:
         return "no copy", [prepare_reference(call)]
     name = kernels[0].name if kernels else REFERENCE.name
     if call.sizes.places and ForEachSize.dimensions(call):

@@ -108,7 +108,7 @@ class Operator:
     reads_rows: Callable[[Application], int | None] | None = None
     random: bool | Callable[[Attrs], bool] = False  # its lowering draws random numbers
     counts: bool = False  # it sets the `Dimension` in its attribute `count`, which its outputs' shapes hold
-    lends: bool = False  # it points its outputs at memory that exists, and copies nothing
+    borrows_memory: bool = False  # it points its outputs at memory that exists, and copies nothing
     update: Callable[[Attrs], UpdateRule] | None = None  # for optimizer steps
 
     def __repr__(self) -> str:

@@ -85,7 +85,7 @@ define(
     prepare=LendParts,
     gradient=no_gradient,
     counts=True,
-    lends=True,
+    borrows_memory=True,
 )
 
 

@@ -76,7 +76,7 @@ SUM_OVER_RANKS = define(
     outputs=lambda attrs: attrs.names,
     attrs={"exchange": attr.opaque(), "names": attr.opaque(), "counts": attr.opaque()},
     prepare=_prepare_sums,
-    lends=True,
+    borrows_memory=True,
     opaque=True,
 )
 

@@ -139,7 +139,7 @@ class JobParameters(Parameters):
         def put_back() -> None:
             self._job.meet(Action.SET_VALUES)
             for name, value, arrays in zip(self.arrays.copies, kept, live):
-                with self._setting(name):
+                with self._changing(name):
                     for array in arrays:
                         value.copyto(array)
 

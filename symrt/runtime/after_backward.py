@@ -12,7 +12,7 @@ from symrt.graph.typed import ADD, OFFER, START, SUM, UPDATE, Instruction
 from symrt.ops.core.elastic import SizeValues
 from symrt.ops.core.sizes import dimensions_in
 from symrt.runtime.compiling import is_hot_in_a_module
-from symrt.runtime.linking import Linked, Setting, WholeTables, complete_buffers
+from symrt.runtime.linking import LinkContext, Linked, WholeTables, complete_buffers
 from symrt.runtime.replay import Pass
 
 _PHASES = (SUM, START, ADD, OFFER, UPDATE)
@@ -44,31 +44,31 @@ class AfterBackward:
         if self._tables.watched and self._tables.have_moved():
             self._links.clear()
             self._tables.choose()
-        setting = program.linked.setting
-        if setting.compiles_from not in self._links:
-            self._links[setting.compiles_from] = self._link(replace(setting, whole=self._tables.whole))
-        return self._links[setting.compiles_from][phases[0]].passes[phases]
+        context = program.linked.context
+        if context.compiles_from not in self._links:
+            self._links[context.compiles_from] = self._link(replace(context, whole=self._tables.whole))
+        return self._links[context.compiles_from][phases[0]].passes[phases]
 
     def in_order(self, program: Program) -> list[Linked]:
         """Newly linked, for someone who describes or times the tasks."""
-        return list(dict.fromkeys(self._link(replace(program.linked.setting, whole=self._tables.whole)).values()))
+        return list(dict.fromkeys(self._link(replace(program.linked.context, whole=self._tables.whole)).values()))
 
-    def _link(self, setting: Setting) -> Mapping[str, Linked]:
+    def _link(self, context: LinkContext) -> Mapping[str, Linked]:
         steps = [step for step in self.graph.instructions if step.origin.step]
         if self.plan is None or self.plan.exchange is None:
-            return dict.fromkeys(_PHASES, self._linked(steps, setting))
+            return dict.fromkeys(_PHASES, self._linked(steps, context))
         # Every rank must round its copies alike, and one with no batch updates too. So nothing of a batch counts here.
         updates = [step for step in steps if step.origin.step == UPDATE]
         is_hot = is_hot_in_a_module(math.prod((one.table or one.weight).shape) for one in self.plan.trained)
         sizes = SizeValues(dimensions_in([tensor.shape for step in updates for tensor in step.outputs]))
-        of_update = self._linked(updates, replace(setting, sizes=sizes, compiles_from=0 if is_hot else math.inf))
-        of_batch = self._linked([step for step in steps if step.origin.step != UPDATE], setting)
+        of_update = self._linked(updates, replace(context, sizes=sizes, compiles_from=0 if is_hot else math.inf))
+        of_batch = self._linked([step for step in steps if step.origin.step != UPDATE], context)
         return dict.fromkeys(_PHASES, of_batch) | {UPDATE: of_update}
 
-    def _linked(self, steps: Sequence[Instruction], setting: Setting) -> Linked:
-        with setting.device.current():
-            buffers = complete_buffers(steps, self.graph.buffers, setting.sizes, setting.device)
-            return Linked([setting.task(step, buffers) for step in steps], setting)
+    def _linked(self, steps: Sequence[Instruction], context: LinkContext) -> Linked:
+        with context.device.current():
+            buffers = complete_buffers(steps, self.graph.buffers, context.sizes, context.device)
+            return Linked([context.task(step, buffers) for step in steps], context)
 
 
 def run_after_backward(program: Program, steps: Pass) -> None:

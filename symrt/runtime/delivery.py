@@ -40,7 +40,7 @@ def plan_delivery(
             base
             and base.producer
             and base.producer.origin.backward
-            and not base.producer.op.lends
+            and not base.producer.op.borrows_memory
             and base not in plan.placed
             and (base.stype, base.dtype, owners[owner(buffer)]) == (buffer.stype, buffer.dtype, 1)
             and (req == "write" or (gradient is base and base.stype == DENSE and len(base.producer.outputs) == 1))

@@ -115,7 +115,7 @@ def _run(graph: Graph, buffers: dict[Tensor, Buffer], device: Device, sizes: Siz
             buffers[instruction.output] = view(inputs[0], instruction.output.shape)
             continue
         for tensor in instruction.outputs:
-            if op.lends:
+            if op.borrows_memory:
                 buffers[tensor] = Elastic(sizes, tensor.shape, tensor.dtype, device).lent()
             elif tensor not in buffers:
                 buffers[tensor] = sizes.buffer(tensor.stype, tensor.shape, tensor.dtype, device)

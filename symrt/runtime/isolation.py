@@ -17,7 +17,9 @@ def separate_outputs(graph: Graph, heads: Sequence[Entry]) -> None:
     op = OPERATORS["cast_storage"]
     for i, (head, tensor) in enumerate(zip(heads, graph.outputs)):
         producer = tensor.base.producer
-        if head.node.op and (producer is None or producer.op.lends or owners.setdefault(tensor.base, head) != head):
+        if head.node.op and (
+            producer is None or producer.op.borrows_memory or owners.setdefault(tensor.base, head) != head
+        ):
             graph.origin = Origin(head.node.name, head.node.op.name)
             attrs = op.parse({"stype": tensor.stype})
             (graph.outputs[i],) = graph.add(op, attrs, [tensor], [tensor.shape], [tensor.dtype])

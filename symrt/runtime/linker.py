@@ -15,7 +15,7 @@ from symrt.ops.internal.csr import LendParts
 from symrt.ops.internal.totals import storing
 from symrt.runtime.compiling import Compiling
 from symrt.runtime.delivery import Delivery
-from symrt.runtime.linking import Linked, Setting, WholeTables, complete_buffers
+from symrt.runtime.linking import LinkContext, Linked, WholeTables, complete_buffers
 from symrt.runtime.padding import may_pad_entries
 from symrt.runtime.tasks import AHEAD, ROUTE, Task, Version, bind_task, find_constants, find_steady
 from symrt.storage.buffers import DENSE, Buffer
@@ -30,18 +30,18 @@ class Linker:
         given: Mapping[Tensor, Buffer],
         delivery: Delivery,
         routing: Collection[Instruction],
-        setting: Setting,
+        context: LinkContext,
         compiling: Compiling,
         tables: WholeTables,
     ) -> None:
         self._graph, self._delivery, self._routing = graph, delivery, routing
-        self._setting, self._compiling, self._tables = setting, compiling, tables
+        self._context, self._compiling, self._tables = context, compiling, tables
         self._constants = find_constants(graph)
         self.lasting = {**given, **delivery.placed}  # these stay the same in every link, and are never reused
         deferred = [t for step in graph.instructions if step.origin.step for t in (*step.inputs, *step.outputs)]
         for tensor in (*graph.results(), *self._constants, *deferred):
             if (base := tensor.base) not in self.lasting:
-                self.lasting[base] = setting.new_buffer(base, zeroed=base in graph.outputs)
+                self.lasting[base] = context.new_buffer(base, zeroed=base in graph.outputs)
             if tensor not in self.lasting:
                 self.lasting[tensor] = view(self.lasting[base], tensor.shape)
         self._links: dict[float, Linked] = {}  # by their `compiles_from`
@@ -66,7 +66,7 @@ class Linker:
             self._links.clear()
         if threshold not in self._links:
             self._links[threshold] = self._link(
-                replace(self._setting, compiles_from=threshold, whole=self._tables.whole)
+                replace(self._context, compiles_from=threshold, whole=self._tables.whole)
             )
         # Another link may have overwritten what this one keeps of a CSR matrix.
         for task in self._links[threshold].tasks:
@@ -74,36 +74,36 @@ class Linker:
                 task.steps[0].forget()
         return self._links[threshold]
 
-    def _link(self, setting: Setting) -> Linked:
+    def _link(self, context: LinkContext) -> Linked:
         steps = [step for step in self._graph.instructions if not step.origin.step]
-        buffers = complete_buffers(steps, self.lasting, setting.sizes, setting.device)
-        with setting.device.current():
-            tasks = self._bind_instructions(steps, buffers, setting)
-            return Linked(tasks + self._bind_deliveries(buffers, setting), setting)
+        buffers = complete_buffers(steps, self.lasting, context.sizes, context.device)
+        with context.device.current():
+            tasks = self._bind_instructions(steps, buffers, context)
+            return Linked(tasks + self._bind_deliveries(buffers, context), context)
 
     def _bind_instructions(
-        self, steps: list[Instruction], buffers: Mapping[Tensor, Buffer], setting: Setting
+        self, steps: list[Instruction], buffers: Mapping[Tensor, Buffer], context: LinkContext
     ) -> list[Task]:
         """Constants are computed here, once."""
         graph, tasks = self._graph, dict[Instruction, Task]()
         steady = find_steady(graph, self._constants)
         late: set[Tensor] = set()  # what only the backward pass computes
-        pads = setting.device.kind == "gpu" and USE_TUNED.get() and may_pad_entries(graph)
+        pads = context.device.kind == "gpu" and USE_TUNED.get() and may_pad_entries(graph)
         for step in steps:
             out, origin = step.output, step.origin
             if step.op.view or out in self._constants:
                 if not step.op.view:
-                    as_one_step(replace(setting, compiles_from=math.inf).task(step, buffers).steps, setting.sizes)()
+                    as_one_step(replace(context, compiles_from=math.inf).task(step, buffers).steps, context.sizes)()
                 tasks[step] = Task(origin, origin.phase, "view" if step.op.view else "constant", out, instruction=step)
                 continue
-            tasks[step] = task = setting.task(step, buffers, out in self._delivery.accumulated)
+            tasks[step] = task = context.task(step, buffers, out in self._delivery.accumulated)
             if pads and task.call and step.op.name == "_csr_parts":
                 from symrt.ops.cuda.copies import PadParts
 
                 task.kernel, task.steps = "csr_parts (padded copy)", [PadParts(task.call)]
             if step in steady:
                 parts, place = steady[step]
-                task.follows = Version(tasks[parts].steps[0].versions, place)  # type: ignore[union-attr]
+                task.reruns_on = Version(tasks[parts].steps[0].versions, place)  # type: ignore[union-attr]
                 # A compact gradient is made from what backward wrote, which the next forward pass must leave alone.
                 if origin.backward and not graph.row_gradients and not late & {t.base for t in step.inputs}:
                     task.phase = AHEAD
@@ -113,20 +113,20 @@ class Linker:
             tasks[step].phase = ROUTE
         return list(tasks.values())
 
-    def _bind_deliveries(self, buffers: Mapping[Tensor, Buffer], setting: Setting) -> list[Task]:
+    def _bind_deliveries(self, buffers: Mapping[Tensor, Buffer], context: LinkContext) -> list[Task]:
         tasks = []
         for origin, gradient, target, req in self._delivery.steps:
             sources = [buffers[gradient]] if gradient else []
             if sources and req == "write" and sources[0].stype == target.stype == DENSE:
                 copy = OPERATORS["cast_storage"]
-                call = setting.call(copy, copy.parse({"stype": DENSE}), sources, [target])
+                call = context.call(copy, copy.parse({"stype": DENSE}), sources, [target])
                 tasks.append(bind_task(call, origin, BACKWARD))
                 continue
-            step = storing(sources[0], target, req == "add", setting.sizes) if sources else target.clear
+            step = storing(sources[0], target, req == "add", context.sizes) if sources else target.clear
             tasks.append(Task(origin, BACKWARD, req if gradient else "zero", target, [step], sources, [target]))
-            tasks[-1].is_queued = setting.device.kind == "gpu" and all(one.stype == DENSE for one in (*sources, target))
+            tasks[-1].is_queued = context.device.kind == "gpu" and all(one.stype == DENSE for one in (*sources, target))
         for state, value in self._graph.state_updates.items():
-            step = functools.partial(_store_state, setting.mode, buffers[state], buffers[value])
+            step = functools.partial(_store_state, context.mode, buffers[state], buffers[value])
             origin = replace(value.producer.origin if value.producer else Origin("", ""), backward=True)
             tasks.append(Task(origin, BACKWARD, "store state", state, [step], [buffers[value]], [buffers[state]]))
         return tasks

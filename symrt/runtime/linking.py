@@ -13,7 +13,7 @@ from symrt.ops.core.elastic import Elastic, SizeValues, view
 from symrt.ops.core.kernel import Call, Mode
 from symrt.ops.core.sizes import dimensions_in
 from symrt.runtime.memory import plan_memory
-from symrt.runtime.replay import Pass, Seen
+from symrt.runtime.replay import Pass, VersionsRun
 from symrt.runtime.schedule import schedule
 from symrt.runtime.tasks import Task, bind_task
 from symrt.storage.buffers import DENSE, Buffer, RowSparse, allocate, whole_tables
@@ -23,7 +23,7 @@ _MOST_MOVES = 4
 
 
 @dataclass(frozen=True)
-class Setting:
+class LinkContext:
     """What all the calls of one program share."""
 
     device: Device
@@ -91,19 +91,19 @@ def complete_buffers(
                 buffers[tensor] = sizes.buffer(tensor.stype, tensor.shape, tensor.dtype, device)
             else:
                 buffer = Elastic(sizes, tensor.shape, tensor.dtype, device)
-                buffers[tensor] = buffer.lent() if instruction.op.lends else buffer
+                buffers[tensor] = buffer.lent() if instruction.op.borrows_memory else buffer
     return buffers
 
 
 class Linked:
     """Tasks that are scheduled and have their memory. `passes[phases].run()` runs those of some phases."""
 
-    def __init__(self, tasks: Sequence[Task], setting: Setting) -> None:
-        self.tasks, self.setting = tasks, setting
+    def __init__(self, tasks: Sequence[Task], context: LinkContext) -> None:
+        self.tasks, self.context = tasks, context
         self.levels = schedule(tasks)
         plan_memory(self.levels)
         self.passes = _Passes(
-            functools.partial(Pass, self.levels, sizes=setting.sizes, device=setting.device, seen=Seen())
+            functools.partial(Pass, self.levels, sizes=context.sizes, device=context.device, versions_run=VersionsRun())
         )
 
 

@@ -31,7 +31,7 @@ def plan_memory(levels: Sequence[Level]) -> None:
                 last[buffer] = moment
                 # What backward reads of forward must outlast backward, and so must what is not always computed.
                 phases[buffer].update(
-                    [item.task.phase] + ["kept"] * bool(item.task.follows and buffer in item.task.writes)
+                    [item.task.phase] + ["kept"] * bool(item.task.reruns_on and buffer in item.task.writes)
                 )
     events = [(born[buffer], 0, buffer) for buffer in born if len(phases[buffer]) == 1]
     events += [(last[buffer], 1, buffer) for _, _, buffer in events]

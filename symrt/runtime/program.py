@@ -26,7 +26,7 @@ from symrt.runtime.fallback import find_densifications
 from symrt.runtime.heads import Heads
 from symrt.runtime.isolation import separate_outputs
 from symrt.runtime.linker import Linker
-from symrt.runtime.linking import Linked, Setting, WholeTables
+from symrt.runtime.linking import LinkContext, Linked, WholeTables
 from symrt.runtime.tasks import AHEAD, ROUTE, find_routing
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense
 from symrt.storage.device import Device
@@ -90,8 +90,8 @@ class Program:
         self.sizes = SizeValues([*symbols, *(step.attrs.count for step in graph.instructions if step.op.counts)])
         self.sizes.update({symbol: symbol.estimate for symbol in symbols})
         self.mode = Mode()
-        setting = Setting(device, self.sizes, self.mode, math.inf)
-        self.buffers = {n: v if isinstance(v, Buffer) else setting.new_buffer(v, True) for n, v in variables.items()}
+        context = LinkContext(device, self.sizes, self.mode, math.inf)
+        self.buffers = {n: v if isinstance(v, Buffer) else context.new_buffer(v, True) for n, v in variables.items()}
         self.gradients: dict[Node, Buffer] = {}
         self.compact_gradients: dict[Node, CompactGradient] = {}
         for node, request in requests.items():
@@ -99,9 +99,9 @@ class Program:
                 reader = outcome.readers.get(tensors[node])
                 self.compact_gradients[node] = CompactGradient(Gradient(*compact[:2]), compact.stype, reader)
             else:
-                self.gradients[node] = request.buffer or setting.new_buffer(self._gradient_type(node), True)
+                self.gradients[node] = request.buffer or context.new_buffer(self._gradient_type(node), True)
         self._heads = Heads(graph, [head.node.name for head in heads], self.gradients.values(), self.sizes, device)
-        self._linker = self._new_linker(setting, is_remote=any(not one.placement.is_here for one in tables.values()))
+        self._linker = self._new_linker(context, is_remote=any(not one.placement.is_here for one in tables.values()))
         self.linked = self._linker.latest  # what the latest forward pass ran on
         self.outputs = [self._linker.lasting[tensor] for tensor in graph.outputs]
 
@@ -116,7 +116,7 @@ class Program:
         stype = ROW_SPARSE if node.sparse_grad and variable.stype == DENSE else variable.stype
         return self.compiled.graph.gradients.get(variable) or Value(variable.shape, variable.dtype, stype)
 
-    def _new_linker(self, setting: Setting, is_remote: bool) -> Linker:
+    def _new_linker(self, context: LinkContext, is_remote: bool) -> Linker:
         (graph, tensors, outcome), arguments = self.compiled, self.arguments
         used = {node: tensors[node] for node in self.buffers if node in tensors}
         targets = {used[node]: (node.name, arguments.requests[node].req, one) for node, one in self.gradients.items()}
@@ -130,7 +130,7 @@ class Program:
         compiling = Compiling(graph, self.sizes, arguments.is_module, may_change=is_on_cpu and not is_final)
         tables = WholeTables(one for node, one in self.buffers.items() if not (is_final or node in changed))
         given |= {**outcome.slot_memory, **self._heads.buffers}
-        return Linker(graph, given, delivery, routing, setting, compiling, tables)
+        return Linker(graph, given, delivery, routing, context, compiling, tables)
 
     @property
     def device(self) -> Device:

@@ -17,25 +17,30 @@ from symrt.storage.device import Device
 from symrt.storage.errors import MXNetError
 
 
-class Seen:
-    """For each phase and each version that its tasks follow: the count at which they last ran to the end."""
+class VersionsRun:
+    """For each phase and each version that its tasks rerun on: the count at which they last ran to the end."""
 
     def __init__(self) -> None:
         self._words: dict[tuple[str, int, int], array.array] = {}
 
     def __getitem__(self, task: Task) -> tuple[Version, array.array]:
-        assert task.follows is not None
-        key = task.phase, id(task.follows.counts), task.follows.place
-        return task.follows, self._words.setdefault(key, array.array("q", [-1]))
+        assert task.reruns_on is not None
+        key = task.phase, id(task.reruns_on.counts), task.reruns_on.place
+        return task.reruns_on, self._words.setdefault(key, array.array("q", [-1]))
 
 
 class Pass:
     """Runs the steps of some phases. Its kernels are compiled when it is made."""
 
     def __init__(
-        self, levels: Sequence[Level], phases: Collection[str], sizes: SizeValues, device: Device, seen: Seen
+        self,
+        levels: Sequence[Level],
+        phases: Collection[str],
+        sizes: SizeValues,
+        device: Device,
+        versions_run: VersionsRun,
     ) -> None:
-        self.phases, self._device, self._sizes, self._seen = phases, device, sizes, seen
+        self.phases, self._device, self._sizes, self._versions_run = phases, device, sizes, versions_run
         self._steps: list[Step] = []
         self._origins: dict[int, Origin] = {}
         self._needs_context = False  # entering it costs as much as a few launches
@@ -44,7 +49,8 @@ class Pass:
         stages: list[list[Any]] = []  # of chains or, on a GPU, of items
         for level in levels:
             python, native = ([i for i in part if i.task.phase in phases] for part in (level.python, level.native))
-            marks |= {id(seen[item.task][1]): seen[item.task] for item in python + native if item.task.follows}
+            skippable = [versions_run[item.task] for item in python + native if item.task.reruns_on]
+            marks |= {id(word): (version, word) for version, word in skippable}
             if python:
                 self._add_table(stages)
                 stages = []
@@ -66,15 +72,15 @@ class Pass:
         return Chain(chain.rows, chain.layout, launches) if launches else None
 
     def _add_step(self, step: Any, task: Task) -> None:
-        self._steps.append(functools.partial(_if_changed, *self._seen[task], step) if task.follows else step)
+        self._steps.append(functools.partial(_if_changed, *self._versions_run[task], step) if task.reruns_on else step)
         self._origins[id(self._steps[-1])] = task.origin
-        self._needs_context |= not (task.instruction and task.instruction.op.lends)
+        self._needs_context |= not (task.instruction and task.instruction.op.borrows_memory)
 
     def _add_table(self, stages: list[list[Any]]) -> None:
         if stages and self._device.kind == "gpu":
-            from symrt.runtime.stretch import Stretch
+            from symrt.runtime.gpu_stages import GpuStages
 
-            self._steps.append(Stretch(stages, self._sizes, self._device, self._seen.__getitem__))
+            self._steps.append(GpuStages(stages, self._sizes, self._device, self._versions_run.__getitem__))
             self._needs_context = True
         elif stages:
             from symrt.ops.cpu.table import LaunchTable
@@ -82,9 +88,9 @@ class Pass:
             self._steps.append(LaunchTable(stages, self._sizes, self._version_words).__call__)  # quicker as a method
 
     def _version_words(self, launch: Launch) -> tuple[int, int] | None:
-        if not (task := self._tasks[launch]).follows:
+        if not (task := self._tasks[launch]).reruns_on:
             return None
-        (counts, place), word = self._seen[task]
+        (counts, place), word = self._versions_run[task]
         return counts.buffer_info()[0] + counts.itemsize * place, word.buffer_info()[0]
 
     def run(self) -> None:

@@ -79,7 +79,7 @@ def _items(task: Task) -> Iterator[Item]:
         hidden = [[b for b in part if is_mixed or not isinstance(b, Dense)] for part in (task.reads, task.writes)]
         written = {*_keys(step.writes), *_keys(hidden[1])}
         read = {*uses, *_keys(hidden[0]), *_sizes([*values, step.rows])}
-        if task.follows:
+        if task.reruns_on:
             read.update(_keys(task.reads))
         if not (step.in_turn or is_mixed):
             read -= written

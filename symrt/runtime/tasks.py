@@ -39,7 +39,7 @@ class Task:
     writes: Sequence[Buffer] = ()
     instruction: Instruction | None = None
     has_effects: bool = False  # other than on its buffers, so it keeps its place among such tasks
-    follows: Version | None = None  # if set, it need run only when this has changed
+    reruns_on: Version | None = None  # if set, it need run only when this has changed
     call: Call | None = None
     is_queued: bool = False  # on a GPU, with memory that the sizes alone decide, so its steps join a stage
 
@@ -70,7 +70,7 @@ def _result(call: Call, instruction: Instruction | None) -> Tensor | Buffer:
 
 def _is_queued(call: Call) -> bool:
     sets_size_from_data = call.op.counts and call.op.name != "_group"
-    if call.device.kind != "gpu" or call.op.lends or sets_size_from_data or not USE_TUNED.get():
+    if call.device.kind != "gpu" or call.op.borrows_memory or sets_size_from_data or not USE_TUNED.get():
         return False
     return all(buffer.stype == DENSE or buffer in call.whole for buffer in (*call.inputs, *call.outputs))
 

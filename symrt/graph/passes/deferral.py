@@ -23,7 +23,7 @@ def defer_sums(graph: Graph, defers: bool = True) -> None:
 
     def is_safe(tensor: Tensor) -> bool:
         step = tensor.base.producer
-        return step is not None and step.origin.backward and not step.op.lends and tensor.base not in exposed
+        return step is not None and step.origin.backward and not step.op.borrows_memory and tensor.base not in exposed
 
     copies: dict[Tensor, Tensor] = {}
 

@@ -72,25 +72,25 @@ class Parameters:
 
     def fill(self, name: str, write: Callable[[NDArray], object]) -> None:
         """Give a parameter or an auxiliary state its value, which `write` puts into an array."""
-        with self._setting(name):
+        with self._changing(name):
             self._write(name, write)
 
     def initialize(self, desc: InitDesc, initializer: Any) -> None:
-        with self._setting(str(desc), _is_arbitrary(desc, initializer)):
+        with self._changing(str(desc), _is_arbitrary(desc, initializer)):
             self._initialize(desc, initializer)
 
     def assign(self, name: str, source: Buffer) -> None:
-        with self._setting(name):
+        with self._changing(name):
             self._assign(name, source)
 
     @contextlib.contextmanager
-    def _setting(self, name: str, is_drawn: bool = False) -> Iterator[None]:
+    def _changing(self, name: str, is_drawn: bool = False) -> Iterator[None]:
         """Around any change of a parameter but a step, so that the optimizer goes on from the new value."""
         (self.drawn.add if is_drawn else self.drawn.discard)(name)
         if self.updater is None or name not in self.group.trained:
             yield
             return
-        with self.updater._following(self.indices[name], own_rows(self.group.copies[name][0]), is_drawn):
+        with self.updater._keeping_state_in_step(self.indices[name], own_rows(self.group.copies[name][0]), is_drawn):
             yield
 
     def _write(self, name: str, write: Callable[[NDArray], object]) -> None:

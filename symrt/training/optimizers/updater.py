@@ -104,7 +104,7 @@ class Updater:
         return _completed(optimizer, state, optimizer.create_state_multi_precision(index, weight))
 
     @contextlib.contextmanager
-    def _following(self, index: Index, weight: NDArray, is_drawn: bool) -> Iterator[None]:
+    def _keeping_state_in_step(self, index: Index, weight: NDArray, is_drawn: bool) -> Iterator[None]:
         """Around setting a weight from outside. Its state then agrees with whatever has changed."""
         optimizer, state, master = self.optimizer._serving(index), self._state(index, weight), None
         if optimizer._has_master(weight):

@@ -23,8 +23,8 @@ from symrt.storage.device import Device
 _RECORDINGS_KEPT, _KEYS_COUNTED = 8, 64
 
 
-class Stretch:
-    """The stages between two steps in Python. `words` gives what `Seen` has for a task that follows a version."""
+class GpuStages:
+    """The stages between two steps in Python. `words` gives what `VersionsRun` has for a task that `reruns_on` one."""
 
     def __init__(
         self, stages: Sequence[Sequence[Item]], sizes: SizeValues, device: Device, words: Callable[[Task], Any]
@@ -35,7 +35,7 @@ class Stretch:
         given = read - {key for item in items for key in item.writes}
         self._places = [sizes.places[key] for key in given if type(key) is Dimension]
         self._lent = [key.memory for key in read if type(key) is Elastic and is_lent(key)]
-        self._words = {item.task: words(item.task) for item in items if item.task.follows}
+        self._words = {item.task: words(item.task) for item in items if item.task.reruns_on}
         self._versions = list({id(seen): (version, seen) for version, seen in self._words.values()}.values())
         self._mode = next((item.task.call.mode for item in items if item.task.call), Mode())
         self._capacities = sizes.capacities
@@ -78,7 +78,7 @@ class Stretch:
         return self._runs[key] > self._patience
 
     def _is_needed(self, item: Item) -> bool:
-        if not item.task.follows:
+        if not item.task.reruns_on:
             return True
         (counts, place), seen = self._words[item.task]
         return bool(counts[place] != seen[0])
