@@ -37,22 +37,14 @@ def test_bad_settings_are_named(settings):
         MultiFactorScheduler(**{"step": [1]} | settings)
 
 
-@pytest.mark.parametrize(
-    ("name", "schedule", "settings"),
-    [
-        ("adam", FactorScheduler(9, base_lr=0.5), {}),  # Adam's default would replace it
-        ("sgd", FactorScheduler(9, base_lr=0.5), {"learning_rate": 0.2}),
-        ("sgd", CosineScheduler(9), {"learning_rate": 0.5}),
-        ("ftrl", MultiFactorScheduler([9]), {"learning_rate": 0.5}),
-    ],
-)
-def test_a_rate_that_would_be_ignored_is_refused(name, schedule, settings):
-    with pytest.raises(mx.MXNetError, match=r"is 0\.5, but this \w+ would start from"):
-        mx.optimizer.create(name, lr_scheduler=schedule, **settings)
+@pytest.mark.parametrize("name", ["sgd", "adam", "ftrl"])
+@pytest.mark.parametrize("kind", [FactorScheduler, CosineScheduler])
+def test_a_rate_is_used_wherever_it_is_given_and_two_are_refused(name, kind):
+    def rates(of_schedule, of_optimizer):
+        mx.optimizer.create(name, lr_scheduler=(schedule := kind(9, warmup_steps=4, **of_schedule)), **of_optimizer)
+        return [schedule(count) for count in range(5)]
 
-
-def test_a_rate_that_is_given_once_is_used():
-    assert mx.optimizer.Adam(lr_scheduler=CosineScheduler(9, base_lr=0.5)).learning_rate == 0.5
-    assert mx.optimizer.Ftrl(lr_scheduler=FactorScheduler(9, base_lr=0.5)).learning_rate == 0.5
-    mx.optimizer.SGD(learning_rate=8, lr_scheduler=(schedule := FactorScheduler(9, warmup_steps=4)))
-    assert [schedule(count) for count in range(6)] == [0, 2, 4, 6, 8, 8]
+    base, own = {"base_lr": 8}, {"learning_rate": 8}
+    assert rates(base, {}) == rates({}, own) == rates(base, own) == [0, 2, 4, 6, 8]
+    with pytest.raises(mx.MXNetError, match="learning_rate is 2, but its schedule's base_lr is 8"):
+        rates(base, {"learning_rate": 2})

@@ -79,8 +79,12 @@ class Optimizer:
         self.multi_precision = multi_precision
         self.lr_scheduler = lr_scheduler
         self.lr: Any = 0.01 if learning_rate is None and lr_scheduler is None else learning_rate
-        if learning_rate is not None:
-            self._take_rate(learning_rate, sets_schedule=True)
+        if isinstance(learning_rate, DefaultRate):
+            self.lr = float(learning_rate)
+        if learning_rate is not None and isinstance(lr_scheduler, LRScheduler):
+            lr_scheduler._take_rate(learning_rate)
+        elif learning_rate is not None and lr_scheduler is not None:
+            lr_scheduler.base_lr = self.lr
         self.begin_num_update = self.num_update = begin_num_update
         self._index_update_count: dict[Index, int] = {}
         self.idx2name = dict(param_idx2name or {})
@@ -88,13 +92,6 @@ class Optimizer:
         self.sym_info = () if sym is None else (sym.attr_dict(), sym.list_arguments())
         self.set_lr_mult({})
         self.set_wd_mult({})
-
-    def _take_rate(self, learning_rate: float, sets_schedule: bool) -> None:
-        self.lr = float(learning_rate) if isinstance(learning_rate, DefaultRate) else learning_rate
-        if self.lr_scheduler is not None and sets_schedule:
-            self.lr_scheduler.base_lr = self.lr
-        if isinstance(self.lr_scheduler, LRScheduler):
-            self.lr_scheduler._agree_with(learning_rate)
 
     @staticmethod
     def register(klass: type[Optimizer]) -> type[Optimizer]:

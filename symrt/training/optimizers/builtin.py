@@ -230,8 +230,9 @@ class Ftrl(RuleOptimizer):
         warm_start: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self._take_rate(learning_rate, sets_schedule=False)
+        # As in MXNet, a schedule's default rate comes before this one's.
+        super().__init__(learning_rate=None if learning_rate is _FTRL_RATE else learning_rate, **kwargs)
+        self.lr = float(learning_rate)
         self.lamda1, self.beta, self.warm_start = lamda1, beta, warm_start
 
     def _rule(self, index: Index) -> Rule:

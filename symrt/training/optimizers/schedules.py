@@ -23,7 +23,7 @@ class LRScheduler:
     Parameters
     ----------
     base_lr : float
-        The rate at the end of the warm-up. If the optimizer is given a `learning_rate` too, they must agree.
+        The rate at the end of the warm-up. If it is left out, it is the optimizer's `learning_rate`.
     warmup_steps : int
         The number of updates in the warm-up.
     warmup_begin_lr : float
@@ -33,7 +33,6 @@ class LRScheduler:
     """
 
     _asked_lr: float | None = None
-    _rate_attribute: str | None = None  # the one that has the rate after the warm-up, where that is known
 
     def __init__(
         self, base_lr: float = _BASE_LR, warmup_steps: int = 0, warmup_begin_lr: float = 0, warmup_mode: str = "linear"
@@ -44,26 +43,24 @@ class LRScheduler:
             raise MXNetValueError(f"warmup_begin_lr ({warmup_begin_lr}) must not exceed base_lr ({base_lr})")
         if warmup_mode not in ("linear", "constant"):
             raise MXNetValueError(f"warmup_mode must be 'linear' or 'constant', got {warmup_mode!r}")
-        self._asked_lr = None if isinstance(base_lr, DefaultRate) else base_lr
+        # A subclass may pass on a default of its own, which cannot be told from a rate that was asked for.
+        is_asked = not isinstance(base_lr, DefaultRate) and type(self).__call__ is LRScheduler.__call__
+        self._asked_lr = base_lr if is_asked else None
         self.base_lr = base_lr = float(base_lr)
         self.warmup_steps = warmup_steps
         self.warmup_begin_lr = warmup_begin_lr
         self.warmup_final_lr = base_lr
         self.warmup_mode = warmup_mode
 
-    def _agree_with(self, learning_rate: float) -> None:
-        """Refuse to ignore a rate that was asked for, here or as the optimizer's. The warm-up ends at the one used."""
-        if self._rate_attribute is None:
-            return
-        used = getattr(self, self._rate_attribute)
-        asked = {"base_lr": self._asked_lr, "learning_rate": learning_rate}
-        for name, rate in asked.items():
-            if rate is not None and not isinstance(rate, DefaultRate) and not math.isclose(rate, used):
-                raise MXNetValueError(
-                    f"{name} is {rate}, but this {type(self).__name__} would start from {used}. Give the same rate "
-                    "as the schedule's base_lr and as the optimizer's learning_rate"
-                )
-        self.warmup_final_lr = used
+    def _take_rate(self, learning_rate: float) -> None:
+        """Start from an optimizer's rate, unless that is only its default and `base_lr` was asked for."""
+        if self._asked_lr is None:
+            self.base_lr = self.warmup_final_lr = float(learning_rate)
+        elif not (isinstance(learning_rate, DefaultRate) or math.isclose(learning_rate, self._asked_lr)):
+            raise MXNetValueError(
+                f"the optimizer's learning_rate is {learning_rate}, but its schedule's base_lr is {self._asked_lr}. "
+                "Give only one of them, or the same rate as both"
+            )
 
     def get_warmup_lr(self, num_update: int) -> float:
         """The rate at an update before `warmup_steps`."""
@@ -98,8 +95,6 @@ class FactorScheduler(LRScheduler):
     base_lr, warmup_steps, warmup_begin_lr, warmup_mode
         As for `LRScheduler`.
     """
-
-    _rate_attribute = "base_lr"
 
     def __init__(
         self,
@@ -136,8 +131,6 @@ class MultiFactorScheduler(LRScheduler):
         As for `LRScheduler`.
     """
 
-    _rate_attribute = "base_lr"
-
     def __init__(
         self,
         step: Sequence[int],
@@ -165,8 +158,6 @@ class MultiFactorScheduler(LRScheduler):
 class _Annealing(LRScheduler):
     """Falls from `base_lr` at the end of the warm-up to `final_lr` at `max_update`, and stays there."""
 
-    _rate_attribute = "base_lr_orig"  # an optimizer's default rate overwrites `base_lr`
-
     def __init__(
         self,
         max_update: int,
@@ -182,6 +173,11 @@ class _Annealing(LRScheduler):
         self.base_lr_orig = self.base_lr
         self.max_update = max_update
         self.final_lr = final_lr
+
+    def _take_rate(self, learning_rate: float) -> None:
+        if not isinstance(learning_rate, DefaultRate):  # as in MXNet, its own default comes before an optimizer's
+            super()._take_rate(learning_rate)
+            self.base_lr_orig = self.base_lr
 
     def _after_warmup(self, num_update: int) -> float:
         if num_update >= self.max_update:
