@@ -1,6 +1,5 @@
 """The .params and symbol formats. MXNet 1.9.1 wrote the fixtures, from the arrays and the model that are built here."""
 
-import io
 import json
 import struct
 from pathlib import Path
@@ -98,7 +97,7 @@ def test_a_file_that_cannot_be_read(tmp_path, load):
             load(path)
         assert isinstance(caught.value, OSError)
     with pytest.raises(mx.MXNetError, match="not a file name"):
-        load(io.BytesIO())
+        load(3)
 
 
 def test_a_symbol_is_written_as_mxnet_writes_it(tmp_path):
