@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest lint test-cuda-emulated test-cuda bench differential
+.PHONY: demo test test-quick test-oldest lint test-cuda-emulated test-cuda bench differential
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/factorization_machine.py
@@ -11,7 +11,14 @@ demo: $(VENV)/has-examples
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
-# The same tests, with each package at the lowest version that setup.cfg allows.
+# The core, in under a minute once its kernels are cached. It leaves out the estimators, ranks, exports and whole runs.
+QUICK := frontend training growing project/test_layers.py operators/test_records.py operators/test_edges.py
+QUICK += runtime/test_five_gradients.py runtime/test_step_costs.py data/test_array_iter.py data/test_libsvm.py
+SLOW := training/test_checkpoints.py training/test_sharing.py frontend/test_corrupt_files.py
+test-quick: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 $(addprefix tests/,$(QUICK)) $(addprefix --ignore tests/,$(SLOW))
+
+# The whole suite, with each package at the lowest version that setup.cfg allows.
 OLDEST := $(abspath $(VENV))-oldest
 test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST)
