@@ -65,6 +65,8 @@ class Speller:
         return result
 
     def _spelled(self, name: Any, values: Any) -> Spelled:
+        if isinstance(values, Text):  # A file's columns come here again with every block.
+            return Spelled(Column(name, values))
         column = column_of(name, values)
         if not self._can_read(column):
             column = Column.of_objects(name, self._objects(values))
