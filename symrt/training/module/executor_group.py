@@ -243,7 +243,7 @@ class ExecutorGroup:
         names, is_split = self.declaration.output_names, len(self.execs) > 1
         if is_split:
             heads = [NDArray._wrap(to_buffer(head)) for head in heads]
-            if len(heads) < len(names):
+            if len(heads) != len(names):
                 raise MXNetValueError(f"there are {len(heads)} out_grads for the outputs {names}")
         for replica in self.execs:
             own, span = heads, self._latest.spans[replica]
