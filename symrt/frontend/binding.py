@@ -37,9 +37,6 @@ def check_names(given: Iterable[str] | None, known: Sequence[str], what: str, no
         raise MXNetValueError(f"{what} names {name!r}, which is no {noun}; there are {list_names(known)}.{alike}")
 
 
-Graph = SymbolGraph
-
-
 def match_variables(
     graph: SymbolGraph, ordered: Sequence[Node], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[Node, Any]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from symrt.frontend.binding import Graph
 from symrt.frontend.dense_on_demand import mark_outputs
 from symrt.frontend.ndarray import NDArray
-from symrt.graph.symbolic import Entry, Node
+from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import snapshot
 from symrt.ops.core.sizes import Dimension
@@ -32,7 +31,7 @@ class Replica:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: SymbolGraph,
         device: Device,
         parameters: Mapping[Node, NDArray],
         types: Mapping[Node, Value],
