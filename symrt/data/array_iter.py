@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from numbers import Number
@@ -11,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from symrt.data.background import ahead
-from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, warn, whole_number
+from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, whole_number
 from symrt.data.input_rows import InputRows, cut, rows_of
 from symrt.frontend import creation
 from symrt.frontend.foreign import default_dtype, host_array, is_array, is_on_gpu, is_sparse_matrix, own_dtype
 from symrt.frontend.indexing import read_csr_rows
 from symrt.frontend.ndarray import NDArray
+from symrt.runtime.fallback import depth_of_caller
 from symrt.storage.buffers import Buffer, Csr, RowSparse, read_rows
 from symrt.storage.device import CPU
 from symrt.storage.dtypes import FLOAT32
@@ -180,7 +182,8 @@ def _sparse_frame_as_matrix(name: str, given: Any) -> Any:
     if fills and len(fills) == given.shape[1] and all(fill is not pandas.NA and fill == 0 for fill in fills):
         return given.sparse.to_coo()
     if fills:
-        warn(f"{name!r} is made dense; a frame stays sparse only if every column is sparse, with a fill value of 0")
+        reason = "a frame stays sparse only if every column is sparse, with a fill value of 0"
+        warnings.warn(f"{name!r} is made dense; {reason}", stacklevel=depth_of_caller())
     return given
 
 

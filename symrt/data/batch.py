@@ -5,8 +5,6 @@ from __future__ import annotations
 import copy
 import operator
 import os
-import sys
-import warnings
 from collections import namedtuple
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -229,14 +227,6 @@ class RestartingIter(WholeBatchIter):
             self._end_epoch()
         self._batches, self._given = batches, self._given + (batch is not None)
         return batch
-
-
-def warn(message: str) -> None:
-    """A warning that points at the user's line, however deep in symrt it arises."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("symrt."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
