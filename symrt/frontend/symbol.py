@@ -114,7 +114,7 @@ class Symbol(Operand):
 
     def __init__(self, heads: Iterable[Entry], is_list: bool = True) -> None:
         self._heads = tuple(heads)
-        self._is_list = is_list  # if not, it is one tensor, and a number does not index it
+        self._is_list = is_list  # if not, it is one tensor, which a slice would not cut
         self._kept_graph: SymbolGraph | None = None
 
     @property
@@ -172,7 +172,8 @@ class Symbol(Operand):
         return (Symbol([head], is_list=False) for head in self._heads)
 
     def __getitem__(self, index: int | str | slice) -> Symbol:
-        if not (self._is_list or isinstance(index, str)):
+        picks_output = isinstance(index, str) or (isinstance(index, numbers.Integral) and index in (0, -1))
+        if not (self._is_list or picks_output):
             raise MXNetKeyError(
                 f"[{index!r:.100}] would select among the outputs of {self}, which is one tensor. "
                 "For a part of it, use slice_axis, slice or take; for all of it, leave out the index"

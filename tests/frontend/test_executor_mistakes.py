@@ -157,21 +157,12 @@ def test_matmul_reads_only_the_rows_that_a_csr_batch_uses():
     assert executor.grad_dict["w"].stype == "row_sparse"
 
 
-@pytest.mark.parametrize("index", [0, -1, slice(2), slice(None, None, -1), (slice(None), 0)])
+@pytest.mark.parametrize("index", [1, -2, slice(2), slice(None, None, -1), (slice(None), 0)])
 def test_an_index_does_not_give_the_whole_tensor(index):
     x = sym.var("x", shape=(4, 3))
     for tensor in (x, x + 1, sym.split(x, 2, axis=0)[0]):
         with pytest.raises(mx.MXNetError, match="slice_axis"):
             tensor[index]
-
-
-def test_a_list_of_one_output_is_indexed():
-    x = sym.var("x")
-    assert [net[0].name for net in (sym.Group([x]), sym.split(x, 1, name="part"), x.get_internals())] == [
-        "x",
-        "part",
-        "x",
-    ]
 
 
 @pytest.mark.parametrize(
@@ -195,9 +186,9 @@ def test_backward_refuses_an_argument_that_an_initializer_or_an_optimizer_has_ch
         lambda x: x.simple_bind(mx.cpu(), x=(1,)).backward([np.ones(1), np.ones(1)]),
         lambda x: x.simple_bind(mx.cpu(), x=(1,), shared_arg_names=["x"]),
         lambda x: mx.sym.relu(x, out=x),
-        lambda x: mx.sym.LeakyReLU(x)[0],
+        lambda x: mx.sym.LeakyReLU(x)[:1],
         lambda x: mx.sym.load_json(x.tojson())[:2],
-        lambda x: pickle.loads(pickle.dumps(x))[0],
+        lambda x: pickle.loads(pickle.dumps(x))[:1],
         lambda x: mx.nd.sparse.zeros("csr", (1, 1), dtyp="int64"),
     ],
 )
@@ -206,6 +197,11 @@ def test_a_request_that_would_be_ignored_is_refused(call):
         call(mx.sym.var("x") * 2)
 
 
-def test_a_list_of_one_output_can_be_indexed():
+def test_a_list_of_one_output_can_be_sliced():
     for one in (mx.sym.Group([mx.sym.var("x")]), mx.sym.split(mx.sym.var("x"), 1, name="x")):
-        assert one[0].name == pickle.loads(pickle.dumps(one))[0].name == "x"
+        assert one[:1].name == pickle.loads(pickle.dumps(one))[:1].name == "x"
+
+
+def test_an_integer_picks_the_only_output():
+    net = mx.sym.relu(mx.sym.var("x"), name="net")
+    assert net[0].name == net[-1].name == mx.sym.load_json(net.tojson())[0].name == "net"
