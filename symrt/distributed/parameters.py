@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,7 +18,7 @@ from symrt.frontend.ndarray import NDArray
 from symrt.graph.whole_costs import WholeCost, nbytes
 from symrt.kvstore.local import KVStore
 from symrt.runtime.explain import Explanation
-from symrt.storage.atomic import Path
+from symrt.storage.atomic import File, Path, file_errors
 from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.errors import MXNetError
 from symrt.training.arrays import Named, tag_params
@@ -247,11 +246,12 @@ class JobParameters(Parameters):
         finally:
             self.arrays.perform(Action.GATHER, True)  # so that no caller returns before the file is there
 
-    def save_states(self, path: Path, progress: dict[str, Any]) -> None:
+    def save_states(self, path: File, progress: dict[str, Any]) -> None:
         if self._is_whole:
             super().save_states(path, progress)
         else:
-            self.arrays.perform(Action.SAVE_STATES, os.fspath(path), progress | self._unapplied())
+            with file_errors("write shards to", path) as name:
+                self.arrays.perform(Action.SAVE_STATES, name, progress | self._unapplied())
 
     def restore_states(self, states: dict[str, Any]) -> dict[str, Any]:
         if self._is_whole:

@@ -16,7 +16,7 @@ from symrt.distributed.tables import OverRanks, copy_from_first_rank, stored_row
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import Key, KVStore, keyed, total
 from symrt.ops.growing.table import Table, in_order
-from symrt.storage.atomic import Path
+from symrt.storage.atomic import File, Path
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowBlock, RowSparse, blocks_of, set_rows
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError
@@ -130,12 +130,12 @@ class DistributedKVStore(KVStore):
         super().reduce_metric(metric)
         reduce_metric(self._job, metric)
 
-    def save_optimizer_states(self, fname: Path, dump_optimizer: bool = False) -> None:
+    def save_optimizer_states(self, fname: File, dump_optimizer: bool = False) -> None:
         self._stateful_updater()
         self._open()
         self._job.perform(self._tables.service, Action.SAVE_STATES, (fname, dump_optimizer))
 
-    def load_optimizer_states(self, fname: Path) -> None:
+    def load_optimizer_states(self, fname: File) -> None:
         updater, contents = self._stateful_updater(), self._contents
         self._job.meet(Action.SET_VALUES)
 

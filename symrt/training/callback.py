@@ -37,7 +37,7 @@ _LESS_IS_BETTER = (
     regression.MSE,
     regression.RMSE,
 )
-_MODES: dict[type | None, str] = dict.fromkeys(_MORE_IS_BETTER, "max") | dict.fromkeys(_LESS_IS_BETTER, "min")
+_MODES: dict[Any, str] = dict.fromkeys(_MORE_IS_BETTER, "max") | dict.fromkeys(_LESS_IS_BETTER, "min")
 
 
 class BatchEndParam(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 # The `signal` module wraps these in conversions to enums, which would slow a small step.
-from _signal import SIGINT, default_int_handler, getsignal, signal  # type: ignore[import-not-found]
+from _signal import SIGINT, default_int_handler, getsignal, signal
 from collections.abc import Callable
 from typing import Any
 
