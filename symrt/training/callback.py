@@ -189,6 +189,8 @@ class EarlyStopping:
         if self._observe(values[name], param.epoch, self._mode_for(param.eval_metric)) and self.restore_best:
             self._put_best_back = None  # so that there are never two copies
             self._put_best_back = param.locals["self"]._state.remember_values()
+            if self not in (stoppers := param.locals.get("stoppers", [])):  # another callback calls this one
+                stoppers.append(self)
         if self._waited >= self.patience:
             raise StopTraining(f"{name} has not improved since epoch {self.best_epoch}")
 

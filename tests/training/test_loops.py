@@ -163,6 +163,12 @@ def test_early_stopping_returns_the_best_epoch(name, script, options, best, stop
     assert_same_bits(values(module), values(fit(num_epoch=best + 1)))
 
 
+def test_early_stopping_that_another_callback_calls_returns_the_best_epoch_too():
+    stopper, metric = mx.callback.EarlyStopping(patience=5), Scripted("rmse", [2, 1, 3])
+    module = fit(eval_data=iterator(8), validation_metric=metric, eval_end_callback=lambda p: stopper(p), num_epoch=3)
+    assert_same_bits(values(module), values(fit(num_epoch=2)))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -195,7 +195,7 @@ class Module(BaseModule):
             state.position.between_epochs = None
         finally:
             bar.close()
-        for stopper in stoppers:
+        for stopper in stoppers:  # one that is called from another callback adds itself
             stopper._finish()
 
     def _bind_for_training(self, data: Any, force_rebind: bool, fallback: str | None) -> None:
