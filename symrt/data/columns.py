@@ -65,6 +65,10 @@ class _Cells(NamedTuple):
     numbers: np.ndarray
     is_respelled: np.ndarray | None = None
 
+    def take(self, rows: Any) -> _Cells:
+        is_respelled = None if self.is_respelled is None else self.is_respelled[rows]
+        return _Cells(self.forms[rows], self.numbers[rows], is_respelled)
+
 
 @dataclasses.dataclass(eq=False)
 class Column:
@@ -108,7 +112,11 @@ class Column:
         part = {"values": self.values[rows]} if self.codes is None else {"codes": self.codes[rows]}
         places = range(len(self))[rows] if isinstance(rows, slice) else rows
         missing = None if self.missing is None else self.missing[rows]
-        return self.but(**part, missing=missing, where=lambda row: self.where(places[row]))
+        where = self.where  # and not `self`, whose values and readings the part must not keep alive
+        taken = self.but(**part, missing=missing, where=lambda row: where(places[row]))
+        if (cells := vars(self).get("_cells")) is not None:  # They have been read already.
+            vars(taken)["_cells"] = cells.take(rows) if self.codes is None else cells
+        return taken
 
     def error(self, row: Any, cause: str) -> MXNetValueError:
         """`cause` follows the quoted value of a row."""
@@ -218,14 +226,14 @@ class Column:
         """The column as categories: it holds integers, or each value's one text. Codes may lose their leading zeros."""
         if self.storage in "iu":
             return self
-        if (is_rounded := self._is_rounded()).any():
+        if np.count_nonzero(is_rounded := self._is_rounded()):
             raise self.error(
                 is_rounded.argmax(), "is a float too large to tell ids apart; load the column as integers or as text"
             )
         if self.storage in "bfMm":
             return self._tidied_array()
         text, cells = self._text, self._cells
-        rows = np.flatnonzero(cells.is_respelled | (drops_zeros & (cells.forms == forms.CODE)))
+        (rows,) = np.nonzero(cells.is_respelled | (cells.forms == forms.CODE) if drops_zeros else cells.is_respelled)
         if not len(rows):
             return self if text is self.values else self.but(values=text)
         found, places = distinct(text[rows].tolist())
@@ -317,6 +325,8 @@ def _read_text(text: Text, decimal: str) -> _Cells:
     cells = text.data, text.starts, text.ends, text.first, text.step
     compiled("values", "read_cells")(*cells, ord(decimal), *_WORDS, scratch, read, found)
     is_respelled = read >= forms.UNSURE
+    if not np.count_nonzero(is_respelled):
+        return _Cells(read, found, is_respelled)
     if len(rows := np.flatnonzero(read == forms.UNSURE)):
         texts, places = distinct(text[rows].tolist())
         read_forms, _, read_numbers = zip(*(rule.read(one, decimal) for one in texts))

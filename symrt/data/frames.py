@@ -54,7 +54,8 @@ class Frame:
         return self._keys[name]
 
     def _find(self, name: str) -> Column:
-        return column_of(name, self._read(self._key_of(name))).but(name=name)
+        column = column_of(name, self._read(self._key_of(name)))
+        return column if column.name == name else column.but(name=name)
 
 
 class RecordFrame(Frame):
@@ -90,10 +91,9 @@ class FileFrame(Frame):
         return key
 
     def _find(self, name: str) -> Column:
-        column, table = super()._find(name), self._table
-        return column.but(
-            is_untyped=isinstance(table[self._key_of(name)], Text), decimal=table.decimal, where=table.where
-        )
+        table, values = self._table, self._read(self._key_of(name))
+        column = column_of(name, values)
+        return column.but(is_untyped=isinstance(values, Text), decimal=table.decimal, where=table.where)
 
 
 class SparseFrame(Frame):

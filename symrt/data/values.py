@@ -11,6 +11,7 @@ import decimal
 import enum
 import math
 import re
+import unicodedata
 import uuid
 from typing import Any, NamedTuple
 
@@ -79,7 +80,7 @@ def spelled(value: Any) -> str:
 
 def read(text: str, point: str = ".") -> Value:
     """What some text stands for. With a comma as the decimal `point`, a full stop is no part of a number."""
-    text = text.strip(PADDING)
+    text = unicodedata.normalize("NFC", text.strip(PADDING))
     if text.isascii() and (word := WORDS.get(text.lower())):
         return word
     plain = text.replace("\N{MINUS SIGN}", "-")

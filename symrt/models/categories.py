@@ -27,7 +27,7 @@ _ENOUGH_TO_TELL = 20  # So many numbers in a row are no longer text that happens
 _MOST_NAMES = 1000  # A larger vocabulary is taken to be of ids, in which letter case matters.
 
 
-def kinds_in(counts: np.ndarray) -> list[str]:
+def kinds_in(counts: list[int]) -> list[str]:
     """The kinds of values among some counts of forms."""
     return [kind for kind, own in _KINDS.items() if any(counts[form] for form in own)]
 
@@ -74,7 +74,7 @@ class Category:
             raise self._changed("single values", "lists")
         if self.accept_numbers and not self.kinds:
             return
-        counts = np.bincount(column.forms, minlength=forms.COUNT)
+        counts = np.bincount(column.forms, minlength=forms.COUNT).tolist()
         found = kinds_in(counts)
         if found and column.has_typed_numbers and not self.accept_numbers:
             raise self._changed("codes with leading zeros" if "numbers" in self.kinds else "text", found[0])

@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse
 
 from symrt.data.columns import Column
 from symrt.data.frames import Frame, RecordFrame, SparseFrame, frame_of, frames_of, is_file, listed
 from symrt.data.hashing import keys_of
+from symrt.data.kernels import forms
 from symrt.models import encodings, saving
 from symrt.models.categories import GROWING_HEIGHT, UNKNOWN, Category, Hashed, Vocabulary
 from symrt.models.counting import Counter
@@ -87,6 +89,7 @@ class Encoder:
         self._given_roles, self.read_options = dict(columns or {}), dict(read_options or {})
         self._shares: dict[str, float] = {}
         self._complete: list[str] = []  # the columns in which no fitted value was missing
+        self._blank: list[str] = []  # those that were taken as categories for want of any value
         self._room: dict[str, int] = {}  # the heights of the tables that have grown, by input
 
     def fit(self, rows: Any) -> Self:
@@ -100,8 +103,20 @@ class Encoder:
         rows = rows if is_file(rows) else frame_of(rows)
         return self.fit_frames(lambda: frames_of(rows, self.read_options, self._given_roles))
 
-    def fit_frames(self, frames: Callable[[], Iterable[Frame]], leaving_out: Sequence[Any] = ()) -> Self:
-        """Learn from the parts of a table, which `frames` gives anew on each call, less the columns `leaving_out`."""
+    def fit_frames(
+        self, frames: Callable[[], Iterable[Frame]], leaving_out: Sequence[Any] = (), is_first_part: bool = False
+    ) -> Self:
+        """Learn from a table that comes in parts.
+
+        Parameters
+        ----------
+        frames : callable
+            Gives the parts anew on each call.
+        leaving_out : sequence
+            Columns that are no features, such as the labels.
+        is_first_part : bool
+            Whether training will go on with other rows, in which a constant column may vary.
+        """
         first, profiles = None, dict[str, Profile]()
         for frame in (frame for frame in frames() if frame.rows):
             if first is None:
@@ -112,8 +127,11 @@ class Encoder:
         if first is None:
             raise BadValue("the table is empty: it has 0 samples, and at least 1 row is required")
         roles = {name: profile.role() for name, profile in profiles.items()}
-        times = {name: reading for name, profile in profiles.items() if (reading := profile.time_reading())}
-        surveys = {name: survey_for(profiles[name], roles[name], name in times, self._settings) for name in roles}
+        times = {name: reading for name, role in roles.items() if (reading := profiles[name].time_reading(role))}
+        surveys = {
+            name: survey_for(profiles[name], role, name in times, self._settings, is_first_part)
+            for name, role in roles.items()
+        }
         for frame in frames():
             for name, survey in surveys.items():
                 survey.add(_prepared(frame.column(name), times, roles[name]))
@@ -122,7 +140,8 @@ class Encoder:
         self.names, self.has_names, self.roles, self.times = names, first.has_names, roles, times
         self.dtypes = {name: survey.dtype for name, survey in surveys.items()}
         self._shares = {name: survey.known_share() for name, survey in surveys.items()}
-        self._complete, self._room = [name for name, profile in profiles.items() if not profile.has_missing], {}
+        self._complete = [name for name, profile in profiles.items() if not profile.has_missing]
+        self._blank, self._room = [name for name, profile in profiles.items() if profile.is_blank], {}
         vars(self).pop("_layout", None)
         return self
 
@@ -138,7 +157,14 @@ class Encoder:
         return joined(parts) if parts else self.no_rows()
 
     def frames_of(self, rows: Any, read_options: Mapping[str, Any] | None) -> Iterator[Frame]:
-        """Rows to encode, in parts. A file's row of blanks is one of them."""
+        """Rows to encode, in parts. A file's row of blanks is one of them.
+
+        Parameters
+        ----------
+        rows : table, matrix or path
+        read_options : dict or None
+            Options of `mx.io.read_tables`.
+        """
         return frames_of(rows, read_options, self.names, keep_blank_rows=True)
 
     def report(self) -> dict[str, ColumnReport]:
@@ -150,7 +176,13 @@ class Encoder:
         }
 
     def with_new_values(self, frames: Iterable[Frame]) -> Self:
-        """An encoder that also knows the values of these rows. Every known value keeps its id."""
+        """An encoder that also knows the values of these rows. Every known value keeps its id.
+
+        Parameters
+        ----------
+        frames : iterable
+            The rows, as `frames_of` gives them.
+        """
         if isinstance(matrix := self.encodings[0], Matrix):
             for frame in frames:
                 matrix = matrix.with_columns_of(self._matched(frame).matrix)
@@ -169,8 +201,7 @@ class Encoder:
 
     def no_rows(self) -> Rows:
         """The inputs for no rows, which show their shapes and dtypes."""
-        is_matrix = not self.dtypes
-        return self.transform(np.zeros((0, self.width)) if is_matrix else {name: [] for name in self.dtypes})
+        return self.transform({name: [] for name in self.dtypes} or scipy.sparse.csr_array((0, self.width)))
 
     def without_number_ids(self) -> Self:
         """A copy that takes whole numbers as numbers alone, and not as ids too. Its `ids` lack the last columns."""
@@ -227,6 +258,7 @@ class Encoder:
             "columns": [[name, role, self._shares.get(name)] for name, role in self.roles.items()],
             "time_readings": [[name, *reading] for name, reading in self.times.items()],
             "complete": self._complete,
+            "blank": self._blank,
             "room": list(self._room.items()),
             "encodings": list(map(encodings.to_state, self.encodings)),
         }
@@ -239,7 +271,7 @@ class Encoder:
         encoder.roles = {name: role for name, role, _ in state["columns"]}
         encoder.times = {name: TimeReading(*reading) for name, *reading in state["time_readings"]}
         encoder._shares = {name: share for name, _, share in state["columns"]}
-        encoder._complete, encoder._room = state["complete"], dict(state["room"])
+        encoder._complete, encoder._blank, encoder._room = state["complete"], state["blank"], dict(state["room"])
         encoder.encodings = list(map(encodings.from_state, state["encodings"]))
         return encoder
 
@@ -275,10 +307,12 @@ class Encoder:
                 # A value may come once in each of many calls. Most pairs of words come only once at all.
                 least = self._settings.min_count if isinstance(encoding, Bag) and encoding.is_text else 1
                 counters[place] = Counter(most - len(vocabulary.values), least)
-        if not counters:
+        if not counters and not self._blank:
             return {}
         for frame in frames:
             columns = self._columns(self._matched(frame))
+            for name in self._blank:
+                _refuse_late_quantities(columns[name])
             for place, counter in counters.items():
                 source: Any = self.encodings[place]
                 for values in source.values_in(columns[source.column]):
@@ -366,6 +400,15 @@ def _prepared(column: Column, times: Mapping[str, TimeReading], role: str) -> Co
     return column
 
 
+def _refuse_late_quantities(column: Column) -> None:
+    if not column.is_list and (is_real := column.forms == forms.REAL).any():
+        raise column.error(
+            is_real.argmax(),
+            "is a quantity, but the column was blank in fitting and became a category; "
+            f"start again with columns={{{column.name!r}: 'scaled'}}",
+        )
+
+
 def _from_first_version(state: dict[str, Any]) -> dict[str, Any]:
     """The first version had categories and numbers alone, and took times as seconds, whatever their zone."""
     names = [name for name, _ in state["dtypes"]]
@@ -375,6 +418,7 @@ def _from_first_version(state: dict[str, Any]) -> dict[str, Any]:
         "columns": [[name, "number" if name in numbers else "category", None] for name in names],
         "time_readings": [[name] for name in state.get("times", names)],
         "complete": [],
+        "blank": [],
         "room": [],
         "encodings": [
             one | {"kinds": ["numbers"]} if one.get("values") and one["column"] in integers else one

@@ -60,7 +60,7 @@ class Scaled:
         low, high = np.quantile(sample, [0.005, 0.995], method="nearest")
         usual = sample.clip(low, high) if low < high else sample  # so that a few outliers do not flatten the rest
         unit = abs(usual).max() or 1.0
-        return cls(column, float((usual / unit).mean() * unit), float((usual / unit).std() * unit) or 1.0)
+        return cls(column, float((usual / unit).mean() * unit), float(((usual / unit).std() or 1.0) * unit))
 
     def numbers(self, column: Column) -> np.ndarray:
         return _drawn_in((column.numbers - self.mean) / self.deviation)

@@ -208,8 +208,7 @@ class SparseEstimator(BaseEstimator):
                 self._check_structure()
             else:
                 fitted = fit.first_part(self._new_encoder("grow"), self._new_survey(classes, fit.label_dtype))
-            fit.one_pass(fitted)
-        return self._keep(fitted)
+            return self._keep(fit.one_pass(fitted))
 
     def _check_structure(self) -> None:
         settings, fitted = self._plain_settings(), self._fitted
@@ -242,9 +241,10 @@ class SparseEstimator(BaseEstimator):
         fitted.encoder.owner = type(self).__name__
         fitted.settings = fitted.settings or {name: self._plain_settings()[name] for name in _STRUCTURE}
         self.choice_, self.candidates_ = fitted.choice, fitted.candidates
-        self.__dict__.pop("feature_names_in_", None)
         if fitted.encoder.has_names:
             self.feature_names_in_ = np.array(fitted.encoder.names, object)
+        else:
+            vars(self).pop("feature_names_in_", None)
         if isinstance(fitted.objective, Classes):
             self.classes_ = fitted.objective.classes
         return self

@@ -75,6 +75,10 @@ def _add_outputs(graph: Graph, predictions: str, objective: Objective) -> None:
     graph.output("probabilities", predictions, np.float32, ["batch", len(classes)])
 
 
+def _finite(graph: Graph, x: str) -> str:
+    return graph.refuse_if(graph.op("IsInf", x), x, f"column {x!r} holds infinity")
+
+
 def _side_by_side(graph: Graph, vectors: list[str]) -> str:
     return graph.op("Concat", *(graph.op("Unsqueeze", vector, _SECOND) for vector in vectors), axis=1)
 
@@ -82,7 +86,9 @@ def _side_by_side(graph: Graph, vectors: list[str]) -> str:
 def _ids(graph: Graph, encoding: IdEncoding, dtype: str) -> str:
     x = encoding.column
     if isinstance(encoding, Binned):
-        is_above = graph.op("Greater", graph.op("Unsqueeze", x, _SECOND), np.append(encoding.edges, -np.inf))
+        is_above = graph.op(
+            "Greater", graph.op("Unsqueeze", _finite(graph, x), _SECOND), np.append(encoding.edges, -np.inf)
+        )
         return graph.op("ReduceSum", graph.cast(is_above, np.int64), _SECOND, keepdims=0)  # NaN is above nothing.
     if isinstance(encoding, Calendar):
         return _calendar(graph, encoding)
@@ -138,7 +144,7 @@ def _spellings(vocabulary: Vocabulary, ids: dict[str, int], missing: int) -> dic
 
 
 def _scaled(graph: Graph, x: str, mean: Any, deviation: Any) -> str:
-    x = graph.op("Div", graph.op("Sub", x, np.asarray(mean, float)), np.asarray(deviation, float))
+    x = graph.op("Div", graph.op("Sub", _finite(graph, x), np.asarray(mean, float)), np.asarray(deviation, float))
     x = graph.op("Where", graph.op("IsNaN", x), np.float64(0), x)
     body = graph.op("Clip", x, np.float64(-TAIL_START), np.float64(TAIL_START))
     tail = graph.op("Sub", x, body)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -89,7 +89,8 @@ class Fit:
             search = Search(settings, encoder, store.values, attempt)
             if held_out:
                 chosen = search.best()
-                _refuse_divergence((epochs := search.outcomes[chosen].epochs) > 0)
+                if not (epochs := search.outcomes[chosen].epochs):
+                    raise Diverged
             else:
                 chosen, epochs = search.start, settings.epochs or min(max(_PLAIN_ROWS // count, 1), _PLAIN_EPOCHS)
             if held_out and not settings.refit:
@@ -100,7 +101,6 @@ class Fit:
                     store.add(held_out)
                     occurrences.add(held_out)
                 trainer.run(learner := start(chosen), epochs)
-                _refuse_divergence(_is_finite(learner))
         tried = [_described(one, outcome.epochs) | {"loss": outcome.loss} for one, outcome in search.outcomes.items()]
         choice = _described(chosen, epochs)
         return Fitted(encoders[chosen.number_ids], objective, learner, mean_weight, store.count, choice, tried)
@@ -108,13 +108,16 @@ class Fit:
     def first_part(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey) -> Fitted:
         """A model that has learned nothing yet."""
         with self._progress() as bar:
-            objective, mean_weight, _ = self._survey(encoder, labels, bar)
+            objective, mean_weight, _ = self._survey(encoder, labels, bar, is_first_part=True)
         chosen = default_candidate(self._settings, encoder)
         learner = self._new_learner(chosen, encoder, objective)
         return Fitted(encoder, objective, learner, mean_weight, 0, _described(chosen, 1), [])
 
-    def one_pass(self, fitted: Fitted) -> None:
-        """Go on training. All the rows are encoded before the first step, so a bad one changes nothing."""
+    def one_pass(self, fitted: Fitted) -> Fitted:
+        """Go on training. All the rows are encoded before the first step, so a bad one changes nothing.
+
+        The result is a new object, so that a thread that predicts never meets an encoder that outgrows its tables.
+        """
         rng = np.random.default_rng([self._seed, fitted.rows])
         mx.random.seed(int(rng.integers(2**63)))
         with self._progress() as bar, contextlib.closing(RowStore(self._examples.is_streamed, rng)) as store:
@@ -126,9 +129,7 @@ class Fit:
             if not store.count:
                 raise BadValue("the table is empty, or the weight of each of its rows is zero")
             learner = fitted.learner.adapted(encoder, self._rate(fitted.choice["model"]), self._context)
-            fitted.encoder, fitted.learner = encoder, learner
-            fitted.rows += store.count
-            occurrences = Occurrences(encoder, is_exact=False, rows=fitted.rows)
+            occurrences = Occurrences(encoder, is_exact=False, rows=fitted.rows + store.count)
 
             def batches() -> Iterator[Rows]:
                 for block in store.shuffled_blocks(rng):
@@ -137,8 +138,11 @@ class Fit:
                         bar.update(count_of(batch))
 
             learner.train(batches())
+        return replace(fitted, encoder=encoder, learner=learner, rows=occurrences.rows)
 
-    def _survey(self, encoder: Encoder, labels: Any, bar: tqdm) -> tuple[Objective, float, int]:
+    def _survey(
+        self, encoder: Encoder, labels: Any, bar: tqdm, is_first_part: bool = False
+    ) -> tuple[Objective, float, int]:
         """Fit the encoder. Return the objective, and the mean weight and the number of the rows that have any."""
         total, count, is_first_reading = 0.0, 0, True
 
@@ -153,7 +157,7 @@ class Fit:
             is_first_reading = False
 
         bar.set_description("reading", refresh=False)
-        encoder.fit_frames(frames, self._examples.named_columns)
+        encoder.fit_frames(frames, self._examples.named_columns, is_first_part)
         if not count:
             raise BadValue("the sample weight of every row is zero")
         return labels.objective(total / count), total / count, count
@@ -216,12 +220,3 @@ def _name_of(model: Any) -> str:
 def _described(candidate: Candidate, epochs: float) -> dict[str, Any]:
     unused = {"factor_l2": None} if candidate.model == "linear" else {}
     return candidate._asdict() | unused | {"model": _name_of(candidate.model), "epochs": round(epochs, 2)}
-
-
-def _is_finite(learner: Learner) -> bool:
-    return bool(np.isfinite(learner.params()[0]["base_bias"].asnumpy()).all())  # Every row's error reaches the bias.
-
-
-def _refuse_divergence(is_finite: bool) -> None:
-    if not is_finite:
-        raise Diverged

@@ -85,10 +85,8 @@ class Learner:
         )
         try:
             self._trainer.fit(feeds, eval_metric=None, num_epoch=1, progress=False)
-        except mx.MXNetError as error:
-            if "finite" in str(error):
-                raise Diverged from error
-            raise
+        except FloatingPointError as error:
+            raise Diverged from error
 
     def predict(self, rows: Rows, module: Any = None) -> np.ndarray:
         module = module or self.predictor

@@ -22,9 +22,11 @@ ROLES = ("auto", "category", *CATEGORIES, *NUMBERS, "text", *TIMES, "vector", "d
 
 _ID_NAME = re.compile(r"(.*[\W_])?(id|Id|ID)|.*[a-z0-9](Id|ID)")
 # Numbers as people write them, such as $1,200.50.
-_LOOKS_NUMERIC = re.compile(r"[-+(]?[$€£]?\s?-?(\d{0,30}|\d{1,3}([,.'\s]\d{3}){1,9})([.,]\d+)?(?<=\d)\s?[%$€£)]?")
+_DIGITS = r"\d{0,30}([.,]\d+)?|\d{1,3}(?P<mark>[,.'\s])\d{3}((?P=mark)\d{3}){0,8}((?!(?P=mark))[.,]\d+)?"
+_LOOKS_NUMERIC = re.compile(rf"[-+(]?[$€£¥₹]?\s?-?({_DIGITS})(?<=\d)\s?[%$€£)]?")
 _PROBES = 16  # cells of a part, which decide whether all its cells are tried as times or as lists
 _MOST = 0.75  # A column is of one kind if this share of it is. The other cells are then errors.
+_STRAY_CODES = 0.05  # Below this share, cells such as 007 are numbers that somebody padded.
 _FEW_VALUES = 32  # So few numbers are learned as well by a category.
 _COUNTED_NUMBERS = 4096
 # Phrases are text if they seldom repeat, and sentences always are.
@@ -73,9 +75,8 @@ class Profile:
             raise BadValue(f"column {self.name!r} holds lists, which cannot be {role!r}")
         return role
 
-    def time_reading(self) -> TimeReading | None:
+    def time_reading(self, role: str) -> TimeReading | None:
         """How the column becomes seconds, if its role calls for that."""
-        role = self.role()
         if role != "time" and not (self._has_typed_times and role != "text") and not (role in NUMBERS and self._times):
             return None
         orders = [order for order, reads_all in self._orders.items() if reads_all]
@@ -92,7 +93,7 @@ class Profile:
     @property
     def may_hold_ids(self) -> bool:
         """Whether it holds only whole numbers, and nobody has said what they are."""
-        return self._given == "auto" and self._has_only(forms.INTEGER)
+        return self._given == "auto" and self._has_only(forms.INTEGER, forms.CODE)
 
     @property
     def needs_its_zeros(self) -> bool:
@@ -108,6 +109,11 @@ class Profile:
         if not self.has_floats and not self.has_missing:
             return "int64" if self._largest < 2**63 else "str"
         return "float64" if self._largest < EXACT else "str"
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether its role had to be guessed without a single value."""
+        return self._given == "auto" and self.items is None and self._has_only()
 
     def _has_only(self, *allowed: int) -> bool:
         return bool(self.counts[[forms.MISSING, *allowed]].sum() == self.counts.sum())
@@ -159,11 +165,11 @@ class Profile:
         if self._times >= _MOST * filled:
             return "time"
         if not self.counts[forms.TEXT]:
-            has_large_ids = self._largest >= EXACT and self._has_only(forms.INTEGER)
-            return "category" if self.counts[forms.CODE] or has_large_ids else "number"
-        if not self.counts[forms.CODE] and self._is_mostly_numbers(filled):
+            has_large_ids = self._largest >= EXACT and self._has_only(forms.INTEGER, forms.CODE)
+            return "category" if self._holds_codes(filled) or has_large_ids else "number"
+        if not self._holds_codes(filled) and self._is_mostly_numbers(filled):
             raise BadValue(
-                f"{self._stray_text}, though most of the column is. Write such cells as plain numbers or leave them "
+                f"{self._stray_text}, but the column seems to hold numbers. Write them plainly or leave such cells "
                 f"blank; or, to fit it as categories, pass columns={{{self.name!r}: 'category'}}"
             )
         words = np.mean(list(map(rough_word_count, self._texts.texts)) or 0)
@@ -181,6 +187,11 @@ class Profile:
             )
         return "vector" if len(self.lengths) == 1 and (items.counts[forms.REAL] or items.has_floats) else "category"
 
+    def _holds_codes(self, filled: int) -> bool:
+        """Whether leading zeros are common, or fill the values up to one width, as in postal codes."""
+        codes, has_one_width = self.counts[forms.CODE], not self.counts[forms.REAL] and not self.needs_its_zeros
+        return bool(codes and (has_one_width or codes >= _STRAY_CODES * filled))
+
     def _is_mostly_numbers(self, filled: int) -> bool:
         """Whether these are quantities with some stray cells, which a category would learn badly."""
         formatted = np.mean([bool(_LOOKS_NUMERIC.fullmatch(text[:99])) for text in self._texts.texts] or 0)
@@ -188,7 +199,8 @@ class Profile:
         numeric_values = len(self._numbers) + formatted * self._texts.estimated_count
         other_values = (1 - formatted) * self._texts.estimated_count
         has_many = numeric_values > max(_FEW_VALUES, 10 * other_values)
-        return bool(has_many or (self.counts[forms.REAL] and numeric_rows >= _MOST * filled))
+        are_quantities = self.counts[forms.REAL] or formatted  # and not a few grades, such as 1, 2, 3 and "4+"
+        return bool(has_many or (are_quantities and numeric_rows >= _MOST * filled))
 
 
 def _probes(column: Column) -> list[str]:

@@ -41,11 +41,11 @@ class Survey:
         return 1.0
 
 
-def survey_for(profile: Profile, role: str, is_time: bool, settings: Settings) -> Survey:
+def survey_for(profile: Profile, role: str, is_time: bool, settings: Settings, is_first_part: bool) -> Survey:
     if role == "vector":
         return VectorSurvey(profile)
     if role in NUMBERS or role == "time":
-        return NumberSurvey(profile, role, settings)
+        return NumberSurvey(profile, role, settings, is_first_part)
     return CategorySurvey(profile, role, is_time, settings)
 
 
@@ -59,7 +59,7 @@ class CategorySurvey(Survey):
         if role == "text" or is_time or role in NUMBERS:
             self._category = Category(name, True, role in NUMBERS, is_tidy=role != "text")
         else:
-            kinds = kinds_in(values.counts)
+            kinds = kinds_in(values.counts.tolist())
             takes_numbers = values.has_typed_numbers or (kinds != ["text"] and not values.needs_its_zeros)
             self._category = Category(
                 name, takes_numbers, False, is_tidy=True, drops_zeros=not values.needs_its_zeros, kinds=kinds
@@ -94,9 +94,10 @@ class CategorySurvey(Survey):
 
 
 class NumberSurvey(Survey):
-    """For numbers and times."""
+    """For numbers and times. After a first part, later rows may vary in ways that it does not."""
 
-    def __init__(self, profile: Profile, role: str, settings: Settings) -> None:
+    def __init__(self, profile: Profile, role: str, settings: Settings, is_first_part: bool) -> None:
+        self._is_first_part = is_first_part
         self._name, self._role, self._bins, self._sample = profile.name, role, settings.bins, NumberSample()
         self._ids = CategorySurvey(profile, role, False, settings) if profile.may_hold_ids else None
 
@@ -108,10 +109,12 @@ class NumberSurvey(Survey):
     def encodings(self) -> list[Encoding]:
         name, sample = self._name, self._sample.numbers
         chosen: list[Encoding] = [] if self._role == "scaled" else [Binned.fit(name, sample, self._bins)]
-        if self._role == "scaled" or (self._role != "binned" and len(np.unique(sample)) > 2):
+        outruns_bins = self._is_first_part or len(np.unique(sample)) > 2
+        if self._role == "scaled" or (self._role != "binned" and outruns_bins):
             chosen.append(Scaled.fit(name, sample))
         if self._role == "time":
-            parts = ["hour", "weekday", "month"] if (sample % DAY).any() else ["weekday", "month"]
+            has_hours = self._is_first_part or (sample % DAY).any()
+            parts = ["hour", "weekday", "month"] if has_hours else ["weekday", "month"]
             chosen += [Calendar(name, part) for part in parts]
         if self._ids and self._ids.repeats_like_ids():
             chosen += self._ids.encodings()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 pd = pytest.importorskip("pandas")
 pytest.importorskip("sklearn")
@@ -35,3 +36,14 @@ def parity(rows=2000, seed=0, values=10):
     """Labels that no linear model explains."""
     a, b = np.random.default_rng(seed).integers(0, values, (2, rows))
     return pd.DataFrame({"a": words(a), "b": words(b)}), (a + b) % 2
+
+
+def assert_same(got, want, message=""):
+    """Of two results of `Encoder.transform`. Floats may differ in their last bit, as sums in another order do."""
+    assert got.keys() == want.keys(), message
+    for name in want:
+        pair = [one[name].toarray() if scipy.sparse.issparse(one[name]) else one[name] for one in (got, want)]
+        if name == "ids":
+            np.testing.assert_array_equal(*pair, err_msg=message)
+        else:
+            np.testing.assert_allclose(*pair, rtol=2e-7, atol=1e-12, err_msg=message)

@@ -10,15 +10,9 @@ import scipy.sparse as sp
 import symrt as mx
 from symrt.data.columns import Column
 from symrt.models import Encoder, counting, load
-from tests.models.tables import clicks, pd
+from tests.models.tables import assert_same, clicks, pd
 
 pa, pl = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
-
-
-def assert_same(got, want):
-    assert got.keys() == want.keys()
-    for name in want:
-        np.testing.assert_array_equal(*(a[name].toarray() if sp.issparse(a[name]) else a[name] for a in (got, want)))
 
 
 def ids_of(encoder, values, name="x"):
@@ -131,6 +125,14 @@ def test_counting_in_parts_forgets_only_rare_values(monkeypatch):
         counter.add(Column("x", part))
         assert len(counter._keys) <= 80
     assert [truth[value] for value in counter.frequent()[0][:15]] == [count for _, count in truth.most_common(15)]
+
+
+def test_a_value_is_frequent_by_its_count_over_all_parts(monkeypatch):
+    monkeypatch.setattr(counting, "_MERGED_ROWS", 1)
+    counter = counting.Counter(most=9, min_count=3)
+    for part in (["a", "b"], ["a", "c"], ["b", "a"], ["b", "a"]):
+        counter.add(Column.of_objects("x", part))
+    assert counter.frequent()[0] == ["a", "b"]
 
 
 def test_an_encoder_is_saved_alone(tmp_path):

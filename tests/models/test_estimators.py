@@ -126,6 +126,18 @@ def test_classes_keep_their_values(classes):
     np.testing.assert_allclose(model.predict_proba(frame).sum(axis=1), 1, rtol=1e-12)
 
 
+def test_large_integer_labels_in_a_file_stay_apart(tmp_path):
+    (path := tmp_path / "a.csv").write_text("page,next\n" + f"a,{2**60 + 1}\nb,{2**60 + 3}\n" * 50)
+    model = SparseClassifier("linear", **QUICK).fit(path, "next")
+    assert model.predict(path)[:2].tolist() == [2**60 + 1, 2**60 + 3] and model.score(path, "next") == 1
+
+
+def test_a_files_row_of_blanks_gets_a_prediction(tmp_path):
+    frame = pd.DataFrame({"coupon": ["spring", None] * 50, "rebate": [1.5, None] * 50})
+    frame[:3].to_csv(path := tmp_path / "new.csv", index=False)
+    assert SparseClassifier("linear", **QUICK).fit(frame, [0, 1] * 50).predict(path).tolist() == [0, 1, 0]
+
+
 def test_regression_suits_any_scale_and_weights_move_the_mean():
     frame = {"a": ["x", "x", "y", "y"] * 100}
     y, weights = 1e9 + np.tile([0, 40, 100, -900], 100), np.tile([1, 3, 1, 0], 100)
@@ -246,6 +258,9 @@ TABLE = {"a": ["x", "y", "x", "y"]}
         ({}, (TABLE, [0, 1, 0]), "y has 3 values for 4 rows"),
         ({}, (TABLE, [0, 1, 0, 1, 0]), "y has 5 values for 4 rows"),
         ({}, (TABLE, ["a", "b", None, "a"]), "row 2: None in column 'y' marks a missing label"),
+        ({}, (TABLE, ["a", "b", "NULL", "a"]), "row 2: 'NULL' in column 'y' marks a missing label"),
+        ({}, (pd.DataFrame(TABLE)[::-1], pd.Series([0, 1, 0, 1])), "y has the index of X in another order"),
+        ({}, ({"a": ["x", "a", "y"], "b": ["p", "b", "q"]}, "b"), "row 1: .* is part of a repeated header"),
         ({}, (TABLE, [0, 0.5, 1, 0]), "continuous; SparseRegressor"),
         ({}, (TABLE, "clicked"), "column 'clicked' is missing"),
         ({}, (TABLE, "a"), "0 feature"),

@@ -64,9 +64,40 @@ def test_a_regressor_with_categories_of_every_type(tmp_path):
     np.testing.assert_allclose(served(model, rows, tmp_path)["prediction"], model.predict(rows), atol=1e-5, rtol=0)
 
 
-def test_a_sparse_matrix(tmp_path):
+def test_times_and_vectors(tmp_path):
+    rng = np.random.default_rng(0)
+    seconds, vectors = rng.integers(-(10**9), 5 * 10**9, 400).astype(float), rng.normal(5, 3, (400, 3))
+    seconds[:3], vectors[1] = [np.nan, 951_782_400, 4_107_542_400], np.nan  # 29 February 2000, and 1 March 2100
+    vectors[2, 0] = 1e6
+    rows = {"seen": pd.to_datetime(seconds, unit="s"), "taste": vectors}
+    model = SparseRegressor("fm", **QUICK).fit(rows, rng.normal(size=400))
+    model.to_onnx(tmp_path / "model.onnx")
+    session = session_of(tmp_path / "model.onnx")
+    np.testing.assert_allclose(run(session, {"seen": seconds, "taste": vectors})[0], model.predict(rows), atol=1e-5)
+    with pytest.raises(Exception, match="column 'seen' holds infinity"):
+        run(session, {"seen": seconds + np.inf, "taste": vectors})
+
+
+def test_text_is_found_as_it_was_written_in_fitting(tmp_path):
+    frame = pd.DataFrame({"size": ["7.00", " large", "NA", "TRUE", "0012"] * 20})
+    model = SparseRegressor("linear", **QUICK).fit(frame, np.arange(100) % 5)
+    np.testing.assert_allclose(served(model, frame, tmp_path)["prediction"], model.predict(frame), atol=1e-5)
+
+
+def test_a_list_costs_its_length(tmp_path):
+    """To compare each pair of these items would take a terabyte, which no runtime is given."""
+    model = SparseRegressor("linear", **QUICK).fit({"tags": [["a"], ["b", "c"]] * 50}, [0, 1] * 50)
+    model.to_onnx(tmp_path / "model.onnx")
+    (got,) = run(session_of(tmp_path / "model.onnx"), {"tags": np.array([["b", "c"] * 500_000], object)})
+    np.testing.assert_allclose(got, model.predict({"tags": [["b", "c"]]}), atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [30, 1000])
+def test_a_sparse_matrix(width, tmp_path):
     x = sp.random(300, 30, 0.2, "csr", np.float32, random_state=0) @ sp.diags_array(np.float32([100] + [1] * 29))
+    x.resize(300, width)
     model = SparseClassifier("fm", **QUICK).fit(x, x.sum(axis=1).A1 > 4)
+    x = x + sp.eye(300, width, dtype=np.float32)
     model.to_onnx(tmp_path / "model.onnx")
     _, probabilities = run(session_of(tmp_path / "model.onnx"), {"x": x})
     np.testing.assert_allclose(probabilities, model.predict_proba(x), atol=1e-5, rtol=0)
@@ -78,6 +109,7 @@ def test_a_sparse_matrix(tmp_path):
         ({"model": "linear", "categories": "hash"}, "a", "no operator for symrt's hash, .* 'a'"),
         ({"model": "linear", "categories": "grow"}, "a", "fit it with categories='vocabulary'"),
         ({"model": lambda x: mx.sym.sort(x.linear())}, "a", "cannot be exported to ONNX: sort"),
+        ({"model": "linear", "columns": {"a": "text"}}, "a", "splits text into words .* 'a'"),
         ({"model": "linear"}, "label", "would be called 'label'"),
     ],
 )

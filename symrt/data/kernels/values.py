@@ -16,8 +16,17 @@ _EXACT = 2.0**53
 
 @helper
 def _may_need_trimming(first: int, last: int) -> Any:
-    """Whether a cell may have padding, which may be a no-break space, or starts with a typographic minus."""
-    return (first <= _SPACE) | (last <= _SPACE) | (first == 0xC2) | (last == 0xA0) | (first == 0xE2)
+    """Whether a cell may have padding, which may be a no-break space."""
+    return (first <= _SPACE) | (last <= _SPACE) | (first == 0xC2) | (last == 0xA0)
+
+
+@helper
+def _may_need_composing(text: Bytes, start: int, end: int) -> bool:
+    """Whether it has a character from U+0300 on. Those include all combining marks, and the typographic minus."""
+    highest = 0
+    for place in range(start, end):
+        highest = max(highest, byte_at(text, place))
+    return highest >= 0xCC
 
 
 @helper
@@ -62,7 +71,7 @@ def _read_cell(text: Bytes, start: int, end: int, point: int, scratch: Bytes) ->
     if start == end:
         return MISSING, np.nan
     head = byte_at(text, start)
-    if _may_need_trimming(head, byte_at(text, end - 1)):
+    if _may_need_trimming(head, byte_at(text, end - 1)) | _may_need_composing(text, start, end):
         return UNSURE, np.nan
     if is_digit(head) | (head == _MINUS) | (head == _PLUS) | (head == point):
         return _read_number(text, start, end, point, scratch)
