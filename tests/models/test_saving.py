@@ -12,7 +12,7 @@ import pytest
 
 import symrt as mx
 from symrt.models import load, saving
-from tests.models.tables import QUICK, clicks, draw
+from tests.models.tables import QUICK, clicks, draw, pd
 
 from symrt.models import SparseClassifier, SparseRegressor  # isort: skip
 
@@ -58,6 +58,17 @@ def test_version_1_opens():
     assert model.classes_.tolist() == ["no", "yes"]
     model.partial_fit(cases["rows"], ["no"] * 4)
     assert model.predict_proba(cases["rows"])[:, 1].sum() < sum(cases["probabilities"]) - 0.05
+
+
+@pytest.mark.parametrize("name", ["version_1_untidy", "version_2"])
+def test_a_saved_model_reads_values_as_it_did(name):
+    """Version 1 took padding and missing markers as text, and had no roles for text, times or vectors."""
+    cases = json.loads((FIXTURES / f"{name}.json").read_text())
+    frame = pd.DataFrame(cases["rows"]).assign(seen=lambda rows: pd.to_datetime(rows.seen))
+    model = load(FIXTURES / f"{name}.model")
+    for one in (model, copy.deepcopy(model)):
+        np.testing.assert_allclose(one.predict(frame), cases["predictions"], atol=1e-6)
+    assert (model.partial_fit(frame, [20] * 6).predict(frame) > cases["predictions"]).all()
 
 
 def test_damage_to_version_1_is_found():
