@@ -60,6 +60,14 @@ def check_sums(call: Call) -> None:
     _refuse_large(call, sums.array)
 
 
+def check_siblings(call: Call) -> None:
+    terms, *groupings = call.inputs
+    if math.isfinite(terms.flat.dot(terms.flat)):
+        return
+    for place, attrs in enumerate(call.attrs.checks):
+        check_sums(replace(call, op=CHECK_TERMS, attrs=attrs, inputs=[terms, *groupings[3 * place : 3 * place + 3]]))
+
+
 _ATTRIBUTES = {"subject": attr.opaque(), "may_be_huge": attr.flag()}
 
 CHECK_FINITE = define(
@@ -81,6 +89,17 @@ CHECK_TERMS = define(
     outputs=(),
     attrs={"num_args": attr.integer(), "summing": attr.opaque(), **_ATTRIBUTES},
     prepare=lambda call: functools.partial(check_sums, call),
+    observes=True,
+)
+CHECK_SIBLINGS = define(
+    "_check_siblings",
+    "Several `_check_terms`, with the attributes `checks`, whose terms are columns of the first input. Then come the "
+    "three other inputs of each.",
+    internal=True,
+    variadic="num_args",
+    outputs=(),
+    attrs={"num_args": attr.integer(), "checks": attr.opaque()},
+    prepare=lambda call: functools.partial(check_siblings, call),
     observes=True,
 )
 

@@ -133,7 +133,7 @@ def add_training_step(graph: TrainingGraph, gradients: Mapping[str, Gradient], p
             changed = update(graph, one, gradients[one.name], squares)
             for copy in one.copies:
                 _copy_update(graph, graph.variable(copy), graph.variable(one.weight), changed)
-    passes.finish_step(graph)
+    passes.finish_step(graph, graph.is_for_cpu)
 
 
 def add_spreads(graph: TrainingGraph, gradients: Mapping[str, Gradient], targets: Mapping[str, Buffer]) -> None:
@@ -142,7 +142,7 @@ def add_spreads(graph: TrainingGraph, gradients: Mapping[str, Gradient], targets
         graph.origin = Origin(name, "variable", True, SUM)
         graph.outputs.append(_spread(graph, gradients[name], target, target.stype).values)
         graph.buffers[graph.outputs[-1]] = target
-    passes.finish_step(graph)
+    passes.finish_step(graph, graph.is_for_cpu)
 
 
 def _check(graph: TrainingGraph, one: Trained, gradient: Gradient, plan: StepPlan) -> None:

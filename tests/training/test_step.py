@@ -119,6 +119,24 @@ def test_one_bad_term_of_a_fused_sum_is_found(ctx):
         assert_same_bits(values(module), before)
 
 
+@pytest.mark.parametrize("rows", [4, 1024])
+def test_concatenated_tables_are_checked_at_once_and_the_bad_one_is_named(rows):
+    ids = sym.split(sym.var("ids"), num_outputs=2, squeeze_axis=True)
+    found = [sym.Embedding(ids[i], sym.var(f"t{i}_weight"), HEIGHT, 16, sparse_grad=True) for i in range(2)]
+    module = mx.mod.Module(sym.concat(*found) * 2, ["ids"], None)
+    module.bind([("ids", (rows, 2))])
+    module.init_params()
+    module.init_optimizer()
+    before, head = values(module), np.ones((rows, 32), "float32")
+    head[-1, -1] = np.nan
+    assert updating(module) == ["check_siblings", "sum_and_update", "sum_and_update"]
+    module.forward(mx.io.DataBatch([IDS[0, :rows]]), is_train=True)
+    module.backward([head])
+    with pytest.raises(FloatingPointError, match="'t1_weight'"):
+        module.update()
+    assert_same_bits(values(module), before)
+
+
 def one_weight(loss, ctx=None, dtype="float32", **options):
     net = sym.MakeLoss(loss(sym.var("x", dtype=dtype), sym.var("w", shape=(1,), dtype=dtype)), name="cost")
     module = mx.mod.Module(net, ["x"], None, context=ctx or mx.cpu())

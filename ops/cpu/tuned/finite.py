@@ -26,9 +26,9 @@ def _suits_the_kernel(call: Call, values: Buffer) -> bool:
     return values.stype == DENSE and values.dtype in REALS and call.is_worth_compiling(elements(values))
 
 
-@tuned("cpu", "_check_finite")
+@tuned("cpu", "_check_finite", "_check_siblings")
 def sum_of_squares(call: Call) -> Launch | Step:
-    (values,) = call.inputs
+    values = call.inputs[0]
     return _look_at_all(call, values) if _suits_the_kernel(call, values) else prepare_reference(call)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from symrt.graph.autodiff import differentiate, keep_losses
 from symrt.graph.passes.cleanup import check_ids_alike, merge_duplicates, remove_dead
-from symrt.graph.passes.deferral import defer_sums, drop_unused_sums, fuse_sums
+from symrt.graph.passes.deferral import check_siblings_together, defer_sums, drop_unused_sums, fuse_sums
 from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
 from symrt.graph.passes.growing import drop_absent, read_slots, tall_tensors
@@ -138,8 +138,10 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     return Outcome(tables.readers, costs, slot_memory)
 
 
-def finish_step(graph: Graph) -> None:
+def finish_step(graph: Graph, is_for_cpu: bool) -> None:
     """The rewrites of what follows the backward pass."""
     drop_unused_sums(graph)
     if fuse_sums.__name__ not in _switched_off.get():
         fuse_sums(graph)
+    if is_for_cpu:
+        check_siblings_together(graph)
