@@ -13,7 +13,7 @@ from symrt.data.hashing import keys_of
 _MERGED_ROWS = 1 << 15
 
 
-class Counter:
+class ValueCounter:
     """Counts values by their keys. When there are too many to hold, the rarest are forgotten."""
 
     def __init__(self, most: int, min_count: int) -> None:

@@ -18,11 +18,11 @@ from symrt.data.hashing import keys_of
 from symrt.data.kernels import forms
 from symrt.models import encodings, saving
 from symrt.models.categories import GROWING_HEIGHT, UNKNOWN, Category, Hashed, Vocabulary
-from symrt.models.counting import Counter
+from symrt.models.counting import ValueCounter
+from symrt.models.encoded import Encoded, joined
 from symrt.models.encodings import Bag, BagEncoding, Encoding, IdEncoding, Matrix, Scaled
 from symrt.models.errors import BadType, BadValue, NotFitted, check_choice, check_count
 from symrt.models.roles import CATEGORIES, ROLES, Profile
-from symrt.models.rows import Rows, joined
 from symrt.models.survey import Settings, survey_for
 from symrt.models.timing import TimeReading
 
@@ -145,7 +145,7 @@ class Encoder:
         vars(self).pop("_layout", None)
         return self
 
-    def transform(self, rows: Any) -> Rows:
+    def transform(self, rows: Any) -> Encoded:
         """The inputs by name: those of `ids`, `numbers`, `bag0`, `bag1` and so on that the columns call for.
 
         Parameters
@@ -199,7 +199,7 @@ class Encoder:
         is_same = all(new is old for new, old in zip(extended, self.encodings))
         return self if is_same else self._with_encodings(extended)
 
-    def no_rows(self) -> Rows:
+    def no_rows(self) -> Encoded:
         """The inputs for no rows, which show their shapes and dtypes."""
         return self.transform({name: [] for name in self.dtypes} or scipy.sparse.csr_array((0, self.width)))
 
@@ -299,14 +299,14 @@ class Encoder:
         encoder._room = self._room | outgrown
         return encoder
 
-    def _count_unknown(self, frames: Iterable[Frame]) -> dict[int, Counter]:
+    def _count_unknown(self, frames: Iterable[Frame]) -> dict[int, ValueCounter]:
         """The values that each vocabulary lacks and has room for, by the place of its encoding."""
         counters, most = {}, self._settings.max_categories
         for place, encoding in enumerate(self.encodings):
             if (vocabulary := _vocabulary_of(encoding)) and len(vocabulary.values) < most:
                 # A value may come once in each of many calls. Most pairs of words come only once at all.
                 least = self._settings.min_count if isinstance(encoding, Bag) and encoding.is_text else 1
-                counters[place] = Counter(most - len(vocabulary.values), least)
+                counters[place] = ValueCounter(most - len(vocabulary.values), least)
         if not counters and not self._blank:
             return {}
         for frame in frames:
@@ -367,7 +367,7 @@ class Encoder:
     def _columns(self, frame: Frame) -> dict[str, Column]:
         return {name: _prepared(frame.column(name), self.times, role) for name, role in self.roles.items()}
 
-    def _transform(self, frame: Frame) -> Rows:
+    def _transform(self, frame: Frame) -> Encoded:
         frame = self._matched(frame)
         columns, heights = self._columns(frame), self.heights
         inputs = {"ids": self._ids(columns, frame.rows)} if self.id_fields else {}

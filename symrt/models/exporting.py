@@ -17,8 +17,6 @@ from symrt.models.errors import BadValue
 from symrt.models.learner import Learner
 from symrt.models.objectives import Classes, Objective
 
-Graph = mx.onnx.GraphBuilder
-
 _FIRST, _SECOND = np.array([0]), np.array([1])
 _FLAT = np.array([-1])
 _MISSING_WORDS = ("", "None", "nan", "<NA>")  # onnxruntime turns a None or a NaN among strings into its text.
@@ -28,7 +26,7 @@ _LEFT_OUT = -1  # the id of the blanks that pad a list
 
 def export(encoder: Encoder, learner: Learner, objective: Objective, path: Any) -> None:
     _check_exportable(encoder)
-    graph, widths = Graph(), dict[str, Any]()
+    graph, widths = mx.onnx.GraphBuilder(), dict[str, Any]()
     for bag in encoder.bags.values():
         if not isinstance(bag, Matrix):
             widths[bag.column] = bag.size if isinstance(bag, Vector) else f"{bag.column}_items"
@@ -60,7 +58,7 @@ def _check_exportable(encoder: Encoder) -> None:
         )
 
 
-def _add_outputs(graph: Graph, predictions: str, objective: Objective) -> None:
+def _add_outputs(graph: mx.onnx.GraphBuilder, predictions: str, objective: Objective) -> None:
     if not isinstance(objective, Classes):
         scaled = graph.op("Mul", graph.cast(graph.op("Reshape", predictions, _FLAT), float), np.float64(objective.unit))
         graph.output("prediction", graph.op("Add", scaled, np.float64(objective.mean)), float, ["batch"])
@@ -75,15 +73,15 @@ def _add_outputs(graph: Graph, predictions: str, objective: Objective) -> None:
     graph.output("probabilities", predictions, np.float32, ["batch", len(classes)])
 
 
-def _finite(graph: Graph, x: str) -> str:
+def _finite(graph: mx.onnx.GraphBuilder, x: str) -> str:
     return graph.refuse_if(graph.op("IsInf", x), x, f"column {x!r} holds infinity")
 
 
-def _side_by_side(graph: Graph, vectors: list[str]) -> str:
+def _side_by_side(graph: mx.onnx.GraphBuilder, vectors: list[str]) -> str:
     return graph.op("Concat", *(graph.op("Unsqueeze", vector, _SECOND) for vector in vectors), axis=1)
 
 
-def _ids(graph: Graph, encoding: IdEncoding, dtype: str) -> str:
+def _ids(graph: mx.onnx.GraphBuilder, encoding: IdEncoding, dtype: str) -> str:
     x = encoding.column
     if isinstance(encoding, Binned):
         is_above = graph.op(
@@ -109,7 +107,7 @@ def _ids(graph: Graph, encoding: IdEncoding, dtype: str) -> str:
     return graph.op("Where", graph.op("IsNaN", x), np.int64(missing), found)
 
 
-def _calendar(graph: Graph, encoding: Calendar) -> str:
+def _calendar(graph: mx.onnx.GraphBuilder, encoding: Calendar) -> str:
     def op(kind: str, x: str, number: int) -> str:
         return graph.op(kind, x, np.int64(number))
 
@@ -143,7 +141,7 @@ def _spellings(vocabulary: Vocabulary, ids: dict[str, int], missing: int) -> dic
     return spellings | ids
 
 
-def _scaled(graph: Graph, x: str, mean: Any, deviation: Any) -> str:
+def _scaled(graph: mx.onnx.GraphBuilder, x: str, mean: Any, deviation: Any) -> str:
     x = graph.op("Div", graph.op("Sub", _finite(graph, x), np.asarray(mean, float)), np.asarray(deviation, float))
     x = graph.op("Where", graph.op("IsNaN", x), np.float64(0), x)
     body = graph.op("Clip", x, np.float64(-TAIL_START), np.float64(TAIL_START))
@@ -152,7 +150,7 @@ def _scaled(graph: Graph, x: str, mean: Any, deviation: Any) -> str:
     return graph.op("Add", body, graph.op("Mul", graph.op("Sign", tail), drawn_in))
 
 
-def _csr(graph: Graph, encoding: BagEncoding) -> tuple[str, str, str]:
+def _csr(graph: mx.onnx.GraphBuilder, encoding: BagEncoding) -> tuple[str, str, str]:
     if isinstance(encoding, Matrix):
         return _matrix(graph, encoding)
     values, ids = _bag(graph, encoding) if isinstance(encoding, Bag) else _vector(graph, encoding)
@@ -161,7 +159,7 @@ def _csr(graph: Graph, encoding: BagEncoding) -> tuple[str, str, str]:
     return graph.op("Reshape", values, _FLAT), graph.op("Reshape", ids, _FLAT), graph.op("Mul", starts, length)
 
 
-def _bag(graph: Graph, bag: Bag) -> tuple[str, str]:
+def _bag(graph: mx.onnx.GraphBuilder, bag: Bag) -> tuple[str, str]:
     """Lists come padded with blanks to one length. Once they are sorted, a new id is above the one before it."""
     assert isinstance(bag.items, Vocabulary)
     known = {text: number for number, text in enumerate(bag.items.values, 1) if text}
@@ -176,12 +174,12 @@ def _bag(graph: Graph, bag: Bag) -> tuple[str, str]:
     return graph.op("Div", ones, lengths), graph.op("Max", ids, np.int64(0))
 
 
-def _vector(graph: Graph, vector: Vector) -> tuple[str, str]:
+def _vector(graph: mx.onnx.GraphBuilder, vector: Vector) -> tuple[str, str]:
     scaled = graph.op("Mul", _scaled(graph, vector.column, vector.means, vector.deviations), np.float64(vector.weight))
     return graph.cast(scaled, np.float32), graph.op("Expand", np.arange(vector.size), graph.op("Shape", scaled))
 
 
-def _matrix(graph: Graph, encoding: Matrix) -> tuple[str, str, str]:
+def _matrix(graph: mx.onnx.GraphBuilder, encoding: Matrix) -> tuple[str, str, str]:
     data, indices = graph.input("x_data", np.float32, ["entries"]), graph.input("x_indices", np.int64, ["entries"])
     places = graph.look_up(indices, encoding.large, range(len(encoding.large)), len(encoding.large))
     scales = graph.op("Gather", np.append(encoding.large_scales, encoding.scale).astype(np.float32), places)

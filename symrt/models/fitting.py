@@ -13,12 +13,12 @@ from tqdm import tqdm
 import symrt as mx
 from symrt.data.frames import Frame
 from symrt.models import networks
+from symrt.models.encoded import Encoded, EncodedStore, batches_of, count_of, joined, taken
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadValue, Diverged
 from symrt.models.examples import Examples
 from symrt.models.learner import Learner
 from symrt.models.objectives import ClassSurvey, Objective, QuantitySurvey, objective_from_state
-from symrt.models.rows import Rows, RowStore, batches_of, count_of, joined, taken
 from symrt.models.search import Candidate, Search, default_candidate
 from symrt.models.shares import Occurrences
 from symrt.models.training import Outcome, Trainer
@@ -71,7 +71,7 @@ class Fit:
 
     def whole(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey) -> Fitted:
         settings = self._settings
-        with self._progress() as bar, contextlib.closing(RowStore(self._examples.is_streamed, self._rng)) as store:
+        with self._progress() as bar, contextlib.closing(EncodedStore(self._examples.is_streamed, self._rng)) as store:
             objective, mean_weight, count = self._survey(encoder, labels, bar)
             occurrences = Occurrences(encoder, is_exact=True)
             held_out = self._fill(store, occurrences, self._encoded(encoder, objective, mean_weight), count, bar)
@@ -120,7 +120,7 @@ class Fit:
         """
         rng = np.random.default_rng([self._seed, fitted.rows])
         mx.random.seed(int(rng.integers(2**63)))
-        with self._progress() as bar, contextlib.closing(RowStore(self._examples.is_streamed, rng)) as store:
+        with self._progress() as bar, contextlib.closing(EncodedStore(self._examples.is_streamed, rng)) as store:
             encoder = fitted.encoder.with_new_values(self._examples.frames())
             for rows in self._encoded(encoder, fitted.objective, fitted.mean_weight):
                 if (heaviest := rows["sample_weight"].max(initial=0)) > max(_HEAVIEST, count_of(rows), fitted.rows):
@@ -131,7 +131,7 @@ class Fit:
             learner = fitted.learner.adapted(encoder, self._rate(fitted.choice["model"]), self._context)
             occurrences = Occurrences(encoder, is_exact=False, rows=fitted.rows + store.count)
 
-            def batches() -> Iterator[Rows]:
+            def batches() -> Iterator[Encoded]:
                 for block in store.shuffled_blocks(rng):
                     for batch in batches_of(occurrences.with_shares(block), self._batch_size(store.count)):
                         yield batch
@@ -162,13 +162,15 @@ class Fit:
             raise BadValue("the sample weight of every row is zero")
         return labels.objective(total / count), total / count, count
 
-    def _encoded(self, encoder: Encoder, objective: Objective, mean_weight: float) -> Iterator[Rows]:
+    def _encoded(self, encoder: Encoder, objective: Objective, mean_weight: float) -> Iterator[Encoded]:
         for frame, y, weights in self._examples:
             rows = encoder.transform(frame)
             rows |= {"label": objective.encode(y), "sample_weight": (weights / mean_weight).astype(np.float32)}
             yield rows if weights.all() else taken(rows, weights > 0)
 
-    def _fill(self, store: RowStore, occurrences: Occurrences, parts: Iterator[Rows], count: int, bar: tqdm) -> Rows:
+    def _fill(
+        self, store: EncodedStore, occurrences: Occurrences, parts: Iterator[Encoded], count: int, bar: tqdm
+    ) -> Encoded:
         """Store the training rows, and return the held-out ones, which may be none."""
         stops_early, held = self._settings.early_stopping, []
         stops_early = count >= _LEAST_ROWS_TO_HOLD_OUT if stops_early == "auto" else stops_early

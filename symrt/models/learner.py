@@ -12,11 +12,11 @@ from typing import Any, Self
 import numpy as np
 
 import symrt as mx
+from symrt.models.encoded import Encoded, batches_of, count_of, taken
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadType, BadValue, Diverged
 from symrt.models.inputs import Inputs
 from symrt.models.objectives import Objective
-from symrt.models.rows import Rows, batches_of, count_of, taken
 from symrt.models.shares import Occurrences
 
 sym: Any = mx.sym
@@ -75,7 +75,7 @@ class Learner:
         learner._start_training(*self.params())
         return learner
 
-    def train(self, batches: Iterable[Rows]) -> None:
+    def train(self, batches: Iterable[Encoded]) -> None:
         """Take a step for each batch."""
         if self._trainer is None:
             self._start_training(*self.params())
@@ -88,7 +88,7 @@ class Learner:
         except FloatingPointError as error:
             raise Diverged from error
 
-    def predict(self, rows: Rows, module: Any = None) -> np.ndarray:
+    def predict(self, rows: Encoded, module: Any = None) -> np.ndarray:
         module = module or self.predictor
         if not count_of(rows):
             return np.zeros((0, module.output_shapes[0][1][1]), np.float32)
@@ -143,7 +143,7 @@ class Learner:
             trainer.load_optimizer_states(io.BytesIO(self._waiting_states.tobytes()), allow_taller=True)
         self._trainer, self.predictor, self._waiting_states = trainer, self.new_predictor(trainer), None
 
-    def _inputs_from(self, rows: Rows, module: Any) -> Rows:
+    def _inputs_from(self, rows: Encoded, module: Any) -> Encoded:
         """The rows may end in columns of ids that this network does without: see `Encoder.without_number_ids`."""
         widths = {name: self._no_rows[name].shape[1] for name in module.data_names}
         return {name: rows[name] if rows[name].shape[1] == n else rows[name][:, :n] for name, n in widths.items()}
@@ -156,7 +156,7 @@ class Learner:
         return [mx.io.DataDesc(name, (1, array.shape[1]), array.dtype) for name, array in arrays.items()]
 
 
-def _no_rows(encoder: Encoder) -> Rows:
+def _no_rows(encoder: Encoder) -> Encoded:
     return taken(Occurrences(encoder, False, rows=1).with_shares(encoder.no_rows()), slice(0))
 
 
@@ -187,7 +187,7 @@ def _with_heights(symbol: Any, heights: dict[str, int]) -> Any:
     return sym.load_json(json.dumps(graph))
 
 
-def _checked_scores(scores: Any, no_rows: Rows, outputs: int) -> Any:
+def _checked_scores(scores: Any, no_rows: Encoded, outputs: int) -> Any:
     if not isinstance(scores, sym.Symbol) or len(scores) != 1:
         raise BadType(f"the model's function must return one symbol, not {scores!r:.100}")
     shapes = {name: (7, array.shape[1]) for name, array in no_rows.items() if name in scores.list_arguments()}

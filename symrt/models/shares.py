@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from symrt.models.categories import GROWING_HEIGHT
+from symrt.models.encoded import Encoded, count_of
 from symrt.models.encoder import Encoder
-from symrt.models.rows import Rows, count_of
 
 
 class Occurrences:
@@ -26,12 +26,12 @@ class Occurrences:
         }
         self.rows, self._sources = rows, list(heights)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Encoded) -> None:
         self.rows += count_of(rows)
         for name, counts in self.counts.items():
             np.add.at(counts, _ids(rows[name]), 1)
 
-    def with_shares(self, rows: Rows) -> Rows:
+    def with_shares(self, rows: Encoded) -> Encoded:
         """The rows, with the inputs that `Inputs.penalty` reads."""
         shares = {"row_share": np.full((count_of(rows), 1), 1 / self.rows, np.float32)}
         for name in (name for name in self._sources if name in rows):

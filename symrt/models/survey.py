@@ -9,7 +9,7 @@ import numpy as np
 from symrt.data.columns import Column
 from symrt.data.kernels import forms
 from symrt.models.categories import GROWING_HEIGHT, Category, Hashed, Vocabulary, kinds_in
-from symrt.models.counting import Counter, NumberSample
+from symrt.models.counting import NumberSample, ValueCounter
 from symrt.models.encodings import DAY, Bag, Binned, Calendar, Encoding, Scaled, Vector
 from symrt.models.errors import BadValue
 from symrt.models.roles import CATEGORIES, NUMBERS, Profile
@@ -54,7 +54,7 @@ class CategorySurvey(Survey):
 
     def __init__(self, profile: Profile, role: str, is_time: bool, settings: Settings) -> None:
         self._method, self._settings = role if role in CATEGORIES else settings.categories, settings
-        self._counter = Counter(settings.max_categories, settings.min_count)
+        self._counter = ValueCounter(settings.max_categories, settings.min_count)
         values, name = profile.items or profile, profile.name
         if role == "text" or is_time or role in NUMBERS:
             self._category = Category(name, True, role in NUMBERS, is_tidy=role != "text")

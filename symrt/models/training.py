@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 import symrt as mx
+from symrt.models.encoded import Encoded, EncodedStore, batches_of, count_of
 from symrt.models.errors import Diverged
 from symrt.models.learner import Learner, Params
 from symrt.models.objectives import Objective
-from symrt.models.rows import Rows, RowStore, batches_of, count_of
 from symrt.models.shares import Occurrences
 
 _RECENCY = 2  # The weight of a check in the average grows as its number to this power.
@@ -39,7 +39,7 @@ class Trainer:
     """Trains learners on `store`. `on_progress` gets the number of rows of each step."""
 
     objective: Objective
-    store: RowStore
+    store: EncodedStore
     occurrences: Occurrences
     batch_size: int
     seed: int
@@ -49,7 +49,7 @@ class Trainer:
         """Train for a given time."""
         learner.set_params(next(average for done, average in self._averages(learner, epochs) if done >= epochs))
 
-    def run_until_no_better(self, learner: Learner, held_out: Rows, most_epochs: float, patience: int) -> Outcome:
+    def run_until_no_better(self, learner: Learner, held_out: Encoded, most_epochs: float, patience: int) -> Outcome:
         """Leave the learner with the average that does best on the held-out rows."""
         judge, stopper = learner.new_predictor(), mx.callback.EarlyStopping(patience, mode="min", min_ratio=TOLERANCE)
         best, best_params, done = Outcome(0, 0, np.full(count_of(held_out), np.inf)), None, 0.0
@@ -80,7 +80,7 @@ class Trainer:
         blocks = (block for _ in range(math.ceil(epochs)) for block in self.store.shuffled_blocks(rng))
         batches = (one for block in blocks for one in batches_of(self.occurrences.with_shares(block), self.batch_size))
 
-        def until_the_next_check() -> Iterator[Rows]:
+        def until_the_next_check() -> Iterator[Encoded]:
             nonlocal seen
             for batch in batches:
                 yield batch

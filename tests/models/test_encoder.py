@@ -120,7 +120,7 @@ def test_leaving_out_number_ids_keeps_the_other_ids():
 def test_counting_in_parts_forgets_only_rare_values(monkeypatch):
     monkeypatch.setattr(counting, "_MERGED_ROWS", 300)
     values = np.random.default_rng(0).zipf(1.5, 5000)
-    counter, truth = counting.Counter(most=40, min_count=2), Counter(values.astype(str).tolist())
+    counter, truth = counting.ValueCounter(most=40, min_count=2), Counter(values.astype(str).tolist())
     for part in np.split(values, 50):
         counter.add(Column("x", part))
         assert len(counter._keys) <= 80
@@ -129,7 +129,7 @@ def test_counting_in_parts_forgets_only_rare_values(monkeypatch):
 
 def test_a_value_is_frequent_by_its_count_over_all_parts(monkeypatch):
     monkeypatch.setattr(counting, "_MERGED_ROWS", 1)
-    counter = counting.Counter(most=9, min_count=3)
+    counter = counting.ValueCounter(most=9, min_count=3)
     for part in (["a", "b"], ["a", "c"], ["b", "a"], ["b", "a"]):
         counter.add(Column.of_objects("x", part))
     assert counter.frequent()[0] == ["a", "b"]

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import symrt as mx
-from symrt.models import Encoder, Inputs, load, networks, rows, search
+from symrt.models import Encoder, Inputs, encoded, load, networks, search
 from tests.models.tables import QUICK, clicks, draw, parity, pd, words
 
 from sklearn.linear_model import LogisticRegression  # isort: skip
@@ -201,7 +201,7 @@ def test_a_file_gives_the_model_that_its_frame_gives(tmp_path):
 
 
 def test_a_long_sorted_file_is_mixed_and_trained_in_bounded_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(rows, "_BLOCK_VALUES", 1 << 17)
+    monkeypatch.setattr(encoded, "_BLOCK_VALUES", 1 << 17)
 
     def peak_of(count):
         (path := tmp_path / "log.csv").write_text(
