@@ -26,8 +26,8 @@ def first_case(family, is_wanted):
 
 @pytest.mark.parametrize("family", BY_FAMILY)
 def test_every_family_with_explanations_has_a_reference_that_notices_faults(family):
-    has_reference = {"metrics": ("pearsonr", "top_k_accuracy"), "initializers": ("Orthogonal",)}.get(family)
-    cases = (draw(f"{family}:{number}", 0)[1] for number in range(40 if has_reference else 6))
+    has_reference = {"initializers": ("Orthogonal",)}.get(family)
+    cases = (draw(f"{family}:{number}", 0)[1] for number in range(40 if has_reference or family == "schedulers" else 6))
     planted = 0
     for case in cases:
         if has_reference and (case["title"] not in has_reference or case.get("name", "a_weight") != "a_weight"):
@@ -90,6 +90,7 @@ def test_where_mxnet_is_wrong_a_slightly_wrong_answer_does_not_pass(family, is_w
 
 def test_where_mxnet_refuses_the_rest_of_the_run_is_checked():
     case = first_case("executors", lambda case: case["title"] == "batch_take" and case["inputs"][0]["req"] == "write")
+    case["inputs"][1]["values"][:] = 0  # in range
     run = list(run_case(mx, "executors", case))
     theirs = [run[0], ("after symbol", Raised(("MXNetError",), "batch_take is non-differentiable"))]
     assert [verdict.passes for verdict in judge("executors", case, theirs, run)] == [True]

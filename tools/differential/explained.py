@@ -1,6 +1,6 @@
 """Every difference from MXNet that is meant. The tester reports any other.
 
-`Promised` quotes the line of "Where symrt differs" that asks for the difference. `Fault` says what MXNet gets wrong or
+`Promised` sums up the line of docs/mxnet.md that asks for the difference. `Fault` says what MXNet gets wrong or
 refuses without need; the report names a case of each, which `--show` replays with both answers side by side.
 An entry only sets MXNet's answer aside. symrt's must then be the one that the family's file in `references/` gives.
 """
@@ -41,8 +41,26 @@ _NESTEROV = Fault(
     "nag_mom_update decays its state with the new weight if it works in place, and with the old one if not",
     lambda d: d.kind == "value" and _uses_nesterov_with_decay(d.case),
 )
+_SAME_RATE = Promised("A schedule and its optimizer must name the same rate", lambda d: d.failed("the same rate"))
+BY_FAMILY["schedulers"] = [
+    _SAME_RATE,
+    Promised(
+        "A schedule and its warm-up use the one rate that was given",
+        lambda d: d.kind == "value" and bool(d.case["optimizer"]),
+    ),
+]
+_DECAY = "Weight decay reaches a parameter of any name but a bias's"
 BY_FAMILY["optimizers"] = [
     _NESTEROV,
+    Promised(
+        "FTRL goes on from the weights that it is given", lambda d: (d.case["title"], d.kind) == ("ftrl", "value")
+    ),
+    Promised(_DECAY, lambda d: d.label.startswith("weights/3") and d.case["named"] and d.case["settings"]["wd"] > 0),
+    _SAME_RATE,
+    Promised(
+        "An optimizer's default rate does not replace its schedule's base_lr",
+        lambda d: d.kind == "value" and d.case["scheduled"] and d.case["title"] in ("adam", "adamax", "rmsprop"),
+    ),
     Promised(
         "weight decay works with every lazy optimizer",
         lambda d: d.refused("_sparse_adagrad_update") and d.case["settings"].get("wd", 0) != 0,
@@ -68,6 +86,7 @@ BY_FAMILY["optimizers"] = [
 ]
 BY_FAMILY["modules"] = [
     _NESTEROV,
+    Promised(_DECAY, lambda d: d.kind == "value" and not d.case["as_object"] and d.case["settings"]["wd"] > 0),
     Promised(
         "A variable's lr_mult and wd_mult hold for an optimizer object too",
         lambda d: d.kind == "value" and d.case["as_object"] and bool(d.case["multipliers"]),
@@ -77,7 +96,19 @@ BY_FAMILY["modules"] = [
         lambda d: d.kind == "value" and d.case["kvstore"] is None and len(d.case["workload"]) > 1,
     ),
 ]
+_BY_BATCH_IN_MXNET = ("mse", "rmse", "mae", "pearsonr", "f1", "mcc")
 BY_FAMILY["metrics"] = [
+    Promised(
+        "A metric is over all rows, and not a mean of the batches' values",
+        lambda d: (
+            d.failed("always over all rows")
+            or (
+                d.kind == "value"
+                and len(d.case["batches"]) > 1
+                and (d.case["title"] in _BY_BATCH_IN_MXNET or d.case["form"] == "composite")
+            )
+        ),
+    ),
     Fault("PCC takes fewer labels than predictions", lambda d: d.case["title"] == "pcc" and d.failed("does not match")),
     Fault("a top_k above the number of classes is refused", lambda d: d.refused("kth.*out of bounds")),
     Fault(
@@ -93,12 +124,17 @@ BY_FAMILY["metrics"] = [
     ),
 ]
 BY_FAMILY["initializers"] = [
+    Promised(
+        "A pattern of Mixed that singles out a gamma has its initializer fill it",
+        lambda d: (d.case["form"], d.case["name"], d.kind) == ("mixed", "gamma", "value"),
+    ),
     Fault(
         "Orthogonal refuses a vector, and a float64 row_sparse array",
         lambda d: d.case["title"] == "Orthogonal" and d.refused("Expected: double v.s. given float|expect Shape"),
     ),
 ]
 BY_FAMILY["kvstore"] = [
+    Promised("pull fills sparse arrays too", lambda d: d.label.startswith("pull/") and d.part[1] == 1),
     Fault(
         "pushing from several CPU contexts can crash, or find a garbage shape",
         lambda d: d.label == "pushed arrays" and (d.kind == "crashed" or d.refused(r"to\.shape=\[\d{10,}\]")),
@@ -119,11 +155,6 @@ def _is_after_borrowed_rows(d: Difference) -> bool:
 def _has_few_rows(d: Difference) -> bool:
     parts = d.case["options"].get("num_parts", 1)
     return "files" in d.case and d.case["rows"] < (d.case["batch_size"] + parts - 1) * parts
-
-
-def _is_all_float64(d: Difference) -> bool:
-    members = [member for _, group in d.case.get("groups", ()) for member in group]
-    return all(values.dtype == "float64" and kind != "numpy" for values, kind in members)
 
 
 BY_FAMILY["iterators"] = [
@@ -157,11 +188,10 @@ BY_FAMILY["iterators"] = [
             and (d.label == "provides/1/1" or (d.label.endswith("values/1") and d.kind == "shape"))
         ),
     ),
-    Fault(
-        "Shuffling rounds data that is all float64 to float32",
+    Promised(
+        "Shuffling keeps an NDArray's dtype",
         lambda d: (
             d.case["options"].get("shuffle", False)
-            and _is_all_float64(d)
             and (d.kind == "dtype" or (d.label.startswith("provides") and d.label.endswith("/2")))
         ),
     ),

@@ -66,6 +66,7 @@ INDEXING = [
 ]
 
 ASSIGNMENT = [
+    Promised("A number that an integer array cannot hold raises", lambda d: d.failed("cannot hold")),
     Fault(
         "Assigning 0 to a row_sparse array stores every row, so clearing a gradient costs the whole table",
         lambda d: d.label == "array/indices" and d.case["form"] == "number" and d.case["value"] == 0,

@@ -95,13 +95,25 @@ OPERATOR_CALLS: list[Explanation] = [
     Promised("grad_req='add' works for every operator and every buffer storage", lambda d: d.label.startswith("added")),
     Promised("Gradients are finite wherever a finite subgradient exists", is_finite_where_mxnet_is_not),
     Promised(
-        "With sparse_grad=True an out-of-range id raises, whatever the table's storage",
+        "An id out of range raises in every lookup, unless a mode is given",
         on(
-            "Embedding _contrib_SparseEmbedding",
-            lambda d: (
-                d.failed("out of range") and (attribute(d, "sparse_grad") == "True" or "Sparse" in d.case["title"])
-            ),
+            "Embedding _contrib_SparseEmbedding take pick choose_element_0index batch_take one_hot",
+            lambda d: d.failed("out of range"),
         ),
+    ),
+    Promised("scatter_nd refuses a repeated point", on("scatter_nd", lambda d: d.failed("given twice"))),
+    Promised("A number that an integer array cannot hold raises", lambda d: d.failed("cannot hold")),
+    Promised(
+        "Integers are compared with a number exactly",
+        on(
+            "_greater_scalar _greater_equal_scalar _lesser_scalar _lesser_equal_scalar",
+            lambda d: d.kind == "value" and values(d, 0).dtype.kind != "f",
+        ),
+    ),
+    Promised("A label that does not suit its loss raises", lambda d: d.failed("a label is|labels add up")),
+    Promised(
+        "A setting that a loss would ignore raises",
+        on("SoftmaxOutput MakeLoss", lambda d: d.failed("only with|class numbers|one class|needs rows and columns")),
     ),
     Promised(
         "A negative or out-of-range index means the same in backward as in forward",
@@ -114,10 +126,6 @@ OPERATOR_CALLS: list[Explanation] = [
     Fault(
         "MXNet deduces less from partial shapes, deduces something false, or raises",
         lambda d: d.label.startswith("partial shapes"),
-    ),
-    Fault(
-        "MXNet does not check the ids if a row_sparse table stores nothing",
-        on("Embedding", lambda d: d.failed("out of range") and stypes(d)[1] == "row_sparse" and not values(d, 1).any()),
     ),
     Fault(
         "MXNet gives a csr array that stores nothing no indptr",

@@ -120,6 +120,13 @@ def _pooling(call: Call, rng: Rng) -> dict[str, Any]:
     return attrs | ({"p_value": integer(rng, 1, 3)} if attrs["pool_type"] == "lp" else {})
 
 
+def class_axes(rank: int, attrs: dict[str, Any]) -> tuple[int, ...]:
+    """The axes along which SoftmaxOutput's probabilities add up to 1."""
+    if attrs.get("multi_output"):
+        return (1,)
+    return (rank - 1,) if attrs.get("preserve_shape") else tuple(range(1, rank))
+
+
 @draws("SoftmaxOutput", share=10)
 def _softmax_output(call: Call, rng: Rng) -> dict[str, Any]:
     call.floats_only()
@@ -131,6 +138,9 @@ def _softmax_output(call: Call, rng: Rng) -> dict[str, Any]:
         call.ids(shape[:1] + shape[2:], 0, shape[1], call.dtype)
     elif chance(rng, 0.2):
         call.data(shape, "default", positive=True)
+        if chance(rng, 0.9):  # symrt refuses other labels
+            labels = call.inputs[1]["values"] + 1
+            call.inputs[1]["values"] = labels / labels.sum(class_axes(len(shape), attrs), keepdims=True)
     else:
         call.ids(shape[:-1], 0, shape[-1], call.dtype)
     return attrs
@@ -141,6 +151,8 @@ def _regression_output(call: Call, rng: Rng) -> dict[str, Any]:
     call.floats_only()
     shape = call.data()
     call.data(shape[:1] if shape[1:] == (1,) and chance(rng) else shape)
+    if call.op == "LogisticRegressionOutput" and chance(rng, 0.9):  # symrt refuses other labels
+        call.inputs[1]["values"] = abs(call.inputs[1]["values"]).clip(0, 1)
     return some(rng, grad_scale=[0.5, 2])
 
 

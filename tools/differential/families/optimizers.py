@@ -6,7 +6,7 @@ from typing import Any
 from tools.differential.families._draw import Rng, chance, choose, integer, some, to_nd, values
 
 WEIGHT = 4
-NAMES = ("fc_weight", "fc_bias", "bn_gamma", "bn_beta")  # MXNet would decay no other name
+NAMES = ("fc_weight", "fc_bias", "bn_gamma", "v")
 MOMENTS = {"beta1": [0.5, 0.8], "beta2": [0.7, 0.99]}
 OWN_SETTINGS: dict[str, dict[str, list[Any]]] = {
     "sgd": {"momentum": [0.0, 0.5, 0.9], "lazy_update": [True, False]},
@@ -24,7 +24,7 @@ def draw(rng: Rng) -> dict[str, Any]:
     name = choose(rng, sorted(OWN_SETTINGS))
     settings = some(rng, **OWN_SETTINGS[name]) | some(
         rng,
-        learning_rate=[0.05, 0.3],
+        learning_rate=[0.05, 0.2],
         wd=[0.0, 0.1],
         rescale_grad=[0.25, 2.0],
         clip_gradient=[0.5],
@@ -38,7 +38,7 @@ def draw(rng: Rng) -> dict[str, Any]:
         "tolerance": 1e-4,  # MXNet keeps a rule's settings in float32
         "named": chance(rng),
         "scheduled": chance(rng, 0.3),
-        "multipliers": some(rng, lr=[{"fc_weight": 0.5}, {1: 2.0}], wd=[{"bn_beta": 0.5}, {0: 3.0}]),
+        "multipliers": some(rng, lr=[{"fc_weight": 0.5}, {1: 2.0}], wd=[{"v": 0.5}, {0: 3.0}]),
         "as_lists": name == "sgd" and chance(rng, 0.3),
         "stypes": choose(rng, [("default", "default"), ("default", "row_sparse"), ("row_sparse", "row_sparse")]),
         "weights": [(values(rng, shape) + 2.25).astype(dtype) / 2 for shape in shapes],
@@ -52,9 +52,6 @@ def run(mx: Any, case: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         settings["param_idx2name"] = dict(enumerate(NAMES))
     if case["scheduled"]:
         settings["lr_scheduler"] = mx.lr_scheduler.FactorScheduler(2, 0.5, base_lr=0.2)
-        settings["learning_rate"] = 0.2  # symrt refuses a rate that would be ignored
-    if case["title"] == "ftrl" and mx.__name__ == "symrt":
-        settings["warm_start"] = False  # MXNet discards the weights
     optimizer = mx.optimizer.create(case["title"], **settings)
     for kind, multipliers in case["multipliers"].items():
         getattr(optimizer, f"set_{kind}_mult")(multipliers)

@@ -10,6 +10,7 @@ import numpy as np
 from symrt.ops.core.record import OPERATORS
 from tests.operators.record import load_records
 from tools.differential.expected import Array, whole_rows
+from tools.differential.references import _refusals
 
 RECORDS = load_records()
 STEP = 1e-6
@@ -34,9 +35,6 @@ class Call:
             given["values"].astype(float if given["wants_gradient"] or given["stype"] == "csr" else int)
             for given in case["inputs"]
         ]
-        self._exponent = self.attrs.get("scalar", 0)
-        if self.dtype.kind != "f" and "scalar" in self.attrs:  # a number takes the array's dtype
-            self.attrs["scalar"] = float(int(self.attrs["scalar"]))
 
     def compute(self, arrays: Sequence[np.ndarray] | None = None, training: bool = False) -> list[np.ndarray]:
         function = (training and self.record.training) or self.record.reference
@@ -56,10 +54,9 @@ class Call:
 
     def check(self) -> None:
         """Raise for what symrt refuses, though NumPy would not."""
-        if "Embedding" in self.name:
-            ids, is_sparse = self.arrays[0], self.attrs.get("sparse_grad") or "Sparse" in self.name
-            if (is_sparse or self.stypes[1] == "row_sparse") and ((ids < 0) | (ids >= len(self.arrays[1]))).any():
-                raise IndexError("an id is out of range")
+        _refusals.check_ids(self.name, self.arrays, self.attrs)
+        _refusals.check_points(self.name, self.arrays)
+        _refusals.check_numbers(self.name, self.dtype, self.attrs)
 
     def outputs(self, training: bool = False) -> list[Array]:
         self.check()
@@ -74,7 +71,7 @@ class Call:
     def kept_stype(self) -> str | None:
         """The storage type of a result that stays sparse, though it is dense in MXNet."""
         name, attrs, stype = self.name, self.attrs, next(iter(self.stypes), "default")
-        if name in ("Cast", "Dropout") or (name == "_power_scalar" and self._exponent > 0):
+        if name in ("Cast", "Dropout") or (name == "_power_scalar" and attrs["scalar"] > 0):
             return stype
         if stype != "csr" or name not in ("transpose", "SwapAxis", "Concat", "take", "slice_axis"):
             return None

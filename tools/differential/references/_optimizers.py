@@ -62,6 +62,11 @@ class Optimizer:
             self.attrs = {"gamma1": 0.9} | {key: value for key, value in attrs.items() if count == 3 or key != "gamma2"}
         return RECORDS[operator].reference, count
 
+    def _ftrl_states(self, w: np.ndarray, z: np.ndarray, n: np.ndarray, rate: float, decay: float) -> list[np.ndarray]:
+        """FTRL computes a weight from its states. These start so that they give the weight that it was handed."""
+        start = -w * (self.attrs.get("beta", 1) / rate + decay) - np.sign(w) * self.attrs.get("lamda1", 0.01)
+        return [np.where(n == 0, start, z), n]
+
     def count(self, index: Any) -> None:
         self.counts[index] = self.counts.get(index, self.begin) + 1
 
@@ -73,7 +78,10 @@ class Optimizer:
                 1 - self.attrs["beta1"] ** steps
             )
         before = [w, *self.states.get(index, [np.zeros(w.shape)] * self._state_count)]
-        after = self._rule(w, g, *before[1:], lr=rate, wd=decay, **self.attrs)
+        states = self._ftrl_states(*before, rate, decay) if self.name == "ftrl" else before[1:]
+        after = self._rule(w, g, *states, lr=rate, wd=decay, **self.attrs)
+        if self.name == "ftrl":  # a weight that has had no gradient yet is as it was
+            after[0] = np.where(after[2] == 0, w, after[0])
         if self.is_lazy and rows is not None:
             after = [np.where(whole_rows(rows), new, old) for new, old in zip(after, before)]
         self.states[index] = after[1:]

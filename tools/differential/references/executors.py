@@ -10,6 +10,7 @@ import numpy as np
 from tools.differential.compare import Path
 from tools.differential.expected import Array, Expected, Slopes
 from tools.differential.families.executors import START
+from tools.differential.references import _refusals
 from tools.differential.references._operators import Call, convert
 
 _NO_GRADIENT = re.compile(
@@ -21,6 +22,7 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
     call = Call(case)
     if call.record.loss and case["inputs"][0]["req"] != "null":  # labels that it cannot use are refused at bind
         call.record.loss(*call.arrays, **call.attrs)
+        _refusals.check_loss_settings(call.name, call.arrays, call.attrs)
     for label, training in (("prediction", False), ("outputs", True)):
         outputs = call.outputs(training)
         if case["head_stype"] and len(outputs) == 1:
@@ -30,6 +32,8 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
     reqs = {at: given["req"] for at, given in enumerate(arguments) if given["req"] != "null"}
     if not reqs:
         return
+    if 0 in reqs:
+        _refusals.check_labels(call.name, call.arrays, call.attrs)
     yield "auxiliary", _moving_statistics(call) if call.name == "BatchNorm" else {}
     rng = np.random.RandomState(case["head_seed"])
     heads = [convert(rng.uniform(1, 2, out.values.shape), out.values.dtype).astype(float) for out in outputs]

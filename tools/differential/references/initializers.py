@@ -1,4 +1,4 @@
-"""Orthogonal, which is the one initializer that MXNet refuses to run on some arrays."""
+"""Orthogonal, which MXNet refuses to run on some arrays, and a pattern that MXNet does not obey."""
 
 import math
 from collections.abc import Iterator
@@ -6,6 +6,9 @@ from typing import Any
 
 
 def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    if (case["form"], case["name"]) == ("mixed", "gamma"):  # its pattern asks for zeros
+        yield from (("log of the size", None), ("shape", None))
+        return
     is_weight = case["name"].endswith("weight") and (case["form"], case["name"]) != ("load", "weight")
     if case["title"] != "Orthogonal" or not (is_weight or case["form"] == "attribute"):
         return

@@ -64,15 +64,12 @@ class _Epochs:
 
 def _arrays(case: dict[str, Any]) -> list[Column]:
     options, columns = case["options"], []
-    everything = [member for _, members in case["groups"] for member in members]
-    is_all_float64 = all(values.dtype == "float64" and kind != "numpy" for values, kind in everything)
     for role, default, (form, members) in zip(("data", "label"), ("data", "softmax_label"), case["groups"]):
         name = options.get(f"{role}_name", default)
         names = [f"_{place}_{name}" for place in range(2)] if len(members) > 1 else [name]
         group = []
         for name, (values, kind) in zip([f"{role}_b", f"{role}_a"] if form == "dict" else names, members):
-            is_converted = kind == "numpy" or (options.get("shuffle") and kind != "csr" and not is_all_float64)
-            rows = values.astype("float32") if is_converted else values
+            rows = values.astype("float32") if kind == "numpy" else values
             group.append((name, rows, "csr" if kind == "csr" else "default"))
         columns += sorted(group, key=lambda column: column[0])
     return columns

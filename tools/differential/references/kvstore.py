@@ -15,6 +15,7 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
     stype, updater = case["title"], case["updater"]
     optimizer = Optimizer(updater, {"learning_rate": 0.5, "wd": 0.1}) if updater in ("sgd", "adam") else None
     stored, ones = [value.astype(float) for value in case["start"]], np.ones_like(case["start"][0])
+    held = [ones != 0 for _ in stored]
     for push in [[], *case["pushes"]]:
         for key, terms in enumerate(push):
             total = np.sum(terms, axis=0, dtype=float)
@@ -24,9 +25,14 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
                 stored[key] = optimizer.step(key, stored[key], total, optimizer.rate, optimizer.decay, rows)
             else:
                 stored[key] = stored[key] + 2 * total if updater else total
+            if not updater:  # a cast to row_sparse drops the rows of zeros
+                held[key] = np.any(terms, axis=0) if stype == "row_sparse" else total != 0
+            elif stype == "default" or updater == "function":
+                held[key] = stored[key] != 0
         if push:
             yield "pushed arrays", [[Array(term, stype) for term in terms] for terms in push]
-        yield "pull", [[Array(value.astype("float32"), "default"), Array(ones, "row_sparse")] for value in stored]
+        pulled = [value.astype("float32") for value in stored]
+        yield "pull", [[Array(value, "default"), Array(value, "row_sparse", mask)] for value, mask in zip(pulled, held)]
         if stype == "row_sparse":
             is_pulled = np.isin(np.arange(len(ones)), case["row_ids"]).reshape(-1, *[1] * (ones.ndim - 1))
             yield "row_sparse_pull", Array((stored[-1] * is_pulled).astype("float32"), "row_sparse")

@@ -21,7 +21,7 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
             totals[name] = grads[name] + (totals[name] if case["grad_req"] == "add" else 0)
             given = case["multipliers"] if name == "v" else {}
             rate = optimizer.rate * given.get("lr_mult", 1)
-            decay = optimizer.decay * given.get("wd_mult", name == "fc_weight" or not by_name)
+            decay = optimizer.decay * given.get("wd_mult", name != "fc_bias" or not by_name)
             rows = (data != 0).T if (name, case["title"]) == ("v", "csr") else None
             rows = rows if rows is None else np.broadcast_to(rows.any(axis=1, keepdims=True), params[name].shape)
             optimizer.count(name)

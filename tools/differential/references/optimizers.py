@@ -12,12 +12,14 @@ def expect(case: dict[str, Any], mxnet: dict[str, Any]) -> Iterator[tuple[str, A
     name, (weight_stype, grad_stype), dtype = case["title"], case["stypes"], case["weights"][0].dtype
     optimizer = Optimizer(name, case["settings"])
     optimizer.is_lazy |= name == "ftrl" and weight_stype == "row_sparse"
+    if case["scheduled"] and case["settings"].get("learning_rate", 0.2) != 0.2:
+        raise ValueError("the schedule and the optimizer name different rates")
     weights = [weight.astype(float) for weight in case["weights"]]
     for grads in case["steps"]:
         for index, grad in enumerate(grads):
             optimizer.count(index)
             rate = _rate(case, optimizer) * _multiplier(case, "lr", index, 1)
-            decays = not case["named"] or NAMES[index].endswith(("_weight", "_gamma"))
+            decays = not case["named"] or not NAMES[index].endswith(("bias", "beta"))
             decay = optimizer.decay * _multiplier(case, "wd", index, decays)
             rows = grad != 0 if grad_stype == "row_sparse" else None
             weights[index] = optimizer.step(index, weights[index], grad.astype(float), rate, decay, rows)
