@@ -29,8 +29,8 @@ def tiling(width: Any, dtype: np.dtype, most_bytes: int = 256) -> dict[str, Any]
 
 
 def row_kernel(name: str, buffer: Buffer, index: np.dtype | None = None, **constants: Any) -> Compiled:
-    """A kernel of kernels/rows.py, for the rows of `buffer`."""
-    return kernel("rows", name, buffer.dtype, index, **tiling(row_width(buffer), buffer.dtype), **constants)
+    """A kernel of kernels/table_rows.py, for the rows of `buffer`."""
+    return kernel("table_rows", name, buffer.dtype, index, **tiling(row_width(buffer), buffer.dtype), **constants)
 
 
 def row_width(buffer: Buffer) -> Any:
