@@ -187,14 +187,14 @@ class Column:
         return self.loose_numbers
 
     @functools.cached_property
-    def times(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The fields of each row's `Time`: its seconds with the day first and the month first, and if it has a zone."""
+    def times(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each field of `Time`, with a value for each row."""
         if self.storage == "M":
             seconds = self._by_row((self.values - np.datetime64(0, "s")) / np.timedelta64(1, "s"), np.nan)
-            return seconds, seconds, np.full(len(self), self.has_zone)
+            return seconds, seconds, np.full(len(self), self.has_zone), np.full(len(self), True)
         texts, places = distinct(self.spelled())
-        read = np.fromiter(itertools.chain.from_iterable(map(read_time, texts)), float).reshape(-1, 3)[places]
-        return read[:, 0], read[:, 1], read[:, 2] > 0
+        read = np.fromiter(itertools.chain.from_iterable(map(read_time, texts)), float).reshape(-1, 4)[places]
+        return read[:, 0], read[:, 1], read[:, 2] > 0, read[:, 3] > 0
 
     @functools.cached_property
     def lists(self) -> Lists:

@@ -11,12 +11,14 @@ _MONTH_NAMES = "january february march april may june july august september octo
 _MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 _EPOCH = datetime.datetime(1970, 1, 1)
 _LONGEST = 64
-_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:|$)")
+_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:|$)|[0-9]{8}T[0-9]{4}")
 
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _DATES = (
     r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?|[a-z]{3,9})(?P=mark)(?P<day>\d\d?)",
-    # The year is short only after slashes, since 1.2.10 is more often a version.
+    r"(?P<year>\d{4}) ?[年년] ?(?P<month>\d\d?) ?[月월] ?(?P<day>\d\d?) ?[日일]",
+    # 1.2.10 is more often a version, and 24-01-15 may start with the year.
+    r"(?P<day>\d\d)\.(?P<either>\d\d)\.(?P<year>\d\d)",
     r"(?P<day>\d\d?)(?P<mark>[-/.])(?P<either>\d\d?)(?P=mark)(?P<year>\d{4}|(?<=/)\d\d)",
     _DAY + r"\.?[-/ ]?(?P<month>[a-z]{3,9})\.?,?[-/ ]?(?P<year>\d{4}|\d\d)",
     r"(?P<month>[a-z]{3,9})\.?[-/ ]" + _DAY + r",?[-/ ](?P<year>\d{4})",
@@ -24,27 +26,31 @@ _DATES = (
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _CLOCK = (
     r"(?:(?:,? +| at |[t:])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?)?)?"
+    r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<hours>[+-]\d\d):?(?P<minutes>\d\d)?(?: [a-z]{3,4})?)?)?"
 )
-_SPELLINGS = [re.compile(_WEEKDAY + date + _CLOCK, re.ASCII) for date in _DATES]
+_AS_CTIME = r"(?P<month>[a-z]{3}) (?P<day>\d\d?)" + _CLOCK + r" (?P<year>\d{4})"
+_SPELLINGS = [re.compile(_WEEKDAY + one, re.ASCII) for one in (*(date + _CLOCK for date in _DATES), _AS_CTIME)]
+# A time of day, or a span as Python and pandas write it.
+_NO_DATE = re.compile(r"(?:(-?\d{1,6}) days?,? \+?)?(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?", re.ASCII)
 
 
 class Time(NamedTuple):
     """Seconds since 1970 under each order of day and month, or NaN where that order gives no date.
 
-    A time without a zone counts as one in UTC.
+    A time without a zone counts as one in UTC, and one without a date is its seconds since midnight.
     """
 
     day_first: float
     month_first: float
     has_zone: bool
+    has_date: bool = True
 
 
 NO_TIME = Time(math.nan, math.nan, False)
 
 
 def read_time(text: str) -> Time:
-    """ISO 8601, or a date in numbers or with an English month, with any time of day. Other text gives NO_TIME."""
+    """ISO 8601, or a date in numbers or with an English month, or a time of day, or both. Other text gives NO_TIME."""
     text = text.strip()
     if len(text) > _LONGEST:
         return NO_TIME
@@ -57,6 +63,11 @@ def read_time(text: str) -> Time:
             seconds = moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
             return Time(seconds, seconds, moment.tzinfo is not None)
     text = " ".join(text.lower().split())
+    if match := _NO_DATE.fullmatch(text):
+        days, hour, minute, second = (float(part or 0) for part in match.groups()[:4])
+        hour = hour % 12 + 12 * (match[5] == "pm") if match[5] else hour
+        seconds = ((days * 24 + hour) * 60 + minute) * 60 + second
+        return Time(seconds, seconds, False, has_date=False)
     for spelling in _SPELLINGS:
         if match := spelling.fullmatch(text):
             return _time_of(match.groupdict())

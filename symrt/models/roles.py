@@ -46,7 +46,7 @@ class Profile:
         self._largest = 0.0
         self._longest_code, self._fewest_digits = 0, np.inf
         self._numbers, self._texts = np.zeros(0), DistinctSample()
-        self._times, self._has_zone = 0, False
+        self._times, self._has_zone, self._has_date = 0, False, True
         self._orders = {DAY_FIRST: True, MONTH_FIRST: True}  # whether each reads all the times
         self._doubtful_time = self._stray_text = ""  # the start of an error about the first such cell
 
@@ -88,7 +88,7 @@ class Profile:
                 f"{self._doubtful_time} may have the day or the month first; "
                 f"pass columns={{{self.name!r}: 'time:{DAY_FIRST}'}} or 'time:{MONTH_FIRST}'"
             )
-        return TimeReading(order, self._has_zone)
+        return TimeReading(order, self._has_zone, self._has_date)
 
     @property
     def may_hold_ids(self) -> bool:
@@ -146,10 +146,10 @@ class Profile:
             self._stray_text = self._stray_text or str(column.error(0, "is not a number"))
 
     def _add_times(self, column: Column) -> None:
-        day_first, month_first, has_zone = column.times
+        day_first, month_first, has_zone, has_date = column.times
         is_time = ~np.isnan(np.fmin(day_first, month_first))
         if not self._times:
-            self._has_zone = bool(has_zone[is_time.argmax()])
+            self._has_zone, self._has_date = bool(has_zone[is_time.argmax()]), bool(has_date[is_time.argmax()])
         self._times += int(is_time.sum())
         for order, seconds in ((DAY_FIRST, day_first), (MONTH_FIRST, month_first)):
             self._orders[order] &= not np.isnan(seconds[is_time]).any()
@@ -160,8 +160,12 @@ class Profile:
         filled = self.counts.sum() - self.counts[forms.MISSING]
         if self.items is not None:
             return self._guess_for_lists(self.items)
-        if self._is_categorical or _ID_NAME.fullmatch(self.name) or not filled:
+        if _ID_NAME.fullmatch(self.name) or not filled:
             return "category"
+        words = np.mean(list(map(rough_word_count, self._texts.texts)) or 0)
+        seldom_repeats = self._texts.estimated_count * _PHRASE_REPEATS >= filled
+        if self._is_categorical:  # A frame's text is often made categorical just to save memory.
+            return "text" if words >= _SENTENCE_WORDS and seldom_repeats else "category"
         if self._times >= _MOST * filled:
             return "time"
         if not self.counts[forms.TEXT]:
@@ -172,8 +176,6 @@ class Profile:
                 f"{self._stray_text}, but the column seems to hold numbers. Write them plainly or leave such cells "
                 f"blank; or, to fit it as categories, pass columns={{{self.name!r}: 'category'}}"
             )
-        words = np.mean(list(map(rough_word_count, self._texts.texts)) or 0)
-        seldom_repeats = self._texts.estimated_count * _PHRASE_REPEATS >= filled
         return "text" if words >= _SENTENCE_WORDS or (words >= _PHRASE_WORDS and seldom_repeats) else "category"
 
     def _guess_for_lists(self, items: Profile) -> str:

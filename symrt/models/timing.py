@@ -17,6 +17,7 @@ class TimeReading(NamedTuple):
 
     order: str | None = None
     has_zone: bool | None = None
+    has_date: bool = True
 
     def seconds(self, column: Column) -> Column:
         """Seconds since 1970, with NaN for a missing time."""
@@ -29,11 +30,12 @@ class TimeReading(NamedTuple):
 
         is_there = column.forms != forms.MISSING
         refuse(~np.isnan(column.loose_numbers), "is a count of unknown unit; convert it to a time")
-        day_first, month_first, has_zone = column.times
+        day_first, month_first, has_zone, has_date = column.times
         either = np.fmin(day_first, month_first)
         refuse(is_there & np.isnan(either), "is not a time; mend it or leave it blank, or give the column another role")
-        cause = "has no time zone, but the" if self.has_zone else "has a time zone, but none of the"
-        refuse(is_there & (has_zone != self.has_zone), f"{cause} times that were fitted first had one")
+        for part, found, fitted in (("date", has_date, self.has_date), ("time zone", has_zone, self.has_zone)):
+            cause = f"has no {part}, but the" if fitted else f"has a {part}, but none of the"
+            refuse(is_there & (found != fitted), f"{cause} times that were fitted first had one")
         if self.order is None:
             refuse(abs(day_first - month_first) > 0, "may have the day or the month first; write it as YYYY-MM-DD")
             return Column(column.name, either)

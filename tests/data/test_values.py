@@ -65,6 +65,12 @@ def test_the_kernel_reads_cells_as_the_plain_rule_does(point):
         "%m/%d/%Y %I:%M %p",
         "%m/%d/%y",
         "%d-%b-%Y",
+        "%d.%m.%y",
+        "%Y年%m月%d日 %H:%M",
+        "%Y%m%dT%H%M%S",
+        "%a %b %d %H:%M:%S %Y",
+        "%a %b %d %H:%M:%S %z %Y",
+        "%Y-%m-%d %H:%M:%S %z MST",
         "%B %d, %Y",
         "%a, %d %b %Y %H:%M:%S %z",
         "%d/%b/%Y:%H:%M:%S %z",
@@ -80,6 +86,14 @@ def test_times_are_read_as_strptime_reads_them(spelling):
         assert got.has_zone == ("%z" in spelling)
         got_seconds = got.month_first if spelling.startswith("%m") else got.day_first
         assert got_seconds == pytest.approx(want.replace(tzinfo=want.tzinfo or datetime.UTC).timestamp(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("9:05", 32700), ("12:00:01.5 AM", 1.5), ("2 days, 1:00:00", 176400), ("-1 days +23:00:00", -3600)],
+)
+def test_a_time_without_a_date_is_its_seconds(text, seconds):
+    assert read_time(text) == (seconds, seconds, False, False)
 
 
 @pytest.mark.parametrize("text", ["1.2.10", "2024-02-30", "2024-01-01 25:00", "13/13/2024", "20240101", "may"])

@@ -27,6 +27,9 @@ DAYS = pd.date_range("2024-01-01", periods=40)
         ([f"call me on {n}" for n in range(40)], "text"),
         ([f"今日は{n}時に会いましょう" for n in range(40)], "text"),
         (DAYS.strftime("%d/%m/%Y").tolist(), "time"),
+        ([f"{n // 6}:{n % 6}0" for n in range(144)], "time"),
+        (pd.Categorical([f"do call me back on {n}" for n in range(40)]), "text"),
+        (pd.Categorical([1, 2, 3] * 5), "category"),
         ([[1, 2], [2, 3]] * 5, "category"),
         ([[1.0, 2.0], [2.0, 3.0]] * 5, "vector"),
     ],
@@ -57,6 +60,8 @@ def test_a_doubtful_column_is_refused(values, message):
     [
         (DAYS, DAYS.tz_localize("UTC"), "has a time zone, but none"),
         (DAYS.tz_localize("UTC"), DAYS, "has no time zone"),
+        (DAYS, ["09:00"], "has no date"),
+        (["09:00", "15:30"], DAYS, "has a date, but none"),
         (DAYS, [1_704_099_600_000], "a count of unknown unit"),
         (DAYS, ["01/02/2024"], "the day or the month first"),
         (DAYS.strftime("%d/%m/%Y"), ["01/13/2024"], "no date with the day first"),
