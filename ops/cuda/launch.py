@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any, NamedTuple, cast
@@ -34,6 +34,8 @@ C_TYPES = {
 }
 
 MOST_SENT = 480  # as in copies.cu
+PACK_BYTES = 16  # the most that a thread can move at once
+NARROW_BELOW = 2**31  # a kernel that counts this far does it in 64 bits
 
 
 @functools.cache
@@ -66,10 +68,22 @@ class Kernel:
 
     def __call__(self, threads: int, *arguments: Any) -> None:
         if threads:  # CuPy would launch one block
-            self.function((ceil_divide(threads, BLOCK),), (BLOCK,), arguments)
+            self.fitted(threads).function((ceil_divide(threads, BLOCK),), (BLOCK,), arguments)
 
-    def over(self, threads: int, *arguments: Any) -> GpuLaunch:
-        return GpuLaunch(self, threads, arguments)
+    def over(self, threads: int, *arguments: Any, packed: Sequence[Any] = (), reach: int = 0) -> GpuLaunch:
+        return GpuLaunch(self, threads, arguments, packed=packed, reach=reach)
+
+    def fitted(self, reach: int, is_aligned: bool = True) -> Kernel:
+        """The variant that can count to `reach` and, if need be, move misaligned packs. All give the same bits."""
+        found = self if is_aligned else _variant(self, "bool ALIGNED = true;", "bool ALIGNED = false;")
+        return found if reach < NARROW_BELOW else _variant(found, "unsigned Index;", "unsigned long long Index;")
+
+
+@functools.cache
+def _variant(usual: Kernel, declaration: str, replacement: str) -> Kernel:
+    if declaration not in usual.source:  # it is that variant already
+        return usual
+    return Kernel(usual.device, usual.source.replace(declaration, replacement), usual.name)
 
 
 @functools.cache
@@ -91,10 +105,18 @@ class GpuLaunch:
     threads: int
     arguments: tuple[Any, ...]
     may_note_fault: bool = False  # in `CudaDevice.fault`, where the device's next read must then look
+    packed: Sequence[Any] = ()  # the arguments that the kernel moves in packs
+    reach: int = 0  # how far its `Index` must count, if that is beyond the threads
 
     def __call__(self) -> None:
         self.kernel.device.may_have_fault |= self.may_note_fault
-        self.kernel(self.threads, *self.resolved(self._sent))
+        if self.threads:
+            self.fitted_kernel()(self.threads, *self.resolved(self._sent))
+
+    def fitted_kernel(self) -> Kernel:
+        """For the buffers' present memory. That of a slice, or of another library's array, may start anywhere."""
+        is_aligned = not any(_memory(one).data.ptr % PACK_BYTES for one in self.packed)
+        return self.kernel.fitted(max(self.threads, self.reach), is_aligned)
 
     def resolved(self, on_device: Callable[[np.ndarray], Array]) -> tuple[Any, ...]:
         """The arguments as CuPy takes them, while the buffers' memory stays where it is."""
@@ -164,6 +186,12 @@ def structure(values: Any, dtype: np.dtype) -> np.ndarray:
 
 def ceil_divide(count: int, size: int) -> int:
     return -(-count // size)
+
+
+def pack_length(dtype: np.dtype, *sizes: int) -> int:
+    """How many elements a thread moves at once: 16 bytes of them, if every width, offset and stride allows that."""
+    length = PACK_BYTES // dtype.itemsize
+    return 1 if dtype.itemsize == 1 or any(size % length for size in sizes) else length
 
 
 def warp_team(length: int) -> int:

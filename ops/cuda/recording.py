@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symrt.ops.core.kernel import Step
+from symrt.ops.cuda.branch import Branch, Turn
 from symrt.ops.cuda.launch import GpuLaunch, HostValues, SetSize, run, send
 from symrt.ops.cuda.side_by_side import Ready, merge
 from symrt.storage.cuda import CudaDevice
@@ -25,7 +26,7 @@ class Foreign(NamedTuple):
     may_capture: bool
 
 
-Wave = Sequence[GpuLaunch | SetSize | Foreign]  # steps that do not depend on each other
+Wave = Sequence[GpuLaunch | SetSize | Foreign | Turn]  # steps that do not depend on each other
 
 
 class Recording:
@@ -43,13 +44,14 @@ class Recording:
         starts = np.cumsum([0, *map(len, self._host_values)]).tolist()
         copies = {id(one): self._device_values[a:b] for one, a, b in zip(self._host_values, starts, starts[1:])}
         self._ready = {
-            one: Ready(one.kernel, one.threads, one.resolved(lambda values: copies[id(values)])) for one in launches
+            one: Ready(one.fitted_kernel(), one.threads, one.resolved(lambda values: copies[id(values)]))
+            for one in launches
         }
 
         self._merged: list[Step | Foreign] = []
         for wave in self._waves:
             self._merged += merge([self._ready[step] for step in wave if isinstance(step, GpuLaunch)])
-            self._merged += [step for step in wave if isinstance(step, Foreign)]
+            self._merged += [step for step in wave if isinstance(step, Foreign | Turn)]
         is_on = os.environ.get(SWITCH) != "0"
         self._steps = _as_graphs(device, self._merged) if is_on else list(map(_plain, self._merged))
 
@@ -82,9 +84,10 @@ def _as_graphs(device: CudaDevice, steps: Sequence[Step | Foreign]) -> list[Step
             start += 1
             continue
         try:
-            with device.capture() as graph:
+            branch = Branch(device)
+            with device.capture() as graph, branch:
                 for at in range(start, end):
-                    _plain(steps[at])()
+                    branch.queue(_plain(steps[at]))
                 at = end
         except Exception as error:
             if at < end and isinstance(steps[at], Foreign):

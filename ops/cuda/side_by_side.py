@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symrt.ops.core.kernel import Step
 from symrt.ops.cuda.launch import BLOCK, Kernel, ceil_divide, read_source
+from symrt.storage.dtypes import INT32
 
-_SPARE_BLOCKS = 1024  # each launch gets the blocks of the largest. So many idle ones cost less than another launch
-_MOST_LAUNCHES = 2**16 - 1  # the height of a grid
+_MOST_BLOCKS = 2**18  # of a launch that is merged. A larger one has nothing to gain
+_MOST_LAUNCHES = 2**12  # in one, whose grid must have fewer than 2**31 blocks
 
 
 class Ready(NamedTuple):
@@ -30,7 +32,7 @@ class Ready(NamedTuple):
 
 @functools.cache
 def _for_many(kernel: Kernel) -> Kernel:
-    source = kernel.source.replace("__global__", "__device__")
+    source = kernel.source.replace("__global__", "__device__ __forceinline__").replace("blockIdx.x", "own_block")
     return Kernel(
         kernel.device, f"{source}\n#define KERNEL {kernel.name}\n{read_source('side_by_side.cu')}", "side_by_side"
     )
@@ -43,32 +45,27 @@ def _words(argument: Any) -> bytes:
     return np.uint64(0 if argument is None else argument.data.ptr).tobytes()
 
 
-def _of_similar_size(launches: list[Ready]) -> Iterator[list[Ready]]:
-    found: list[Ready] = []
-    balance = 0  # idle blocks less busy ones
-    for launch in sorted(launches, key=lambda launch: -launch.blocks):
-        balance += (found[0] if found else launch).blocks - 2 * launch.blocks
-        if balance > _SPARE_BLOCKS or len(found) == _MOST_LAUNCHES:
-            yield found
-            found, balance = [], -launch.blocks
-        found.append(launch)
-    yield found
-
-
 def _as_one(launches: list[Ready]) -> Step:
     first = launches[0]
     if len(launches) == 1:
         return functools.partial(first.kernel.function, (first.blocks,), (BLOCK,), first.arguments)
-    rows = [b"".join(map(_words, (launch.blocks, *launch.arguments))) for launch in launches]
-    table = first.kernel.device.from_host(np.frombuffer(b"".join(rows), np.uint64).copy())
-    grid = first.blocks, len(launches)
-    return functools.partial(_for_many(first.kernel).function, grid, (BLOCK,), (table, len(rows[0]) // 8))
+    device, blocks = first.kernel.device, [launch.blocks for launch in launches]
+    starts = itertools.accumulate(blocks, initial=0)
+    rows = [b"".join(map(_words, (start, *launch.arguments))) for launch, start in zip(launches, starts)]
+    table = device.from_host(np.frombuffer(b"".join(rows), np.uint64).copy())
+    launch_of_block = device.from_host(np.arange(len(launches), dtype=INT32).repeat(blocks))
+    arguments = table, len(rows[0]) // 8, launch_of_block
+    return functools.partial(_for_many(first.kernel).function, (sum(blocks),), (BLOCK,), arguments)
 
 
 def merge(launches: Sequence[Ready]) -> list[Step]:
     """Steps that do what these independent launches do, for as long as the caller keeps them."""
-    by_kernel = defaultdict(list)
+    by_kernel, steps = defaultdict(list), []
     for launch in launches:
-        if launch.threads:
+        if launch.blocks > _MOST_BLOCKS:
+            steps.append(_as_one([launch]))
+        elif launch.threads:
             by_kernel[launch.kernel].append(launch)
-    return [_as_one(similar) for siblings in by_kernel.values() for similar in _of_similar_size(siblings)]
+    for siblings in by_kernel.values():
+        steps += [_as_one(siblings[at : at + _MOST_LAUNCHES]) for at in range(0, len(siblings), _MOST_LAUNCHES)]
+    return steps

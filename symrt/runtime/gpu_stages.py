@@ -12,6 +12,7 @@ from symrt.ops.core.elastic import Elastic, SizeValues, is_lent
 from symrt.ops.core.extensible import Extensible
 from symrt.ops.core.kernel import ForEachSize, Mode
 from symrt.ops.core.sizes import Dimension
+from symrt.ops.cuda.branch import Turn
 from symrt.ops.cuda.launch import GpuLaunch, SetSize, Together
 from symrt.ops.cuda.recording import Foreign, Recording, Wave
 from symrt.runtime.schedule import Item
@@ -84,10 +85,25 @@ class GpuStages:
         return bool(counts[place] != seen[0])
 
     def _waves(self) -> Iterator[Wave]:
-        """In each stage, the first steps of all its items, then their second steps, and so on."""
+        """Items that run aside go on a branch, which is joined before the first stage that depends on it."""
+        read_aside: set[Any] = set()
+        written_aside: set[Any] = set()
         for stage in self._stages:
-            for parts in itertools.zip_longest(*map(self._own_waves, filter(self._is_needed, stage)), fillvalue=()):
-                yield [step for part in parts for step in part]
+            items = list(filter(self._is_needed, stage))
+            aside, main = ([item for item in items if item.task.runs_aside == wanted] for wanted in (True, False))
+            if any(item.writes & read_aside or (item.reads | item.writes) & written_aside for item in main):
+                yield [Turn.JOIN]
+                read_aside, written_aside = set(), set()
+            if aside:
+                yield from ([Turn.ASIDE], *self._in_step(aside), [Turn.BACK])
+                read_aside.update(*(item.reads for item in aside))
+                written_aside.update(*(item.writes for item in aside))
+            yield from self._in_step(main)
+
+    def _in_step(self, items: Sequence[Item]) -> Iterator[Wave]:
+        """The first steps of all the items, then their second steps, and so on."""
+        for parts in itertools.zip_longest(*map(self._own_waves, items), fillvalue=()):
+            yield [step for part in parts for step in part]
 
     def _own_waves(self, item: Item) -> Iterator[Wave]:
         task = item.task

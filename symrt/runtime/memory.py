@@ -30,9 +30,11 @@ def plan_memory(levels: Sequence[Level]) -> None:
                 born.setdefault(buffer, moment)
                 last[buffer] = moment
                 # What backward reads of forward must outlast backward, and so must what is not always computed.
-                phases[buffer].update(
-                    [item.task.phase] + ["kept"] * bool(item.task.reruns_on and buffer in item.task.writes)
-                )
+                phases[buffer].add(item.task.phase)
+                if item.task.reruns_on and buffer in item.task.writes:
+                    phases[buffer].add("kept")
+                if item.task.runs_aside:  # it may still be running at any later moment
+                    phases[buffer].add("kept")
     events = [(born[buffer], 0, buffer) for buffer in born if len(phases[buffer]) == 1]
     events += [(last[buffer], 1, buffer) for _, _, buffer in events]
     blocks: list[list[Elastic]] = []

@@ -101,7 +101,8 @@ def schedule(tasks: Sequence[Task]) -> list[Level]:
         if written > _WINDOW:
             floor, written = max(len(levels) - (not isinstance(item.step, Launch)), 0), size
         op = item.task.call and item.task.call.op
-        _place(item, after, max(floor, checked) if op and (op.mutates or op.opaque) else floor, levels)
+        earliest = 0 if item.task.runs_aside else floor  # its memory is its own, so starting early costs none
+        _place(item, after, max(floor, checked) if op and (op.mutates or op.opaque) else earliest, levels)
         if op and op.observes and not op.opaque:
             checked = max(checked, item.level + bool(item.chain))
         for key in item.reads - item.writes:

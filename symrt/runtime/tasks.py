@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
+from symrt.graph.typed import BACKWARD, Graph, Instruction, Origin, Tensor, located
 from symrt.ops.core.kernel import LARGE, USE_TUNED, Call, Step, Steps, bind_kernel
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import dimensions_in
@@ -42,6 +42,7 @@ class Task:
     reruns_on: Version | None = None  # if set, it need run only when this has changed
     call: Call | None = None
     is_queued: bool = False  # on a GPU, with memory that the sizes alone decide, so its steps join a stage
+    runs_aside: bool = False  # on a branch of a GPU's graph, so that later stages may overlap it
 
 
 def bind_task(call: Call, origin: Origin, phase: str, instruction: Instruction | None = None) -> Task:
@@ -58,6 +59,7 @@ def bind_task(call: Call, origin: Origin, phase: str, instruction: Instruction |
     kernel = f"{op.name.lstrip('_')} ({kernel})"
     task = Task(origin, phase, kernel, result, steps, call.inputs, writes, instruction, has_effects)
     task.call, task.is_queued = call, _is_queued(call) and not has_effects
+    task.runs_aside = task.is_queued and instruction is not None and _prepares_sums(instruction)
     return task
 
 
@@ -73,6 +75,14 @@ def _is_queued(call: Call) -> bool:
     if call.device.kind != "gpu" or call.op.borrows_memory or sets_size_from_data or not USE_TUNED.get():
         return False
     return all(buffer.stype == DENSE or buffer in call.whole for buffer in (*call.inputs, *call.outputs))
+
+
+def _prepares_sums(instruction: Instruction) -> bool:
+    """Whether it sorts a batch for the gradients' sums, or lists something in that order. Forward needs neither."""
+    if instruction.origin.phase != BACKWARD:
+        return False
+    is_listing = instruction.op.name in ("_take_rows", "_bags_of") and instruction.inputs[-1].made_by("_group")
+    return instruction.op.name == "_group" or bool(is_listing)
 
 
 def naming(origin: Origin, step: Step) -> None:

@@ -1,9 +1,15 @@
 // What every kernel shares. NVRTC has no system headers, so none is included.
 //
 // CuPy passes a Python int as a long long and a float as a double, and checks nothing.
-// So every scalar parameter is an i64 or a double, and every offset has 64 bits.
+// So every scalar parameter is an i64 or a double.
 
 typedef long long i64;
+
+// `Kernel.fitted` changes these two lines, for a launch that they do not suit.
+typedef unsigned Index;  // numbers threads and elements. Dividing in 64 bits takes several times as long
+constexpr bool ALIGNED = true;  // the arrays that are moved in packs start at multiples of 16 bytes
+
+__shared__ unsigned own_block;  // see side_by_side.cu
 
 constexpr int WARP = 32, BLOCK = 256;
 constexpr unsigned ALL_LANES = 0xffffffffu;
@@ -26,6 +32,7 @@ template <> struct Widened<bool> { using type = int; };
 template <class T> using Wide = typename Widened<T>::type;
 
 __device__ inline i64 thread_number() { return i64(blockIdx.x) * BLOCK + threadIdx.x; }
+__device__ inline Index thread_index() { return Index(blockIdx.x) * BLOCK + threadIdx.x; }
 
 __device__ inline i64 lesser(i64 a, i64 b) { return a < b ? a : b; }
 
@@ -43,6 +50,62 @@ template <class T>
 __device__ void deliver(T* out, Wide<T> value, i64 add) {
   *out = T(add ? Wide<T>(*out) + value : value);
 }
+
+// ---- Packs: neighbouring elements that a thread moves with one instruction. See `pack_length` in launch.py.
+
+template <class T, int N>
+struct alignas(!ALIGNED ? sizeof(T) : sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+  T values[N];
+
+  __device__ T& operator[](int i) { return values[i]; }
+  __device__ const T& operator[](int i) const { return values[i]; }
+
+  __device__ void operator+=(const Pack& other) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] += other[i];
+  }
+};
+
+template <int N, class T>
+__device__ Pack<T, N> load(const T* from) {
+  return *reinterpret_cast<const Pack<T, N>*>(from);
+}
+
+template <class T, int N>
+__device__ void store(T* out, Pack<T, N> pack) {
+  *reinterpret_cast<Pack<T, N>*>(out) = pack;
+}
+
+template <class To, class From, int N>
+__device__ Pack<To, N> converted(Pack<From, N> pack) {
+  Pack<To, N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result[i] = To(Wide<To>(Wide<From>(pack[i])));
+  return result;
+}
+
+template <int N, class T>
+__device__ Pack<Wide<T>, N> load_wide(const T* from) {
+  return converted<Wide<T>>(load<N>(from));
+}
+
+template <class T, class W, int N>
+__device__ void deliver(T* out, Pack<W, N> pack, i64 add) {
+  if (add) pack += converted<W>(load<N>(out));
+  store(out, converted<T>(pack));
+}
+
+// This thread's place, where a thread takes each pack of some rows.
+template <int N>
+struct PackPlace {
+  Index row, column;
+
+  __device__ PackPlace(i64 width) {
+    Index packs = Index(width / N);
+    row = thread_index() / packs;
+    column = (thread_index() - row * packs) * N;
+  }
+};
 
 // ---- Teams: neighbouring threads that work on one item. A team is a power of two up to a warp, or a whole block.
 
