@@ -37,11 +37,12 @@ KINDS = {
 
 
 def random_table(rng):
-    """A dict of Python lists. Each column is whole, has gaps, or is blank for its first half."""
+    """A dict of Python lists. Each column is whole, has gaps, or is blank for half of the rows."""
     table = {}
     for name in rng.choice(list(KINDS), 7, replace=False).tolist():
         values = KINDS[name][1](rng)
-        gaps = [np.zeros(ROWS, bool), rng.random(ROWS) < 0.2, np.arange(ROWS) < ROWS // 2][rng.integers(3)]
+        is_early = np.arange(ROWS) < ROWS // 2
+        gaps = [np.zeros(ROWS, bool), rng.random(ROWS) < 0.2, is_early, ~is_early][rng.integers(4)]
         values = values if isinstance(values, list) else values.tolist()
         table[name] = [None if is_gap else value for value, is_gap in zip(values, gaps)]
     return table
