@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.elastic import snapshot
@@ -62,13 +64,17 @@ def copy_update(target: Buffer, source: Buffer, rows: Array | None) -> None:
             target.dense_array()[rows] = block
 
 
+def rows_named_by(changed: Sequence[Any]) -> Array | None:
+    """By the last input of `_copy_update`. Without one, all rows are meant."""
+    if not changed:
+        return None
+    return changed[0].array if changed[0].stype == DENSE else changed[0].indices
+
+
 @tuned("cpu", "_copy_update")  # so that it is not prepared again for each number of rows
 def changed_rows(call: Call) -> Step:
     target, source, *changed = call.inputs
-    if not changed:
-        return functools.partial(copy_update, target, source, None)
-    (rows,) = changed
-    return lambda: copy_update(target, source, rows.array if rows.stype == DENSE else rows.indices)
+    return lambda: copy_update(target, source, rows_named_by(changed))
 
 
 COPY_UPDATE = define(

@@ -132,7 +132,7 @@ def add_training_step(graph: TrainingGraph, gradients: Mapping[str, Gradient], p
             update = _call_optimizer if one.method.rule is None else _apply_rule
             changed = update(graph, one, gradients[one.name], squares)
             for copy in one.copies:
-                _copy_update(graph, graph.variable(copy), graph.variable(one.weight), changed)
+                _copy(graph, "_copy_update", graph.variable(copy), graph.variable(one.weight), changed)
     passes.finish_step(graph, graph.is_for_cpu)
 
 
@@ -242,12 +242,14 @@ def _apply_rule(graph: TrainingGraph, one: Trained, gradient: Gradient, squares:
     inputs = updated, values, graph.variable(method.settings), *filter(None, (rows, squares)), *states
     kept_row = one.padding_row if method.decays and weight.index is None else None
     attrs = {"rule": method.rule, "lazy": lazy, "compact": bool(rows), "clipped": bool(squares), "kept_row": kept_row}
-    graph.add_effect("_update", *inputs, **attrs)
     changed = (rows or values) if lazy else None
     if own is not updated:
-        _copy_update(graph, own, updated, changed)
+        _copy(graph, "_follow_weight", updated, own, changed)
+    graph.add_effect("_update", *inputs, **attrs)
+    if own is not updated:
+        _copy(graph, "_copy_update", own, updated, changed)
     return changed
 
 
-def _copy_update(graph: TrainingGraph, copy: Tensor, weight: Tensor, changed: Tensor | None) -> None:
-    graph.add_effect("_copy_update", copy, weight, *filter(None, [changed]), lazy=bool(changed))
+def _copy(graph: TrainingGraph, op: str, target: Tensor, source: Tensor, changed: Tensor | None) -> None:
+    graph.add_effect(op, target, source, *filter(None, [changed]), lazy=bool(changed))

@@ -28,12 +28,12 @@ def python_calls(action):
 
 
 @pytest.mark.parametrize("name", ["wide_deep_b1024", "fm_b1024"])
-def test_a_steady_step_makes_at_most_forty_python_calls(name):
+def test_a_steady_step_makes_at_most_thirty_eight_python_calls(name):
     run = symbolic.prepare(workloads.make(name, 0.3, batches=3), "cpu")
     for number in range(20):
         run.step(number)
     calls = python_calls(lambda: run.step(20))
-    assert len(calls[2:]) <= 40, calls  # the first two are the lambda and the benchmark's
+    assert len(calls[2:]) <= 38, calls  # the first two are the lambda and the benchmark's
 
 
 def test_other_sizes_bind_nothing_and_compile_nothing(monkeypatch):

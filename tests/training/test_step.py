@@ -188,6 +188,8 @@ def test_float16_weights_keep_small_steps_and_follow_a_value_that_is_set(ctx):
     assert train(module, of_x(-1) * 32)["w"] == 1 + 2**-9
     module.set_params({"w": np.float16([2])}, {})
     assert train(module, of_x(-1) * 32)["w"] == 2 + 2**-9
+    module._exec_group.execs[0].arg_dict["w"][:] = 3
+    assert train(module, of_x(-1) * 32)["w"] == 3 + 2**-9
 
 
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])

@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.core.update_rule import UpdateRule
 from symrt.ops.internal.apply_rule import apply_rule, check_operands, find_rule, is_lazy
+from symrt.ops.internal.masters import follow_weight
 from symrt.ops.internal.updates import copy_update
 from symrt.storage.buffers import DENSE, Buffer, RowSparse
 from symrt.storage.device import Array
 from symrt.storage.dtypes import FLOAT16, FLOAT32
 from symrt.storage.errors import MXNetValueError
-from symrt.training.optimizers.masters import follow_weight
 from symrt.training.optimizers.schedules import DefaultRate, LRScheduler
 from symrt.training.registry import Registry
 

@@ -13,6 +13,7 @@ import numpy as np
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import new_updater
 from symrt.ops.internal.finite import check_gradient
+from symrt.ops.internal.masters import follow_weight
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import Buffer
 from symrt.storage.dtypes import FLOAT16, FLOAT32
@@ -21,7 +22,6 @@ from symrt.training.arrays import map_arrays
 from symrt.training.checkpoints.sharded_states import load_any_states, read_whole
 from symrt.training.checkpoints.states_file import read_states, write_states
 from symrt.training.optimizers.base import Index, Optimizer, each_parameter
-from symrt.training.optimizers.masters import follow_weight
 
 # Attributes that are saved apart, or that describe the model instead of the optimizer.
 _NOT_SETTINGS = {"num_update", "_index_update_count", "idx2name", "sym_info", "param_dict", "lr_scheduler"}
