@@ -63,15 +63,12 @@ class Text:
 
     def tolist(self) -> list[str]:
         """The values as Python strings. Bytes that are not UTF-8 become surrogates."""
-        cells = self._cells()
-        starts, ends = self.starts[cells], self.ends[cells]
-        joined = bytearray(int((ends - starts).sum()) + self.count)
-        compiled("csv", "join_cells")(self.data, starts, ends, np.frombuffer(joined, np.uint8))
-        strings = joined.decode(errors="surrogateescape").split("\0")[:-1]
+        data, starts, ends = self._joined()
+        strings = str(data.data, errors="surrogateescape").split("\0")[:-1]
         if len(strings) == self.count:
             return strings
         # Some value holds the NUL that parts them.
-        return [self.data[start:end].tobytes().decode(errors="surrogateescape") for start, end in zip(starts, ends)]
+        return [data[start:end].tobytes().decode(errors="surrogateescape") for start, end in zip(starts, ends)]
 
     def lengths(self) -> np.ndarray:
         """Each value's number of bytes."""
@@ -79,11 +76,20 @@ class Text:
         return self.ends[cells] - self.starts[cells]
 
     def patched(self, rows: np.ndarray, new: Text) -> Text:
-        """A copy with the values of `new` in some rows."""
-        cells, new_cells = self._cells(), new._cells()
+        """A copy with the values of `new` in some rows. It takes no bytes of a file's other columns."""
+        (data, starts, ends), new_cells = self._joined(), new._cells()
+        starts[rows], ends[rows] = new.starts[new_cells] + len(data), new.ends[new_cells] + len(data)
+        return Text.of_cells(np.concatenate([data, new.data]), starts, ends)
+
+    def _joined(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The values' bytes, each followed by a NUL, and where each starts and ends there."""
+        cells = self._cells()
         starts, ends = self.starts[cells], self.ends[cells]
-        starts[rows], ends[rows] = new.starts[new_cells] + len(self.data), new.ends[new_cells] + len(self.data)
-        return Text.of_cells(np.concatenate([self.data, new.data]), starts, ends)
+        lengths = (ends - starts).astype(np.int64)
+        stops = (lengths + 1).cumsum()
+        data = np.zeros(stops[-1] if self.count else 0, np.uint8)
+        compiled("csv", "join_cells")(self.data, starts, ends, data)
+        return data, stops - 1 - lengths, stops - 1
 
     def _cells(self) -> np.ndarray:
         return self.first + self.step * np.arange(self.count)

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 import symrt as mx
 from symrt.data.columns import Column
+from symrt.data.frames import frames_of
 from symrt.models import Encoder, counting, load
 from tests.models.tables import assert_same, clicks, pd
 
@@ -133,6 +134,12 @@ def test_a_value_is_frequent_by_its_count_over_all_parts(monkeypatch):
     for part in (["a", "b"], ["a", "c"], ["b", "a"], ["b", "a"]):
         counter.add(Column.of_objects("x", part))
     assert counter.frequent()[0] == ["a", "b"]
+
+
+def test_tidying_a_column_copies_no_other_column_of_its_file(tmp_path):
+    (path := tmp_path / "wide.csv").write_text("site,note\n" + f"NA,{'x' * 1000}\nshop,y\n" * 50)
+    tidy = next(frames_of(path, named=["site"])).column("site").tidied()
+    assert tidy.spelled()[:2] == ["", "shop"] and len(tidy.values.data) < 1000
 
 
 def test_an_encoder_is_saved_alone(tmp_path):
