@@ -1,31 +1,50 @@
-"""Small dense products. CuPy cannot capture cuBLAS, so each of its products would end a program's CUDA graph."""
+"""A program's dense products, on cuBLAS and inside its CUDA graph."""
 
 from __future__ import annotations
 
 import math
+import weakref
 
-from symrt.ops.core.kernel import Call, tuned
-from symrt.ops.cuda.elementwise import plan_total
-from symrt.ops.cuda.launch import BLOCK, FLOATS, FULL_DEVICE, GpuLaunch, ceil_divide, elements, kernel, wide_dtype
+from symrt.ops.core.elastic import SizeValues
+from symrt.ops.core.kernel import Call, Steps, tuned
+from symrt.ops.cuda.cublas import LARGEST_SIZE, Product, cublas_of
+from symrt.ops.cuda.launch import FLOATS, GpuLaunch, elements, kernel, pack_length, zero
+from symrt.storage.device import Array
+from symrt.storage.dtypes import FLOAT32, UINT8
 
-SIDE = 32  # as in products.cu
-MOST_TERMS = 2**29  # in whole tiles. A guess at where cuBLAS gains more than a break in the graph costs
-_LEAST_STRETCH = 256  # terms in a part of a long sum
+# NVIDIA advises 32 MiB of workspace for an H100. A program with only small products is spared that.
+_SMALL_WORKSPACE, _LARGE_WORKSPACE, _LARGE_FROM_TERMS = 2**20, 2**25, 2**24
+# A program runs one product at a time, whereas two programs may be on different streams.
+_workspaces: weakref.WeakKeyDictionary[SizeValues, dict[int, Array]] = weakref.WeakKeyDictionary()
 
 
-@tuned("gpu", "_matmul", "batch_dot", accumulates=True)
-def small_product(call: Call) -> list[GpuLaunch] | None:
-    (a, b), (out,), attrs, device = call.inputs, call.outputs, call.attrs, call.device
-    (*batch, height, width), depth, add = out.shape, a.shape[-2 if attrs.transpose_a else -1], int(call.accumulate)
-    tiles = math.prod(batch) * ceil_divide(height, SIDE) * ceil_divide(width, SIDE)
-    if not (call.replayed and out.dtype in FLOATS and 0 < tiles * SIDE**2 * depth <= MOST_TERMS):
+def _workspace(call: Call, terms: int) -> Array:
+    own, size = _workspaces.setdefault(call.sizes, {}), _SMALL_WORKSPACE
+    if terms >= _LARGE_FROM_TERMS:
+        size = _LARGE_WORKSPACE
+    if size not in own:
+        own[size] = call.device.empty((size,), UINT8)
+    return own[size]
+
+
+@tuned("gpu", "_matmul", "batch_dot", "_rounded_product", accumulates=True)
+def cublas(call: Call) -> Steps | None:
+    (a, b), (out,), attrs = call.inputs, call.outputs, call.attrs
+    *batch, height, width = out.shape
+    sizes = math.prod(batch), height, width, a.shape[-2 if attrs.transpose_a else -1]
+    if not call.replayed or out.dtype not in FLOATS or max(sizes) > LARGEST_SIZE:
         return None
-    parts = max(min(FULL_DEVICE // (tiles * BLOCK), depth // _LEAST_STRETCH), 1)  # few tiles would leave the GPU idle
-    target = out if parts == 1 else device.empty((parts * elements(out),), wide_dtype(out.dtype))
-    sizes = math.prod(batch), height, width, depth, ceil_divide(depth, parts)
-    flags = int(attrs.transpose_a), int(attrs.transpose_b), add if parts == 1 else 0
-    multiply = kernel(device, "products.cu", "small_product", out.dtype, target.dtype)
-    launches = [multiply.over(parts * tiles * BLOCK, a, b, target, *sizes, *flags)]
-    if parts > 1:
-        launches += plan_total(device, (target.dtype, out.dtype), parts, elements(out), add)(out, [target])
-    return launches
+    if 0 in sizes:
+        return [] if call.accumulate else [zero(out)]
+    in_tf32 = call.op.name == "_rounded_product" and a.dtype == FLOAT32
+    product = Product(*sizes, attrs.transpose_a, attrs.transpose_b, call.accumulate, in_tf32)
+    library, workspace = cublas_of(call.device), _workspace(call, math.prod(sizes))
+    return [lambda: library.multiply(product, a.flat, b.flat, out.flat, workspace)]
+
+
+@tuned("gpu", "_to_bfloat16")
+def to_bfloat16(call: Call) -> GpuLaunch:
+    (values,), (out,) = call.inputs, call.outputs
+    length = pack_length(FLOAT32, elements(out))
+    packs, rounding = elements(out) // length, kernel(call.device, "products.cu", "to_bfloat16", length)
+    return rounding.over(packs, values, out, packs, packed=[values, out], reach=elements(out))

@@ -67,6 +67,7 @@ class Binding:
     requests: dict[Node, str]  # "write" or "add", for each gradient that is wanted
     gradients: dict[Node, NDArray]  # a wanted one that is not here is allocated by the program
     fallback: str
+    precision: str
 
 
 def check_bindable(graph: SymbolGraph, ctx: Context, group2ctx: Any, fallback: str) -> Device:
@@ -142,6 +143,7 @@ def bind_arrays(
     aux_states: Any,
     group2ctx: Any,
     fallback: str,
+    precision: str,
 ) -> Binding:
     device = check_bindable(graph, ctx, group2ctx, fallback)
     given = _per_variable(graph.arguments, args, "args", complete=True)
@@ -151,7 +153,7 @@ def bind_arrays(
         for node, value in _per_variable(graph.arguments, args_grad, "args_grad").items()
     }
     requests = {node: request for node, request in requests_of(graph, grad_req).items() if node in gradients}
-    return Binding(graph, device, arrays, requests, gradients, fallback)
+    return Binding(graph, device, arrays, requests, gradients, fallback, precision)
 
 
 def _partial_shapes(given: Mapping[Node, Any]) -> dict[Node, Shape]:
@@ -168,6 +170,7 @@ def bind_shapes(
     group2ctx: Any,
     shared: tuple[Binding, Sequence[str]] | None,
     fallback: str,
+    precision: str,
 ) -> Binding:
     device = check_bindable(graph, ctx, group2ctx, fallback)
     requests = requests_of(graph, grad_req)
@@ -192,7 +195,7 @@ def bind_shapes(
         buffer = arrays[node]._buffer
         if (found := (buffer.stype, buffer.shape, buffer.dtype, buffer.device)) != wanted:
             raise MXNetError(f"{node} cannot be shared: it is {found} in shared_exec, but {wanted} here")
-    return Binding(graph, device, arrays, requests, gradients, fallback)
+    return Binding(graph, device, arrays, requests, gradients, fallback, precision)
 
 
 def _shared_arrays(

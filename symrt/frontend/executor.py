@@ -77,7 +77,7 @@ class Executor:
         variables = {node: array._buffer for node, array in binding.arrays.items()}
         gradients = {node: array._buffer for node, array in binding.gradients.items()}
         requests = {node: Request(request, gradients.get(node)) for node, request in binding.requests.items()}
-        return Program(heads, variables, requests, binding.device)
+        return Program(heads, variables, requests, binding.device, precision=binding.precision)
 
     def _watch(self) -> Reader:
         """A reader of all that must not change between forward and backward."""
@@ -219,7 +219,7 @@ class Executor:
         requests = {node.name: request for node, request in binding.requests.items()}
         arrays = self.arg_dict, self.grad_dict, requests, self.aux_dict
         text, ctx = write_json(binding.graph), context_of(binding.device)
-        return _bind_again, (text, ctx, arrays, self._next_fallback(), self.outputs)
+        return _bind_again, (text, ctx, arrays, self._next_fallback(), self.outputs, binding.precision)
 
     def explain(self, timed: bool = False) -> Explanation:
         """Every step forward and backward, with its shape, storage and kernel, and every array that is made dense.
@@ -267,10 +267,12 @@ class Executor:
         self._monitor = report
 
 
-def _bind_again(text: str, ctx: Context, arrays: tuple[Any, ...], fallback: str, outputs: list[NDArray]) -> Executor:
+def _bind_again(
+    text: str, ctx: Context, arrays: tuple[Any, ...], fallback: str, outputs: list[NDArray], precision: str = "float32"
+) -> Executor:
     args, gradients, requests, aux = arrays
     graph = graph_of(read_json(text, "a copied executor"))
-    executor = Executor(bind_arrays(graph, ctx, args, gradients, requests, aux, None, fallback))
+    executor = Executor(bind_arrays(graph, ctx, args, gradients, requests, aux, None, fallback, precision))
     for output, values in zip(executor.outputs, outputs):
         values.copyto(output)
     return executor

@@ -369,6 +369,7 @@ class Symbol(Operand):
         shared_exec: Executor | None = None,
         *,
         fallback: str = "warn",
+        precision: str = "float32",
     ) -> Executor:
         """An executor on the given arrays, which decide every shape, dtype and storage type.
 
@@ -383,8 +384,11 @@ class Symbol(Operand):
         shared_exec : ignored; an executor plans its own working memory.
         fallback : what to do where a sparse array must be made dense: "allow", "warn" if it is large, or "error".
             "strict" also refuses work on a whole table.
+        precision : "float32", "tf32" or "bfloat16": what a GPU rounds the operands of dense products to. All else
+            stays float32, as all does on the CPU.
         """
-        return Executor(bind_arrays(self._graph, ctx, args, args_grad, grad_req, aux_states, group2ctx, fallback))
+        settings = group2ctx, fallback, precision
+        return Executor(bind_arrays(self._graph, ctx, args, args_grad, grad_req, aux_states, *settings))
 
     def simple_bind(
         self,
@@ -398,6 +402,7 @@ class Symbol(Operand):
         shared_buffer: Any = None,
         *,
         fallback: str = "warn",
+        precision: str = "float32",
         **kwargs: Any,
     ) -> Executor:
         """An executor on new arrays of zeros. Each gradient gets the storage type that its operators produce.
@@ -412,13 +417,15 @@ class Symbol(Operand):
         shared_buffer : ignored; an executor plans its own working memory.
         fallback : what to do where a sparse array must be made dense: "allow", "warn" if it is large, or "error".
             "strict" also refuses work on a whole table.
+        precision : "float32", "tf32" or "bfloat16": what a GPU rounds the operands of dense products to. All else
+            stays float32, as all does on the CPU.
         **kwargs : the shapes of enough arguments to infer the rest.
         """
         if shared_arg_names and shared_exec is None:
             raise MXNetValueError("shared_arg_names needs the executor to share them with, as shared_exec")
         shared = (shared_exec._binding, shared_arg_names or ()) if shared_exec else None
-        graph = self._graph
-        return Executor(bind_shapes(graph, ctx, grad_req, kwargs, type_dict, stype_dict, group2ctx, shared, fallback))
+        settings = group2ctx, shared, fallback, precision
+        return Executor(bind_shapes(self._graph, ctx, grad_req, kwargs, type_dict, stype_dict, *settings))
 
     def eval(self, ctx: Context | None = None, **kwargs: Any) -> list[Any]:
         """The outputs for the given arguments. To run a symbol more than once, bind it.

@@ -8,6 +8,8 @@ from typing import Any
 import symrt as mx
 from symrt.models.errors import BadValue
 
+PRECISIONS = ("float32", "tf32", "bfloat16")  # those of `Module.bind`
+
 
 def context_of(device: Any) -> mx.Context:
     if isinstance(device, mx.Context):

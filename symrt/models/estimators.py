@@ -17,7 +17,7 @@ except ImportError as error:
     raise ImportError("symrt's estimators need scikit-learn; run pip install 'symrt[models]'") from error
 
 from symrt.models import exporting, networks, saving
-from symrt.models.devices import context_of
+from symrt.models.devices import PRECISIONS, context_of
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadValue, check_choice, check_count, check_real
 from symrt.models.examples import Examples
@@ -82,6 +82,8 @@ _PARAMETERS = """
         Options of `mx.io.read_tables`, for rows that are a file.
     device : str or Context
         "cpu", "gpu" or "gpu:N".
+    precision : str
+        "float32", "tf32" or "bfloat16": what a GPU rounds the layers' operands to in training.
     progress : bool, optional
         Whether to show a bar. By default it shows on a terminal.
     random_state : int or NumPy generator, optional
@@ -116,6 +118,7 @@ class SparseEstimator(BaseEstimator):
         hash_size: int = 2**18,
         read_options: Mapping[str, Any] | None = None,
         device: Any = "cpu",
+        precision: str = "float32",
         progress: bool | None = None,
         random_state: Any = None,
     ) -> None:
@@ -126,6 +129,7 @@ class SparseEstimator(BaseEstimator):
         self.columns, self.categories, self.min_count = columns, categories, min_count
         self.max_categories, self.bins, self.hash_size = max_categories, bins, hash_size
         self.read_options, self.device, self.progress, self.random_state = read_options, device, progress, random_state
+        self.precision = precision
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn anew, and return the estimator.
@@ -269,6 +273,7 @@ class SparseEstimator(BaseEstimator):
                 check_count(name, getattr(self, name))
         check_real("learning_rate", self.learning_rate)
         check_real("validation_fraction", self.validation_fraction, below=1)
+        check_choice("precision", self.precision, PRECISIONS)
         check_choice("early_stopping", self.early_stopping, ["auto", True, False])
 
     def _new_encoder(self, usual_categories: str) -> Encoder:

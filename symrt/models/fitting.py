@@ -128,7 +128,8 @@ class Fit:
                 store.add(rows)
             if not store.count:
                 raise BadValue("the table is empty, or the weight of each of its rows is zero")
-            learner = fitted.learner.adapted(encoder, self._rate(fitted.choice["model"]), self._context)
+            rate = self._rate(fitted.choice["model"])
+            learner = fitted.learner.adapted(encoder, rate, self._context, self._settings.precision)
             occurrences = Occurrences(encoder, is_exact=False, rows=fitted.rows + store.count)
 
             def batches() -> Iterator[Encoded]:
@@ -201,6 +202,7 @@ class Fit:
             penalties=(candidate.l2, candidate.factor_l2),
             rate=self._rate(_name_of(candidate.model)),
             context=self._context,
+            precision=self._settings.precision,
         )
 
     def _rate(self, model: str) -> float:

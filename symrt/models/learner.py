@@ -32,6 +32,7 @@ class Learner:
     """`symbol` predicts and `loss` trains. `tables` names the input that looks up each regularised table."""
 
     def __init__(self, symbol: Any, loss: Any, tables: dict[str, str], encoder: Encoder, rate: float, context: Any):
+        self.precision = "float32"  # of training. Predictions are always made in float32
         self.symbol, self._loss, self.tables, self.rate, self.context = symbol, loss, tables, rate, context
         self._no_rows, self._heights = _no_rows(encoder), encoder.heights  # It has every input of either symbol.
         self._trainer: Any = None
@@ -49,6 +50,7 @@ class Learner:
         penalties: tuple[float, float],
         rate: float,
         context: Any,
+        precision: str,
     ) -> Self:
         """A learner with fresh parameters."""
         inputs, no_rows = Inputs(encoder, objective.outputs, factors), _no_rows(encoder)
@@ -61,17 +63,18 @@ class Learner:
             learner = cls(
                 objective.prediction(scores), sym.Group(heads), inputs.table_sources(), encoder, rate, context
             )
+        learner.precision = precision
         learner._start_training({"base_bias": objective.first_bias()}, None)
         return learner
 
-    def adapted(self, encoder: Encoder, rate: float, context: Any) -> Self:
+    def adapted(self, encoder: Encoder, rate: float, context: Any, precision: str) -> Self:
         """A learner that goes on from this one, for an encoder that may know more values. It may be this one."""
         grown = {name: height for name, height in encoder.heights.items() if height != self._heights[name]}
-        if not grown and rate == self.rate and context == self.context:
+        if not grown and (rate, context, precision) == (self.rate, self.context, self.precision):
             return self
         symbols = (_with_heights(symbol, grown) for symbol in (self.symbol, self._loss))
         learner = type(self)(next(symbols), next(symbols), self.tables, encoder, rate, context)
-        learner._waiting_states = self._optimizer_states()
+        learner.precision, learner._waiting_states = precision, self._optimizer_states()
         learner._start_training(*self.params())
         return learner
 
@@ -135,7 +138,8 @@ class Learner:
 
     def _start_training(self, arguments: dict[str, Any], auxiliary: dict[str, Any] | None) -> None:
         trainer = mx.mod.Module(self._loss, self._inputs_of(self._loss), _LABELS, _LOGGER, context=self.context)
-        trainer.bind(self._descriptions(trainer.data_names), [(name, (1,)) for name in _LABELS])
+        labels = [(name, (1,)) for name in _LABELS]
+        trainer.bind(self._descriptions(trainer.data_names), labels, precision=self.precision)
         trainer.init_params(mx.init.Xavier(), arguments, auxiliary, allow_missing=True, allow_taller=True)
         # The loss is a sum over rows. With eps=1 a rare feature's first steps are small, in proportion to its gradient.
         trainer.init_optimizer(None, "adagrad", {"learning_rate": self.rate, "rescale_grad": 1, "eps": 1.0})

@@ -11,8 +11,8 @@ import scipy.sparse
 
 import symrt as mx
 from symrt.models import saving
-from symrt.models.devices import context_of
-from symrt.models.errors import BadType, BadValue, NotFitted, check_count, check_real
+from symrt.models.devices import PRECISIONS, context_of
+from symrt.models.errors import BadType, BadValue, NotFitted, check_choice, check_count, check_real
 from symrt.models.ids import UNKNOWN, Ids, asked_ids
 from symrt.models.interactions import read_interactions
 from symrt.models.related import related_items
@@ -54,6 +54,8 @@ class Recommender:
         The weight of those items in a score.
     device : str or Context
         Where the vectors are trained.
+    precision : str
+        "float32", "tf32" or "bfloat16": what a GPU rounds the vectors to when it multiplies them in training.
     progress : bool, optional
         Whether to show a bar, by default only on a terminal.
     random_state : int, optional
@@ -71,6 +73,7 @@ class Recommender:
     related: int = 200
     related_weight: float = 2.0
     device: Any = "cpu"
+    precision: str = "float32"
     progress: bool | None = None
     random_state: int | None = None
     read_options: Mapping[str, Any] | None = None
@@ -198,6 +201,7 @@ class Recommender:
     def _check_settings(self) -> None:
         for name in ("factors", "epochs", "negatives"):
             check_count(name, getattr(self, name))
+        check_choice("precision", self.precision, PRECISIONS)
         check_count("related", self.related, least=0)
         check_count("random_state", 0 if self.random_state is None else self.random_state, least=0)
         for name, least in {"learning_rate": 0, "temperature": 1e-6, "related_weight": 0}.items():

@@ -82,7 +82,8 @@ def learn_vectors(
     )
     sample = draw_batch()
     module = mx.mod.Module(sym.MakeLoss(loss), list(sample), None, _LOGGER, context)
-    module.bind([mx.io.DataDesc(name, x.shape, x.dtype) for name, x in sample.items()], fallback="error")
+    inputs = [mx.io.DataDesc(name, x.shape, x.dtype) for name, x in sample.items()]
+    module.bind(inputs, fallback="error", precision=settings.precision)
     module.set_params(users.first_params | items.first_params, {})
     schedule = mx.lr_scheduler.PolyScheduler(steps, settings.learning_rate, pwr=1)
     rates = {"learning_rate": settings.learning_rate, "lr_scheduler": schedule, "rescale_grad": 1 / size}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 
 from symrt.graph.entry_counts import explaining_counts
 from symrt.graph.passes import Goal, Outcome, compile_graph
+from symrt.graph.passes.precision import round_products
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.training import Gradient, TrainingGraph
 from symrt.graph.translate import translate
@@ -19,6 +20,7 @@ from symrt.ops.core.elastic import SizeValues
 from symrt.ops.core.kernel import Mode
 from symrt.ops.core.sizes import Dimension, dimensions_in
 from symrt.ops.growing.table import Table
+from symrt.ops.internal.precision import check_precision
 from symrt.runtime.after_backward import AfterBackward
 from symrt.runtime.compiling import HOT_FROM, Compiling
 from symrt.runtime.delivery import Request, plan_delivery
@@ -47,6 +49,7 @@ class Arguments(NamedTuple):
     device: Device
     # With these it is a Module's program: they outlast a batch, and their gradients may stay compact.
     parameters: Collection[Node] | None = None
+    precision: str = "float32"  # of the operands of dense products, on a GPU
 
     @property
     def is_module(self) -> bool:
@@ -79,8 +82,10 @@ class Program:
         requests: Mapping[Node, Request],
         device: Device,
         parameters: Collection[Node] | None = None,
+        precision: str = "float32",
     ) -> None:
-        self.arguments = Arguments(heads, variables, requests, device, parameters)
+        self.arguments = Arguments(heads, variables, requests, device, parameters, precision)
+        check_precision(precision)
         _check_buffers(variables, requests, device)
         tables = _tables_among(variables, requests)
         self.compiled = graph, tensors, outcome = _compile(self.arguments, tables)
@@ -205,7 +210,7 @@ class Program:
 
 
 def _compile(arguments: Arguments, tables: Mapping[Node, Table]) -> Compiled:
-    heads, variables, requests, device, parameters = arguments
+    heads, variables, requests, device, parameters, precision = arguments
     remote = {n: Value(one.shape, one.dtype, one.declared) for n, one in tables.items() if not one.placement.is_here}
     with explaining_counts():
         graph, by_entry = translate(heads, {**variables, **remote})
@@ -223,6 +228,8 @@ def _compile(arguments: Arguments, tables: Mapping[Node, Table]) -> Compiled:
             is_trained=arguments.is_module,
         )
         outcome = compile_graph(graph, goal)
+    if precision != "float32" and device.kind == "gpu":
+        round_products(graph, precision)
     separate_outputs(graph, heads)
     return Compiled(graph, tensors, outcome)
 

@@ -163,7 +163,7 @@ def test_row_sparse_gradients_of_two_batches_are_merged(rng, ctx):
         ((), (4, 0, 3), (False, False), "float32"),
     ],
 )
-def test_small_products(batch, sizes, flips, dtype, req, rng, ctx):
+def test_products(batch, sizes, flips, dtype, req, rng, ctx):
     x, w, head, start = (whole(rng, (*batch, sizes[i], sizes[j]), dtype) for i, j in [(0, 1), (1, 2), (0, 2), (1, 2)])
 
     def stored(array, flip):

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import symrt as mx
-from symrt.ops.cuda import copies, products
+from symrt.ops.cuda import copies
 from symrt.ops.cuda.recording import SWITCH
 from symrt.storage.cuda import CudaDevice
 from tests.cuda.mock import counted, launched
@@ -108,17 +108,6 @@ def test_a_failed_capture_falls_back(call, ctx, monkeypatch):
     with pytest.warns(UserWarning, match="launched one by one"):
         got = warmed(wide_and_deep(ctx))
     assert_alike(got, warmed(wide_and_deep(mx.cpu())))
-
-
-@pytest.mark.emulated
-def test_a_graph_ends_at_a_large_product(ctx, monkeypatch):
-    monkeypatch.setattr(products, "MOST_TERMS", 0)
-    got, want = (warmed(wide_and_deep(where)) for where in (ctx, mx.cpu()))
-    calls = counted(lambda: train(got, 3))
-    assert calls["library"] == 3
-    assert calls["graph_launch"] > 2
-    train(want, 3)
-    assert_alike(got, want)
 
 
 def test_a_graph_keeps_the_temporary_arrays_of_a_reference(ctx):

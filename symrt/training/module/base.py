@@ -148,6 +148,7 @@ class BaseModule:
         shared_module: BaseModule | None = None,
         grad_req: str | Sequence[str] | Mapping[str, str] = "write",
         fallback: str = "warn",
+        precision: str = "float32",
     ) -> None:
         """Compile the symbol. Binding again keeps the parameters, the optimizer and any gradients not yet used.
 
@@ -168,6 +169,9 @@ class BaseModule:
         fallback
             What happens where something sparse must be made dense: 'allow', 'warn' or 'error'. 'strict' also refuses
             any step that costs a whole table, though a batch reads few of its rows.
+        precision
+            'float32', 'tf32' or 'bfloat16': what a GPU rounds the operands of dense products to. Weights, sums, states
+            and losses stay float32, as everything does on the CPU.
         """
         if inputs_need_grad and not for_training:
             raise MXNetValueError("inputs_need_grad needs for_training=True")
@@ -175,7 +179,8 @@ class BaseModule:
         with state.lock, (lender or state).lock:
             declaration = state.declaration if self.binded else state.declaration.with_labels(label_shapes)
             data, labels = declaration.describe_inputs(data_shapes, label_shapes)
-            binding = BindOptions(data, labels, bool(for_training), bool(inputs_need_grad), grad_req, fallback)
+            settings = bool(for_training), bool(inputs_need_grad), grad_req, fallback, precision
+            binding = BindOptions(data, labels, *settings)
             # A DataDesc compares only its name and its shape.
             if force_rebind or lender is not None or repr(binding) != repr(state.binding):
                 state.bind(declaration, binding, lender)

@@ -30,6 +30,7 @@ class BindOptions:
     inputs_need_grad: bool
     grad_req: Any
     fallback: str
+    precision: str = "float32"
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from symrt.storage.dtypes import FLOAT32
 from symrt.storage.errors import MXNetValueError
 from symrt.training.arrays import rows_between, to_buffer
 from symrt.training.module.batch_inputs import BatchInputs, merged, with_rows
-from symrt.training.module.declaration import Declaration
+from symrt.training.module.declaration import BindOptions, Declaration
 from symrt.training.module.fallback_policy import FallbackPolicy
 from symrt.training.module.feeding import Feeding
 from symrt.training.module.gradients import Gradients
@@ -45,9 +45,12 @@ class _LatestBatch:
 class ExecutorGroup:
     """`execs` are those of the `replicas` that have rows of the latest batch."""
 
-    def __init__(self, declaration: Declaration, variables: Variables, inputs: BatchInputs, fallback: str) -> None:
+    def __init__(
+        self, declaration: Declaration, variables: Variables, inputs: BatchInputs, options: BindOptions
+    ) -> None:
         self.declaration, self.variables, self.inputs = declaration, variables, inputs
-        self._policy = FallbackPolicy(fallback)
+        fallback = options.fallback
+        self._policy, self._precision = FallbackPolicy(fallback), options.precision
         self._watched_heads: Sequence[Entry] | None = None
         self._routed: tuple[list[Buffer], Linked] | None = None  # a batch for which `route` has run
         shapes, contexts = [desc.shape for desc in inputs.descs], declaration.contexts
@@ -95,7 +98,7 @@ class ExecutorGroup:
     def _bind(self, shapes: list[Shape]) -> None:
         variables, places = self.variables, self.inputs.places
         axes = {(node, self.inputs.axes[place]) for node, place in places.items()}
-        shared = variables.types, list(places), axes, variables.requests
+        shared = variables.types, list(places), axes, variables.requests, self._precision
         self.replicas = [
             Replica(variables.graph, one._device, variables.on_context(i), *shared, grads, self._policy.check_program)
             for i, (one, grads) in enumerate(zip(self.contexts, self.gradients))

@@ -92,6 +92,7 @@ class Module(BaseModule):
         progress: bool | None = None,
         allow_taller: bool = False,
         allow_extra: bool = False,
+        precision: str | None = None,
     ) -> None:
         """Bind, initialize and train. A later call goes on from there, with whatever it is given in place of the old.
 
@@ -126,8 +127,8 @@ class Module(BaseModule):
             Out of symrt's scope: see `watch`.
         sparse_row_id_fn
             As in `prepare`.
-        fallback
-            As in `bind`. By default the module's policy stays as it is.
+        fallback, precision
+            As in `bind`. By default the module's settings stay as they are.
         progress
             Whether to show a bar. By default, only on a terminal.
         """
@@ -151,7 +152,7 @@ class Module(BaseModule):
             store = find_store(kvstore, state.store)
             choice = state.choice.amended(optimizer, optimizer_params, clip_global_norm, accumulate)
             state.check_choice(store, choice, afresh=force_init)  # before any learned value is replaced
-            self._bind_for_training(train_data, force_rebind, fallback)
+            self._bind_for_training(train_data, force_rebind, fallback=fallback, precision=precision)
             if state.choice is NO_CHOICE:
                 state.use_store(store)  # before the tables are filled
             self.init_params(initializer, arg_params, aux_params, allow_missing, force_init, allow_extra, allow_taller)
@@ -198,15 +199,16 @@ class Module(BaseModule):
         for stopper in stoppers:  # one that is called from another callback adds itself
             stopper._finish()
 
-    def _bind_for_training(self, data: Any, force_rebind: bool, fallback: str | None) -> None:
+    def _bind_for_training(self, data: Any, force_rebind: bool, **settings: Any) -> None:
         state, bound = self._state, self._state.binding
+        options = {} if bound is None else {name: getattr(bound, name) for name in settings}
+        options |= {name: value for name, value in settings.items() if value is not None}
         if bound is not None and bound.for_training and not force_rebind:
-            if fallback not in (None, bound.fallback):
-                state.bind(state.declaration, replace(bound, fallback=fallback))
+            if any(value != getattr(bound, name) for name, value in options.items()):
+                state.bind(state.declaration, replace(bound, **options))
             return
         if not hasattr(data, "provide_data"):
             raise MXNetTypeError(f"train_data must be a DataIter such as mx.io.NDArrayIter, not {type(data).__name__}")
-        options: dict[str, Any] = {"fallback": fallback or (bound.fallback if bound else "warn")}
         if bound is not None and bound.for_training:
             options |= {"inputs_need_grad": bound.inputs_need_grad, "grad_req": bound.grad_req}
         self.bind(data.provide_data, getattr(data, "provide_label", None), force_rebind=True, **options)

@@ -38,12 +38,13 @@ class Replica:
         inputs: Sequence[Node],
         batch_axes: Collection[Axis],
         requests: Mapping[Node, str],
+        precision: str,
         gradients: Gradients,
         check: Callable[[Program], None],
     ) -> None:
         self.graph, self.device, self.inputs = graph, device, inputs
         self.parameters, self.gradients = parameters, gradients
-        self._types, self._check = types, check
+        self._types, self._check, self._precision = types, check, precision
         self.never_fed = list(types.keys() - parameters.keys() - set(inputs))
         self._heads: Sequence[Entry] = graph.heads
         self._requests = {node: Request(req) for node, req in requests.items() if node not in parameters}
@@ -85,7 +86,8 @@ class Replica:
         buffers = {node: array._buffer for node, array in self.parameters.items()}
         shapes = complete_shapes(self.graph, {**input_shapes, **{node: one.shape for node, one in buffers.items()}})
         variables = {n: buffers.get(n) or Value(shapes[n], like.dtype, like.stype) for n, like in self._types.items()}
-        return Program(self._heads, variables, self.gradients.requests() | self._requests, self.device, buffers)
+        requests = self.gradients.requests() | self._requests
+        return Program(self._heads, variables, requests, self.device, buffers, self._precision)
 
     def feeding(self, sources: Sequence[Buffer]) -> Feeding:
         """For batches like `sources`, which may stop before the labels. It is good until the next `resize`."""

@@ -124,7 +124,7 @@ class ModuleState:
     ) -> ExecutorGroup:
         variables = Variables(declaration, binding, held, loaded, has_values)
         inputs = BatchInputs(variables.graph.variables, binding.data, binding.labels)
-        return ExecutorGroup(declaration, variables, inputs, binding.fallback)
+        return ExecutorGroup(declaration, variables, inputs, binding)
 
     def reshape(self, data_shapes: Any, label_shapes: Any) -> None:
         binding = self.require_bound()

@@ -22,7 +22,7 @@ def install():
     os.environ["CUPY_NVRTC_USE_PCH"] = "1"  # parsing CuPy's headers again would be half the time to compile
     os.environ["CUPY_ACCELERATORS"] = ""  # CUB comes as machine code, so CuPy's own sums and scans run instead
     driver.install()
-    for name in ("libraries", "strictness"):  # these import CuPy
+    for name in ("libraries", "cublas", "strictness"):  # these import CuPy
         importlib.import_module(f"{__name__}.{name}").install()
 
 

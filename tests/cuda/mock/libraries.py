@@ -76,7 +76,7 @@ def argsort(dtype, indices, data, keys, shape):
     _submit_sort(work, dtype, data, shape, (indices, np.int64, shape))
 
 
-# ---- cuBLAS
+# ---- cuBLAS, through CuPy's wrapper. cublas.py has the library itself
 
 
 def _matrices(address, kind, leading, stride, count, shape, is_transposed=False):
