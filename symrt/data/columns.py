@@ -233,6 +233,7 @@ class Column:
         if self.storage in "bfMm":
             return self._tidied_array()
         text, cells = self._text, self._cells
+        assert cells.is_respelled is not None
         (rows,) = np.nonzero(cells.is_respelled | (cells.forms == forms.CODE) if drops_zeros else cells.is_respelled)
         if not len(rows):
             return self if text is self.values else self.but(values=text)

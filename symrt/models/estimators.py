@@ -248,7 +248,7 @@ class SparseEstimator(BaseEstimator):
         if fitted.encoder.has_names:
             self.feature_names_in_ = np.array(fitted.encoder.names, object)
         else:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         if isinstance(fitted.objective, Classes):
             self.classes_ = fitted.objective.classes
         return self
