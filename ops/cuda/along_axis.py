@@ -48,7 +48,7 @@ def scatter_by_groups(call: Call) -> list[GpuLaunch] | None:
     return [
         *[zero(out)] * (not call.accumulate),
         kernel(device, "along_axis.cu", "destinations").over(count, keys, count, positions, *layout),
-        *group(device, keys, groups),
+        *group(device, keys, elements(out), groups),
         *GroupSums(device, (terms, groups.layout, groups.owners, groups.slots), 1).add_to(out),
     ]
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from symrt.ops.core.kernel import Call, tuned
-from symrt.ops.cuda.launch import GpuLaunch, Together, elements, kernel
+from symrt.ops.cuda.launch import GpuLaunch, Together, elements, kernel, pack_length
 from symrt.storage.buffers import DENSE, Buffer
 
 
@@ -16,12 +16,22 @@ def _accepts(call: Call) -> bool:
     return call.replayed and all((one.stype, one.dtype) == (DENSE, dtype) for one in (*call.inputs, *call.outputs))
 
 
+def copy_columns(
+    source: Buffer, source_offset: int, source_stride: int, out: Buffer, offset: int, stride: int, width: int
+) -> GpuLaunch:
+    """Copy `width` neighbouring elements of each row. Rows start at an offset, and are a stride apart."""
+    height = elements(out) // max(stride, 1)
+    length = pack_length(out.dtype, source_offset, source_stride, offset, stride, width)
+    arguments = source, source_offset, source_stride, out, offset, stride, height, width
+    copy = kernel(out.device, "blocks.cu", "copy_block", out.dtype, length)
+    return copy.over(height * width // length, *arguments, packed=(source, out))
+
+
 def _copy(whole: Buffer, part: Buffer, axis: int, offset: int, joins: bool) -> GpuLaunch:
     height = max(math.prod(whole.shape[:axis]), 1)
     width = elements(part) // height
     places = (whole, offset, elements(whole) // height), (part, 0, width)
-    copy = kernel(whole.device, "blocks.cu", "copy_block", whole.dtype)
-    return copy.over(elements(part), *places[joins], *places[not joins], height, width)
+    return copy_columns(*places[joins], *places[not joins], width)
 
 
 def _copy_parts(whole: Buffer, parts: Sequence[Buffer], axis: int, joins: bool) -> Together | None:

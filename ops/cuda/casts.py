@@ -7,12 +7,19 @@ import math
 from typing import Any
 
 from symrt.ops.core.kernel import Call, Step, Steps, tuned
-from symrt.ops.cuda.launch import WARP, elements, kernel, zero
+from symrt.ops.cuda.launch import WARP, GpuLaunch, elements, kernel, pack_length, zero
 from symrt.ops.cuda.lookups import gather
 from symrt.ops.cuda.rows import as_table, is_padded, store_rows
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Csr, Dense, Pattern, RowSparse
 from symrt.storage.device import Array
 from symrt.storage.dtypes import INT64, column_dtype
+
+
+def _add_rows(values: Any, rows: Any, count: int, out: Dense) -> GpuLaunch:
+    width = math.prod(out.shape[1:])
+    length = pack_length(out.dtype, width)
+    add = kernel(out.device, "casts.cu", "add_rows", out.dtype, length)
+    return add.over(count * width // length, values, rows, count, out, width, packed=(values, out))
 
 
 def add_to_dense(source: Any, out: Dense) -> None:
@@ -21,8 +28,7 @@ def add_to_dense(source: Any, out: Dense) -> None:
         launch = kernel(out.device, "casts.cu", "add_csr", out.dtype, pattern.indices.dtype)
         launch(height * WARP, pattern.indptr, pattern.indices, source.values, out.flat, height, width)
     elif source.stype == ROW_SPARSE:
-        table = as_table(source)
-        kernel(out.device, "casts.cu", "add_rows", out.dtype)(len(table.values), *table, out.flat, source.width)
+        _add_rows(*as_table(source), out)()
     else:
         source.add_to(out.array)
 
@@ -89,8 +95,7 @@ def spread_rows(call: Call) -> Step | Steps:
     """A grouping's rows ascend already."""
     (compact, rows), (out,) = call.inputs, call.outputs
     if out.stype == DENSE:
-        add, width = kernel(call.device, "casts.cu", "add_rows", out.dtype), math.prod(out.shape[1:])
-        launch = add.over(elements(compact), compact, rows, elements(rows), out, width)
+        launch = _add_rows(compact, rows, elements(rows), out)
         return [launch] if call.accumulate else [zero(out), launch]
 
     def step() -> None:

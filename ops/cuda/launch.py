@@ -170,7 +170,9 @@ def send(device: Device, values: np.ndarray, out: Array) -> None:
 
 
 def zero(out: Dense) -> GpuLaunch:
-    return kernel(out.device, "casts.cu", "zero", out.dtype).over(elements(out), out, elements(out))
+    count = elements(out)
+    length = pack_length(out.dtype, count)
+    return kernel(out.device, "casts.cu", "zero", out.dtype, length).over(count // length, out, count, packed=[out])
 
 
 def elements(array: Any) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from symrt.ops.core.kernel import Call, Step, prepare_reference, tuned
@@ -13,10 +14,13 @@ from symrt.ops.cuda.lookups import gather
 from symrt.ops.cuda.rows import as_table, is_padded, store_rows
 from symrt.ops.internal.sparse_map import SUM
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
-from symrt.storage.device import Array
+from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import INT64
 
-_SOME = 2  # stands for a number of rows or entries that changes from run to run
+
+def _evaluate(call: Call, out: Array, domain: Shape, inputs: Sequence[Array], shapes: Sequence[Shape]) -> None:
+    if out.size:
+        run(plan_map(call.device, call.attrs.expr, out.dtype, domain, shapes)(out, inputs))
 
 
 @tuned("gpu", "_sparse_map")
@@ -25,7 +29,6 @@ def map_entries(call: Call) -> Step | None:
     (out,), inputs, device = call.outputs, call.inputs, call.device
     if not has_kernel(call) or any((buffer.stype, buffer.shape) != (CSR, out.shape) for buffer in (out, *inputs)):
         return None
-    plan = plan_map(device, call.attrs.expr, out.dtype, (_SOME,), [(_SOME,)] * len(inputs))
     reference = prepare_reference(call)
 
     def step() -> None:
@@ -34,7 +37,7 @@ def map_entries(call: Call) -> Step | None:
             reference()
             return
         values = device.empty(pattern.indices.shape, out.dtype)
-        run(plan(values, [buffer.values for buffer in inputs]))
+        _evaluate(call, values, values.shape, [buffer.values for buffer in inputs], [values.shape] * len(inputs))
         out.set(pattern, values)
 
     return step
@@ -48,8 +51,6 @@ def map_rows(call: Call) -> Step | None:
     fits = all(buffer.stype == DENSE or (buffer.stype == ROW_SPARSE and rows) for buffer, rows in zip(inputs, has_rows))
     if out.stype != ROW_SPARSE or not has_kernel(call) or pattern == "intersection" or not (fits and out.width):
         return None
-    shapes = [(_SOME,) + buffer.shape[1:] if rows else buffer.shape for buffer, rows in zip(inputs, has_rows)]
-    plan = plan_map(device, call.attrs.expr, out.dtype, (_SOME,) + out.shape[1:], shapes)
     leaders = inputs if pattern == "union" else [inputs[pattern]]
 
     def stored_rows(buffer: Any) -> Array:
@@ -69,9 +70,10 @@ def map_rows(call: Call) -> Step | None:
         else:
             keys = device.xp.concatenate([stored_rows(buffer) for buffer in leaders])
             rows, padded = device.empty((min(len(keys), out.shape[0]),), INT64), True
-            run(group(device, keys, Groups.empty(device, len(keys), rows), len(rows)))
+            run(group(device, keys, out.shape[0], Groups.empty(device, len(keys), rows), len(rows)))
         arrays = [block(buffer, rows) if gathered else buffer.flat for buffer, gathered in zip(inputs, has_rows)]
-        run(plan(store_rows(out, rows, padded), arrays))
+        shapes = [rows.shape + one.shape[1:] if gathered else one.shape for one, gathered in zip(inputs, has_rows)]
+        _evaluate(call, store_rows(out, rows, padded), rows.shape + out.shape[1:], arrays, shapes)
 
     return step
 

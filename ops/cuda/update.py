@@ -9,7 +9,7 @@ from symrt.ops.core import formula
 from symrt.ops.core.extensible import Extensible
 from symrt.ops.core.kernel import Call, Step, Steps, prepare_reference, tuned
 from symrt.ops.cuda.formulas import print_formula
-from symrt.ops.cuda.launch import FLOATS, GpuLaunch, HostValues, elements, kernel, warp_team
+from symrt.ops.cuda.launch import FLOATS, GpuLaunch, HostValues, elements, kernel, pack_length, warp_team
 from symrt.ops.cuda.row_sums import GroupSums
 from symrt.ops.cuda.rows import as_table, with_tables
 from symrt.ops.growing.hash_index import DISCARDED
@@ -18,7 +18,7 @@ from symrt.ops.internal.updates import sum_and_update_calls
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.cuda import CudaDevice
 
-_NO_SUMS = None, None, None, None, 0, 0, None
+_NO_SUMS = None, None, None, 0, None, 0, 0, None, 0
 
 
 def _stores_every_row(buffer: Any) -> bool:
@@ -37,18 +37,22 @@ def _launch(call: Call, sums: GroupSums | None = None) -> GpuLaunch:
     source, constants = print_formula(rule.results, weight.dtype)
     row_term = rule.row_mean_of if rowwise else formula.constant(0)
     row_source, row_constants = print_formula((row_term,), weight.dtype, "RowTerm")
-    template = weight.dtype, grad.dtype, int(rowwise), *(state.dtype for state in states)
-    update = kernel(device, "update.cu", "update", *template, generated=source + row_source)
-    # Where rows do not matter, each element is one, and gets a thread.
+    # Where rows do not matter, each pack is one, and gets a thread.
     by_element = grad.stype == DENSE and rows is None and not rowwise and kept_row is None
-    height, width = (elements(grad), 1) if by_element else (weight.shape[0], math.prod(weight.shape[1:]))
+    height, width = weight.shape[0], math.prod(weight.shape[1:])
+    length = pack_length(weight.dtype, elements(grad) if by_element else width, *(sums.sizes if sums else ()))
+    if by_element:
+        height, width = elements(grad) // length, length
+    template = weight.dtype, grad.dtype, length, int(rowwise), *(state.dtype for state in states)
+    update = kernel(device, "update.cu", "update", *template, generated=source + row_source)
     gradient = as_table(grad) if grad.stype != DENSE else (grad, rows, height if rows is None else elements(rows))
-    count, team = gradient[2] if lazy else height, warp_team(width)
+    count, team = gradient[2] if lazy else height, warp_team(width // length)
     fixed = HostValues(settings.array), squares, constants, row_constants, device.fault
     skipped = DISCARDED if isinstance(weight, Extensible) else kept_row
     sizes = count, width, team, -1 if skipped is None else skipped
     arguments = weight, *gradient, int(lazy), *sizes, *fixed, *(sums.arguments if sums else _NO_SUMS)
-    return update.over(count * team if width else 0, *arguments, *states)
+    packed = weight, sums.terms if sums else gradient[0], *(() if rowwise else states)
+    return update.over(count * team if width else 0, *arguments, *states, packed=packed, reach=width)
 
 
 @tuned("gpu", "_update")
@@ -71,4 +75,4 @@ def sums_never_stored(call: Call) -> Steps | None:
     if not (_has_kernel(update) and all(one.stype == DENSE or one in call.whole for one in (weight, *states))):
         return None
     sums = GroupSums.of(summing)
-    return [sums.sum_chunks, _launch(update, sums)]
+    return [*sums.sum_heads, _launch(update, sums)]

@@ -116,6 +116,12 @@ define(
 )
 
 
+def weighted(xp: Any, rows: Any, weights: Any, is_masked: bool) -> Any:
+    """Each row times its weight. If `is_masked`, a weight of 0 gives zeros even for a row that is not finite."""
+    weights = weights.astype(rows.dtype).reshape(-1, 1)
+    return (xp.where(weights == 0, weights, rows) if is_masked else rows) * weights
+
+
 def _segment_sum(call: Call) -> None:
     (terms, _, owners, slots, *weights), (out,), attrs, xp = call.inputs, call.outputs, call.attrs, call.device.xp
     width, dtype = math.prod(out.shape[1:]), working_dtype(out.dtype)
@@ -124,7 +130,7 @@ def _segment_sum(call: Call) -> None:
         block = terms.flat.reshape(-1, attrs.stride or width)[:, attrs.offset : attrs.offset + width]
         block = block[owners.array].astype(dtype)
         for vector in weights:
-            block *= vector.array.astype(dtype).reshape(-1, 1)
+            block = weighted(xp, block, vector.flat, attrs.is_masked)
         xp.add.at(sums, slots.array, block)
     out.flat[...] = sums.reshape(-1)
 
@@ -133,7 +139,8 @@ define(
     "_segment_sum",
     "For each group, the sum of the rows of `terms` that own its entries. The inputs are `terms`, a grouping's layout, "
     "owners and slots, and perhaps a weight for each entry, in the grouping's order. If `stride` is given, it is the "
-    "length of a row of `terms`, which is read from column `offset`.",
+    "length of a row of `terms`, which is read from column `offset`. If `is_masked`, an entry whose weight is 0 is "
+    "left out.",
     internal=True,
     variadic="num_args",
     attrs={
@@ -141,6 +148,7 @@ define(
         "shape": attr.opaque(),
         "stride": attr.opaque(None),
         "offset": attr.opaque(0),
+        "is_masked": attr.flag(),
     },
     shape=shape_attribute,
     dtype=like_input(0),
@@ -148,12 +156,12 @@ define(
 )
 
 
-def sum_groups(builder: Builder, grouping: Grouping, source: Value, terms: Value, row: Shape, **window: int) -> Value:
+def sum_groups(builder: Builder, grouping: Grouping, source: Value, terms: Value, row: Shape) -> Value:
     """A compact array: the rows of `terms` summed by id or, for a CSR `source`, the used rows of `source.T @ terms`."""
     inputs = [builder.dense(terms), grouping.layout, grouping.owners, grouping.slots]
     if source.stype == CSR:
         inputs.append(builder.apply("_take_rows", csr_parts(builder, source).values, grouping.order))
-    return builder.apply("_segment_sum", *inputs, shape=grouping.rows.shape + row, **window)
+    return builder.apply("_segment_sum", *inputs, shape=grouping.rows.shape + row)
 
 
 def _group_and_sum(call: Call) -> None:
@@ -215,12 +223,10 @@ define(
 )
 
 
-def scatter_rows(
-    builder: Builder, source: Value, terms: Value, shape: Shape, stype: str = ROW_SPARSE, **window: int
-) -> Value:
+def scatter_rows(builder: Builder, source: Value, terms: Value, shape: Shape, stype: str = ROW_SPARSE) -> Value:
     """Add each row of `terms` into a table of zeros: at its id or, for a CSR `source`, `source.T @ terms`."""
     grouping = group(builder, source, shape[0])
-    sums = sum_groups(builder, grouping, source, terms, shape[1:], **window)
+    sums = sum_groups(builder, grouping, source, terms, shape[1:])
     return builder.apply("_spread_rows", sums, grouping.rows, shape=shape, stype=stype)
 
 

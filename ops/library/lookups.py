@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -188,37 +187,6 @@ define(
     storage=[StorageRule((CSR, DENSE), CSR, _take_csr_rows), StorageRule((ANY, DENSE), DENSE, _take_rows)],
     gradient=_take_rows_gradient,
     reads_rows=lambda node: 0 if node.inputs[0].stype != CSR else None,
-)
-
-
-def _take_side_by_side(call: Call) -> None:
-    (out,), count, offset = call.outputs, len(call.inputs) // 2, 0
-    for table, ids in zip(call.inputs[:count], call.inputs[count:]):
-        out.array[..., offset : offset + table.shape[1]] = read_rows(table, ids.array)
-        offset += table.shape[1]
-
-
-def _side_by_side_gradient(builder: Builder, node: Application, i: int) -> Value | None:
-    count = len(node.inputs) // 2
-    if i >= count:
-        return None
-    window = {"stride": node.output.shape[-1], "offset": node.attrs.offsets[i]}
-    stype = _gradient_stype(node.attrs.sparse_grads[i])
-    return scatter_rows(builder, node.inputs[count + i], node.grad, node.inputs[i].shape, stype, **window)
-
-
-define(
-    "_take_side_by_side",
-    "Lookups in several matrices, written side by side from the columns `offsets`. "
-    "The inputs are all the tables, then the positions for each.",
-    internal=True,
-    variadic="num_args",
-    attrs={name: attr.opaque() for name in ("num_args", "offsets", "sparse_grads")},
-    shape=from_inputs(lambda attrs, *shapes: shapes[-1] + (sum(s[1] for s in shapes[: len(attrs.offsets)]),)),
-    dtype=like_input(0),
-    storage=[StorageRule(ANY, DENSE)],
-    prepare=lambda call: functools.partial(_take_side_by_side, call),
-    gradient=_side_by_side_gradient,
 )
 
 

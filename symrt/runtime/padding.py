@@ -6,7 +6,16 @@ from symrt.graph.typed import Graph, Instruction
 from symrt.ops.core.sizes import dimensions_in
 
 # Their GPU kernels take each entry on its own, or find the real ones through `indptr`.
-_UNAFFECTED = {"_csr_parts", "_csr_dot", "_group", "_segment_sum", "_slots_by_entry", "_take_rows", "_map"}
+_UNAFFECTED = {
+    "_csr_parts",
+    "_csr_dot",
+    "_pool_rows",
+    "_group",
+    "_segment_sum",
+    "_slots_by_entry",
+    "_take_rows",
+    "_map",
+}
 
 
 def may_pad_entries(graph: Graph) -> bool:

@@ -85,6 +85,10 @@ def long_topk(ctx):
     mx.nd.topk(mx.nd.ones(3000, ctx), k=2)
 
 
+def product(ctx):
+    mx.nd.dot(mx.nd.ones((5, 3), ctx).tostype("csr"), mx.nd.ones((3, 2), ctx))
+
+
 def scatter(ctx):
     mx.nd.dot(mx.nd.ones((300, 3), ctx).tostype("csr"), mx.nd.ones((300, 2), ctx), transpose_a=True)
 
@@ -94,11 +98,13 @@ def scatter(ctx):
     [
         ("common.cuh", "__syncthreads();\n  value", "value", long_softmax, "shared memory"),
         ("common.cuh", "__syncthreads();  // the next", "//", long_topk, "race on shared"),
-        ("grouping.cu", "__syncthreads();\n      for", "for", scatter, "shared memory"),
-        ("grouping.cu", "__syncthreads();  // the tile", "//", scatter, "race on shared"),
+        ("grouping.cu", "__syncthreads();  // the counts are", "//", scatter, "shared memory"),
+        ("grouping.cu", "__syncwarp();  // every lane", "//", scatter, "race on shared"),
+        ("grouping.cu", "__syncthreads();  // every warp", "//", scatter, "race on"),
+        ("grouping.cu", "__syncthreads();  // the counts have", "//", scatter, "race on shared"),
         ("grouping.cu", "__syncthreads();\n  while", "while", scatter, "shared memory"),
         ("grouping.cu", "if (at < entries) {", "{", scatter, "race on global|out-of-bounds"),
-        ("row_sums.cu", "return exists && band", "return band", scatter, "out-of-bounds|race on global"),
+        ("row_sums.cu", "if (exists && band", "if (band", product, "out-of-bounds|race on global"),
         ("softmax.cu", "i64 is_log,", "int is_log,", long_softmax, "must be int32, but is int64"),
     ],
 )

@@ -51,8 +51,10 @@ def run_without(names, seed):
     return steps, *graph.step(executor, graph.draw_heads(), mx.cpu())
 
 
-# tests/graphs covers the first. The others serve a Module's programs and float32 tables, as in the whole training runs.
-NAMES = [name for name in passes.NAMES if name not in ("sample_products", "defer_sums", "sum_while_grouping")]
+# tests/graphs and test_bags.py cover the first two. The others serve a Module's programs and float32 tables, as in the
+# whole training runs.
+TESTED_ELSEWHERE = "sample_products", "pool_bags", "defer_sums", "fuse_sums", "sum_while_grouping"
+NAMES = [name for name in passes.NAMES if name not in TESTED_ELSEWHERE]
 
 
 @pytest.mark.parametrize("names", [*([name] for name in NAMES), NAMES], ids=[*NAMES, "all"])

@@ -10,6 +10,7 @@ from symrt.ops.cpu.simd import ahead, at, put
 LANES = 16
 EXACT = False  # the width is LANES
 WEIGHTED = True  # each entry has a weight
+MASKED = False  # and is left out if that is 0
 ARRANGED = False  # each group's entries are together
 
 AHEAD = 24  # entries
@@ -25,6 +26,8 @@ def csr_dot(
     table: Reals,
     width: int,
     out: Reals,
+    stride: int,
+    offset: int,
 ) -> None:
     """A row's sum stays in registers."""
     size, last = LANES if EXACT else width, entries - 1
@@ -35,7 +38,37 @@ def csr_dot(
             for entry in range(at(indptr, row), at(indptr, row + 1)):
                 simd.prefetch(table, at(columns, min(entry + AHEAD, last)) * size + left, part)
                 total += simd.load(table, at(columns, entry) * size + left, part) * at(values, entry)
-            simd.store(out, row * size + left, total, part)
+            simd.store(out, row * stride + offset + left, total, part)
+
+
+def pool_rows(
+    start: int,
+    stop: int,
+    ids: Indices,
+    length: int,
+    weights: Reals,
+    table: Reals,
+    width: int,
+    out: Reals,
+    stride: int,
+    offset: int,
+) -> None:
+    """Each bag has `length` entries. The ids after this range's may not have been written yet."""
+    size, last = LANES if EXACT else width, stop * length - 1
+    for entry in range(start * length, min(start * length + AHEAD, last + 1) if LANES > 1 else 0):
+        for left in range(0, size, LANES):
+            simd.prefetch(table, at(ids, entry) * size + left, simd.span(size - left, LANES))
+    for bag in range(start, stop):
+        for left in range(0, size, LANES):
+            part = simd.span(size - left, LANES)
+            total = simd.full(table, 0, part)
+            for entry in range(bag * length, (bag + 1) * length):
+                if LANES > 1:
+                    simd.prefetch(table, at(ids, min(entry + AHEAD, last)) * size + left, part)
+                if not MASKED or at(weights, entry) != 0:
+                    row = simd.load(table, at(ids, entry) * size + left, part)
+                    total += row * at(weights, entry) if WEIGHTED else row
+            simd.store(out, bag * stride + offset + left, total, part)
 
 
 def take_rows(
@@ -89,8 +122,9 @@ def segment_sum(
                     total = simd.load(out, slot * size + left, part) if adds else simd.full(out, 0, part)
                     for entry in range(first, at(ends, slot)):
                         simd.prefetch(terms, at(owners, min(entry + AHEAD, entries - 1)) * stride + offset + left, part)
-                        term = simd.load(terms, at(owners, entry) * stride + offset + left, part)
-                        total += term * at(weights, entry) if WEIGHTED else term
+                        if not MASKED or at(weights, entry) != 0:
+                            term = simd.load(terms, at(owners, entry) * stride + offset + left, part)
+                            total += term * at(weights, entry) if WEIGHTED else term
                     simd.store(out, slot * size + left, total, part)
                 first = at(ends, slot)
         else:  # the part's sums stay in the cache, and nothing branches
@@ -110,6 +144,8 @@ def segment_sum(
                 for entry in range(first, end):
                     source, target = at(owners, entry) * stride + offset, a * size
                     a, b, c = b, c, ahead(slots, entry + 3, end)
+                    if MASKED and at(weights, entry) == 0:
+                        continue
                     for left in range(0, size, LANES):
                         part = simd.span(size - left, LANES)
                         if LANES > 4:
@@ -117,6 +153,14 @@ def segment_sum(
                         term = simd.load(terms, source + left, part)
                         total = simd.load(out, target + left, part) + (term * at(weights, entry) if WEIGHTED else term)
                         simd.store(out, target + left, total, part)
+
+
+def bags_of(start: int, stop: int, owners: Int32s, length: int, inner: int, out: Int32s) -> None:
+    """Multiplying floats is much quicker than dividing integers, and as exact for numbers of 30 bits."""
+    per_outer, per_inner = 1.0 / max(length * inner, 1), 1.0 / max(inner, 1)
+    for i in range(start, stop):
+        middle = at(owners, i) + 0.5
+        put(out, i, at(owners, i) + (int(middle * per_outer) - int(middle * per_inner)) * inner)
 
 
 def add_row_sparse(rows_a: Int64s, a: Reals, rows_b: Int64s, b: Reals, width: int, rows_out: Int64s, out: Reals) -> int:

@@ -90,7 +90,9 @@ def sums_by_part(call: Call) -> Launch | None:
     width, entries = row_width(out), elements(slots)
     if not (has_real_rows(out) and call.is_worth_compiling(entries * width)):
         return None
-    run = row_kernel("segment_sum", out, WEIGHTED=bool(weights), ARRANGED=is_arranged(layout, entries))
+    run = row_kernel(
+        "segment_sum", out, WEIGHTED=bool(weights), MASKED=attrs.is_masked, ARRANGED=is_arranged(layout, entries)
+    )
     window = attrs.stride or width, attrs.offset
     arguments = layout, owners, slots, *(weights or [terms]), terms, *window, width, out, call.accumulate
     work = entries * (width + 4) + (0 if call.accumulate else elements(out))

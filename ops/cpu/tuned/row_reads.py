@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,9 @@ from symrt.ops.core.kernel import LARGE, Call, ForEachSize, Step, Steps, tuned
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import estimate
 from symrt.ops.cpu.jit import kernel
+from symrt.ops.cpu.tuned.blocks import Block, copy_block, strides_of
 from symrt.ops.cpu.tuned.common import MISS, REALS, as_dense, elements, has_real_rows, row_kernel, row_width
+from symrt.ops.internal.pooled import ARRAY, PRODUCT, Part, placed_parts
 from symrt.ops.internal.sparse_map import SUM
 from symrt.ops.library.lookups import MODES, refused_from
 from symrt.storage.buffers import CSR, ROW_SPARSE, Dense, Pattern, RowSparse
@@ -70,15 +74,22 @@ def _readable(call: Call, table: Any, ids: Dense) -> tuple[Steps, Dense, Dense]:
     return [locate], memory, places
 
 
+def _product(call: Call, inputs: Sequence[Any], stride: Any, offset: Any) -> Steps:
+    """Write a CSR matrix times a table into a window of the output's columns."""
+    (indptr, columns, values, table), (out,) = inputs, call.outputs
+    width, height, entries = row_width(table), indptr.dims[0] - 1, elements(values)
+    run = row_kernel("csr_dot", table, columns.dtype)
+    steps, table, columns = _readable(call, table, columns)
+    arguments = indptr, entries, columns, values, table, width, out, stride, offset
+    return [*steps, Launch(run, arguments, [out], height, entries * (width + MISS // 4), out.dims[0], [out])]
+
+
 @tuned("cpu", "_csr_dot")
 def row_sums(call: Call) -> Steps | None:
-    (indptr, columns, values, table), (out,) = call.inputs, call.outputs
-    width, height, entries = row_width(out), out.dims[0], elements(values)
-    if not (has_real_rows(out) and call.is_worth_compiling(entries * width)):
+    (out,), entries = call.outputs, elements(call.inputs[2])
+    if not (has_real_rows(out) and call.is_worth_compiling(entries * row_width(out))):
         return None
-    steps, table, columns = _readable(call, table, columns)
-    run, arguments = row_kernel("csr_dot", out, columns.dtype), (indptr, entries, columns, values, table, width, out)
-    return [*steps, Launch(run, arguments, [out], height, entries * (width + MISS // 4), height, [out])]
+    return _product(call, call.inputs, row_width(out), 0)
 
 
 def _lookup(call: Call, table: Any, ids: Dense, stride: Any, offset: Any) -> Steps:
@@ -97,16 +108,45 @@ def gather(call: Call) -> Steps | None:
     return _lookup(call, table, ids, row_width(table), 0)
 
 
-@tuned("cpu", "_take_side_by_side")
-def gather_into_columns(call: Call) -> Steps | None:
-    (out,), offsets = call.outputs, call.attrs.offsets
-    tables, positions = call.inputs[: len(offsets)], call.inputs[len(offsets) :]
-    if not (all(map(has_real_rows, tables)) and call.is_worth_compiling(elements(out))):
+def _write_part(call: Call, part: Part, inputs: Sequence[Any], offset: int) -> Steps:
+    """The last step is the launch that writes the output."""
+    (out,), width = call.outputs, part.width
+    stride, bags = out.dims[-1], math.prod(out.dims[:-1])
+    if part.kind == ARRAY:
+        dims = (*out.dims[:-1], width)
+        return list(
+            copy_block(dims, Block(inputs[0], 0, strides_of(dims)), Block(out, offset, strides_of(out.dims))) or ()
+        )
+    if part.kind == PRODUCT:
+        return _product(call, inputs, stride, offset)
+    table, ids, *weights = inputs
+    if ids.dims[-1] == 1 and not weights:
+        return _lookup(call, table, ids, stride, offset)
+    run = row_kernel("pool_rows", table, ids.dtype, WEIGHTED=bool(weights), MASKED=part.is_masked)
+    steps, table, ids = _readable(call, table, ids)
+    arguments = ids, ids.dims[-1], *(weights or [table]), table, width, out, stride, offset
+    work = elements(ids) * (width + (MISS if width != 1 else 2))
+    return [*steps, Launch(run, arguments, [out], bags, work, out.dims[0], [ids, *weights, out])]
+
+
+@tuned("cpu", "_pool_rows")
+def sums_in_registers(call: Call) -> Steps | None:
+    (out,), parts = call.outputs, list(placed_parts(call))
+    read = sum(elements(inputs[1]) * part.width for part, inputs, _ in parts if part.kind != ARRAY)
+    if out.dtype not in REALS or not call.is_worth_compiling(read + elements(out)):
         return None
-    lookups = [
-        _lookup(call, table, ids, out.dims[-1], offset) for table, ids, offset in zip(tables, positions, offsets)
-    ]
-    return [step for steps in lookups for step in steps[:-1]] + [steps[-1] for steps in lookups]
+    written = [_write_part(call, *placed) for placed in parts]
+    return [step for steps in written for step in steps[:-1]] + [steps[-1] for steps in written]
+
+
+@tuned("cpu", "_bags_of")
+def divided(call: Call) -> Launch | None:
+    (owners,), (out,), entries = call.inputs, call.outputs, elements(call.outputs[0])
+    if not call.is_worth_compiling(entries):
+        return None
+    return Launch(
+        kernel("table_rows", "bags_of"), (owners, call.attrs.length, call.attrs.inner, out), [out], entries, 2 * entries
+    )
 
 
 @tuned("cpu", "_take_rows")

@@ -32,5 +32,6 @@ def row_sums_in_place(call: Call) -> Steps | None:
         out.resize(rows.shape[0])
         out.row_buffer[: rows.shape[0]], memory.memory.array = rows.array, out.value_buffer
 
-    run, arguments = row_kernel("csr_dot", out, columns.dtype), (indptr, entries, columns, values, terms, width, memory)
+    run = row_kernel("csr_dot", out, columns.dtype)
+    arguments = indptr, entries, columns, values, terms, width, memory, width, 0
     return [make_room, Launch(run, arguments, [memory, out], rows.dims[0], entries * (width + MISS // 4))]

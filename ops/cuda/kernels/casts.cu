@@ -36,14 +36,15 @@ __global__ void add_csr(const i64* indptr, const Index* indices, const T* values
   }
 }
 
-template <class T>
+template <class T, int N>
 __global__ void add_rows(const T* values, const i64* rows, i64 count, T* dense, i64 width) {
-  i64 at = thread_number(), place = at / width;
-  if (place >= count || (rows && is_padding(rows, place))) return;
-  deliver(dense + (rows ? rows[place] : place) * width + at % width, Wide<T>(values[at]), true);
+  PackPlace<N> place(width);
+  if (place.row >= count || (rows && is_padding(rows, place.row))) return;
+  i64 row = rows ? rows[place.row] : place.row;
+  deliver(dense + row * width + place.column, load_wide<N>(values + place.row * width + place.column), true);
 }
 
-template <class T>
+template <class T, int N>
 __global__ void zero(T* out, i64 count) {
-  if (thread_number() < count) out[thread_number()] = T(Wide<T>(0));
+  if (thread_number() * N < count) store(out + thread_number() * N, converted<T>(Pack<Wide<T>, N>{}));
 }

@@ -166,35 +166,63 @@ __device__ inline i64 place_of(i64 row, const i64* rows, i64 count) {
 
 // ---- Sums by group. No atomics are used, so the same input gives the same bits.
 
-// One id can fill most of a batch. So the sorted entries are cut into chunks, and `sum_chunks` first sums each chunk
-// that lies within one group. A group's total adds those sums, and only its two ends entry by entry.
-constexpr i64 CHUNK = 128;
+// A masked entry whose weight is 0 adds nothing, even if its row is not finite.
+template <class W, int N>
+__device__ void add_weighted(Pack<W, N>& total, Pack<W, N> row, W weight, bool is_masked) {
+  bool counts = !is_masked || weight != 0;
+#pragma unroll
+  for (int i = 0; i < N; ++i) total[i] += (counts ? row[i] : W(0)) * weight;
+}
+
+// One id can fill most of a batch, so the work is divided by entries. At level 1 the sorted entries are cut into
+// stretches of FAN, at level 2 into stretches of FAN of those, and so on. A stretch's *head* is the sum of its entries
+// that belong to a group which began before it. `sum_heads` finds those, level by level. A group's total is then its
+// entries in the stretch where it begins, and fewer than FAN heads of each level. Each term is read once.
+constexpr int FAN_BITS = 5, FAN = 1 << FAN_BITS;
 
 // An entry's term is its owner's row of `terms`, times its weight if there are weights.
-template <class T>
+template <class T, int N>
 struct GroupSums {
+  using Sum = Pack<Wide<T>, N>;
+
   const int* layout;  // the number of groups, then where each starts among the sorted entries, then where the last ends
   const int* owners;
-  const T *weights, *terms;
+  const T* weights;
+  i64 is_masked;
+  const T* terms;
   i64 stride;
-  const Wide<T>* chunk_sums;
-  i64 width;
+  const Wide<T>* heads;  // a row for each stretch of level 1, then of level 2, and so on
+  i64 entries, width;
 
-  __device__ i64 count() const { return layout[0]; }
-  __device__ i64 start(i64 group) const { return layout[1 + group]; }
+  __device__ int count() const { return layout[0]; }
+  __device__ int start(i64 group) const { return layout[1 + group]; }
 
-  __device__ Wide<T> term(i64 at, i64 column) const {
-    Wide<T> value = terms[owners[at] * stride + column];
-    return weights ? value * Wide<T>(weights[at]) : value;
+  __device__ i64 heads_below(int level) const {
+    int rows = 0;
+    while (--level) rows += (int(entries - 1) >> FAN_BITS * level) + 1;
+    return rows;
   }
 
-  __device__ Wide<T> total(i64 group, i64 column) const {
-    i64 at = start(group), end = start(group + 1);
-    Wide<T> sum = 0;
-    while (at < end) {
-      bool is_chunk = at % CHUNK == 0 && at + CHUNK <= end;
-      sum += is_chunk ? chunk_sums[at / CHUNK * width + column] : term(at, column);
-      at += is_chunk ? CHUNK : 1;
+  __device__ void add_terms(Sum& sum, int first, int last, i64 column) const {
+#pragma unroll 4
+    for (int at = first; at <= last; ++at) {
+      Sum term = load_wide<N>(terms + owners[at] * stride + column);
+      add_weighted(sum, term, weights ? Wide<T>(weights[at]) : Wide<T>(1), is_masked);
+    }
+  }
+
+  __device__ void add_heads(Sum& sum, int level, int first, int last, i64 column) const {
+    const Wide<T>* own = heads + heads_below(level) * width + column;
+#pragma unroll 4
+    for (int at = first; at <= last; ++at) sum += load<N>(own + at * width);
+  }
+
+  __device__ Sum total(i64 group, i64 column) const {
+    int first = start(group), last = start(group + 1) - 1;
+    Sum sum = {};
+    add_terms(sum, first, min(last, first | (FAN - 1)), column);
+    for (int level = 1; (first >>= FAN_BITS) < (last >>= FAN_BITS); ++level) {
+      add_heads(sum, level, first + 1, min(last, first | (FAN - 1)), column);
     }
     return sum;
   }

@@ -1,4 +1,6 @@
 // A generated `Formula` over broadcast inputs, and its sum over some axes, which undoes a broadcast.
+//
+// The domain's last axis is counted in packs of N. Bit i of `spread` is set if input i is broadcast along that axis.
 
 // Some axes of the formula's domain, outermost first, and each input's stride along them.
 template <int RANK, int INPUTS>
@@ -6,52 +8,76 @@ struct Axes {
   i64 sizes[RANK], strides[INPUTS ? INPUTS : 1][RANK];
 
   // Moves each input's offset by `at` places along these axes.
-  __device__ void advance(i64 at, i64* offsets) const {
+  __device__ void advance(Index at, Index* offsets) const {
 #pragma unroll
     for (int axis = RANK - 1; axis >= 0; --axis) {
-      i64 coordinate = axis ? at % sizes[axis] : at;
-      if (axis) at /= sizes[axis];
+      Index outer = axis ? at / Index(sizes[axis]) : 0, coordinate = at - outer * Index(sizes[axis]);
+      at = outer;
 #pragma unroll
-      for (int input = 0; input < INPUTS; ++input) offsets[input] += coordinate * strides[input][axis];
+      for (int input = 0; input < INPUTS; ++input) offsets[input] += coordinate * Index(strides[input][axis]);
     }
   }
 };
 
-template <class T, class... Inputs>
-__device__ Wide<T> value_at(const i64* offsets, const Constants<Formula, T>& constants, const Inputs*... inputs) {
-  int input = 0;
-  Wide<T> arguments[] = {Wide<T>(inputs[offsets[input++]])..., 0}, value;
-  Formula::evaluate(arguments, constants.values, &value);
-  return value;
+template <class W, int N, class Input>
+__device__ Pack<W, N> operand(const Input* input, const Index* offsets, i64 spread, int number) {
+  const Input* at = input + offsets[number];
+  if (N == 1 || !(spread >> number & 1)) return converted<W>(load<N>(at));
+  Pack<W, N> repeated;
+#pragma unroll
+  for (int i = 0; i < N; ++i) repeated[i] = W(*at);
+  return repeated;
 }
 
-template <class T, int RANK, class... Inputs>
-__global__ void map(T* out, i64 size, i64 add, Axes<RANK, sizeof...(Inputs)> axes, Constants<Formula, T> constants,
-                    const Inputs*... inputs) {
-  i64 at = thread_number(), offsets[sizeof...(Inputs) + 1] = {};
-  if (at >= size) return;
+template <class T, int N, class... Inputs>
+__device__ Pack<Wide<T>, N> values_at(const Index* offsets, i64 spread, const Constants<Formula, T>& constants,
+                                      const Inputs*... inputs) {
+  using W = Wide<T>;
+  constexpr int INPUTS = sizeof...(Inputs);
+  int number = 0;
+  Pack<W, N> operands[INPUTS + 1] = {operand<W, N>(inputs, offsets, spread, number++)...}, values;
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    W arguments[INPUTS + 1];
+#pragma unroll
+    for (int input = 0; input < INPUTS; ++input) arguments[input] = operands[input][i];
+    Formula::evaluate(arguments, constants.values, &values[i]);
+  }
+  return values;
+}
+
+template <class T, int N, int RANK, class... Inputs>
+__global__ void map(T* out, i64 packs, i64 add, Axes<RANK, sizeof...(Inputs)> axes, i64 spread,
+                    Constants<Formula, T> constants, const Inputs*... inputs) {
+  Index at = thread_index(), offsets[sizeof...(Inputs) + 1] = {};
+  if (at >= packs) return;
   axes.advance(at, offsets);
-  deliver(out + at, value_at<T>(offsets, constants, inputs...), add);
+  deliver(out + at * N, values_at<T, N>(offsets, spread, constants, inputs...), add);
 }
 
 // Each of `size` sums has `terms` terms, cut into `parts` stretches. A team adds up one stretch of one sum, and `out`
 // is (parts, size). Teams are wide where the last axis is summed and of one thread where it is kept: both coalesce.
-template <class T, class Out, int KEPT, int SUMMED, class... Inputs>
+// If it is kept, each sum is a pack.
+template <class T, class Out, int N, int KEEPS_LAST, int KEPT, int SUMMED, class... Inputs>
 __global__ void map_sum(Out* out, i64 size, i64 terms, i64 parts, i64 team, i64 add, Axes<KEPT, sizeof...(Inputs)> kept,
-                        Axes<SUMMED, sizeof...(Inputs)> summed, Constants<Formula, T> constants,
+                        Axes<SUMMED, sizeof...(Inputs)> summed, i64 spread, Constants<Formula, T> constants,
                         const Inputs*... inputs) {
-  constexpr int INPUTS = sizeof...(Inputs);
-  i64 item = thread_number() / team, member = threadIdx.x % team, start[INPUTS + 1] = {};
-  i64 stretch = (terms + parts - 1) / parts, begin = item / size * stretch, end = lesser(begin + stretch, terms);
-  kept.advance(item % size, start);
-  Wide<T> total = 0;
-  for (i64 term = begin + member; term < end; term += team) {
-    i64 offsets[INPUTS + 1];
+  constexpr int INPUTS = sizeof...(Inputs), RESULTS = KEEPS_LAST ? N : 1;
+  Index item = thread_index() / Index(team), member = threadIdx.x % unsigned(team), start[INPUTS + 1] = {};
+  Index part = item / Index(size), stretch = Index(terms + parts - 1) / Index(parts), begin = part * stretch;
+  Index end = part < parts ? Index(lesser(i64(begin) + stretch, terms)) : 0;
+  kept.advance(item - part * Index(size), start);
+  Pack<Wide<T>, RESULTS> total = {};
+  for (Index term = begin + member; term < end; term += Index(team)) {
+    Index offsets[INPUTS + 1];
 #pragma unroll
     for (int input = 0; input < INPUTS; ++input) offsets[input] = start[input];
     summed.advance(term, offsets);
-    total += value_at<T>(offsets, constants, inputs...);
+    Pack<Wide<T>, N> values = values_at<T, N>(offsets, spread, constants, inputs...);
+#pragma unroll
+    for (int i = 0; i < N; ++i) total[i % RESULTS] += values[i];
   }
-  total = team_sum(total, team);
-  if (member == 0 && item < parts * size) deliver(out + item, total, add);
+#pragma unroll
+  for (int i = 0; i < RESULTS; ++i) total[i] = team_sum(total[i], team);
+  if (member == 0 && part < parts) deliver(out + i64(item) * RESULTS, total, add);
 }

@@ -1,102 +1,160 @@
-// Grouping a batch's entries by table row, with a stable merge sort. The number of groups stays on the device.
+// Grouping a batch's entries by table row. The number of groups stays on the device.
 //
+// The sort is a stable radix sort, with three launches for each 8 bits of the keys. No block waits for another.
 // `indptr` is null for ids. With it, the entries from `indptr[batch_rows]` on are padding, and belong to no group.
+// A batch has fewer than 2**30 entries, so an int numbers them.
 
-constexpr int TILE = 2048;
+constexpr int DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS;
+constexpr int WARPS = BLOCK / WARP, ROUNDS = 8, TILE = BLOCK * ROUNDS;  // a block sorts a tile
+static_assert(DIGITS == BLOCK, "a block has a thread for each digit");
 
-__device__ inline i64 real_entries(const i64* indptr, i64 batch_rows, i64 entries) {
-  return indptr ? indptr[batch_rows] : entries;
+__device__ inline int real_entries(const i64* indptr, i64 batch_rows, i64 entries) {
+  return int(indptr ? indptr[batch_rows] : entries);
 }
 
-// Each block sorts one tile, with a bitonic network. `order` gets each sorted key's entry.
 template <class Key>
-__global__ void sort_tiles(const i64* indptr, i64 batch_rows, i64 entries, const Key* keys, i64* sorted, int* order) {
-  __shared__ i64 tile[TILE];
-  __shared__ int origins[TILE];
-  i64 begin = i64(blockIdx.x) * TILE, count = lesser(real_entries(indptr, batch_rows, entries) - begin, TILE);
-  int size = 1;
-  while (size < count) size *= 2;
-  for (int at = threadIdx.x; at < size; at += BLOCK) {
-    tile[at] = at < count ? i64(keys[begin + at]) : 0x7fffffffffffffffll;
-    origins[at] = at;
-  }
-  for (int run = 2; run <= size; run *= 2) {
-    for (int gap = run / 2; gap; gap /= 2) {
-      __syncthreads();
-      for (int pair = threadIdx.x; pair < size / 2; pair += BLOCK) {
-        int low = 2 * pair - (pair & (gap - 1)), high = low + gap, i = origins[low], j = origins[high];
-        i64 a = tile[low], b = tile[high];
-        if ((a > b || (a == b && i > j)) == !(low & run)) tile[low] = b, tile[high] = a, origins[low] = j, origins[high] = i;
-      }
-    }
-  }
-  __syncthreads();  // the tile is sorted
-  for (int at = threadIdx.x; at < count; at += BLOCK) {
-    sorted[begin + at] = tile[at];
-    order[begin + at] = begin + origins[at];
-  }
+__device__ int digit_of(Key key, i64 shift) {
+  return int(key >> int(shift)) & (DIGITS - 1);
 }
 
-// Merges pairs of sorted runs. A key moves up by the number of keys in the other run that go before it.
-__global__ void merge_runs(const i64* indptr, i64 batch_rows, i64 entries, i64 run, const i64* sorted, const int* order,
-                           i64* merged, int* merged_order) {
-  i64 at = thread_number(), real = real_entries(indptr, batch_rows, entries);
-  if (at >= real) return;
-  i64 is_second = (at & run) != 0, other = (at & -run) ^ run, key = sorted[at];
-  i64 place = (at & ~run) + count_below(sorted + other, lesser(real - other, run), key + is_second);
-  merged[place] = key;
-  merged_order[place] = order[at];
-}
-
-__device__ inline int starts_group(const i64* sorted, i64 at, i64 real) {
-  return at < real && (at == 0 || sorted[at] != sorted[at - 1]);
-}
-
-// The sum of the values of the block's earlier threads.
-__device__ inline int sum_before(int value) {
-  __shared__ int of_warp[BLOCK / WARP];
+// The sum of the values of the earlier threads of a team, which is a warp or the block. Every thread must call it, once.
+__device__ inline int sum_before(int value, int team) {
+  __shared__ int of_warp[WARPS];
   int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, running = value;
   for (int distance = 1; distance < WARP; distance *= 2) {
     int earlier = __shfl_up_sync(ALL_LANES, running, distance);
     if (lane >= distance) running += earlier;
   }
+  if (team == WARP) return running - value;
   if (lane == WARP - 1) of_warp[warp] = running;
   __syncthreads();
   while (warp--) running += of_warp[warp];
   return running - value;
 }
 
-// How many groups start among each block's entries.
-__global__ void count_groups(const i64* indptr, i64 batch_rows, i64 entries, const i64* sorted, int* counts) {
-  int count = team_sum(starts_group(sorted, thread_number(), real_entries(indptr, batch_rows, entries)), BLOCK);
-  if (threadIdx.x == 0) counts[blockIdx.x] = count;
-}
-
-// One block replaces each count with the sum of those before it, and puts the total after them.
-__global__ void sum_counts(int* counts, i64 length) {
-  i64 share = (length + BLOCK - 1) / BLOCK, begin = threadIdx.x * share, end = lesser(begin + share, length);
-  int total = 0;
-  for (i64 at = begin; at < end; ++at) total += counts[at];
-  total = sum_before(total);
-  for (i64 at = begin; at < end; ++at) {
+// A team takes each line of `counts`. It replaces each count with the sum of those before it, and writes their total.
+__global__ void sum_counts(int* counts, i64 lines, i64 length, i64 team, int* totals) {
+  int line = thread_index() / Index(team), member = threadIdx.x % unsigned(team);
+  int share = unsigned(length + team - 1) / unsigned(team), begin = line * int(length) + member * share;
+  int end = line < lines ? min(begin + share, (line + 1) * int(length)) : 0, total = 0;
+  for (int at = begin; at < end; ++at) total += counts[at];
+  total = sum_before(total, team);
+  for (int at = begin; at < end; ++at) {
     int count = counts[at];
     counts[at] = total;
     total += count;
   }
-  if (threadIdx.x == BLOCK - 1) counts[length] = total;
+  if (line < lines && member == team - 1) totals[line] = total;
+}
+
+// ---- One pass of the sort. `counts` is (DIGITS, tiles).
+
+template <class Key>
+__global__ void count_digits(const i64* indptr, i64 batch_rows, i64 entries, const Key* keys, i64 shift, int* counts,
+                             i64 tiles) {
+  __shared__ int seen[DIGITS];
+  int real = real_entries(indptr, batch_rows, entries);
+  seen[threadIdx.x] = 0;
+  __syncthreads();
+#pragma unroll
+  for (int round = 0; round < ROUNDS; ++round) {
+    int at = blockIdx.x * TILE + round * BLOCK + threadIdx.x;
+    if (at < real) atomicAdd(&seen[digit_of(keys[at], shift)], 1);
+  }
+  __syncthreads();
+  counts[threadIdx.x * tiles + blockIdx.x] = seen[threadIdx.x];
+}
+
+// Of the lanes in `lanes`, those that have this lane's digit.
+__device__ inline unsigned lanes_alike(int digit, unsigned lanes) {
+#pragma unroll
+  for (int bit = 0; bit < DIGIT_BITS; ++bit) {
+    bool is_set = digit >> bit & 1;
+    unsigned set = __ballot_sync(ALL_LANES, is_set);
+    lanes &= is_set ? set : ~set;
+  }
+  return lanes;
+}
+
+// Moves each key, and the number of its entry, to its place by one digit. `counts` and `totals` come from `sum_counts`,
+// but a lone tile needs neither. `origins` is null in the first pass.
+template <class Key, class Sorted>
+__global__ void move_entries(const i64* indptr, i64 batch_rows, i64 entries, const Key* keys, const int* origins,
+                             i64 shift, const int* counts, const int* totals, i64 tiles, Sorted* sorted, int* order) {
+  __shared__ int places[WARPS][DIGITS];  // how many of each digit each warp has, and later where those go
+  int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, real = real_entries(indptr, batch_rows, entries);
+  int first = blockIdx.x * TILE + warp * WARP * ROUNDS + lane, ranks[ROUNDS], own_origins[ROUNDS];
+  Sorted own[ROUNDS];
+#pragma unroll
+  for (int round = 0; round < ROUNDS; ++round) {
+    int at = first + round * WARP;
+    own[round] = at < real ? Sorted(keys[at]) : 0;
+    own_origins[round] = at < real && origins ? origins[at] : at;
+  }
+  for (int one = 0; one < WARPS; ++one) places[one][threadIdx.x] = 0;
+  __syncthreads();  // the counts are zero
+
+#pragma unroll
+  for (int round = 0; round < ROUNDS; ++round) {
+    bool exists = first + round * WARP < real;
+    unsigned present = __ballot_sync(ALL_LANES, exists);
+    ranks[round] = 0;
+    if (!present) continue;  // the whole warp does
+    int digit = digit_of(own[round], shift);
+    unsigned alike = lanes_alike(digit, present);
+    int before = __popc(alike & ((1u << lane) - 1));
+    ranks[round] = places[warp][digit] + before;
+    __syncwarp();  // every lane has read its count
+    if (exists && before == 0) places[warp][digit] += __popc(alike);
+    __syncwarp();
+  }
+  __syncthreads();  // every warp has counted
+
+  int in_tile = 0;
+  for (int one = 0; one < WARPS; ++one) in_tile += places[one][threadIdx.x];
+  int place = sum_before(tiles > 1 ? totals[threadIdx.x] : in_tile, BLOCK);
+  if (tiles > 1) place += counts[threadIdx.x * tiles + blockIdx.x];
+  for (int one = 0; one < WARPS; ++one) {
+    int count = places[one][threadIdx.x];
+    places[one][threadIdx.x] = place;
+    place += count;
+  }
+  __syncthreads();  // the counts have become places
+
+#pragma unroll
+  for (int round = 0; round < ROUNDS; ++round) {
+    if (first + round * WARP >= real) continue;
+    int to = places[warp][digit_of(own[round], shift)] + ranks[round];
+    sorted[to] = own[round];
+    order[to] = own_origins[round];
+  }
+}
+
+// ---- Numbering the groups
+
+template <class Sorted>
+__device__ int starts_group(const Sorted* sorted, int at, int real) {
+  return at < real && (at == 0 || sorted[at] != sorted[at - 1]);
+}
+
+// How many groups start among each block's entries.
+template <class Sorted>
+__global__ void count_groups(const i64* indptr, i64 batch_rows, i64 entries, const Sorted* sorted, int* counts) {
+  int count = team_sum(starts_group(sorted, thread_index(), real_entries(indptr, batch_rows, entries)), BLOCK);
+  if (threadIdx.x == 0) counts[blockIdx.x] = count;
 }
 
 // `rows` is padded to `capacity` with the last row. If it is null, an entry's slot is its key and not its group.
-// `layout` is as `GroupSums` reads it.
-__global__ void describe_groups(const i64* indptr, i64 batch_rows, i64 entries, const i64* sorted, const int* origins,
+// `layout` is as `GroupSums` reads it, and `sum_counts` has put the number of groups there.
+template <class Sorted>
+__global__ void describe_groups(const i64* indptr, i64 batch_rows, i64 entries, const Sorted* sorted,
                                 const int* groups_before, i64 capacity, i64* rows, int* layout, int* order, int* owners,
                                 int* slots) {
-  i64 at = thread_number(), real = real_entries(indptr, batch_rows, entries);
-  int is_first = starts_group(sorted, at, real), groups = groups_before[(entries + BLOCK - 1) / BLOCK];
-  int group = groups_before[blockIdx.x] + sum_before(is_first) + is_first - 1, *starts = layout + 1;
+  int at = thread_index(), real = real_entries(indptr, batch_rows, entries);
+  int is_first = starts_group(sorted, at, real), groups = layout[0], *starts = layout + 1;
+  int group = groups_before[blockIdx.x] + sum_before(is_first, BLOCK) + is_first - 1;
   if (at < real) {
-    i64 entry = order[at] = origins[at];
-    owners[at] = indptr ? count_below(indptr, batch_rows + 1, entry + 1) - 1 : entry;
+    owners[at] = indptr ? count_below(indptr, batch_rows + 1, order[at] + 1) - 1 : order[at];
     slots[at] = rows ? group : sorted[at];
   } else if (at < entries) {
     order[at] = at, owners[at] = slots[at] = 0;
@@ -104,10 +162,18 @@ __global__ void describe_groups(const i64* indptr, i64 batch_rows, i64 entries, 
   if (is_first) starts[group] = at;
   if (is_first && rows) rows[group] = sorted[at];
   if (groups <= at && at < capacity) rows[at] = sorted[real - 1];
-  if (at == 0) layout[0] = groups, starts[groups] = real;
+  if (at == 0) starts[groups] = real;
 }
 
 __global__ void slots_by_entry(const int* order, const int* slots, int* out, i64 entries) {
-  i64 at = thread_number();
+  Index at = thread_index();
   if (at < entries) out[order[at]] = slots[at];
+}
+
+// The entries are (outer, length, inner), and the bags (outer, inner).
+__global__ void bags_of(const int* owners, int* out, i64 entries, i64 length, i64 inner) {
+  Index at = thread_index();
+  if (at >= entries) return;
+  unsigned entry = owners[at];
+  out[at] = entry / unsigned(length * inner) * unsigned(inner) + entry % unsigned(inner);
 }

@@ -1,4 +1,4 @@
-// Checking ids, and gathering with them. A thread takes each element of the result, so writes coalesce.
+// Checking ids, and gathering with them. A thread takes each pack of the result, so writes coalesce.
 
 enum IdMode { CLIP, WRAP, RAISE, SIGNED, TRUNCATE };
 
@@ -15,7 +15,7 @@ __device__ i64 whole_number(Id id) {
 
 // A refused id is clipped, so that later kernels are safe, and the first is noted in `fault`. There a size of -1 says
 // that the id is a float that names no row exactly.
-template <class Id>
+template <class Id, int WRAPS>
 __global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode, i64 refused_from, i64* fault,
                           i64 fault_kind) {
   i64 at = thread_number();
@@ -27,8 +27,11 @@ __global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode
     if (mode >= RAISE && is_inexact) note_fault(fault, fault_kind, id, -1);
   }
   if (id < 0 || id >= size) {
-    if (mode == WRAP || (mode == SIGNED && -size <= id && id < 0)) {
-      position = (id % size + size) % size;
+    if constexpr (WRAPS) {  // only this mode's kernel divides
+      position = id % size;
+      if (position < 0) position += size;
+    } else if (mode == SIGNED && -size <= id && id < 0) {
+      position = id + size;
     } else {
       position = id < 0 ? 0 : size - 1;
       if (mode != CLIP) note_fault(fault, fault_kind, id, size);
@@ -38,11 +41,13 @@ __global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode
 }
 
 // Rows of `out` are `stride` apart, and are written from column `offset`.
-template <class T, class Id>
+template <class T, class Id, int N>
 __global__ void gather_rows(const T* table, const i64* table_rows, i64 table_count, const Id* ids, T* out, i64 height,
                             i64 width, i64 offset, i64 stride) {
-  i64 row = thread_number() / width, column = thread_number() % width;
-  if (row >= height) return;
-  i64 place = place_of(ids[row], table_rows, table_count);
-  out[row * stride + offset + column] = place < 0 ? T(Wide<T>(0)) : table[place * width + column];
+  PackPlace<N> place(width);
+  if (place.row >= height) return;
+  i64 stored = place_of(ids[place.row], table_rows, table_count);
+  Pack<T, N> pack = converted<T>(Pack<Wide<T>, N>{});
+  if (stored >= 0) pack = load<N>(table + stored * width + place.column);
+  store(out + place.row * stride + offset + place.column, pack);
 }

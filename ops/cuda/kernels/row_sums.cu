@@ -1,73 +1,70 @@
-// Sums of weighted rows: CSR x dense, and the sums by group that are its transpose and every lookup's gradient.
+// Sums of weighted rows: bags and CSR x dense, and the sums by group that are their gradients and every lookup's.
 // No atomics are used, so the same input gives the same bits.
 
-// A team's share: `span` neighbouring columns of one output row. The team is `bands` bands of `span` threads, a warp
-// at most, and the bands take the row's terms in turn.
-struct Tile {
-  i64 row, column;
-  int span, bands, band;
-  bool exists;  // a spare thread has no terms, but joins in the shuffles
+// A bag's entries are those between two places of `indptr` or, if that is null, the next `length`. Its sum goes to a row
+// of `out`. Those are `stride` apart, and are written from column `offset`. `weights` may be null.
+//
+// A team takes `span` neighbouring packs of one bag's sum, which stays in registers. The team is `bands` bands of `span`
+// threads, a warp at most, and the bands take the entries in turn.
+template <class T, class Id, int N, int HAS_EVERY_ROW>
+__global__ void pool_rows(const i64* indptr, i64 length, const Id* __restrict__ ids, const T* __restrict__ weights,
+                          i64 is_masked, const T* __restrict__ table, const i64* table_rows, i64 table_count, T* out,
+                          i64 offset, i64 stride, i64 add, i64 bags, i64 width, i64 span, i64 bands) {
+  unsigned across = span, team = span * bands, band = threadIdx.x % team / across;
+  Index tile = thread_index() / team, tiles = Index(width / N + span - 1) / across, bag = tile / tiles;
+  i64 column = i64((tile - bag * tiles) * across + threadIdx.x % across) * N;
+  bool exists = bag < bags && column < width;  // a spare thread has no entries, but joins in the shuffles
 
-  __device__ Tile(i64 height, i64 width, int span, int bands) : span(span), bands(bands) {
-    i64 team = thread_number() / (span * bands), tiles = (width + span - 1) / span;
-    row = team / tiles;
-    column = team % tiles * span + threadIdx.x % span;
-    band = threadIdx.x / span % bands;
-    exists = row < height && column < width;
-  }
-
-  // This band's share of the terms from `begin` to `end`.
-  template <class Term>
-  __device__ auto sum(i64 begin, i64 end, Term term) const {
-    decltype(term(begin)) total = 0;
+  Pack<Wide<T>, N> total = {};
+  if (exists) {
+    i64 begin = indptr ? indptr[bag] : bag * length, end = indptr ? indptr[bag + 1] : begin + length;
+    // The unrolled loop must know its number of turns, and finding that is a division.
+    Index count = Index(end - begin);
 #pragma unroll 4
-    for (i64 at = begin + band; at < end; at += bands) total += term(at);
-    return total;
+    for (Index at = band; at < count; at += Index(bands)) {
+      i64 place = HAS_EVERY_ROW ? ids[begin + at] : place_of(ids[begin + at], table_rows, table_count);
+      Pack<Wide<T>, N> row = {};
+      if (HAS_EVERY_ROW || place >= 0) row = load_wide<N>(table + place * width + column);
+      add_weighted(total, row, weights ? Wide<T>(weights[begin + at]) : Wide<T>(1), is_masked);
+    }
   }
-
-  // Adds up the bands' shares. Returns whether this thread is the one to write the result.
-  template <class W>
-  __device__ bool join_bands(W& total) const {
-    for (int flip = span; flip < span * bands; flip *= 2) total += __shfl_xor_sync(ALL_LANES, total, flip);
-    return exists && band == 0;
+  for (unsigned flip = across; flip < team; flip *= 2) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) total[i] += __shfl_xor_sync(ALL_LANES, total[i], flip);
   }
-};
-
-template <class T, class Index>
-__global__ void csr_dot(const i64* indptr, const Index* indices, const T* values, const T* table, const i64* table_rows,
-                        i64 table_count, T* out, i64 add, i64 height, i64 width, i64 span, i64 bands) {
-  using W = Wide<T>;
-  Tile tile(height, width, span, bands);
-  W total = 0;
-  if (tile.exists) {
-    total = tile.sum(indptr[tile.row], indptr[tile.row + 1], [&](i64 entry) {
-      i64 place = place_of(indices[entry], table_rows, table_count);
-      return W(values[entry]) * (place < 0 ? W(0) : W(table[place * width + tile.column]));
-    });
-  }
-  if (tile.join_bands(total)) deliver(out + tile.row * width + tile.column, total, add);
+  if (exists && band == 0) deliver(out + bag * stride + offset + column, total, add);
 }
 
-// ---- Sums by group: see `GroupSums`. Rows of `terms` are `stride` apart, and are read from column `offset`.
+// ---- Sums by group. The first nine arguments are those of `GroupSums`.
 
-template <class T>
-__global__ void sum_chunks(const int* owners, const T* weights, const T* terms, i64 offset, i64 stride, const int* slots,
-                           Wide<T>* chunk_sums, i64 chunks, i64 width, i64 span, i64 bands) {
-  Tile tile(chunks, width, span, bands);
-  GroupSums<T> sums{nullptr, owners, weights, terms + offset, stride};
-  i64 begin = tile.row * CHUNK, end = begin + CHUNK;
-  Wide<T> total = 0;
-  if (tile.exists && slots[begin] == slots[end - 1]) {
-    total = tile.sum(begin, end, [&](i64 at) { return sums.term(at, tile.column); });
+// A thread for each pack of each head of one level.
+template <class T, int N>
+__global__ void sum_heads(const int* layout, const int* owners, const T* weights, i64 is_masked, const T* terms,
+                          i64 offset, i64 stride, Wide<T>* heads, i64 entries, i64 width, const int* slots, i64 level) {
+  GroupSums<T, N> sums{layout, owners, weights, is_masked, terms + offset, stride, heads, entries, width};
+  PackPlace<N> place(width);
+  int real = sums.start(sums.count()), part_bits = FAN_BITS * int(level - 1);
+  i64 begin = i64(place.row) << FAN_BITS * level;
+  if (begin == 0 || begin >= real || slots[begin] != slots[begin - 1]) return;
+
+  int slot = slots[begin], first = place.row * FAN, last = first;  // the parts of the stretch that start in the group
+  for (int step = FAN / 2; step; step /= 2) {
+    int at = (last + step) << part_bits;
+    if (at < real && slots[at] == slot) last += step;
   }
-  if (tile.join_bands(total)) chunk_sums[tile.row * width + tile.column] = total;
+  Pack<Wide<T>, N> head = {};
+  if (level == 1) sums.add_terms(head, first, last, place.column);
+  else sums.add_heads(head, level - 1, first, last, place.column);
+  store(heads + (sums.heads_below(level) + place.row) * width + place.column, head);
 }
 
 // Adds each group's total to the row of `out` that its entries' slot names.
-template <class T>
-__global__ void sum_groups(const int* layout, const int* owners, const T* weights, const T* terms, i64 offset, i64 stride,
-                           const Wide<T>* chunk_sums, i64 width, const int* slots, T* out) {
-  GroupSums<T> sums{layout, owners, weights, terms + offset, stride, chunk_sums, width};
-  i64 group = thread_number() / width, column = thread_number() % width;
-  if (group < sums.count()) deliver(out + slots[sums.start(group)] * width + column, sums.total(group, column), true);
+template <class T, int N>
+__global__ void sum_groups(const int* layout, const int* owners, const T* weights, i64 is_masked, const T* terms,
+                           i64 offset, i64 stride, const Wide<T>* heads, i64 entries, i64 width, const int* slots,
+                           T* out) {
+  GroupSums<T, N> sums{layout, owners, weights, is_masked, terms + offset, stride, heads, entries, width};
+  PackPlace<N> place(width);
+  if (place.row >= sums.count()) return;
+  deliver(out + slots[sums.start(place.row)] * width + place.column, sums.total(place.row, place.column), true);
 }

@@ -3,61 +3,87 @@
 
 enum Argument { WEIGHT, GRAD, LR, WD, RESCALE_GRAD, ROW_MEAN, FIRST_STATE };
 
-// A team takes each of `count` rows: the gradient's if `lazy`, else the weight's. A row-wise rule has one value a row
-// in each state. Nothing changes while `fault` holds something that the user has not been told of.
+// A team takes each of `count` rows: the gradient's if `lazy`, else the weight's. Its members take the packs in turn.
+// A row-wise rule has one value a row in each state.
+// Nothing changes while `fault` holds something that the user has not been told of.
 // With a `layout`, the gradient is never stored: each of its rows is summed here, as a group's total.
 // `squares` is null unless the step is clipped: see `clipping_factor`.
 // The row `skipped` may be named many times, and is left alone.
-template <class T, class Grad, int ROWWISE, class... States>
+template <class T, class Grad, int N, int ROWWISE, class... States>
 __global__ void update(T* weight, const Grad* grad, const i64* grad_rows, i64 grad_count, i64 lazy, i64 count, i64 width,
                        i64 team, i64 skipped, const double* rates, const double* squares,
-                       Constants<Formula, T> constants,
-                       Constants<RowTerm, T> row_constants, const i64* fault, const int* layout, const int* owners,
-                       const Grad* weights, const Grad* terms, i64 offset, i64 stride, const Wide<Grad>* chunk_sums,
-                       States*... states) {
+                       Constants<Formula, T> constants, Constants<RowTerm, T> row_constants, const i64* fault,
+                       const int* layout, const int* owners, const Grad* weights, i64 is_masked, const Grad* terms,
+                       i64 offset, i64 stride, const Wide<Grad>* heads, i64 entries, States*... states) {
   using W = Wide<T>;
-  GroupSums<Grad> sums{layout, owners, weights, terms + offset, stride, chunk_sums, width};
+  constexpr int STATES = sizeof...(States), STATE_N = ROWWISE ? 1 : N;
+  GroupSums<Grad, N> sums{layout, owners, weights, is_masked, terms + offset, stride, heads, entries, width};
   if (*fault) return;
-  i64 item = thread_number() / team, member = threadIdx.x % team, row = item, place = item;
+  Index member = threadIdx.x % unsigned(team);
+  i64 item = thread_index() / Index(team), row = item, place = item;
   bool exists = item < count && !(lazy && grad_rows && is_padding(grad_rows, item));
   if (exists && lazy && grad_rows) row = grad_rows[item];
   exists = exists && row != skipped;
   if (exists && !lazy) place = place_of(row, grad_rows, grad_count);
-  i64 end = exists ? width : 0;
+  Index packs = exists ? Index(width / N) : 0;
 
   double factor = squares ? 1 / fmax(fabs(rates[2]) * sqrt(*squares), 1.0) : 1;
-  W x[FIRST_STATE + sizeof...(States)] = {0, 0, W(rates[0]), W(rates[1]), W(rates[2] * factor)};
-  W y[1 + sizeof...(States)] = {};
-  auto load = [&](i64 column) {
-    x[WEIGHT] = weight[row * width + column];
-    x[GRAD] = place < 0 ? W(0) :
-              W(Wide<Grad>(layout ? Grad(sums.total(place, column)) : grad[place * width + column]));
-  };
+  W x[FIRST_STATE + STATES] = {0, 0, W(rates[0]), W(rates[1]), W(rates[2] * factor)};
+  Pack<W, N> old_weight, gradient;
+  Pack<W, STATE_N> old_states[STATES + 1];
   auto load_states = [&](i64 at) {
-    int i = FIRST_STATE;
-    ((x[i++] = Wide<States>(states[at])), ...);
+    int state = 0;
+    ((old_states[state++] = converted<W>(load<STATE_N>(states + at))), ...);
   };
-  auto store_states = [&](i64 at) {
-    int i = 1;
-    ((states[at] = States(Wide<States>(y[i++]))), ...);
+  // The loads that need no sum come first, so that they travel while it is taken.
+  auto load_pack = [&](i64 column) {
+    old_weight = load_wide<N>(weight + row * width + column);
+    if constexpr (!ROWWISE) load_states(row * width + column);
+    if (place < 0) gradient = {};
+    else if (layout) gradient = converted<W>(converted<Grad>(sums.total(place, column)));
+    else gradient = converted<W>(load<N>(grad + place * width + column));
+  };
+  auto take_arguments = [&](int i) {
+    x[WEIGHT] = old_weight[i], x[GRAD] = gradient[i];
+#pragma unroll
+    for (int state = 0; state < STATES; ++state) x[FIRST_STATE + state] = old_states[state][i % STATE_N];
   };
 
   if constexpr (ROWWISE) {
     if (exists) load_states(row);
     W total = 0, term;
-    for (i64 column = member; column < end; column += team) {
-      load(column);
-      RowTerm::evaluate(x, row_constants.values, &term);
-      total += term;
+    for (Index pack = member; pack < packs; pack += Index(team)) {
+      load_pack(i64(pack) * N);
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        take_arguments(i);
+        RowTerm::evaluate(x, row_constants.values, &term);
+        total += term;
+      }
     }
-    x[ROW_MEAN] = team_sum(total, team) / width;
+    x[ROW_MEAN] = team_sum(total, team) / W(width);
     __syncwarp();  // every member has read the states before one writes them
   }
-  for (i64 column = member; column < end; column += team) {
-    load(column);
-    if constexpr (!ROWWISE) load_states(row * width + column);
-    Formula::evaluate(x, constants.values, y);
-    weight[row * width + column] = T(y[0]);
-    if (!ROWWISE || column == 0) store_states(ROWWISE ? row : row * width + column);
+#pragma unroll 1
+  for (Index pack = member; pack < packs; pack += Index(team)) {
+    i64 column = i64(pack) * N;
+    if (!ROWWISE || packs > team) load_pack(column);  // otherwise this member still holds its only pack
+    Pack<W, N> new_weight;
+    Pack<W, STATE_N> new_states[STATES + 1];
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      W y[1 + STATES];
+      take_arguments(i);
+      Formula::evaluate(x, constants.values, y);
+      new_weight[i] = y[0];
+#pragma unroll
+      for (int state = 0; state < STATES; ++state) new_states[state][i % STATE_N] = y[1 + state];
+    }
+    store(weight + row * width + column, converted<T>(new_weight));
+    if (!ROWWISE || pack == 0) {
+      i64 at = ROWWISE ? row : row * width + column;
+      int state = 0;
+      (store(states + at, converted<States>(new_states[state++])), ...);
+    }
   }
 }

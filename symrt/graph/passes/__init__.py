@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symrt.graph.autodiff import differentiate, keep_losses
+from symrt.graph.passes.bag_gradients import read_terms_in_place
+from symrt.graph.passes.bags import batch_lookups, pool_bags
 from symrt.graph.passes.cleanup import check_ids_alike, merge_duplicates, remove_dead
 from symrt.graph.passes.deferral import check_siblings_together, defer_sums, drop_unused_sums, fuse_sums
 from symrt.graph.passes.entries import map_entries
@@ -24,7 +26,6 @@ from symrt.graph.passes.row_gradients import (
     sum_in_place,
 )
 from symrt.graph.passes.sampling import declare_pattern, find_masked, sample_products
-from symrt.graph.passes.siblings import batch_lookups
 from symrt.graph.row_analysis import RowAnalysis
 from symrt.graph.typed import Graph, Origin, Tensor
 from symrt.graph.whole_costs import Tables, WholeCost, dense_before_pattern, dense_gradients, masked_products
@@ -33,7 +34,6 @@ from symrt.storage.buffers import DENSE, Buffer
 
 _OPTIONAL = (
     demand_rows,
-    batch_lookups,
     sample_products,
     map_entries,
     merge_duplicates,
@@ -41,6 +41,9 @@ _OPTIONAL = (
     sum_in_place,
     sum_by_transposing,
     sum_while_grouping,
+    pool_bags,
+    batch_lookups,
+    read_terms_in_place,
     fuse_maps,
     defer_sums,
     fuse_sums,
@@ -101,8 +104,6 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     tables = Tables(graph, analysis, goal.parameters)
     if demand_rows.__name__ not in _switched_off.get():
         demand_rows(graph, analysis, stypes, remote)
-    if batch_lookups.__name__ not in _switched_off.get():
-        batch_lookups(graph)
     gradients = differentiate(graph, goal.differentiated)
     if goal.is_trained:
         keep_losses(graph, gradients)
@@ -129,11 +130,13 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     }
     costs += dense_gradients(tables, dense)
     remove_dead(graph)
-    for rewrite in (sum_compactly, sum_in_place, fuse_maps):
+    for rewrite in (sum_compactly, sum_in_place):
         _run(rewrite, graph)
     if goal.is_for_cpu:
         _run(sum_by_transposing, graph)
         _run(sum_while_grouping, graph)
+    for rewrite in (pool_bags, batch_lookups, read_terms_in_place, fuse_maps):
+        _run(rewrite, graph)
     defer_sums(graph, defer_sums.__name__ not in _switched_off.get())
     return Outcome(tables.readers, costs, slot_memory)
 

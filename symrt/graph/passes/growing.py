@@ -63,9 +63,6 @@ def met_ids(table: Table, ids: Tensor) -> MetIds:
 
 def _lookups(step: Instruction) -> list[tuple[int, int]]:
     """For each table that a lowered instruction looks up: its place among the inputs, and that of its ids."""
-    if step.op.name == "_take_side_by_side":
-        count = len(step.inputs) // 2
-        return [(i, count + i) for i in range(count)]
     return {"_take_rows": [(0, 1)], "_csr_dot": [(3, 1)]}.get(step.op.name, [])
 
 

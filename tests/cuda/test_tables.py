@@ -1,0 +1,146 @@
+"""The kernels that sort, sum and update a table's rows, at the sizes and addresses where their methods change."""
+
+import numpy as np
+import pytest
+
+import symrt as mx
+from symrt.ops.cuda import branch, grouping, launch
+from tests.cuda.test_kernels import W, X, close, equal, put, step, whole
+from tests.cuda.test_replay import assert_alike, warmed, wide_and_deep
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("size", "count"),
+    [(1, 70), (256, 2048), (257, 2049), (2**17, 4500), (2**31, 300), (2**31 + 1, 300), (2**63 - 1, 99)],
+)
+def test_the_sort_is_stable_in_every_bit(size, count, rng, ctx):
+    keys, device = rng.choice(np.r_[rng.integers(0, size, count // 3), 0, size - 1], count), ctx._device
+    with device.current():
+        out = grouping.Groups.empty(device, count, device.empty((count,), np.dtype("int64")))
+        launch.run(grouping.group(device, device.from_host(keys), size, out, count))
+    rows, layout, order, owners, slots = map(device.to_host, out)
+    distinct, starts = np.unique(np.sort(keys), return_index=True)
+    np.testing.assert_array_equal([order, owners], [np.argsort(keys, kind="stable")] * 2)
+    np.testing.assert_array_equal(rows, np.pad(distinct, (0, count - len(distinct)), "edge"))
+    np.testing.assert_array_equal(layout[: len(distinct) + 2], [len(distinct), *starts, count])
+    np.testing.assert_array_equal(distinct[slots], np.sort(keys))
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        [32],
+        [33],
+        [1, 31, 32, 1, 64],
+        [31, 2, 991, 1, 1024],
+        [1024, 1025],
+        [5, 3000, 40, 1100],
+        [7, 33_000, 3],
+        [33_001],
+    ],
+    ids=str,
+)
+def test_runs_of_one_id_may_start_and_end_anywhere(runs, rng, ctx):
+    """Sums are cut at multiples of 32, 1,024 and 32,768 entries."""
+    ids = rng.permutation(np.arange(len(runs)).repeat(runs))
+    w, head = whole(rng, (len(runs), 1)), whole(rng, (len(ids), 1)) + 4
+    grad = put(w, ctx, "row_sparse")
+    step(mx.sym.take(W, X, sparse_grad=True), ctx, head, grad, x=put(ids, ctx), w=put(w, ctx))
+    equal(grad, np.bincount(ids, head[:, 0])[:, None])
+
+
+def misaligned(array, ctx):
+    """A view that starts one element after a multiple of 16 bytes."""
+    view = put(np.r_[array.dtype.type(0), array.ravel()], ctx)[1:].reshape(array.shape)
+    assert view._buffer.flat.data.ptr % 16
+    return view
+
+
+@pytest.fixture(params=["aligned", "misaligned", "64-bit"])
+def place(request, monkeypatch):
+    if request.param == "64-bit":
+        monkeypatch.setattr(launch, "NARROW_BELOW", 0)
+    return misaligned if request.param == "misaligned" else put
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("float32", 132), ("float32", 7), ("float16", 8), ("float64", 6)])
+def test_bags_lookups_and_their_gradients(dtype, width, place, rng, ctx):
+    ids, w, start = rng.integers(0, 6, (5, 19)), whole(rng, (9, width), dtype), whole(rng, (9, width), dtype)
+    rows = mx.sym.take(W, X)
+    symbol = mx.sym.concat(mx.sym.sum(rows, axis=1), mx.sym.take(W, mx.sym.var("y")), mx.sym.var("z"))
+    z, head, grad = whole(rng, (5, 8), dtype), whole(rng, (5, 2 * width + 8), dtype), place(start, ctx)
+    arrays = {"x": ids, "y": ids[:, 0].copy(), "z": z, "w": w}
+    executor = symbol.bind(ctx, {name: place(array, ctx) for name, array in arrays.items()}, {"w": grad}, {"w": "add"})
+    want = start.astype(float)
+    for _ in range(3):  # the later ones are replayed
+        equal(executor.forward(is_train=True)[0], np.c_[w[ids].sum(1), w[ids[:, 0]], z])
+        executor.backward(place(head, ctx))
+        np.add.at(want, ids, head[:, None, :width])
+        np.add.at(want, ids[:, 0], head[:, width : 2 * width])
+        equal(grad, want)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kept", "dtype"),
+    [
+        ((40, 32), (40, 32), "float32"),
+        ((300, 8), (8,), "float32"),
+        ((300, 8), (8,), "float16"),
+        ((9, 128), (9, 1), "float32"),
+        ((9, 129), (9, 1), "float32"),
+        ((6, 20, 10), (6, 1, 10), "float64"),
+    ],
+)
+def test_formulas_and_their_sums(shape, kept, dtype, place, rng, ctx):
+    x, head, w, start = (whole(rng, size, dtype) for size in (shape, shape, kept, kept))
+    axes = tuple(axis for axis, size in enumerate((1,) * (len(shape) - len(kept)) + kept) if size == 1)
+    grad = place(start, ctx)
+    equal(step(mx.sym.broadcast_mul(X, W), ctx, head, grad, "add", x=place(x, ctx), w=place(w, ctx)), x * w)
+    equal(grad, (x * head).sum(axes, float).reshape(kept) + start)
+
+
+@pytest.mark.parametrize("width", [8, 260])
+@pytest.mark.parametrize("name", ["adagrad", "rowwiseadagrad"])
+def test_updates(name, width, place, rng, ctx):
+    w, grad = rng.normal(size=(2, 5, width)).astype("float32")
+    grad[1] = 0
+    squares = grad**2 if name == "adagrad" else (grad**2).mean(1, keepdims=True)
+    optimizer, weight = mx.optimizer.create(name, learning_rate=0.5), place(w, ctx)
+    state = optimizer.create_state(0, weight)
+    optimizer.update(0, weight, put(grad, ctx, "row_sparse"), state)
+    np.testing.assert_allclose(weight.asnumpy(), w - 0.5 * grad / np.sqrt(squares + 1e-7), atol=5e-2)
+    on_cpu = put(w, mx.cpu())
+    optimizer.update(1, on_cpu, put(grad, mx.cpu(), "row_sparse"), optimizer.create_state(1, on_cpu))
+    close(weight, on_cpu.asnumpy())
+
+
+def test_an_address_changes_no_bit(rng, ctx):
+    x = rng.normal(size=(3, 4096)).astype("float32")
+    equal(mx.nd.sum(misaligned(x, ctx), axis=1), mx.nd.sum(put(x, ctx), axis=1).asnumpy())
+
+
+@pytest.mark.emulated
+def test_the_sort_runs_beside_the_forward_pass(ctx, monkeypatch):
+    """The branch is joined only when the graph ends, since the update that reads the groupings is in the next."""
+    from tests.cuda.mock import launched
+
+    queue, events = branch.Branch.queue, []
+
+    def noting(self, queued):
+        names = launched(lambda: queue(self, queued))
+        events.extend([queued] if isinstance(queued, branch.Turn) else [(name, self._is_aside) for name in names])
+
+    monkeypatch.setattr(branch.Branch, "queue", noting)
+    got = warmed(wide_and_deep(ctx, tables=1))
+    first_graph = events[: events.index(branch.Turn.JOIN)]
+    launches = [event for event in first_graph if not isinstance(event, branch.Turn)]
+    assert {is_aside for name, is_aside in launches if name == "move_entries"} == {True}
+    assert {is_aside for name, is_aside in launches if name == "pool_rows"} == {False}
+    after_sort = launches[max(at for at, (_, is_aside) in enumerate(launches) if is_aside) :]
+    assert len(after_sort) > 5
+    assert_alike(got, warmed(wide_and_deep(mx.cpu(), tables=1)))
