@@ -48,6 +48,8 @@ def _inline(tensor: Tensor, consumer: Instruction) -> bool:
 
     def restated(instruction: Instruction) -> Expr:
         arguments = {formula.argument(i): meaning[source] for i, source in enumerate(instruction.inputs)}
+        if all(old is new for old, new in arguments.items()):  # as along a chain
+            return instruction.attrs.expr
         return formula.substitute(instruction.attrs.expr, arguments)
 
     meaning[tensor] = restated(producer)
