@@ -145,6 +145,12 @@ def all_same(facts: Facts[Any]) -> None:
     facts.unify()
 
 
+def all_floats(dtypes: Dtypes) -> None:
+    """The rule that every input and output has one dtype, which is not an integer's."""
+    if (dtype := dtypes.unify()) is not None and dtype.kind != "f":
+        raise MXNetError(f"it needs floats, not {dtype}; convert the input with astype('float32')")
+
+
 def like_input(index: int) -> Callable[[Facts[Any]], object]:
     """The rule that the outputs are like one input. The others, such as ids, are free."""
     return lambda facts: facts.unify([index])

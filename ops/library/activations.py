@@ -9,16 +9,18 @@ from typing import Any
 from symrt.ops.core import formula
 from symrt.ops.core.attributes import Attrs, choice, opaque, real
 from symrt.ops.core.builder import Application, Builder, Value
-from symrt.ops.core.elementwise import elementwise
+from symrt.ops.core.elementwise import elementwise, keeps_zero
 from symrt.ops.core.formula import Expr, Operand
 from symrt.ops.core.inference import (
     UNKNOWN,
     Shapes,
+    all_floats,
     dtype_attribute,
     left_pad,
     shape_attribute,
 )
 from symrt.ops.core.record import define
+from symrt.ops.library.unary import sigmoid
 from symrt.storage.device import Array, Shape
 from symrt.storage.errors import MXNetError
 
@@ -43,6 +45,27 @@ def _normal_cdf(x: Expr) -> Expr:
     return 0.5 + 0.5 * formula.erf(x * math.sqrt(0.5))
 
 
+def _gelu_slope(x: Expr) -> Expr:
+    return _normal_cdf(x) + x * formula.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+elementwise(
+    "gelu",
+    "x times the chance that a standard normal number is below x.",
+    lambda x: x * _normal_cdf(x),
+    lambda g, x, y: g * _gelu_slope(x),
+    dtype=all_floats,
+    storage=keeps_zero(),
+)
+elementwise(
+    "silu",
+    "x * sigmoid(x).",
+    lambda x: x * sigmoid(x),
+    lambda g, x, y: g * (y + (1 - y) * sigmoid(x)),
+    dtype=all_floats,
+    storage=keeps_zero(),
+)
+
 # Each is a function of x and a slope, with its derivative in x.
 _Formula = Callable[[Expr, Operand], Expr]
 _LEAKY: tuple[_Formula, _Formula] = (
@@ -54,10 +77,7 @@ _RECTIFIERS: dict[str, tuple[_Formula, _Formula]] = {
         lambda x, slope: formula.where(x > 0, x, slope * formula.expm1(x)),
         lambda x, slope: formula.where(x > 0, 1, slope * formula.exp(x)),
     ),
-    "gelu": (
-        lambda x, _: x * _normal_cdf(x),
-        lambda x, _: _normal_cdf(x) + x * formula.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
-    ),
+    "gelu": (lambda x, _: x * _normal_cdf(x), lambda x, _: _gelu_slope(x)),
     "leaky": _LEAKY,
     "prelu": _LEAKY,
     "rrelu": _LEAKY,

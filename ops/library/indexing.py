@@ -18,6 +18,7 @@ from symrt.ops.core.inference import (
     from_inputs,
     left_pad,
     like_input,
+    shape_attribute,
 )
 from symrt.ops.core.record import StorageRule, define, every_input, no_gradient
 from symrt.ops.library.lookups import MODE_DOC, id_mode, positions, whole_ids
@@ -67,6 +68,40 @@ define(
     rowwise=every_input,
     lower=lambda b, node: b.map(_choose, _condition(b, node), *node.inputs[1:]),
     gradient=_where_gradient,
+)
+
+
+def _triangle_shape(shapes: Shapes) -> None:
+    if (shape := shapes.unify()) is not None and len(shape) < 2:
+        raise MXNetError("the input needs at least two dimensions")
+
+
+def _lower_triangle(b: Builder, node: Application) -> Value:
+    (x,) = node.inputs
+    kept = b.apply("_triangle", shape=x.shape[-2:], dtype=x.dtype, k=node.attrs.k)
+    return b.map(lambda kept, x: _choose(kept, x, 0), kept, x)
+
+
+define(
+    "_triangle",
+    "A matrix of 1 on and below diagonal `k`, and 0 above it.",
+    internal=True,
+    inputs=(),
+    attrs={name: opaque() for name in ("shape", "dtype", "k")},
+    shape=shape_attribute,
+    dtype=dtype_attribute,
+    reference=lambda xp, attrs, shape: xp.arange(shape[1]) - xp.arange(shape[0])[:, None] <= attrs.k,
+    needs=("shape",),
+)
+define(
+    "_npi_tril",
+    "The matrices along the last two axes, with 0 above diagonal `k`. A positive `k` is above the main diagonal.",
+    aliases=("tril",),
+    attrs={"k": integer(0)},
+    shape=_triangle_shape,
+    lower=_lower_triangle,
+    gradient=lambda b, node, i: b.apply("tril", node.grad, k=node.attrs.k),
+    rowwise=lambda node: (0,) if node.output.rank > 2 else (),
 )
 
 

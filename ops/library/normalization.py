@@ -11,7 +11,16 @@ from symrt.ops.core.attributes import Attrs, choice, flag, integer, opaque, real
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.formula import Expr
-from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes, from_inputs, like_input, normalize_axis, with_size
+from symrt.ops.core.inference import (
+    UNKNOWN,
+    Dtypes,
+    Shapes,
+    all_floats,
+    from_inputs,
+    like_input,
+    normalize_axis,
+    with_size,
+)
 from symrt.ops.core.record import define
 from symrt.ops.library.reductions import centre
 from symrt.storage.device import Array, Shape
@@ -193,6 +202,24 @@ define(
     attrs={"axis": integer(-1), "eps": real(1e-5), "output_mean_var": flag()},
     shape=_layer_norm_shape,
     lower=_lower_layer_norm,
+)
+
+
+def _lower_rms_norm(b: Builder, node: Application) -> Value:
+    x, gamma = (b.cast(value, working_dtype(value.dtype)) for value in node.inputs)
+    mean_square = b.apply("mean", b.apply("square", x), axis=node.attrs.axis, keepdims=True)
+    scaled = b.apply("broadcast_div", x, _deviation(b, mean_square, node.attrs.eps))
+    return b.apply("broadcast_mul", scaled, *_per_channel(b, node, gamma))
+
+
+define(
+    "RMSNorm",
+    "Divide by the root of `eps` plus the mean square along one axis, then scale by `gamma`.",
+    inputs=("data", "gamma"),
+    attrs={"axis": integer(-1), "eps": real(1e-6)},
+    shape=lambda shapes: _relate_channels(shapes, ()),
+    dtype=all_floats,
+    lower=_lower_rms_norm,
 )
 
 

@@ -9,11 +9,12 @@ from symrt.ops.core.attributes import choice, flag, real
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.formula import Expr
-from symrt.ops.core.inference import Shapes
-from symrt.ops.core.record import StorageRule, define
+from symrt.ops.core.inference import Dtypes, Shapes
+from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.checks import require
-from symrt.ops.library.output_layers import NOT_A_CLASS, label_dtype, output_layer, sample_weights
-from symrt.storage.buffers import CSR, ROW_SPARSE
+from symrt.ops.library.output_layers import NOT_A_CLASS, label_dtype, output_layer, regression_shape, sample_weights
+from symrt.ops.library.unary import sigmoid
+from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.errors import MXNetError
 
 
@@ -125,4 +126,46 @@ define(
     shape=_cross_entropy_shape,
     dtype=label_dtype,
     lower=_lower_cross_entropy,
+)
+
+
+def _logits_dtype(dtypes: Dtypes) -> None:
+    label_dtype(dtypes)
+    if (dtype := dtypes.inputs[0]) is not None and dtype.kind != "f":
+        raise MXNetError(f"the logits must be floats, not {dtype}")
+
+
+def _chances(b: Builder, node: Application) -> Value:
+    """The labels, laid out as the logits are. A dense copy costs no more than the result, so it is no fallback."""
+    logits, label = node.inputs
+    return b.reshape(b.cast(b.store_as(label, DENSE), logits.dtype), logits.shape)
+
+
+def _lower_binary_cross_entropy(b: Builder, node: Application) -> Value:
+    def loss(x: Expr, label: Expr) -> Expr:
+        # The two large terms meet first, so that a small loss keeps its digits.
+        return (formula.maximum(x, 0) - x * label) + formula.log1p(formula.exp(-abs(x)))
+
+    label = _chances(b, node)
+    require(b, label, "a label is {value}, but must be from 0 to 1. For -1 and +1, use label > 0", low=0.0, high=1.0)
+    return b.map(loss, node.inputs[0], label)
+
+
+def _binary_cross_entropy_gradient(b: Builder, node: Application, i: int) -> Value | None:
+    logits, label = node.inputs
+    if i == 0:
+        return b.map(lambda g, x, label: g * (sigmoid(x) - label), node.grad, logits, _chances(b, node))
+    return b.map(lambda g, x: -g * x, node.grad, logits) if label.dtype.kind == "f" else None
+
+
+define(
+    "binary_cross_entropy_with_logits",
+    "The cross-entropy between `sigmoid(data)` and each label, which is from 0 to 1, without overflow. It is a value "
+    "with the shape of `data`: weight it or sum it, and give it to `MakeLoss`.",
+    inputs=("data", "label"),
+    shape=regression_shape,
+    dtype=_logits_dtype,
+    storage=[StorageRule((DENSE, ANY), DENSE)],
+    lower=_lower_binary_cross_entropy,
+    gradient=_binary_cross_entropy_gradient,
 )

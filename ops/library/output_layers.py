@@ -104,7 +104,7 @@ def _fit_label(shapes: Shapes, usual: Shape) -> None:
         raise MXNetError(f"the label has shape {label}, but {describe_shape(usual)} is needed")
 
 
-def _regression_shape(shapes: Shapes) -> None:
+def regression_shape(shapes: Shapes) -> None:
     # A width that is not known yet may turn out to be 1, which makes the label a vector.
     if (data := shapes.unify([0])) is not None and data[1:] != (UNKNOWN,):
         _fit_label(shapes, data[:1] if data[1:] == (1,) else data)
@@ -128,7 +128,7 @@ def _regression(
         name,
         f"{doc} The gradient is multiplied by grad_scale, and divided by the number of outputs in a row.",
         attrs={"grad_scale": attr.real(1.0)},
-        shape=_regression_shape,
+        shape=regression_shape,
         storage=[StorageRule((DENSE, ANY, DENSE), DENSE)],
         lower=lambda builder, node: builder.map(link, node.inputs[0]),
         gradient=gradient,

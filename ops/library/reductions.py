@@ -10,7 +10,16 @@ from symrt.ops.core.attributes import Attrs, element_type, flag, integer, intege
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.elementwise import elementwise
 from symrt.ops.core.evaluate import working_dtype
-from symrt.ops.core.inference import Dtypes, Shapes, dtype_attribute, fixed_dtype, from_inputs, normalize_axis, product
+from symrt.ops.core.inference import (
+    Dtypes,
+    Shapes,
+    all_floats,
+    dtype_attribute,
+    fixed_dtype,
+    from_inputs,
+    normalize_axis,
+    product,
+)
 from symrt.ops.core.kernel import Call, store
 from symrt.ops.core.record import StorageRule, define, every_input, no_gradient
 from symrt.ops.library.sums import REDUCTION_ATTRS, keeps_rows, kept_shape, reduced_axes, reduced_shape
@@ -79,6 +88,39 @@ define(
     lower=lambda b, node: b.apply("argmax", *node.inputs, axis=1),
     gradient=no_gradient,
     rowwise=every_input,
+)
+
+
+def _shift(peak: formula.Expr) -> formula.Expr:
+    """What is taken from a line so that no power overflows. An infinite peak would give NaN."""
+    return formula.where(formula.equal(peak - peak, 0), peak, 0)
+
+
+def _powers(b: Builder, node: Application) -> tuple[Value, Value, Value]:
+    """exp(x - shift), its sums, and the shifts, with the reduced axes kept."""
+    x = b.cast(node.inputs[0], working_dtype(node.output.dtype))
+    shifts = b.map(_shift, b.apply("max", x, axis=node.attrs.axis, keepdims=True))
+    powers = b.map(lambda x, shift: formula.exp(x - shift), x, shifts)
+    return powers, b.sum_to(powers, shifts.shape), shifts
+
+
+def _logsumexp_gradient(b: Builder, node: Application, i: int) -> Value:
+    """The softmax. It is not exp(x - output), since a large output has lost the digits that tell the terms apart."""
+    powers, totals, _ = _powers(b, node)
+    grad = b.cast(b.reshape(b.dense(node.grad), totals.shape), totals.dtype)
+    scales = b.map(lambda g, total: formula.where(formula.equal(total, 0), 0, g / total), grad, totals)
+    return b.map(lambda power, scale: power * scale, powers, scales)
+
+
+define(
+    "logsumexp",
+    "log(sum(exp(data))) along the given axes, without overflow. A line of -inf gives -inf, and gets no gradient.",
+    attrs={"axis": integers(None), "keepdims": flag()},
+    shape=from_inputs(_extreme_shape),
+    dtype=all_floats,
+    lower=lambda b, node: b.map(lambda total, shift: formula.log(total) + shift, *_powers(b, node)[1:]),
+    gradient=_logsumexp_gradient,
+    rowwise=keeps_rows,
 )
 
 

@@ -239,6 +239,32 @@ def _layer_norm(site: Site) -> str:
     return site.op("Add", site.op("Mul", x, gamma), beta)
 
 
+def _rms_norm(site: Site) -> str:
+    (x, gamma), axis = site.inputs, site.axis(site.attrs.axis)
+    scaled = _over_root(site, x, site.op("ReduceMean", site.op("Mul", x, x), np.array([axis])))
+    return site.op("Mul", scaled, site.along(gamma, axis))
+
+
+def _logsumexp(site: Site) -> str:
+    """ReduceLogSumExp leaves open what an infinity or a NaN does to it."""
+    (x,), axes = site.inputs, np.array(reduced_axes(site))
+    peaks = site.op("ReduceMax", x, axes)
+    shifts = site.op("Where", site.op("IsNaN", site.op("Sub", peaks, peaks)), site.number(0), peaks)
+    totals = site.op("ReduceSum", site.op("Exp", site.op("Sub", x, shifts)), axes)
+    return site.reshaped(site.op("Add", site.op("Log", totals), shifts))
+
+
+def _binary_cross_entropy(site: Site) -> str:
+    x, label = site.inputs[0], site.reshaped(site.as_output(site.inputs[1]))
+    is_chance = site.op(
+        "And", site.op("GreaterOrEqual", label, site.number(0)), site.op("LessOrEqual", label, site.number(1))
+    )
+    label = site.graph.refuse_if(site.op("Not", is_chance), label, "a label is not from 0 to 1")
+    return elementwise(
+        "binary_cross_entropy_with_logits", dataclasses.replace(site, inputs=[x, label], dtypes=[site.dtype] * 2)
+    )
+
+
 def _l2_normalization(site: Site) -> str:
     (x,), rank = site.inputs, len(site.shapes[0])
     axes = {"instance": range(1, rank), "channel": [1], "spatial": range(2, rank)}[site.attrs.mode]
@@ -328,6 +354,10 @@ OF_DENSE_ARRAYS: dict[str, Converter] = {
     "log_softmax": of_floats(_log_softmax),
     "BatchNorm": of_floats(_batch_norm),
     "LayerNorm": of_floats(_layer_norm),
+    "RMSNorm": of_floats(_rms_norm),
+    "logsumexp": of_floats(_logsumexp),
+    "binary_cross_entropy_with_logits": of_floats(_binary_cross_entropy),
+    "_npi_tril": computed(lambda site: site.op("Trilu", site.inputs[0], np.int64(site.attrs.k), upper=0)),
     "L2Normalization": of_floats(_l2_normalization),
     "_zeros": _filled(lambda site: 0),
     "_ones": _filled(lambda site: 1),

@@ -40,6 +40,8 @@ class _FormulaBuilder(Builder):
         graph, dtype = self.graph, attrs.get("dtype") or inputs[0].dtype
         if op == "Cast":
             name = converted(graph, inputs[0].name, inputs[0].dtype, dtype)
+        elif op == "_check_values":  # the operator's converter makes that check
+            return inputs
         elif op == "_random_slopes":
             name = graph.constant(np.array((attrs["low"] + attrs["high"]) / 2).astype(dtype))
         elif op == "_map":
@@ -67,7 +69,7 @@ def _leaky_relu(site: Site) -> str:
 
 _UNARY = """abs sign negative square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 erf floor ceil trunc fix round
 rint sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh degrees radians logical_not relu sigmoid
-hard_sigmoid softsign smooth_l1 clip Activation _rminus_scalar _rdiv_scalar _rpower_scalar _rmod_scalar
+gelu silu hard_sigmoid softsign smooth_l1 clip Activation _rminus_scalar _rdiv_scalar _rpower_scalar _rmod_scalar
 _plus_scalar _minus_scalar _mul_scalar _div_scalar"""
 _ARITHMETIC = ["add", "sub", "mul", "div"]
 _BINARY = """power mod maximum minimum hypot equal not_equal greater greater_equal lesser lesser_equal logical_and

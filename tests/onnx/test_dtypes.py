@@ -86,7 +86,7 @@ def test_small_large_and_special_values(name):
             arrays = [grid.astype(dtype) for grid in np.meshgrid(*[SPECIAL] * len(sample.inputs))]
             if name == "Cast" and np.dtype(sample.attrs["dtype"]).kind in "iu":
                 arrays = [arrays[0][abs(arrays[0]) < 100]]
-            cancels = sample.attrs.get("act_type") == "gelu" or name == "hard_sigmoid"
+            cancels = sample.attrs.get("act_type") == "gelu" or name in ("gelu", "hard_sigmoid")
             for got, want in served_and_wanted(name, arrays, sample.attrs):
                 assert_same(got, want, (dtype, sample.attrs), scale=cancels)
 

@@ -33,6 +33,16 @@ record("gammaln", special.gammaln, Sample(POSITIVE), Sample(given([-2.5, -0.3, 4
 record("erf", special.erf, Sample(ANY))
 record("relu", lambda x: np.maximum(x, 0), Sample(ANY))
 record("sigmoid", special.expit, Sample(ANY), Sample(given([-200, 200])))
+record("gelu", lambda x: x * special.ndtr(x), Sample(ANY), Sample(given([-200, 0, 200])))
+record("silu", lambda x: x * special.expit(x), Sample(ANY), Sample(given([-200, 0, 200])))
+record(
+    "binary_cross_entropy_with_logits",
+    lambda x, y: -(y := y.reshape(x.shape)) * special.log_expit(x) - (1 - y) * special.log_expit(-x),
+    Sample(ANY, real(N, 3, low=0.1, high=0.9)),
+    Sample(real(N, 1), ids(N, high=2)),
+    Sample(given([-200, 200, -200, 200]), label(given([0, 0, 1, 1]))),
+)
+record("_npi_tril", np.tril, Sample(ANY), Sample(real(2, 3, 4), k=1), Sample(ANY, k=-2))
 record("softsign", lambda x: x / (1 + abs(x)), Sample(ANY))
 record("_copy", np.copy, Sample(ANY))
 record("BlockGrad", np.copy, Sample(ANY), loss=nothing)

@@ -111,12 +111,18 @@ def layer_norm(x, gamma, beta, axis=-1, eps=1e-5, output_mean_var=False):
     return [result, mean, deviation] if output_mean_var else result
 
 
+def rms_norm(x, gamma, axis=-1, eps=1e-6):
+    x = np.moveaxis(x, axis, -1)
+    return np.moveaxis(x / np.sqrt(np.mean(x**2, -1, keepdims=True) + eps) * gamma, -1, axis)
+
+
 def l2_normalization(x, eps=1e-10, mode="instance"):
     axes = {"instance": range(1, x.ndim), "channel": [1], "spatial": range(2, x.ndim)}[mode]
     return x / np.sqrt(np.sum(x * x, tuple(axes), keepdims=True) + eps)
 
 
 record("LayerNorm", layer_norm, Sample(MATRIX, real(4), real(4)), Sample(CUBE, real(3), real(3), axis=1, eps=0.1))
+record("RMSNorm", rms_norm, Sample(MATRIX, real(4)), Sample(CUBE, real(3), axis=1, eps=0.1))
 record(
     "L2Normalization",
     l2_normalization,

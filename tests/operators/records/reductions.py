@@ -1,6 +1,7 @@
 """Reductions and orderings."""
 
 import numpy as np
+from scipy import special
 
 from tests.operators.record import N, Sample, given, real, record
 
@@ -29,6 +30,7 @@ for name in ("sum", "mean", "max", "min"):
     record(name, reduction(getattr(np, name)), *SAMPLES)
 for name in ("nansum", "nanprod"):
     record(name, reduction(getattr(np, name)), *SAMPLES, Sample(WITH_NANS, axis=1))
+record("logsumexp", special.logsumexp, *SAMPLES[:1], *SAMPLES[2:4], Sample(given([[900, 899], [-900, -901]]), axis=1))
 record("prod", reduction(np.prod), *SAMPLES, Sample(given([[3, 0, -2], [0, 5, 0]]), axis=1))
 record(
     "_square_sum",
