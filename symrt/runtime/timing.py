@@ -77,7 +77,10 @@ def time_tasks(program: Program, make_step: MakeStep) -> list[tuple[Task, float 
 def _time_once(steps: list[tuple[Task, Callable[[], object]]], twin: Program) -> dict[Task, float]:
     """Whatever the updates change is put back."""
     seconds: dict[Task, float] = {}
-    kept = []
+    indexes = [buffer.index for buffer in twin.buffers.values() if buffer.index is not None]
+    kept = [
+        (index.header, ..., index.header.copy()) for index in indexes
+    ]  # an update notes there that a step has ended
     try:
         for task, step in steps:
             if task.call and task.call.op.name in _UPDATES:

@@ -84,6 +84,15 @@ def test_a_batch_drops_no_row_whose_gradient_is_being_accumulated(is_copied, ctx
     assert rows(module) == {2: -2, 3: -2}
 
 
+def test_timing_a_step_does_not_end_it(ctx):
+    module = counting(ctx=ctx, max_rows=2, options={"accumulate": 2})
+    step(module, [1, 2])
+    module.explain(timed=True)
+    step(module, [3])
+    assert rows(module) == {1: -1, 2: -1}
+    assert module.get_table("t_weight").read([3]).tolist() == [[0]]
+
+
 def test_a_step_goes_on_after_its_states_were_loaded(tmp_path, ctx):
     module, twin = (models.build(ctx=ctx, max_rows=2, options={"accumulate": 2}) for _ in range(2))
     models.step(module, models.of_ids([1, 2]))
