@@ -286,3 +286,14 @@ def test_an_input_that_a_batch_lacks_is_zero_whatever_came_before(ctx):
         module.forward(mx.io.DataBatch([np.ones(4)], [np.full(4, 5.0)]))
         module.forward(mx.io.DataBatch([np.ones(rows)]))
         assert module.get_outputs()[0].asnumpy().tolist() == [1] * rows
+
+
+def test_a_refused_backward_pass_leaves_none_of_the_gradients_before_it():
+    module = regression(mx.cpu(), rows=8, optimizer="sgd")
+    train(module, [regression_batch(0, 8)])
+    before, unlabelled = values(module), regression_batch(1, 8)
+    unlabelled.label[0][0] = np.nan
+    with pytest.raises(mx.MXNetError, match="label is nan"):
+        module.forward_backward(unlabelled)
+    module.update()
+    assert_same_bits(values(module), before)

@@ -56,7 +56,7 @@ class Gradients:
     def whole(self) -> Mapping[Node, Buffer]:
         """The arrays to read in place of a program's gradients. It is the same object for as long as they are."""
         if self.program is not None and self.program.sizes_at_backward is None:  # a backward pass was cut short
-            self._clear_tables()
+            self.clear(only_written=True)
         return self._as_set if self.program is None else self.shown
 
     def note_backward(self, program: Program) -> None:
@@ -121,14 +121,8 @@ class Gradients:
                     target.assign(buffers[node.name])
 
     def clear(self, only_written: bool = False) -> None:
-        self._clear_tables()
-        for node, buffer in self.fixed.items():
-            if not only_written or self._requests[node] == "write":
-                with buffer.device.current():
-                    buffer.clear()
-
-    def _clear_tables(self) -> None:
         self.program = None
-        for buffer in (*self._tables.values(), *self.shown.values()):
+        fixed = [one for node, one in self.fixed.items() if not only_written or self._requests[node] == "write"]
+        for buffer in (*self._tables.values(), *self.shown.values(), *fixed):
             with buffer.device.current():
                 buffer.clear()
