@@ -74,7 +74,7 @@ class Kernel:
         return GpuLaunch(self, threads, arguments, packed=packed, reach=reach)
 
     def fitted(self, reach: int, is_aligned: bool = True) -> Kernel:
-        """The variant that can count to `reach` and, if need be, move misaligned packs. All give the same bits."""
+        """The variant that can count to `reach` and, if need be, move misaligned packs. All add in the same order."""
         found = self if is_aligned else _variant(self, "bool ALIGNED = true;", "bool ALIGNED = false;")
         return found if reach < NARROW_BELOW else _variant(found, "unsigned Index;", "unsigned long long Index;")
 

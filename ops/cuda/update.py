@@ -9,7 +9,18 @@ from symrt.ops.core import formula
 from symrt.ops.core.extensible import Extensible
 from symrt.ops.core.kernel import Call, Step, Steps, prepare_reference, tuned
 from symrt.ops.cuda.formulas import print_formula
-from symrt.ops.cuda.launch import FLOATS, GpuLaunch, HostValues, elements, kernel, pack_length, warp_team
+from symrt.ops.cuda.launch import (
+    BLOCK,
+    FLOATS,
+    FULL_DEVICE,
+    GpuLaunch,
+    HostValues,
+    ceil_divide,
+    elements,
+    kernel,
+    pack_length,
+    warp_team,
+)
 from symrt.ops.cuda.row_sums import GroupSums
 from symrt.ops.cuda.rows import as_table, with_tables
 from symrt.ops.growing.hash_index import DISCARDED
@@ -18,6 +29,7 @@ from symrt.ops.internal.updates import sum_and_update_calls
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.cuda import CudaDevice
 
+_TURNS = 4  # rows for each team, where there is room for a row for each entry. Most ids repeat, and idle blocks cost
 _NO_SUMS = None, None, None, 0, None, 0, 0, None, 0
 
 
@@ -49,10 +61,12 @@ def _launch(call: Call, sums: GroupSums | None = None) -> GpuLaunch:
     count, team = gradient[2] if lazy else height, warp_team(width // length)
     fixed = HostValues(settings.array), squares, constants, row_constants, device.fault
     skipped = DISCARDED if isinstance(weight, Extensible) else kept_row
-    sizes = count, width, team, -1 if skipped is None else skipped
+    is_mostly_spare = sums is not None and lazy and count * team >= FULL_DEVICE
+    blocks = ceil_divide(count * team, BLOCK * (_TURNS if is_mostly_spare else 1)) if width else 0
+    sizes = count, width, team, blocks * BLOCK // team, -1 if skipped is None else skipped
     arguments = weight, *gradient, int(lazy), *sizes, *fixed, *(sums.arguments if sums else _NO_SUMS)
     packed = weight, sums.terms if sums else gradient[0], *(() if rowwise else states)
-    return update.over(count * team if width else 0, *arguments, *states, packed=packed, reach=width)
+    return update.over(blocks * BLOCK, *arguments, *states, packed=packed, reach=width)
 
 
 @tuned("gpu", "_update")

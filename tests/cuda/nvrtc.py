@@ -17,7 +17,7 @@ class Refused(AssertionError):
 
 
 def compile_kernels(source, names, architecture):
-    """Compile these instantiations to machine code, and return the log, in which ptxas describes each one."""
+    """Compile these instantiations to machine code, and return the log, in which ptxas describes each, and the PTX."""
     # CuPy's public ways to compile all ask the driver for something, so this assembles their options itself.
     options = cupy._core.core.assemble_cupy_compiler_options(())
     options += ("-ftz=true", "--device-as-default-execution-space", f"-arch={architecture}", "--ptxas-options=-v")
@@ -33,7 +33,7 @@ def compile_kernels(source, names, architecture):
         for name in names:
             if nvrtc.getLoweredName(program, name).encode() not in machine_code:
                 raise Refused(f"{name} is missing from the machine code")
-        return nvrtc.getProgramLog(program)
+        return nvrtc.getProgramLog(program), nvrtc.getPTX(program).decode()
     finally:
         nvrtc.destroyProgram(program)
 

@@ -178,6 +178,6 @@ def test_new_memory_is_nan_even_if_the_pool_has_used_it():
 
 
 def test_machine_code_is_refused_for_what_ptx_allows():
-    assert "reverse" in nvrtc.compile_kernels(SOUND, ["reverse<float>"], "sm_80")
+    assert "reverse" in nvrtc.compile_kernels(SOUND, ["reverse<float>"], "sm_80")[0]
     with pytest.raises(nvrtc.Refused, match="too much shared"):
         nvrtc.compile_kernels(SOUND.replace("tile[64]", "tile[100000]"), ["reverse<float>"], "sm_80")

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import symrt as mx
-from symrt.ops.cuda import branch, grouping, launch
+from symrt.ops.cuda import branch, grouping, launch, update
+from tests.cuda import test_replay
 from tests.cuda.test_kernels import W, X, close, equal, put, step, whole
-from tests.cuda.test_replay import assert_alike, warmed, wide_and_deep
+from tests.cuda.test_replay import assert_alike, train, warmed, wide_and_deep
 
 
 @pytest.fixture
@@ -106,17 +107,27 @@ def test_formulas_and_their_sums(shape, kept, dtype, place, rng, ctx):
 
 @pytest.mark.parametrize("width", [8, 260])
 @pytest.mark.parametrize("name", ["adagrad", "rowwiseadagrad"])
-def test_updates(name, width, place, rng, ctx):
+def test_updates_match_the_cpu(name, width, place, rng, ctx):
     w, grad = rng.normal(size=(2, 5, width)).astype("float32")
     grad[1] = 0
-    squares = grad**2 if name == "adagrad" else (grad**2).mean(1, keepdims=True)
     optimizer, weight = mx.optimizer.create(name, learning_rate=0.5), place(w, ctx)
     state = optimizer.create_state(0, weight)
     optimizer.update(0, weight, put(grad, ctx, "row_sparse"), state)
-    np.testing.assert_allclose(weight.asnumpy(), w - 0.5 * grad / np.sqrt(squares + 1e-7), atol=5e-2)
     on_cpu = put(w, mx.cpu())
     optimizer.update(1, on_cpu, put(grad, mx.cpu(), "row_sparse"), optimizer.create_state(1, on_cpu))
     close(weight, on_cpu.asnumpy())
+
+
+@pytest.mark.parametrize("name", ["adagrad", "rowwiseadagrad"])
+@pytest.mark.parametrize(("ids", "width"), [(3, 128), (60, 128), (60, 260)])
+def test_a_team_may_update_several_rows(ids, width, name, ctx, monkeypatch):
+    monkeypatch.setattr(update, "FULL_DEVICE", 0)
+    monkeypatch.setattr(test_replay, "IDS", ids)
+    monkeypatch.setattr(test_replay, "WIDTH", width)
+    got, want = (wide_and_deep(where, 1, lambda x: x / width, name) for where in (ctx, mx.cpu()))
+    for module in (got, want):
+        train(module, 0, rows=70, largest=0)
+    assert_alike(got, want, 1e-3)
 
 
 def test_an_address_changes_no_bit(rng, ctx):

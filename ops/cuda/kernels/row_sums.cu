@@ -18,14 +18,15 @@ __global__ void pool_rows(const i64* indptr, i64 length, const Id* __restrict__ 
   Pack<Wide<T>, N> total = {};
   if (exists) {
     i64 begin = indptr ? indptr[bag] : bag * length, end = indptr ? indptr[bag + 1] : begin + length;
-    // The unrolled loop must know its number of turns, and finding that is a division.
-    Index count = Index(end - begin);
+    // Knowing the number of turns lets the unrolled loop start four loads before it waits for one.
+    Index turns = Index(end - begin + bands - 1 - band) / Index(bands);
+    i64 entry = begin + band;
 #pragma unroll 4
-    for (Index at = band; at < count; at += Index(bands)) {
-      i64 place = HAS_EVERY_ROW ? ids[begin + at] : place_of(ids[begin + at], table_rows, table_count);
+    for (Index turn = 0; turn < turns; ++turn, entry += bands) {
+      i64 place = HAS_EVERY_ROW ? ids[entry] : place_of(ids[entry], table_rows, table_count);
       Pack<Wide<T>, N> row = {};
       if (HAS_EVERY_ROW || place >= 0) row = load_wide<N>(table + place * width + column);
-      add_weighted(total, row, weights ? Wide<T>(weights[begin + at]) : Wide<T>(1), is_masked);
+      add_weighted(total, row, weights ? Wide<T>(weights[entry]) : Wide<T>(1), is_masked);
     }
   }
   for (unsigned flip = across; flip < team; flip *= 2) {
