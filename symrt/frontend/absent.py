@@ -56,7 +56,15 @@ class AbsentModule(MXNetError, ImportError):
 
 
 class NotImplementedForSymbol(MXNetError):
-    """A symbol was asked for something that needs values, which only an NDArray has."""
+    """A symbol was asked for something that needs values, which only an NDArray has.
+
+    Parameters
+    ----------
+    function, alias
+        The method that was called, or its name, and another name to show for it.
+    *args
+        Have no effect.
+    """
 
     def __init__(self, function: Callable[..., Any] | str, alias: str | None = None, *args: Any) -> None:
         super().__init__(getattr(function, "__name__", function), alias)

@@ -45,7 +45,7 @@ class BaseSparseNDArray(NDArray):
         self._buffer.settle()
 
     def reshape(self, *sizes: Any, **options: Any) -> NoReturn:
-        """Raises: a sparse array cannot share its memory with an array of another shape."""
+        """Raises for any `sizes`: a sparse array cannot share its memory with an array of another shape."""
         raise MXNetError(f"a {self.stype} array cannot be reshaped; nd.reshape makes a dense copy in another shape")
 
     def _combine(self, rule: Binary, left: Any, right: Any, out: NDArray | None = None) -> Any:

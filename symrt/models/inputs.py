@@ -99,7 +99,7 @@ class Inputs:
         return sum(parts[1:], parts[0])
 
     def penalty(self, l2: float, factor_l2: float) -> Symbol | None:
-        """A batch's part of `l2 / 2` times the sum of the squared linear weights, and likewise for the other tables.
+        """A batch's part of `l2 / 2` times the sum of the squared linear weights. `factor_l2` is for the other tables.
 
         A step must not visit every row. So each time that a feature occurs, it pays a share of its row's penalty: one
         over the number of times that it occurs in all. The input `NAME_share` holds that for each entry of `NAME`,

@@ -15,19 +15,37 @@ __all__ = ["dcn", "deepfm", "ffm", "fm", "linear"]
 
 
 def linear(x: Inputs) -> Symbol:
-    """Logistic, softmax or linear regression."""
+    """Logistic, softmax or linear regression.
+
+    Parameters
+    ----------
+    x
+        The features of a batch.
+    """
     return x.linear()
 
 
 def fm(x: Inputs) -> Symbol:
-    """A factorization machine (Rendle, 2010): each pair of features adds the product of their vectors."""
+    """A factorization machine (Rendle, 2010): each pair of features adds the product of their vectors.
+
+    Parameters
+    ----------
+    x
+        The features of a batch.
+    """
     # The square of the total holds each pair twice, and each feature once with itself.
     pairs = (sym.square(x.total("factors", x.factors)) - x.total("factors", x.factors, squared=True)) / 2
     return x.linear() + _summed(pairs, x.outputs)
 
 
 def ffm(x: Inputs) -> Symbol:
-    """A field-aware factorization machine (Juan and others, 2016): a feature has a vector for each other field."""
+    """A field-aware factorization machine (Juan and others, 2016): a feature has a vector for each other field.
+
+    Parameters
+    ----------
+    x
+        The features of a batch.
+    """
     if x.fields < 2:
         raise BadValue("model='ffm' needs a table of two or more columns; a sparse matrix is one field")
     size = max(x.factors // 4, 1)
@@ -38,12 +56,24 @@ def ffm(x: Inputs) -> Symbol:
 
 
 def deepfm(x: Inputs) -> Symbol:
-    """DeepFM (Guo and others, 2017): a factorization machine, plus layers on the same vectors."""
+    """DeepFM (Guo and others, 2017): a factorization machine, plus layers on the same vectors.
+
+    Parameters
+    ----------
+    x
+        The features of a batch.
+    """
     return fm(x) + sym.FullyConnected(_layers(_side_by_side(x)), num_hidden=x.outputs, name="deep")
 
 
 def dcn(x: Inputs) -> Symbol:
-    """A deep and cross network (Wang and others, 2021), whose cross layers have a low rank."""
+    """A deep and cross network (Wang and others, 2021), whose cross layers have a low rank.
+
+    Parameters
+    ----------
+    x
+        The features of a batch.
+    """
     first = crossed = _side_by_side(x)
     width = x.fields * x.factors + x.number_count
     for depth in range(2):

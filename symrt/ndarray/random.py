@@ -15,5 +15,19 @@ randint, shuffle = _samplers.randint, _samplers.shuffle
 def multinomial(
     data: Any, shape: Any = None, get_prob: bool = False, out: Any = None, dtype: Any = "int32", **kwargs: Any
 ) -> Any:
-    """`shape` category numbers for each vector of probabilities. `get_prob` adds their log-probabilities."""
+    """Random category numbers.
+
+    Parameters
+    ----------
+    data
+        Vectors of probabilities, along its last axis.
+    shape
+        Of the draws for each vector. By default there is one.
+    get_prob
+        Whether the draws' log-probabilities are a second output.
+    out
+        Where to write the result.
+    dtype
+        Of the draws.
+    """
     return NDArray._function("_sample_multinomial")(data, shape, get_prob, dtype, out, **kwargs)

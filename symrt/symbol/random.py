@@ -13,6 +13,18 @@ randint, shuffle = _samplers.randint, _samplers.shuffle
 
 
 def multinomial(data: Any, shape: Any = None, get_prob: bool = True, dtype: Any = "int32", **kwargs: Any) -> Any:
-    """`shape` category numbers for each vector of probabilities and, with `get_prob`, their log-probabilities."""
+    """Random category numbers.
+
+    Parameters
+    ----------
+    data
+        Vectors of probabilities, along its last axis.
+    shape
+        Of the draws for each vector. By default there is one.
+    get_prob
+        Whether the draws' log-probabilities are a second output.
+    dtype
+        Of the draws.
+    """
     given = {} if shape is None else {"shape": shape}
     return Symbol._function("_sample_multinomial")(data, get_prob=get_prob, dtype=dtype, **given, **kwargs)

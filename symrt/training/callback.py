@@ -41,7 +41,17 @@ _MODES: dict[Any, str] = dict.fromkeys(_MORE_IS_BETTER, "max") | dict.fromkeys(_
 
 
 class BatchEndParam(NamedTuple):
-    """What a batch or evaluation callback receives. `locals['self']` is the module."""
+    """What a batch or evaluation callback receives.
+
+    Parameters
+    ----------
+    epoch, nbatch
+        The number of the epoch, and of the batch in it.
+    eval_metric
+        The metric that is being measured, or None.
+    locals
+        Some of the loop's variables, by name. `locals['self']` is the module.
+    """
 
     epoch: int
     nbatch: int

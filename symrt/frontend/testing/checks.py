@@ -69,7 +69,23 @@ def check_symbolic_forward(
     equal_nan: bool = False,
     dtype: Any = np.float32,
 ) -> list[NDArray]:
-    """Assert that the outputs at `location`, a list or dict of arguments, are `expected`, and return them."""
+    """Assert what a symbol's outputs are, and return them.
+
+    Parameters
+    ----------
+    sym
+        The symbol to run.
+    location, aux_states
+        Its arguments and its auxiliary states, in a list or by name.
+    expected
+        Its outputs, in a list or by name.
+    rtol, atol, equal_nan
+        As for `almost_equal`.
+    ctx
+        By default, the current context.
+    dtype
+        What NumPy arrays are converted to. With "asnumpy" they keep their own.
+    """
     outputs = _bind(sym, location, aux_states, ctx, dtype, {}).forward()
     names = sym.list_outputs()
     for name, output, wanted in zip(
@@ -93,7 +109,21 @@ def check_symbolic_backward(
     equal_nan: bool = False,
     dtype: Any = np.float32,
 ) -> dict[str, NDArray]:
-    """Assert that the gradients are `expected`, a list or dict, and are stored as `grad_req` says. Return them."""
+    """Assert what a symbol's gradients are, and that they are stored as asked. Return them.
+
+    Parameters
+    ----------
+    sym, location, rtol, atol, aux_states, ctx, equal_nan, dtype
+        As for `check_symbolic_forward`.
+    out_grads
+        The gradient of each output.
+    expected
+        The arguments' gradients, in a list or by name.
+    grad_req
+        'write', 'add' or 'null': for all arguments, in a list or by name.
+    grad_stypes
+        The gradients' storage types, by name. By default they are dense.
+    """
     names = sym.list_arguments()
     expected = _by_name(names, expected)
     asked = dict.fromkeys(names, grad_req) if isinstance(grad_req, str) else _by_name(names, grad_req)
@@ -125,7 +155,18 @@ def check_numeric_gradient(
 ) -> None:
     """Assert that the gradients agree with central differences, for a random weighting of the outputs.
 
-    `grad_nodes` names the arguments to check, by default all. As a dict it also gives each one's `grad_req`.
+    Parameters
+    ----------
+    sym, location, aux_states, rtol, atol, ctx, dtype
+        As for `check_symbolic_forward`.
+    numeric_eps
+        The width of a difference. By default, `default_numeric_eps` for the dtype.
+    grad_nodes
+        The arguments to check, by default all. As a dict it also gives each one's `grad_req`.
+    use_forward_train
+        The `is_train` of the forward passes.
+    grad_stype_dict
+        The gradients' storage types, by name. By default they are dense.
     """
     names = sym.list_arguments() if grad_nodes is None else grad_nodes
     requests = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, "write")
@@ -181,9 +222,27 @@ def check_consistency(
     use_uniform: bool = False,
     rand_type: Any = np.float64,
 ) -> Mapping[str, Any]:
-    """Assert that outputs and gradients agree between bindings, each given as the keywords of `simple_bind`.
+    """Assert that outputs and gradients agree between several bindings.
 
-    They are compared with `ground_truth`, by default the results of the most precise binding, which is returned.
+    Parameters
+    ----------
+    sym
+        A symbol, or one for each binding.
+    ctx_list
+        For each binding, the keywords of `simple_bind`.
+    scale, use_uniform, rand_type
+        Arguments are drawn from a Gaussian, or uniformly between -0.92 and 0.92. They are then multiplied by `scale`,
+        and rounded to the dtype `rand_type`.
+    grad_req
+        As for `simple_bind`.
+    arg_params, aux_params
+        Values by name, in place of random ones.
+    rtol, atol, equal_nan
+        As for `almost_equal`.
+    raise_on_err
+        With False, differences are only printed.
+    ground_truth
+        The right outputs and gradients, by name. By default, those of the most precise binding. It is returned.
     """
     symbols = [sym] * len(ctx_list) if isinstance(sym, Symbol) else sym
     executors = [symbol.simple_bind(grad_req=grad_req, **options) for symbol, options in zip(symbols, ctx_list)]
@@ -229,9 +288,22 @@ def compare_optimizer(
     compare_states: bool = True,
     ntensors: int = 1,
 ) -> None:
-    """Assert that one step of two optimizers agrees. `opt1` gets dense arrays, and `opt2` the given storage types.
+    """Assert that one step of two optimizers agrees.
 
-    With a list of shapes, `opt2` updates all the weights in one call.
+    Parameters
+    ----------
+    opt1, opt2
+        The first gets dense arrays.
+    shape, dtype
+        Of the weight. With a list of shapes, `opt2` updates all the weights in one call.
+    w_stype, g_stype
+        The storage types of the weight and of the gradient that `opt2` gets.
+    rtol, atol
+        As for `almost_equal`.
+    compare_states
+        Whether the states must agree too.
+    ntensors
+        Has no effect.
     """
     several = isinstance(shape, list)
     shapes = shape if several else [shape]

@@ -49,14 +49,26 @@ def _mismatches(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool, use_broad
 
 
 def same(a: Any, b: Any) -> bool:
-    """Whether the shapes and all elements are equal."""
+    """Whether the arrays `a` and `b` have equal shapes and elements."""
     return np.array_equal(to_numpy(a), to_numpy(b))
 
 
 def almost_equal(
     a: Any, b: Any, rtol: Any = None, atol: Any = None, equal_nan: bool = False, use_broadcast: bool = True
 ) -> bool:
-    """Whether `|a - b| <= atol + rtol * |b|` everywhere."""
+    """Whether `|a - b| <= atol + rtol * |b|` everywhere.
+
+    Parameters
+    ----------
+    a, b
+        NDArrays, or NumPy or SciPy arrays.
+    rtol, atol
+        By default, the larger of `default_rtols` and of `default_atols` for the two dtypes.
+    equal_nan
+        Whether NaN equals NaN.
+    use_broadcast
+        With False, different shapes raise AssertionError.
+    """
     return not _mismatches(a, b, rtol, atol, equal_nan, use_broadcast)[0].any()
 
 
@@ -70,7 +82,17 @@ def assert_almost_equal(
     use_broadcast: bool = True,
     mismatches: tuple[int, int] = (10, 10),
 ) -> None:
-    """Raise AssertionError unless `almost_equal`. The message lists the first `mismatches[0]` differences."""
+    """Raise AssertionError unless `almost_equal`.
+
+    Parameters
+    ----------
+    a, b, rtol, atol, equal_nan, use_broadcast
+        As for `almost_equal`.
+    names
+        What the message calls the two arrays.
+    mismatches
+        The message lists the first `mismatches[0]` differences.
+    """
     wrong, a, b, rtol, atol = _mismatches(a, b, rtol, atol, equal_nan, use_broadcast)
     if wrong.any():
         places = [tuple(place) for place in np.argwhere(wrong)[: mismatches[0]].tolist()]
@@ -80,21 +102,41 @@ def assert_almost_equal(
 
 
 def assert_allclose(a: Any, b: Any, rtol: float = 1e-7, atol: float = 0, equal_nan: bool = True) -> None:
-    """`assert_almost_equal` with the defaults of NumPy's `assert_allclose`."""
+    """`assert_almost_equal` with the defaults of NumPy's `assert_allclose`.
+
+    Parameters
+    ----------
+    a, b, rtol, atol, equal_nan
+        As for `almost_equal`.
+    """
     assert_almost_equal(a, b, rtol, atol, equal_nan=equal_nan)
 
 
 def assert_almost_equal_ignore_nan(
     a: Any, b: Any, rtol: Any = None, atol: Any = None, names: tuple[str, str] = ("a", "b")
 ) -> None:
-    """`assert_almost_equal`, leaving out the places where either array is NaN."""
+    """`assert_almost_equal`, leaving out the places where either array is NaN.
+
+    Parameters
+    ----------
+    a, b, rtol, atol, names
+        As for `assert_almost_equal`.
+    """
     a, b = to_numpy(a), to_numpy(b)
     skipped = np.isnan(a) | np.isnan(b)
     assert_almost_equal(np.where(skipped, a.dtype.type(0), a), np.where(skipped, b.dtype.type(0), b), rtol, atol, names)
 
 
 def compare_ndarray_tuple(t1: Any, t2: Any, rtol: Any = None, atol: Any = None) -> None:
-    """`assert_almost_equal` on nested tuples of arrays, such as optimizer states. None matches anything."""
+    """`assert_almost_equal` on nested tuples of arrays, such as optimizer states.
+
+    Parameters
+    ----------
+    t1, t2
+        Arrays, or tuples of them. None matches anything.
+    rtol, atol
+        As for `almost_equal`.
+    """
     if t1 is None or t2 is None:
         return
     if not isinstance(t1, tuple | list):

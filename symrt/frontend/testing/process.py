@@ -27,7 +27,7 @@ def discard_stderr() -> Iterator[None]:
 
 @contextlib.contextmanager
 def environment(*args: Any) -> Iterator[None]:
-    """Set environment variables inside the block, given as `name, value` or as a dict. None removes one."""
+    """Set environment variables inside the block. `args` are `name, value`, or a dict. None removes one."""
     values = dict(*args) if len(args) == 1 else dict([args])
     saved = {name: os.environ.get(name) for name in values}
     try:

@@ -28,17 +28,17 @@ def _rand_shape(limits: Sequence[int], allow_zero_size: bool) -> Shape:
 
 
 def rand_shape_2d(dim0: int = 10, dim1: int = 10, allow_zero_size: bool = False) -> Shape:
-    """A shape whose two sizes are at most the given ones."""
+    """A shape of at most (`dim0`, `dim1`). A size may be 0 only if `allow_zero_size`."""
     return _rand_shape([dim0, dim1], allow_zero_size)
 
 
 def rand_shape_3d(dim0: int = 10, dim1: int = 10, dim2: int = 10, allow_zero_size: bool = False) -> Shape:
-    """A shape whose three sizes are at most the given ones."""
+    """A shape of at most (`dim0`, `dim1`, `dim2`). A size may be 0 only if `allow_zero_size`."""
     return _rand_shape([dim0, dim1, dim2], allow_zero_size)
 
 
 def rand_shape_nd(num_dim: int, dim: int = 10, allow_zero_size: bool = False) -> Shape:
-    """A shape of `num_dim` sizes, each at most `dim`."""
+    """A shape of `num_dim` sizes, each at most `dim`. A size may be 0 only if `allow_zero_size`."""
     return _rand_shape([dim] * num_dim, allow_zero_size)
 
 
@@ -54,7 +54,7 @@ def random_sample(population: Sequence[Any], k: int) -> list[Any]:
 
 
 def assign_each(the_input: Any, function: Modifier) -> np.ndarray:
-    """A NumPy array of `function` applied to each element."""
+    """A NumPy array of `function` applied to each element of `the_input`."""
     values = np.array(the_input)
     return values if function is None else np.array([function(x) for x in values.flat], float).reshape(values.shape)
 
@@ -95,7 +95,24 @@ def rand_sparse_ndarray(
 ) -> tuple[Any, tuple[Any, ...]]:
     """A sparse array with values from 0 to 1, and its parts: `(values, rows)` or `(indptr, indices, data)`.
 
-    `density` is the share of rows or of elements that is stored. Columns are always sorted.
+    Parameters
+    ----------
+    shape, dtype, ctx
+        Of the array. The dtype is float32 by default.
+    stype
+        'csr' or 'row_sparse'.
+    density
+        The share of elements or of rows that is stored. By default it is random.
+    distribution
+        Of a CSR array's entries: 'uniform', or 'powerlaw', in which each row has twice as many as the one before.
+    data_init
+        One value for all that is stored, in place of random ones.
+    rsp_indices
+        The rows that a row_sparse array stores, in place of random ones.
+    modifier_func
+        Is applied to each stored value.
+    shuffle_csr_indices
+        Has no effect: columns are always sorted.
     """
     density = np.random.random_sample() if density is None else density
     dtype = default_dtype() if dtype is None else dtype
@@ -124,7 +141,13 @@ def rand_ndarray(
     distribution: str | None = None,
     ctx: Context | None = None,
 ) -> Any:
-    """A dense array of Gaussian values, or the array of `rand_sparse_ndarray`."""
+    """A dense array of Gaussian values, or the array of `rand_sparse_ndarray`.
+
+    Parameters
+    ----------
+    shape, stype, density, dtype, modifier_func, shuffle_csr_indices, distribution, ctx
+        As for `rand_sparse_ndarray`. A dense array uses only `shape`, `dtype` and `ctx`.
+    """
     if stype == DENSE:
         return creation.array(random_arrays(shape), ctx, dtype)
     return rand_sparse_ndarray(shape, stype, density, dtype, distribution, modifier_func=modifier_func, ctx=ctx)[0]
@@ -140,7 +163,13 @@ def create_sparse_array(
     density: float = 0.5,
     shuffle_csr_indices: bool = False,
 ) -> Any:
-    """The array of `rand_sparse_ndarray`."""
+    """The array of `rand_sparse_ndarray`.
+
+    Parameters
+    ----------
+    shape, stype, data_init, rsp_indices, dtype, modifier_func, density, shuffle_csr_indices
+        As for `rand_sparse_ndarray`.
+    """
     return rand_sparse_ndarray(shape, stype, density, dtype, None, data_init, rsp_indices, modifier_func)[0]
 
 
@@ -154,13 +183,31 @@ def create_sparse_array_zd(
     modifier_func: Modifier = None,
     shuffle_csr_indices: bool = False,
 ) -> Any:
-    """Like `create_sparse_array`, but a row_sparse array stores no row unless `rsp_indices` names it."""
+    """Like `create_sparse_array`, but a row_sparse array stores no row unless `rsp_indices` names it.
+
+    Parameters
+    ----------
+    shape, stype, density, data_init, rsp_indices, dtype, modifier_func, shuffle_csr_indices
+        As for `rand_sparse_ndarray`.
+    """
     density = 0.0 if stype == ROW_SPARSE else density
     return create_sparse_array(shape, stype, data_init, rsp_indices, dtype, modifier_func, density)
 
 
 def np_reduce(dat: np.ndarray, axis: Any, keepdims: bool, numpy_reduce_func: Callable[..., Any]) -> Any:
-    """Reduce over several axes, or all if `axis` is None, with a function that takes one at a time."""
+    """Reduce over several axes with a function that takes one at a time.
+
+    Parameters
+    ----------
+    dat
+        A NumPy array.
+    axis
+        One axis, several, or None for all.
+    keepdims
+        Whether those stay, with a size of 1.
+    numpy_reduce_func
+        Is called with an array and `axis=`.
+    """
     axes = {one % dat.ndim for one in (range(dat.ndim) if axis is None else np.atleast_1d(axis).tolist())}
     result = dat
     for one in sorted(axes, reverse=True):

@@ -87,11 +87,11 @@ class EvalMetric:
         return self._kwargs | {"metric": type(self).__name__, "name": self.name} | names
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
-        """Add one batch, given as arrays by name."""
+        """Add one batch. `label` has its labels by name, and `pred` its outputs."""
         self.update(select(label, self.label_names, "labels"), select(pred, self.output_names, "outputs"))
 
     def update(self, labels: Any, preds: Any) -> None:
-        """Add one batch: a list of labels and a list of outputs."""
+        """Add one batch: a list of its `labels`, and a list of its outputs, `preds`."""
         raise NotImplementedError(f"{type(self).__name__} must define update(labels, preds)")
 
     def reset(self) -> None:
@@ -188,12 +188,13 @@ class CompositeEvalMetric(EvalMetric):
         self.metrics.append(create(metric))
 
     def get_metric(self, index: int) -> EvalMetric:
-        """The metric at a place in the list."""
+        """The metric at the place `index` in the list."""
         if not -len(self.metrics) <= index < len(self.metrics):
             raise MXNetIndexError(f"there is no metric {index} among {len(self.metrics)}")
         return self.metrics[index]
 
     def update_dict(self, labels: Mapping[str, Any], preds: Mapping[str, Any]) -> None:
+        """Add one batch to each metric. `labels` has its labels by name, and `preds` its outputs."""
         if self.label_names is not None:
             labels = {name: array for name, array in labels.items() if name in self.label_names}
         if self.output_names is not None:
@@ -202,6 +203,7 @@ class CompositeEvalMetric(EvalMetric):
             metric.update_dict(labels, preds)
 
     def update(self, labels: Any, preds: Any, sample_weight: Any = None) -> None:
+        """Give one batch's `labels`, its outputs `preds`, and any `sample_weight` to each metric."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         for metric in self.metrics:
             metric.update(labels, preds, **weights)

@@ -33,7 +33,15 @@ RowIdFunction = Callable[[Any], Mapping[str, Any]]
 
 
 class BaseModule:
-    """The methods of a `Module` that work on one batch. See `Module` for the parameters."""
+    """The methods of a `Module` that work on one batch.
+
+    Parameters
+    ----------
+    symbol, data_names, label_names, logger, context, work_load_list, fixed_param_names
+        As for `Module`.
+    state_names, group2ctxs, compression_params
+        Are refused, as by `Module`.
+    """
 
     logger: Any = logging
 

@@ -20,14 +20,28 @@ from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 
 @dataclass(frozen=True)
 class Watched:
-    """Forward, a variable or an output of `node`. Backward, the gradient that `node` passes to one of its inputs."""
+    """Forward, a variable or an output of `node`. Backward, the gradient that `node` passes to one of its inputs.
 
-    phase: str  # "forward" or "backward"
+    Parameters
+    ----------
+    phase
+        'forward' or 'backward'.
+    node, operator
+        The node's name, and its operator or 'variable'.
+    name
+        Of the output, or of the input whose gradient this is, as `get_internals` lists them.
+    value
+        A copy.
+    rows
+        If only some rows of a table are computed, their numbers.
+    """
+
+    phase: str
     node: str
-    operator: str  # or "variable"
-    name: str  # of the output, or of the input whose gradient this is, as `get_internals` lists them
-    value: NDArray  # a copy
-    rows: np.ndarray | None = None  # if only some rows of a table are computed, their numbers
+    operator: str
+    name: str
+    value: NDArray
+    rows: np.ndarray | None = None
 
     def __str__(self) -> str:
         node = f"{self.operator} {self.node!r}"

@@ -76,7 +76,7 @@ class Mixed(Optimizer):
             one._index_update_count = {index: count for index, count in counts.items() if self._serving(index) is one}
 
     def set_learning_rate(self, lr: float) -> None:
-        """Give every group this rate."""
+        """Give every group the rate `lr`."""
         for optimizer in self.optimizers:
             optimizer.set_learning_rate(lr)
 

@@ -63,7 +63,7 @@ class LRScheduler:
             )
 
     def get_warmup_lr(self, num_update: int) -> float:
-        """The rate at an update before `warmup_steps`."""
+        """The rate at step `num_update`, which is before `warmup_steps`."""
         if self.warmup_mode == "constant":
             return self.warmup_begin_lr
         return self.warmup_begin_lr + (self.warmup_final_lr - self.warmup_begin_lr) * num_update / self.warmup_steps

@@ -65,7 +65,7 @@ class Updater:
         return stream.getvalue()
 
     def set_states(self, states: bytes) -> None:
-        """Continue from the result of `get_states`."""
+        """Continue from `states`, a result of `get_states`."""
         self._restore(read_states(io.BytesIO(states), "the given data"))
 
     def _load(self, path: Path) -> None:
