@@ -27,13 +27,15 @@ RowBlock = tuple[np.ndarray, np.ndarray]  # row numbers and their values, on the
 class Buffer:
     """What all storage types can do."""
 
-    __slots__ = ("__weakref__", "device", "dtype", "shape")
+    __slots__ = ("__weakref__", "_backlog", "device", "dtype", "shape", "unguarded")
     stype: str
     device: Device
     dtype: np.dtype
     shape: Shape
     table: Any = None  # the `Table`, if this stands for a parameter that grows or is spread over ranks
     index: Any = None  # if it belongs to a growing table: the index that gives each id a slot
+    backlog: Any = None  # if its rows may be behind: see guarded.py
+    unguarded: Any  # and then its memory as it is
 
     @property
     def dims(self) -> Shape:
@@ -83,6 +85,10 @@ class Buffer:
         out = allocate(stype or self.stype, self.shape, dtype, device or self.device, zeroed=False)
         out.assign(self)
         return out
+
+    def current_at(self, rows: Array) -> Buffer:
+        """A buffer from which to read just these rows, right away. Unlike this one's, its others may be behind."""
+        return self
 
     def memory_of(self, rows: Array | None = None) -> tuple[Array, Array | slice]:
         """The dense memory, to write to, and where in it some rows are, or all. Every row must be stored."""
@@ -478,14 +484,14 @@ def whole_tables(buffers: Iterable[Buffer]) -> set[Buffer]:
 
 def read_rows(table: Buffer, rows: Array) -> Array:
     """A dense copy of some rows of a dense or row_sparse buffer."""
-    return table.read_rows(rows) if isinstance(table, RowSparseBase) else table.dense_array()[rows]
+    return table.read_rows(rows) if isinstance(table, RowSparseBase) else table.current_at(rows).dense_array()[rows]
 
 
 def host_rows(buffer: Buffer, rows: np.ndarray) -> np.ndarray:
     """Some rows of a dense or row_sparse buffer, on the host."""
     device = buffer.device
     if device.kind == "cpu" and not (isinstance(buffer, RowSparseBase) and not buffer.is_full):
-        return buffer.dense_array().take(rows, axis=0)
+        return buffer.current_at(rows).dense_array().take(rows, axis=0)
     with device.current():
         return device.to_host(read_rows(buffer, device.from_host(rows)))
 

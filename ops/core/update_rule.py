@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass
 
 from symrt.ops.core import formula
+from symrt.ops.core.catch_up import CatchUp
 from symrt.ops.core.formula import Expr
 
 # The formula's arguments. The three settings may change on every step, so they are not constants.
@@ -24,6 +25,7 @@ class UpdateRule:
     lazy_needs_sparse_weight: bool = False
     # If given, ROW_MEAN is this formula's mean over the row, and each state has one value a row.
     row_mean_of: Expr | None = None
+    catch_up: CatchUp | None = None  # what its steps with no gradient add up to, if that has a closed form
 
     @functools.cached_property
     def ignores_zeros(self) -> bool:

@@ -4,6 +4,7 @@ from symrt.ops.cuda import (  # noqa: F401
     along_axis,
     blocks,
     casts,
+    catch_up,
     checks,
     elementwise,
     finite,

@@ -12,6 +12,7 @@ import numpy as np
 from symrt.ops.core.extensible import Extensible
 from symrt.ops.growing.hash_index import ABSENT, HashIndex
 from symrt.ops.growing.settings import Growth, Start
+from symrt.storage.buffers import Dense
 from symrt.storage.device import CPU, Device, Shape
 from symrt.storage.dtypes import INT64
 
@@ -25,6 +26,7 @@ class GrowingIndex(HashIndex):
     def __init__(self, name: str, growth: Growth, start: Start, row: Shape, dtype: np.dtype, device: Device) -> None:
         super().__init__(growth.max_rows)
         self.name, self.growth, self.start = name, growth, start
+        self._starts = weakref.WeakKeyDictionary[Extensible, Dense]()
         self.weights = self.new_array(row, dtype, device)
         self.mirrors = weakref.WeakSet([self.weights])  # the arrays whose new rows are drawn; the others' are zeros
         self.hides_zeros = (
@@ -36,6 +38,13 @@ class GrowingIndex(HashIndex):
     @property
     def nbytes(self) -> int:
         return super().nbytes + (0 if self._counts is None else self._counts.nbytes)
+
+    def new_array(self, row: Shape, dtype: np.dtype, device: Device, start: Dense | None = None) -> Extensible:
+        """With a `start`, a row that is gained is what that buffer then holds."""
+        array = super().new_array(row, dtype, device)
+        if start is not None:
+            self._starts[array] = start
+        return array
 
     def meet(self, ids: np.ndarray, slots: np.ndarray | None = None, is_real: np.ndarray | None = None) -> np.ndarray:
         """Training has seen each of `ids` once more, or each that `is_real`. Returns their slots, or ABSENT.
@@ -66,6 +75,8 @@ class GrowingIndex(HashIndex):
                     own = device.from_host(slots[places])
                     for array in self.arrays:
                         array.array[own] = values if array in self.mirrors else 0
+                    for array, held in self._starts.items():
+                        array.array[own] = held.array
         except BaseException:  # such as an interrupt: a slot may still hold another id's row
             self.remove(slots[new])
             raise

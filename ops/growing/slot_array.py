@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from symrt.ops.growing.settings import Growth, Start
 from symrt.ops.growing.table import Table
 from symrt.storage.buffers import ROW_SPARSE, Buffer, RowSparse, RowSparseBase
 from symrt.storage.device import Array, Device, Shape
+from symrt.storage.guarded import Guarded, guard
 
 
 class SlotArray(RowSparseBase):
@@ -44,7 +47,7 @@ class SlotArray(RowSparseBase):
         return Table(self.index.name, self.shape, ROW_SPARSE, self)
 
     def new_state(self, stype: str, row: Shape, dtype: np.dtype, mirrors: bool = False) -> SlotArray:
-        with self.index.lock:
+        with self._locked():
             slots = self.index.new_array(row, dtype, self.device)
             if mirrors:
                 self.index.mirrors.add(slots)
@@ -57,6 +60,13 @@ class SlotArray(RowSparseBase):
         moved.assign(state)
         return moved
 
+    def _locked(self) -> contextlib.AbstractContextManager[Any]:
+        return self.index.lock
+
+    def _memory_at(self, slots: Array) -> Array:
+        """The memory, for reading or writing just these slots."""
+        return self.slots.array
+
     def count_rows(self) -> int:
         return len(self.index)
 
@@ -66,21 +76,24 @@ class SlotArray(RowSparseBase):
 
     @property
     def indices(self) -> Array:
-        with self.index.lock, self.device.current():
+        with self._locked(), self.device.current():
             ids = self.index.ids()
             ids.sort()
             return self.device.from_host(ids)
 
     @property
     def values(self) -> Array:
-        with self.index.lock:
+        with self._locked():
             values = self.read_rows(self.indices)
         if self.device.kind == "cpu":
             values.flags.writeable = False  # a write would be lost
         return values
 
     def memory_of(self, rows: Array | None = None) -> tuple[Array, Array | slice]:
-        return self.slots.array, slice(self.index.used) if rows is None else self._slots_of(rows)
+        if rows is None:
+            return self.slots.array, slice(self.index.used)
+        slots = self.slots_of(rows)
+        return self._memory_at(slots), slots
 
     def _on_host(self, ids: Array) -> np.ndarray:
         return as_ids(ids if isinstance(ids, np.ndarray) else self.device.to_host(ids))
@@ -88,20 +101,22 @@ class SlotArray(RowSparseBase):
     def _on_device(self, array: Array) -> Array:
         return self.device.from_host(array) if isinstance(array, np.ndarray) else array
 
-    def _slots_of(self, ids: Array, absent: int = ABSENT) -> Array:
+    def slots_of(self, ids: Array, absent: int = ABSENT) -> Array:
         return self._on_device(self.index.find(self._on_host(ids), absent))
 
     def read_rows(self, rows: Array) -> Array:
-        with self.index.lock, self.device.current():
-            return self.slots.array.take(self._slots_of(rows), axis=0).reshape(rows.shape + self.shape[1:])
+        with self._locked(), self.device.current():
+            slots = self.slots_of(rows)
+            return self._memory_at(slots).take(slots, axis=0).reshape(rows.shape + self.shape[1:])
 
     def blocks(self, indices: Array, height: int) -> Iterator[Array]:
         return (self.read_rows(indices[first : first + height]) for first in range(0, len(indices), height))
 
     def write_rows(self, rows: Array, values: Array) -> None:
-        with self.index.lock, self.device.current():
+        with self._locked(), self.device.current():
             values = self.device.castable(self._on_device(values), self.dtype)
-            self.slots.array[self._slots_of(rows, DISCARDED)] = values
+            slots = self.slots_of(rows, DISCARDED)
+            self._memory_at(slots)[slots] = values
 
     def update_by(self, update: Callable[[Buffer], object], gradient: RowSparse) -> None:
         """Take a step with a user's code. It gets only the rows that the table has, or it might add others."""
@@ -112,21 +127,55 @@ class SlotArray(RowSparseBase):
         self.index.end_step()
 
     def set(self, indices: Array, values: Array) -> None:
-        with self.index.lock, self.device.current():
+        with self._locked(), self.device.current():
             if self.slots is self.index.weights:
                 self.index.hold_only(self._on_host(indices))
             self.slots.array[: self.index.used] = 0
             # Not by `write_rows`, which would end the step that a resumed run is in the middle of.
             values = self.device.castable(self._on_device(values), self.dtype)
-            self.slots.array[self._slots_of(indices)] = values.reshape((len(indices), *self.shape[1:]))
+            self.slots.array[self.slots_of(indices)] = values.reshape((len(indices), *self.shape[1:]))
             self.slots.array[ABSENT] = 0
 
     def clear(self) -> None:
-        with self.index.lock, self.device.current():
+        with self._locked(), self.device.current():
             if self.slots is self.index.weights:
                 self.index.clear()
             else:
                 self.slots.array[: self.index.used] = 0
+
+
+class _GuardedSlots(Guarded, SlotArray):
+    """Its rows may be behind: see storage/guarded.py."""
+
+    __slots__ = ()
+
+    @property
+    def slots(self) -> Extensible:  # type: ignore[override]
+        return self._settled()  # type: ignore[return-value]
+
+    @property
+    def indices(self) -> Array:
+        self._settled()  # whoever asks is about to read every row
+        return super().indices
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:  # type: ignore[override]
+        """In the order in which a step takes them."""
+        with getattr(self.backlog, "lock", self.index.lock), self.index.lock:
+            yield
+
+    def _memory_at(self, slots: Array) -> Array:
+        return super().current_at(slots).dense_array()
+
+    def current_at(self, rows: Array) -> Buffer:
+        return self
+
+
+@guard.register
+def _guard_slots(buffer: SlotArray) -> None:
+    buffer.unguarded = buffer.slots
+    del buffer.slots
+    buffer._backlog, buffer.__class__ = None, _GuardedSlots  # type: ignore[attr-defined]
 
 
 def shared_index(first: Buffer, *others: Buffer) -> GrowingIndex | None:

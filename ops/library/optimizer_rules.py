@@ -1,14 +1,21 @@
-"""The optimizers' update rules. Each formula gives the new weight and then the new states."""
+"""The optimizers' update rules. Each formula gives the new weight and then the new states.
+
+A rule's `catch_up` says what any number of its steps with no gradient add up to: see ops/core/catch_up.py.
+"""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core import formula as f
 from symrt.ops.core.attributes import Attribute, Attrs
-from symrt.ops.core.formula import Expr
+from symrt.ops.core.catch_up import CatchUp, Matrix, closed_form
+from symrt.ops.core.formula import Expr, Operand
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.core.update_rule import GRAD, LR, RESCALE_GRAD, ROW_MEAN, WD, WEIGHT, UpdateRule, state
@@ -17,6 +24,8 @@ from symrt.storage.buffers import STYPES
 
 Results = Callable[..., tuple[Expr, ...]]
 
+_TINY = 1e-200  # so that two sums of 0 have a ratio of 1
+_LONG_GAP = 4096  # steps, after which any mean that the closed form suits has gone
 _SETTINGS = {"wd": attr.real(0.0), "rescale_grad": attr.real(1.0), "clip_gradient": attr.real(-1.0)}
 _LAZY = {"lazy_update": attr.flag(True)}
 _MOMENTS = {"beta1": attr.real(0.9), "beta2": attr.real(0.999), "epsilon": attr.real(1e-8)}
@@ -87,20 +96,105 @@ def _blend(average: Expr, value: Expr, keep: float) -> Expr:
     return keep * average + (1 - keep) * value
 
 
-@_rule("sgd_update", last_attrs=_LAZY)
+def _idle(
+    step: Mapping[tuple[int, int], Operand],
+    states: int,
+    results: Callable[..., Sequence[Expr]],
+    takes_decay: bool = True,
+    error: float = 0.0,
+) -> CatchUp:
+    """`results` takes a product of steps' matrices and the first `states`. It gives the weight, and those."""
+    moved = [state(i) for i in range(states)]
+    return closed_form(step, (LR, WD), [WEIGHT, *moved], lambda product: results(product, *moved), takes_decay, error)
+
+
+def _shrunk(product: Matrix) -> Expr:
+    """The decayed weight. A factor so near to 1 would round the same way every time, and that would add up."""
+    return WEIGHT + (product[0, 0] - 1) * WEIGHT
+
+
+def _idle_decay(attrs: Attrs) -> CatchUp:
+    return _idle({(0, 0): 1 - LR * WD}, 0, lambda product: [_shrunk(product)])
+
+
+def _idle_momentum(attrs: Attrs, looks_ahead: bool = False) -> CatchUp:
+    """The weight and its momentum are linear in each other."""
+    keep, decay = attrs.momentum, LR * WD
+    of_weight = (1 - (1 + keep) * decay, keep * keep) if looks_ahead else (1 - decay, keep)
+    step = {(0, 0): of_weight[0], (0, 1): of_weight[1], (1, 0): -decay, (1, 1): keep}
+    return _idle(step, 1, lambda p, mom: [_shrunk(p) + p[0, 1] * mom, p[1, 0] * WEIGHT + p[1, 1] * mom])
+
+
+def _idle_adam(attrs: Attrs, decouples: bool = False) -> CatchUp:
+    """Step j moves the weight by lr * beta1**j * mean / (sqrt(beta2**j * var) + epsilon).
+
+    Entry (0, 1) sums those where epsilon is nothing, and (0, 2) where it is all. The result is exact at both ends.
+    """
+    beta1, beta2, epsilon = attrs.beta1, attrs.beta2, attrs.epsilon
+    ratio = beta1 / math.sqrt(beta2) if beta2 > 0 else math.inf
+    step = {(0, 0): 1 - WD, (0, 1): LR * ratio, (0, 2): LR * beta1, (1, 1): ratio, (2, 2): beta1, (3, 3): beta2}
+
+    def results(p: Matrix, mean: Expr, var: Expr) -> list[Expr]:
+        share = (p[0, 2] + _TINY) / (p[0, 1] + _TINY)
+        return [_shrunk(p) - p[0, 2] * mean / (share * f.sqrt(var) + epsilon), p[2, 2] * mean, p[3, 3] * var]
+
+    return _idle(step, 2, results, decouples, _error_of_adam(beta1, beta2) if 0 <= ratio < 1 else math.inf)
+
+
+def _error_of_adam(beta1: float, beta2: float) -> float:
+    """The largest, over an endless gap at a constant rate. It is where epsilon is about the root of `var`."""
+    roots, steps = np.geomspace(1 / 16, 16, 17), np.arange(_LONG_GAP)[:, None]
+    exact = (beta1**steps / (roots * beta2 ** (steps / 2) + 1)).sum(axis=0)
+    closed = 1 / (roots * (1 - beta1 / math.sqrt(beta2)) + (1 - beta1))
+    return float(abs(closed / exact - 1).max())
+
+
+def _idle_adamax(attrs: Attrs) -> CatchUp:
+    ratio = attrs.beta1 / attrs.beta2 if attrs.beta2 > 0 else math.inf
+    step = {(0, 0): 1, (0, 1): LR * ratio, (1, 1): ratio, (2, 2): attrs.beta1, (3, 3): attrs.beta2}
+
+    def results(p: Matrix, mean: Expr, peak: Expr) -> list[Expr]:
+        return [WEIGHT - p[0, 1] * f.where(f.equal(peak, 0), 0, mean / peak), p[2, 2] * mean, p[3, 3] * peak]
+
+    return _idle(step, 2, results, False, 0 if abs(ratio) < 1 else math.inf)
+
+
+def _idle_adadelta(attrs: Attrs) -> CatchUp:
+    step = {(0, 0): 1 - WD, (1, 1): attrs.rho}
+    return _idle(step, 2, lambda p, acc_g, acc_delta: [_shrunk(p), p[1, 1] * acc_g, p[1, 1] * acc_delta])
+
+
+def _idle_rmsprop(attrs: Attrs) -> CatchUp:
+    return _idle({(0, 0): attrs.gamma1}, 1, lambda p, n: [_clipped(WEIGHT, attrs.clip_weights), p[0, 0] * n], False)
+
+
+def _idle_centered_rmsprop(attrs: Attrs) -> CatchUp | None:
+    def results(p: Matrix, n: Expr, g: Expr, delta: Expr) -> list[Expr]:
+        return [WEIGHT + p[0, 1] * delta, p[2, 2] * n, p[2, 2] * g, p[1, 1] * delta]
+
+    step = {(0, 0): 1, (0, 1): attrs.gamma2, (1, 1): attrs.gamma2, (2, 2): attrs.gamma1}
+    return _idle(step, 3, results, False) if attrs.clip_weights < 0 else None
+
+
+@_rule("sgd_update", last_attrs=_LAZY, catch_up=_idle_decay)
 def _sgd(attrs: Attrs) -> tuple[Expr, ...]:
     """A step of gradient descent."""
     return (WEIGHT - LR * (_gradient(attrs) + WD * WEIGHT),)
 
 
-@_rule("sgd_mom_update", ["mom"], {"momentum": attr.real(0.0)}, _LAZY)
+@_rule("sgd_mom_update", ["mom"], {"momentum": attr.real(0.0)}, _LAZY, catch_up=_idle_momentum)
 def _momentum(attrs: Attrs, mom: Expr) -> tuple[Expr, ...]:
     """A step of gradient descent with momentum. The state includes the learning rate."""
     mom = attrs.momentum * mom - LR * (_gradient(attrs) + WD * WEIGHT)
     return WEIGHT + mom, mom
 
 
-@_rule("nag_mom_update", ["mom"], {"momentum": attr.real(0.0)})
+@_rule(
+    "nag_mom_update",
+    ["mom"],
+    {"momentum": attr.real(0.0)},
+    catch_up=functools.partial(_idle_momentum, looks_ahead=True),
+)
 def _nesterov(attrs: Attrs, mom: Expr) -> tuple[Expr, ...]:
     """A step of gradient descent with Nesterov's momentum."""
     descent = LR * (_gradient(attrs) + WD * WEIGHT)
@@ -108,7 +202,7 @@ def _nesterov(attrs: Attrs, mom: Expr) -> tuple[Expr, ...]:
     return WEIGHT + attrs.momentum * mom - descent, mom
 
 
-@_rule("adam_update", ["mean", "var"], _MOMENTS, _LAZY)
+@_rule("adam_update", ["mean", "var"], _MOMENTS, _LAZY, catch_up=_idle_adam)
 def _adam(attrs: Attrs, mean: Expr, var: Expr) -> tuple[Expr, ...]:
     """A step of Adam. Bias correction is left to the learning rate."""
     grad = _decayed_gradient(attrs)
@@ -116,7 +210,14 @@ def _adam(attrs: Attrs, mean: Expr, var: Expr) -> tuple[Expr, ...]:
     return WEIGHT - LR * mean / (f.sqrt(var) + attrs.epsilon), mean, var
 
 
-@_rule("_adamw_update", ["mean", "var"], _MOMENTS, _LAZY, internal=True)
+@_rule(
+    "_adamw_update",
+    ["mean", "var"],
+    _MOMENTS,
+    _LAZY,
+    internal=True,
+    catch_up=functools.partial(_idle_adam, decouples=True),
+)
 def _adamw(attrs: Attrs, mean: Expr, var: Expr) -> tuple[Expr, ...]:
     """A step of Adam whose weight decay is apart from the gradient, and from the learning rate."""
     grad = _gradient(attrs)
@@ -124,7 +225,13 @@ def _adamw(attrs: Attrs, mean: Expr, var: Expr) -> tuple[Expr, ...]:
     return WEIGHT - (LR * mean / (f.sqrt(var) + attrs.epsilon) + WD * WEIGHT), mean, var
 
 
-@_rule("_adamax_update", ["mean", "peak"], {"beta1": attr.real(0.9), "beta2": attr.real(0.999)}, internal=True)
+@_rule(
+    "_adamax_update",
+    ["mean", "peak"],
+    {"beta1": attr.real(0.9), "beta2": attr.real(0.999)},
+    internal=True,
+    catch_up=_idle_adamax,
+)
 def _adamax(attrs: Attrs, mean: Expr, peak: Expr) -> tuple[Expr, ...]:
     """A step of Adamax. Bias correction is left to the learning rate."""
     grad = _decayed_gradient(attrs)
@@ -140,7 +247,7 @@ def _squared_gradient(attrs: Attrs) -> Expr:
     return _gradient(attrs) * _gradient(attrs)
 
 
-@_rule("_sparse_adagrad_update", ["history"], {"epsilon": attr.real(1e-7)}, lazy=True)
+@_rule("_sparse_adagrad_update", ["history"], {"epsilon": attr.real(1e-7)}, lazy=True, catch_up=_idle_decay)
 def _adagrad(attrs: Attrs, history: Expr) -> tuple[Expr, ...]:
     """A step of AdaGrad."""
     return _adagrad_step(attrs, history + _squared_gradient(attrs))
@@ -153,13 +260,20 @@ def _adagrad(attrs: Attrs, history: Expr) -> tuple[Expr, ...]:
     lazy=True,
     internal=True,
     row_mean_of=_squared_gradient,
+    catch_up=_idle_decay,
 )
 def _rowwise_adagrad(attrs: Attrs, history: Expr) -> tuple[Expr, ...]:
     """A step of AdaGrad with one state value a row."""
     return _adagrad_step(attrs, history + ROW_MEAN)
 
 
-@_rule("_adadelta_update", ["acc_g", "acc_delta"], {"rho": attr.real(0.9), "epsilon": attr.real(1e-5)}, internal=True)
+@_rule(
+    "_adadelta_update",
+    ["acc_g", "acc_delta"],
+    {"rho": attr.real(0.9), "epsilon": attr.real(1e-5)},
+    internal=True,
+    catch_up=_idle_adadelta,
+)
 def _adadelta(attrs: Attrs, acc_g: Expr, acc_delta: Expr) -> tuple[Expr, ...]:
     """A step of AdaDelta, which has no learning rate."""
     acc_g = _blend(acc_g, _squared_gradient(attrs), attrs.rho)
@@ -214,7 +328,13 @@ def _restarted_ftrl(attrs: Attrs, z: Expr, n: Expr) -> tuple[Expr, ...]:
     return _unless_rate_is_zero((WEIGHT, f.where(f.equal(WEIGHT, GRAD), z, _z_of_weight(attrs, n)), n), z, n)
 
 
-@_rule("rmsprop_update", ["n"], {"gamma1": attr.real(0.95), "epsilon": attr.real(1e-8)}, _CLIP_WEIGHTS)
+@_rule(
+    "rmsprop_update",
+    ["n"],
+    {"gamma1": attr.real(0.95), "epsilon": attr.real(1e-8)},
+    _CLIP_WEIGHTS,
+    catch_up=_idle_rmsprop,
+)
 def _rmsprop(attrs: Attrs, n: Expr) -> tuple[Expr, ...]:
     """A step of RMSProp."""
     grad = _decayed_gradient(attrs)
@@ -227,6 +347,7 @@ def _rmsprop(attrs: Attrs, n: Expr) -> tuple[Expr, ...]:
     ["n", "g", "delta"],
     {"gamma1": attr.real(0.95), "gamma2": attr.real(0.9), "epsilon": attr.real(1e-8)},
     _CLIP_WEIGHTS,
+    catch_up=_idle_centered_rmsprop,
 )
 def _centered_rmsprop(attrs: Attrs, n: Expr, g: Expr, delta: Expr) -> tuple[Expr, ...]:
     """A step of centered RMSProp with momentum."""

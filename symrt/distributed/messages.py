@@ -161,7 +161,8 @@ class Messages:
         for table, (source, rows) in enumerate(zip(sources, part.lists.counts.sum(axis=0).tolist())):
             is_plain = source.device is CPU and not (isinstance(source, RowSparseBase) and not source.is_full)
             if rows and is_plain and self._suits_kernels(table):
-                runs.append(self._move(part, table, source.dense_array(), rows, packs=True))
+                current = source.current_at(part.lists.of(table)) if source.backlog else source
+                runs.append(self._move(part, table, current.dense_array(), rows, packs=True))
             elif rows:
                 numbers = part.lists.of(table)
                 block = host_rows(source, self._tables[table].ids_at(numbers) if are_shards else numbers)

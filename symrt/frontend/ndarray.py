@@ -21,6 +21,7 @@ from symrt.storage.device import CPU, Device, Shape
 from symrt.storage.dtypes import as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.storage.exact import check_exact, check_fits
+from symrt.storage.guarded import view_for_life
 from symrt.storage.writes import note_write
 
 
@@ -435,7 +436,7 @@ class NDArray(Operand):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.stype != DENSE or self._buffer.device.kind != "gpu":
             raise AttributeError("only a dense array on a GPU has __cuda_array_interface__")
-        return self._buffer.array.__cuda_array_interface__
+        return view_for_life(self._buffer).__cuda_array_interface__
 
 
 def _unpickle(values: np.ndarray, ctx: Context) -> NDArray:

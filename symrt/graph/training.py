@@ -5,6 +5,8 @@
     offer       hand them to the other ranks, if there are any
     update      sum over the ranks, find the norm to clip by, apply each optimizer, and bring copies up to date
 
+A table with a `Backlog` gets a dense update in just its gradient's rows. The others catch up when they are next read.
+
 `training/module/step.py` decides which of those phases run when.
 """
 
@@ -22,6 +24,7 @@ from symrt.ops.core.record import OPERATORS
 from symrt.ops.core.sizes import Dimension
 from symrt.ops.core.update_rule import UpdateRule
 from symrt.ops.internal.apply_rule import is_lazy
+from symrt.ops.internal.backlog import Backlog
 from symrt.ops.internal.exchange import SUM_OVER_RANKS, Exchange
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense
 from symrt.storage.device import Shape
@@ -66,6 +69,11 @@ class Trained:
     copies: Sequence[Buffer] = ()  # on the other contexts
     total: Buffer | None = None  # of the gradients of a step's batches and contexts, if there are several
     padding_row: int | None = None  # of `weight`. It has no gradient, and decay must not move it either
+    backlog: Backlog | None = None  # if the rows that a batch lacks may wait for their dense update until they are read
+
+    @property
+    def kept_row(self) -> int | None:
+        return self.padding_row if self.method.decays and self.weight.index is None else None
 
     @property
     def is_sharded(self) -> bool:
@@ -90,6 +98,9 @@ class TrainingGraph(Graph):
         self.instructions, self.outputs, self.is_lowering = list(compiled.instructions), list(compiled.outputs), True
         self.losses, self.buffers, self.is_for_cpu = dict(compiled.losses), dict(buffers), is_for_cpu
         self._variables = {buffer: tensor for tensor, buffer in buffers.items()}
+        self.advanced: dict[Backlog, Trained] = {}  # those to which it adds a step
+        self.caught_up: set[Backlog] = set()  # those whose gradient's rows are up to date before the phase UPDATE
+        self.settled: set[Backlog] = set()  # those whose arrays it needs whole
 
     def variable(self, buffer: Buffer) -> Tensor:
         if buffer not in self._variables:
@@ -105,6 +116,11 @@ class TrainingGraph(Graph):
 def add_training_step(graph: TrainingGraph, gradients: Mapping[str, Gradient], plan: StepPlan, is_first: bool) -> None:
     """`gradients` are the batch's, by name. Any context but the first only adds them to the totals."""
     gradients = {one.name: gradients[one.name] for one in plan.trained}
+    for one in plan.trained:  # it changes nothing that anyone sees, so it need not wait for the checks
+        if (rows := gradients[one.name].rows) and one.backlog and not (one.total or plan.exchange or one.table):
+            graph.origin = Origin(one.name, one.method.optimizer, step=SUM)
+            _catch_up(graph, one.backlog, rows)
+            graph.caught_up.add(one.backlog)
     for one in plan.trained:
         graph.origin = Origin(one.name, "variable", True, SUM)
         gradient = gradients[one.name]
@@ -131,6 +147,8 @@ def add_training_step(graph: TrainingGraph, gradients: Mapping[str, Gradient], p
             graph.origin = Origin(one.name, one.method.optimizer, step=UPDATE)
             update = _call_optimizer if one.method.rule is None else _apply_rule
             changed = update(graph, one, gradients[one.name], squares)
+            backlogs = {array.backlog for array in (one.weight, *one.method.states) if array.backlog}
+            graph.settled |= backlogs - graph.advanced.keys()
             for copy in one.copies:
                 _copy(graph, "_copy_update", graph.variable(copy), graph.variable(one.weight), changed)
     passes.finish_step(graph, graph.is_for_cpu)
@@ -228,28 +246,43 @@ def _apply_rule(graph: TrainingGraph, one: Trained, gradient: Gradient, squares:
     method, weight = one.method, one.weight
     assert method.rule is not None
     is_held_by_rows = gradient.rows is not None or gradient.values.stype == ROW_SPARSE
-    lazy = is_held_by_rows and is_lazy(method.rule, weight.stype, one.stype, method.decays)
+    backlog = one.backlog if is_held_by_rows else None
+    lazy = is_held_by_rows and (backlog is not None or is_lazy(method.rule, weight.stype, one.stype, method.decays))
     if weight.index is not None and not lazy:
         raise MXNetError(f"{graph.origin} would move every row of a growing table: give it lazy_update=True")
     gradient = _converted(graph, gradient, method.master) if method.master else gradient
     values, rows = gradient if lazy else _spread(graph, gradient, weight, DENSE)
     arrays: list[Any] = [weight, method.master or weight, *method.states]
+    if backlog and (rows or weight.index is None):
+        arrays = [array.unguarded if array.backlog is backlog else array for array in arrays]
     if rows and weight.index is not None:
         # The slots are found anew, because rows may have been dropped, and their slots reused, since the forward pass.
         rows = cast(Tensor, graph.apply("_find_slots", graph.variable(weight), rows, to_write=True))
-        arrays = [array.slots for array in arrays]
+        arrays = [array if array.index is None else array.slots for array in arrays]
     own, updated, *states = map(graph.variable, arrays)
-    inputs = updated, values, graph.variable(method.settings), *filter(None, (rows, squares)), *states
-    kept_row = one.padding_row if method.decays and weight.index is None else None
-    attrs = {"rule": method.rule, "lazy": lazy, "compact": bool(rows), "clipped": bool(squares), "kept_row": kept_row}
+    settings, growing = graph.variable(method.settings), [own] if weight.index is not None and not rows else []
+    inputs = updated, values, settings, *filter(None, (rows, squares)), *states
+    attrs = {"rule": method.rule, "lazy": lazy, "compact": bool(rows), "clipped": bool(squares)}
     changed = (rows or values) if lazy else None
+    if backlog and backlog not in graph.caught_up:
+        _catch_up(graph, backlog, rows or values, *growing)
     if own is not updated:
         _copy(graph, "_follow_weight", updated, own, changed)
-    graph.add_effect("_update", *inputs, **attrs)
+    graph.add_effect("_update", *inputs, **attrs, kept_row=one.kept_row)
     if own is not updated:
         _copy(graph, "_copy_update", own, updated, changed)
+    if backlog:
+        inputs = rows or values, *map(graph.variable, backlog.ledger), settings, *growing
+        graph.add_effect("_note_step", *inputs, **backlog.attrs, finds_slots=bool(growing))
+        graph.advanced[backlog] = one
     return changed
 
 
 def _copy(graph: TrainingGraph, op: str, target: Tensor, source: Tensor, changed: Tensor | None) -> None:
     graph.add_effect(op, target, source, *filter(None, [changed]), lazy=bool(changed))
+
+
+def _catch_up(graph: TrainingGraph, backlog: Backlog, rows: Tensor, *growing: Tensor) -> None:
+    """The forward pass has usually done so, but another step may have come between, or the gradient from elsewhere."""
+    inputs = rows, *map(graph.variable, (*backlog.ledger, *backlog.memories)), *growing
+    graph.add_effect("_catch_up", *inputs, **backlog.attrs, finds_slots=bool(growing))

@@ -11,18 +11,23 @@ from symrt.graph.typed import BACKWARD, Graph, Instruction, Origin, Tensor
 from symrt.ops.core.elastic import view
 from symrt.ops.core.kernel import USE_TUNED, Mode, as_one_step
 from symrt.ops.core.record import OPERATORS
+from symrt.ops.internal.backlog import Backlog
 from symrt.ops.internal.csr import LendParts
 from symrt.ops.internal.totals import storing
+from symrt.runtime.behind import Readings
 from symrt.runtime.compiling import Compiling
 from symrt.runtime.delivery import Delivery
 from symrt.runtime.linking import LinkContext, Linked, WholeTables, complete_buffers
 from symrt.runtime.padding import may_pad_entries
 from symrt.runtime.tasks import AHEAD, ROUTE, Task, Version, bind_task, find_constants, find_steady
-from symrt.storage.buffers import DENSE, Buffer
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer
 
 
 class Linker:
-    """`given` has the buffers of the variables, and `routing` the instructions of the phase ROUTE."""
+    """`given` has the buffers of the variables, and `routing` the instructions of the phase ROUTE.
+
+    `arrays` are those of `Readings`.
+    """
 
     def __init__(
         self,
@@ -33,9 +38,14 @@ class Linker:
         context: LinkContext,
         compiling: Compiling,
         tables: WholeTables,
+        arrays: Mapping[Tensor, Buffer],
+        is_module: bool,
     ) -> None:
         self._graph, self._delivery, self._routing = graph, delivery, routing
         self._context, self._compiling, self._tables = context, compiling, tables
+        self._arrays, self._is_module, self.backlogs_seen = arrays, is_module, Backlog.changes
+        self._readings = Readings(graph, arrays, is_module)
+        self.settled = self._readings.settled  # the backlogs to settle before each pass
         self._constants = find_constants(graph)
         self.lasting = {**given, **delivery.placed}  # these stay the same in every link, and are never reused
         deferred = [t for step in graph.instructions if step.origin.step for t in (*step.inputs, *step.outputs)]
@@ -60,6 +70,26 @@ class Linker:
             self.latest = self._choose()
         return self.latest
 
+    def follow_backlogs(self, may_link: bool) -> None:
+        """After some backlog has begun or ended. Unless it `may_link` again, the new ones are settled for each pass."""
+        changes, readings = Backlog.changes, Readings(self._graph, self._arrays, self._is_module)
+        if readings.backlogs == self._readings.backlogs:
+            self.settled = readings.settled
+        elif may_link or any(self._arrays[one].stype == ROW_SPARSE for one in self._readings.unguarded):
+            self._readings, self.settled = readings, readings.settled
+            self._links.clear()
+            self._tables.start()
+            self.latest = self._choose()
+            self.may_change |= bool(self._tables.watched)
+        else:
+            self.settled = list(readings.backlogs.values())
+        self.backlogs_seen = changes
+
+    def settle_all(self) -> None:
+        for array in self._arrays.values():
+            if array.backlog:
+                array.backlog.settle()
+
     def _choose(self) -> Linked:
         threshold = self._compiling.threshold
         if self._compiling.is_settled:
@@ -76,7 +106,7 @@ class Linker:
 
     def _link(self, context: LinkContext) -> Linked:
         steps = [step for step in self._graph.instructions if not step.origin.step]
-        buffers = complete_buffers(steps, self.lasting, context.sizes, context.device)
+        buffers = complete_buffers(steps, self.lasting | self._readings.unguarded, context.sizes, context.device)
         with context.device.current():
             tasks = self._bind_instructions(steps, buffers, context)
             return Linked(tasks + self._bind_deliveries(buffers, context), context)
@@ -111,7 +141,8 @@ class Linker:
                 late.update(step.outputs)
         for step in self._routing:
             tasks[step].phase = ROUTE
-        return list(tasks.values())
+        before = self._readings.tasks_before(steps, buffers, context)
+        return [one for step, task in tasks.items() for one in (*before.get(step, ()), task)]
 
     def _bind_deliveries(self, buffers: Mapping[Tensor, Buffer], context: LinkContext) -> list[Task]:
         tasks = []

@@ -59,14 +59,17 @@ class WholeTables:
     """Row_sparse arrays that store every row are read as dense ones. This notices when that stops or starts to hold."""
 
     def __init__(self, buffers: Iterable[Buffer]) -> None:
-        self._tables = [buffer for buffer in buffers if type(buffer) is RowSparse]
+        self._tables = [buffer for buffer in buffers if isinstance(buffer, RowSparse)]
+        self.start()
+
+    def start(self) -> None:
         self._moves = -1
         self.choose()
 
     def choose(self) -> None:
         """Tables that keep changing are given up on: kernels then look at them on each run."""
         self._moves += 1
-        self.watched = self._tables if self._moves <= _MOST_MOVES else []
+        self.watched = [one for one in self._tables if type(one) is RowSparse and self._moves <= _MOST_MOVES]
         self.whole = whole_tables(self.watched)
         self._memory = [table.value_buffer if table in self.whole else None for table in self.watched]
 

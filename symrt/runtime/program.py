@@ -20,6 +20,7 @@ from symrt.ops.core.elastic import SizeValues
 from symrt.ops.core.kernel import Mode
 from symrt.ops.core.sizes import Dimension, dimensions_in
 from symrt.ops.growing.table import Table
+from symrt.ops.internal.backlog import Backlog
 from symrt.ops.internal.precision import check_precision
 from symrt.runtime.after_backward import AfterBackward
 from symrt.runtime.compiling import HOT_FROM, Compiling
@@ -111,6 +112,7 @@ class Program:
         self.outputs = [self._linker.lasting[tensor] for tensor in graph.outputs]
 
         self.lock = threading.RLock()
+        self._has_started = False  # any forward pass
         self.has_run = False  # the latest forward pass reached its end
         self.sizes_at_backward: Any = None  # the values of the symbols, if the latest backward pass reached its end
         self.step: AfterBackward | None = None  # the training step, which a Module with an optimizer adds
@@ -134,8 +136,12 @@ class Program:
         is_final, changed = any(step.op.opaque for step in graph.instructions), self.changed_variables()
         compiling = Compiling(graph, self.sizes, arguments.is_module, may_change=is_on_cpu and not is_final)
         tables = WholeTables(one for node, one in self.buffers.items() if not (is_final or node in changed))
+        growing = {one.index.weights: one for one in given.values() if one.index is not None}
+        arrays = {tensor: one for tensor, one in given.items() if one.index is None}
+        arrays |= {tensor: growing[slots] for tensor, slots in outcome.slot_memory.items()}
+        self._is_final = is_final
         given |= {**outcome.slot_memory, **self._heads.buffers}
-        return Linker(graph, given, delivery, routing, context, compiling, tables)
+        return Linker(graph, given, delivery, routing, context, compiling, tables, arrays, arguments.is_module)
 
     @property
     def device(self) -> Device:
@@ -186,7 +192,12 @@ class Program:
         """
         with self.lock:
             self.mode.training, self.has_run = training, False
-            self.linked = linked = self._linker.current() if self._linker.may_change else self.linked
+            if (linker := self._linker).backlogs_seen != Backlog.changes:
+                linker.follow_backlogs(may_link=not (self._is_final and self._has_started))
+            for backlog in linker.settled:
+                backlog.settle()
+            self.linked = linked = linker.current() if linker.may_change else linker.latest
+            self._has_started = True
             first = 1 if routed is linked else 0  # the phase to start at
             if and_backward and not self._heads.needed:
                 self.sizes_at_backward = None
@@ -204,6 +215,8 @@ class Program:
                 raise MXNetError("backward needs a completed forward pass first")
             if heads or self._heads.needed:
                 self._heads.feed(heads or ())
+            if self._linker.settled or self._linker.backlogs_seen != Backlog.changes:
+                self._linker.settle_all()  # a step may have come since the forward pass
             self.sizes_at_backward = None
             self.linked.passes[_BACKWARD].run()
             self.sizes_at_backward = self.sizes.values[:]

@@ -3,6 +3,7 @@
 from symrt.ops.cpu.tuned import (
     along_axis,
     blocks,
+    catch_up,
     checks,
     dropout,
     finite,
@@ -20,6 +21,7 @@ from symrt.ops.cpu.tuned import (
 __all__ = [
     "along_axis",
     "blocks",
+    "catch_up",
     "checks",
     "dropout",
     "finite",

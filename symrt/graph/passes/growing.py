@@ -61,7 +61,7 @@ def met_ids(table: Table, ids: Tensor) -> MetIds:
     return given if table.index.growth.min_count > 1 else ids, padding
 
 
-def _lookups(step: Instruction) -> list[tuple[int, int]]:
+def lookups(step: Instruction) -> list[tuple[int, int]]:
     """For each table that a lowered instruction looks up: its place among the inputs, and that of its ids."""
     return {"_take_rows": [(0, 1)], "_csr_dot": [(3, 1)]}.get(step.op.name, [])
 
@@ -77,19 +77,19 @@ def read_slots(graph: Graph, tables: Mapping[Tensor, Table], trained: Collection
         return {}
     # In a bounded table one id's fate depends on the others', so its lookups find their slots together.
     bounded = {tensor for tensor, reader in readers.items() if reader.admits and reader.table.is_bounded}
-    lookups = [
+    together = [
         (step, step.inputs[place], step.inputs[ids].base)
         for step in graph.instructions
-        for place, ids in _lookups(step)
+        for place, ids in lookups(step)
         if step.inputs[place] in bounded and not step.origin.backward
     ]
-    if len(lookups) > len(bounded):
-        turns = order_by_turn(graph, {step for step, _, _ in lookups})
-        for step, tensor, ids in lookups:
+    if len(together) > len(bounded):
+        turns = order_by_turn(graph, {step for step, _, _ in together})
+        for step, tensor, ids in together:
             readers[tensor].join(ids, turns[step][0])
 
     def visit(step: Instruction) -> None:
-        for place, ids_place in _lookups(step):
+        for place, ids_place in lookups(step):
             if reader := readers.get(step.inputs[place]):
                 ids = step.inputs[ids_place]
                 slots = reader.slots_of(ids.base, step.origin.backward)
@@ -138,8 +138,8 @@ class _SlotReader:
             self._slots[ids] = self.graph.apply("_find_slots", self.tensor, ids, *self._latest)
         return self._slots[ids]
 
-    def _meet(self, lookups: Sequence[Tensor]) -> None:
-        new = [met for met in dict.fromkeys(met_ids(self.table, ids) for ids in lookups) if met not in self._met]
+    def _meet(self, id_lists: Sequence[Tensor]) -> None:
+        new = [met for met in dict.fromkeys(met_ids(self.table, ids) for ids in id_lists) if met not in self._met]
         lists, paddings = zip(*new)
         found = self.graph.apply_all("_find_slots", self.tensor, *lists, *self._latest, admits=True, paddings=paddings)
         self._met.update(zip(new, found))

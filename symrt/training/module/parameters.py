@@ -35,6 +35,7 @@ class Parameters:
     """The executors' arrays are the only copy. The first context updates its own, and the others take the change."""
 
     is_settled = True  # False while the values wait for `settle`, or for a store
+    lock: contextlib.AbstractContextManager[Any]  # the Module's, once there is an optimizer
 
     def __init__(self, group: ExecutorGroup) -> None:
         self.group = group
@@ -199,7 +200,7 @@ class Parameters:
         for name in group.trained:
             for array in group.copies[name]:
                 store_all_rows(array)
-        self.step = self._new_step(self.updater, self.indices, self.max_norm, self.accumulate)
+        self.step = self._new_step(self.updater, self.indices, self.max_norm, self.accumulate, self.lock)
         self._resume_accumulation(unapplied)
         if self.is_sharded:
             return

@@ -255,6 +255,7 @@ class ModuleState:
     def _start(self, store: KVStore | None, updater: Any, indices: Any, choice: OptimizerChoice) -> None:
         self.choice = NO_CHOICE  # until all has gone well
         self.use_store(store)
+        self.parameters.lock = self.lock
         self.parameters.start(store, updater, indices, choice.max_norm, choice.accumulate)
         if self.waiting.states is not None:
             self.restore_states(self.waiting.states, self.waiting.may_be_short)

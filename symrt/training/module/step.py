@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
 
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.symbolic import Node
 from symrt.graph.training import StepPlan, Trained, add_training_step
-from symrt.graph.typed import ADD, START, SUM, UPDATE
+from symrt.graph.typed import ADD, START, SUM, UPDATE, Origin
 from symrt.graph.whole_costs import WholeCost
 from symrt.ops.core.evaluate import working_dtype
+from symrt.ops.internal.backlog import Backlog
 from symrt.ops.internal.exchange import Exchange
 from symrt.runtime.after_backward import AfterBackward, run_after_backward
 from symrt.runtime.explain import Explanation, explain
@@ -18,13 +21,14 @@ from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program
 from symrt.runtime.replay import Pass
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, allocate
+from symrt.training.module.backlogs import Backlogs, is_small
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.interrupts import uninterrupted
 from symrt.training.module.padding_rows import padding_rows
 from symrt.training.optimizers.base import Index
 from symrt.training.optimizers.bound import BoundOptimizer
 from symrt.training.optimizers.updater import Updater
-from symrt.training.optimizers.whole_tables import whole_table_updates
+from symrt.training.optimizers.whole_tables import obstacle, whole_table_updates
 
 
 class TrainingStep:
@@ -39,11 +43,13 @@ class TrainingStep:
         indices: Mapping[str, Index],
         max_norm: float | None,
         accumulate: int,
+        lock: AbstractContextManager[Any],
     ) -> None:
         self._group, self._indices, self._max_norm, self._accumulate = group, indices, max_norm, accumulate
         self._weights = {name: own_rows(group.copies[name][0]) for name in group.trained}
         self._optimizer = BoundOptimizer(updater, {indices[name]: one for name, one in self._weights.items()})
         self._plan: StepPlan | None = None
+        self._backlogs = Backlogs(lock)
         self._has_totals = accumulate > 1 or len(group.contexts) > 1
         self.totals = {name: self._new_total(node) for name, node in group.trained.items() if self._has_totals}
         self.collected = 0  # batches in the totals
@@ -87,8 +93,11 @@ class TrainingStep:
     def _step(self, phases: tuple[str, ...]) -> None:
         """The last of the `phases` is UPDATE."""
         program, steps = self._prepare(0, phases)
+        if self._backlogs.are_in_play:
+            step = functools.partial(self._optimizer.step, program, steps)
+            uninterrupted(self._backlogs.around, program.graph, self._group.fallback, step)
         # Holding Ctrl-C back takes two system calls, which would slow a small step.
-        if steps.is_one_call and self._optimizer.has_constant_rates:
+        elif steps.is_one_call and self._optimizer.has_constant_rates:
             self._optimizer.step(program, steps)
         else:
             uninterrupted(self._optimizer.step, program, steps)
@@ -100,7 +109,8 @@ class TrainingStep:
 
     def _prepare(self, place: int, phases: tuple[str, ...]) -> tuple[Program, Pass]:
         """A context's program, and some phases of its step for the optimizer and the gradients as they are now."""
-        if self._optimizer.have_methods_changed() or self._plan is None:
+        have_moved = self._backlogs.changes != Backlog.changes and self._backlogs.have_changed()
+        if self._optimizer.have_methods_changed() or self._plan is None or have_moved:
             self._replan()
         gradients = self._group.gradients[place]
         whole = gradients.whole()
@@ -133,7 +143,10 @@ class TrainingStep:
                 stype = DENSE  # as the sum over the ranks is
             method, weight = self._optimizer.method(self._indices[name], node.sparse_grad), self._weights[name]._buffer
             trained.append(Trained(name, weight, stype, method, table, others, self.totals.get(name), row))
-        self._plan = StepPlan(trained, self._max_norm, self._exchange)
+        self._plan = StepPlan(self._backlogs.give(trained, self._readers()), self._max_norm, self._exchange)
+
+    def _readers(self) -> dict[str, Origin | None]:
+        return {node.name: one.reader for node, one in self._group.replicas[0].program.compact_gradients.items()}
 
     # What it does, and costs
 
@@ -152,14 +165,14 @@ class TrainingStep:
         return is_sparse and self._optimizer.updater.optimizer._serving(self._indices[name])._is_lazy_by_default
 
     def _whole_costs(self) -> list[WholeCost]:
-        if self._optimizer.have_methods_changed() or self._plan is None:
+        if self._optimizer.have_methods_changed() or self._plan is None or self._backlogs.have_changed():
             self._replan()
         program, shown = self._group.replicas[0].program, self._group.gradients[0].shown
         step = self._make_step(program, shown)
         program.step = program.step or step
-        readers = {node.name: gradient.reader for node, gradient in program.compact_gradients.items()}
         assert step.plan is not None
-        return list(whole_table_updates(step.graph, step.plan, readers))
+        costly = [one for one in step.plan.trained if obstacle(one) or not is_small(one)]
+        return [*whole_table_updates(step.graph, costly, self._readers()), *self._backlogs.whole_costs(step.graph)]
 
 
 def own_rows(parameter: NDArray) -> NDArray:

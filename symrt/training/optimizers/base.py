@@ -273,8 +273,12 @@ class RuleOptimizer(Optimizer):
     """An optimizer whose step is one of the runtime's update rules, so that it can be bound once and replayed."""
 
     lazy_update = True
+    _was_told_dense = False  # by `lazy_update=False`, where that is also the default for tables that are not declared
     _corrects_bias = False  # so its rates depend on how many steps a parameter has taken
     _keeps_squares = True  # of gradients, in its states
+
+    def _choose_laziness(self, lazy_update: bool | None, default: bool = False) -> None:
+        self.lazy_update, self._was_told_dense = default if lazy_update is None else lazy_update, lazy_update is False
 
     def _rule(self, index: Index) -> Rule:
         raise NotImplementedError
@@ -298,7 +302,7 @@ class RuleOptimizer(Optimizer):
             )
         name, attrs = self._rule(index)
         rule = find_rule(name, attrs | {"lazy_update": self.lazy_update, "clip_gradient": self.clip_gradient or -1.0})
-        if is_declared and (self.lazy_update or not self._is_lazy_by_default):
+        if is_declared and (self.lazy_update or not (self._is_lazy_by_default or self._was_told_dense)):
             rule = replace(rule, lazy=True, lazy_needs_sparse_weight=False)
         return rule, [array._buffer for array in states]
 

@@ -52,7 +52,8 @@ class NAG(SGD):
     momentum : float
         The share of the last step that is carried into the next. With 0 there is no state.
     lazy_update : bool, optional
-        Leave alone the rows that a row_sparse gradient does not store. By default, only without momentum.
+        Leave alone the rows that a row_sparse gradient does not store. By default, only without momentum or for a
+        variable that is declared with `sparse_grad`.
     **kwargs
         Those of `Optimizer`.
     """
@@ -61,7 +62,8 @@ class NAG(SGD):
     _rule_with_momentum = "nag_mom_update"
 
     def __init__(self, momentum: float = 0.0, *, lazy_update: bool | None = None, **kwargs: Any) -> None:
-        super().__init__(momentum, not momentum if lazy_update is None else lazy_update, **kwargs)
+        super().__init__(momentum, **kwargs)
+        self._choose_laziness(lazy_update, default=not momentum)
 
 
 @register
@@ -270,8 +272,9 @@ class RMSProp(RuleOptimizer):
         Use Graves's version, which divides by the running standard deviation.
     clip_weights : float, optional
         After a step, each weight is cut to this size.
-    lazy_update : bool
-        Leave alone the rows that a row_sparse gradient does not store.
+    lazy_update : bool, optional
+        Leave alone the rows that a row_sparse gradient does not store. By default, only for a variable that is declared
+        with `sparse_grad`.
     **kwargs
         Those of `Optimizer`.
     """
@@ -287,13 +290,13 @@ class RMSProp(RuleOptimizer):
         centered: bool = False,
         clip_weights: float | None = None,
         *,
-        lazy_update: bool = False,
+        lazy_update: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.gamma1, self.gamma2, self.epsilon = gamma1, gamma2, epsilon
         self.centered, self.clip_weights = centered, clip_weights
-        self.lazy_update = lazy_update
+        self._choose_laziness(lazy_update)
 
     def _rule(self, index: Index) -> Rule:
         attrs = {"gamma1": self.gamma1, "epsilon": self.epsilon, "clip_weights": self.clip_weights or -1.0}
@@ -316,18 +319,21 @@ class AdaDelta(RuleOptimizer):
         How much of the running mean squares, of the gradient and of the step, each step keeps.
     epsilon : float
         Is added to both, and so sets the size of the first steps.
-    lazy_update : bool
-        Leave alone the rows that a row_sparse gradient does not store.
+    lazy_update : bool, optional
+        Leave alone the rows that a row_sparse gradient does not store. By default, only for a variable that is declared
+        with `sparse_grad`.
     **kwargs
         Those of `Optimizer`.
     """
 
     _is_lazy_by_default = False
 
-    def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, *, lazy_update: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, rho: float = 0.9, epsilon: float = 1e-5, *, lazy_update: bool | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.rho, self.epsilon = rho, epsilon
-        self.lazy_update = lazy_update
+        self._choose_laziness(lazy_update)
 
     def _rule(self, index: Index) -> Rule:
         return "_adadelta_update", {"rho": self.rho, "epsilon": self.epsilon}
@@ -346,8 +352,9 @@ class Adamax(RuleOptimizer):
         The size of a step.
     beta1, beta2 : float
         How much of the gradient's running mean, and of its largest size, each step keeps.
-    lazy_update : bool
-        Leave alone the rows that a row_sparse gradient does not store.
+    lazy_update : bool, optional
+        Leave alone the rows that a row_sparse gradient does not store. By default, only for a variable that is declared
+        with `sparse_grad`.
     **kwargs
         Those of `Optimizer`.
     """
@@ -361,12 +368,12 @@ class Adamax(RuleOptimizer):
         beta1: float = 0.9,
         beta2: float = 0.999,
         *,
-        lazy_update: bool = False,
+        lazy_update: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2 = beta1, beta2
-        self.lazy_update = lazy_update
+        self._choose_laziness(lazy_update)
 
     def _rule(self, index: Index) -> Rule:
         return "_adamax_update", {"beta1": self.beta1, "beta2": self.beta2}
