@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -54,6 +55,7 @@ class Backlog:
                 guard(array)
         self.memories: list[Dense] = [array.unguarded for array in arrays]
         self._viewable = self.memories if weight.index is None else []  # a growing table gives out only copies
+        self._times_viewed = 0
         self._count = Dimension("rows", LARGE)
         self._rows = Elastic(SizeValues([self._count]), (self._count.size,), INT64, self._device).lent()
         self._run: Callable[[], object] | None = None
@@ -87,9 +89,13 @@ class Backlog:
     def after_step(self) -> bool:
         """After a `_note_step`, even one that failed. Returns whether every row had to follow, for a view's sake."""
         self._steps = self._steps or 1  # the step itself may have read the table whole
-        if found := self.is_viewed:
-            self.settle()
-        return found
+        if not self.is_viewed:
+            return False
+        self._times_viewed += 1
+        if self._times_viewed == 2:  # by now a program has been linked again, and its earlier kernels are garbage
+            gc.collect()
+        self.settle()
+        return True
 
     def catch_up(self, rows: Array) -> None:
         """Bring the rows at these places in memory up to date."""

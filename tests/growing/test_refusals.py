@@ -47,9 +47,9 @@ def test_the_gradient_of_a_csr_batch_needs_every_row():
         models.bound(module, inputs_need_grad=True)
 
 
-def test_an_optimizer_that_is_not_lazy():
-    with pytest.raises(mx.MXNetError, match=r"Adam 't_weight' would move every row .* lazy_update=True"):
-        build(optimizer=("adam", {"lazy_update": False}))
+def test_an_optimizer_that_is_not_lazy_and_cannot_catch_up():
+    with pytest.raises(mx.MXNetError, match=r"Adam would move every row .* adds the decay .* lazy_update=True"):
+        build(optimizer=("adam", {"lazy_update": False, "wd": 0.1}))
 
 
 class Own(mx.init.Initializer):

@@ -59,7 +59,7 @@ def test_a_dense_gradient_that_was_handed_out_stays_whole_and_says_so():
 
 def test_an_optimizer_that_moves_every_row_warns_once_and_names_the_cure():
     with pytest.warns(mx.FallbackWarning, match=r"Variable\('t_weight', sparse_grad=True\)") as caught:
-        module = trainer(looked_up(table()), wd=0.1)
+        module = trainer(looked_up(table()), "adam", wd=0.1)
         assert len(moved_rows(module)) == HEIGHT
     assert len(caught) == 1
     assert [(cost.node, cost.table) for cost in module.explain().whole_costs] == [("lookup", "t_weight")]
@@ -87,7 +87,7 @@ def test_allow_is_silent_and_strict_refuses():
     with pytest.raises(mx.MXNetError, match="needs every row"):
         trainer(penalised(), fallback="strict")
     with pytest.raises(mx.MXNetError, match="moves them all"):
-        trainer(looked_up(table()), "adam", "strict")
+        trainer(looked_up(table()), "adam", "strict", wd=0.1)
 
 
 def test_a_dense_gradient_of_a_csr_argument_is_listed():

@@ -207,7 +207,7 @@ def test_values_that_are_set_owe_nothing_to_earlier_steps(kind, ctx, settled):
     module = run.train(run.module(ctx), 30)
     module.set_params({"t_weight": run.table(-run.first)}, {})
     run.weight = run.first = -run.first
-    run.train(module, 1)
+    run.train(module, 2)
     settled.clear()
     run.train(module, 30)
     assert not settled
@@ -353,13 +353,6 @@ def test_an_update_that_stays_whole_says_why(optimizer, settings, cause):
     module.init_params()
     with pytest.raises(mx.MXNetError, match=cause):
         module.init_optimizer(optimizer=optimizer, optimizer_params=settings)
-
-
-def test_a_growing_table_refuses_an_update_that_would_be_whole():
-    module = GapRun(0, declared={"grow": True}).bound()
-    module.init_params()
-    with pytest.raises(mx.MXNetError, match=r"adds the decay to the gradient.*lazy_update=True"):
-        module.init_optimizer(optimizer="adam", optimizer_params={"wd": 0.1, "lazy_update": False})
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "nag"])

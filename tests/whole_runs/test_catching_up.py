@@ -51,7 +51,7 @@ def any_size():
 
 
 @pytest.mark.parametrize("seed", seeds(14))
-def test_random_models(seed, any_size):
+def test_random_models(seed, any_size, ctx):
     """The reference takes the module's gradients, lest rounding change a step's sign, and checks its outputs."""
     rng = np.random.default_rng([seed, 2])
     model = Model(rng, 700, [3], used=30)
@@ -61,7 +61,7 @@ def test_random_models(seed, any_size):
     weights = {key: draw(rng).astype(np.float64) for key, draw in model.parameters.items()}
     first, states = dict(weights), {key: defaultdict(float) for key in weights}
 
-    module = mx.mod.Module(model.score.symbol, list(model.inputs), None)
+    module = mx.mod.Module(model.score.symbol, list(model.inputs), None, context=ctx)
     data = {key: draw(rng, 4) for key, draw in model.inputs.items()}
     module.bind([mx.io.DataDesc(key, value.shape, value.dtype) for key, value in data.items()], fallback="allow")
     module.set_params({key: mx.nd.array(value, dtype="float32") for key, value in weights.items()}, {})
@@ -75,13 +75,13 @@ def test_random_models(seed, any_size):
                 output = Evaluation(model.score, {k: v.astype(np.float64) for k, v in data.items()} | weights).output
                 tolerance = np.full(output.shape, 2e-5 * max(abs(output).max(), 1))
                 assert_within(module.get_outputs()[0].asnumpy(), output, tolerance, f"the output of step {step}")
-            module.backward([mx.nd.array(rng.normal(size=output.shape), dtype="float32")])
+            module.backward([mx.nd.array(rng.normal(size=output.shape), ctx, "float32")])
             for key, gradient in module.get_grads(copy=True).items():
                 totals[key] += 0.25 * gradient.asnumpy().astype(np.float64)
             module.update()
         for key, weight in weights.items():
             lr, wd = rate_at(step) * (model.lr_mult[key] or 1), own.get("wd", 0) * (not key.endswith("bias"))
             weights[key] = FORMULAS[name](settings, weight, totals[key], states[key], lr, wd, step)
-    assert any(row.kernel.startswith("catch_up") for row in module.explain().rows)
+    assert any(row.kernel.startswith("catch_up") and not row.backward for row in module.explain().rows)
     for key, array in module.get_params()[0].items():
         assert_near(array.asnumpy(), weights[key], first[key])

@@ -9,10 +9,7 @@ __global__ void catch_up(const Id* ids, i64 count, i64 kept, const int* clock, c
                          i64 team, Arrays*... arrays) {
   i64 item = thread_number() / team, member = threadIdx.x % team, row = item < count ? i64(ids[item]) : kept;
   int now = *clock, gap = 0;
-  if (member == 0 && row != kept) {
-    int seen = stamps[row];
-    if (seen != now && atomicCAS(stamps + row, seen, now) == seen) gap = now - seen;
-  }
+  if (member == 0 && row != kept) gap = now - atomicExch(stamps + row, now);
   gap = team_sum(gap, team);
   if (!gap) return;
 
@@ -37,7 +34,7 @@ __global__ void catch_up(const Id* ids, i64 count, i64 kept, const int* clock, c
 // Like an update, this and `advance` do nothing while `fault` holds something that the user has not been told of.
 template <class Id>
 __global__ void stamp(const Id* ids, i64 count, const int* clock, int* stamps, const i64* fault) {
-  if (!*fault && thread_number() < count) stamps[ids[thread_number()]] = *clock + 1;
+  if (!*fault && thread_number() < count) atomicExch(stamps + ids[thread_number()], *clock + 1);
 }
 
 template <int ENTRIES>

@@ -10,6 +10,7 @@ from symrt.graph.row_analysis import find_reads, row_inputs
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
 from symrt.ops.core.builder import Value
 from symrt.ops.growing.table import Table
+from symrt.ops.internal.pooled import BAGS, PRODUCT
 from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.errors import MXNetError
 
@@ -63,7 +64,13 @@ def met_ids(table: Table, ids: Tensor) -> MetIds:
 
 def lookups(step: Instruction) -> list[tuple[int, int]]:
     """For each table that a lowered instruction looks up: its place among the inputs, and that of its ids."""
-    return {"_take_rows": [(0, 1)], "_csr_dot": [(3, 1)]}.get(step.op.name, [])
+    if step.op.name != "_pool_rows":
+        return {"_take_rows": [(0, 1)], "_csr_dot": [(3, 1)]}.get(step.op.name, [])
+    places, first = [], 0
+    for part in step.attrs.parts:
+        places += {BAGS: [(first, first + 1)], PRODUCT: [(first + 3, first + 1)]}.get(part.kind, [])
+        first += part.inputs
+    return places
 
 
 def read_slots(graph: Graph, tables: Mapping[Tensor, Table], trained: Collection[Tensor]) -> dict[Tensor, Buffer]:
