@@ -6,11 +6,12 @@ import math
 from typing import Any, cast
 
 from symrt.ops.core.kernel import Call, Steps, tuned
-from symrt.ops.cuda.launch import GpuLaunch, elements, kernel, pack_length
+from symrt.ops.cuda.launch import BLOCK, GpuLaunch, elements, kernel, pack_length
 from symrt.ops.cuda.rows import table_arguments, with_tables
 from symrt.ops.library.lookups import MODES, out_of_range, refused_from
 from symrt.storage.buffers import CSR
 from symrt.storage.cuda import CudaDevice
+from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetIndexError
 
 
@@ -28,6 +29,17 @@ def positions(call: Call) -> GpuLaunch:
     arguments = ids, out, count, size, MODES.index(mode), refused_from(ids.dtype, mode, size), *fault
     check = kernel(device, "lookups.cu", "positions", ids.dtype, int(mode == "wrap"))
     return GpuLaunch(check, count, arguments, refuses)
+
+
+@tuned("gpu", "_skip_padding")
+def real_ids(call: Call) -> list[GpuLaunch]:
+    (ids,), (out, mask), device = call.inputs, call.outputs, call.device
+    count, stand_in = elements(ids), device.empty((1,), INT64)
+    arguments = ids, count, int(call.attrs.padding), stand_in
+    return [
+        kernel(device, "lookups.cu", "first_real_id").over(BLOCK if count else 0, *arguments),
+        kernel(device, "lookups.cu", "skip_padding", mask.dtype).over(count, *arguments, out, mask),
+    ]
 
 
 def gather(table: Any, ids: Any, out: Any, offset: int = 0, stride: int | None = None) -> GpuLaunch:

@@ -59,6 +59,14 @@ def csr_dot(call: Call) -> Steps:
     return with_tables(call, lambda: [_pool(bags, table, out, 0, width, int(call.accumulate))])
 
 
+@tuned("gpu", "_csr_row_totals")
+def totals_by_row(call: Call) -> GpuLaunch:
+    (out,), height = call.outputs, call.outputs[0].shape[0]
+    team = warp_team(elements(call.inputs[1]) // max(height, 1))
+    add_up = kernel(call.device, "row_sums.cu", "row_totals", out.dtype)
+    return add_up.over(height * team, *call.inputs, out, height, team)
+
+
 def _write_part(part: Part, inputs: Sequence[Any], out: Any, offset: int) -> GpuLaunch:
     stride = out.shape[-1]
     if part.kind == ARRAY:

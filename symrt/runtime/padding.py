@@ -9,6 +9,7 @@ from symrt.ops.core.sizes import dimensions_in
 _UNAFFECTED = {
     "_csr_parts",
     "_csr_dot",
+    "_csr_row_totals",
     "_pool_rows",
     "_group",
     "_segment_sum",

@@ -1,7 +1,11 @@
 """Attention, forward and backward, uses every kernel of segments.cu."""
 
-from tests.graphs.test_edge_operators import assert_attention_is_right
+import pytest
+
+from tests.graphs import test_edge_operators
 
 
-def test_attention(ctx):
-    assert_attention_is_right(ctx)
+@pytest.mark.parametrize("width", [3, 8])
+def test_attention(width, ctx, monkeypatch):
+    monkeypatch.setattr(test_edge_operators, "WIDTH", width)
+    test_edge_operators.assert_attention_is_right(ctx)

@@ -1,5 +1,7 @@
 """The kernels that sort, sum and update a table's rows, at the sizes and addresses where their methods change."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -53,6 +55,29 @@ def test_runs_of_one_id_may_start_and_end_anywhere(runs, rng, ctx):
     grad = put(w, ctx, "row_sparse")
     step(mx.sym.take(W, X, sparse_grad=True), ctx, head, grad, x=put(ids, ctx), w=put(w, ctx))
     equal(grad, np.bincount(ids, head[:, 0])[:, None])
+
+
+@pytest.mark.parametrize("first", [0, 255, 600, 700])
+def test_the_padding_row_is_stored_in_no_gradient(first, ctx):
+    """The first real id stands in for the padding, wherever in the batch it is."""
+    ids, w = np.where(np.arange(700) == first, 2, 1), np.ones((3, 1), "float32")
+    symbol, grad = mx.sym.Embedding(X, W, 3, 1, sparse_grad=True, padding_idx=1), put(w, ctx, "row_sparse")
+    equal(step(symbol, ctx, np.ones((700, 1), "float32"), grad, x=put(ids, ctx), w=put(w, ctx)), ids[:, None] == 2)
+    equal(grad, [[0], [0], [first < 700]])
+    equal(grad.indices, [2 if first < 700 else 1])
+
+
+@pytest.mark.emulated
+def test_means_of_csr_rows_are_replayed_for_any_number_of_entries(rng, ctx):
+    from tests.cuda.mock import launched
+
+    w, symbol = whole(rng, (50, 4)), mx.sym.EmbeddingBag(mx.sym.var("x", stype="csr"), W, 50, 4)
+    executor = symbol.bind(ctx, {"x": mx.nd.zeros((6, 50), ctx, stype="csr"), "w": put(w, ctx)})
+    for entries in (70, 80, 90, 100):
+        x = rng.permutation(np.r_[rng.uniform(1, 2, entries), [0] * (300 - entries)]).reshape(6, 50).astype("float32")
+        names = launched(functools.partial(executor.forward, x=put(x, ctx, "csr")))
+        close(executor.outputs[0], x @ w / x.sum(1, keepdims=True))
+    assert set(names) == {"copy_all"}
 
 
 def misaligned(array, ctx):

@@ -40,6 +40,25 @@ __global__ void positions(const Id* ids, i64* out, i64 count, i64 size, i64 mode
   out[at] = position;
 }
 
+// One block finds the first id that is not `padding`, or else gives that. It stops at the first stretch that has one.
+__global__ void first_real_id(const i64* ids, i64 count, i64 padding, i64* out) {
+  i64 first = count;
+  for (i64 begin = 0; begin < count && first == count; begin += BLOCK) {
+    i64 at = begin + threadIdx.x;
+    first = team_reduce(at < count && ids[at] != padding ? at : count, BLOCK, [](i64 a, i64 b) { return lesser(a, b); });
+  }
+  if (threadIdx.x == 0) *out = first < count ? ids[first] : padding;
+}
+
+template <class T>
+__global__ void skip_padding(const i64* ids, i64 count, i64 padding, const i64* stand_in, i64* out, T* mask) {
+  i64 at = thread_number();
+  if (at >= count) return;
+  bool is_real = ids[at] != padding;
+  out[at] = is_real ? ids[at] : *stand_in;
+  mask[at] = T(Wide<T>(is_real));
+}
+
 // Rows of `out` are `stride` apart, and are written from column `offset`.
 template <class T, class Id, int N>
 __global__ void gather_rows(const T* table, const i64* table_rows, i64 table_count, const Id* ids, T* out, i64 height,

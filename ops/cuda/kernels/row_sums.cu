@@ -36,6 +36,19 @@ __global__ void pool_rows(const i64* indptr, i64 length, const Id* __restrict__ 
   if (exists && band == 0) deliver(out + bag * stride + offset + column, total, add);
 }
 
+// A team adds up the values in each row of a CSR matrix.
+template <class T>
+__global__ void row_totals(const i64* indptr, const T* values, T* out, i64 height, i64 team) {
+  Index row = thread_index() / Index(team), member = threadIdx.x % unsigned(team);
+  double total = 0;
+  if (row < height) {
+#pragma unroll 1
+    for (i64 entry = indptr[row] + member; entry < indptr[row + 1]; entry += team) total += Wide<T>(values[entry]);
+  }
+  total = team_sum(total, team);
+  if (row < height && member == 0) out[row] = T(Wide<T>(total));
+}
+
 // ---- Sums by group. The first nine arguments are those of `GroupSums`.
 
 // A thread for each pack of each head of one level.

@@ -8,10 +8,12 @@ struct Segment {
   bool is_leader = false, is_empty = true;
 
   __device__ Segment(const i64* starts, const I* order, i64 count, i64 width, i64 team)
-      : order(order), item(thread_number() / team), column(item % width), width(width), step(team) {
-    if (item >= count * width) return;
-    i64 start = starts[item / width], member = threadIdx.x % team;
-    first = start + member, end = starts[item / width + 1];
+      : order(order), item(thread_index() / Index(team)), width(width), step(team) {
+    Index number = Index(item) / Index(width);
+    column = item - number * width;
+    if (number >= count) return;
+    i64 start = starts[number], member = threadIdx.x % unsigned(team);
+    first = start + member, end = starts[number + 1];
     is_leader = member == 0, is_empty = start == end;
   }
 
@@ -70,17 +72,20 @@ __global__ void softmax_segments_backward(const i64* starts, const I* order, con
   }
 }
 
-template <class T, class I>
+// Here a column is a pack, which lies within one head.
+template <class T, class I, int N>
 __global__ void weighted_sums(const i64* starts, const I* index, const T* weights, const T* table, const i64* order,
-                              T* out, i64 count, i64 width, i64 team, i64 heads) {
-  Segment<i64> segment(starts, order, count, width, team);
-  i64 head = segment.column / (width / heads);
-  T total = 0;
+                              T* out, i64 count, i64 packs, i64 team, i64 heads) {
+  Segment<i64> segment(starts, order, count, packs, team);
+  Index head = Index(segment.column) / (Index(packs) / Index(heads));
+  Pack<T, N> total = {};
   for (i64 at = segment.first; at < segment.end; at += team) {
-    total += table[index[at] * width + segment.column] * weights[segment.entry(at) * heads + head];
+    Pack<T, N> row = load<N>(table + (index[at] * packs + segment.column) * N);
+    add_weighted(total, row, weights[segment.entry(at) * heads + head], false);
   }
-  total = team_sum(total, team);
-  if (segment.is_leader) out[segment.item] = total;
+#pragma unroll
+  for (int i = 0; i < N; ++i) total[i] = team_sum(total[i], team);
+  if (segment.is_leader) store(out + segment.item * N, total);
 }
 
 // The next two divide the entries among the threads, so a long segment does not hold them up.
@@ -89,25 +94,31 @@ __device__ inline i64 segment_at(const i64* starts, i64 count, i64 place) {
   return count_below(starts, count + 1, place + 1) - 1;
 }
 
-template <class T, class I>
+template <class T, class I, int N>
 __global__ void take_for_entries(const i64* starts, const I* index, const T* data, T* out, i64 count, i64 entries,
                                  i64 width, i64 ordered, i64 by_column) {
-  i64 place = thread_number() / width, column = thread_number() % width;
-  if (place >= entries) return;
-  i64 source = by_column ? i64(index[place]) : segment_at(starts, count, place);
-  out[(ordered ? i64(index[place]) : place) * width + column] = data[source * width + column];
+  PackPlace<N> place(width);
+  if (place.row >= entries) return;
+  i64 source = by_column ? i64(index[place.row]) : segment_at(starts, count, place.row);
+  i64 target = ordered ? i64(index[place.row]) : i64(place.row);
+  store(out + target * width + place.column, load<N>(data + source * width + place.column));
 }
 
-template <class T, class I>
+template <class T, class I, int N>
 __global__ void entry_products(const i64* starts, const I* index, const T* lhs, const T* rhs, T* out, i64 count,
                                i64 entries, i64 heads, i64 width, i64 team) {
-  i64 item = thread_number() / team, entry = item / heads, head = item % heads;
+  Index item = thread_index() / Index(team), entry = item / Index(heads), head = item - entry * Index(heads);
+  unsigned member = threadIdx.x % unsigned(team);
   T total = 0;
   if (entry < entries) {
     const T* own = lhs + (segment_at(starts, count, entry) * heads + head) * width;
     const T* other = rhs + (index[entry] * heads + head) * width;
-    for (i64 at = threadIdx.x % team; at < width; at += team) total += own[at] * other[at];
+    for (i64 at = member * N; at < width; at += team * N) {
+      Pack<T, N> a = load<N>(own + at), b = load<N>(other + at);
+#pragma unroll
+      for (int i = 0; i < N; ++i) total += a[i] * b[i];
+    }
   }
   total = team_sum(total, team);
-  if (entry < entries && threadIdx.x % team == 0) out[item] = total;
+  if (entry < entries && member == 0) out[item] = total;
 }
