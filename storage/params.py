@@ -86,14 +86,14 @@ def read_params(
 
     `defer` is offered each array that stores all of its rows.
     """
-    reader = _Reader(stream, defer) if stream.seekable() else _Reader(io.BytesIO(stream.read()), None)
+    reader = _BoundedReader(stream, defer) if stream.seekable() else _BoundedReader(io.BytesIO(stream.read()), None)
     try:
         return reader.file()
     except MXNetError as error:
         raise MXNetError(f"{source} is not a valid .params file: {error} (at byte {reader.position:,})") from None
 
 
-class _Reader:
+class _BoundedReader:
     """Believes no size until it has seen that the file holds that many bytes."""
 
     def __init__(self, stream: BinaryIO, defer: Defer | None) -> None:

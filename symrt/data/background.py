@@ -23,10 +23,10 @@ _MOST_THREADS = 8  # Each holds a chunk in memory, and more would only wait for 
 _SECONDS_AT_EXIT = 2  # A thread may be waiting on a pipe that nobody closes.
 _END = object()
 
-_running: dict[Any, SimpleQueue[Task | None]] = {}  # For each thread, a lock that it holds and its tasks.
+_running: dict[Any, SimpleQueue[BackgroundCall | None]] = {}  # For each thread, a lock that it holds and its tasks.
 
 
-class Task:
+class BackgroundCall:
     """A call that is made once, by the first thread that comes to it."""
 
     def __init__(self, work: Callable[[], Any]) -> None:
@@ -62,14 +62,14 @@ class Workers:
     """Threads that run tasks in the order given. They end when this object is dropped, and do not survive a fork."""
 
     def __init__(self, count: int) -> None:
-        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._tasks: SimpleQueue[BackgroundCall | None] = SimpleQueue()
         self.submit = self._tasks.put
         weakref.finalize(self, self._tasks.put, None)
         for _ in range(count):
             _thread.start_new_thread(_serve, (self._tasks,))
 
 
-def _serve(tasks: SimpleQueue[Task | None]) -> None:
+def _serve(tasks: SimpleQueue[BackgroundCall | None]) -> None:
     with (alive := threading.Lock()):
         _running[alive] = tasks
         while (task := tasks.get()) is not None:
@@ -99,28 +99,28 @@ def ahead(work: Callable[[Any], Any], items: Iterable[Any], most_threads: int = 
     """
     source = iter(items)
 
-    def draw(previous: Task | None) -> Any:
+    def draw(previous: BackgroundCall | None) -> Any:
         return _END if previous is not None and previous.result() is _END else next(source, _END)
 
-    def finish(drawn: Task) -> Any:
+    def finish(drawn: BackgroundCall) -> Any:
         return _END if (item := drawn.result()) is _END else work(item)
 
     if (first := next(source, _END)) is _END:
         return
     yield work(first)
     del first
-    drawn = Task(functools.partial(draw, None))
+    drawn = BackgroundCall(functools.partial(draw, None))
     if drawn.result() is _END:
         return
     count = min(thread_count(), most_threads) if thread_count() > 1 else 0
     workers = Workers(count)
-    pending: deque[Task] = deque()
+    pending: deque[BackgroundCall] = deque()
     while True:
         while len(pending) <= count:
-            pending.append(Task(functools.partial(finish, drawn)))
+            pending.append(BackgroundCall(functools.partial(finish, drawn)))
             if count:
                 workers.submit(pending[-1])
-            drawn = Task(functools.partial(draw, drawn))
+            drawn = BackgroundCall(functools.partial(draw, drawn))
         if (result := pending.popleft().result()) is _END:
             return
         yield result

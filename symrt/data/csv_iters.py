@@ -14,7 +14,7 @@ from symrt.data.batch import DataDesc, whole_number
 from symrt.data.csv_table import read_csv_tables
 from symrt.data.files import WHOLE, Part
 from symrt.data.folders import Paths, is_parquet, partitioned_files
-from symrt.data.hashed_text import Origin
+from symrt.data.hashed_text import ColumnSource
 from symrt.data.hashing import Hasher
 from symrt.data.headers import plain_name
 from symrt.data.options import Options
@@ -242,7 +242,9 @@ class HashedCSVIter(FileIter):
 
     def _hashed(self, table: Table) -> Chunk:
         numeric = [(column, table.numbers(column, self._missing, np.float32)) for column in self._numeric]
-        features = self._hasher.rows([(column, table[column]) for column in self._categorical], numeric, Origin.FILE)
+        features = self._hasher.rows(
+            [(column, table[column]) for column in self._categorical], numeric, ColumnSource.FILE
+        )
         if self._label is None:
             return (features,)
         place = table.position(self._label)

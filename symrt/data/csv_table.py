@@ -12,7 +12,7 @@ import numpy as np
 from symrt.data.dialect import Dialect, sniff
 from symrt.data.files import Block, joined, read_blocks
 from symrt.data.folders import Path, file_names, is_parquet
-from symrt.data.headers import Row, heads_numbers, plain_name
+from symrt.data.headers import TextRow, heads_numbers, plain_name
 from symrt.data.kernels import codes, compiled
 from symrt.data.options import Options
 from symrt.data.records import NO_EMPTY_ROWS, Records, split_blocks
@@ -71,10 +71,10 @@ class CsvTable(Table):
         wider = (first.starts[cells] < first.ends[cells]).any(axis=1)
         return int(wider.argmax()) if wider.any() else None
 
-    def _last_row(self) -> Row:
+    def _last_row(self) -> TextRow:
         first = self._first
         cells = Text(first.data, first.starts, first.ends, first.first + (len(self) - 1) * first.step, 1, self._stored)
-        return Row(int(self._lines[-1]), cells.tolist())
+        return TextRow(int(self._lines[-1]), cells.tolist())
 
     def _without(self, rows: np.ndarray) -> CsvTable:
         first, kept = self._first, np.delete(np.arange(len(self)), rows)
@@ -184,7 +184,7 @@ def _tables(
     yield held._rows(slice(-1))
 
 
-def _doubt_about_end(row: Row, options: Options) -> str:
+def _doubt_about_end(row: TextRow, options: Options) -> str:
     """What else than data the last row may be, or an empty string."""
     if options.empty_rows is None and not row.filled:
         return "a last row of missing values, or padding; pass empty_rows=True to read empty rows, or empty_rows=False"
@@ -206,7 +206,7 @@ def _check_quotes(path: str, records: Records, dialect: Dialect) -> None:
     ends = records.counts.cumsum()
     for row in np.flatnonzero(records.doubtful):
         fields = records.cells[ends[row] - records.counts[row] : ends[row]].tolist()
-        dialect.check_quotes(path, Row(int(records.lines[row]) + records.block.lines_before + 1, fields))
+        dialect.check_quotes(path, TextRow(int(records.lines[row]) + records.block.lines_before + 1, fields))
 
 
 def _without_repeated_headers(table: CsvTable, dialect: Dialect, options: Options) -> CsvTable:
@@ -221,7 +221,7 @@ def _without_repeated_headers(table: CsvTable, dialect: Dialect, options: Option
     raise header._replace(line=table._lines[rows[0]]).doubt(table._header.path, f"the header again, or data; {cure}")
 
 
-def _rows_like(header: Row, table: CsvTable) -> np.ndarray:
+def _rows_like(header: TextRow, table: CsvTable) -> np.ndarray:
     """The rows that spell the header, in any letter case."""
     rows, names = np.arange(len(table)), header.fields[: header.span]
     for place in range(len(names) > 1, len(names)):

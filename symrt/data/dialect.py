@@ -12,7 +12,7 @@ import numpy as np
 
 from symrt.data import headers
 from symrt.data.files import Block, joined
-from symrt.data.headers import NUMBER, Row
+from symrt.data.headers import NUMBER, TextRow
 from symrt.data.options import Options
 from symrt.data.records import MAX_COLUMNS, Syntax, split_sample
 from symrt.data.values import MISSING
@@ -29,11 +29,11 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # Or a number with three
 class Dialect(NamedTuple):
     syntax: Syntax
     decimal: str
-    header: Row | None
+    header: TextRow | None
     width: int
-    sample: list[Row]  # The first rows of data.
+    sample: list[TextRow]  # The first rows of data.
 
-    def check_quotes(self, path: str, row: Row) -> None:
+    def check_quotes(self, path: str, row: TextRow) -> None:
         """Refuse a row whose quotes may be stray, because most of the lines that they enclose would do as rows."""
         separator = self.syntax.separator
         if self.syntax.quoting is not None or not any("\n" in field for field in row.fields):
@@ -115,12 +115,12 @@ def _sample(path: str, blocks: Iterator[Block], options: Options) -> tuple[list[
     return held, joined(held) if held else Block(bytearray(), path, 0, 0, 0)
 
 
-def _rows(block: Block, syntax: Syntax) -> list[Row]:
+def _rows(block: Block, syntax: Syntax) -> list[TextRow]:
     """Empty rows are among them."""
     records = split_sample(block, syntax, least_empty=1)
     fields = iter(records.cells.tolist())
     lines = (records.lines + block.lines_before + 1).tolist()
-    return [Row(line, list(itertools.islice(fields, count))) for line, count in zip(lines, records.counts.tolist())]
+    return [TextRow(line, list(itertools.islice(fields, count))) for line, count in zip(lines, records.counts.tolist())]
 
 
 def _likeliest_separator(sample: Block, options: Options) -> str:
@@ -156,13 +156,15 @@ def _is_one_column_of_numbers(sample: Block) -> bool:
     return any(are_numbers) and all(are_numbers)
 
 
-def _starts_with_percent(row: Row, below: list[Row], syntax: Syntax) -> bool:
+def _starts_with_percent(row: TextRow, below: list[TextRow], syntax: Syntax) -> bool:
     """Whether the last of the comments belongs to the table, as `% of sales,shop` does."""
     has_same_width = len(row.fields) == headers.usual_width([other for other in below if other.filled])
     return has_same_width and syntax.separator != " " and row.fields[0].startswith("%")
 
 
-def _check_comments(path: str, comments: list[Row], header: Row | None, body: list[Row], options: Options) -> None:
+def _check_comments(
+    path: str, comments: list[TextRow], header: TextRow | None, body: list[TextRow], options: Options
+) -> None:
     """Refuse a comment that could be a row of the table, or its header."""
     if header and options.header is None:  # What stands above the names is not data.
         return
@@ -176,7 +178,7 @@ def _check_comments(path: str, comments: list[Row], header: Row | None, body: li
             raise row.doubt(path, f"a comment or a part of the table; {cure}")
 
 
-def _check_rules(path: str, rows: list[Row], sample: Block) -> None:
+def _check_rules(path: str, rows: list[TextRow], sample: Block) -> None:
     """Refuse the dashes that Markdown and SQL shells put under a header. One field of them underlines a title."""
     least = min(headers.usual_width(rows), 2)
     for row in rows[1 : headers.MOST_TITLES]:
@@ -186,7 +188,7 @@ def _check_rules(path: str, rows: list[Row], sample: Block) -> None:
             raise row.doubt(path, f"a rule under the header, or data; {cure}")
 
 
-def _likeliest_decimal(rows: list[Row], separator: str) -> str:
+def _likeliest_decimal(rows: list[TextRow], separator: str) -> str:
     """Where only numbers like 1.234 or 1,234 show it, choose the mark under which reading them is an error."""
     if separator == ",":
         return "."

@@ -29,7 +29,7 @@ _DOUBTS = {
 }
 
 
-class Origin(enum.Enum):
+class ColumnSource(enum.Enum):
     """Where columns come from. It decides what the 32-bit hash makes of lists and missing values."""
 
     PYTHON = enum.auto()  # A dict or a pandas frame: every value is its `str`.
@@ -47,10 +47,10 @@ class Spelled(NamedTuple):
 class Speller:
     """Gives columns their text for one of the hashes. Unless `takes_any_str`, a doubtful value is an error."""
 
-    def __init__(self, is_wide: bool, takes_any_str: bool, origin: Origin) -> None:
+    def __init__(self, is_wide: bool, takes_any_str: bool, origin: ColumnSource) -> None:
         self._is_wide, self._takes_any_str = is_wide, takes_any_str
-        self._has_bags = is_wide or origin is not Origin.PYTHON
-        self._has_blanks = is_wide or origin is Origin.FILE
+        self._has_bags = is_wide or origin is not ColumnSource.PYTHON
+        self._has_blanks = is_wide or origin is ColumnSource.FILE
 
     def spell(self, fields: list[tuple[Any, Any]]) -> list[Spelled]:
         few, at, result = [_few_plain_values(values) for _, values in fields], 0, []

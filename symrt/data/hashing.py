@@ -11,7 +11,7 @@ import numpy as np
 from symrt.data.background import ahead
 from symrt.data.batch import whole_number
 from symrt.data.columns import Column
-from symrt.data.hashed_text import Origin, Spelled, Speller, text_in
+from symrt.data.hashed_text import ColumnSource, Spelled, Speller, text_in
 from symrt.data.input_rows import SparseRows, to_ndarray
 from symrt.data.kernels import compiled
 from symrt.data.sources import is_a, named_columns
@@ -71,7 +71,7 @@ def hash_features(
 
 def keys_of(columns: list[Column]) -> np.ndarray:
     """The 63-bit hash of each value under its column's name: (rows, columns). Text is hashed as it is."""
-    return Hasher(None, 64).ids([(column.name, column) for column in columns], Origin.PYTHON)
+    return Hasher(None, 64).ids([(column.name, column) for column in columns], ColumnSource.PYTHON)
 
 
 class Hasher:
@@ -88,7 +88,7 @@ class Hasher:
         self._dtype = column_dtype(self.width)
         self._takes_any_str = bits == 32
 
-    def ids(self, fields: Fields, origin: Origin) -> np.ndarray:
+    def ids(self, fields: Fields, origin: ColumnSource) -> np.ndarray:
         """A row of ids for each example."""
         ids = np.empty((_common_length(fields), len(fields)), self._dtype)
         spelled = self._spelled(fields, origin)
@@ -105,7 +105,7 @@ class Hasher:
             pass
         return ids
 
-    def rows(self, categorical: Fields, numeric: Fields, origin: Origin) -> SparseRows:
+    def rows(self, categorical: Fields, numeric: Fields, origin: ColumnSource) -> SparseRows:
         """A CSR row for each example."""
         count, spelled = _common_length(categorical + numeric), self._spelled(categorical, origin)
         singles = [one for one in spelled if one.column.storage != "L"]
@@ -140,7 +140,7 @@ class Hasher:
             end += entries
         return SparseRows(values[:end], indices[:end], indptr, self.width)
 
-    def _spelled(self, fields: Fields, origin: Origin) -> list[Spelled]:
+    def _spelled(self, fields: Fields, origin: ColumnSource) -> list[Spelled]:
         spelled = Speller(self._is_wide, self._takes_any_str, origin).spell(fields)
         for (name, values), (column, _) in zip(fields, spelled):
             if len(column) != len(values):
@@ -221,13 +221,13 @@ def _with_bags(rows: SparseRows, bags: list[tuple[np.ndarray, np.ndarray]]) -> S
     return SparseRows.summed(values, indices, indptr, rows.width)
 
 
-def _fields(frame: Columns) -> tuple[Fields, Origin]:
+def _fields(frame: Columns) -> tuple[Fields, ColumnSource]:
     if (found := named_columns(frame)) is None:
         raise MXNetTypeError("give a dict or a data frame, to map each field's name to its values")
     if isinstance(frame, Table):
-        return found, Origin.FILE
+        return found, ColumnSource.FILE
     is_arrow = is_a(frame, "pyarrow", "Table", "RecordBatch") or is_a(frame, "polars", "DataFrame")
-    return found, Origin.ARROW if is_arrow else Origin.PYTHON
+    return found, ColumnSource.ARROW if is_arrow else ColumnSource.PYTHON
 
 
 def _numbers(name: Any, column: Any) -> np.ndarray:

@@ -23,7 +23,7 @@ _BY_CHANCE = 1e-3
 _YEARS = range(1900, 2100)
 
 
-class Row(NamedTuple):
+class TextRow(NamedTuple):
     line: int  # Counting the file's lines from 1.
     fields: list[str]
 
@@ -55,26 +55,26 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
-def usual_width(rows: list[Row]) -> int:
+def usual_width(rows: list[TextRow]) -> int:
     return Counter(len(row.fields) for row in reversed(rows)).most_common(1)[0][0] if rows else 0
 
 
-def holds_numbers(rows: list[Row], place: int) -> bool:
+def holds_numbers(rows: list[TextRow], place: int) -> bool:
     """Whether most of a column's values are numbers."""
     values = _values(rows, place)
     return 2 * sum(bool(NUMBER.fullmatch(value)) for value in values) > len(values)
 
 
-def heads_numbers(row: Row, below: list[Row]) -> bool:
+def heads_numbers(row: TextRow, below: list[TextRow]) -> bool:
     return any(_is_word(name) and holds_numbers(below, place) for place, name in enumerate(row.fields))
 
 
-def count_titles(path: str, rows: list[Row], header: bool | None, named: Collection[Any]) -> int:
+def count_titles(path: str, rows: list[TextRow], header: bool | None, named: Collection[Any]) -> int:
     """How many rows stand above the table. `named` are columns that the user has asked for."""
     width = usual_width(rows)
     span = max((row.span for row in rows if len(row.fields) == width), default=0)
 
-    def is_title(row: Row) -> bool:
+    def is_title(row: TextRow) -> bool:
         has_other_width = len(row.fields) < span or row.span > width
         return has_other_width or (span > 1 and row.span == 1 and row.is_all_text)
 
@@ -93,7 +93,7 @@ def count_titles(path: str, rows: list[Row], header: bool | None, named: Collect
     return 0
 
 
-def has_header(path: str, rows: list[Row], named: Collection[Any]) -> bool:
+def has_header(path: str, rows: list[TextRow], named: Collection[Any]) -> bool:
     """Whether the first of the rows holds names."""
     first, *below = rows
     if _is_surely_header(first, below, named):
@@ -103,7 +103,7 @@ def has_header(path: str, rows: list[Row], named: Collection[Any]) -> bool:
     return False
 
 
-def _values(rows: list[Row], place: int) -> list[str]:
+def _values(rows: list[TextRow], place: int) -> list[str]:
     return [row.fields[place] for row in rows if place < len(row.fields) and row.fields[place].lower() not in MISSING]
 
 
@@ -115,12 +115,12 @@ def _has_digit(field: str) -> bool:
     return any(map(str.isdigit, field))
 
 
-def _is_asked_for(row: Row, named: Collection[Any], least: int = 1) -> bool:
+def _is_asked_for(row: TextRow, named: Collection[Any], least: int = 1) -> bool:
     asked = {plain_name(column) for column in named if isinstance(column, str) and not NUMBER.fullmatch(column)}
     return len(asked.intersection(map(plain_name, filter(None, row.fields)))) >= least
 
 
-def _is_surely_header(row: Row, below: list[Row], named: Collection[Any]) -> bool:
+def _is_surely_header(row: TextRow, below: list[TextRow], named: Collection[Any]) -> bool:
     """Whether the user has asked for one of the row's fields, or they are unlike the values below them."""
     if _is_asked_for(row, named):
         return True
@@ -141,13 +141,13 @@ def _is_surely_header(row: Row, below: list[Row], named: Collection[Any]) -> boo
     return chance < _BY_CHANCE and not any(name in _values(below, place) for place, name in enumerate(row.fields))
 
 
-def _words_above_numbers(row: Row, below: list[Row], least: int) -> list[int]:
+def _words_above_numbers(row: TextRow, below: list[TextRow], least: int) -> list[int]:
     """The columns in which the row has a word, and the rows below have nothing but numbers."""
     columns = ((place, _values(below, place)) for place, name in enumerate(row.fields) if _is_word(name))
     return [place for place, values in columns if len(values) >= least and all(map(NUMBER.fullmatch, values))]
 
 
-def _later_header(rows: list[Row], named: Collection[Any]) -> Row | None:
+def _later_header(rows: list[TextRow], named: Collection[Any]) -> TextRow | None:
     """A row below the first that looks like a header too."""
     for at, row in enumerate(rows[1:MOST_TITLES], 1):
         if not row.is_all_text or row.fields == rows[0].fields:
@@ -161,7 +161,7 @@ def _later_header(rows: list[Row], named: Collection[Any]) -> Row | None:
     return None
 
 
-def _numbers_the_columns(row: Row, below: list[Row]) -> bool:
+def _numbers_the_columns(row: TextRow, below: list[TextRow]) -> bool:
     """Whether the row's numbers run 0, 1, 2, as pandas writes them, or are years, above values of another kind."""
     places = [place for place, field in enumerate(row.fields) if NUMBER.fullmatch(field)]
     if len(places) < 2 or not all(re.fullmatch(r"\d{1,7}", row.fields[place]) for place in places):

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from symrt.data.background import Task, Workers
+from symrt.data.background import BackgroundCall, Workers
 from symrt.data.batch import DataBatch, DataDesc, DataIter, Order, WholeBatchIter, whole_number
 from symrt.frontend.binding import check_names
 from symrt.storage.errors import MXNetError, MXNetValueError
@@ -107,8 +107,8 @@ class PrefetchingIter(WholeBatchIter):
         self._ahead = self._next_tasks()
         self._submit()
 
-    def _next_tasks(self) -> list[Task]:
-        return [Task(functools.partial(_next_or_none, it)) for it in self.iters]
+    def _next_tasks(self) -> list[BackgroundCall]:
+        return [BackgroundCall(functools.partial(_next_or_none, it)) for it in self.iters]
 
     def _submit(self) -> None:
         if self._process != os.getpid():

@@ -12,7 +12,7 @@ import numpy as np
 
 from symrt.distributed.job import Action
 from symrt.distributed.messages import Messages
-from symrt.distributed.routes import NO_ROWS, Request, Route
+from symrt.distributed.routes import NO_ROWS, Route, RowRequest
 from symrt.distributed.tables import OverRanks
 from symrt.kvstore.local import distinct_rows
 from symrt.ops.internal.fetch import Met
@@ -113,7 +113,7 @@ class RowFetcher:
             for column, table in enumerate(self._growing.values(), len(self._tables)):
                 if len(places := request.asked.of(column)):
                     table.index.meet(table.ids_at(places))
-            request = Request(*(lists.only(range(len(self._tables))) for lists in request))
+            request = RowRequest(*(lists.only(range(len(self._tables))) for lists in request))
         self._request, self._rows, self.serial = request, {}, self.serial + 1
         self.messages.pull(request, list(map((outs or {}).get, self._tables)))
 
@@ -127,7 +127,7 @@ class RowFetcher:
                 return -1
         return self.serial
 
-    def request_for(self, names: Sequence[str], serials: list[int]) -> Request | None:
+    def request_for(self, names: Sequence[str], serials: list[int]) -> RowRequest | None:
         """The latest request, if it has the rows of every rank's gradients. A rank that has none gives 0."""
         if not {0, self.serial}.issuperset(serials):
             return None
@@ -139,4 +139,4 @@ class RowFetcher:
             has_rows = np.array(serials)[:, None] != 0
             own = own._replace(counts=own.counts * has_rows[self._job.ranks.rank])
             asked = asked._replace(counts=asked.counts * has_rows)
-        return Request(own, asked)
+        return RowRequest(own, asked)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symrt.distributed.ranks import Ranks, Side
-from symrt.distributed.routes import Lists, Request, Route, routing_kernel, starts_of
+from symrt.distributed.routes import RankLists, Route, RowRequest, routing_kernel, starts_of
 from symrt.distributed.stages import Run, Stages
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.kernel import LARGE
@@ -29,7 +29,7 @@ _MISS = 32  # the work of reaching a row at random, in elements streamed
 class _Part(NamedTuple):
     """One side of an exchange: whose rows there are, and the line of the memory at which each stretch starts."""
 
-    lists: Lists
+    lists: RankLists
     lines: np.ndarray
     side: Side
 
@@ -56,13 +56,13 @@ class Messages:
         self._memory = np.empty((0, LINE), UINT8)
         self._scratch: dict[Any, np.ndarray] = {}
         self._is_large = False
-        self._laid_out: tuple[Request | None, Any] = None, None
+        self._laid_out: tuple[RowRequest | None, Any] = None, None
 
     def route(self, rows: Sequence[np.ndarray]) -> Route:
         """The way to a list of rows of each table. A rank works this out alone."""
         return Route(rows, self.ranks.size, self._place_dtype, self._stages if self._compiles else None)
 
-    def pull(self, request: Request, outs: Sequence[np.ndarray | None]) -> None:
+    def pull(self, request: RowRequest, outs: Sequence[np.ndarray | None]) -> None:
         """Write the rows of this rank's lists to `outs`, and give the others theirs from the tables' shards."""
         own, asked = self._lay_out(request)
         self._pack(asked, [table.rows for table in self._tables], are_shards=True)
@@ -77,7 +77,7 @@ class Messages:
                 out[own.lists.of(table)] = np.concatenate(list(self._stretches(own, table)))
         self._stages(runs)
 
-    def deliver(self, request: Request, values: Sequence[np.ndarray]) -> list[RowBlock]:
+    def deliver(self, request: RowRequest, values: Sequence[np.ndarray]) -> list[RowBlock]:
         """Send a row of `values` for each row of this rank's lists. Returns each table's places and rows that came."""
         own, asked = self._lay_out(request)
         self._pack(own, self._as_buffers(values))
@@ -86,7 +86,7 @@ class Messages:
 
     def push(
         self,
-        request: Request,
+        request: RowRequest,
         values: Sequence[np.ndarray],
         summed: Sequence[np.ndarray],
         meanwhile: Callable[[], object],
@@ -118,7 +118,7 @@ class Messages:
     def _as_buffers(self, values: Sequence[np.ndarray]) -> list[Buffer]:
         return [Dense(np.ascontiguousarray(block, dtype), CPU) for block, (_, dtype) in zip(values, self._types)]
 
-    def _lay_out(self, request: Request) -> tuple[_Part, _Part]:
+    def _lay_out(self, request: RowRequest) -> tuple[_Part, _Part]:
         """The memory has a rank's own rows, and then those of its shards. Rows that are both lie in the first part."""
         if self._laid_out[0] is request:  # as when gradients go back the way that their rows came
             return self._laid_out[1]
@@ -170,7 +170,7 @@ class Messages:
                     stretch[...], block = block[: len(stretch)], block[len(stretch) :]
         self._stages(runs)
 
-    def _number(self, asked: Lists) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    def _number(self, asked: RankLists) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """For the tables that suit the kernels: the distinct places, and which of those each of `asked` is."""
         if not self._is_large:
             return {}

@@ -20,7 +20,7 @@ from symrt.storage.dtypes import INT32, INT64
 NO_ROWS = np.zeros(0, INT64)
 
 
-class Lists(NamedTuple):
+class RankLists(NamedTuple):
     """A stretch of `numbers` for each rank and table. `starts` and `counts` have a row for each rank."""
 
     numbers: np.ndarray
@@ -32,15 +32,15 @@ class Lists(NamedTuple):
         spans = zip(self.starts[:, table].tolist(), self.counts[:, table].tolist())
         return np.concatenate([self.numbers[start : start + count] for start, count in spans])
 
-    def only(self, tables: Sequence[int]) -> Lists:
-        return Lists(self.numbers, self.starts.take(tables, axis=1), self.counts.take(tables, axis=1))
+    def only(self, tables: Sequence[int]) -> RankLists:
+        return RankLists(self.numbers, self.starts.take(tables, axis=1), self.counts.take(tables, axis=1))
 
 
-class Request(NamedTuple):
+class RowRequest(NamedTuple):
     """What a rank knows once all have said which rows they mean."""
 
-    own: Lists  # its own rows, as positions in its list for each table, by the rank that holds them
-    asked: Lists  # the places in its shards, by the rank that named them
+    own: RankLists  # its own rows, as positions in its list for each table, by the rank that holds them
+    asked: RankLists  # the places in its shards, by the rank that named them
 
 
 def starts_of(counts: np.ndarray) -> np.ndarray:
@@ -73,7 +73,7 @@ class Route:
             self.own = self.own.only([columns[id(one)] for one in rows])
         self.note = np.concatenate([self.lengths[:, None], self.own.starts - self.firsts, self.own.counts], axis=1)
 
-    def send(self, ranks: Ranks, notes: np.ndarray | None = None) -> Request:
+    def send(self, ranks: Ranks, notes: np.ndarray | None = None) -> RowRequest:
         """On all ranks together. `notes` has the row of each rank's `note` for this one, if they have come already."""
         notes, tables = ranks.transpose(self.note) if notes is None else notes, self.own.counts.shape[1]
         lengths = notes[:, 0]
@@ -82,26 +82,26 @@ class Route:
         outgoing = Side(self.places, self.lengths.tolist(), self.firsts[:, 0].tolist())
         ranks.exchange(outgoing, Side(places, lengths.tolist(), firsts.tolist()))
         starts, counts = notes[:, 1 : 1 + tables] + firsts[:, None], notes[:, 1 + tables : 1 + 2 * tables].copy()
-        return Request(self.own, Lists(places, starts, counts))
+        return RowRequest(self.own, RankLists(places, starts, counts))
 
 
 def note_length(tables: int) -> int:
     return 1 + 2 * tables
 
 
-def _sort(lists: Sequence[np.ndarray], ranks: int, dtype: np.dtype) -> tuple[np.ndarray, Lists]:
+def _sort(lists: Sequence[np.ndarray], ranks: int, dtype: np.dtype) -> tuple[np.ndarray, RankLists]:
     """The places, and the position of each in its list."""
     places, owners = np.divmod(np.concatenate(lists, dtype=INT64), ranks)
     cells = owners * len(lists) + np.repeat(np.arange(len(lists)), list(map(len, lists)))
     counts = np.bincount(cells, minlength=ranks * len(lists)).reshape(ranks, -1)
     order = cells.astype(np.min_scalar_type(counts.size)).argsort(kind="stable")  # small enough for a radix sort
     positions = np.concatenate([np.arange(len(one), dtype=INT32) for one in lists])
-    return places[order].astype(dtype), Lists(positions[order], starts_of(counts), counts)
+    return places[order].astype(dtype), RankLists(positions[order], starts_of(counts), counts)
 
 
 def _sort_compiled(
     lists: Sequence[np.ndarray], ranks: int, dtype: np.dtype, stages: Stages
-) -> tuple[np.ndarray, Lists]:
+) -> tuple[np.ndarray, RankLists]:
     count = routing_kernel("count_owners", RANKS=ranks, COUNTERS=4 * ranks)
     sort = routing_kernel("sort_by_owner", None, dtype, RANKS=ranks)
     given = [(len(rows), np.ascontiguousarray(rows, INT64), len(lists), column) for column, rows in enumerate(lists)]
@@ -110,4 +110,4 @@ def _sort_compiled(
     starts, total = starts_of(counts), sum(map(len, lists))
     places, order = np.empty(total, dtype), np.empty(total, INT32)
     stages([Run(sort, 1, 6 * first[0], (*first, starts, places, order)) for first in given])
-    return places, Lists(order, starts, counts)
+    return places, RankLists(order, starts, counts)

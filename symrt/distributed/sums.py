@@ -8,7 +8,7 @@ from typing import Any
 
 from symrt.distributed.messages import Messages
 from symrt.distributed.ranks import Ranks
-from symrt.distributed.routes import NO_ROWS, Request
+from symrt.distributed.routes import NO_ROWS, RowRequest
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.growing.table import Table
 from symrt.storage.buffers import DENSE, Buffer, Dense, RowBlock
@@ -42,7 +42,7 @@ class Sums:
         self,
         of_tables: Sequence[RowBlock] | None = None,
         of_copies: Sequence[Buffer] | None = None,
-        request: Request | None = None,
+        request: RowRequest | None = None,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> list[RowBlock]:
         """On all ranks together, sum their gradients. A rank that has none gives nothing.

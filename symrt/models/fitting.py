@@ -21,7 +21,7 @@ from symrt.models.learner import Learner
 from symrt.models.objectives import ClassSurvey, Objective, QuantitySurvey, objective_from_state
 from symrt.models.search import Candidate, Search, default_candidate
 from symrt.models.shares import Occurrences
-from symrt.models.training import Outcome, Trainer
+from symrt.models.training import Trainer, TrainingResult
 
 _LEAST_ROWS_TO_HOLD_OUT, _MOST_HELD_OUT = 500, 50_000
 _LINEAR_RATE = 3  # The weights alone must explain everything, so they have further to go.
@@ -82,7 +82,7 @@ class Fit:
                 bar.set_description(_name_of(candidate.model), refresh=False)
                 return self._new_learner(candidate, encoders[candidate.number_ids], objective)
 
-            def attempt(candidate: Candidate, most_epochs: int) -> tuple[Learner, Outcome]:
+            def attempt(candidate: Candidate, most_epochs: int) -> tuple[Learner, TrainingResult]:
                 learner, most_epochs = start(candidate), settings.epochs or most_epochs
                 return learner, trainer.run_until_no_better(learner, held_out, most_epochs, settings.patience)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from symrt.models.encoder import Encoder
 from symrt.models.learner import Learner
-from symrt.models.training import TOLERANCE, Outcome
+from symrt.models.training import TOLERANCE, TrainingResult
 
 # Where the search starts, and what is used without one. More fields make more pairs, which need a larger penalty.
 _L2, _FACTOR_L2_A_FIELD, _LEAST_FACTOR_L2 = 3.0, 3.0, 15.0
@@ -44,14 +44,18 @@ class Search:
     """Chooses what `settings` leaves "auto". `attempt` trains a candidate on rows that have `values` values."""
 
     def __init__(
-        self, settings: Any, encoder: Encoder, values: int, attempt: Callable[[Candidate, int], tuple[Learner, Outcome]]
+        self,
+        settings: Any,
+        encoder: Encoder,
+        values: int,
+        attempt: Callable[[Candidate, int], tuple[Learner, TrainingResult]],
     ) -> None:
         self._settings, self._encoder, self._values, self._attempt = settings, encoder, values, attempt
         self._has_number_ids = len(encoder.without_number_ids().encodings) < len(encoder.encodings)
         self._work = self._latest_epochs = 0.0
         self._latest: dict[Candidate, Learner] = {}
         self.start = default_candidate(settings, encoder)
-        self.outcomes: dict[Candidate, Outcome] = {}
+        self.outcomes: dict[Candidate, TrainingResult] = {}
 
     def best(self) -> Candidate:
         """Start with the linear model, which is cheap, and build on what suits it."""

@@ -22,7 +22,7 @@ TOLERANCE = 2e-4  # To lower the loss by a smaller part of it does not count as 
 
 
 @dataclass
-class Outcome:
+class TrainingResult:
     """`losses` are those of the held-out rows, times their weights, after `epochs`. `spent` counts all the epochs."""
 
     epochs: float
@@ -49,17 +49,21 @@ class Trainer:
         """Train for a given time."""
         learner.set_params(next(average for done, average in self._averages(learner, epochs) if done >= epochs))
 
-    def run_until_no_better(self, learner: Learner, held_out: Encoded, most_epochs: float, patience: int) -> Outcome:
+    def run_until_no_better(
+        self, learner: Learner, held_out: Encoded, most_epochs: float, patience: int
+    ) -> TrainingResult:
         """Leave the learner with the average that does best on the held-out rows."""
         judge, stopper = learner.new_predictor(), mx.callback.EarlyStopping(patience, mode="min", min_ratio=TOLERANCE)
-        best, best_params, done = Outcome(0, 0, np.full(count_of(held_out), np.inf)), None, 0.0
+        best, best_params, done = TrainingResult(0, 0, np.full(count_of(held_out), np.inf)), None, 0.0
         with contextlib.suppress(Diverged):  # Another candidate may do better.
             for done, average in self._averages(learner, most_epochs):
                 if done < 1:  # Every row is worth one look.
                     continue
                 judge.set_params(*average)
                 losses = self.objective.row_losses(learner.predict(held_out, judge), held_out["label"])
-                outcome = Outcome(done, done, losses * held_out["sample_weight"] / held_out["sample_weight"].mean())
+                outcome = TrainingResult(
+                    done, done, losses * held_out["sample_weight"] / held_out["sample_weight"].mean()
+                )
                 if stopper.observe(outcome.loss, done):
                     best, best_params = outcome, average
                 if stopper.stopped_epoch is not None:

@@ -18,7 +18,7 @@ from symrt.runtime.replay import Pass
 _PHASES = (SUM, START, ADD, OFFER, UPDATE)
 
 
-class Program(Protocol):
+class BackwardProgram(Protocol):
     """What these instructions need of the program that they follow."""
 
     sizes: SizeValues
@@ -40,7 +40,7 @@ class AfterBackward:
         self._tables = WholeTables(graph.buffers[tensor] for tensor in changed)
         self._links: dict[float, Mapping[str, Linked]] = {}  # by the program's `compiles_from`, then by phase
 
-    def pass_for(self, program: Program, phases: tuple[str, ...]) -> Pass:
+    def pass_for(self, program: BackwardProgram, phases: tuple[str, ...]) -> Pass:
         if self._tables.watched and self._tables.have_moved():
             self._links.clear()
             self._tables.choose()
@@ -49,7 +49,7 @@ class AfterBackward:
             self._links[context.compiles_from] = self._link(replace(context, whole=self._tables.whole))
         return self._links[context.compiles_from][phases[0]].passes[phases]
 
-    def in_order(self, program: Program) -> list[Linked]:
+    def in_order(self, program: BackwardProgram) -> list[Linked]:
         """Newly linked, for someone who describes or times the tasks."""
         return list(dict.fromkeys(self._link(replace(program.linked.context, whole=self._tables.whole)).values()))
 
@@ -71,7 +71,7 @@ class AfterBackward:
             return Linked([context.task(step, buffers) for step in steps], context)
 
 
-def run_after_backward(program: Program, steps: Pass) -> None:
+def run_after_backward(program: BackwardProgram, steps: Pass) -> None:
     """They see the batch as the latest backward pass left it. The caller holds the lock of the program's Module."""
     values, then = program.sizes.values, program.sizes_at_backward
     if values == then or then is None or steps.phases == (UPDATE,):  # which reads nothing of the batch

@@ -41,7 +41,7 @@ _PREDICT, _FORWARD, _BACKWARD = (ROUTE, FORWARD), (ROUTE, FORWARD, AHEAD), (AHEA
 _BOTH = (*_FORWARD, BACKWARD)
 
 
-class Arguments(NamedTuple):
+class ProgramSource(NamedTuple):
     """What a program is made from."""
 
     heads: Sequence[Entry]
@@ -57,7 +57,7 @@ class Arguments(NamedTuple):
         return self.parameters is not None
 
 
-class Compiled(NamedTuple):
+class CompiledGraph(NamedTuple):
     """A program's forward and backward passes, and what compiling them has found."""
 
     graph: Graph
@@ -74,7 +74,7 @@ class CompactGradient(NamedTuple):
 
 
 class Program:
-    """See `Arguments`. `buffers` has each variable's, which is new if only a type was given."""
+    """See `ProgramSource`. `buffers` has each variable's, which is new if only a type was given."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Program:
         parameters: Collection[Node] | None = None,
         precision: str = "float32",
     ) -> None:
-        self.arguments = Arguments(heads, variables, requests, device, parameters, precision)
+        self.arguments = ProgramSource(heads, variables, requests, device, parameters, precision)
         check_precision(precision)
         _check_buffers(variables, requests, device)
         tables = _tables_among(variables, requests)
@@ -222,7 +222,7 @@ class Program:
             self.sizes_at_backward = self.sizes.values[:]
 
 
-def _compile(arguments: Arguments, tables: Mapping[Node, Table]) -> Compiled:
+def _compile(arguments: ProgramSource, tables: Mapping[Node, Table]) -> CompiledGraph:
     heads, variables, requests, device, parameters, precision = arguments
     remote = {n: Value(one.shape, one.dtype, one.declared) for n, one in tables.items() if not one.placement.is_here}
     with explaining_counts():
@@ -244,7 +244,7 @@ def _compile(arguments: Arguments, tables: Mapping[Node, Table]) -> Compiled:
     if precision != "float32" and device.kind == "gpu":
         round_products(graph, precision)
     separate_outputs(graph, heads)
-    return Compiled(graph, tensors, outcome)
+    return CompiledGraph(graph, tensors, outcome)
 
 
 def _tables_among(variables: Mapping[Node, Any], requests: Mapping[Node, Request]) -> dict[Node, Table]:

@@ -26,7 +26,7 @@ _AXES = 4
 _VECTORS = (2, 4, 8, 16)
 
 
-class Block(NamedTuple):
+class ArrayBlock(NamedTuple):
     buffer: Buffer
     first: Any
     strides: Sequence[Any]
@@ -36,17 +36,17 @@ def strides_of(dims: Shape) -> list[Any]:
     return [math.prod(dims[axis + 1 :]) for axis in range(len(dims))]
 
 
-def _whole(buffer: Buffer, dims: Shape) -> Block:
-    return Block(buffer, 0, strides_of(dims))
+def _whole(buffer: Buffer, dims: Shape) -> ArrayBlock:
+    return ArrayBlock(buffer, 0, strides_of(dims))
 
 
-def _spanned(buffer: Buffer, spans: Sequence[Span]) -> Block:
+def _spanned(buffer: Buffer, spans: Sequence[Span]) -> ArrayBlock:
     strides = strides_of(buffer.dims)
     first = sum(span.start * stride for span, stride in zip(spans, strides))
-    return Block(buffer, first, [span.step * stride for span, stride in zip(spans, strides)])
+    return ArrayBlock(buffer, first, [span.step * stride for span, stride in zip(spans, strides)])
 
 
-def copy_block(dims: Shape, source: Block, out: Block, when: Any = 0) -> list[Launch] | None:
+def copy_block(dims: Shape, source: ArrayBlock, out: ArrayBlock, when: Any = 0) -> list[Launch] | None:
     """Copy a block of the shape `dims`, if the size `when` is not negative. Gives None if it has too many axes."""
     axes: list[tuple[Any, Any, Any]] = []  # the size and both strides
     for size, here, there in zip(dims, source.strides, out.strides):
@@ -67,7 +67,7 @@ def copy_block(dims: Shape, source: Block, out: Block, when: Any = 0) -> list[La
     return [Launch(run, arguments, [out.buffer], sizes[0], work, dims[0], by_row)]
 
 
-def _keeps_rows(block: Block, rows: Any) -> bool:
+def _keeps_rows(block: ArrayBlock, rows: Any) -> bool:
     dims = block.buffer.dims
     return dims[0] == rows and block.strides[0] == math.prod(dims[1:])
 
@@ -94,7 +94,7 @@ def permuted_copy(call: Call) -> list[Launch] | None:
     if not _accepts(call):
         return None
     strides, order = strides_of(data.dims), transposed_axes(call.attrs, len(data.dims))
-    launches = copy_block(out.dims, Block(data, 0, [strides[axis] for axis in order]), _whole(out, out.dims))
+    launches = copy_block(out.dims, ArrayBlock(data, 0, [strides[axis] for axis in order]), _whole(out, out.dims))
     for launch in launches or ():
         launch.by_row = [out] if order[0] else launch.by_row
     return launches
@@ -136,11 +136,11 @@ def paste_block(call: Call) -> list[Launch] | None:
     return [fill(out, call.attrs.fill), *launches]
 
 
-def _stretches(joined: Buffer, axis: int, sizes: Sequence[Any]) -> list[tuple[Shape, Block]]:
+def _stretches(joined: Buffer, axis: int, sizes: Sequence[Any]) -> list[tuple[Shape, ArrayBlock]]:
     """The shape and the place of each part of an array that is cut along an axis."""
     strides, starts = strides_of(joined.dims), itertools.accumulate(sizes, initial=0)
     return [
-        (with_size(joined.dims, axis, size), Block(joined, start * strides[axis], strides))
+        (with_size(joined.dims, axis, size), ArrayBlock(joined, start * strides[axis], strides))
         for size, start in zip(sizes, starts)
     ]
 

@@ -9,7 +9,7 @@ from symrt.ops.core.kernel import Call, tuned
 from symrt.ops.core.launch import Launch, Parts
 from symrt.ops.core.sizes import Size, estimate
 from symrt.ops.cpu.jit import Compiled, has_avx512, kernel
-from symrt.ops.cpu.tuned.blocks import Block, copy_block, strides_of
+from symrt.ops.cpu.tuned.blocks import ArrayBlock, copy_block, strides_of
 from symrt.ops.cpu.tuned.common import REALS, add_slabs, count_of, fraction, tiling
 
 _BY_ROWS, _BY_TILES, _BY_MATRICES = range(3)  # as in kernels/products.py
@@ -74,8 +74,8 @@ def _by_rows(call: Call, height: Any, depth: Any, width: Any) -> list[Launch]:
         if type(height) is Size:
             least, launches = _FEW, [dots(_FEW - 1, fraction(depth * width, 2))]
     if call.attrs.transpose_b and width != 1:  # each tile of rows reads all of it, so it is transposed once for them
-        source, b = Block(b, 0, (1, depth)), call.scratch((depth, width), out.dtype)
-        launches += copy_block(b.dims, source, Block(b, 0, strides_of(b.dims)), when=height - least) or []
+        source, b = ArrayBlock(b, 0, (1, depth)), call.scratch((depth, width), out.dtype)
+        launches += copy_block(b.dims, source, ArrayBlock(b, 0, strides_of(b.dims)), when=height - least) or []
     arguments = (
         _BY_ROWS,
         least,

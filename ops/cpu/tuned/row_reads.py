@@ -12,7 +12,7 @@ from symrt.ops.core.kernel import LARGE, Call, ForEachSize, Step, Steps, tuned
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import estimate
 from symrt.ops.cpu.jit import kernel
-from symrt.ops.cpu.tuned.blocks import Block, copy_block, strides_of
+from symrt.ops.cpu.tuned.blocks import ArrayBlock, copy_block, strides_of
 from symrt.ops.cpu.tuned.common import MISS, REALS, as_dense, elements, has_real_rows, row_kernel, row_width
 from symrt.ops.internal.pooled import ARRAY, PRODUCT, Part, placed_parts
 from symrt.ops.internal.sparse_map import SUM
@@ -115,7 +115,8 @@ def _write_part(call: Call, part: Part, inputs: Sequence[Any], offset: int) -> S
     if part.kind == ARRAY:
         dims = (*out.dims[:-1], width)
         return list(
-            copy_block(dims, Block(inputs[0], 0, strides_of(dims)), Block(out, offset, strides_of(out.dims))) or ()
+            copy_block(dims, ArrayBlock(inputs[0], 0, strides_of(dims)), ArrayBlock(out, offset, strides_of(out.dims)))
+            or ()
         )
     if part.kind == PRODUCT:
         return _product(call, inputs, stride, offset)
