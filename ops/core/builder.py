@@ -35,6 +35,9 @@ class Value:
         """The storage type before any fallback."""
         return self.stype
 
+    def made_by(self, op_name: str) -> Any:
+        """If that operator computes it, the instruction, which has `attrs` and `inputs`. Otherwise None."""
+
 
 @dataclass(frozen=True)
 class Application:

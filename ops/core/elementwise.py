@@ -119,7 +119,7 @@ def elementwise(
 
     fields.setdefault("rowwise", every_input)
     if takes_masks:
-        fields["dtype"] = _same_or_masked
+        fields.setdefault("dtype", _same_or_masked)
     all_attrs = {**(settings or {}), **(attrs or {})}
     return define(name, doc, inputs=inputs, attrs=all_attrs, lower=lower, gradient=gradient, **fields)
 

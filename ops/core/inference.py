@@ -20,6 +20,7 @@ class Facts(Generic[T]):
     """What is known about one node's inputs and outputs. A rule adds to it; a contradiction raises."""
 
     noun: str
+    cure = ""  # what to do about a contradiction
 
     def __init__(self, attrs: Attrs, names: Sequence[str], inputs: list[T | None], outputs: list[T | None]) -> None:
         self.attrs, self.names, self.inputs, self.outputs = attrs, names, inputs, outputs
@@ -41,7 +42,8 @@ class Facts(Generic[T]):
         if merged is None:
             assert known is not None
             what = f"input {self.names[i]!r}" if facts is self.inputs else f"output {i}"
-            raise MXNetError(f"{what} has {self.noun} {self.describe(known)}, but {self.describe(claimed)} is needed")
+            conflict = f"{what} has {self.noun} {self.describe(known)}, but {self.describe(claimed)} is needed"
+            raise MXNetError(conflict + self.cure)
         facts[i] = merged
 
     def set_input(self, i: int, fact: T | None) -> None:
@@ -79,6 +81,7 @@ class Shapes(Facts[Shape]):
 
 class Dtypes(Facts[np.dtype]):
     noun = "dtype"
+    cure = "; convert one side with astype"
 
 
 ShapeRule = Callable[[Shapes], object]

@@ -65,9 +65,13 @@ class Operator:
     free_attrs: bool = False  # undeclared attributes are kept, as text
     aux: tuple[int, ...] | Callable[[Attrs], Sequence[int]] = ()  # the inputs that are auxiliary states
     input_init: Mapping[str, str] = field(default_factory=dict)  # `__init__` of a variable created for an input
+    # From what is known of the inputs' shapes: the name under which MXNet does the same, if that is another.
+    saved_as: Callable[[Sequence[Shape | None]], str | None] | None = None
 
     # Inference. With no matching storage rule, sparse inputs are made dense and the outputs are dense.
     shape: ShapeRule = all_same
+    # Rules that are tried when nothing more follows for certain. Every node's first comes before any node's second.
+    guesses: Sequence[ShapeRule] = ()
     dtype: DtypeRule = all_same
     storage: Sequence[StorageRule] = ()
     # The inputs, and perhaps "output", that have a row for each stored entry of the first input. The shape rule may

@@ -7,9 +7,9 @@ from typing import Any
 from symrt.ops.core.attributes import Attrs, choice, flag
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
-from symrt.ops.core.inference import UNKNOWN, Shapes, broadcast_shapes, from_inputs, left_pad
+from symrt.ops.core.inference import UNKNOWN, Shapes, broadcast_shapes, left_pad, with_size
 from symrt.ops.core.record import ANY, StorageRule, define, every_input
-from symrt.ops.library.axes import stretch
+from symrt.ops.library.axes import stretch, transposed_axes
 from symrt.storage.buffers import CSR, DENSE, STYPES
 from symrt.storage.device import Array, Shape
 from symrt.storage.errors import MXNetError
@@ -66,29 +66,52 @@ define(
 )
 
 
-def _matmul_shape(_: Attrs, lhs: Shape, rhs: Shape) -> Shape:
-    left, right = lhs[-1], rhs[-2:][0]
-    if left != right and UNKNOWN not in (left, right):
-        raise MXNetError(f"the sizes to sum over differ: {left} in lhs and {right} in rhs")
-    if len(rhs) < 3:
-        return lhs[:-1] + rhs[1:]
-    return (*broadcast_shapes(lhs[:-2], rhs[:-2]), *lhs[-2:-1], rhs[-1])
+def _matmul_shape(shapes: Shapes) -> None:
+    lhs, rhs = shapes.inputs
+    if lhs is None or rhs is None:
+        return
+    summed = max(len(rhs) - 2, 0)
+    if (size := Shapes.merge(lhs[-1:], rhs[summed : summed + 1])) is None:
+        cure = ". To sum over the last axis of both, transpose rhs with .T or swapaxes(-1, -2)" * (lhs[-1] == rhs[-1])
+        raise MXNetError(f"the sizes to sum over differ: {lhs[-1]} in lhs and {rhs[summed]} in rhs{cure}")
+    shapes.set_input(0, lhs[:-1] + size)
+    shapes.set_input(1, with_size(rhs, summed, *size))
+    if len(rhs) > 2:
+        shapes.set_output(0, (*broadcast_shapes(lhs[:-2], rhs[:-2]), *lhs[-2:-1], rhs[-1]))
+        return
+    shapes.set_output(0, lhs[:-1] + rhs[1:] or (1,))
+    out = shapes.outputs[0] or ()
+    shapes.set_input(0, out[: len(lhs) - 1] + size)
+    shapes.set_input(1, size + out[len(lhs) - 1 :][: len(rhs) - 1])
+
+
+def _untransposed(value: Value) -> tuple[Value, bool]:
+    """A product transposes its operands for nothing. So this is `w` and True for `w.T`."""
+    step = value.made_by("transpose")
+    if step and value.stype == DENSE and value.rank > 1:
+        *batch, rows, columns = range(value.rank)
+        if list(transposed_axes(step.attrs, value.rank)) == [*batch, columns, rows]:
+            return step.inputs[0], True
+    return value, False
 
 
 def _lower_matmul(b: Builder, node: Application) -> Value:
     lhs, rhs = node.inputs
+    rhs, flip = _untransposed(rhs) if lhs.stype == DENSE else (rhs, False)
     if rhs.rank < 3:
-        return b.apply("dot", lhs, rhs)
+        return b.apply("dot", lhs, rhs, transpose_b=flip)
     batch = broadcast_shapes(lhs.shape[:-2], rhs.shape[:-2])
-    lhs, rhs = (b.reshape(b.dense(value), left_pad(value.shape, len(batch) + 2)) for value in node.inputs)
-    return b.apply("batch_dot", *(stretch(b, value, batch + value.shape[-2:]) for value in (lhs, rhs)))
+    operands = [b.reshape(b.dense(value), left_pad(value.shape, len(batch) + 2)) for value in (lhs, rhs)]
+    operands = [x if x.shape[:-2] == batch else stretch(b, x, batch + x.shape[-2:]) for x in operands]
+    return b.apply("batch_dot", *operands, transpose_b=flip)
 
 
 define(
     "_npi_matmul",
     "`lhs @ rhs`, as in NumPy. That is `dot`, unless rhs is a stack of matrices, which is broadcast with lhs.",
     inputs=("lhs", "rhs"),
-    shape=from_inputs(_matmul_shape),
+    saved_as=lambda shapes: "dot" if shapes[1] and len(shapes[1]) < 3 else None,
+    shape=_matmul_shape,
     storage=[StorageRule((CSR, ANY), DENSE, note="a csr rhs is made dense"), StorageRule((DENSE, CSR), CSR)],
     lower=_lower_matmul,
 )

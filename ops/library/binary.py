@@ -13,8 +13,10 @@ from symrt.ops.core import formula as f
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.elementwise import SPARSE, Adjustment, Formula, as_it_arrives, elementwise, keeps_zero, zero_if
 from symrt.ops.core.formula import Expr, Operand
-from symrt.ops.core.inference import broadcast_shapes, from_inputs
+from symrt.ops.core.inference import Dtypes, all_same, broadcast_shapes, from_inputs
 from symrt.ops.core.record import ANY, StorageRule, define, every_input, pass_gradient
+from symrt.ops.internal.checks import require
+from symrt.ops.library.broadcasting import define_python_operator
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Shape
 
@@ -34,7 +36,7 @@ class Binary:
 
     def broadcasting(self, name: str, **fields: Any) -> None:
         shape = from_inputs(lambda _, *shapes: broadcast_shapes(*shapes))
-        self._define(name, "broadcast together", shape=shape, rowwise=_inputs_with_rows, **fields)
+        self._define(name, "broadcast together", shape=shape, rowwise=inputs_with_rows, **fields)
 
     def _define(self, name: str, how: str, **fields: Any) -> None:
         doc = f"{self.words.format('lhs', 'rhs')}, {how}." + " Integers beside floats become floats." * self.takes_masks
@@ -57,7 +59,7 @@ class Binary:
         )
 
 
-def _inputs_with_rows(node: Application) -> list[int]:
+def inputs_with_rows(node: Application) -> list[int]:
     out = node.output
     return [i for i, value in enumerate(node.inputs) if value.rank == out.rank and value.shape[0] == out.shape[0]]
 
@@ -154,6 +156,8 @@ for _function, _name in ((MULTIPLY, "mul"), (DIVIDE, "div")):
     _function.broadcasting(f"broadcast_{_name}", storage=_SCALED_CSR)
     _function.scalar(f"_{_name}_scalar", storage=keeps_zero(), gradient_pattern=as_it_arrives)
 DIVIDE.scalar("_rdiv_scalar", reflected=True)
+for _name in ("add", "sub", "mul", "div"):
+    define_python_operator(f"elemwise_{_name}", f"broadcast_{_name}")
 
 for _function, _name, _storage in (
     (POWER, "power", _ROWS_TO_DENSE),
@@ -164,6 +168,7 @@ for _function, _name, _storage in (
 ):
     _function.same_shape(f"_{_name}", storage=_storage)
     _function.broadcasting(f"broadcast_{_name}")
+    define_python_operator(f"_{_name}", f"broadcast_{_name}")
     if _function is not POWER:
         _function.scalar(f"_{_name}_scalar")
 
@@ -195,16 +200,37 @@ def _rounded_up(threshold: float, _: Any) -> float:
     return -(-threshold // 1)
 
 
+def _widest_or_same(dtypes: Dtypes) -> None:
+    known = [dtype for dtype in dtypes.inputs if dtype is not None]
+    if len(known) < 2:
+        dtypes.unify()
+    else:
+        dtypes.set_output(0, max(known, key=lambda dtype: (dtype.kind == "f", dtype.itemsize)))
+
+
+def _widest_or_float(dtypes: Dtypes) -> None:
+    """In `(ids != 0) & (x > 0)`, the dtype of the ids says nothing about that of x."""
+    known = [dtype for dtype in dtypes.inputs if dtype is not None]
+    if len(known) == 2 or all(dtype.kind == "f" for dtype in known):
+        _widest_or_same(dtypes)
+
+
 def _test(
     name: str,
     words: str,
     mask: Callable[[Expr, Expr], Operand],
     holds: Callable[[float, float], bool],
     adjust: Adjustment | None = None,
+    joins_masks: bool = False,
 ) -> None:
-    function = Binary(f"1 where {words}, else 0", lambda a, b: f.indicator(f.constant(mask(a, b))))
-    function.same_shape(f"_{name}", gives_mask=True)
-    function.broadcasting(f"broadcast_{name}", gives_mask=True)
+    def forward(a: Expr, b: Expr) -> Expr:
+        return f.indicator(f.constant(mask(a, b)))
+
+    function = Binary(f"1 where {words}, else 0", forward, takes_masks=joins_masks)
+    dtype = _widest_or_same if joins_masks else all_same
+    function.same_shape(f"_{name}", gives_mask=True, dtype=dtype)
+    function.broadcasting(f"broadcast_{name}", gives_mask=True, dtype=dtype)
+    define_python_operator(f"_{name}", f"broadcast_{name}", dtype=_widest_or_float if joins_masks else all_same)
     storage = keeps_zero(lambda attrs, _: not holds(0, attrs.scalar), "0 gives 0")
     function.scalar(f"_{name}_scalar", storage=storage, adjust=adjust, gives_mask=True)
 
@@ -221,12 +247,29 @@ def _logical(name: str, words: str, connect: Callable[[Any, Any], Any]) -> None:
     def mask(a: Expr, b: Expr) -> Expr:
         return connect(f.not_equal(a, 0), f.not_equal(b, 0))
 
-    _test(f"logical_{name}", words, mask, lambda a, b: bool(b) and name != "and")
+    _test(f"logical_{name}", words, mask, lambda a, b: bool(b) and name != "and", joins_masks=True)
 
 
 _logical("and", "both {} and {} are nonzero", operator.and_)
 _logical("or", "{} or {} is nonzero", operator.or_)
 _logical("xor", "just one of {} and {} is nonzero", lambda a, b: (a | b) & ~(a & b))
+
+
+def _lower_truths(builder: Builder, node: Application) -> Value:
+    (x,) = node.inputs
+    if x.dtype.kind in "iu":
+        complaint = "&, |, ^ and ~ join masks of 0 and 1, but an operand holds {value}. Compare it first, as in x != 0"
+        require(builder, x, complaint, low=0.0, high=1.0)
+    return x
+
+
+define(
+    "_truths",
+    "An operand of `&`, `|`, `^` or `~`, unchanged. NumPy works on the bits of integers, so any but 0 and 1 raise.",
+    lower=_lower_truths,
+    gives_mask=True,
+    saved_as=lambda shapes: "_copy",
+)
 
 
 def add_all(builder: Builder, terms: Sequence[Value]) -> Value:

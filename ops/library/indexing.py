@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from symrt.ops.core import formula
@@ -11,16 +12,18 @@ from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import (
     UNKNOWN,
     Dtypes,
+    ShapeRule,
     Shapes,
     describe_shape,
     dtype_attribute,
     fixed_dtype,
     from_inputs,
-    left_pad,
     like_input,
     shape_attribute,
 )
-from symrt.ops.core.record import StorageRule, define, every_input, no_gradient
+from symrt.ops.core.record import StorageRule, define, no_gradient
+from symrt.ops.library.binary import inputs_with_rows
+from symrt.ops.library.broadcasting import broadcast_operands, differ, guess_ones, guess_sizes
 from symrt.ops.library.lookups import MODE_DOC, id_mode, positions, whole_ids
 from symrt.storage.buffers import CSR, DENSE
 from symrt.storage.device import Array, Shape
@@ -29,23 +32,60 @@ from symrt.storage.errors import MXNetError, MXNetIndexError
 from symrt.storage.exact import check_exact
 
 
+def _chooses_rows(condition: Shape, values: Shape) -> bool:
+    return len(condition) == 1 < len(values)
+
+
 def _where_shape(shapes: Shapes) -> None:
-    condition, values = shapes.inputs[0], shapes.unify([1, 2])
-    if condition is not None and len(condition) > 1:
-        shapes.unify()
-    elif condition is not None and values is not None:
-        shapes.set_input(0, values[:1])
-        shapes.set_input(1, (shapes.inputs[0] or ()) + values[1:])
-        shapes.unify([1, 2])
+    condition, x, y = shapes.inputs
+    if condition is None or x is None or y is None:
+        return
+    values = broadcast_operands(x, y)
+    if not _chooses_rows(condition, values):
+        shapes.set_output(0, broadcast_operands(condition, values))
+    elif condition == (1,) or Shapes.merge(condition, values[:1]):
+        shapes.set_output(0, values)
+    else:
+        raise MXNetError(
+            f"a vector of conditions chooses rows, but it has {condition[0]} for {values[0]} rows. "
+            "To choose along the last axis, write condition[None]"
+        )
+
+
+def _where_guess(guess: Callable[[Shapes, Sequence[int]], None]) -> ShapeRule:
+    def rule(shapes: Shapes) -> None:
+        guess(shapes, (1, 2))
+        condition, values = shapes.inputs[0], shapes.inputs[1]
+        if condition is None:
+            shapes.set_output(0, values if values == shapes.inputs[2] else None)
+        elif len(condition) > 1:
+            guess(shapes, (0, 1, 2))
+        elif values is not None and (rows := Shapes.merge(condition, values[:1])) and values == shapes.inputs[2]:
+            shapes.set_input(0, rows)
+            shapes.set_input(1, rows + values[1:])
+
+    return rule
+
+
+def _where_rows(node: Application) -> Sequence[int]:
+    condition, out = node.inputs[0].shape, node.output.shape
+    by_vector = [0] if _chooses_rows(condition, out) and condition[0] == out[0] else []
+    return by_vector + inputs_with_rows(node)
+
+
+def _where_saved_as(shapes: Sequence[Shape | None]) -> str | None:
+    return "_npi_where" if len(shapes[0] or ()) > 1 and differ(shapes) else None
 
 
 def _condition(b: Builder, node: Application) -> Value:
-    """The condition in the values' dtype and rank. A dense copy costs no more than the result, so it is no fallback."""
+    """It gets the values' dtype and rank. A dense copy costs no more than the result, so it is no fallback."""
     condition, x, _ = node.inputs
     condition = b.store_as(condition, DENSE)
     if condition.dtype != x.dtype:
         condition = b.cast(b.map(lambda c: formula.indicator(formula.not_equal(c, 0)), condition), x.dtype)
-    return b.reshape(condition, left_pad(condition.shape[::-1], x.rank)[::-1])
+    if _chooses_rows(condition.shape, node.output.shape):
+        return b.reshape(condition, condition.shape + (1,) * (node.output.rank - 1))
+    return condition
 
 
 def _choose(condition: formula.Expr, x: formula.Operand, y: formula.Operand) -> formula.Expr:
@@ -60,12 +100,15 @@ def _where_gradient(b: Builder, node: Application, i: int) -> Value | None:
 
 define(
     "where",
-    "`x` where the condition is not 0, and `y` elsewhere. A vector of conditions chooses whole rows.",
+    "`x` where the condition is not 0, and `y` elsewhere. Either may be a number. All three are broadcast, but a "
+    "vector of conditions chooses whole rows.",
     inputs=("condition", "x", "y"),
+    saved_as=_where_saved_as,
     shape=_where_shape,
+    guesses=(_where_guess(guess_sizes), _where_guess(guess_ones)),
     dtype=lambda dtypes: dtypes.unify([1, 2]),
     storage=[StorageRule((CSR, DENSE, DENSE), DENSE)],
-    rowwise=every_input,
+    rowwise=_where_rows,
     lower=lambda b, node: b.map(_choose, _condition(b, node), *node.inputs[1:]),
     gradient=_where_gradient,
 )

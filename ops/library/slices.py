@@ -182,6 +182,20 @@ _define_slice(
 )
 
 
+def _last_cuts(attrs: Attrs, data: Shape) -> Cuts:
+    cuts = _slice_cuts(attrs, data)
+    return {len(data) - len(cuts) + axis: part for axis, part in cuts.items()}
+
+
+_define_slice(
+    "_slice_last",
+    "Python's `data[..., begin:end:step]` along each trailing axis. An item may be None.",
+    _last_cuts,
+    attrs={"begin": integers(holes=True), "end": integers(holes=True), "step": integers((), holes=True)},
+    storage=[StorageRule(CSR, CSR, when=lambda attrs, _: attrs.step in ((), (None,), (1,)), note="with no step")],
+)
+
+
 def _axis_cuts(attrs: Attrs, data: Shape) -> Cuts:
     axis = normalize_axis(attrs.axis, len(data))
     if (size := data[axis]) != UNKNOWN:

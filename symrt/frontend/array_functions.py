@@ -71,6 +71,18 @@ def concatenate(arrays: Sequence[Any], axis: int = 0, always_copy: bool = True) 
     return NDArray._function("Concat")(*arrays, dim=axis)
 
 
+def einsum(subscripts: str, *operands: Any, out: Any = None) -> NDArray:
+    """NumPy's einsum: a sum of products, with a letter for each axis.
+
+    Parameters
+    ----------
+    subscripts : such as "bld,bkd->blk". Axes that share a letter must have one size.
+    *operands : the arrays.
+    out : the array to write the result to.
+    """
+    return NDArray._function("_npi_einsum")(*operands, subscripts=subscripts, out=out)
+
+
 def moveaxis(tensor: Any, source: Any, destination: Any) -> NDArray:
     """A copy with some axes moved. The others keep their order.
 

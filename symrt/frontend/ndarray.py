@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from symrt.frontend import foreign, indexing, operand
+from symrt.frontend import foreign, indexing, numpy_calls, operand
 from symrt.frontend.context import Context, context_of, device_of
 from symrt.frontend.functions import Arguments, Flavour
 from symrt.frontend.operand import Binary, Operand, is_number
@@ -78,6 +78,7 @@ def _read_inputs(op: Operator, attrs: Attrs, inputs: Sequence[Any], device: Devi
 
 def _run(call: Arguments) -> Any:
     op, given, out = call.op, call.attrs, call.options["out"]
+    numpy_calls.adapt(call, NDArray)
     call.count_inputs()
     ctx = given.pop("ctx", None)
     if "dtype" not in op.attrs and given.get("dtype", "") is None:
@@ -374,6 +375,9 @@ class NDArray(Operand):
 
     def _matmul(self, left: Any, right: Any) -> Any:
         return _call("_npi_matmul", left, right)
+
+    def _holds_truths(self) -> bool:
+        return self._buffer.dtype.kind == "b" or getattr(self, "_is_mask", False)
 
     __iadd__, __isub__ = _in_place(operand.ADD), _in_place(operand.SUBTRACT)
     __imul__, __itruediv__ = _in_place(operand.MULTIPLY), _in_place(operand.DIVIDE)

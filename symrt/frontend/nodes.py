@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend.creation import as_shape
+from symrt.graph.lines import Line
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.attributes import Attribute, Attrs
 from symrt.ops.core.extensible import MOST_ROWS
@@ -75,7 +76,7 @@ def public_shape(shape: Shape | None) -> Shape:
     return tuple([max(size, 0) for size in shape or ()])
 
 
-def variable_node(name: str, text: Mapping[str, str]) -> Node:
+def variable_node(name: str, text: Mapping[str, str], line: Line | None = None) -> Node:
     text = {stored_key(key): value for key, value in text.items()}
     try:
         shape = partial_shape(text.get("__shape__"))
@@ -84,7 +85,9 @@ def variable_node(name: str, text: Mapping[str, str]) -> Node:
     except MXNetError as error:
         raise type(error)(f"variable {name!r}: {error}") from None
     sparse_grad = growth is not None or _is_set(text, "__sparse_grad__")
-    return Node(name, text=text, shape=shape, dtype=dtype, stype=stype, sparse_grad=sparse_grad, growth=growth)
+    return Node(
+        name, text=text, shape=shape, dtype=dtype, stype=stype, sparse_grad=sparse_grad, growth=growth, line=line
+    )
 
 
 def _is_set(text: Mapping[str, str], key: str) -> bool:

@@ -15,14 +15,14 @@ import numpy as np
 from symrt.frontend.absent import needs_autograd
 from symrt.frontend.functions import Flavour
 from symrt.ops.core.record import OPERATORS
+from symrt.storage.errors import MXNetValueError
 
 METHODS = """
     abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes broadcast_like
-    broadcast_to cbrt ceil clip cos cosh degrees diag exp expm1 fix flip floor log log10 log1p log2
-    log_softmax max mean min nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt reciprocal relu repeat
-    reshape reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice slice_axis slice_like
-    softmax softmin sort split sqrt square sum swapaxes take take_along_axis tan tanh tile topk transpose trunc
-    zeros_like
+    broadcast_to cbrt ceil clip cos cosh cumsum degrees diag exp expm1 fix flip floor log log10 log1p log2 log_softmax
+    logsumexp max mean min nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt reciprocal relu repeat
+    reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice slice_axis slice_like softmax
+    softmin sort split sqrt square sum swapaxes take take_along_axis tan tanh tile topk tril trunc zeros_like
 """
 
 
@@ -60,6 +60,13 @@ GREATER = _binary(lambda a, b: int(a > b), "greater", "lesser")
 GREATER_EQUAL = _binary(lambda a, b: int(a >= b), "greater_equal", "lesser_equal")
 LESSER = _binary(lambda a, b: int(a < b), "lesser", "greater")
 LESSER_EQUAL = _binary(lambda a, b: int(a <= b), "lesser_equal", "greater_equal")
+AND = _binary(lambda a, b: int(bool(a) and bool(b)), "logical_and")
+OR = _binary(lambda a, b: int(bool(a) or bool(b)), "logical_or")
+XOR = _binary(lambda a, b: int(bool(a) != bool(b)), "logical_xor")
+
+
+def _mask_operator(rule: Binary) -> Callable[[Any, Any], Any]:
+    return lambda self, other: self._combine(rule, self._truths(self), self._truths(other))
 
 
 def _python_operator(rule: Binary, reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -100,6 +107,18 @@ class Operand:
     def _matmul(self, left: Any, right: Any) -> Any:
         raise NotImplementedError
 
+    def _holds_truths(self) -> bool:
+        """Whether it is known to be a mask."""
+        raise NotImplementedError
+
+    def _truths(self, value: Any) -> Any:
+        """An operand of `&`, `|`, `^` or `~`. Those are logical here, so integers that have other bits raise."""
+        if is_number(value):
+            if value not in (0, 1):
+                raise MXNetValueError(f"&, | and ^ join masks of 0 and 1, but an operand is {value}")
+            return value
+        return value if isinstance(value, Operand) and value._holds_truths() else self._function("_truths")(value)
+
     def __matmul__(self, other: Any) -> Any:
         """The matrix product, as in NumPy."""
         return self._matmul(self, other)
@@ -116,13 +135,30 @@ class Operand:
     __gt__, __ge__ = _python_operator(GREATER), _python_operator(GREATER_EQUAL)
     __lt__, __le__ = _python_operator(LESSER), _python_operator(LESSER_EQUAL)
     __eq__, __ne__ = _python_operator(EQUAL), _python_operator(NOT_EQUAL)
+    __and__ = __rand__ = _mask_operator(AND)
+    __or__ = __ror__ = _mask_operator(OR)
+    __xor__ = __rxor__ = _mask_operator(XOR)
     __hash__ = object.__hash__
+
+    def __invert__(self) -> Self:
+        return self._function("logical_not")(self._truths(self))
 
     def __neg__(self) -> Self:
         return self * -1.0
 
     def __abs__(self) -> Self:
         return self.abs()
+
+    def transpose(self, *axes: Any, **kwargs: Any) -> Self:
+        """Reorder the axes; by default, reverse their order.
+
+        Parameters
+        ----------
+        *axes : the new order, as numbers or as one tuple.
+        **kwargs : the other arguments of the `transpose` operator.
+        """
+        are_numbers = len(axes) > 1 and all(map(is_number, axes))
+        return self._function("transpose")(self, *([axes] if are_numbers else axes), **kwargs)
 
     def split_v2(self, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
         """Split into a list of parts.

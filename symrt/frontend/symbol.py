@@ -7,8 +7,10 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from symrt.frontend import nodes, operand
-from symrt.frontend.absent import NotImplementedForSymbol
+import numpy as np
+
+from symrt.frontend import foreign, nodes, numpy_calls, operand, symbol_indexing
+from symrt.frontend.absent import AbsentName, NotImplementedForSymbol
 from symrt.frontend.binding import bind_arrays, bind_shapes, match_variables
 from symrt.frontend.context import Context
 from symrt.frontend.executor import Executor
@@ -16,14 +18,19 @@ from symrt.frontend.functions import Arguments, Flavour
 from symrt.frontend.indexing import MXNetKeyError
 from symrt.frontend.operand import Binary, Operand, is_number
 from symrt.frontend.scopes import choose_name, scoped_attributes
+from symrt.frontend.sizes import SymbolicSize, shape_of
 from symrt.frontend.symbol_json import read_json, write_json
-from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
+from symrt.graph.inference import infer_dtypes, infer_partial_shapes, infer_shapes, infer_stypes
+from symrt.graph.lines import line_of_caller
 from symrt.graph.symbolic import Entry, Node, SymbolGraph, graph_of
 from symrt.ops.core.inference import is_complete
 from symrt.ops.core.record import OPERATORS
+from symrt.ops.library.broadcasting import PYTHON_OPERATORS
+from symrt.ops.library.constants import constant_attrs
 from symrt.storage.atomic import Path, atomic_write
-from symrt.storage.dtypes import as_dtype
+from symrt.storage.dtypes import BOOL, FLOAT32, INT64, as_dtype
 from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
+from symrt.storage.exact import exact_dtype
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -35,11 +42,41 @@ _HINTS = {"elemwise_add": "_plus", "elemwise_sub": "_minus", "elemwise_mul": "_m
     f"_{name}_scalar": f"_{name}scalar"
     for name in "plus minus rminus mul div rdiv mod rmod power rpower maximum minimum hypot".split()  # noqa: SIM905
 }
+# The result of these is a mask if their first input is.
+_MOVES_ELEMENTS = {"Reshape", "SwapAxis", "_slice_last", "expand_dims", "slice", "slice_axis", "squeeze", "transpose"}
+
+
+def constant(value: Any, dtype: Any = None, name: str | None = None) -> Symbol:
+    """An array that is part of the symbol: it is saved with it, and is never bound or trained.
+
+    A NumPy array becomes one wherever a symbol is expected.
+
+    Parameters
+    ----------
+    value : a dense array, nested lists or a number. It is copied.
+    dtype : by default, that of the symbols that it meets, or else float32. Integers that float32 would round are int64.
+    name : the node's name; by default one is made up.
+    """
+    if isinstance(value, Symbol | np.ma.MaskedArray) or foreign.is_sparse_matrix(value):
+        raise MXNetTypeError(f"a constant is a dense array, not {type(value).__name__}; make a variable and bind that")
+    array = np.atleast_1d(foreign.host_array(value))
+    array = array.astype(foreign.nearest_dtype(array.dtype), copy=False)
+    if dtype is None and array.dtype.kind != "f" and exact_dtype(array) != FLOAT32:
+        dtype = INT64
+    attrs = constant_attrs(array) | ({} if dtype is None else {"dtype": dtype})
+    return _build(Arguments(OPERATORS["_constant"], "constant", (), {}, attrs, {"name": name}))
 
 
 def _single_entry(value: Any, user: str) -> Entry:
-    if not isinstance(value, Symbol):
-        raise MXNetTypeError(f"{user} takes symbols, not {type(value).__name__}; make a variable and bind arrays to it")
+    if isinstance(value, np.ndarray):
+        value = constant(value)
+    elif isinstance(value, SymbolicSize):
+        value = value.as_symbol()
+    elif not isinstance(value, Symbol):
+        raise MXNetTypeError(
+            f"{user} takes symbols and NumPy arrays, not {type(value).__name__}. "
+            "Use sym.constant for a fixed value, or make a variable and bind arrays to it"
+        )
     if len(value._heads) != 1:
         raise MXNetError(f"{user} takes symbols with one output, but {value} has {len(value._heads)}; index it")
     return value._heads[0]
@@ -53,20 +90,27 @@ def _build(call: Arguments) -> Symbol:
         raise MXNetError(f"{op.name} has no input {strays[0]!r}")
     if call.options.get("out") is not None:
         raise MXNetTypeError(f"{op.name}: a symbol cannot be written to, so `out` must be None")
+    numpy_calls.adapt(call, Symbol)
+    if (sized := numpy_calls.with_symbolic_sizes(call, Symbol)) is not None:
+        return sized
     call.count_inputs()
     notes = scoped_attributes(call.options.get("attr"))
     # Notes on an operator that has attributes count as attributes, as they will when its file is read.
     attrs = nodes.parse_parameters(op, notes | given if op.attrs else given)
     text = {key: nodes.spell(op.attrs.get(key), value) for key, value in given.items() if key != "ctx"}
     text = {nodes.stored_key(key): value for key, value in (notes | text).items()}
-    name = choose_name(name, call.called_as.lower())
+    name, line = choose_name(name, call.called_as.lower()), line_of_caller()
 
     def create(input_name: str) -> Symbol:
         init = {"__init__": op.input_init[input_name]} if input_name in op.input_init else {}
-        return Symbol([Entry(nodes.variable_node(f"{name}_{input_name}", init | text))])
+        return Symbol([Entry(nodes.variable_node(f"{name}_{input_name}", init | text, line))])
 
-    inputs = tuple([_single_entry(value, op.name) for value in call.inputs(attrs, create)])
-    return symbol_of(nodes.visible_entries(Node(name, op, attrs, inputs, text)))
+    values = call.inputs(attrs, create)
+    for place in (*op.aux_inputs(attrs), *op.mutated_inputs(attrs)):
+        if isinstance(values[place], np.ndarray):
+            raise MXNetTypeError(f"{op.name} writes to {op.input_names(attrs)[place]}, so that must be a variable")
+    inputs = tuple([_single_entry(value, op.name) for value in values])
+    return symbol_of(nodes.visible_entries(Node(name, op, attrs, inputs, text, line=line)))
 
 
 def symbol_of(heads: Sequence[Entry]) -> Symbol:
@@ -76,7 +120,7 @@ def symbol_of(heads: Sequence[Entry]) -> Symbol:
 
 
 def combine(rule: Binary, left: Any, right: Any, hint: str | None = None) -> Any:
-    """A function of two symbols of one shape, or numbers."""
+    """A function of two symbols, which are broadcast, or numbers."""
     if is_number(left) and is_number(right):
         return rule.on_numbers(left, right)
     if is_number(right):
@@ -85,7 +129,8 @@ def combine(rule: Binary, left: Any, right: Any, hint: str | None = None) -> Any
         name, inputs, attrs = rule.reflected, [right], {"scalar": left}
     else:
         name, inputs, attrs = rule.same_shape, [left, right], {}
-    return _build(Arguments(OPERATORS[name], hint or _HINTS.get(name, name), inputs, {}, attrs, {}))
+    op = PYTHON_OPERATORS.get(name) or OPERATORS[name]
+    return _build(Arguments(op, hint or _HINTS.get(name, name), inputs, {}, attrs, {}))
 
 
 def _needs_values(name: str, alias: str | None = None) -> Callable[..., NoReturn]:
@@ -100,6 +145,7 @@ class Symbol(Operand):
     """One or more outputs of a graph of operators. Symbols never change: applying an operator makes a new one."""
 
     __slots__ = ("_heads", "_is_list", "_kept_graph")
+    __array_ufunc__ = None  # NumPy would take a symbol for a list of itself
     _flavour = Flavour(
         "symrt.symbol",
         "Symbol; one that is left out becomes a new variable",
@@ -134,6 +180,22 @@ class Symbol(Operand):
     def name(self) -> str | None:
         """The node's name, or None for a group."""
         return node.name if (node := self._node) else None
+
+    @property
+    def shape(self) -> Any:
+        """The sizes of this tensor, as far as its variables declare them.
+
+        One that follows the batch, or is not declared, is symbolic. It may stand in arithmetic, `reshape`,
+        `broadcast_to`, `zeros`, `ones`, `full`, `arange` and `x[:size]`, and is settled for each batch.
+        """
+        if len(self._heads) != 1:
+            raise AbsentName(f"{self} has {len(self._heads)} outputs, and so no one shape; index it")
+        return shape_of(Symbol, self._heads[0])
+
+    @property
+    def T(self) -> Symbol:
+        """The tensor with its axes in reverse order."""
+        return self.transpose()
 
     def __repr__(self) -> str:
         if self._node:
@@ -171,12 +233,14 @@ class Symbol(Operand):
     def __iter__(self) -> Iterator[Symbol]:
         return (Symbol([head], is_list=False) for head in self._heads)
 
-    def __getitem__(self, index: int | str | slice) -> Symbol:
-        picks_output = isinstance(index, str) or (isinstance(index, numbers.Integral) and index in (0, -1))
-        if not (self._is_list or picks_output):
+    def __getitem__(self, index: Any) -> Symbol:
+        """One integer or a name picks an output. Any other index is NumPy's, or else a slice of a list of outputs."""
+        if not self._is_list and not isinstance(index, str | numbers.Integral):
+            return symbol_indexing.select(self, index)
+        if not self._is_list and isinstance(index, numbers.Integral) and index not in (0, -1):
             raise MXNetKeyError(
-                f"[{index!r:.100}] would select among the outputs of {self}, which is one tensor. "
-                "For a part of it, use slice_axis, slice or take; for all of it, leave out the index"
+                f"[{index}] would select among the outputs of {self}, which is one tensor. "
+                f"For a row of it, write [{index}, ...]"
             )
         if isinstance(index, slice):
             if not self._heads[index]:
@@ -188,7 +252,9 @@ class Symbol(Operand):
                 raise MXNetValueError(f"{names.count(index)} outputs are named {index!r}; see list_outputs()")
             index = names.index(index)
         if not isinstance(index, numbers.Integral):
-            raise MXNetTypeError(f"a symbol is indexed by the number or name of an output, not by {index!r:.100}")
+            raise MXNetTypeError(
+                f"{self} is a list of outputs, so pick one by its number or name before you index it by {index!r:.100}"
+            )
         if not -len(self) <= index < len(self):
             raise MXNetIndexError(f"there is no output {index}: the symbol has {len(self)}")
         return Symbol([self._heads[index]], is_list=False)
@@ -243,6 +309,24 @@ class Symbol(Operand):
 
     def _matmul(self, left: Any, right: Any) -> Symbol:
         return _build(Arguments(OPERATORS["_npi_matmul"], "dot", [left, right], {}, {}, {}))
+
+    def _holds_truths(self) -> bool:
+        node = self._heads[0].node
+        while node.op and node.op.name in _MOVES_ELEMENTS:
+            node = node.inputs[0].node
+        dtype = getattr(node.attrs, "dtype", None) if node.op else node.dtype
+        return dtype == BOOL or bool(node.op and node.op.gives_mask)
+
+    def reshape(self, *sizes: Any, **kwargs: Any) -> Symbol:
+        """The same elements in another shape. The sizes 0 to -4 mean what they do to the `reshape` operator.
+
+        Parameters
+        ----------
+        *sizes : the new shape, as sizes or as one tuple.
+        **kwargs : the other arguments of the `reshape` operator.
+        """
+        are_sizes = len(sizes) > 1 and not isinstance(sizes[0], tuple | list) and not isinstance(sizes[1], bool)
+        return self._function("reshape")(self, *([sizes] if are_sizes else sizes), **kwargs)
 
     def astype(self, dtype: Any, **kwargs: Any) -> Symbol:
         """The `cast` operator.
@@ -311,7 +395,7 @@ class Symbol(Operand):
         ----------
         *args, **kwargs : the shapes of some arguments, by position or by name. None says nothing.
         """
-        return _each(nodes.public_shape, self._infer(infer_shapes, nodes.partial_shape, args, kwargs))
+        return _each(nodes.public_shape, self._infer(infer_partial_shapes, nodes.partial_shape, args, kwargs))
 
     def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
         """The dtypes of the arguments, the outputs and the auxiliary states, or `(None, None, None)`.
@@ -344,7 +428,7 @@ class Symbol(Operand):
         """
 
         def infer(graph: SymbolGraph, given: Mapping[Node, str]) -> Mapping[Entry, str]:
-            return infer_stypes(graph, given, infer_shapes(graph, {}))
+            return infer_stypes(graph, given, infer_partial_shapes(graph, {}))
 
         return self._infer(infer, str, args, kwargs)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from symrt.frontend import nodes, operand
 from symrt.frontend.scopes import scoped_attributes
 from symrt.frontend.symbol import Symbol, combine, symbol_of
 from symrt.frontend.symbol_json import read_json
+from symrt.graph.lines import line_of_caller
 from symrt.graph.symbolic import Entry
 from symrt.storage.atomic import Path, file_errors
 from symrt.storage.buffers import ROW_SPARSE, STYPES
@@ -74,7 +75,7 @@ def var(
         **growth,
     }
     text = {key: nodes.render(value) for key, value in (settings | kwargs).items() if value is not None}
-    return Symbol([Entry(nodes.variable_node(name, scoped_attributes(attr) | text))], is_list=False)
+    return Symbol([Entry(nodes.variable_node(name, scoped_attributes(attr) | text, line_of_caller()))], is_list=False)
 
 
 def Group(symbols: Iterable[Symbol]) -> Symbol:
@@ -201,7 +202,7 @@ def maximum(left: Any, right: Any) -> Any:
 
     Parameters
     ----------
-    left, right : symbols of one shape, or numbers.
+    left, right : symbols, which are broadcast, or numbers.
     """
     return combine(operand.MAXIMUM, left, right)
 
@@ -211,7 +212,7 @@ def minimum(left: Any, right: Any) -> Any:
 
     Parameters
     ----------
-    left, right : symbols of one shape, or numbers.
+    left, right : symbols, which are broadcast, or numbers.
     """
     return combine(operand.MINIMUM, left, right)
 
@@ -221,7 +222,7 @@ def hypot(left: Any, right: Any) -> Any:
 
     Parameters
     ----------
-    left, right : symbols of one shape, or numbers.
+    left, right : symbols, which are broadcast, or numbers.
     """
     return combine(operand.HYPOT, left, right)
 
@@ -231,7 +232,7 @@ def power(base: Any, exp: Any) -> Any:
 
     Parameters
     ----------
-    base, exp : symbols of one shape, or numbers.
+    base, exp : symbols, which are broadcast, or numbers.
     """
     return combine(operand.POWER, base, exp)
 
@@ -247,3 +248,27 @@ def split_v2(ary: Symbol, indices_or_sections: Any, axis: int = 0, squeeze_axis:
     squeeze_axis : drop that axis from the parts, in which it must have the size 1.
     """
     return ary.split_v2(indices_or_sections, axis, squeeze_axis)
+
+
+def concatenate(arrays: Sequence[Any], axis: int = 0, name: str | None = None) -> Symbol:
+    """Join symbols end to end.
+
+    Parameters
+    ----------
+    arrays : a list of symbols.
+    axis : the axis along which they are joined.
+    name : the node's name; by default one is made up.
+    """
+    return Symbol._function("concat")(*arrays, dim=axis, name=name)
+
+
+def einsum(subscripts: str, *operands: Any, name: str | None = None) -> Symbol:
+    """NumPy's einsum: a sum of products, with a letter for each axis.
+
+    Parameters
+    ----------
+    subscripts : such as "bld,bkd->blk". Axes that share a letter must have one size.
+    *operands : the symbols.
+    name : the node's name; by default one is made up.
+    """
+    return Symbol._function("_npi_einsum")(*operands, subscripts=subscripts, name=name)

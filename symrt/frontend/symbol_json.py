@@ -9,12 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symrt.frontend.nodes import is_annotation, parse_parameters, stored_key, variable_node
+from symrt.graph.declared import likely_shape
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.record import OPERATORS
+from symrt.ops.library.broadcasting import PYTHON_OPERATORS
 from symrt.storage.errors import MXNetError
 
 _MXNET_VERSION = 10901
+_OWN_NAME = "__symrt_op__"  # the note that names an operator which is saved as another
 _ITEMS_ON_ONE_LINE = 10
 _MAX_SPLIT_OUTPUTS = 1_000_000  # in one file; a few bytes can declare any number
 
@@ -56,8 +59,10 @@ def _write_object(fields: Mapping[str, str], depth: int) -> str:
 
 
 def _write_node(node: Node, number: Mapping[Node, int]) -> str:
-    fields = {"op": _dump(node.op.name if node.op else "null"), "name": _dump(node.name)}
-    text = dict(node.text or {})
+    op_name, text = node.op.name if node.op else "null", dict(node.text or {})
+    if other_name := _saved_as(node):
+        text[_OWN_NAME], op_name = op_name, other_name
+    fields = {"op": _dump(op_name), "name": _dump(node.name)}
     for name, meant in _unwritten(node).items():
         if (value := getattr(node.attrs, name)) != meant:
             text[f"__{name}__"] = value  # as a note, which MXNet skips
@@ -69,6 +74,12 @@ def _write_node(node: Node, number: Mapping[Node, int]) -> str:
     inputs = [[number[entry.node], entry.number, int(i in updated)] for i, entry in enumerate(node.inputs)]
     fields["inputs"] = _write_list(inputs, 3)
     return _write_object(fields, 2)
+
+
+def _saved_as(node: Node) -> str | None:
+    if node.op is None or node.op.saved_as is None:
+        return None
+    return node.op.saved_as([likely_shape(entry) for entry in node.inputs])
 
 
 def _unwritten(node: Node) -> dict[str, str]:
@@ -150,7 +161,8 @@ class _Reader:
             if inputs:
                 raise MXNetError("a variable has inputs")
             return variable_node(name, text)
-        op = OPERATORS.get(op_name)
+        op_name = text.pop(_OWN_NAME, op_name)
+        op = PYTHON_OPERATORS.get(op_name) or OPERATORS.get(op_name)  # a file does not tell `+` from elemwise_add
         if op is None or op.internal:
             raise MXNetError(f"the operator {op_name!r:.100} is unknown, or out of scope for symrt")
         # An operator that has no attributes may carry any note.

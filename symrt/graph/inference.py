@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
+import math
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symrt.graph.entry_counts import arrays_by_pattern, explaining_counts, hide, next_lengths
+from symrt.graph.lines import made_at
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
-from symrt.ops.core.inference import Dtypes, Facts, Shapes
+from symrt.ops.core.inference import Dtypes, Facts, Shapes, is_complete
 from symrt.ops.core.record import output_stypes
 from symrt.ops.core.sizes import Dimension
 from symrt.storage.buffers import DENSE, STYPES
@@ -21,6 +24,19 @@ from symrt.storage.errors import MXNetError
 
 _INPUTS_LISTED = 8
 WEIGHT_ENDINGS = ("weight", "bias", "gamma", "beta")  # by which initializers know them too
+
+
+def is_weight(variable: Node) -> bool:
+    return variable.sparse_grad or variable.name.endswith(WEIGHT_ENDINGS)
+
+
+def refusal(node: Node, error: MXNetError, kind: type[Facts[Any]], inputs: Sequence[Any]) -> MXNetError:
+    """The error of a node's rule, with what was known of its inputs, and the line that made it."""
+    pairs = zip(node.inputs[:_INPUTS_LISTED], inputs)
+    listed = ", ".join(
+        f"{entry.node.name} {'unknown' if fact is None else kind.describe(fact)}" for entry, fact in pairs
+    )
+    return type(error)(f"{node}: {error}{f' (inputs: {listed})' if listed else ''}{made_at(node.line)}")
 
 
 class _Propagation:
@@ -45,31 +61,61 @@ class _Propagation:
     def run(self) -> dict[Entry, Any]:
         while self.waiting:
             node = self.waiting.popleft()
-            while changes := self._visit(node):
+            while changes := self._visit(node, getattr(node.op, self.kind)):
                 self.learn(changes)
             self.is_waiting.remove(node)
         return self.known
 
-    def _visit(self, node: Node) -> dict[Entry, Any]:
+    def _visit(self, node: Node, rule: Callable[[Any], object]) -> dict[Entry, Any]:
         assert node.op is not None
         known, outputs = self.known, node.outputs
         names = node.op.input_names(node.attrs)
         facts = self.facts(node.attrs, names, [known[e] for e in node.inputs], [known[e] for e in outputs])
         found: dict[Entry, Any] = {}
         try:
-            getattr(node.op, self.kind)(facts)
+            rule(facts)
             for i, entry in enumerate(node.inputs):
                 facts.set_input(i, found.get(entry))  # one entry may feed several inputs
                 found[entry] = facts.inputs[i]
         except MXNetError as error:
-            raise type(error)(f"{node}: {error}{self._describe_inputs(node)}") from None
+            raise refusal(node, error, self.facts, [known[entry] for entry in node.inputs]) from None
         found.update(zip(outputs, facts.outputs))
         return {e: fact for e, fact in found.items() if fact is not None and (known[e] is None or known[e] != fact)}
 
-    def _describe_inputs(self, node: Node) -> str:
-        facts = [(entry.node.name, self.known[entry]) for entry in node.inputs[:_INPUTS_LISTED]]
-        listed = [f"{name} {'unknown' if fact is None else self.facts.describe(fact)}" for name, fact in facts]
-        return f" (inputs: {', '.join(listed)})" if listed else ""
+
+class _ShapePropagation(_Propagation):
+    """Where nothing more follows for certain, it takes the guess of the earliest node that has one, and goes on."""
+
+    def __init__(self, graph: SymbolGraph, given: Mapping[Node, Shape]) -> None:
+        completed = {node: (node.shape and Shapes.merge(node.shape, shape)) or shape for node, shape in given.items()}
+        super().__init__(graph, Shapes, completed)
+        self.nodes = graph.nodes
+        self.places = {node: place for place, node in enumerate(graph) if node.op and node.op.guesses}
+        self.untried: list[tuple[int, int]] = []  # a heap of a guess's number and its node's place
+
+    def _visit(self, node: Node, rule: Callable[[Any], object]) -> dict[Entry, Any]:
+        assert node.op is not None
+        is_open = node in self.places and not all(is_complete(self.known[entry]) for entry in node.inputs)
+        if is_open and rule is node.op.shape:
+            for number in range(len(node.op.guesses)):
+                heapq.heappush(self.untried, (number, self.places[node]))
+        return super()._visit(node, rule)
+
+    def guess(self, up_to: float = math.inf) -> dict[Entry, Any]:
+        self.run()
+        while self.untried and self.untried[0][0] <= up_to:
+            number, place = heapq.heappop(self.untried)
+            node = self.nodes[place]
+            assert node.op is not None
+            try:
+                self.learn(self._visit(node, node.op.guesses[number]))
+                self.run()
+            except MXNetError as error:
+                raise type(error)(
+                    f"{error}\nThis follows from taking the operands of {node} to have one shape. "
+                    "If one of them is to be broadcast, give its variables their shapes"
+                ) from None
+        return self.known
 
 
 def infer_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Entry, Shape | None]:
@@ -78,20 +124,27 @@ def infer_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Entry,
     return {entry: hide(shape, symbols.values()) for entry, shape in shapes.items()} if symbols else shapes
 
 
+def infer_partial_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Entry, Shape | None]:
+    """The same, for a caller that may leave inputs out. If a guess then fails, it gives what is certain."""
+    try:
+        return infer_shapes(graph, given)
+    except MXNetError:
+        return _ShapePropagation(graph, given).run()
+
+
 def infer_shapes_and_counts(
     graph: SymbolGraph, given: Mapping[Node, Shape], stypes: Mapping[Node, str]
 ) -> tuple[dict[Entry, Shape | None], dict[Entry, Dimension]]:
     """The shapes, and the symbols in them that stand for how many entries some CSR matrices store."""
-    completed = {node: (node.shape and Shapes.merge(node.shape, shape)) or shape for node, shape in given.items()}
-    propagation, symbols = _Propagation(graph, Shapes, completed), dict[Entry, Dimension]()
-    shapes = propagation.run()
+    propagation, symbols = _ShapePropagation(graph, given), dict[Entry, Dimension]()
     if any(node.op and node.op.per_entry for node in graph):
+        shapes = propagation.guess(up_to=0)  # a later guess might take the number of entries to be 1
         arrays = arrays_by_pattern(graph, infer_stypes(graph, stypes))
         with explaining_counts():
             while lengths := next_lengths(arrays, shapes, symbols):
                 propagation.learn(lengths)
-                propagation.run()
-    return shapes, symbols
+                propagation.guess(up_to=0)
+    return propagation.guess(), symbols
 
 
 def infer_dtypes(
@@ -102,7 +155,7 @@ def infer_dtypes(
     An integer dtype never spreads to a weight: a variable that is `trained`, or is declared or named as one.
     """
     untyped = [node for node in graph.inputs if node.dtype is None and node not in given]
-    weights = [node for node in untyped if node in trained or node.sparse_grad or node.name.endswith(WEIGHT_ENDINGS)]
+    weights = [node for node in untyped if node in trained or is_weight(node)]
     try:
         known = _propagate_dtypes(graph, given, assume_float32)
     except MXNetError as conflict:
@@ -117,7 +170,7 @@ def infer_dtypes(
         return _propagate_dtypes(graph, dict.fromkeys(integers, FLOAT32) | dict(given), assume_float32)
     except MXNetError as error:
         raise MXNetError(
-            f"{error}. Integers meet the weight {integers[0].name!r}: convert them with astype('float32')"
+            f"Integers meet the weight {integers[0].name!r}: convert them with astype('float32'). {error}"
         ) from None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from symrt.graph.lines import made_at
 from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.storage.errors import MXNetError
 
@@ -59,5 +60,5 @@ def _refusal(loss: Node, change: Node) -> MXNetError:
     return MXNetError(
         f"{loss} ignores the gradient that comes from above it, so {change} would have no effect on what it learns. "
         "To weight a loss, give it grad_scale or sample_weight, or do the arithmetic before the only MakeLoss. "
-        "If the result is only to be read, wrap it in BlockGrad"
+        "If the result is only to be read, wrap it in BlockGrad" + made_at(change.line)
     )

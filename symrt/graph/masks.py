@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from symrt.graph.lines import made_at
 from symrt.graph.losses import KEEPS_VALUES, operator_of
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.storage.errors import MXNetError
@@ -28,4 +29,5 @@ def refuse_truncated_factors(graph: SymbolGraph, dtypes: Mapping[Entry, np.dtype
             raise MXNetError(
                 f"{node} scales floats by {divisions[0]}, which divides integers and drops the fractions. "
                 "Convert them with astype('float32') before the division or, to drop the fractions, after it"
+                + made_at(divisions[0].line)
             )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from symrt.graph.lines import Line
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.record import Operator
 from symrt.ops.growing.settings import Growth
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 NO_ATTRS = Attrs({})
 
 
-@dataclass(frozen=True, eq=False, repr=False, slots=True)
+@dataclass(frozen=True, eq=False, repr=False, slots=True, weakref_slot=True)
 class Node:
     """An operator applied to entries or, if `op` is None, a variable with what it declares of its type."""
 
@@ -35,6 +36,7 @@ class Node:
     stype: str | None = None
     sparse_grad: bool = False
     growth: Growth | None = None  # if it is a growing table
+    line: Line | None = None  # where it was made, unless it was loaded
 
     def __repr__(self) -> str:
         return f"{self.op.name} {self.name!r}" if self.op else f"variable {self.name!r}"

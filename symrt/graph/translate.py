@@ -35,7 +35,7 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
             tensors[entries[0]] = Tensor(variables[node].shape, variables[node].dtype, variables[node].stype)
             _count(graph, tensors, counts, node)
             continue
-        graph.origin = Origin(node.name, node.op.name)
+        graph.origin = Origin(node.name, node.op.name, line=node.line)
         try:
             if not all(is_complete(shapes[entry]) for entry in entries):
                 raise MXNetError("its shape does not follow from the arguments' shapes")

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from symrt.graph.lines import Line, made_at
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes
@@ -56,6 +57,7 @@ class Origin:
     operator: str
     backward: bool = False
     step: str | None = None  # the phase of the training step, if it runs after the backward pass
+    line: Line | None = field(default=None, compare=False)
 
     @property
     def phase(self) -> str:
@@ -233,7 +235,8 @@ def located(error: MXNetError, origin: object) -> MXNetError:
     """`error`, naming where it arose, unless it says so itself."""
     if isinstance(error, NotFiniteError):
         return error
-    return type(error)(f"{origin}: {error}").with_traceback(error.__traceback__)
+    line = origin.line if isinstance(origin, Origin) else None
+    return type(error)(f"{origin}: {error}{made_at(line)}").with_traceback(error.__traceback__)
 
 
 def infer_outputs(

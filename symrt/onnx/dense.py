@@ -14,6 +14,8 @@ from symrt.onnx.checks import positions
 from symrt.onnx.formulas import elementwise
 from symrt.onnx.primitives import computing_dtype, converted
 from symrt.onnx.values import Converter, Inexpressible, Site, computed, of_floats
+from symrt.ops.library.constants import constant_values
+from symrt.ops.library.einsum import spell_out
 from symrt.storage.dtypes import FLOAT64
 from symrt.storage.exact import counts_below
 
@@ -28,10 +30,18 @@ def reduced_axes(site: Site) -> list[int]:
     return [axis for axis in every if (axis in chosen) != getattr(site.attrs, "exclude", False)]
 
 
+def _without(site: Site, value: str, axes: np.ndarray) -> str:
+    """A value of the input's rank, less these axes of size 1 unless the output keeps them. It needs no other size."""
+    rank = len(site.shapes[0])
+    if len(site.output_shapes[0]) == rank:
+        return value
+    return site.op("Squeeze", value, axes[: rank - 1])  # there are no 0-d shapes
+
+
 def _reduction(kind: str) -> Converter:
     def convert(site: Site) -> str:
         axes = np.array(reduced_axes(site), np.int64)
-        return site.reshaped(site.op(kind, site.inputs[0], axes, noop_with_empty_axes=1))
+        return _without(site, site.op(kind, site.inputs[0], axes, noop_with_empty_axes=1), axes)
 
     return convert
 
@@ -162,6 +172,28 @@ def _batch_dot(site: Site) -> str:
     return site.op("MatMul", *(_swapped(site, x, -1, -2) if flag else x for x, flag in zip(site.inputs, flags)))
 
 
+def _einsum(site: Site) -> str:
+    """A tensor with no letters has the shape (1,) here, and none in ONNX."""
+    *terms, result = spell_out(site.attrs.subscripts, site.shapes) or ()
+    inputs = [x if term else site.op("Squeeze", x) for x, term in zip(site.inputs, terms)]
+    product = site.op("Einsum", *inputs, equation=f"{','.join(terms)}->{result}")
+    return product if result else site.reshaped(product)
+
+
+def _slice_last(site: Site) -> str:
+    attrs = site.attrs
+    return _sliced(site, range(-len(attrs.begin), 0), attrs.begin, attrs.end, attrs.step)
+
+
+def _truths(site: Site) -> str:
+    (x,) = site.inputs
+    if site.dtype.kind not in "iu":
+        return x
+    wide = site.graph.cast(x, np.int64)
+    is_bad = site.op("Or", site.op("Less", wide, np.int64(0)), site.op("Greater", wide, np.int64(1)))
+    return site.graph.refuse_if(is_bad, x, "a mask holds a number other than 0 and 1")
+
+
 def _tile(site: Site) -> str:
     rank = len(site.output_shapes[0])
     x = site.reshaped(site.inputs[0], (1,) * (rank - len(site.shapes[0])) + site.shapes[0])
@@ -191,8 +223,8 @@ def _one_hot(site: Site) -> str:
 
 def _where(site: Site) -> str:
     condition, a, b = site.inputs
-    if (extra := len(site.shapes[1]) - len(site.shapes[0])) > 0:  # A vector chooses whole rows.
-        condition = site.reshaped(condition, site.shapes[0] + (1,) * extra)
+    if len(site.shapes[0]) == 1:  # A vector chooses whole rows.
+        condition = site.reshaped(condition, site.shapes[0] + (1,) * (len(site.output_shapes[0]) - 1))
     return site.op("Where", site.graph.cast(condition, bool), a, b)
 
 
@@ -251,7 +283,7 @@ def _logsumexp(site: Site) -> str:
     peaks = site.op("ReduceMax", x, axes)
     shifts = site.op("Where", site.op("IsNaN", site.op("Sub", peaks, peaks)), site.number(0), peaks)
     totals = site.op("ReduceSum", site.op("Exp", site.op("Sub", x, shifts)), axes)
-    return site.reshaped(site.op("Add", site.op("Log", totals), shifts))
+    return _without(site, site.op("Add", site.op("Log", totals), shifts), axes)
 
 
 def _binary_cross_entropy(site: Site) -> str:
@@ -285,9 +317,12 @@ def _filled(value: Callable[[Site], float]) -> Converter:
 
 def _arange(site: Site) -> str:
     attrs, (size,) = site.attrs, site.output_shapes[0]
-    if not isinstance(size, int):
-        raise Inexpressible("its length depends on the batch size")
     start = 0 if attrs.stop is None and not attrs.infer_range else attrs.start
+    if not isinstance(size, int):
+        places = site.op("Range", np.int64(0), site.op("Squeeze", site.sizes([size])), np.int64(1))
+        steps = site.graph.cast(site.op("Div", places, np.int64(attrs.repeat)), FLOAT64)
+        numbers = site.op("Add", site.op("Mul", steps, np.float64(attrs.step)), np.float64(start))
+        return converted(site.graph, numbers, FLOAT64, site.dtype)
     return site.graph.constant(site.number(start + np.arange(size) // attrs.repeat * attrs.step))
 
 
@@ -302,6 +337,16 @@ def _first(site: Site) -> Any:
 
 def _reshape(site: Site) -> str:
     return site.reshaped(site.inputs[0])
+
+
+def _squeeze(site: Site) -> str:
+    return _reshape(site) if not site.attrs.axis else _without(site, site.inputs[0], np.array(site.attrs.axis))
+
+
+def _reshape_like(site: Site) -> str:
+    if any(bound is not None for bound in vars(site.attrs).values()) or site.output_shapes[0].count(None) < 2:
+        return _reshape(site)
+    return site.op("Reshape", site.inputs[0], site.op("Shape", site.inputs[1]), allowzero=1)
 
 
 def _broadcast(site: Site) -> str:
@@ -330,7 +375,10 @@ OF_DENSE_ARRAYS: dict[str, Converter] = {
     "argmax": _place_of("ArgMax"),
     "argmin": _place_of("ArgMin"),
     "topk": _top_k,
-    **dict.fromkeys(["Reshape", "Flatten", "expand_dims", "squeeze", "reshape_like"], _reshape),
+    **dict.fromkeys(["Reshape", "Flatten"], _reshape),
+    "expand_dims": lambda site: site.op("Unsqueeze", site.inputs[0], np.array([site.attrs.axis])),
+    "squeeze": _squeeze,
+    "reshape_like": _reshape_like,
     **dict.fromkeys(["broadcast_to", "broadcast_axis", "broadcast_like"], _broadcast),
     "transpose": _transpose,
     "SwapAxis": lambda site: _swapped(site, site.inputs[0], site.attrs.dim1, site.attrs.dim2),
@@ -338,6 +386,10 @@ OF_DENSE_ARRAYS: dict[str, Converter] = {
         site, range(len(site.attrs.begin)), site.attrs.begin, site.attrs.end, site.attrs.step
     ),
     "slice_axis": lambda site: _sliced(site, [site.attrs.axis], [site.attrs.begin], [site.attrs.end]),
+    "_slice_last": _slice_last,
+    "_truths": _truths,
+    "_npi_einsum": computed(_einsum),
+    "_constant": lambda site: site.graph.constant(constant_values(site.attrs, site.dtype)),
     "reverse": _reverse,
     "SliceChannel": _split,
     "Concat": lambda site: site.op("Concat", *site.inputs, axis=site.attrs.dim),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from symrt.onnx.checks import positions
 from symrt.onnx.primitives import computing_dtype, converted
 from symrt.onnx.values import Converter, CsrArrays, Inexpressible, Site, StoredRows, computed
+from symrt.ops.library.constants import evaluate_sizes
 
 _ONE, _END = np.array([1]), np.array([2**62])
 
@@ -108,6 +110,47 @@ def _dot(site: Site) -> str:
     return site.reshaped(site.op("MatMul", site.op("Transpose", a) if attrs.transpose_a else a, b))
 
 
+def _matmul(site: Site) -> str:
+    if all(isinstance(x, str) for x in site.inputs):
+        product = site.op("MatMul", *site.inputs)
+        return site.reshaped(product) if site.output_shapes[0] == (1,) else product
+    return _dot(dataclasses.replace(site, attrs=site.attrs.replace(transpose_a=False, transpose_b=False)))
+
+
+def _from_sizes(site: Site) -> str:
+    """Only the inputs' shapes count, so they may be sparse."""
+
+    def vector(size: int | str) -> Any:
+        return np.array([size]) if isinstance(size, int) else size
+
+    def multiply(left: int | str, right: int | str) -> str:
+        return site.op("Mul", vector(left), vector(right))
+
+    def divide(size: int | str, by: int | str) -> str:
+        """ONNX's Div rounds towards zero, and its Mod has the divisor's sign."""
+        is_empty = site.graph.cast(site.op("Equal", vector(by), _ONE - 1), np.int64)
+        by = site.op("Add", vector(by), is_empty)
+        quotient = site.op("Div", site.op("Sub", vector(size), site.op("Mod", vector(size), by)), by)
+        return multiply(quotient, site.op("Sub", _ONE, is_empty))
+
+    def size_of(number: int, axis: int | None) -> int | str:
+        shape = site.shapes[number]
+        if axis is None:
+            return functools.reduce(multiply, [size_of(number, axis) for axis in range(len(shape))])
+        is_dense = isinstance(site.inputs[number], str)
+        return site.size(number, axis % len(shape)) if is_dense else site.sizes([shape[axis]])
+
+    arithmetic = {
+        "+": lambda left, right: site.op("Add", vector(left), vector(right)),
+        "-": lambda left, right: site.op("Sub", vector(left), vector(right)),
+        "*": multiply,
+        "//": divide,
+    }
+    shape, (value,) = (evaluate_sizes(text, size_of, arithmetic) for text in (site.attrs.shape, site.attrs.value))
+    value = site.as_output(site.op("Identity", vector(value)))
+    return site.op("Expand", value, site.op("Concat", *map(vector, shape), axis=0))
+
+
 def _fully_connected(site: Site) -> str:
     x, weight, *bias = site.inputs
     if isinstance(x, StoredRows) or not all(isinstance(array, str) for array in (weight, *bias)):
@@ -184,6 +227,9 @@ def _slice_like(site: Site) -> str | CsrArrays:
         )
     if not isinstance(array, str):
         raise Inexpressible("only a dense array, or the rows of a CSR one, can be sliced")
+    if isinstance(like := site.inputs[1], str):
+        axes = np.array([site.axis(axis) for axis in site.attrs.axes] or range(len(shape)))
+        return site.op("Slice", array, np.zeros_like(axes), site.op("Gather", site.op("Shape", like), axes), axes)
     return site.op("Slice", array, np.zeros(len(shape), np.int64), site.sizes(shape))
 
 
@@ -194,6 +240,8 @@ TAKING_SPARSE: dict[str, Converter] = {
     ),
     "EmbeddingBag": _on_picked_rows(_bag),
     "dot": computed(_dot),
+    "_npi_matmul": computed(_matmul),
+    "_from_sizes": _from_sizes,
     "FullyConnected": computed(_fully_connected),
     "cast_storage": _cast_storage,
     "slice_like": _slice_like,

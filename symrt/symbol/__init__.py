@@ -1,10 +1,12 @@
 """Symbols, and operators that build a graph. Also called `mx.sym`."""
 
 from symrt.frontend.functions import export_operators
-from symrt.frontend.symbol import Symbol, load_json
+from symrt.frontend.symbol import Symbol, constant, load_json
 from symrt.frontend.symbol_functions import (
     Group,
     arange,
+    concatenate,
+    einsum,
     eye,
     full,
     hypot,
@@ -25,7 +27,10 @@ __all__ = [
     "Symbol",
     "Variable",
     "arange",
+    "concatenate",
+    "constant",
     "contrib",
+    "einsum",
     "eye",
     "full",
     "hypot",

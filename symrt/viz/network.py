@@ -11,7 +11,7 @@ from typing import Any
 from symrt.frontend.binding import by_variable
 from symrt.frontend.nodes import partial_shape
 from symrt.frontend.symbol import Symbol
-from symrt.graph.inference import WEIGHT_ENDINGS, infer_dtypes, infer_shapes, infer_stypes
+from symrt.graph.inference import WEIGHT_ENDINGS, infer_dtypes, infer_partial_shapes, infer_stypes
 from symrt.graph.passes import Goal, compile_graph
 from symrt.graph.symbolic import Entry, Node
 from symrt.graph.translate import translate
@@ -29,7 +29,9 @@ class Network:
             raise MXNetTypeError(f"symbol must be a Symbol, not {type(symbol).__name__}")
         self.graph = symbol._graph
         given = by_variable(self.graph, dict(shape or {}), "shape")
-        self.shapes = infer_shapes(self.graph, {n: known for n, s in given.items() if (known := partial_shape(s))})
+        self.shapes = infer_partial_shapes(
+            self.graph, {n: known for n, s in given.items() if (known := partial_shape(s))}
+        )
         self.stypes = infer_stypes(self.graph, {}, self.shapes)
         self.states = set(self.graph.aux)
         # A symbol does not say which arguments are trained, so this goes by convention.

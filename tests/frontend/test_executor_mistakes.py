@@ -157,11 +157,11 @@ def test_matmul_reads_only_the_rows_that_a_csr_batch_uses():
     assert executor.grad_dict["w"].stype == "row_sparse"
 
 
-@pytest.mark.parametrize("index", [1, -2, slice(2), slice(None, None, -1), (slice(None), 0)])
+@pytest.mark.parametrize("index", [1, -2])
 def test_an_index_does_not_give_the_whole_tensor(index):
     x = sym.var("x", shape=(4, 3))
     for tensor in (x, x + 1, sym.split(x, 2, axis=0)[0]):
-        with pytest.raises(mx.MXNetError, match="slice_axis"):
+        with pytest.raises(mx.MXNetError, match=rf"\[{index}, \.\.\.\]"):
             tensor[index]
 
 
@@ -186,9 +186,9 @@ def test_backward_refuses_an_argument_that_an_initializer_or_an_optimizer_has_ch
         lambda x: x.simple_bind(mx.cpu(), x=(1,)).backward([np.ones(1), np.ones(1)]),
         lambda x: x.simple_bind(mx.cpu(), x=(1,), shared_arg_names=["x"]),
         lambda x: mx.sym.relu(x, out=x),
-        lambda x: mx.sym.LeakyReLU(x)[:1],
-        lambda x: mx.sym.load_json(x.tojson())[:2],
-        lambda x: pickle.loads(pickle.dumps(x))[:1],
+        lambda x: mx.sym.LeakyReLU(x)[1],
+        lambda x: mx.sym.load_json(x.tojson())[1],
+        lambda x: pickle.loads(pickle.dumps(x))[1],
         lambda x: mx.nd.sparse.zeros("csr", (1, 1), dtyp="int64"),
     ],
 )

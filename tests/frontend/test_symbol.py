@@ -83,7 +83,7 @@ def test_attribute_scopes_nest():
         (lambda: sym.relu(X, Y), TypeError, "name must be a string"),
         (lambda: sym.relu(sym.split(X, 2)), RuntimeError, "one output"),
         (lambda: X + mx.nd.ones(1), TypeError, "takes symbols"),
-        (lambda: np.ones(1) * X, TypeError, "takes symbols"),
+        (lambda: [1] * X, TypeError, "sym.constant"),
         (lambda: sym.var("v", size=3), ValueError, "'size'"),
         (lambda: sym.var("v", stype="coo"), ValueError, "'coo'"),
         (lambda: sym.var("v", shape=(-5,)), ValueError, "'v'"),

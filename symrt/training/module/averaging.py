@@ -41,10 +41,19 @@ def reductions(group: ExecutorGroup) -> dict[Node, Reduction]:
     for node in nodes:
         if node.op is None and node.name in inputs:
             found[node] = Reduction()
+        elif operator_of(node) == "_from_sizes":
+            if _counts_rows(node, found):
+                found[node] = Reduction(has_rows=False)
         # A penalty is on a table's rows, and not on those of the batch.
         elif any(entry.node in found for entry in node.inputs) and operator_of(node) != "_sparse_row_penalty":
             found[node] = _reduction(node, [found.get(entry.node) for entry in node.inputs], shapes.get(node.inputs[0]))
     return found
+
+
+def _counts_rows(node: Node, found: Mapping[Node, Reduction]) -> bool:
+    """Whether its value comes from `x.shape[0]` of the batch, which is like a sum of ones over the rows."""
+    firsts = {f"{i}:0" for i, entry in enumerate(node.inputs) if entry.node in found and found[entry.node].has_rows}
+    return not firsts.isdisjoint(node.attrs.value.split())
 
 
 def _reduction(node: Node, inputs: list[Reduction | None], first_shape: Shape | None) -> Reduction:

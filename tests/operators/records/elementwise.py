@@ -68,10 +68,11 @@ record(
 )
 record(
     "where",
-    lambda condition, x, y: np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y),
+    lambda condition, x, y: np.where(condition[:, None] if condition.ndim == 1 < x.ndim else condition, x, y),
     Sample(ids(N, 3, high=2, dtype="float32"), ANY, ANY),
     Sample(fixed([0, -2, 0, 1, 1], "int32"), ANY, ANY),
     Sample(ANY, ANY, ANY),
+    Sample(ids(2, 4, 3, high=2), real(4, 3), real(3)),
 )
 
 
@@ -124,3 +125,5 @@ for name in ("logical_and", "logical_or", "logical_xor"):
     record(f"_{name}", getattr(np, name), Sample(ANY, ANY), Sample(*TIED))
     samples = Sample(ANY, scalar=0), Sample(TIED[0], scalar=2)
     record(f"_{name}_scalar", lambda x, scalar, name=name: getattr(np, name)(x, scalar), *samples)
+
+record("_truths", np.copy, Sample(label(given([0, 1, 1, 0, 2]))))

@@ -44,6 +44,20 @@ record(
     Sample(real(3), real(2, 3, 4)),
 )
 record(
+    "_npi_einsum",
+    lambda *operands, subscripts: np.einsum(subscripts, *operands),
+    Sample(real(N, 3), real(3, 4), subscripts="ij,jk->ik"),
+    Sample(real(3, N), real(4, 3), subscripts="ji,kj->ki"),
+    Sample(CUBE, real(2, 2, 4), subscripts="bld,bkd->blk"),
+    Sample(CUBE, real(3, 4, 2), subscripts="nhd,hde->nhe"),
+    Sample(CUBE, real(2, 4), subscripts="bld, bd -> lb"),
+    Sample(real(2, 3), real(3, 4), real(4), subscripts="ij,jk,k"),
+    Sample(CUBE, real(3, 4), subscripts="...d,...d->..."),
+    Sample(real(3), real(2, 4), subscripts="i,jk->ki"),
+    Sample(real(3, 2, 3), subscripts="iji->ji"),
+    Sample(real(3, 3), real(2), subscripts="ii,j->"),
+)
+record(
     "take",
     lambda x, at, axis=0, mode="clip": np.take(x, at.astype(int), axis, mode=mode),
     Sample(TABLE, ids(N, high=6)),

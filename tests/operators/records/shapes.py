@@ -203,3 +203,20 @@ record(
     each_sequence(lambda steps, length: np.concatenate([steps[:length][::-1], steps[length:]])),
     *SEQUENCES,
 )
+
+record(
+    "_slice_last",
+    lambda x, begin, end, step=(None, None): x[..., *map(slice, begin, end, step)],
+    Sample(real(N, 4), begin=(1,), end=(9,)),
+    Sample(real(2, 3, 4), begin=(None, -1), end=(2, None), step=(None, -2)),
+)
+record(
+    "_constant",
+    lambda shape, stored_as, content, dtype: np.array([[1, -2, 3]]),
+    Sample(shape=(1, 3), stored_as="int8", content="Af4D", dtype="float32"),
+)
+record(
+    "_from_sizes",
+    lambda x, y, shape, value, dtype: np.full((x.shape[0] * y.shape[-1], 2), (x.size - 3) // 2),
+    Sample(ids(2, 4, high=2), ids(3, high=2), shape="0:0 1:-1 * 2", value="0:all 3 - 2 //", dtype="float32"),
+)
