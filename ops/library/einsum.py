@@ -108,7 +108,7 @@ def _product(b: Builder, left: _Operand, right: _Operand, result: str) -> _Opera
 
 
 def _lower(b: Builder, node: Application) -> Value:
-    *terms, result = spell_out(node.attrs.subscripts, [value.shape for value in node.inputs]) or ()
+    *terms, result = spell_out(node.attrs.subscripts, [value.shape for value in node.inputs]) or [""]
     operands = [
         _simplified(b, _Operand(value, terms[i]), "".join([*terms[:i], *terms[i + 1 :], result]))
         for i, value in enumerate(node.inputs)

@@ -64,7 +64,7 @@ def with_symbolic_sizes(call: Arguments, owner: type[Operand]) -> Any:
 
 def _reshape(call: Arguments, owner: type[Operand], shape: list[Any]) -> Any:
     data = call.named.get("data")
-    if not isinstance(data, owner) or len(data) != 1 or call.attrs.keys() - {"shape"}:  # type: ignore[arg-type]
+    if not isinstance(data, owner) or len(data) != 1 or call.attrs.keys() - {"shape"}:
         raise MXNetTypeError("reshape to a symbolic size takes one symbol, and no other attribute than the shape")
     entry = data._heads[0]
     for axis, size in enumerate(shape):

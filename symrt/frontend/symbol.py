@@ -255,7 +255,7 @@ class Symbol(Operand):
             raise MXNetTypeError(
                 f"{self} is a list of outputs, so pick one by its number or name before you index it by {index!r:.100}"
             )
-        if not -len(self) <= index < len(self):
+        if not -len(self) <= int(index) < len(self):
             raise MXNetIndexError(f"there is no output {index}: the symbol has {len(self)}")
         return Symbol([self._heads[index]], is_list=False)
 
