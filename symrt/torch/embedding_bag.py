@@ -47,6 +47,9 @@ class EmbeddingBag(torch.nn.Module):
         Those of `Module.init_optimizer`. The gradient is not rescaled, since a PyTorch loss takes its own mean.
     initializer
         A symrt initializer, by default a standard normal one. `torch.manual_seed` repeats what it draws.
+    follow_schedule
+        What to do when the PyTorch optimizer that steps the table changes its rate, as under a scheduler. With True,
+        the table's rate changes by the same factor. With False it does not. By default that step raises.
 
     Attributes
     ----------
@@ -67,6 +70,7 @@ class EmbeddingBag(torch.nn.Module):
         optimizer: Any = "sgd",
         optimizer_params: Mapping[str, Any] | None = None,
         initializer: Any = None,
+        follow_schedule: bool | None = None,
     ) -> None:
         super().__init__()
         if mode not in ("mean", "sum"):
@@ -76,7 +80,7 @@ class EmbeddingBag(torch.nn.Module):
         if padding_idx is not None and whole_number("padding_idx", padding_idx, -self._height) >= self._height:
             raise MXNetIndexError(f"padding_idx is {padding_idx}, but the table has {self._height} rows")
         self.num_embeddings, self.embedding_dim = num_embeddings, whole_number("embedding_dim", embedding_dim)
-        self.mode, self.include_last_offset = mode, include_last_offset
+        self.mode, self.include_last_offset, self.follow_schedule = mode, include_last_offset, follow_schedule
         self.padding_idx = None if padding_idx is None else padding_idx % self._height
         self.handle = torch.nn.Parameter(torch.empty(0))
         self._watch_handle()
@@ -147,6 +151,23 @@ class EmbeddingBag(torch.nn.Module):
         """Take one step of the table's optimizer with the sum of the gradients since the last, if there are any."""
         with self.module._lock:
             self._learn(take_uses(self.handle))
+
+    def _follow_rate(self, group: dict[str, Any]) -> None:
+        """`group` is the one that has the handle, in a PyTorch optimizer that is about to step."""
+        if self.follow_schedule is False or group.get("lr") is None:
+            return
+        # Kept in the group, the first rate is saved with the optimizer. Most schedulers note it there themselves.
+        rate = float(group["lr"])
+        first = float(group["initial_lr"] if "initial_lr" in group else group.setdefault("symrt_first_lr", rate))
+        if rate != first and not self.follow_schedule:
+            raise MXNetError(
+                f"the PyTorch optimizer's rate has gone from {first:g} to {rate:g}, but {self} has a rate of its own. "
+                "Give it follow_schedule=True to change that by the same factor, or False to keep it"
+            )
+        if self.follow_schedule:
+            if not first:
+                raise MXNetValueError("the first rate is 0, so later ones are no multiple of it: set `initial_lr`")
+            self.module._optimizer.set_lr_mult({_TABLE: rate / first})
 
     def _learn(self, uses: list[Use]) -> None:
         if not any(len(use.gradient) for use in uses):

@@ -111,12 +111,17 @@ _taken: weakref.WeakKeyDictionary[Any, dict[Any, list[Use]]] = weakref.WeakKeyDi
 
 def _take_from(optimizer: Any) -> None:
     """The optimizer then skips the handles. A closure may be run several times, and its last gradients count."""
-    _taken[optimizer] = {}
-    for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
-        if isinstance(gradient := parameter.grad, TableGradient):
-            if (scale := getattr(optimizer, "grad_scale", None)) is not None:  # GradScaler leaves this to a fused one
-                gradient.div_(scale.item())
-            _taken[optimizer][gradient.table()] = take_uses(parameter)
+    _taken[optimizer], handles = {}, {}
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if isinstance(parameter.grad, TableGradient):
+                handles[parameter] = table = parameter.grad.table()
+                if table is not None:
+                    table._follow_rate(group)  # it may raise, so no gradient is taken yet
+    for handle, table in handles.items():
+        if (scale := getattr(optimizer, "grad_scale", None)) is not None:  # GradScaler leaves this to a fused one
+            handle.grad.div_(scale.item())
+        _taken[optimizer][table] = take_uses(handle)
 
 
 def _before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

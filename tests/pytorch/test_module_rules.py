@@ -266,3 +266,44 @@ def test_a_table_is_made_and_read_in_inference_mode():
     with torch.inference_mode():
         table = EmbeddingBag(20, 2, mode="sum", initializer=mx.init.One())
         assert table(torch.tensor([[1, 2]])).tolist() == [[2, 2]]
+
+
+def halve_by_hand(optimizer):
+    def step():
+        optimizer.param_groups[0]["lr"] /= 2
+
+    return step
+
+
+SCHEDULES = {
+    "warm-up": lambda optimizer: torch.optim.lr_scheduler.LinearLR(optimizer, 0.25, total_iters=2).step,
+    "by hand": halve_by_hand,
+}
+
+
+def train_with(schedule, model):
+    optimizer = torch.optim.SGD(model.parameters(), RATE)
+    advance = SCHEDULES[schedule](optimizer)
+    for _ in range(4):
+        plain(model, optimizer, lambda: model(IDS).square().sum())
+        advance()
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_the_table_follows_a_schedule(schedule):
+    ours, theirs = twins()
+    ours[0].follow_schedule = True
+    train_with(schedule, ours)
+    train_with(schedule, theirs)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_a_schedule_that_would_miss_the_table_raises_and_loses_no_gradient(schedule):
+    ours, _ = twins()
+    with pytest.raises(mx.MXNetError, match="follow_schedule=True"):
+        train_with(schedule, ours)
+    ours[0].follow_schedule = False
+    before = ours[0].state_dict()["weight"]
+    torch.optim.SGD(ours.parameters(), 5 * RATE).step()
+    assert not torch.equal(ours[0].state_dict()["weight"], before)
