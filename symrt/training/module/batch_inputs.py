@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from symrt.data.batch import DataBatch, DataDesc
@@ -12,6 +13,8 @@ from symrt.storage.buffers import Buffer
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 from symrt.training.arrays import concatenate, to_buffer
+
+_MOST_GUESSES = 16  # each may cost a compilation
 
 
 class BatchInputs:
@@ -29,6 +32,15 @@ class BatchInputs:
             if 0 <= axis < len(shape):
                 return shape[axis]
         return 1
+
+    def likely_label_shapes(self, latest: Sequence[Shape], data: Sequence[Shape]) -> Iterator[tuple[Shape, ...]]:
+        """A label keeps as many rows as some data input has, which may be its tokens or its histories."""
+        rows = [(old[i], new[i]) for old, new, i in zip(latest, data, self.axes) if 0 <= i < min(len(old), len(new))]
+        choices = []
+        for shape, axis in zip(latest[self.data_count :], self.axes[self.data_count :]):
+            followed = [with_rows(shape, axis, new) for old, new in rows if old == shape[axis]]
+            choices.append(dict.fromkeys(followed or [shape]))
+        return itertools.islice(itertools.product(*choices), _MOST_GUESSES)
 
     def share_of(self, shapes: Sequence[Shape], rows: int) -> list[Shape]:
         """The shapes that the graph reads on one of several contexts."""

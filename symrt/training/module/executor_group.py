@@ -19,7 +19,7 @@ from symrt.runtime.linking import Linked
 from symrt.storage.buffers import Buffer
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32
-from symrt.storage.errors import MXNetValueError
+from symrt.storage.errors import MXNetError, MXNetValueError
 from symrt.training.arrays import rows_between, to_buffer
 from symrt.training.module.batch_inputs import BatchInputs, merged, with_rows
 from symrt.training.module.declaration import BindOptions, Declaration
@@ -148,11 +148,14 @@ class ExecutorGroup:
         self._bind(self._latest.shapes)
 
     def expect(self, data_shapes: Sequence[Shape]) -> None:
-        """Get ready for data of these shapes, and for labels with as many rows."""
-        shapes, size, count = list(data_shapes), self.inputs.size_of(data_shapes), self.inputs.data_count
-        for shape, axis in zip(self._latest.shapes[count:], self.inputs.axes[count:]):
-            shapes.append(with_rows(shape, axis, size) if shape[axis] == self.batch_size else shape)
-        self._resize(shapes)
+        """Get ready for data of these shapes, and for the labels that would go with it."""
+        errors = []
+        for label_shapes in self.inputs.likely_label_shapes(self._latest.shapes, data_shapes):
+            try:
+                return self._resize([*data_shapes, *label_shapes])
+            except MXNetError as error:
+                errors.append(error)
+        raise errors[0]
 
     def adapt(self, buffers: list[Buffer]) -> None:
         """Get ready for a new kind of batch."""
