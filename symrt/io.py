@@ -7,6 +7,7 @@ from symrt.data.batch import DataBatch, DataDesc, DataIter
 from symrt.data.csv_iters import CSVIter, HashedCSVIter, read_tables
 from symrt.data.csv_table import load_csv
 from symrt.data.hashing import hash_features, hash_ids
+from symrt.data.histories import HistoryIter
 from symrt.data.libsvm import LibSVMIter, load_libsvm
 from symrt.data.neighbors import NeighborIter
 from symrt.data.table import Table
@@ -19,6 +20,7 @@ __all__ = [
     "DataDesc",
     "DataIter",
     "HashedCSVIter",
+    "HistoryIter",
     "LibSVMIter",
     "NDArrayIter",
     "NeighborIter",

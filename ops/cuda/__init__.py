@@ -2,6 +2,7 @@
 
 from symrt.ops.cuda import (  # noqa: F401
     along_axis,
+    attention,
     blocks,
     casts,
     catch_up,
@@ -9,8 +10,10 @@ from symrt.ops.cuda import (  # noqa: F401
     elementwise,
     finite,
     grouping,
+    histories,
     lookups,
     products,
+    ranking,
     row_sums,
     segments,
     softmax,

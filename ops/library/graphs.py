@@ -207,7 +207,7 @@ _on_pattern(
 )
 
 
-def _softmax(b: Builder, starts: Value, index: Value, data: Value, ordered: bool) -> Value:
+def softmax_by_segment(b: Builder, starts: Value, index: Value, data: Value, ordered: bool) -> Value:
     return b.apply("_softmax_segments", starts, index, _real(b, data), ordered=ordered)
 
 
@@ -223,7 +223,7 @@ def _mean(b: Builder, starts: Value, index: Value, data: Value, ordered: bool) -
 
 
 BySegment = Callable[[Builder, Value, Value, Value, bool], Value]
-_REDUCTIONS: dict[str, tuple[BySegment, str, str]] = {
+REDUCTIONS: dict[str, tuple[BySegment, str, str]] = {
     "sum": (_reduce, "sum", ""),
     "mean": (_mean, "mean", ""),
     "max": (functools.partial(_reduce, largest=True), "maximum", f" {_ABOUT_TIES}"),
@@ -253,7 +253,7 @@ _on_pattern(
     ["scores"],
     shape=_edge_softmax_shape,
     per_entry=("scores", "output"),
-    lower=functools.partial(_lower_by_row, _softmax),
+    lower=functools.partial(_lower_by_row, softmax_by_segment),
 )
 
 
@@ -264,7 +264,7 @@ def _row_softmax_shape(shapes: Shapes) -> None:
 
 def _lower_row_softmax(b: Builder, node: Application) -> Value:
     (matrix,), parts = node.inputs, _parts(b, node.inputs[0])
-    values = b.cast(_softmax(b, *parts, False), matrix.dtype)
+    values = b.cast(softmax_by_segment(b, *parts, False), matrix.dtype)
     return b.apply("_from_parts", parts.indptr, parts.columns, values, shape=matrix.shape)
 
 
@@ -322,8 +322,8 @@ def _by_id(name: str, doc: str, compute: BySegment, shape: Callable[[Shapes], No
     )
 
 
-_by_id("softmax", "The softmax over each segment's rows, column by column.", _softmax, _segment_softmax_shape)
-for _name, (_compute, _noun, _remark) in _REDUCTIONS.items():
+_by_id("softmax", "The softmax over each segment's rows, column by column.", softmax_by_segment, _segment_softmax_shape)
+for _name, (_compute, _noun, _remark) in REDUCTIONS.items():
     _doc = f"The {_noun} of each segment's rows, or 0 if it has none.{_remark}"
     _by_id(_name, _doc, _compute, _segment_reduction_shape)
     _on_pattern(

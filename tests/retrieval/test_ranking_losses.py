@@ -5,6 +5,8 @@ import pytest
 from scipy import special
 
 import symrt as mx
+from tests.graphs.test_edge_operators import kernels, run
+from tests.operators.records.ranking import sampled_softmax_loss
 
 
 def test_large_scores_and_zero_vectors_stay_finite():
@@ -31,3 +33,37 @@ def test_expected_counts_recover_the_full_softmax():
 def test_a_temperature_of_zero_is_refused():
     with pytest.raises(mx.MXNetError, match="temperature"):
         mx.nd.pairwise_loss(*np.ones((3, 2, 2)), temperature=0)
+
+
+def assert_own_positives_are_no_negatives(ctx, shape):
+    rng = np.random.default_rng(0)
+    # Floats could not tell these ids apart. The last row has no other negative.
+    own, drawn = 2**60 + rng.integers(4, size=shape), 2**60 + np.array([0, 1, 1, 0][: 2 + 2 * (len(shape) > 1)])
+    own[-1] = drawn[:2] if len(shape) > 1 else drawn[1]
+    arrays = {"query": (5, 3), "positive": (*shape, 3), "negatives": (len(drawn), 3)}
+    arrays = {name: rng.normal(size=size) for name, size in arrays.items()}
+
+    def losses(query, positive, negatives):
+        kept = [negatives[~np.isin(drawn, ids)] for ids in own]
+        return np.concatenate([sampled_softmax_loss(q[None], p[None], n) for q, p, n in zip(query, positive, kept)])
+
+    ids = {"positive_ids": mx.nd.array(own, ctx, "int64"), "negative_ids": mx.nd.array(drawn, ctx, "int64")}
+    symbol = mx.sym.sampled_softmax_loss(**{name: mx.sym.var(name) for name in arrays | ids})
+    out, head, gradients = run(symbol, ctx, arrays, ids)
+    np.testing.assert_allclose(out, losses(**arrays), atol=1e-5)
+    for name, array in arrays.items():
+        nudge = 1e-6 * rng.normal(size=array.shape)
+        change = losses(**arrays | {name: array + nudge}) - losses(**arrays)
+        assert (gradients[name] * nudge).sum() == pytest.approx((change * head).sum(), abs=1e-10)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("shape", [(5,), (5, 2)])
+def test_a_negative_that_is_the_rows_own_positive_is_left_out(shape, compiled):
+    with kernels(compiled):
+        assert_own_positives_are_no_negatives(mx.cpu(), shape)
+
+
+def test_masking_needs_both_kinds_of_ids():
+    with pytest.raises(mx.MXNetError, match="both positive_ids and negative_ids"):
+        mx.sym.sampled_softmax_loss(*map(mx.sym.var, "abc"), positive_ids=mx.sym.var("ids"))
