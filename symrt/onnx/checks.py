@@ -20,7 +20,9 @@ def positions(site: Site, place: int, size: Any, mode: str) -> str:
     if dtype.kind == "f" and isinstance(size, int) and size > counts_below(dtype):
         raise Inexpressible(f"{dtype} cannot tell {size:,} ids apart; give the ids the dtype int64, in `in_types`")
     size = np.int64(size) if isinstance(size, int) else size
-    ids = _whole(graph, ids, dtype, mode == "raise")
+    ids = _whole(graph, ids, dtype, mode in ("raise", "signed"))
+    if mode == "signed":
+        ids = graph.op("Where", graph.op("Less", ids, _ZERO), graph.op("Add", ids, size), ids)
     if mode == "wrap":
         return graph.op("Mod", ids, size)
     if mode == "clip":  # onnxruntime's Min and Max are wrong for some large int64.

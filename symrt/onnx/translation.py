@@ -11,7 +11,7 @@ import numpy as np
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
 from symrt.graph.symbolic import Entry, Node, graph_of
-from symrt.onnx import dense, formulas, sparse
+from symrt.onnx import dense, formulas, histories, sequences, sparse
 from symrt.onnx.checks import checked_csr
 from symrt.onnx.values import Converter, CsrArrays, Exported, Inexpressible, Shape, Site, StoredRows
 from symrt.onnx.writer import GraphWriter
@@ -25,6 +25,8 @@ CONVERTERS: dict[str, Converter] = {
     **dense.OUTPUT_LAYERS,
     **dense.UNCHANGED,
     **dense.OF_DENSE_ARRAYS,
+    **sequences.ALONG_STEPS,
+    **histories.BY_SEGMENT,
 }
 
 _LINEAR = ("negative", "_mul_scalar", "_div_scalar")

@@ -19,6 +19,8 @@ SIZES = [0, 1e-30, 1e-9, 3e-5, 0.01, 0.3, 0.5, 1 - 2**-11, 1, 1.5, 2.5, 5.5, 8, 
 SPECIAL = np.concatenate([SIZES, np.negative(SIZES)])
 ELEMENTWISE = sorted(formulas.OF_ONE_ARRAY | formulas.OF_SEVERAL_ARRAYS)
 DIVIDING = [
+    "attention",
+    *(f"{kind}_{name}" for kind in ("segment", "history") for name in ("sum", "mean", "max", "softmax")),
     "mean",
     "softmax",
     "softmin",
