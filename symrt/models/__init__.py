@@ -8,10 +8,20 @@ from typing import Any as _Any
 from symrt.models import networks
 from symrt.models.encoder import Encoder
 from symrt.models.inputs import Inputs
+from symrt.models.next_item import NextItemRecommender
 from symrt.models.recommender import Recommender
 from symrt.models.saving import load
 
-__all__ = ["Encoder", "Inputs", "Recommender", "SparseClassifier", "SparseRegressor", "load", "networks"]
+__all__ = [
+    "Encoder",
+    "Inputs",
+    "NextItemRecommender",
+    "Recommender",
+    "SparseClassifier",
+    "SparseRegressor",
+    "load",
+    "networks",
+]
 
 
 def __getattr__(name: str) -> _Any:

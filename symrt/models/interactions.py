@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +39,7 @@ def read_interactions(
         users = _numbered_side("user", matrix.shape[0], user_features, options)
         items = _numbered_side("item", matrix.shape[1], item_features, options)
     else:
-        names, pairs = _read_pairs(given, columns, options)
+        names, pairs = read_pairs(frames_of(given, options, checked_columns(columns)), columns)
         users = _named_side("user", names[0], pairs[0], user_features, options)
         items = _named_side("item", names[1], pairs[1], item_features, options)
         places = tuple(np.concatenate([*map(side.ids.places, parts)]) for side, parts in zip((users, items), pairs))
@@ -57,39 +57,49 @@ def _checked_matrix(given: Any) -> Any:
     return matrix.astype(np.float64)
 
 
-def _read_pairs(given: Any, columns: Any, options: ReadOptions) -> tuple[list[str], tuple[list[np.ndarray], ...]]:
-    """The two columns' names, and the parts of each."""
-    if columns is not None and (np.shape(columns) != (2,) or len(set(columns)) != 2):
+def checked_columns(columns: Any) -> list[Any]:
+    if columns is None:
+        return []
+    if np.shape(columns) != (2,) or len(set(columns)) != 2:
         raise BadValue(f"columns must name the users' column and the items', not {columns!r:.100}")
+    return list(columns)
+
+
+def read_pairs(
+    frames: Iterable[Frame], columns: Any, time: Any = None, visit: Callable[[Frame, list[str]], None] | None = None
+) -> tuple[list[str], tuple[list[np.ndarray], ...]]:
+    """The two columns' names, and the parts of each. Neither is the column `time`. `visit` gets each frame and them."""
     names: list[str] = []
     pairs: tuple[list[np.ndarray], ...] = [], []
-    for frame in frames_of(given, options, () if columns is None else columns):
-        if names and (names == _NO_NAMES) != (frame.names == _NO_NAMES) and columns is None:
+    for frame in frames:
+        others = [name for name in frame.names if time is None or name != frame.name_of(time)]
+        if names and (names == _NO_NAMES) != (others == _NO_NAMES) and columns is None:
             raise BadValue("only some of the files have a header, so the others' users may be in either column")
-        names = [frame.name_of(name) for name in (_users_and_items(frame) if columns is None else columns)]
+        names = [frame.name_of(name) for name in (_users_and_items(frame, others) if columns is None else columns)]
         users, items = (read_ids(frame.column(name)) for name in names)
         if users.dtype == items.dtype == object and (is_header := (users == names[0]) & (items == names[1])).any():
             raise frame.column(names[0]).error(is_header.argmax(), "starts a row that repeats the header; drop it")
         pairs[0].append(users)
         pairs[1].append(items)
+        if visit is not None:
+            visit(frame, names)
     if not sum(map(len, pairs[0])):
         raise BadValue("there are no interactions to learn from")
     return names, pairs
 
 
-def _users_and_items(frame: Frame) -> list[str]:
-    """The names of a table's only two columns, with the users' first."""
-    if len(frame.names) == 2:
-        if not frame.has_names or frame.names == _NO_NAMES:
-            return frame.names
-        nouns = tuple(map(_noun_of, frame.names))
+def _users_and_items(frame: Frame, names: list[str]) -> list[str]:
+    """Some of a table's columns, if they are two, with the users' first."""
+    if len(names) == 2:
+        if not frame.has_names or names == _NO_NAMES:
+            return names
+        nouns = tuple(map(_noun_of, names))
         if nouns in (("user", "item"), ("user", None), (None, "item")):
-            return frame.names
+            return names
         if nouns in (("item", "user"), (None, "user")):  # In `movie, tag` the movie may be either.
-            return frame.names[::-1]
+            return names[::-1]
     raise BadValue(
-        f"cannot tell the users and the items among the columns {listed(frame.names)}. "
-        "Pass columns=(USERS, ITEMS), or give a sparse matrix of users by items"
+        f"cannot tell the users and the items among the columns {listed(names)}. Pass columns=(USERS, ITEMS)"
     )
 
 

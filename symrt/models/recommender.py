@@ -11,10 +11,11 @@ import scipy.sparse
 
 import symrt as mx
 from symrt.models import saving
-from symrt.models.devices import PRECISIONS, context_of
-from symrt.models.errors import BadType, BadValue, NotFitted, check_choice, check_count, check_real
+from symrt.models.devices import context_of
+from symrt.models.errors import BadValue, check_count, check_real
 from symrt.models.ids import UNKNOWN, Ids, asked_ids
 from symrt.models.interactions import read_interactions
+from symrt.models.ranker import Ranker, saved_ids
 from symrt.models.related import related_items
 from symrt.models.towers import learn_vectors
 
@@ -30,7 +31,7 @@ class _Fitted(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Recommender:
+class Recommender(Ranker):
     """Ranks items for each user, from which items the users chose.
 
     A score is the cosine of the user's and the item's learned vectors, plus `related_weight` times how closely the item
@@ -143,16 +144,6 @@ class Recommender:
         return self._search(self._fitted.item_vectors[rows], itself, True, k, is_one)
 
     @property
-    def users_(self) -> np.ndarray:
-        """The users' ids, in ascending order."""
-        return self._fitted.users.values
-
-    @property
-    def items_(self) -> np.ndarray:
-        """The items' ids, in ascending order."""
-        return self._fitted.items.values
-
-    @property
     def user_vectors_(self) -> np.ndarray:
         """A row for each of `users_`, of length 1, or 0 if nothing is known of the user."""
         return self._fitted.user_vectors
@@ -172,24 +163,18 @@ class Recommender:
         """
         fitted = self._fitted
         state = {
-            "settings": {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "device"},
-            "users": fitted.users.values.tolist(),
-            "items": fitted.items.values.tolist(),
             "user_vectors": fitted.user_vectors,
             "item_vectors": fitted.item_vectors,
             "chosen": mx.nd.array(fitted.chosen, mx.cpu()),
             "related": fitted.related,
         }
-        saving.save(path, "Recommender", state)
+        saving.save(path, "Recommender", self._shared_state() | state)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         model = cls(**state["settings"])
         model._check_settings()
-        users, items = (
-            Ids(noun, np.array(ids, object if isinstance(ids[0], str) else np.int64))
-            for noun, ids in (("user", state["users"]), ("item", state["items"]))
-        )
+        users, items = saved_ids(state)
         arrays = [state[name] for name in ("user_vectors", "item_vectors", "chosen", "related")]
         width, count = arrays[0].shape[-1], len(items)
         if [x.shape for x in arrays] != [(len(users), width), (count, width), (len(users), count), (count + 1, count)]:
@@ -199,27 +184,16 @@ class Recommender:
         return model
 
     def _check_settings(self) -> None:
-        for name in ("factors", "epochs", "negatives"):
-            check_count(name, getattr(self, name))
-        check_choice("precision", self.precision, PRECISIONS)
+        super()._check_settings()
+        check_count("epochs", self.epochs)
         check_count("related", self.related, least=0)
-        check_count("random_state", 0 if self.random_state is None else self.random_state, least=0)
-        for name, least in {"learning_rate": 0, "temperature": 1e-6, "related_weight": 0}.items():
-            check_real(name, getattr(self, name), least)
-        if not isinstance(self.read_options, Mapping | None):
-            raise BadType(f"read_options must be a dict, not {self.read_options!r:.100}")
+        check_real("related_weight", self.related_weight)
 
     def _keep(
         self, users: Ids, items: Ids, user_vectors: np.ndarray, item_vectors: np.ndarray, chosen: Any, related: Any
     ) -> None:
         energies = np.asarray(related.asscipy().power(2).sum(axis=1)).ravel()[:-1]
         self._state = _Fitted(users, items, user_vectors, item_vectors, chosen, related, energies)
-
-    @property
-    def _fitted(self) -> _Fitted:
-        if not hasattr(self, "_state"):
-            raise NotFitted("the recommender is not fitted yet: call fit first")
-        return self._state
 
     def _search(
         self, vectors: np.ndarray, histories: Any, excludes: bool, k: int, is_one: bool
@@ -232,5 +206,4 @@ class Recommender:
         is_unknown = scipy.sparse.csr_array(~vectors.any(axis=1, keepdims=True), dtype=np.float32)
         plus = scipy.sparse.hstack([weighted, is_unknown], "csr"), fitted.related
         places, scores = mx.retrieval.top_k(vectors, fitted.item_vectors, k, histories if excludes else None, plus)
-        items = fitted.items.at(places)
-        return (items[0], scores[0]) if is_one else (items, scores)
+        return self._answer(places, scores, is_one)

@@ -13,7 +13,7 @@ import symrt as mx
 from symrt.models.errors import BadValue
 
 FORMAT, VERSION = "symrt model", 2
-_KINDS = ("Encoder", "Recommender", "SparseClassifier", "SparseRegressor")
+_KINDS = ("Encoder", "NextItemRecommender", "Recommender", "SparseClassifier", "SparseRegressor")
 
 
 def save(path: Any, kind: str, state: dict[str, Any]) -> None:

@@ -1,0 +1,138 @@
+"""Who chose what and when, as a history for each user."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+import symrt as mx
+from symrt.data.columns import Column
+from symrt.data.frames import Frame, frames_of
+from symrt.data.kernels import forms
+from symrt.models.errors import BadType, BadValue
+from symrt.models.ids import Ids
+from symrt.models.interactions import ReadOptions, checked_columns, read_pairs
+
+_TIME_NAME = re.compile(r"(event|unix)?(time|timestamp|date|datetime|ts)|createdat")
+
+
+class Histories(NamedTuple):
+    """History h is `items[bounds[h] : bounds[h + 1]]`. Its items are places among the ids, from the earliest on."""
+
+    items: np.ndarray
+    bounds: np.ndarray
+
+    @classmethod
+    def of_lengths(cls, items: np.ndarray, lengths: np.ndarray) -> Histories:
+        return cls(items, np.concatenate([[0], lengths.cumsum()]))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.bounds)
+
+    def stretches(self, starts: np.ndarray, ends: np.ndarray) -> Histories:
+        """A history for each stretch of `items`."""
+        lengths = ends - starts
+        places = np.arange(lengths.sum()) + (ends - lengths.cumsum()).repeat(lengths)
+        return Histories.of_lengths(self.items[places], lengths)
+
+    def as_matrix(self, width: int) -> Any:
+        """Above 0 where a history has an item."""
+        parts = np.ones(len(self.items), np.float32), self.items.copy(), self.bounds.copy()
+        matrix = scipy.sparse.csr_array(parts, (len(self.bounds) - 1, width))
+        matrix.sum_duplicates()
+        return matrix
+
+
+def read_events(given: Any, columns: Any, time: Any, options: ReadOptions) -> tuple[Ids, Ids, Histories]:
+    """The users, the items, and each user's history. `time` is a column, False for the rows' order, or None."""
+    if scipy.sparse.issparse(given) or isinstance(given, mx.nd.sparse.CSRNDArray):
+        raise BadType("a sparse matrix has lost the order of the events: give a table that has a row for each")
+    time_name = None if time is None or time is False else time
+    clocks: dict[str, list[_Times | None]] = {}
+
+    def note_times(frame: Frame, pair: list[str]) -> None:
+        if time_name is not None:
+            if (name := frame.name_of(time_name)) in pair:
+                raise BadValue(f"the column {name!r} cannot be both the time and the users or the items")
+            clocks.setdefault(time_name, []).append(_read_times(frame.column(name)))
+        elif time is None:
+            for name in frame.names:
+                if name not in pair and _TIME_NAME.fullmatch(re.sub("[^a-z]", "", name.lower())):
+                    clocks.setdefault(name, []).append(_times_if_any(frame.column(name)))
+
+    frames = frames_of(given, options, [*checked_columns(columns), time_name])
+    _, pairs = read_pairs(frames, columns, time_name, note_times)
+    users, items = Ids.of("user", pairs[0]), Ids.of("item", pairs[1])
+    owners, chosen = (np.concatenate([*map(ids.places, parts)]) for ids, parts in zip((users, items), pairs))
+    order = np.argsort(owners, kind="stable")
+    for name, parts in clocks.items():
+        if time_name is not None:
+            order = _in_time_order(name, parts, owners)
+        elif _is_out_of_order(parts, owners, order):
+            raise BadValue(
+                f"the rows are not in the order of the column {name!r}. "
+                f"Pass time={name!r} to sort them by it, or time=False to take them as they come"
+            )
+    return users, items, Histories.of_lengths(chosen[order], np.bincount(owners))
+
+
+class _Times(NamedTuple):
+    """Numbers that sort as some rows' times do, under each order of day and month that gives every row a date."""
+
+    readings: dict[str, np.ndarray]
+    are_dates: bool
+
+
+def _read_times(column: Column) -> _Times:
+    if column.is_list:
+        raise BadType(f"{column.name!r} must hold one time in each row, but holds lists")
+    if (is_missing := column.forms == forms.MISSING).any():
+        raise column.error(is_missing.argmax(), "is a missing value, and no time; drop such rows, or fill them")
+    if column.is_time or (column.forms == forms.TEXT).any():
+        day_first, month_first, _, has_date = column.times
+        if (is_odd := np.isnan(np.fmin(day_first, month_first))).any():
+            raise column.error(is_odd.argmax(), "is no time; write them all as numbers, or all as dates")
+        if not (column.is_span or has_date.all()):
+            raise column.error(has_date.argmin(), "has no date; join the dates and the times in one column")
+        readings = {"day": day_first, "month": month_first}
+        return _Times({first: times for first, times in readings.items() if not np.isnan(times).any()}, True)
+    # float64 would round a count of nanoseconds.
+    numbers = np.array(column.objects()) if column.storage in "iu" else column.numbers
+    return _Times({"day": numbers, "month": numbers}, False)
+
+
+def _times_if_any(column: Column) -> _Times | None:
+    with contextlib.suppress(mx.MXNetError):
+        return _read_times(column)
+    return None
+
+
+def _readings(parts: list[Any]) -> list[np.ndarray]:
+    """Those that suit all the parts."""
+    if None in parts or len({part.are_dates for part in parts}) > 1:
+        return []
+    firsts = [first for first in ("day", "month") if all(first in part.readings for part in parts)]
+    return [np.concatenate([part.readings[first] for part in parts]) for first in firsts]
+
+
+def _in_time_order(name: str, parts: list[Any], owners: np.ndarray) -> np.ndarray:
+    """The rows by user and then by time. Those of equal times keep their order."""
+    if not (readings := _readings(parts)):
+        raise BadValue(f"the times in the column {name!r} are not all written in one way")
+    order = np.lexsort((readings[0], owners))
+    if not np.array_equal(readings[0], readings[-1]) and (order != np.lexsort((readings[-1], owners))).any():
+        raise BadValue(
+            f"the dates in the column {name!r} may have the day or the month first; write them as 2024-01-31"
+        )
+    return order
+
+
+def _is_out_of_order(parts: list[Any], owners: np.ndarray, order: np.ndarray) -> bool:
+    readings = [times[order] for times in _readings(parts) if len(times) == len(order)]
+    is_same_user = owners[order][1:] == owners[order][:-1]
+    return bool(readings) and all((is_same_user & (times[1:] < times[:-1])).any() for times in readings)
