@@ -40,11 +40,11 @@ class _GuardedDense(Guarded, Dense):
     __slots__ = ()
 
     @property
-    def array(self) -> Array:  # type: ignore[override]
+    def array(self) -> Array:
         return self._settled().array.view()  # a new view, so that `is_viewed` counts whoever keeps it
 
     @property
-    def flat(self) -> Array:  # type: ignore[override]
+    def flat(self) -> Array:
         return self._settled().flat
 
 
@@ -54,7 +54,7 @@ class _GuardedRows(Guarded, RowSparse):
     __slots__ = ()
 
     @property
-    def value_buffer(self) -> Array:  # type: ignore[override]
+    def value_buffer(self) -> Array:
         return self._settled().flat
 
     def read_rows(self, rows: Array) -> Array:

@@ -29,12 +29,9 @@ class _Printed(NamedTuple):
 
 
 def _printed(form: CatchUp, dtype: np.dtype = FLOAT64) -> _Printed:
-    advanced, factors = (
-        print_formula(form.advanced, FLOAT64, "Advanced"),
-        print_formula(form.factors, FLOAT64, "Factors"),
-    )
-    sources, constants = zip(advanced, factors, print_formula(form.results, dtype))
-    return _Printed("".join(sources), *constants)
+    advanced = print_formula(form.advanced, FLOAT64, "Advanced")
+    factors, results = print_formula(form.factors, FLOAT64, "Factors"), print_formula(form.results, dtype)
+    return _Printed(advanced[0] + factors[0] + results[0], advanced[1], factors[1], results[1])
 
 
 def _for_rows(call: Call, make: Callable[[Any], list[Step]]) -> Steps:

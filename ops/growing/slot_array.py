@@ -159,7 +159,7 @@ class _GuardedSlots(Guarded, SlotArray):
         return super().indices
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:  # type: ignore[override]
+    def _locked(self) -> Iterator[None]:
         """In the order in which a step takes them."""
         with getattr(self.backlog, "lock", self.index.lock), self.index.lock:
             yield

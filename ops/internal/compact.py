@@ -8,7 +8,7 @@ from symrt.ops.core import attributes as attr
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import from_inputs, like_input, shape_attribute
-from symrt.ops.core.record import ANY, StorageRule, define
+from symrt.ops.core.record import ANY, StorageRule, define, no_gradient
 from symrt.ops.internal.csr import csr_parts
 from symrt.ops.internal.grouped import Grouping, sum_groups
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
@@ -59,6 +59,7 @@ define(
     internal=True,
     inputs=("order", "slots"),
     reference=_slots_by_entry,
+    gradient=no_gradient,
 )
 
 

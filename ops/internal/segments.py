@@ -161,6 +161,7 @@ _define(
     attrs={"length": attr.opaque(), "by_column": attr.flag(), **_ORDERED},
     reference=_take,
     gradient=_take_gradient,
+    reads_rows=lambda node: 2 if node.attrs.by_column else None,
 )
 
 
@@ -278,6 +279,7 @@ _define(
     attrs={"length": attr.opaque()},
     reference=_products,
     gradient=_products_gradient,
+    reads_rows=lambda node: 3,
 )
 
 
@@ -308,4 +310,5 @@ define(
     reference=_weighted_sums,
     needs=("device",),
     gradient=_weighted_sums_gradient,
+    reads_rows=lambda node: 3,
 )

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
 from symrt.ops.core.sizes import Size, estimate
@@ -30,10 +30,19 @@ class Batch(NamedTuple):
         shape = self.source.shape
         return estimate(shape[0]) * USUAL_ROW if self.source.stype == CSR else estimate(math.prod(shape))
 
+    @property
+    def is_few(self) -> bool:
+        return 2 * self.entries < self.height
+
 
 class Read(NamedTuple):
     table: int  # which input
     batch: Batch
+
+    @property
+    def is_by_edges(self) -> bool:
+        """It takes a CSR matrix's `indptr` and columns as its first inputs, and not the matrix or ids themselves."""
+        return self.table > 1
 
 
 class RowAnalysis:
@@ -92,14 +101,26 @@ def row_inputs(instruction: Instruction) -> Sequence[int]:
 
 
 def find_reads(graph: Graph) -> dict[Instruction, Read]:
-    """The instructions that read some rows of a table of fixed height."""
+    """The instructions that read some rows of a table of fixed height.
+
+    A graph's edges usually reach all its nodes, so an operator on those counts only if they can name few.
+    """
     sources, reads = layout_sources(graph), {}
     for instruction in graph.instructions:
         table = instruction.op.reads_rows and instruction.op.reads_rows(instruction.application())
         if table is not None and type(height := instruction.inputs[table].shape[0]) is not Size:
-            source = instruction.inputs[1 - table]
-            reads[instruction] = Read(table, Batch(sources.get(source, source), height))
+            source = source_of(instruction, table)
+            read = Read(table, Batch(sources.get(source, source), height))
+            if read.batch.is_few or not read.is_by_edges:
+                reads[instruction] = read
     return reads
+
+
+def source_of(reader: Instruction, table: int) -> Tensor:
+    """The ids or the CSR matrix by which an instruction reads its input `table`."""
+    if table <= 1:
+        return reader.inputs[1 - table]
+    return cast(Instruction, reader.inputs[1].made_by("_csr_parts")).inputs[0]
 
 
 def layout_sources(graph: Graph) -> dict[Tensor, Tensor]:

@@ -30,8 +30,12 @@ def nbytes(tensor: Tensor) -> int:
     return estimate(math.prod(tensor.shape)) * tensor.dtype.itemsize
 
 
-def _reads_few(batch: Batch) -> bool:
-    return 2 * batch.entries < batch.height
+def _cure_for(cause: Origin | None) -> str:
+    if cause and cause.operator in ("dot", "FullyConnected"):
+        cure = "to score a sample of the rows, read the result only with take(..., axis=1), or see sampled_softmax_loss"
+    else:
+        cure = "if that works row by row, apply it after looking the rows up; for a penalty, see sym.sparse.row_penalty"
+    return f"{cure}. If every row is meant, bind with fallback='allow'"
 
 
 class Tables:
@@ -49,14 +53,36 @@ class Tables:
         found: dict[Tensor, WholeCost] = {}
         for tensor, cause in self._needed_whole(graph, analysis):
             if (table := self._largest.get(tensor)) and table not in found:
-                name, cure = parameters[table], "apply that to the rows after looking them up"
+                name, cure = parameters[table], _cure_for(cause)
                 what = f"{cause} needs every row of {name!r}" if cause else f"an output has every row of {name!r}"
-                cure += "; for a penalty, see sym.sparse.row_penalty"
                 found[table] = WholeCost(
                     cause.name if cause else name, name, nbytes(table), f"{what}, though a batch reads few", cure
                 )
-        self.costs = list(found.values())
+        # Where one read names about as many rows as there are, the whole table is what the batch touches.
+        self._accounted_for: set[Tensor | None] = set()
+        self._read_whole: dict[Tensor, Origin] = {}  # by ids that no batch gives, such as a permutation
+        for step, read in find_reads(graph).items():
+            if not read.batch.is_few and (table := self._largest.get(step.inputs[read.table])):
+                if read.batch.source in self._largest and self._largest[read.batch.source] is None:
+                    self._read_whole[table] = step.origin
+                else:
+                    self._accounted_for.add(table)
+        self.costs = [cost for table, cost in found.items() if table not in self._accounted_for]
+        self._accounted_for |= found.keys()
+        self._uses = analysis.whole
         self.readers = {table: reader for table, reader in self.readers.items() if table not in found}
+
+    def computed_whole(self, graph: Graph, declared: Mapping[Tensor, str]) -> Iterator[WholeCost]:
+        """The variables that are declared to be tables, but of which every row is read, and not by a batch's ids."""
+        for table, name in declared.items():
+            gradient = graph.gradients.get(table)
+            if table.stype == CSR or table in self._accounted_for:
+                continue
+            is_whole = gradient is None or (gradient.stype == DENSE and not gradient.made_by("_spread_rows"))
+            if table in self._read_whole or (is_whole and table in self._uses):
+                use = self._read_whole.get(table) or self._uses[table]
+                cause = f"{use or 'an output'} needs every row of {name!r}, though that has sparse_grad"
+                yield WholeCost(use.name if use else name, name, nbytes(table), cause, _cure_for(use))
 
     def _needed_whole(self, graph: Graph, analysis: RowAnalysis) -> Iterator[tuple[Tensor, Origin | None]]:
         reads, seen = find_reads(graph), set()
@@ -64,11 +90,11 @@ class Tables:
             read = reads.get(step)
             if read is None and step.op.reads_rows:  # as in a product with the transposed table
                 for matrix in (t for t in step.inputs if t.stype == CSR and type(t.shape[1]) is not Size):
-                    if _reads_few(Batch(matrix, matrix.shape[1])):
+                    if Batch(matrix, matrix.shape[1]).is_few:
                         yield from (
                             (t, step.origin) for t in step.inputs if matrix.shape[1] in t.shape and t is not matrix
                         )
-            stack = [step.inputs[read.table]] if read and _reads_few(read.batch) else []
+            stack = [step.inputs[read.table]] if read and read.batch.is_few else []
             while stack:
                 tensor = stack.pop()
                 if tensor in seen:

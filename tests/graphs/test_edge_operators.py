@@ -40,7 +40,7 @@ def run(symbol, ctx, arrays, constants):
     """The output, the random gradient that it was given, and those of `arrays`."""
     args = {name: mx.nd.array(array, ctx) for name, array in arrays.items()}
     gradients = {name: mx.nd.ones(array.shape, ctx) for name, array in arrays.items()}
-    executor = mx.sym.load_json(symbol.tojson()).bind(ctx, args | constants, gradients, fallback="strict")
+    executor = mx.sym.load_json(symbol.tojson()).bind(ctx, args | constants, gradients, fallback="error")
     out = executor.forward(is_train=True)[0].asnumpy()
     head = np.random.default_rng(1).normal(size=out.shape)
     executor.backward(mx.nd.array(head, ctx))

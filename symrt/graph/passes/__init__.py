@@ -25,6 +25,7 @@ from symrt.graph.passes.row_gradients import (
     sum_compactly,
     sum_in_place,
 )
+from symrt.graph.passes.sampled_outputs import sample_outputs
 from symrt.graph.passes.sampling import declare_pattern, find_masked, sample_products
 from symrt.graph.row_analysis import RowAnalysis
 from symrt.graph.typed import Graph, Origin, Tensor
@@ -33,6 +34,7 @@ from symrt.ops.growing.table import Table
 from symrt.storage.buffers import DENSE, Buffer
 
 _OPTIONAL = (
+    sample_outputs,
     demand_rows,
     sample_products,
     map_entries,
@@ -99,6 +101,8 @@ class Outcome:
 def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     """Turn a forward graph into one that also has the gradients, and only operators that kernels run."""
     remote = {tensor: table for tensor, table in goal.tables.items() if not table.placement.is_here}
+    if sample_outputs.__name__ not in _switched_off.get():
+        sample_outputs(graph)
     analysis, stypes = analyse(graph, goal.differentiated, tall_tensors(graph, goal.tables), remote)
     needed_whole = RowAnalysis(graph, {}).whole if remote else {}
     tables = Tables(graph, analysis, goal.parameters)
@@ -119,6 +123,7 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     slot_memory = read_slots(graph, goal.tables, goal.differentiated)
     if remote:
         _run(fetch_rows, graph, remote, needed_whole, goal.differentiated)
+    costs += tables.computed_whole(graph, {table: goal.differentiated[table] for table in goal.declared_sparse})
     for table in goal.declared_sparse:
         graph.origin = Origin(goal.differentiated[table], "variable", backward=True)
         declare_sparse(graph, table)

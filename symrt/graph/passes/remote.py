@@ -7,6 +7,7 @@ from typing import cast
 
 from symrt.graph.passes.growing import met_ids, needs_every_row
 from symrt.graph.passes.row_demand import analyse
+from symrt.graph.passes.sampled_outputs import sample_outputs
 from symrt.graph.passes.turns import order_by_turn
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
 from symrt.ops.core.builder import Value
@@ -20,6 +21,7 @@ def find_tables(
     graph: Graph, parameters: Collection[Tensor], trained: Mapping[Tensor, str], declared_sparse: Collection[Tensor]
 ) -> dict[Tensor, bool]:
     """The parameters that a forward graph reads only by rows, and, marked True, those with row_sparse gradients."""
+    sample_outputs(graph)
     analysis, stypes = analyse(graph, trained, remote=parameters)
     read = {tensor for tensor in parameters if analysis.batches.get(tensor) and tensor not in analysis.whole}
     sparse = {tensor for tensor in parameters if tensor in declared_sparse or stypes.get(tensor) == ROW_SPARSE}

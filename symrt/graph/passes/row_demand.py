@@ -8,7 +8,7 @@ from typing import cast
 
 from symrt.graph.autodiff import depending_on, gradient_stypes
 from symrt.graph.passes.cleanup import remove_dead
-from symrt.graph.row_analysis import Batch, Read, RowAnalysis, find_reads, row_inputs
+from symrt.graph.row_analysis import Batch, Read, RowAnalysis, find_reads, row_inputs, source_of
 from symrt.graph.typed import Graph, Instruction, Tensor
 from symrt.ops.core.builder import Value
 from symrt.ops.core.sizes import estimate
@@ -28,6 +28,8 @@ def analyse(
 
     def follows(instruction: Instruction, read: Read) -> bool:
         source, height = read.batch
+        if read.is_by_edges:
+            return True
         if source.stype == CSR and instruction.inputs[1 - read.table] in differentiated:
             return False
         if instruction.inputs[read.table] in tall:
@@ -46,9 +48,13 @@ def analyse(
 def demand_rows(
     graph: Graph, analysis: RowAnalysis, stypes: Mapping[Tensor, str], remote: Collection[Tensor] = ()
 ) -> None:
-    """A read of a `remote` table itself becomes one of a compact array too."""
-    read = {step.inputs[read.table] for step, read in analysis.reads.items()}
-    tables = {t for t in read if t.producer in analysis.row_inputs or (t in remote and t not in analysis.whole)}
+    """A read of a table itself, if that is `remote` or the read is by edges, becomes one of a compact array too."""
+    tables = set()
+    for step, read in analysis.reads.items():
+        table = step.inputs[read.table]
+        needs_compacting = table in remote or read.is_by_edges  # whose gradients would have a row for every column
+        if table.producer in analysis.row_inputs or (needs_compacting and table not in analysis.whole):
+            tables.add(table)
     if tables:
         _Restriction(graph, analysis, stypes, tables).run()
 
@@ -71,13 +77,19 @@ class _Restriction:
         read = self.analysis.reads.get(step)
         if read is None or (table := self.original_inputs[step][read.table]) not in self.tables:
             return None
-        source, batch = step.inputs[1 - read.table], read.batch
+        source, batch = source_of(step, read.table), read.batch
         if batch not in self.groupings:
             self.groupings[batch] = group(self.graph, source, batch.height)
         for link in self._chain(table, batch):
             self._restrict(link, batch)
         self.graph.origin = step.origin
         inputs = self._gathered(table, step.inputs[read.table], batch), source, *self.groupings[batch]
+        if read.is_by_edges:  # the same operator, with each column's place among the rows for that column
+            operands = cast(list[Value], list(step.inputs))
+            grouping = self.groupings[batch]
+            operands[1] = self.graph.apply("_slots_by_entry", grouping.order, grouping.slots)
+            operands[read.table] = inputs[0]
+            return self.graph.add(step.op, step.attrs, operands, [step.output.shape], [step.output.dtype])
         if step.op.name == "_used_rows":  # its own grouping is of the same batch, and so has the same rows
             return [self.graph.view(inputs[0], step.output.shape)]
         return self.graph.apply_all("_read_compact", *inputs, shape=step.output.shape)
