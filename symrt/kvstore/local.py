@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -77,10 +78,15 @@ class KVStore:
         What `type` gives.
     """
 
+    _lock: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()  # that of a Module whose arrays it holds
+
     def __init__(self, kind: str = "local") -> None:
         self._kind = kind
         self._values: dict[Key, NDArray] = {}
         self._updater: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
 
     @property
     def type(self) -> str:
@@ -126,14 +132,21 @@ class KVStore:
         priority
             Has no effect.
         """
-        for one, arrays in self._terms(key, value).items():
-            stored = self._values[one]
-            summed = total(arrays, stored.context)
-            if self._updater is None:
-                summed.copyto(stored)
+        with self._lock:
+            steps = []
+            for one, arrays in self._terms(key, value).items():
+                stored = self._values[one]
+                summed = total(arrays, stored.context)
+                if self._updater is None:
+                    summed.copyto(stored)
+                else:
+                    # A user's updater may overwrite its gradient, which must not be the caller's array.
+                    steps.append((one, summed.copy() if summed is arrays[0] else summed, stored))
+            if steps and self._has_optimizer:
+                self._updater(*zip(*steps))  # it checks all the gradients before it uses any
             else:
-                # A user's updater may overwrite its gradient, which must not be the caller's array.
-                self._updater(one, summed.copy() if summed is arrays[0] else summed, stored)
+                for step in steps:
+                    self._updater(*step)
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = False) -> None:
         """Copy each key's whole value into its arrays. For some rows of a table, use `row_sparse_pull`.
@@ -149,9 +162,10 @@ class KVStore:
         ignore_sparse
             Whether to leave the sparse arrays in `out` as they are.
         """
-        for one, array in self._checked(key, out):
-            if array._mxnet_stype == DENSE or not ignore_sparse:
-                self._value_of(one).copyto(array)
+        with self._lock:
+            for one, array in self._checked(key, out):
+                if array._mxnet_stype == DENSE or not ignore_sparse:
+                    self._value_of(one).copyto(array)
 
     def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
         """`push`, then `pull` into `out` or else into `value`.
@@ -183,11 +197,12 @@ class KVStore:
             id_lists = [ids for arrays, group in zip(out, row_ids) for ids in _ids_for_each(arrays, group)]
         if row_ids is None or len(id_lists) not in (1, len(pairs)):
             raise MXNetValueError(f"row_ids must be one array of row numbers, or one for each of {len(pairs)} outputs")
-        for place, (one, array) in enumerate(pairs):
-            target = array._buffer
-            if not isinstance(target, RowSparse):
-                raise MXNetError(f"row_sparse_pull needs row_sparse outputs, but that of {one!r} is {array.stype}")
-            self._pull_rows(one, target, distinct_rows(one, id_lists[place % len(id_lists)], target.shape[0]))
+        with self._lock:
+            for place, (one, array) in enumerate(pairs):
+                target = array._buffer
+                if not isinstance(target, RowSparse):
+                    raise MXNetError(f"row_sparse_pull needs row_sparse outputs, but that of {one!r} is {array.stype}")
+                self._pull_rows(one, target, distinct_rows(one, id_lists[place % len(id_lists)], target.shape[0]))
 
     def set_optimizer(self, optimizer: Any) -> None:
         """From now on `push` takes a step of this optimizer.
@@ -209,7 +224,8 @@ class KVStore:
         dump_optimizer
             Whether loading also restores every setting of the optimizer.
         """
-        data = self._stateful_updater().get_states(dump_optimizer)
+        with self._lock:
+            data = self._stateful_updater().get_states(dump_optimizer)
         with atomic_write(fname) as stream:
             stream.write(data)
 
@@ -221,7 +237,8 @@ class KVStore:
         fname
             What `save_optimizer_states` wrote.
         """
-        self._stateful_updater()._load(fname)
+        with self._lock:
+            self._stateful_updater()._load(fname)
 
     def barrier(self) -> None:
         """Wait for the other workers, serving their reads and their steps in the meantime."""
@@ -277,8 +294,12 @@ class KVStore:
             terms.setdefault(one, []).append(array)
         return terms
 
+    @property
+    def _has_optimizer(self) -> bool:
+        return hasattr(self._updater, "get_states")
+
     def _stateful_updater(self) -> Any:
-        if not hasattr(self._updater, "get_states"):
+        if not self._has_optimizer:
             raise MXNetError("the kvstore has no optimizer: call set_optimizer first")
         return self._updater
 

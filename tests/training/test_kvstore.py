@@ -121,3 +121,12 @@ def test_states_pass_through_memory():
     stores[1].load_optimizer_states(io.BytesIO(file.getvalue()))
     stores[1].push(0, mx.nd.zeros(SHAPE))
     assert (pulled(stores[1], 0) == -0.5).all()
+
+
+def test_a_push_with_one_gradient_that_is_not_finite_changes_no_key():
+    store, ones = mx.kv.create("local"), mx.nd.ones(SHAPE)
+    store.init(["a", "b"], [ones, ones])
+    store.set_optimizer(mx.optimizer.SGD())
+    with pytest.raises(FloatingPointError, match="'b'"):
+        store.push(["a", "b"], [ones, ones * np.nan])
+    assert (pulled(store, "a") == 1).all()
