@@ -64,10 +64,8 @@ class JobParameters(Parameters):
         self.arrays.shard(jobs.start(), self._lease)
         self.arrays.fetcher.fallback = self.group.fallback
 
-    def shared_with(self, group: ExecutorGroup) -> Parameters:
-        shared = JobParameters(group, {}, self)
-        shared.drawn = self.drawn
-        return shared
+    def _another(self, group: ExecutorGroup) -> Parameters:
+        return JobParameters(group, {}, self)
 
     @property
     def is_settled(self) -> bool:  # type: ignore[override]

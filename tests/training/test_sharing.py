@@ -252,3 +252,70 @@ def test_predict_takes_arrays_by_name():
         module.predict({"a": a, "c": b})
     with pytest.raises(mx.MXNetError, match="not list"):
         module.predict([a, b])
+
+
+def sharing(lender, **options):
+    module = mx.mod.Module(lender.symbol, label_names=["label"])
+    module.bind(lender.data_shapes, lender.label_shapes, shared_module=lender, **options)
+    return module
+
+
+@pytest.mark.parametrize("change", [{}, {"optimizer": "adagrad"}, {"force_init": True}])
+def test_modules_that_share_an_optimizer_follow_its_change(change):
+    alone, lender = bound(), bound()
+    for module in (alone, lender):
+        module.init_optimizer(optimizer="adam")
+    borrower = sharing(lender)
+    for modules in ([alone] * 3, [lender, borrower, sharing(borrower)]):
+        train(modules[1], [batch(8)])
+        modules[0].init_optimizer(optimizer_params={"learning_rate": 0.5}, **change)
+        for seed, module in enumerate(modules * 2):
+            train(module, [batch(8, seed)])
+    assert_same_bits(values(lender), values(alone))
+
+
+def test_a_module_that_has_chosen_its_own_optimizer_keeps_it():
+    (lender := bound()).init_optimizer()
+    (borrower := sharing(lender)).init_optimizer(optimizer_params={"learning_rate": 0})
+    lender.init_optimizer(optimizer_params={"learning_rate": 0.5})
+    assert_same_bits(train(borrower, [batch(8)]), start())
+
+
+def test_ftrl_goes_on_from_values_that_are_set_through_a_sharing_module():
+    alone, lender, given = bound(), bound(), {name: value + 3 for name, value in start().items()}
+    for module, setter in ((alone, alone), (lender, sharing(lender, for_training=False))):
+        module.init_optimizer(optimizer="ftrl")
+        train(module, [batch(8)])
+        setter.set_params(given, {})
+        train(module, [batch(8, 1)])
+    assert_same_bits(values(lender), values(alone))
+
+
+@pytest.mark.parametrize(("optimizer", "contexts"), [("sgd", 1), ("ftrl", 1), ("sgd", 2)])
+def test_what_an_epoch_callback_writes_is_as_if_it_were_set(optimizer, contexts):
+    given = {name: value + 3 for name, value in start().items()}
+    written, was_set = (bound(context=list(map(mx.cpu, range(contexts)))) for _ in range(2))
+
+    def write(epoch, symbol, arguments, auxiliary):
+        for name, array in arguments.items():
+            array[:] = given[name]
+
+    for module, callback in ((written, write), (was_set, lambda *_: was_set.set_params(given, {}))):
+        module.fit([batch(8)], eval_metric=None, optimizer=optimizer, num_epoch=1, epoch_end_callback=callback)
+        train(module, [batch(8, 1)])
+    assert_same_bits(values(written), values(was_set))
+
+
+@pytest.mark.parametrize("method", ["pull", "row_sparse_pull"])
+def test_a_store_is_not_read_in_the_middle_of_another_threads_call(method):
+    module, store, out = bound(), mx.kv.create("local"), mx.nd.sparse.zeros("row_sparse", (FEATURES, 1))
+    module.init_optimizer(store)
+    options = {} if method == "pull" else {"row_ids": np.arange(FEATURES)}
+    with ThreadPoolExecutor(1) as pool:
+        with module._lock:
+            pulling = pool.submit(getattr(store, method), "w_weight", out, **options)
+            time.sleep(0.05)
+            want = train(module, [batch(8)])["w_weight"]
+        pulling.result()
+    assert np.array_equal(out.asnumpy(), want)
+    assert copy.deepcopy(store).type == "local"  # though it now has a lock

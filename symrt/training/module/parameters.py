@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -46,6 +47,7 @@ class Parameters:
         self.accumulate = 1  # how many calls of `update` make one step
         self.step: TrainingStep | None = None
         self.drawn: set[str] = set()  # the parameters that still have a random initializer's values
+        self._sharers = weakref.WeakSet([self])  # all that hold these arrays
 
     def use_store(self, store: KVStore | None) -> None:
         """Hold the parameters in the way that suits a kvstore."""
@@ -55,9 +57,13 @@ class Parameters:
 
     def shared_with(self, group: ExecutorGroup) -> Parameters:
         """For another module, whose executors hold the same arrays."""
-        shared = Parameters(group)
-        shared.drawn = self.drawn
+        shared = self._another(group)
+        shared.drawn, shared._sharers = self.drawn, self._sharers
+        self._sharers.add(shared)
         return shared
+
+    def _another(self, group: ExecutorGroup) -> Parameters:
+        return Parameters(group)
 
     @property
     def is_sharded(self) -> bool:
@@ -88,16 +94,25 @@ class Parameters:
     def _changing(self, name: str, is_drawn: bool = False) -> Iterator[None]:
         """Around any change of a parameter but a step, so that the optimizer goes on from the new value."""
         (self.drawn.add if is_drawn else self.drawn.discard)(name)
-        if self.updater is None or name not in self.group.trained:
+        with contextlib.ExitStack() as stack:
+            for updater, index in self._updaters_of(name).items():
+                weight = own_rows(self.group.copies[name][0])
+                stack.enter_context(updater._keeping_state_in_step(index, weight, is_drawn))
             yield
-            return
-        with self.updater._keeping_state_in_step(self.indices[name], own_rows(self.group.copies[name][0]), is_drawn):
-            yield
+
+    def _updaters_of(self, name: str) -> dict[Updater, Index]:
+        """Those that train a parameter, here or in a module that shares it, and what each calls it."""
+        return {one.updater: one.indices[name] for one in self._sharers if one.updater and name in one.group.trained}
+
+    def may_write_in_place(self, name: str) -> bool:
+        """Whether its first array is all there is to a value. If not, a change must go through `assign`."""
+        optimizers = [updater.optimizer._serving(index) for updater, index in self._updaters_of(name).items()]
+        return len(self.group.contexts) == 1 and not any(optimizer._derives_weights for optimizer in optimizers)
 
     def _write(self, name: str, write: Callable[[NDArray], object]) -> None:
         first, *others = self.group.copies[name]
         write(first)
-        if name in self.group.trained and self.updater is not None:
+        if self._updaters_of(name):
             store_all_rows(first)
         for array in others:
             first.copyto(array)
@@ -208,7 +223,7 @@ class Parameters:
             table.index.hides_zeros = self._hides_zeros(name)
         if self.store is not None:
             self.store._values |= {name: group.copies[name][0] for name in group.param_names}
-            self.store._updater = self.updater
+            self.store._updater, self.store._lock = self.updater, self.lock
 
     def _new_step(self, *settings: Any) -> TrainingStep:
         return TrainingStep(self.group, *settings)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar
@@ -52,6 +53,7 @@ class ModuleState:
         self.declaration = declaration
         self.binding: BindOptions | None = None
         self.lender: ModuleState | None = None  # the state whose parameters, and lock, these are
+        self._borrowers = weakref.WeakKeyDictionary[ModuleState, None]()  # of the optimizer, in order
         self.has_values = False
         self.drawn_by: str | None = None  # the initializer, unless all values were given
         self.choice = NO_CHOICE
@@ -220,18 +222,32 @@ class ModuleState:
             choice = replace(choice, rows=store._sum_over_workers(rows) if store else rows)
         if goes_on and choice == self.choice:
             return
-        if not goes_on:
+        followers = self._followers()
+        if goes_on:
+            self._go_on_with(store, choice, followers)
+        else:
             indices = self._indices(store)
             self._start(store, Updater(choice.build(self.group.symbol, indices)), indices, choice)
-            return
+        for follower in followers:
+            follower.borrow_optimizer(self)
+
+    def _go_on_with(self, store: KVStore | None, choice: OptimizerChoice, followers: list[ModuleState]) -> None:
         earlier = store, self.parameters.updater, self.parameters.indices, self.choice
         optimizer = choice.build(self.group.symbol, self.parameters.indices)
-        uninterrupted(self.parameters.flush)
+        for state in (self, *followers):
+            uninterrupted(state.parameters.flush)
         try:
             self._start(store, going_on_from(earlier[1], optimizer), earlier[2], choice)  # type: ignore[arg-type]
         except BaseException:
             self._start(*earlier)
             raise
+
+    def _followers(self) -> list[ModuleState]:
+        """The other states that train with this one's optimizer, which they have from it, directly or not."""
+        found, updater = [self], self.parameters.updater
+        for state in found:
+            found += [one for one in state._borrowers if one.parameters.updater is updater and one not in found]
+        return [one for one in found[1:] if one.require_bound().for_training]
 
     def _indices(self, store: KVStore | None) -> dict[str, Index]:
         """As in MXNet, an optimizer that runs in a store knows the parameters by name."""
@@ -241,6 +257,7 @@ class ModuleState:
         lender.require_optimizer()
         self.require_values()
         self._start(lender.store, lender.parameters.updater, lender.parameters.indices, lender.choice)
+        lender._borrowers[self] = None
 
     def _terms_in_gradient(self, choice: OptimizerChoice) -> int:
         if self.callers.is_prediction or self._has_cut_padding:
