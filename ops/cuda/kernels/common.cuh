@@ -98,12 +98,13 @@ __device__ void deliver(T* out, Pack<W, N> pack, i64 add) {
 // This thread's place, where a thread takes each pack of some rows.
 template <int N>
 struct PackPlace {
-  Index row, column;
+  Index row;
+  i64 column;  // a row may have more elements than an Index counts, though not more packs
 
   __device__ PackPlace(i64 width) {
     Index packs = Index(width / N);
     row = thread_index() / packs;
-    column = (thread_index() - row * packs) * N;
+    column = i64(thread_index() - row * packs) * N;
   }
 };
 
