@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symrt.graph.passes import lower
+from symrt.graph.passes.bags import pool_bags
 from symrt.graph.passes.cleanup import merge_duplicates, remove_dead
 from symrt.graph.passes.row_gradients import sum_in_place
 from symrt.graph.typed import Graph, Origin, Tensor, infer_outputs, located
@@ -55,6 +56,9 @@ def _recipe(
         raise located(error, op.name) from None
     graph.outputs = outputs[: op.visible_outputs(attrs)]
     lower(graph)
+    if any(step.op.name == "_take_rows" for step in graph.instructions[:-1]):
+        pool_bags(graph)
+        remove_dead(graph)
     if any(step.op.counts for step in graph.instructions):
         for rewrite in (merge_duplicates, sum_in_place):
             rewrite(graph)

@@ -8,6 +8,7 @@ import scipy.sparse
 
 import symrt as mx
 from symrt.graph import passes
+from symrt.runtime import eager
 from symrt.runtime.program import HOT_FROM
 
 S = mx.sym
@@ -122,6 +123,19 @@ def test_padding_hides_what_is_not_finite(mode, width, ctx):
     np.testing.assert_allclose(grad.asnumpy(), matrix.T @ np.ones((BATCH, width)), 1e-4)
 
 
+@pytest.mark.parametrize("padding", [None, PADDING])
+def test_an_eager_bag_is_pooled_too(padding, ctx, monkeypatch):
+    bind, names = eager.bind_step, []
+    monkeypatch.setattr(eager, "bind_step", lambda call: names.append(call.op.name) or bind(call))
+    inputs = Inputs(20)
+    ids, table = (mx.nd.array(inputs.values[name], ctx) for name in ("ids", "w_weight"))
+    got = mx.nd.EmbeddingBag(ids, table, HEIGHT, 20, padding_idx=padding)
+    matrix = inputs.counts(1 / LENGTH if padding is None else shares(inputs.real))
+    np.testing.assert_allclose(got.asnumpy(), matrix @ inputs.values["w_weight"], 1e-5, 1e-5)
+    assert "_pool_rows" in names
+    assert "_take_rows" not in names
+
+
 def test_rows_that_are_also_read_elsewhere_are_looked_up_once(ctx):
     inputs = Inputs(8)
     rows = inputs.rows()
@@ -136,12 +150,15 @@ def test_rows_that_are_also_read_elsewhere_are_looked_up_once(ctx):
 )
 def test_a_formula_that_is_no_scaling_is_computed(between, ctx):
     inputs = Inputs(8)
+    symbol = S.concat(S.var("other"), between(S.sum(between(inputs.rows()), axis=1)))
 
     def run():
-        executor, grad = bound(S.concat(S.var("other"), between(S.sum(between(inputs.rows()), axis=1))), inputs, ctx)
+        executor, grad = bound(symbol, inputs, ctx)
         out = executor.forward(is_train=True)[0]
         executor.backward(out)
-        return out.asnumpy(), grad.asnumpy()
+        # With no gradient to keep the rows for, only the formula decides whether they are pooled.
+        (predicted,) = symbol.bind(ctx, executor.arg_dict).forward()
+        return out.asnumpy(), grad.asnumpy(), predicted.asnumpy()
 
     with passes.without(*REWRITES):
         plain = run()
