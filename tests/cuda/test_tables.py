@@ -160,23 +160,41 @@ def test_an_address_changes_no_bit(rng, ctx):
     equal(mx.nd.sum(misaligned(x, ctx), axis=1), mx.nd.sum(put(x, ctx), axis=1).asnumpy())
 
 
-@pytest.mark.emulated
-def test_the_sort_runs_beside_the_forward_pass(ctx, monkeypatch):
-    """The branch is joined only when the graph ends, since the update that reads the groupings is in the next."""
+@pytest.fixture
+def first_graph(monkeypatch):
+    """The first capture's kernels up to its first join, each with whether it is on the branch."""
     from tests.cuda.mock import launched
 
-    queue, events = branch.Branch.queue, []
+    queue, found, joins = branch.Branch.queue, [], []
 
     def noting(self, queued):
+        joins.extend([queued] if queued is branch.Turn.JOIN else [])
         names = launched(lambda: queue(self, queued))
-        events.extend([queued] if isinstance(queued, branch.Turn) else [(name, self._is_aside) for name in names])
+        found.extend([] if joins else [(name, self._is_aside) for name in names])
 
     monkeypatch.setattr(branch.Branch, "queue", noting)
+    return found
+
+
+@pytest.mark.emulated
+def test_the_sort_runs_beside_the_forward_pass(first_graph, ctx):
+    """The branch is joined only when the graph ends, since the update that reads the groupings is in the next."""
     got = warmed(wide_and_deep(ctx, tables=1))
-    first_graph = events[: events.index(branch.Turn.JOIN)]
-    launches = [event for event in first_graph if not isinstance(event, branch.Turn)]
-    assert {is_aside for name, is_aside in launches if name == "move_entries"} == {True}
-    assert {is_aside for name, is_aside in launches if name == "pool_rows"} == {False}
-    after_sort = launches[max(at for at, (_, is_aside) in enumerate(launches) if is_aside) :]
-    assert len(after_sort) > 5
+    assert {is_aside for name, is_aside in first_graph if name == "move_entries"} == {True}
+    assert {is_aside for name, is_aside in first_graph if name == "pool_rows"} == {False}
+    assert [is_aside for _, is_aside in first_graph[-4:]] == [False] * 4
     assert_alike(got, warmed(wide_and_deep(mx.cpu(), tables=1)))
+
+
+def test_a_sum_in_the_same_graph_waits_for_the_sort(rng, ctx):
+    w, head = whole(rng, (9, 8)), whole(rng, (4, 8))
+    grad = put(w, ctx)
+    executor = mx.sym.mean(mx.sym.take(W, X), axis=1).bind(
+        ctx, {"x": mx.nd.zeros((4, 2), ctx), "w": put(w, ctx)}, {"w": grad}
+    )
+    for ids in rng.integers(0, 9, (4, 4, 2)):
+        executor.forward(is_train=True, x=put(ids.astype("float32"), ctx))
+        executor.backward(put(head, ctx))
+        want = np.zeros_like(w)
+        np.add.at(want, ids, head[:, None] / 2)
+        equal(grad, want)

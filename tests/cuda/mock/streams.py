@@ -21,7 +21,13 @@ class Capture:
     origin: "Stream"
     is_relaxed: bool
     nodes: list = field(default_factory=list)  # in an order that respects every dependency
+    main_line: list = field(default_factory=list)  # for each of the origin's nodes: it, and those that it waits for
     is_valid: bool = True
+
+    def in_running_order(self):
+        """Another stream's nodes run as late as they may, so that a missing join gives a wrong result."""
+        stretches = [*self.main_line, range(len(self.nodes))]
+        return [self.nodes[at] for at in dict.fromkeys(at for before in stretches for at in sorted(before))]
 
     def refuse(self, status):
         self.is_valid = False
@@ -88,6 +94,8 @@ class Stream:
             if not self.capture.is_valid:
                 raise Status.CAPTURE_INVALIDATED.error()
             self._captured |= {len(self.capture.nodes)}
+            if self is self.capture.origin:
+                self.capture.main_line.append(self._captured)
             self.capture.nodes.append(work)
             return
         self._queue.append((work, [*after, *(peer._end for peer in self._implicit_peers() if not peer.is_idle)]))
@@ -161,7 +169,7 @@ class Stream:
             raise Status.CAPTURE_INVALIDATED.error()
         if len(joined) < len(capture.nodes):
             raise Status.CAPTURE_UNJOINED.error()
-        return capture.nodes
+        return capture.in_running_order()
 
 
 default_streams = [Stream(device) for device in range(DEVICE_COUNT)]
