@@ -2,6 +2,7 @@
 
 import importlib as _importlib
 import os as _os
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 __version__ = "0.1.0"
@@ -40,6 +41,9 @@ from symrt.base import MXNetError
 from symrt.context import Context, cpu, current_context, gpu
 from symrt.frontend import absent as _absent
 from symrt.runtime.fallback import FallbackWarning
+
+if _TYPE_CHECKING:
+    from symrt import models as models
 
 init, kv, mod, nd, sym, visualization = initializer, kvstore, module, ndarray, symbol, viz
 

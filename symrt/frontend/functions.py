@@ -75,7 +75,7 @@ class Flavour:
     def function(self, key: str, name: str | None = None) -> Callable[..., Any]:
         """The function of the operator that is registered as `key`."""
         op, name = OPERATORS[key], name or key
-        slots = _input_slots(op)
+        slots = input_slots(op)
         by_position = [name for name in op.attrs if name not in (*op.keyword_inputs.values(), *op.keyword_attrs)]
         parameters = (*slots, *by_position, *self.options) if slots is not None else ()
         is_input, run = self.is_input, self.run
@@ -132,7 +132,7 @@ class Flavour:
         return "\n\n".join(sections)
 
 
-def _input_slots(op: Operator) -> tuple[str, ...] | None:
+def input_slots(op: Operator) -> tuple[str, ...] | None:
     """The names of the parameters that are inputs, or None if there may be any number."""
     if op.variadic:
         return None
@@ -143,7 +143,7 @@ def _shown_default(attribute: Attribute) -> Any:
     return attribute.default.name if isinstance(attribute.default, np.dtype) else attribute.default
 
 
-def _names_in(section: str) -> dict[str, str]:
+def names_in(section: str) -> dict[str, str]:
     """The operators of "", "_internal", "sparse" or "contrib": each one's name there, and its name in the registry."""
     keys = [key for key, op in OPERATORS.items() if not op.internal]
     if section in ("", "_internal"):
@@ -159,7 +159,7 @@ def export_operators(module: dict[str, Any], flavour: Flavour, section: str = ""
     def find(name: str) -> Callable[..., Any]:
         if name.startswith("__"):
             raise AttributeError(name)
-        key = _names_in(section).get(name)
+        key = names_in(section).get(name)
         if key is None:
             raise AbsentName(
                 f"{module['__name__']} has no {name!r}: it is misspelt, or out of scope for symrt, "
@@ -167,6 +167,6 @@ def export_operators(module: dict[str, Any], flavour: Flavour, section: str = ""
             )
         return module.setdefault(name, flavour.function(key, name))
 
-    module["__all__"] = sorted({*module.get("__all__", ()), *_names_in(section)})
+    module["__all__"] = sorted({*module.get("__all__", ()), *names_in(section)})
     module["__getattr__"] = find
-    module["__dir__"] = lambda: sorted({*module["__all__"], *_names_in(section)})
+    module["__dir__"] = lambda: sorted({*module["__all__"], *names_in(section)})

@@ -8,7 +8,7 @@ import numbers
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,13 @@ from symrt.frontend.absent import needs_autograd
 from symrt.frontend.functions import Flavour
 from symrt.ops.core.record import OPERATORS
 from symrt.storage.errors import MXNetValueError
+
+if TYPE_CHECKING:
+    from symrt.frontend.stubs.methods import OperatorMethods
+else:
+    OperatorMethods = object
+
+T = TypeVar("T", bound="Operand")
 
 METHODS = """
     abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes broadcast_like
@@ -65,11 +72,11 @@ OR = _binary(lambda a, b: int(bool(a) or bool(b)), "logical_or")
 XOR = _binary(lambda a, b: int(bool(a) != bool(b)), "logical_xor")
 
 
-def _mask_operator(rule: Binary) -> Callable[[Any, Any], Any]:
+def _mask_operator(rule: Binary) -> Callable[[T, Any], T]:
     return lambda self, other: self._combine(rule, self._truths(self), self._truths(other))
 
 
-def _python_operator(rule: Binary, reflected: bool = False) -> Callable[[Any, Any], Any]:
+def _python_operator(rule: Binary, reflected: bool = False) -> Callable[[T, Any], T]:
     def method(self: Operand, other: Any) -> Any:
         if other is None and rule in (EQUAL, NOT_EQUAL):
             return NotImplemented  # so that `None in arrays` works
@@ -90,7 +97,7 @@ class _OperatorMethod:
         return owner._function(self.name).__get__(instance, owner)
 
 
-class Operand:
+class Operand(OperatorMethods):
     __slots__ = ("__weakref__",)
     __array_priority__ = 1000.0  # NumPy then leaves `ndarray + operand` to us
     _flavour: ClassVar[Flavour]
@@ -119,11 +126,11 @@ class Operand:
             return value
         return value if isinstance(value, Operand) and value._holds_truths() else self._function("_truths")(value)
 
-    def __matmul__(self, other: Any) -> Any:
+    def __matmul__(self, other: Any) -> Self:
         """The matrix product, as in NumPy."""
         return self._matmul(self, other)
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: Any) -> Self:
         return self._matmul(other, self)
 
     __add__, __radd__ = _python_operator(ADD), _python_operator(ADD, True)
@@ -134,7 +141,7 @@ class Operand:
     __pow__, __rpow__ = _python_operator(POWER), _python_operator(POWER, True)
     __gt__, __ge__ = _python_operator(GREATER), _python_operator(GREATER_EQUAL)
     __lt__, __le__ = _python_operator(LESSER), _python_operator(LESSER_EQUAL)
-    __eq__, __ne__ = _python_operator(EQUAL), _python_operator(NOT_EQUAL)
+    __eq__, __ne__ = _python_operator(EQUAL), _python_operator(NOT_EQUAL)  # type: ignore[assignment]
     __and__ = __rand__ = _mask_operator(AND)
     __or__ = __ror__ = _mask_operator(OR)
     __xor__ = __rxor__ = _mask_operator(XOR)

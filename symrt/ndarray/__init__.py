@@ -1,5 +1,7 @@
 """Arrays, and operators that compute at once. Also called `mx.nd`."""
 
+from typing import TYPE_CHECKING
+
 from symrt.frontend.array_files import load, load_frombuffer, save
 from symrt.frontend.array_functions import (
     add,
@@ -75,5 +77,8 @@ __all__ = [
 ]
 
 to_dlpack_for_read, to_dlpack_for_write = NDArray.to_dlpack_for_read, NDArray.to_dlpack_for_write
+
+if TYPE_CHECKING:
+    from symrt.frontend.stubs.nd import *  # noqa: F403
 
 export_operators(globals(), NDArray._flavour)

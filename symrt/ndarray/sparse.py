@@ -1,5 +1,7 @@
 """CSR and row_sparse arrays, and the operators that have sparse kernels."""
 
+from typing import TYPE_CHECKING
+
 from symrt.frontend.functions import export_operators
 from symrt.frontend.sparse_ndarray import (
     BaseSparseNDArray,
@@ -30,5 +32,8 @@ __all__ = [
     "subtract",
     "zeros",
 ]
+
+if TYPE_CHECKING:
+    from symrt.frontend.stubs.nd_sparse import *  # noqa: F403
 
 export_operators(globals(), BaseSparseNDArray._flavour, "sparse")

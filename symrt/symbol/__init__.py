@@ -1,5 +1,7 @@
 """Symbols, and operators that build a graph. Also called `mx.sym`."""
 
+from typing import TYPE_CHECKING
+
 from symrt.frontend.functions import export_operators
 from symrt.frontend.symbol import Symbol, constant, load_json
 from symrt.frontend.symbol_functions import (
@@ -50,5 +52,8 @@ __all__ = [
 ]
 
 Variable, pow = var, power
+
+if TYPE_CHECKING:
+    from symrt.frontend.stubs.sym import *  # noqa: F403
 
 export_operators(globals(), Symbol._flavour)
