@@ -110,7 +110,7 @@ define(
     "_npi_matmul",
     "`lhs @ rhs`, as in NumPy. That is `dot`, unless rhs is a stack of matrices, which is broadcast with lhs.",
     inputs=("lhs", "rhs"),
-    saved_as=lambda shapes: "dot" if shapes[1] and len(shapes[1]) < 3 else None,
+    saved_as=lambda shapes: "dot" if shapes[1] and len(shapes[1]) < 3 else "_npi_matmul",
     shape=_matmul_shape,
     storage=[StorageRule((CSR, ANY), DENSE, note="a csr rhs is made dense"), StorageRule((DENSE, CSR), CSR)],
     lower=_lower_matmul,

@@ -14,6 +14,7 @@ from symrt.frontend import foreign, nodes
 from symrt.frontend.context import Context, device_of
 from symrt.frontend.ndarray import NDArray, dtype_if_ours, exact_buffer, writable_buffer
 from symrt.graph.inference import infer_dtypes, infer_shapes
+from symrt.graph.lines import made_at
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.inference import describe_shape, is_complete
 from symrt.runtime.fallback import check_policy
@@ -179,7 +180,8 @@ def bind_shapes(
         described = [
             f"{node.name!r} {describe_shape(shapes[Entry(node)] or ())}".removesuffix(" ()") for node in unknown
         ]
-        raise MXNetError(f"cannot infer the shape of {list_names(described)}; give it to simple_bind or var")
+        cure = "give it to simple_bind or var"
+        raise MXNetError(f"cannot infer the shape of {list_names(described)}; {cure}{made_at(unknown[0].line)}")
     given_dtypes = {node: as_dtype(dtype) for node, dtype in by_variable(graph, type_dict, "type_dict").items()}
     trained = () if isinstance(grad_req, str) else requests  # one word for all does not tell the weights from the ids
     dtypes = infer_dtypes(graph, given_dtypes, assume_float32=True, trained=trained)

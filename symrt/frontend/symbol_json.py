@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symrt.frontend.nodes import is_annotation, parse_parameters, stored_key, variable_node
-from symrt.graph.declared import likely_shape
+from symrt.graph.saved_names import remember_name, saved_name
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.record import OPERATORS
@@ -59,9 +59,9 @@ def _write_object(fields: Mapping[str, str], depth: int) -> str:
 
 
 def _write_node(node: Node, number: Mapping[Node, int]) -> str:
-    op_name, text = node.op.name if node.op else "null", dict(node.text or {})
-    if other_name := _saved_as(node):
-        text[_OWN_NAME], op_name = op_name, other_name
+    op_name, text = saved_name(node), dict(node.text or {})
+    if node.op and op_name != node.op.name:
+        text[_OWN_NAME] = node.op.name
     fields = {"op": _dump(op_name), "name": _dump(node.name)}
     for name, meant in _unwritten(node).items():
         if (value := getattr(node.attrs, name)) != meant:
@@ -74,12 +74,6 @@ def _write_node(node: Node, number: Mapping[Node, int]) -> str:
     inputs = [[number[entry.node], entry.number, int(i in updated)] for i, entry in enumerate(node.inputs)]
     fields["inputs"] = _write_list(inputs, 3)
     return _write_object(fields, 2)
-
-
-def _saved_as(node: Node) -> str | None:
-    if node.op is None or node.op.saved_as is None:
-        return None
-    return node.op.saved_as([likely_shape(entry) for entry in node.inputs])
 
 
 def _unwritten(node: Node) -> dict[str, str]:
@@ -133,6 +127,8 @@ class _Reader:
             except MXNetError as error:
                 name = f" ({record.get('name')!r:.100})" if isinstance(record, dict) else ""
                 raise MXNetError(f"node {position}{name}: {error}") from None
+            if node.op and node.op.saved_as and record["op"] != node.op.name:
+                remember_name(node, record["op"])
             self.nodes.append(node)
             self.output_counts.append(len(node.op.output_names(node.attrs)) if node.op else 1)
         heads = [self.entry(item) for item in _field(document, "heads", list)]

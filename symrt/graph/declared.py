@@ -8,6 +8,7 @@ from collections.abc import Callable
 from symrt.graph.inference import is_weight, refusal
 from symrt.graph.symbolic import Entry, Node
 from symrt.ops.core.inference import UNKNOWN, Shapes
+from symrt.storage.buffers import CSR
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError
 
@@ -43,12 +44,17 @@ class _ForwardShapes:
         return shapes.outputs
 
 
+def _as_declared(variable: Node) -> Shape | None:
+    return variable.shape or ((UNKNOWN, UNKNOWN) if variable.stype == CSR else None)
+
+
 def _for_any_batch(variable: Node) -> Shape | None:
-    return variable.shape if variable.shape is None or is_weight(variable) else (UNKNOWN, *variable.shape[1:])
+    shape = _as_declared(variable)
+    return shape if shape is None or is_weight(variable) else (UNKNOWN, *shape[1:])
 
 
-declared_shape = _ForwardShapes(lambda variable: variable.shape)
+declared_shape = _ForwardShapes(_as_declared)
 # Binding may override what is declared, so a conflict need not be the end. Here it only leaves a shape unknown.
-likely_shape = _ForwardShapes(lambda variable: variable.shape, raises=False)
+likely_shape = _ForwardShapes(_as_declared, raises=False)
 # A Module takes batches of any size, whatever its inputs declare. These sizes hold for all of them.
 fixed_shape = _ForwardShapes(_for_any_batch, raises=False)

@@ -8,6 +8,7 @@ from typing import Any
 from symrt.graph.entry_counts import shared_with_user
 from symrt.graph.inference import infer_dtypes, infer_shapes_and_counts
 from symrt.graph.masks import refuse_truncated_factors
+from symrt.graph.saved_names import remember_shapes
 from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.graph.typed import Graph, Origin, Tensor, located
 from symrt.ops.core.inference import is_complete
@@ -40,6 +41,7 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
             if not all(is_complete(shapes[entry]) for entry in entries):
                 raise MXNetError("its shape does not follow from the arguments' shapes")
             inputs = [tensors[entry] for entry in node.inputs]
+            remember_shapes(node, [tensor.shape for tensor in inputs])
             types: Any = [shapes[entry] for entry in entries], [dtypes[entry] for entry in entries]
             tensors.update(zip(entries, graph.add(node.op, node.attrs, inputs, *types)))
         except MXNetError as error:

@@ -230,3 +230,12 @@ def test_a_file_names_the_operators_that_mxnet_runs(net, operators):
     text = net.tojson()
     assert [node["op"] for node in json.loads(text)["nodes"] if node["op"] != "null"] == operators
     assert sym.load_json(text).tojson() == text
+
+
+def test_a_symbol_that_has_been_bound_is_saved_for_those_shapes():
+    net = (A - A.mean(axis=1, keepdims=True)) @ B
+    net.simple_bind(mx.cpu(), a=(2, 3), b=(3, 4))
+    loaded = sym.load_json(net.tojson())
+    assert [node["op"] for node in json.loads(loaded.tojson())["nodes"][2:]] == ["broadcast_sub", "null", "dot"]
+    stack = np.arange(24, dtype="f").reshape(2, 3, 4)
+    assert_array_equal(value(loaded, a=np.float32([[0, 1, 2]]), b=stack), np.float32([[-1, 0, 1]]) @ stack)

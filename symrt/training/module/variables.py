@@ -9,6 +9,7 @@ from symrt.data.batch import DataDesc
 from symrt.frontend.binding import check_bindable, list_names, requests_of
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.inference import infer_dtypes_for_batch, infer_shapes
+from symrt.graph.lines import made_at
 from symrt.graph.passes.remote import find_tables
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.graph.translate import translate
@@ -110,9 +111,11 @@ class Variables:
 
 def complete_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Node, Shape]:
     shapes = infer_shapes(graph, given)
-    if unknown := [repr(node.name) for node in graph.variables if not is_complete(shapes[Entry(node)])]:
+    if unknown := [node for node in graph.variables if not is_complete(shapes[Entry(node)])]:
+        names = list_names([repr(node.name) for node in unknown])
         raise MXNetError(
-            f"cannot infer the shape of {list_names(unknown)}: give it to Variable, or to bind if it is an input"
+            f"cannot infer the shape of {names}: give it to Variable, or to bind if it is an input"
+            + made_at(unknown[0].line)
         )
     return {node: shapes[Entry(node)] or () for node in graph.variables}
 
