@@ -19,7 +19,7 @@ batch = scipy.sparse.csr_array(([1.0, 2.0, 3.0, 4.0], [7, 500, 7, 99_999], [0, 2
 # A symbol describes a computation. Nothing runs yet.
 x = mx.sym.Variable("x", stype="csr")
 w = mx.sym.Variable("w", shape=(WIDTH, 2))
-net = mx.sym.dot(mx.sym.expm1(x, name="grow"), w, name="product")
+net = mx.sym.expm1(x, name="grow") @ w
 
 # Binding infers shapes and storage types, differentiates, and chooses kernels.
 executor = net.simple_bind(device, x=batch.shape, grad_req={"w": "write"}, fallback="error")
@@ -35,7 +35,7 @@ print(f"\nthe gradient is {gradient.stype}, with rows {gradient.indices.asnumpy(
 
 # exp(x) - 1 is the same function as expm1(x). But exp(0) is not 0, so exp has no sparse kernel: x is made dense, and
 # then the gradient is dense too. That is a fallback. It gives the right answer, at a cost that grows with WIDTH.
-wasteful = mx.sym.dot(mx.sym.exp(x, name="grow") - 1, w, name="product")
+wasteful = (mx.sym.exp(x, name="grow") - 1) @ w
 executor = wasteful.simple_bind(device, x=batch.shape, grad_req={"w": "write"}, fallback="allow")
 print("", executor.explain(), sep="\n")
 

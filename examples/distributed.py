@@ -44,7 +44,7 @@ def main(options: argparse.Namespace) -> None:
         module = mx.mod.Module.load(options.model, options.resume, load_optimizer_states=True, **settings)
     else:
         score = factorization_machine.machine(options.width, options.factors)
-        score = mx.sym.broadcast_add(score, mx.sym.Variable("bias", shape=(1,)))
+        score = score + mx.sym.Variable("bias", shape=(1,))
         module = mx.mod.Module(mx.sym.LogisticRegressionOutput(score, mx.sym.Variable("label") > 0), **settings)
 
     def report(at: mx.model.BatchEndParam) -> None:

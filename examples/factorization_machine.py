@@ -18,8 +18,8 @@ def machine(width: int, factors: int) -> mx.sym.Symbol:
     w = mx.sym.Variable("w_weight", shape=(width, 1), stype="row_sparse", init=mx.init.Zero())
     v = mx.sym.Variable("v_weight", shape=(width, factors), stype="row_sparse", init=mx.init.Normal(0.02))
     # The square of the sum holds each pair twice, and each feature once with itself.
-    pairs = mx.sym.square(mx.sym.dot(x, v)) - mx.sym.dot(mx.sym.square(x), mx.sym.square(v))
-    return mx.sym.dot(x, w) + 0.5 * mx.sym.sum(pairs, axis=1, keepdims=True)
+    pairs = (x @ v) ** 2 - x.square() @ v.square()
+    return x @ w + 0.5 * pairs.sum(axis=1, keepdims=True)
 
 
 def features(rows: ratings.Ratings, encoder: mx.models.Encoder) -> mx.nd.sparse.CSRNDArray:

@@ -15,16 +15,16 @@ HEADS, WIDTH = 8, 8
 def attend(graph: mx.sym.Symbol, x: mx.sym.Symbol, name: str, inputs: int, heads: int, width: int) -> mx.sym.Symbol:
     """In each head, a node gets a weighted mean of its neighbours' rows. Only the graph's pattern is read."""
     weight = mx.sym.Variable(f"{name}_weight", shape=(inputs, heads * width))
-    rows = mx.sym.dot(mx.sym.Dropout(x, p=DROPOUT), weight).reshape((0, heads, width))
+    rows = (mx.sym.Dropout(x, p=DROPOUT) @ weight).reshape(-1, heads, width)
 
     def score(role: str) -> mx.sym.Symbol:
         vectors = mx.sym.Variable(f"{name}_{role}_weight", shape=(heads, width))
-        return mx.sym.sum(mx.sym.broadcast_mul(rows, vectors), axis=2)
+        return (rows * vectors).sum(axis=2)
 
     scores = mx.sym.sparse.at_rows(graph, score("own")) + mx.sym.sparse.at_columns(graph, score("their"))
     attention = mx.sym.sparse.edge_softmax(graph, mx.sym.LeakyReLU(scores, slope=0.2))  # (edges, heads)
     means = mx.sym.sparse.spmm(graph, mx.sym.Dropout(attention, p=DROPOUT), mx.sym.Dropout(rows, p=DROPOUT))
-    return mx.sym.broadcast_add(means.flatten(), mx.sym.Variable(f"{name}_bias", shape=(heads * width,)))
+    return means.flatten() + mx.sym.Variable(f"{name}_bias", shape=(heads * width,))
 
 
 def network(features: int, classes: int) -> mx.sym.Symbol:

@@ -20,8 +20,8 @@ def network(features: int, classes: int) -> mx.sym.Symbol:
     first = mx.sym.Variable("first_weight", shape=(features, 16))
     second = mx.sym.Variable("second_weight", shape=(16, classes), wd_mult=0)
     x = mx.sym.Dropout(x, p=DROPOUT)  # drops stored entries, and stays CSR
-    hidden = mx.sym.Dropout(mx.sym.relu(mx.sym.dot(graph, mx.sym.dot(x, first))), p=DROPOUT)
-    scores, label = mx.sym.dot(graph, mx.sym.dot(hidden, second)), mx.sym.Variable("label")
+    hidden = mx.sym.Dropout(mx.sym.relu(graph @ (x @ first)), p=DROPOUT)
+    scores, label = graph @ (hidden @ second), mx.sym.Variable("label")
     return mx.sym.SoftmaxOutput(scores, label, use_ignore=True, ignore_label=UNLABELLED, normalization="valid")
 
 

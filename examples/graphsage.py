@@ -17,7 +17,7 @@ def layer(x: mx.sym.Symbol, number: int, inputs: int, outputs: int) -> mx.sym.Sy
     block = mx.sym.Variable(f"block{number}", stype="csr")
     own, theirs = (mx.sym.Variable(f"{role}{number}_weight", shape=(inputs, outputs)) for role in ("own", "their"))
     # The block's nodes are the first rows of x. Multiplying x before the mean lets it be sparse.
-    return mx.sym.dot(mx.sym.slice_like(x, block, axes=0), own) + mx.sym.dot(block, mx.sym.dot(x, theirs))
+    return x[: block.shape[0]] @ own + block @ (x @ theirs)
 
 
 def network(features: int, classes: int, layers: int) -> mx.sym.Symbol:

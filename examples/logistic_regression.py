@@ -16,7 +16,7 @@ import symrt as mx
 def classifier(width: int) -> mx.sym.Symbol:
     x = mx.sym.Variable("data", stype="csr")
     weight = mx.sym.Variable("weight", shape=(width, 1), stype="row_sparse")
-    score = mx.sym.broadcast_add(mx.sym.dot(x, weight), mx.sym.Variable("bias", shape=(1,)))
+    score = x @ weight + mx.sym.Variable("bias", shape=(1,))
     return mx.sym.LogisticRegressionOutput(score, mx.sym.Variable("label"))
 
 

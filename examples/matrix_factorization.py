@@ -15,7 +15,7 @@ def factorization(height: int, factors: int) -> mx.sym.Symbol:
         return mx.sym.Embedding(ids, input_dim=height, output_dim=width, sparse_grad=True, name=name)
 
     user, item = mx.sym.split(lookup(factors, "factors"), 2, axis=1, squeeze_axis=True)
-    return mx.sym.sum(user * item, axis=1, keepdims=True) + mx.sym.sum(lookup(1, "biases"), axis=1)
+    return (user * item).sum(axis=1, keepdims=True) + lookup(1, "biases").sum(axis=1)
 
 
 def inputs(rows: ratings.Ratings, encoder: mx.models.Encoder) -> dict[str, mx.nd.NDArray]:

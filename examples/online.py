@@ -46,9 +46,8 @@ def network(height: int, factors: int, first_ratings: np.ndarray) -> mx.sym.Symb
     """Matrix factorization. A row holds a bias and then the factors, and users and items share the table."""
     table = mx.sym.Variable("table_weight", stype="row_sparse", grow=height == HEIGHT)
     rows = mx.sym.Embedding(mx.sym.Variable("ids", dtype="int64"), table, height, 1 + factors, sparse_grad=True)
-    user, item = mx.sym.split(mx.sym.slice_axis(rows, axis=2, begin=1, end=None), 2, axis=1)
-    score = mx.sym.sum(user * item, axis=2) + mx.sym.sum(mx.sym.slice_axis(rows, axis=2, begin=0, end=1), axis=1)
-    score = mx.sym.broadcast_add(score, mx.sym.Variable("global_bias", shape=(1, 1)))
+    user, item = mx.sym.split(rows[:, :, 1:], 2, axis=1)
+    score = (user * item).sum(axis=2) + rows[:, :, :1].sum(axis=1) + mx.sym.Variable("global_bias", shape=(1, 1))
     mean, scale = float(first_ratings.mean()), float(first_ratings.std()) or 1.0
     return mx.sym.LinearRegressionOutput(score * scale + mean, mx.sym.Variable("label"), grad_scale=scale**-2)
 

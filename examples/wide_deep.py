@@ -17,12 +17,9 @@ USUAL_LABELS = ["label", "click", "clicked", "is_click", "target", "y"]
 
 def wide_and_deep(height: int) -> mx.sym.Symbol:
     ids = mx.sym.Variable("ids")
-    weight = mx.sym.Variable("wide_weight", shape=(height, 1), init=mx.init.Zero())
-    table = mx.sym.Variable("table_weight", shape=(height, 8), init=mx.init.Normal(0.01))
-    wide, deep = (
-        mx.sym.sum(mx.sym.take(weight, ids, sparse_grad=True), axis=1),
-        mx.sym.take(table, ids, sparse_grad=True),
-    )
+    weight = mx.sym.Variable("wide_weight", shape=(height, 1), init=mx.init.Zero(), sparse_grad=True)
+    table = mx.sym.Variable("table_weight", shape=(height, 8), init=mx.init.Normal(0.01), sparse_grad=True)
+    wide, deep = weight[ids].sum(axis=1), table[ids]
     for units in (64, 32):
         deep = mx.sym.relu(mx.sym.FullyConnected(deep, num_hidden=units))
     return mx.sym.LogisticRegressionOutput(wide + mx.sym.FullyConnected(deep, num_hidden=1), mx.sym.Variable("label"))

@@ -73,10 +73,10 @@ class Inputs:
             if source == "ids":
                 parts.append(self._looked_up[name])
             elif source == "numbers":
-                parts.append(sym.broadcast_mul(sym.expand_dims(x, 2), sym.expand_dims(table, 0)))
+                parts.append(x[:, :, None] * table)
             else:
-                parts.append(sym.expand_dims(sym.dot(x, table), 1))
-        return sym.concat(*parts, dim=1) if len(parts) > 1 else parts[0]
+                parts.append((x @ table)[:, None])
+        return sym.concat(parts, axis=1) if len(parts) > 1 else parts[0]
 
     def total(self, name: str, size: int, squared: bool = False) -> Symbol:
         """The sum of those vectors: (batch, size).
@@ -112,11 +112,11 @@ class Inputs:
         part_of_rows, terms = sym.sum(sym.Variable("row_share")), []
         for (name, source), table in self._tables.items():
             if source == "ids":
-                paid = sym.broadcast_mul(sym.square(self._looked_up[name]), sym.expand_dims(shares[source], 2))
+                paid = self._looked_up[name].square() * shares[source][:, :, None]
             elif source == "numbers":
-                paid = sym.broadcast_mul(sym.square(table), part_of_rows)
+                paid = table.square() * part_of_rows
             else:
-                paid = sym.dot(shares[source], sym.square(table))
+                paid = shares[source] @ table.square()
             terms.append(sym.sum(paid) * ((l2 if name == "linear" else factor_l2) / 2))
         return sym.add_n(*terms) if terms else None
 

@@ -56,7 +56,7 @@ class Learner:
         inputs, no_rows = Inputs(encoder, objective.outputs, factors), _no_rows(encoder)
         with mx.name.NameManager():
             scores = _checked_scores(network(inputs), no_rows, objective.outputs)
-            scores = sym.broadcast_add(scores, sym.Variable("base_bias", shape=(objective.outputs,)))
+            scores = scores + sym.Variable("base_bias", shape=(objective.outputs,))
             heads = [objective.loss(scores, *map(sym.Variable, _LABELS))]
             if (penalty := inputs.penalty(*penalties)) is not None:
                 heads.append(sym.MakeLoss(penalty))
@@ -176,7 +176,7 @@ def _with_heights(symbol: Any, heights: dict[str, int]) -> Any:
     for node in nodes:
         operands = [variable_at(entry) for entry in node["inputs"]]
         grown = [one["name"] for one in operands if one["op"] == "null" and one["name"] in heights]
-        if not grown or node["op"] == "square":
+        if not grown or node["op"] in ("square", "_from_sizes"):
             continue
         table = next((one for one in operands if one["name"] != grown[0]), node)
         if node["op"] not in ("take", "Embedding", "dot") or table["op"] != "null":

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import symrt as mx
 from symrt.models.errors import BadValue
 from symrt.models.inputs import Inputs
 
-sym: Any = mx.sym
+sym = mx.sym
 Symbol = mx.sym.Symbol
 
 __all__ = ["dcn", "deepfm", "ffm", "fm", "linear"]
@@ -34,7 +32,7 @@ def fm(x: Inputs) -> Symbol:
         The features of a batch.
     """
     # The square of the total holds each pair twice, and each feature once with itself.
-    pairs = (sym.square(x.total("factors", x.factors)) - x.total("factors", x.factors, squared=True)) / 2
+    pairs = (x.total("factors", x.factors) ** 2 - x.total("factors", x.factors, squared=True)) / 2
     return x.linear() + _summed(pairs, x.outputs)
 
 
@@ -49,10 +47,10 @@ def ffm(x: Inputs) -> Symbol:
     if x.fields < 2:
         raise BadValue("model='ffm' needs a table of two or more columns; a sparse matrix is one field")
     size = max(x.factors // 4, 1)
-    vectors = sym.reshape(x.embed("factors", x.fields * size), (0, x.fields, x.fields, size))
-    others = sym.reshape(1 - sym.eye(x.fields), (1, x.fields, x.fields, 1))
-    pairs = sym.broadcast_mul(vectors * sym.swapaxes(vectors, 1, 2), others) / 2
-    return x.linear() + _summed(sym.flatten(pairs), x.outputs)
+    vectors = x.embed("factors", x.fields * size).reshape(-1, x.fields, x.fields, size)
+    others = 1 - sym.eye(x.fields)
+    pairs = vectors * vectors.swapaxes(1, 2) * others[None, :, :, None] / 2
+    return x.linear() + _summed(pairs.flatten(), x.outputs)
 
 
 def deepfm(x: Inputs) -> Symbol:
@@ -79,12 +77,13 @@ def dcn(x: Inputs) -> Symbol:
     for depth in range(2):
         narrow = sym.FullyConnected(crossed, num_hidden=32, no_bias=True, name=f"narrow{depth}")
         crossed = crossed + first * sym.FullyConnected(narrow, num_hidden=width, name=f"cross{depth}")
-    return x.linear() + sym.FullyConnected(sym.concat(crossed, _layers(first)), num_hidden=x.outputs, name="deep")
+    both = sym.concat([crossed, _layers(first)], axis=1)
+    return x.linear() + sym.FullyConnected(both, num_hidden=x.outputs, name="deep")
 
 
 def _side_by_side(x: Inputs) -> Symbol:
-    vectors = sym.flatten(x.embed("factors", x.factors))
-    return vectors if x.numbers is None else sym.concat(vectors, x.numbers)
+    vectors = x.embed("factors", x.factors).flatten()
+    return vectors if x.numbers is None else sym.concat([vectors, x.numbers], axis=1)
 
 
 def _layers(hidden: Symbol) -> Symbol:
@@ -96,5 +95,5 @@ def _layers(hidden: Symbol) -> Symbol:
 def _summed(pairs: Symbol, outputs: int) -> Symbol:
     """With several classes, each weighs the terms in its own way."""
     if outputs == 1:
-        return sym.sum(pairs, axis=1, keepdims=True)
+        return pairs.sum(axis=1, keepdims=True)
     return sym.FullyConnected(pairs, num_hidden=outputs, no_bias=True, name="pairs")
