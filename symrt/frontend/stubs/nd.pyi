@@ -148,6 +148,9 @@ def argmin(data: Any = None, axis: _Int = None, keepdims: int | np.bool_ | str |
 def argsort(data: Any = None, axis: _Int = -1, is_ascend: int | np.bool_ | str | None = True, dtype: DTypeLike | None = 'float32', out: Any = None, name: str | None = None) -> NDArray:
     """The indices that sort along an axis. Equal elements keep their order. It raises if `dtype` cannot number them."""
 
+def attention(query: Any = None, key: Any = None, value: Any = None, num_heads: _Int = 1, causal: int | np.bool_ | str | None = False, scale: _Real = None, out: Any = None, name: str | None = None, *, offsets: Any = None, mask: Any = None) -> NDArray:
+    """softmax(query @ key.T * scale) @ value, within each sequence and for each of `num_heads` equal parts of the width. `scale` is by default 1 / sqrt(the width of a head). With `causal`, no token sees a later one. Padded inputs are (rows, steps, width), and the keyword input `mask`, of (rows, steps), is 0 at the keys that are padding. A query that sees no key gives 0. With the keyword input `offsets`, the inputs are (tokens, width). `offsets` has the row at which each history starts. The last history runs to the end."""
+
 def batch_dot(lhs: Any = None, rhs: Any = None, transpose_a: int | np.bool_ | str | None = False, transpose_b: int | np.bool_ | str | None = False, forward_stype: Literal['default', 'row_sparse', 'csr'] | str | None = None, out: Any = None, name: str | None = None) -> NDArray:
     """The matrix product over the last two axes, for each index of the axes before them."""
 
@@ -325,6 +328,27 @@ def gelu(data: Any = None, out: Any = None, name: str | None = None) -> NDArray:
 def hard_sigmoid(data: Any = None, alpha: _Real = 0.2, beta: _Real = 0.5, out: Any = None, name: str | None = None) -> NDArray:
     """alpha * x + beta, limited to the range 0 to 1."""
 
+def history_last(data: Any = None, offsets: Any = None, out: Any = None, name: str | None = None) -> NDArray:
+    """The last row of each history, or 0 if it has none. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_max(data: Any = None, offsets: Any = None, out: Any = None, name: str | None = None) -> NDArray:
+    """The maximum of each history's rows, or 0 if it has none. Equal maxima share the gradient evenly. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_mean(data: Any = None, offsets: Any = None, out: Any = None, name: str | None = None) -> NDArray:
+    """The mean of each history's rows, or 0 if it has none. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_numbers(data: Any = None, offsets: Any = None, out: Any = None, name: str | None = None) -> NDArray:
+    """The number of each token's history, as int64. With `take`, it gives every token its history's row of an array. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_positions(data: Any = None, offsets: Any = None, reverse: int | np.bool_ | str | None = False, out: Any = None, name: str | None = None) -> NDArray:
+    """Each token's place in its history, as int64: 0 for the first or, with `reverse`, for the last. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_softmax(data: Any = None, offsets: Any = None, out: Any = None, name: str | None = None) -> NDArray:
+    """The softmax over each history's rows, column by column. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_sum(data: Any = None, offsets: Any = None, out: Any = None, name: str | None = None) -> NDArray:
+    """The sum of each history's rows, or 0 if it has none. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
 def identity(data: Any = None, out: Any = None, name: str | None = None) -> NDArray:
     """A copy of the input."""
 
@@ -466,8 +490,8 @@ def sample_multinomial(data: Any = None, shape: _Ints | str = (), get_prob: int 
 def sample_normal(mu: Any = None, sigma: Any = None, shape: _Ints | str = (), dtype: DTypeLike | None = None, out: Any = None, name: str | None = None) -> NDArray:
     """An array of `shape` normal draws for each mean in `mu` and standard deviation in `sigma`."""
 
-def sampled_softmax_loss(query: Any = None, positive: Any = None, negatives: Any = None, temperature: _Real = 1.0, cosine: int | np.bool_ | str | None = False, out: Any = None, name: str | None = None, *, expected_count: Any = None) -> NDArray:
-    """For each positive, the cross-entropy of a softmax over it and the `negatives`, which all rows share. `query` is (rows, width), `positive` the same or (rows, count, width), and `negatives` (samples, width). A score is a dot product, or with `cosine` a cosine, divided by `temperature`. The keyword input `expected_count` corrects for how the negatives were drawn: the exponential of each one's score is divided by the number of times that it is expected in a sample."""
+def sampled_softmax_loss(query: Any = None, positive: Any = None, negatives: Any = None, temperature: _Real = 1.0, cosine: int | np.bool_ | str | None = False, out: Any = None, name: str | None = None, *, expected_count: Any = None, positive_ids: Any = None, negative_ids: Any = None) -> NDArray:
+    """For each positive, the cross-entropy of a softmax over it and the `negatives`, which all rows share. `query` is (rows, width), `positive` the same or (rows, count, width), and `negatives` (samples, width). A score is a dot product, or with `cosine` a cosine, divided by `temperature`. The keyword input `expected_count` corrects for how the negatives were drawn: the exponential of each one's score is divided by the number of times that it is expected in a sample. With the keyword inputs `positive_ids`, which has an id for each positive, and `negative_ids`, a row leaves out the negatives that are its own positives."""
 
 def scatter_nd(data: Any = None, indices: Any = None, shape: _Ints | str = ..., out: Any = None, name: str | None = None) -> NDArray:
     """Zeros of the given shape, with `data` at `[indices[0], indices[1], ...]`. A repeated point raises."""

@@ -148,6 +148,9 @@ def argmin(data: _Input = None, axis: _Int = None, keepdims: int | np.bool_ | st
 def argsort(data: _Input = None, axis: _Int = -1, is_ascend: int | np.bool_ | str | None = True, dtype: DTypeLike | None = 'float32', name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """The indices that sort along an axis. Equal elements keep their order. It raises if `dtype` cannot number them."""
 
+def attention(query: _Input = None, key: _Input = None, value: _Input = None, num_heads: _Int = 1, causal: int | np.bool_ | str | None = False, scale: _Real = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None, *, offsets: _Input = None, mask: _Input = None) -> Symbol:
+    """softmax(query @ key.T * scale) @ value, within each sequence and for each of `num_heads` equal parts of the width. `scale` is by default 1 / sqrt(the width of a head). With `causal`, no token sees a later one. Padded inputs are (rows, steps, width), and the keyword input `mask`, of (rows, steps), is 0 at the keys that are padding. A query that sees no key gives 0. With the keyword input `offsets`, the inputs are (tokens, width). `offsets` has the row at which each history starts. The last history runs to the end."""
+
 def batch_dot(lhs: _Input = None, rhs: _Input = None, transpose_a: int | np.bool_ | str | None = False, transpose_b: int | np.bool_ | str | None = False, forward_stype: Literal['default', 'row_sparse', 'csr'] | str | None = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """The matrix product over the last two axes, for each index of the axes before them."""
 
@@ -325,6 +328,27 @@ def gelu(data: _Input = None, name: str | None = None, attr: dict[str, str] | No
 def hard_sigmoid(data: _Input = None, alpha: _Real = 0.2, beta: _Real = 0.5, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """alpha * x + beta, limited to the range 0 to 1."""
 
+def history_last(data: _Input = None, offsets: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
+    """The last row of each history, or 0 if it has none. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_max(data: _Input = None, offsets: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
+    """The maximum of each history's rows, or 0 if it has none. Equal maxima share the gradient evenly. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_mean(data: _Input = None, offsets: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
+    """The mean of each history's rows, or 0 if it has none. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_numbers(data: _Input = None, offsets: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
+    """The number of each token's history, as int64. With `take`, it gives every token its history's row of an array. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_positions(data: _Input = None, offsets: _Input = None, reverse: int | np.bool_ | str | None = False, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
+    """Each token's place in its history, as int64: 0 for the first or, with `reverse`, for the last. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_softmax(data: _Input = None, offsets: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
+    """The softmax over each history's rows, column by column. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
+def history_sum(data: _Input = None, offsets: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
+    """The sum of each history's rows, or 0 if it has none. `data` has a row for each token. `offsets` has the row at which each history starts. The last history runs to the end."""
+
 def identity(data: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """A copy of the input."""
 
@@ -466,8 +490,8 @@ def sample_multinomial(data: _Input = None, shape: _Ints | str = (), get_prob: i
 def sample_normal(mu: _Input = None, sigma: _Input = None, shape: _Ints | str = (), dtype: DTypeLike | None = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """An array of `shape` normal draws for each mean in `mu` and standard deviation in `sigma`."""
 
-def sampled_softmax_loss(query: _Input = None, positive: _Input = None, negatives: _Input = None, temperature: _Real = 1.0, cosine: int | np.bool_ | str | None = False, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None, *, expected_count: _Input = None) -> Symbol:
-    """For each positive, the cross-entropy of a softmax over it and the `negatives`, which all rows share. `query` is (rows, width), `positive` the same or (rows, count, width), and `negatives` (samples, width). A score is a dot product, or with `cosine` a cosine, divided by `temperature`. The keyword input `expected_count` corrects for how the negatives were drawn: the exponential of each one's score is divided by the number of times that it is expected in a sample."""
+def sampled_softmax_loss(query: _Input = None, positive: _Input = None, negatives: _Input = None, temperature: _Real = 1.0, cosine: int | np.bool_ | str | None = False, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None, *, expected_count: _Input = None, positive_ids: _Input = None, negative_ids: _Input = None) -> Symbol:
+    """For each positive, the cross-entropy of a softmax over it and the `negatives`, which all rows share. `query` is (rows, width), `positive` the same or (rows, count, width), and `negatives` (samples, width). A score is a dot product, or with `cosine` a cosine, divided by `temperature`. The keyword input `expected_count` corrects for how the negatives were drawn: the exponential of each one's score is divided by the number of times that it is expected in a sample. With the keyword inputs `positive_ids`, which has an id for each positive, and `negative_ids`, a row leaves out the negatives that are its own positives."""
 
 def scatter_nd(data: _Input = None, indices: _Input = None, shape: _Ints | str = ..., name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """Zeros of the given shape, with `data` at `[indices[0], indices[1], ...]`. A repeated point raises."""
