@@ -10,6 +10,7 @@ from symrt.graph.typed import ADD, BACKWARD, FORWARD, OFFER, START, SUM, UPDATE,
 from symrt.graph.whole_costs import WholeCost
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import Dimension, substitute
+from symrt.ops.internal.finite import CHECK_TERMS
 from symrt.runtime.after_backward import AfterBackward
 from symrt.runtime.fallback import Densification
 from symrt.runtime.program import Program
@@ -112,6 +113,8 @@ def explain(
 
 
 def _dims(task: Task) -> Shape:
+    if task.call and task.call.op is CHECK_TERMS:  # its input may hold the terms of many tables, but it checks one
+        return task.call.attrs.summing.shape
     return task.result.shape if isinstance(task.result, Tensor) else task.result.dims
 
 

@@ -196,14 +196,17 @@ def trained(ctx, optimizer, shapes):
         data = [mx.nd.array(rng.integers(0, 9, size), dtype="int64") for size in (shape, shape[:1])]
         module.forward_backward(mx.io.DataBatch(data, [mx.nd.array(rng.normal(size=shape[:1]))]))
         module.update()
-    return {name: array.asnumpy() for name, array in module.get_params()[0].items()}
+    return module
 
 
-@pytest.mark.parametrize("optimizer", ["adagrad", "rowwiseadagrad"])
+@pytest.mark.parametrize("optimizer", ["adagrad", "rowwiseadagrad", "adam"])
 @pytest.mark.usefixtures("compiled_at_once")
 def test_a_whole_run_learns_what_the_plain_program_does(optimizer, ctx):
     shapes = [(24, 6)] * 3 + [(7, 6), (24, 2), (9, 1), (24, 11), (24, 6)]
     with passes.without(*REWRITES):
-        plain = trained(mx.cpu(), optimizer, shapes)
-    for name, array in trained(ctx, optimizer, shapes).items():
-        np.testing.assert_allclose(array, plain[name], 1e-3, 1e-4, err_msg=name)
+        plain = trained(mx.cpu(), optimizer, shapes).get_params()[0]
+    module = trained(ctx, optimizer, shapes)
+    for name, array in module.get_params()[0].items():
+        np.testing.assert_allclose(array.asnumpy(), plain[name].asnumpy(), 1e-3, 1e-4, err_msg=name)
+    checks = [row for row in module.explain().rows if row.kernel.startswith("check_terms")]
+    assert {row.shape[-1] for row in checks} == {8}
