@@ -15,7 +15,7 @@ import numpy as np
 from symrt.data import values as rule
 from symrt.data.kernels import compiled, forms
 from symrt.data.text import Text, encoded
-from symrt.data.times import read_time
+from symrt.data.times import NO_TIME, ORDERS, read_time
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 LIST_TYPES = (list, tuple, set, frozenset, np.ndarray)
@@ -56,6 +56,26 @@ class Lists(NamedTuple):
     def rows(self) -> np.ndarray:
         """The row of each item."""
         return np.arange(len(self.bounds) - 1).repeat(self.lengths)
+
+
+_STORAGES = {Text: "T", Lists: "L"}
+
+
+class Times(NamedTuple):
+    """The fields of each row's `Time`. `readings` has a row of seconds for each order of day, month and year."""
+
+    readings: np.ndarray
+    has_zone: np.ndarray
+    has_date: np.ndarray
+
+    @property
+    def seconds(self) -> np.ndarray:
+        """By any order that gives a time."""
+        return np.fmin.reduce(self.readings)
+
+    @property
+    def is_doubtful(self) -> np.ndarray:
+        return np.fmax.reduce(self.readings) > self.seconds
 
 
 class _Cells(NamedTuple):
@@ -129,9 +149,7 @@ class Column:
     @property
     def storage(self) -> str:
         """NumPy's letter for the kind of `values`, with "T" for text and "L" for lists."""
-        return (
-            "T" if isinstance(self.values, Text) else "L" if isinstance(self.values, Lists) else self.values.dtype.kind
-        )
+        return _STORAGES.get(type(self.values)) or self.values.dtype.kind
 
     @property
     def is_list(self) -> bool:
@@ -179,7 +197,7 @@ class Column:
         if self.is_list:
             raise MXNetValueError(f"column {self.name!r} must hold numbers, but holds lists")
         if self.is_time:
-            return self.times[0]
+            return self.times.seconds
         if (is_text := self.forms == forms.TEXT).any():
             raise self.error(is_text.argmax(), "is not a number")
         if (is_infinite := np.isinf(self.loose_numbers)).any():
@@ -187,19 +205,23 @@ class Column:
         return self.loose_numbers
 
     @functools.cached_property
-    def times(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each field of `Time`, with a value for each row."""
+    def times(self) -> Times:
         if self.storage == "M":
             seconds = self._by_row((self.values - np.datetime64(0, "s")) / np.timedelta64(1, "s"), np.nan)
-            return seconds, seconds, np.full(len(self), self.has_zone), np.full(len(self), True)
+            return Times(np.stack([seconds] * len(ORDERS)), np.full(len(self), self.has_zone), np.full(len(self), True))
         texts, places = distinct(self.spelled())
-        read = np.fromiter(itertools.chain.from_iterable(map(read_time, texts)), float).reshape(-1, 4)[places]
-        return read[:, 0], read[:, 1], read[:, 2] > 0, read[:, 3] > 0
+        read = np.fromiter(itertools.chain.from_iterable(map(read_time, texts)), float).reshape(-1, len(NO_TIME))
+        *readings, has_zone, has_date = read[places].T
+        return Times(np.stack(readings), has_zone > 0, has_date > 0)
 
     @functools.cached_property
     def lists(self) -> Lists:
         """The rows as lists, which may be written as text. A missing one is empty."""
-        lists = self.values if self.storage == "L" else Lists.of_rows(self.name, self._rows_as_lists())
+        return self.split("")
+
+    def split(self, separator: str) -> Lists:
+        """As `lists`, but text that is no written list is cut at `separator`."""
+        lists = self.values if self.storage == "L" else Lists.of_rows(self.name, self._rows_as_lists(separator))
         where = self.where
         items = lists.items.but(where=lambda item: where(int(lists.bounds.searchsorted(item, "right")) - 1))
         if items.is_list:
@@ -243,6 +265,16 @@ class Column:
         spellings = {old: new for old, new in zip(found, tidy) if old != new}
         return self.but(values=text.patched(rows, Text.of_strings(tidy)[places]), decimal=".", spellings=spellings)
 
+    def casefolded(self) -> Column:
+        """A tidied column without its letter case."""
+        return self.but(values=self.values.casefolded()) if self.storage == "T" else self
+
+    def rows_where(self, find: Callable[[Text], np.ndarray]) -> np.ndarray:
+        """The rows whose text is at one of the places that `find` gives."""
+        is_found = np.zeros(len(self._text), bool)
+        is_found[find(self._text)] = True
+        return np.flatnonzero(self._by_row(is_found, False))
+
     def _is_rounded(self) -> np.ndarray:
         if self.storage == "f":  # A narrow float runs out of whole numbers sooner.
             return np.isfinite(self.loose_numbers) & (abs(self.loose_numbers) >= rule.exact_below(self.values.dtype))
@@ -257,13 +289,15 @@ class Column:
         text = Text.of_strings([rule.read(rule.spelled(value)).text for value in found])
         return self.but(values=text, codes=places if self.codes is None else places[self.codes])
 
-    def _rows_as_lists(self) -> list[Any]:
+    def _rows_as_lists(self, separator: str) -> list[Any]:
         rows = self.objects()
         for row, value in enumerate(rows):
             if not isinstance(value, LIST_TYPES):
                 text = rule.spelled(value)
                 rows[row] = () if text.strip().lower() in rule.MISSING else rule.read_list(text)
-                if rows[row] is None:
+                if rows[row] is None and separator:
+                    rows[row] = text.split(separator)
+                elif rows[row] is None:
                     raise self.error(row, "is not a list")
         return rows
 

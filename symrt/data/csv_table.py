@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symrt.data.columns import Column
 from symrt.data.dialect import Dialect, sniff
 from symrt.data.files import Block, joined, read_blocks
 from symrt.data.folders import Path, file_names, is_parquet
@@ -18,13 +19,10 @@ from symrt.data.options import Options
 from symrt.data.records import NO_EMPTY_ROWS, Records, split_blocks
 from symrt.data.table import Header, Table
 from symrt.data.text import Text, encoded
+from symrt.data.totals import TOTAL, rows_called_total, summing_row
 from symrt.data.values import MISSING
 from symrt.storage.errors import MXNetError, MXNetValueError
 
-_TOTAL = re.compile(
-    r"(grand |sub-?)?(totals?|sum|totale|totaal|summe|gesamt|итого|всего|合計|合计|总计|합계) ?(\(.*\))?:?",
-    re.IGNORECASE,
-)
 _NOTHING = np.zeros(1, np.int64)
 _MOST_PADDING = 64  # Short rows may be filled to this many times their cells, or a small file could fill the memory.
 
@@ -169,7 +167,9 @@ def _tables(
         _check_quotes(path, records, dialect)
         table = _without_repeated_headers(_rectangle(records, header, dialect, needed), dialect, options)
         if options.totals is not False and len(table):
-            _check_subtotals(table)
+            if held is not None:
+                _check_totals(held, len(held))
+            _check_totals(table, len(table) - 1)
         if held is not None and len(table):
             yield held
             held = None
@@ -188,16 +188,22 @@ def _doubt_about_end(row: TextRow, options: Options) -> str:
     """What else than data the last row may be, or an empty string."""
     if options.empty_rows is None and not row.filled:
         return "a last row of missing values, or padding; pass empty_rows=True to read empty rows, or empty_rows=False"
-    if options.totals is None and _TOTAL.fullmatch(next(filter(None, row.fields), "")):
+    if options.totals is None and TOTAL.fullmatch(next(filter(None, row.fields), "")):
         return "a row of totals or of data; pass totals=True to skip it, or totals=False to read it"
     return ""
 
 
-def _check_subtotals(table: CsvTable) -> None:
-    """A row called Total may be data unless it is the last, as in official statistics. A subtotal seldom is."""
-    if len(rows := _rows_with("subtotal", table._column(0), np.arange(len(table)))):
+def _check_totals(table: CsvTable, end: int) -> None:
+    """Refuse a subtotal, and a row that sums up others, among the rows before `end`."""
+    names = table._column(0)
+    if not len(rows := rows_called_total(names)):
+        return
+    subtotals = [row for row, name in zip(rows, names[rows].tolist()) if name.lower().startswith("sub")]
+    columns = (Column("", table._column(place), decimal=table.decimal) for place in range(1, table._stored))
+    row = subtotals[0] if subtotals else summing_row(rows, columns)
+    if row is not None and (row < end or subtotals):
         cure = "delete such rows, or pass totals=False to read them"
-        raise table._cell_error(rows[0], 0, f"may be a row of totals or of data; {cure}")
+        raise table._cell_error(row, 0, f"may be a row of totals or of data; {cure}")
 
 
 def _check_quotes(path: str, records: Records, dialect: Dialect) -> None:

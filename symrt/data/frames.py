@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,9 +13,11 @@ import scipy.sparse
 
 from symrt.data.columns import Column
 from symrt.data.csv_iters import tables_of
+from symrt.data.kernels import forms
 from symrt.data.sources import column_of, is_a, named_columns
 from symrt.data.table import Table
 from symrt.data.text import Text
+from symrt.data.totals import rows_called_total, summing_row
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 
@@ -22,6 +25,8 @@ class Frame:
     """Columns by name. Those of a plain array are called x0, x1 and so on, and are matched by position."""
 
     matrix: Any = None  # the CSR matrix, or the array, that the frame was made from
+    index: Any = None  # a pandas frame's
+    labels: Column | None = None  # of its rows, while a model learns from them
 
     def __init__(self, names: Sequence[Any], rows: int, read: Callable[[Any], Any], has_names: bool = True) -> None:
         self._keys, self.rows, self._read, self.has_names = {str(name): name for name in names}, rows, read, has_names
@@ -114,6 +119,25 @@ def listed(names: Sequence[Any], most: int = 30) -> str:
     return (", ".join(map(repr, names[:most])) or "none") + ", ..." * (len(names) > most)
 
 
+def refuse_totals(frame: Frame, names: Sequence[str], read_options: Mapping[str, Any] | None) -> None:
+    """A row of totals has its name in the index, or in the first of the columns `names` that holds text."""
+    if (read_options or {}).get("totals") is False:
+        return
+    columns = list(map(frame.column, names))
+    labels = [] if frame.labels is None else [frame.labels]
+    titles = list(itertools.islice(filter(_holds_text, columns), 1))
+    if frame.index is not None and frame.index.nlevels == 1 and _holds_text(index := column_of("index", frame.index)):
+        titles.append(index)
+    for title in titles:
+        if (row := summing_row(title.rows_where(rows_called_total), columns + labels)) is not None:
+            cure = "drop such rows, or pass read_options={'totals': False} to learn from them"
+            raise title.error(row, f"names a row that seems to sum up others; {cure}")
+
+
+def _holds_text(column: Column) -> bool:
+    return column.storage in "TO" and not column.is_list and not column.is_time and forms.TEXT in column.forms
+
+
 def is_file(rows: Any) -> bool:
     first = rows[0] if isinstance(rows, list | tuple) and rows else rows
     return isinstance(first, str | os.PathLike)
@@ -139,7 +163,9 @@ def frame_of(rows: Any) -> Frame:
     if scipy.sparse.issparse(rows):
         return SparseFrame(rows)
     if is_a(rows, "pandas", "DataFrame"):  # Taking a column out of it is slow, so only those that are used are taken.
-        return Frame(list(rows.columns), len(rows), rows.__getitem__)
+        frame = Frame(list(rows.columns), len(rows), rows.__getitem__)
+        frame.index = rows.index
+        return frame
     if not is_a(rows, "pandas", "Series") and (columns := named_columns(rows)) is not None:
         count = len(column_of(*columns[0])) if columns else 0
         return Frame([name for name, _ in columns], count, dict(columns).__getitem__)

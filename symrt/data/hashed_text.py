@@ -13,11 +13,10 @@ import numpy as np
 from symrt.data.columns import Column, Lists
 from symrt.data.kernels import compiled
 from symrt.data.sources import column_of, objects_of
-from symrt.data.text import Text, encoded
+from symrt.data.text import FEW_ROWS, Text, encoded
 from symrt.data.values import exact_below, is_missing
 from symrt.storage.errors import MXNetValueError
 
-_FEW_ROWS = 400
 _BAGS = (list, set, frozenset, np.ndarray)  # A tuple is one value, such as a pair of crossed fields.
 _CURE = "; pass bits=64 to hash an id alike in every type and library, or bits=32 to hash each value's str"
 _DOUBTS = {
@@ -58,15 +57,17 @@ class Speller:
         shared = Text.of_strings([text for texts in few for text in texts or ()])
         for (name, values), texts in zip(fields, few):
             if texts is None:
-                result.append(self._spelled(name, values))
+                result.append(self.spelled(name, values))
             else:
                 result.append(Spelled(Column(name, shared[at : at + len(texts)])))
                 at += len(texts)
         return result
 
-    def _spelled(self, name: Any, values: Any) -> Spelled:
+    def spelled(self, name: Any, values: Any) -> Spelled:
         if isinstance(values, Text):  # A file's columns come here again with every block.
             return Spelled(Column(name, values))
+        if isinstance(values, Column) and self._is_wide and values.storage in "iuT":
+            return Spelled(values)
         column = column_of(name, values)
         if not self._can_read(column):
             column = Column.of_objects(name, self._objects(values))
@@ -164,7 +165,7 @@ def text_in(column: Column, rows: slice) -> Text:
 
 def _few_plain_values(values: Any) -> list[str] | None:
     """The texts of a short column of strings or integers. Reading it in place would cost more than making them."""
-    if len(values) > _FEW_ROWS or isinstance(values, Text | Column) or hasattr(values, "asnumpy"):
+    if len(values) > FEW_ROWS or isinstance(values, Text | Column) or hasattr(values, "asnumpy"):
         return None
     if isinstance(values, np.ndarray) and values.dtype.kind == "M":  # tolist makes integers of some
         return None

@@ -69,9 +69,12 @@ def hash_features(
     return to_ndarray(Hasher(num_features, bits).rows(fields, [] if numeric is None else _fields(numeric)[0], origin))
 
 
-def keys_of(columns: list[Column]) -> np.ndarray:
-    """The 63-bit hash of each value under its column's name: (rows, columns). Text is hashed as it is."""
-    return Hasher(None, 64).ids([(column.name, column) for column in columns], ColumnSource.PYTHON)
+def keys_of(column: Column) -> np.ndarray:
+    """The 63-bit hash of each value under its column's name. Text is hashed as it is."""
+    spelled = Speller(is_wide=True, takes_any_str=False, origin=ColumnSource.PYTHON).spelled(column.name, column)
+    if spelled.column.storage == "L":
+        raise MXNetValueError(f"column {column.name!r} must hold single values, but holds lists")
+    return Hasher(None, 64)._all_ids(spelled.column)
 
 
 class Hasher:
@@ -174,6 +177,9 @@ class Hasher:
 
     def _all_ids(self, column: Column) -> np.ndarray:
         ids, fill = np.empty((1, len(column)), self._dtype), self._filler([Spelled(column)])
+        if 0 < len(column) <= _TASK_VALUES // 4:
+            fill(slice(0, len(column)), ids)
+            return ids[0]
         for _ in ahead(lambda rows: fill(rows, ids[:, rows]), _tasks(len(column), 4)):
             pass
         return ids[0]

@@ -9,6 +9,8 @@ import numpy as np
 
 from symrt.data.kernels import compiled
 
+FEW_ROWS = 400  # Up to here, Python handles strings in less time than it takes to call a kernel.
+
 
 class Text:
     """Row r is `data[starts[cell] : ends[cell]]`, where `cell = first + r * step`.
@@ -16,10 +18,11 @@ class Text:
     The columns of a file share the three arrays, and a column of Arrow strings is used where it lies.
     """
 
-    __slots__ = ("count", "data", "ends", "first", "starts", "step")
+    __slots__ = ("count", "data", "ends", "first", "starts", "step", "strings")
 
     def __init__(self, data: np.ndarray, starts: np.ndarray, ends: np.ndarray, first: int, step: int, count: int):
         self.data, self.starts, self.ends, self.first, self.step, self.count = data, starts, ends, first, step, count
+        self.strings: list[str] | None = None  # the values, if they are few and came as strings
 
     @staticmethod
     def of_cells(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Text:
@@ -28,10 +31,14 @@ class Text:
     @staticmethod
     def of_strings(values: list[str]) -> Text:
         data = np.frombuffer(encoded("\0".join(values) + "\0"), np.uint8)
-        ends = np.flatnonzero(data == 0)
+        (ends,) = (data == 0).nonzero()
         if len(ends) != len(values):  # Some value holds the separator, or there is none.
             return Text.of_bytes(list(map(encoded, values)))
-        return Text.of_cells(data, np.concatenate([[0], ends[:-1] + 1]), ends)
+        starts = np.zeros(len(ends), np.int64)
+        starts[1:] = ends[:-1] + 1
+        text = Text.of_cells(data, starts, ends)
+        text.strings = values if len(values) <= FEW_ROWS else None
+        return text
 
     @staticmethod
     def of_bytes(values: list[bytes]) -> Text:
@@ -63,6 +70,8 @@ class Text:
 
     def tolist(self) -> list[str]:
         """The values as Python strings. Bytes that are not UTF-8 become surrogates."""
+        if self.strings is not None:
+            return list(self.strings)
         data, starts, ends = self._joined()
         strings = str(data.data, errors="surrogateescape").split("\0")[:-1]
         if len(strings) == self.count:
@@ -70,10 +79,21 @@ class Text:
         # Some value holds the NUL that parts them.
         return [data[start:end].tobytes().decode(errors="surrogateescape") for start, end in zip(starts, ends)]
 
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each value starts and ends in `data`."""
+        cells = self._cells()
+        return self.starts[cells], self.ends[cells]
+
     def lengths(self) -> np.ndarray:
         """Each value's number of bytes."""
-        cells = self._cells()
-        return self.ends[cells] - self.starts[cells]
+        starts, ends = self.bounds()
+        return ends - starts
+
+    def casefolded(self) -> Text:
+        data, starts, ends = self._joined()
+        if (joined := data.tobytes()).isascii():
+            return Text.of_cells(np.frombuffer(joined.lower(), np.uint8), starts, ends)
+        return Text.of_strings(list(map(str.casefold, self.tolist())))
 
     def patched(self, rows: np.ndarray, new: Text) -> Text:
         """A copy with the values of `new` in some rows. It takes no bytes of a file's other columns."""
@@ -83,8 +103,7 @@ class Text:
 
     def _joined(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The values' bytes, each followed by a NUL, and where each starts and ends there."""
-        cells = self._cells()
-        starts, ends = self.starts[cells], self.ends[cells]
+        starts, ends = self.bounds()
         lengths = (ends - starts).astype(np.int64)
         stops = (lengths + 1).cumsum()
         data = np.zeros(stops[-1] if self.count else 0, np.uint8)

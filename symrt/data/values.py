@@ -30,6 +30,9 @@ PADDING = " \t\r\n\N{NO-BREAK SPACE}"
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE](?P<sign>[+-]?)(?P<exponent>[0-9]+))?")
 _LIST_ITEM = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s,"']+))\s*,?""", re.DOTALL)
+_TUPLE = re.compile(r"\((|[^,]+,|[^,]+, .+)\)")  # and not (1,200), which an account has for a negative number
+_BARE_WORDS = re.compile(r"""[\[{][^][{}"':,]+(,[^][{}"':,]+)+[]}]|\[[^][{}"':,\s]+\]""")
+_NUMBER_FORMS = (forms.INTEGER, forms.REAL, forms.ROUNDED)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
 
 
@@ -102,10 +105,12 @@ def read(text: str, point: str = ".") -> Value:
 
 
 def read_list(text: str) -> list[Any] | None:
-    """The items of a list as JSON, Python or NumPy writes it. Other text gives None."""
+    """The items of a list as JSON, Python, NumPy, Spark or PostgreSQL writes it. Other text gives None."""
     text = text.strip(PADDING)
-    if not (text.startswith("[") and text.endswith("]")):
+    if text[:1] + text[-1:] not in ("[]", "{}") and not _TUPLE.fullmatch(text):
         return None
+    if _BARE_WORDS.fullmatch(text):
+        return [_bare_item(item.strip()) for item in text[1:-1].split(",")]
     inside, at = text[1:-1].strip(), 0
     items: list[Any] = []
     while at < len(inside):
@@ -114,11 +119,15 @@ def read_list(text: str) -> list[Any] | None:
         at, bare = match.end(), match[3]
         if bare is None:
             items.append(_unescaped(match[2] if match[1] is None else match[1]))
-        elif (value := read(bare)).form == forms.TEXT:
+        elif read(bare).form == forms.TEXT and (text[0] != "{" or not set(bare).isdisjoint(":{}")):
             return None
         else:
-            items.append(value.number if "." in bare else bare)
+            items.append(_bare_item(bare))
     return items
+
+
+def _bare_item(text: str) -> str | float:
+    return value.number if "." in text and (value := read(text)).form in _NUMBER_FORMS else text
 
 
 def _unescaped(text: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Self
 
@@ -13,6 +13,7 @@ import numpy as np
 from symrt.data.columns import Column
 from symrt.data.hashing import keys_of
 from symrt.data.kernels import forms
+from symrt.data.text import FEW_ROWS
 from symrt.models.errors import BadType
 
 UNKNOWN = 0  # the id of a value that a vocabulary lacks, and of a missing number
@@ -23,8 +24,6 @@ _KINDS = {
     "numbers": [forms.INTEGER, forms.CODE, forms.REAL, forms.ROUNDED],
     "text": [forms.TEXT],
 }
-_ENOUGH_TO_TELL = 20  # So many numbers in a row are no longer text that happens to be digits.
-_MOST_NAMES = 1000  # A larger vocabulary is taken to be of ids, in which letter case matters.
 
 
 def kinds_in(counts: list[int]) -> list[str]:
@@ -38,7 +37,7 @@ class Category:
 
     Unless it does `accept_numbers`, a column that is typed as numbers is an error. If `of_numbers`, the column also has
     a number's encodings. If it `is_tidy`, a value is hashed by its one text, and otherwise as it is written. `kinds`
-    are those of the fitted values.
+    are those that the fitted values had or could have had. If it `folds_case`, letter case makes no other value.
     """
 
     column: str
@@ -47,45 +46,49 @@ class Category:
     _: KW_ONLY
     is_tidy: bool = False
     drops_zeros: bool = False
+    folds_case: bool = False
     kinds: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> int:
         raise NotImplementedError
 
-    def ids(self, keys: np.ndarray) -> np.ndarray:
+    def ids(self, column: Column) -> np.ndarray:
+        return self.ids_of_values(self.values_of(column))
+
+    def ids_of_values(self, values: Column) -> np.ndarray:
+        """The ids of a result of `values_of`."""
         raise NotImplementedError
 
-    def to_hash(self, column: Column) -> Column:
-        """The column whose keys `ids` takes."""
+    def values_of(self, column: Column) -> Column:
+        """The column as it is hashed and counted."""
         if self.of_numbers:  # No id is too large for a float, so a number that is must not be mistaken for one.
-            return Column(self.column, column.numbers.clip(1 - 2**53, 2**53 - 1))
+            return Column(self.column, column.numbers.clip(1 - 2**53, 2**53 - 1)).tidied()
         self._check(column)
         return column.tidied(self.drops_zeros) if self.is_tidy else column
 
-    def values_in(self, column: Column) -> Iterator[Column]:
-        """The values to count."""
-        values = self.to_hash(column)
-        yield values.tidied() if self.of_numbers else values  # so that 7.0 is written as 7
+    def values_in(self, column: Column) -> list[Column]:
+        """The values to count, as a bag gives its own."""
+        return [self.values_of(column)]
 
     def _check(self, column: Column) -> None:
-        """Refuse values that could be encoded, but only as unknown ones because their form has changed."""
+        """Refuse values that could only be unknown ones because their form has changed. Each row is judged alone."""
         if column.is_list:
             raise self._changed("single values", "lists")
         if self.accept_numbers and not self.kinds:
             return
-        counts = np.bincount(column.forms, minlength=forms.COUNT).tolist()
-        found = kinds_in(counts)
-        if found and column.has_typed_numbers and not self.accept_numbers:
-            raise self._changed("codes with leading zeros" if "numbers" in self.kinds else "text", found[0])
-        if not self.kinds or not (new := [kind for kind in found if kind not in self.kinds]):
-            return
-        fitted = " and ".join(self.kinds)
-        if self.is_tidy and "text" not in self.kinds:
-            row = np.isin(column.forms, _KINDS[new[0]]).argmax()
-            raise column.error(row, f"is unlike the values that the model was fitted on, which were {fitted}")
-        if new == found and (column.is_untyped or len(column) - counts[forms.MISSING] >= _ENOUGH_TO_TELL):
-            raise self._changed(fitted, found[0])
+        found = kinds_in(np.bincount(column.forms, minlength=forms.COUNT).tolist())
+        if not self.accept_numbers and found and column.has_typed_numbers:
+            raise self._changed("codes with leading zeros" if self.kinds == ["numbers"] else "text", found[0])
+        new = [kind for kind in found if kind not in self.kinds]
+        if self.kinds and new and (self.is_tidy or new == found):  # A model of version 1 took text among its integers.
+            cure = "give None for it"
+            if "text" in self.kinds:
+                cure += f" or, if such values belong here, fit with columns={{{self.column!r}: 'category'}}"
+            raise column.error(
+                np.isin(column.forms, _KINDS[new[0]]).argmax(),
+                f"is unlike the values that the model was fitted on, which were {' and '.join(self.kinds)}; {cure}",
+            )
 
     def _changed(self, fitted: str, found: str) -> BadType:
         return BadType(f"column {self.column!r} held {fitted} when the model was fitted, but now holds {found}")
@@ -99,8 +102,8 @@ class Vocabulary(Category):
     pairs other ways in which a value was written with its text.
     """
 
-    values: list[str]
-    keys: np.ndarray
+    values: list[str] = field(default_factory=list)
+    keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     later_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     spellings: list[list[str]] = field(default_factory=list)
 
@@ -112,38 +115,75 @@ class Vocabulary(Category):
     def value_ids(self) -> np.ndarray:
         return np.append(np.arange(1, self.size), self.later_ids)
 
-    def ids(self, keys: np.ndarray) -> np.ndarray:
-        known, ids = self._index
-        places = known.searchsorted(keys)
-        return np.where(known[places] == keys, ids[places], UNKNOWN)
+    def ids(self, column: Column) -> np.ndarray:
+        """Most values are written as they were in fitting, and need neither checks nor tidying."""
+        storage = column.storage
+        if not (storage == "T" and not column.is_bytes) and not (storage in "iu" and self.accept_numbers):
+            return super().ids(column)
+        if len(column) > FEW_ROWS:
+            ids = self._index.find(keys_of(column))
+        else:
+            texts = ("" if value is None else str(value) for value in column.objects())
+            ids = np.array([self._ids_by_text.get(text, UNKNOWN) for text in texts], np.int64)
+        (rows,) = (ids == UNKNOWN).nonzero()
+        if len(rows):
+            ids[rows] = super().ids(column if len(rows) == len(ids) else column.take(rows))
+        return ids
 
-    def other_cases(self) -> dict[str, int]:
-        """The ids of names in another letter case, wherever that leaves no doubt."""
-        if not self.is_tidy or self.size > _MOST_NAMES:
-            return {}
-        ids = dict(zip(self.values[:_MOST_NAMES], self.value_ids.tolist()))
-        others: dict[str, int] = {}
-        for text, number in ids.items():
-            for other in dict.fromkeys([text.lower(), text.upper(), text.title(), text.capitalize()]):
-                others[other] = UNKNOWN if other in others else number
-        known = set(self.values)
-        return {text: number for text, number in others.items() if number != UNKNOWN and text not in known}
+    def ids_of_values(self, values: Column) -> np.ndarray:
+        ids = self._index.find(keys_of(values))
+        if self.folds_case and (is_unknown := ids == UNKNOWN).any():
+            ids[is_unknown] = self._folded_index.find(keys_of(values.casefolded())[is_unknown])
+        return ids
 
-    def extended(self, values: list[str], keys: np.ndarray, first_id: int | None) -> Self:
-        """With more values, whose ids start at `first_id`, or else follow the others."""
-        later_ids = self.later_ids if first_id is None else np.append(self.later_ids, first_id + np.arange(len(keys)))
+    def extended(
+        self, values: list[str], keys: np.ndarray, spellings: Mapping[str, str], first_id: int | None = None
+    ) -> Self:
+        """With more values, whose ids start at `first_id`, or else follow the others.
+
+        Values that differ in letter case alone may become one, under the spelling that comes first.
+        """
+        firsts: dict[str, int] = {}
+        places = {text: firsts.setdefault(self._fold(text), place) for place, text in enumerate(values)}
+        kept = list(firsts.values())
+        written = [[old, values[places[text]]] for old, text in spellings.items() if text in places]
+        written += [[text, values[place]] for text, place in places.items() if text != values[place]]
+        later_ids = self.later_ids if first_id is None else np.append(self.later_ids, first_id + np.arange(len(kept)))
         return dataclasses.replace(
-            self, values=self.values + values, keys=np.append(self.keys, keys), later_ids=later_ids
+            self,
+            values=self.values + [values[place] for place in kept],
+            keys=np.append(self.keys, keys[kept]),
+            later_ids=later_ids,
+            spellings=self.spellings + written,
         )
 
+    def _fold(self, text: str) -> str:
+        return text.casefold() if self.folds_case else text
+
     @functools.cached_property
-    def _index(self) -> tuple[np.ndarray, np.ndarray]:
-        """The keys in order, and the id of each. Both end in an entry that is above every key."""
-        others = self.other_cases()
-        other_keys = keys_of([Column.of_objects(self.column, list(others))])[:, 0]
-        keys = np.concatenate([self.keys, other_keys, [GROWING_HEIGHT]])
+    def _ids_by_text(self) -> dict[str, int]:
+        return dict(zip(self.values, self.value_ids.tolist()))
+
+    @functools.cached_property
+    def _index(self) -> Index:
+        return Index(self.keys, self.value_ids)
+
+    @functools.cached_property
+    def _folded_index(self) -> Index:
+        return Index(keys_of(Column.of_objects(self.column, self.values).casefolded()), self.value_ids)
+
+
+class Index:
+    """Finds ids by their distinct keys. Any other key gives UNKNOWN."""
+
+    def __init__(self, keys: np.ndarray, ids: np.ndarray) -> None:
         order = keys.argsort()
-        return keys[order], np.append(self.value_ids, [*others.values(), UNKNOWN])[order]
+        # The last entry is above every key, so that a search always ends inside the arrays.
+        self._keys, self._ids = np.append(keys[order], GROWING_HEIGHT), np.append(ids[order], UNKNOWN)
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        places = self._keys.searchsorted(keys)
+        return np.where(self._keys[places] == keys, self._ids[places], UNKNOWN)
 
 
 @dataclass
@@ -156,5 +196,5 @@ class Hashed(Category):
     def size(self) -> int:
         return self.rows
 
-    def ids(self, keys: np.ndarray) -> np.ndarray:
-        return keys % self.rows
+    def ids_of_values(self, values: Column) -> np.ndarray:
+        return keys_of(values.casefolded() if self.folds_case else values) % self.rows

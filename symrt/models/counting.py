@@ -44,7 +44,7 @@ class ValueCounter:
         columns, self._waiting = [column for column in self._waiting if len(column)], []
         if not columns:
             return
-        all_keys = np.concatenate([keys_of([column])[:, 0] for column in columns])
+        all_keys = np.concatenate([keys_of(column) for column in columns])
         keys, rows, counts = np.unique(all_keys, return_index=True, return_counts=True)
         places = self._keys.searchsorted(keys)
         is_new = np.append(self._keys, -1)[places] != keys
@@ -105,10 +105,13 @@ class DistinctSample:
         return len(self._texts) * 2**63 / self._limit
 
     def add(self, column: Column) -> None:
-        keys = keys_of([column])[:, 0]
+        keys = keys_of(column)
         rows = np.flatnonzero(keys < self._limit)
         keys, firsts = (part[: self._SIZE] for part in np.unique(keys[rows], return_index=True))
-        self._texts.update(zip(keys.tolist(), column.take(rows[firsts]).spelled()))
+        is_new = np.array([key not in self._texts for key in keys.tolist()], bool)
+        if not is_new.any():
+            return
+        self._texts.update(zip(keys[is_new].tolist(), column.take(rows[firsts[is_new]]).spelled()))
         if len(self._texts) >= self._SIZE:
             self._texts = dict(sorted(self._texts.items())[: self._SIZE])
             self._limit = max(self._texts)

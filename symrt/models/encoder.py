@@ -13,8 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from symrt.data.columns import Column
-from symrt.data.frames import Frame, RecordFrame, SparseFrame, frame_of, frames_of, is_file, listed
-from symrt.data.hashing import keys_of
+from symrt.data.frames import Frame, RecordFrame, SparseFrame, frame_of, frames_of, is_file, listed, refuse_totals
 from symrt.data.kernels import forms
 from symrt.models import encodings, saving
 from symrt.models.categories import GROWING_HEIGHT, UNKNOWN, Category, Hashed, Vocabulary
@@ -43,8 +42,8 @@ class Encoder:
     Parameters
     ----------
     columns : dict, optional
-        Roles by column name: "category", "vocabulary", "hash", "grow", "number", "scaled", "binned", "text", "time",
-        "time:dmy", "time:mdy", "vector" or "drop". The other columns get a role from their values.
+        Roles by column name: "category", "vocabulary", "hash", "grow", "number", "scaled", "binned", "tags", "text",
+        "time", "time:dmy", "time:mdy", "time:ymd", "vector" or "drop". The other columns get a role from their values.
     categories : {"vocabulary", "hash", "grow"}
         Whether values get ids from a vocabulary, by a hash, or as 63-bit ids for a table that grows.
     min_count : int
@@ -122,6 +121,7 @@ class Encoder:
             if first is None:
                 first = frame
                 names, profiles = self._start(frame, leaving_out)
+            refuse_totals(frame, list(profiles), self.read_options)
             for name, profile in profiles.items():
                 profile.add(frame.column(name))
         if first is None:
@@ -192,10 +192,10 @@ class Encoder:
         for place, counter in self._count_unknown(frames).items():
             encoding, (values, keys, _) = extended[place], counter.frequent()
             if values and isinstance(encoding, Vocabulary):
-                extended[place] = encoding.extended(values, keys, next_id - starts[id(encoding)])
-                next_id += len(values)
+                extended[place] = longer = encoding.extended(values, keys, {}, next_id - starts[id(encoding)])
+                next_id += len(longer.values) - len(encoding.values)
             elif values and isinstance(encoding, Bag) and isinstance(encoding.items, Vocabulary):
-                extended[place] = dataclasses.replace(encoding, items=encoding.items.extended(values, keys, None))
+                extended[place] = dataclasses.replace(encoding, items=encoding.items.extended(values, keys, {}))
         is_same = all(new is old for new, old in zip(extended, self.encodings))
         return self if is_same else self._with_encodings(extended)
 
@@ -307,16 +307,16 @@ class Encoder:
                 # A value may come once in each of many calls. Most pairs of words come only once at all.
                 least = self._settings.min_count if isinstance(encoding, Bag) and encoding.is_text else 1
                 counters[place] = ValueCounter(most - len(vocabulary.values), least)
-        if not counters and not self._blank:
-            return {}
         for frame in frames:
-            columns = self._columns(self._matched(frame))
+            matched = self._matched(frame)
+            matched.labels, columns = frame.labels, self._columns(matched)
+            refuse_totals(matched, list(self.roles), self.read_options)
             for name in self._blank:
                 _refuse_late_quantities(columns[name])
             for place, counter in counters.items():
                 source: Any = self.encodings[place]
                 for values in source.values_in(columns[source.column]):
-                    ids = (source.items if isinstance(source, Bag) else source).ids(keys_of([values])[:, 0])
+                    ids = (source.items if isinstance(source, Bag) else source).ids_of_values(values)
                     counter.add(values.take(np.flatnonzero(ids == UNKNOWN)))
         return counters
 
@@ -370,19 +370,17 @@ class Encoder:
     def _transform(self, frame: Frame) -> Encoded:
         frame = self._matched(frame)
         columns, heights = self._columns(frame), self.heights
-        inputs = {"ids": self._ids(columns, frame.rows)} if self.id_fields else {}
+        inputs = {"ids": self._ids(columns, frame.rows, heights["ids"])} if self.id_fields else {}
         if scaled := [encoding.numbers(columns[encoding.column]) for encoding in self.scaled]:
             inputs["numbers"] = np.stack(scaled, axis=1, dtype=np.float32)
         for name, bag in self.bags.items():
             inputs[name] = bag.matrix(frame.matrix if isinstance(bag, Matrix) else columns[bag.column], heights[name])
         return inputs
 
-    def _ids(self, columns: Mapping[str, Column], rows: int) -> np.ndarray:
-        hashed = [e.to_hash(columns[e.column]) for e, _ in self.id_fields if isinstance(e, Category)]
-        keys = iter(keys_of(hashed).T if hashed else ())  # One call for all columns is much faster for a few rows.
-        ids = np.empty((len(self.id_fields), rows), np.int32 if self.height < 2**31 else np.int64)
-        for place, (e, start) in enumerate(self.id_fields):
-            ids[place] = start + (e.ids(next(keys)) if isinstance(e, Category) else e.ids(columns[e.column]))
+    def _ids(self, columns: Mapping[str, Column], rows: int, height: int) -> np.ndarray:
+        ids = np.empty((len(self.id_fields), rows), np.int32 if height < 2**31 else np.int64)
+        for place, (encoding, start) in enumerate(self.id_fields):
+            ids[place] = start + encoding.ids(columns[encoding.column])
         return np.ascontiguousarray(ids.T)
 
 

@@ -13,7 +13,7 @@ import scipy.sparse
 
 from symrt.data.columns import Column, Lists
 from symrt.data.hashing import keys_of
-from symrt.models.categories import UNKNOWN, Category, Hashed, Vocabulary
+from symrt.models.categories import UNKNOWN, Category, Hashed, Index, Vocabulary
 from symrt.models.errors import BadType, BadValue
 from symrt.models.words import terms_in
 
@@ -88,11 +88,15 @@ class Calendar:
 
 @dataclass
 class Bag:
-    """A CSR row of length 1 for each list or text, with an entry for each distinct id. Missing items are left out."""
+    """A CSR row of length 1 for each list or text, with an entry for each distinct id. Missing items are left out.
+
+    With a `separator`, lists may be written as in `red|green`.
+    """
 
     column: str
     items: Category
     is_text: bool = False
+    separator: str = ""
 
     @property
     def size(self) -> int:
@@ -100,12 +104,12 @@ class Bag:
 
     def values_in(self, column: Column) -> Iterator[Column]:
         """The items or the terms to count."""
-        return (lists.items for lists in self._to_hash(column))
+        return (lists.items for lists in self._lists_in(column))
 
     def matrix(self, column: Column, width: int) -> Any:
         parts = []
-        for lists in self._to_hash(column):
-            ids, shape = self.items.ids(keys_of([lists.items])[:, 0]), (len(lists.lengths), width)
+        for lists in self._lists_in(column):
+            ids, shape = self.items.ids_of_values(lists.items), (len(lists.lengths), width)
             # This sums repeated ids, which csr_array does not do in SciPy 1.13.0.
             parts.append(scipy.sparse.coo_array((np.ones(len(ids), np.float32), (lists.rows, ids)), shape).tocsr())
         matrix = parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, "csr")
@@ -113,13 +117,13 @@ class Bag:
         matrix.data[:] = np.repeat(np.maximum(counts, 1) ** -0.5, counts)
         return matrix
 
-    def _to_hash(self, column: Column) -> Iterator[Lists]:
+    def _lists_in(self, column: Column) -> Iterator[Lists]:
         if self.is_text:
             yield from terms_in(column)
             return
-        lists = column.lists
-        items = self.items.to_hash(Column(self.column, lists.items.numbers) if lists.items.is_time else lists.items)
-        is_there = keys_of([items])[:, 0] != keys_of([Column.of_objects(self.column, [""])])[0, 0]
+        lists = column.split(self.separator) if self.separator else column.lists
+        items = self.items.values_of(Column(self.column, lists.items.numbers) if lists.items.is_time else lists.items)
+        is_there = keys_of(items) != keys_of(Column.of_objects(self.column, [""]))
         lengths = np.bincount(lists.rows[is_there], minlength=len(column))
         yield Lists.of_lengths(items.take(np.flatnonzero(is_there)), lengths)
 
@@ -189,7 +193,7 @@ class Matrix:
         if self.used is None:
             return self
         columns = np.unique(_canonical(matrix).indices)
-        new = columns[self._ids(columns) == UNKNOWN]
+        new = columns[self._index.find(columns) == UNKNOWN]
         return dataclasses.replace(self, used=np.append(self.used, new)) if len(new) else self
 
     def matrix(self, matrix: Any, width: int) -> Any:
@@ -200,21 +204,15 @@ class Matrix:
         matrix.data = (matrix.data / scales).astype(np.float32)
         if self.used is None:
             return matrix
-        ids = self._ids(matrix.indices)
+        ids = self._index.find(matrix.indices)
         matrix = scipy.sparse.csr_array((matrix.data * (ids != UNKNOWN), ids, matrix.indptr), (matrix.shape[0], width))
         matrix.eliminate_zeros()
         return matrix.sorted_indices()
 
-    def _ids(self, columns: np.ndarray) -> np.ndarray:
-        known, ids = self._index
-        places = known.searchsorted(columns)
-        return np.where(known[places] == columns, ids[places], UNKNOWN)
-
     @functools.cached_property
-    def _index(self) -> tuple[np.ndarray, np.ndarray]:
+    def _index(self) -> Index:
         assert self.used is not None
-        order = self.used.argsort()
-        return np.append(self.used[order], self.width), np.append(order + 1, UNKNOWN)
+        return Index(self.used, np.arange(1, self.size))
 
 
 def _drawn_in(scaled: np.ndarray) -> np.ndarray:

@@ -44,6 +44,7 @@ class Examples:
             if frame.rows:
                 y, weights = (self._column(role, frame, start) for role in self._given)
                 self._refuse_repeated_header(frame, y)
+                frame.labels = y
                 yield frame, y, np.ones(frame.rows) if weights is None else _weights(weights)
             start += frame.rows
         for role, given in self._given.items():
@@ -70,7 +71,7 @@ class Examples:
             return
         if y.is_list or not (y.forms == forms.TEXT).any():
             return
-        rows = np.flatnonzero(keys_of([y]) == keys_of([Column.of_objects(y.name, [self._label_name])]))
+        rows = np.flatnonzero(keys_of(y) == keys_of(Column.of_objects(y.name, [self._label_name])))
         if len(rows) and not (first := frame.column(others[0])).is_list:
             names = first.take(rows).spelled()
             if others[0] in names:

@@ -131,7 +131,10 @@ def _calendar(graph: mx.onnx.GraphBuilder, encoding: Calendar) -> str:
 def _spellings(vocabulary: Vocabulary, ids: dict[str, int], missing: int) -> dict[str, int]:
     """ONNX can only look text up, so these are the ids under each spelling that was fitted, and the usual others."""
     as_floats = {f"{text}.0": number for text, number in ids.items() if _WHOLE.fullmatch(text)}
-    spellings = dict.fromkeys(_MISSING_WORDS, missing) | as_floats | vocabulary.other_cases()
+    spellings = dict.fromkeys(_MISSING_WORDS, missing) | as_floats
+    if vocabulary.folds_case:
+        cases = str.lower, str.upper, str.title, str.capitalize
+        spellings |= {case(text): number for text, number in ids.items() for case in cases}
     if vocabulary.is_tidy:
         by_text = ids | {"": missing}
         words = [

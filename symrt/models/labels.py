@@ -48,7 +48,7 @@ def distinct_labels(column: Column) -> tuple[list[Label], np.ndarray]:
         if (column.forms == forms.REAL).any() and not (column.forms == forms.TEXT).any():
             raise BadValue(f"Unknown label type: {column.name!r} is continuous; SparseRegressor predicts quantities")
         column.tidied()  # It refuses floats too large to tell labels apart.
-    _, rows, places = np.unique(keys_of([column])[:, 0], return_index=True, return_inverse=True)
+    _, rows, places = np.unique(keys_of(column), return_index=True, return_inverse=True)
     labels = [Label.of(given, column.decimal, column.is_untyped) for given in column.take(rows).objects()]
     refuse_missing(column, np.array([label.value.form == forms.MISSING for label in labels])[places])
     if len({isinstance(label.given, str) for label in labels}) > 1:

@@ -8,22 +8,19 @@ import numpy as np
 
 from symrt.data.columns import Column
 from symrt.data.kernels import forms
-from symrt.data.times import read_time
+from symrt.data.times import ORDERS, read_time
 from symrt.data.values import EXACT, read_list
+from symrt.models import phrases
 from symrt.models.counting import DistinctSample
 from symrt.models.errors import BadValue
-from symrt.models.timing import DAY_FIRST, MONTH_FIRST, TimeReading
-from symrt.models.words import rough_word_count
+from symrt.models.timing import TimeProfile, TimeReading
 
 CATEGORIES = ("vocabulary", "hash", "grow")
 NUMBERS = ("number", "scaled", "binned")
-TIMES = ("time", f"time:{DAY_FIRST}", f"time:{MONTH_FIRST}")
-ROLES = ("auto", "category", *CATEGORIES, *NUMBERS, "text", *TIMES, "vector", "drop")
+TIMES = ("time", *(f"time:{order}" for order in ORDERS))
+ROLES = ("auto", "category", *CATEGORIES, *NUMBERS, "tags", "text", *TIMES, "vector", "drop")
 
 _ID_NAME = re.compile(r"(.*[\W_])?(id|Id|ID)|.*[a-z0-9](Id|ID)")
-# Numbers as people write them, such as $1,200.50.
-_DIGITS = r"\d{0,30}([.,]\d+)?|\d{1,3}(?P<mark>[,.'\s])\d{3}((?P=mark)\d{3}){0,8}((?!(?P=mark))[.,]\d+)?"
-_LOOKS_NUMERIC = re.compile(rf"[-+(]?[$€£¥₹]?\s?-?({_DIGITS})(?<=\d)\s?[%$€£)]?")
 _PROBES = 16  # cells of a part, which decide whether all its cells are tried as times or as lists
 _MOST = 0.75  # A column is of one kind if this share of it is. The other cells are then errors.
 _STRAY_CODES = 0.05  # Below this share, cells such as 007 are numbers that somebody padded.
@@ -37,7 +34,7 @@ class Profile:
     """What a column holds. It does not depend on the source, or on how the rows are cut into parts."""
 
     def __init__(self, name: str, role: str) -> None:
-        self.name, self._given = name, role
+        self.name, self.given = name, role
         self.counts = np.zeros(forms.COUNT, np.int64)
         self.items: Profile | None = None  # if it holds lists
         self.lengths: set[int] = set()  # of the lists that are not empty
@@ -46,13 +43,13 @@ class Profile:
         self._largest = 0.0
         self._longest_code, self._fewest_digits = 0, np.inf
         self._numbers, self._texts = np.zeros(0), DistinctSample()
-        self._times, self._has_zone, self._has_date = 0, False, True
-        self._orders = {DAY_FIRST: True, MONTH_FIRST: True}  # whether each reads all the times
-        self._doubtful_time = self._stray_text = ""  # the start of an error about the first such cell
+        self._times = TimeProfile(name)
+        self._stray_text = ""  # the start of an error about the first cell that is no number
 
     def add(self, column: Column) -> None:
         self._is_categorical |= column.is_categorical
-        if column.is_list or (self._given != "text" and _holds_written_lists(column)):
+        may_hold_lists = self.given not in ("text", "tags") and not self.counts[forms.TEXT]
+        if column.is_list or (may_hold_lists and _holds_written_lists(column)):
             self._add_lists(column)
             return
         counts = np.bincount(column.forms, minlength=forms.COUNT)
@@ -70,30 +67,42 @@ class Profile:
             self._add_text(column.take(np.flatnonzero(column.forms == forms.TEXT)))
 
     def role(self) -> str:
-        role = self._guess() if self._given == "auto" else "time" if self._given in TIMES else self._given
-        if self.items is not None and role not in ("vector", "category", *CATEGORIES):
+        role = self._guess() if self.given == "auto" else "time" if self.given in TIMES else self.given
+        if self.items is not None and role not in ("vector", "tags", "category", *CATEGORIES):
             raise BadValue(f"column {self.name!r} holds lists, which cannot be {role!r}")
         return role
 
     def time_reading(self, role: str) -> TimeReading | None:
         """How the column becomes seconds, if its role calls for that."""
-        if role != "time" and not (self._has_typed_times and role != "text") and not (role in NUMBERS and self._times):
-            return None
-        orders = [order for order, reads_all in self._orders.items() if reads_all]
-        order = self._given.partition(":")[2] or (orders[0] if len(orders) == 1 else None)
-        if order is None and not orders:
-            raise BadValue(f"column {self.name!r} has some dates with the day first and some with the month first")
-        if order is None and self._doubtful_time:
-            raise BadValue(
-                f"{self._doubtful_time} may have the day or the month first; "
-                f"pass columns={{{self.name!r}: 'time:{DAY_FIRST}'}} or 'time:{MONTH_FIRST}'"
-            )
-        return TimeReading(order, self._has_zone, self._has_date)
+        if role == "time" or (self._has_typed_times and role != "text") or (role in NUMBERS and self._times.count):
+            return self._times.reading(self.given.partition(":")[2])
+        return None
+
+    @property
+    def separator(self) -> str:
+        """Between its tags."""
+        return phrases.commonest_separator(self._texts.texts)
+
+    @property
+    def case_matters(self) -> bool:
+        texts = self._texts.texts
+        if self.given == "tags" or phrases.are_tags(texts):
+            texts = list({part.strip() for text in texts for part in text.split(self.separator)})
+        return phrases.case_matters(texts)
+
+    @property
+    def chance_kinds(self) -> list[str]:
+        """What a text of this column may happen to look like: a hexadecimal id a number, or a title a boolean."""
+        chances = {
+            "numbers": phrases.may_be_digits(self._texts.texts),
+            "booleans": len(self._texts.texts) > _FEW_VALUES,
+        }
+        return [kind for kind, is_possible in chances.items() if is_possible]
 
     @property
     def may_hold_ids(self) -> bool:
         """Whether it holds only whole numbers, and nobody has said what they are."""
-        return self._given == "auto" and self._has_only(forms.INTEGER, forms.CODE)
+        return self.given == "auto" and self._has_only(forms.INTEGER, forms.CODE)
 
     @property
     def needs_its_zeros(self) -> bool:
@@ -113,7 +122,7 @@ class Profile:
     @property
     def is_blank(self) -> bool:
         """Whether its role had to be guessed without a single value."""
-        return self._given == "auto" and self.items is None and self._has_only()
+        return self.given == "auto" and self.items is None and self._has_only()
 
     def _has_only(self, *allowed: int) -> bool:
         return bool(self.counts[[forms.MISSING, *allowed]].sum() == self.counts.sum())
@@ -135,26 +144,15 @@ class Profile:
             lengths = set(map(len, column.take(rows).texts()))
             self._longest_code = max(self._longest_code, *lengths)
             self._fewest_digits = min(self._fewest_digits, *lengths)
-        if self._given == "auto" and len(self._numbers) < _COUNTED_NUMBERS:
+        if self.given == "auto" and len(self._numbers) < _COUNTED_NUMBERS:
             self._numbers = np.union1d(self._numbers, numbers[~np.isnan(numbers)])[:_COUNTED_NUMBERS]
 
     def _add_text(self, column: Column) -> None:
-        if column.is_time or not np.isnan([np.fmin(*read_time(text)[:2]) for text in _probes(column)]).all():
-            self._add_times(column)
-        if self._given == "auto" and not column.is_time:
+        if column.is_time or not np.isnan([read_time(text)[: len(ORDERS)] for text in _probes(column)]).all():
+            self._times.add(column)
+        if not column.is_time:
             self._texts.add(column.tidied())
-            self._stray_text = self._stray_text or str(column.error(0, "is not a number"))
-
-    def _add_times(self, column: Column) -> None:
-        day_first, month_first, has_zone, has_date = column.times
-        is_time = ~np.isnan(np.fmin(day_first, month_first))
-        if not self._times:
-            self._has_zone, self._has_date = bool(has_zone[is_time.argmax()]), bool(has_date[is_time.argmax()])
-        self._times += int(is_time.sum())
-        for order, seconds in ((DAY_FIRST, day_first), (MONTH_FIRST, month_first)):
-            self._orders[order] &= not np.isnan(seconds[is_time]).any()
-        if not self._doubtful_time and (is_doubtful := abs(day_first - month_first) > 0).any():
-            self._doubtful_time = str(column.error(is_doubtful.argmax(), "")).rstrip()
+            self._stray_text = self._stray_text or str(column.error(0, ""))
 
     def _guess(self) -> str:
         filled = self.counts.sum() - self.counts[forms.MISSING]
@@ -162,21 +160,42 @@ class Profile:
             return self._guess_for_lists(self.items)
         if _ID_NAME.fullmatch(self.name) or not filled:
             return "category"
-        words = np.mean(list(map(rough_word_count, self._texts.texts)) or 0)
-        seldom_repeats = self._texts.estimated_count * _PHRASE_REPEATS >= filled
         if self._is_categorical:  # A frame's text is often made categorical just to save memory.
-            return "text" if words >= _SENTENCE_WORDS and seldom_repeats else "category"
-        if self._times >= _MOST * filled:
+            return self._guess_for_text(filled)
+        if self._times.count >= _MOST * filled:
             return "time"
         if not self.counts[forms.TEXT]:
             has_large_ids = self._largest >= EXACT and self._has_only(forms.INTEGER, forms.CODE)
             return "category" if self._holds_codes(filled) or has_large_ids else "number"
-        if not self._holds_codes(filled) and self._is_mostly_numbers(filled):
-            raise BadValue(
-                f"{self._stray_text}, but the column seems to hold numbers. Write them plainly or leave such cells "
-                f"blank; or, to fit it as categories, pass columns={{{self.name!r}: 'category'}}"
+        self._refuse_written_quantities(filled)
+        return self._guess_for_text(filled)
+
+    def _guess_for_text(self, filled: int) -> str:
+        texts = self._texts.texts
+        if phrases.are_tags(texts):
+            return "tags"
+        words, seldom_repeats = phrases.mean_words(texts), self._texts.estimated_count * _PHRASE_REPEATS >= filled
+        if self._is_categorical:
+            return "text" if words >= _SENTENCE_WORDS and seldom_repeats else "category"
+        has_parts = words >= _PHRASE_WORDS or phrases.are_addresses(texts)
+        return "text" if words >= _SENTENCE_WORDS or (has_parts and seldom_repeats) else "category"
+
+    def _refuse_written_quantities(self, filled: int) -> None:
+        """As categories they would teach almost nothing."""
+        texts, has_many = self._texts.texts, self._texts.estimated_count > _FEW_VALUES
+        if (not self._holds_codes(filled) and self._is_mostly_numbers(filled)) or (
+            has_many and phrases.have_one_unit(texts)
+        ):
+            cause = (
+                "is not a number, but the column seems to hold numbers. Write them plainly or leave such cells blank"
             )
-        return "text" if words >= _SENTENCE_WORDS or (words >= _PHRASE_WORDS and seldom_repeats) else "category"
+        elif has_many and phrases.are_joined_floats(texts):
+            cause = "seems to hold several numbers. Give each a column, or write them as a list, such as [0.5, 2]"
+        else:
+            return
+        raise BadValue(
+            f"{self._stray_text}{cause}; or, to fit it as categories, pass columns={{{self.name!r}: 'category'}}"
+        )
 
     def _guess_for_lists(self, items: Profile) -> str:
         is_numeric = items._has_only(forms.INTEGER, forms.REAL, forms.ROUNDED)
@@ -196,7 +215,7 @@ class Profile:
 
     def _is_mostly_numbers(self, filled: int) -> bool:
         """Whether these are quantities with some stray cells, which a category would learn badly."""
-        formatted = np.mean([bool(_LOOKS_NUMERIC.fullmatch(text[:99])) for text in self._texts.texts] or 0)
+        formatted = phrases.share_of_formatted_numbers(self._texts.texts)
         numeric_rows = filled - (1 - formatted) * self.counts[forms.TEXT]
         numeric_values = len(self._numbers) + formatted * self._texts.estimated_count
         other_values = (1 - formatted) * self._texts.estimated_count

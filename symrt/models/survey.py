@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -58,13 +59,22 @@ class CategorySurvey(Survey):
         values, name = profile.items or profile, profile.name
         if role == "text" or is_time or role in NUMBERS:
             self._category = Category(name, True, role in NUMBERS, is_tidy=role != "text")
+        elif role == "tags":
+            self._category = Category(name, True, False, is_tidy=True, folds_case=not values.case_matters)
         else:
             kinds = kinds_in(values.counts.tolist())
-            takes_numbers = values.has_typed_numbers or (kinds != ["text"] and not values.needs_its_zeros)
             self._category = Category(
-                name, takes_numbers, False, is_tidy=True, drops_zeros=not values.needs_its_zeros, kinds=kinds
+                name,
+                accept_numbers=values.has_typed_numbers or (kinds != ["text"] and not values.needs_its_zeros),
+                of_numbers=False,
+                is_tidy=True,
+                drops_zeros=not values.needs_its_zeros,
+                folds_case=not values.case_matters,
+                kinds=[] if profile.given == "category" and "text" in kinds else sorted({*kinds, *values.chance_kinds}),
             )
-        self._bag = Bag(name, self._category, role == "text") if role == "text" or profile.items else None
+        self._bag = None
+        if role in ("text", "tags") or profile.items:
+            self._bag = Bag(name, self._category, role == "text", profile.separator if role == "tags" else "")
         self.dtype = "str" if self._bag else profile.category_dtype()
 
     def add(self, column: Column) -> None:
@@ -79,13 +89,11 @@ class CategorySurvey(Survey):
         category: Category
         if self._method == "vocabulary":
             values, keys, _ = self._counter.frequent()
-            kept = set(values)
-            spellings = [[written, text] for written, text in self._counter.spellings.items() if text in kept]
-            category = Vocabulary(**vars(self._category), values=values, keys=keys, spellings=spellings)
+            category = Vocabulary(**vars(self._category)).extended(values, keys, self._counter.spellings)
         else:
             rows = self._settings.hash_size if self._method == "hash" else GROWING_HEIGHT
             category = Hashed(**vars(self._category), rows=rows)
-        return [category if self._bag is None else Bag(category.column, category, self._bag.is_text)]
+        return [category if self._bag is None else dataclasses.replace(self._bag, items=category)]
 
     def known_share(self) -> float:
         if self._method != "vocabulary":

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 @pytest.fixture(params=["in place", "as few values"])
 def either_way(request, monkeypatch):
     if request.param == "in place":
-        monkeypatch.setattr(hashed_text, "_FEW_ROWS", -1)
+        monkeypatch.setattr(hashed_text, "FEW_ROWS", -1)
 
 
 def narrow(name, values, width=WIDTH):

@@ -93,9 +93,9 @@ def test_times_are_read_as_strptime_reads_them(spelling):
     [("9:05", 32700), ("12:00:01.5 AM", 1.5), ("2 days, 1:00:00", 176400), ("-1 days +23:00:00", -3600)],
 )
 def test_a_time_without_a_date_is_its_seconds(text, seconds):
-    assert read_time(text) == (seconds, seconds, False, False)
+    assert read_time(text) == (seconds, seconds, seconds, False, False)
 
 
 @pytest.mark.parametrize("text", ["1.2.10", "2024-02-30", "2024-01-01 25:00", "13/13/2024", "20240101", "may"])
 def test_other_text_is_no_time(text):
-    assert np.isnan(read_time(text)[:2]).all()
+    assert np.isnan(read_time(text)[:3]).all()

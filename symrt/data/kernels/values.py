@@ -10,7 +10,7 @@ from symrt.data.kernels.forms import CODE, INTEGER, MISSING, REAL, RESPELLED, TE
 from symrt.data.kernels.scanning import byte_at, is_digit, read_number
 from symrt.ops.cpu.compiler import Bytes, Float64s, Int64s, helper
 
-_SPACE, _MINUS, _PLUS, _ZERO, _A, _Z = b" -+0AZ"
+_SPACE, _MINUS, _PLUS, _ZERO, _A, _Z, _E = b" -+0AZe"
 _EXACT = 2.0**53
 
 
@@ -46,18 +46,23 @@ def _place_among(words: Int64s, text: Bytes, start: int, end: int) -> int:
 
 @helper
 def _read_number(text: Bytes, start: int, end: int, point: int, scratch: Bytes) -> tuple[int, float]:
-    size, digits = end - start, 0
+    size, digits, exponents = end - start, 0, 0
     if size >= len(scratch):
         return UNSURE, np.nan
     for place in range(size):  # The next cell may follow at once, so this one is read from a copy.
         scratch[place] = text[np.uint64(start + place)]
         digits += is_digit(byte_at(scratch, place))
+        exponents += byte_at(scratch, place) | _SPACE == _E
     scratch[size] = 0
     number, stop = read_number(scratch, 0, point)
     if stop != size or np.isnan(number):
         return TEXT, np.nan
     if digits == size:
         return CODE if scratch[0] == _ZERO and size > 1 else INTEGER, number
+    if digits == size - 1 and exponents:  # It may be a code in hexadecimal digits, so it keeps its spelling.
+        if np.isinf(number):
+            return TEXT, np.nan
+        return INTEGER if number < _EXACT and number == np.floor(number) else REAL, number
     if not abs(number) < _EXACT:
         return UNSURE, np.nan
     if digits == size - 1 and scratch[0] == _MINUS and scratch[1] != _ZERO:
