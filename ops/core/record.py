@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from symrt.ops.core.attributes import Attribute, Attrs, parse_attributes
 from symrt.ops.core.inference import DtypeRule, ShapeRule, all_same
+from symrt.ops.core.misfits import Misfit
 from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
-from symrt.storage.errors import MXNetError
+from symrt.storage.errors import MXNetError, MXNetValueError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from symrt.ops.core.builder import Application, Builder, Value
     from symrt.ops.core.kernel import Call, Step
     from symrt.ops.core.update_rule import UpdateRule
@@ -73,6 +76,8 @@ class Operator:
     # Rules that are tried when nothing more follows for certain. Every node's first comes before any node's second.
     guesses: Sequence[ShapeRule] = ()
     dtype: DtypeRule = all_same
+    # If the result has this dtype, which is no float's: why a user's call raises, or None. Lowerings are not checked.
+    misfit: Misfit | None = None
     storage: Sequence[StorageRule] = ()
     # The inputs, and perhaps "output", that have a row for each stored entry of the first input. The shape rule may
     # leave that size unknown.
@@ -144,6 +149,10 @@ class Operator:
 
     def draws(self, attrs: Attrs) -> bool:
         return "rng" in self.needs or _resolve(self.random, attrs)
+
+    def check_result_fits(self, attrs: Attrs, dtype: np.dtype) -> None:
+        if self.misfit and dtype.kind != "f" and (reason := self.misfit(attrs, dtype)):
+            raise MXNetValueError(reason)
 
     def is_pure(self, attrs: Attrs) -> bool:
         return not (self.opaque or self.draws(attrs) or self.mutated_inputs(attrs))

@@ -19,6 +19,7 @@ from symrt.ops.core.inference import (
     left_pad,
     shape_attribute,
 )
+from symrt.ops.core.misfits import has_fractions, has_fractions_if
 from symrt.ops.core.record import define
 from symrt.ops.library.unary import sigmoid
 from symrt.storage.device import Array, Shape
@@ -36,6 +37,7 @@ define(
     "Apply an activation function to each element. 'softrelu' is log(1 + exp(x)).",
     attrs={"act_type": choice("relu", "sigmoid", "softrelu", "softsign", "tanh")},
     lower=lambda b, node: b.apply(node.attrs.act_type.replace("softrelu", "_softrelu"), *node.inputs),
+    misfit=has_fractions_if(lambda attrs: attrs.act_type != "relu"),
 )
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -161,6 +163,7 @@ define(
     gradient=_rectifier_gradient,
     rowwise=_rectifier_rows,
     random=lambda attrs: attrs.act_type == "rrelu",
+    misfit=has_fractions,
 )
 
 

@@ -8,6 +8,7 @@ from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.elementwise import elementwise, zero_if
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import Shapes, like_input, with_size
+from symrt.ops.core.misfits import has_fractions_if
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.grouped import group
 from symrt.ops.library.lookups import (
@@ -79,6 +80,7 @@ define(
     "those that equal `padding_idx`. Or it is a row of a CSR matrix, whose values weight the mean, and whose gradient "
     "for `weight` is row_sparse. An empty bag gives zeros. " + MODE_DOC.format("id_mode"),
     lower=_lower_bag,
+    misfit=has_fractions_if(lambda attrs: attrs.mode == "mean"),
     **EMBEDDING
     | {
         "attrs": EMBEDDING["attrs"] | {"mode": attr.choice("mean", "sum", default="mean"), "id_mode": EMBEDDING_MODE},

@@ -14,9 +14,11 @@ from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.elementwise import SPARSE, Adjustment, Formula, as_it_arrives, elementwise, keeps_zero, zero_if
 from symrt.ops.core.formula import Expr, Operand
 from symrt.ops.core.inference import Dtypes, all_same, broadcast_shapes, from_inputs
+from symrt.ops.core.misfits import Misfit, divides, has_fractions, has_fractions_if
 from symrt.ops.core.record import ANY, StorageRule, define, every_input, pass_gradient
 from symrt.ops.internal.checks import require
 from symrt.ops.library.broadcasting import define_python_operator
+from symrt.ops.library.unary import nearest
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Shape
 
@@ -30,6 +32,7 @@ class Binary:
     by_left: Formula | None = None
     by_right: Formula | None = None
     takes_masks: bool = False  # see `elementwise`
+    misfit: Misfit | None = None
 
     def same_shape(self, name: str, **fields: Any) -> None:
         self._define(name, "for arrays of one shape", **fields)
@@ -41,12 +44,15 @@ class Binary:
     def _define(self, name: str, how: str, **fields: Any) -> None:
         doc = f"{self.words.format('lhs', 'rhs')}, {how}." + " Integers beside floats become floats." * self.takes_masks
         formulas = self.forward, self.by_left, self.by_right
-        elementwise(name, doc, *formulas, inputs=("lhs", "rhs"), takes_masks=self.takes_masks, **fields)
+        elementwise(
+            name, doc, *formulas, inputs=("lhs", "rhs"), takes_masks=self.takes_masks, misfit=self.misfit, **fields
+        )
 
     def scalar(self, name: str, reflected: bool = False, **fields: Any) -> None:
         def operands(x: Any, scalar: Any) -> tuple[Any, Any]:
             return (scalar, x) if reflected else (x, scalar)
 
+        fields.setdefault("misfit", self.misfit)
         derivative = self.by_right if reflected else self.by_left
         elementwise(
             name,
@@ -70,6 +76,14 @@ def _modulo(a: Expr, b: Expr) -> Expr:
     return zero_if(f.equal(b, 0), f.where(differs_in_sign, rest + b, rest))
 
 
+def _floor_divide(a: Expr, b: Expr) -> Expr:
+    """It agrees with `_modulo`. Taking the rest off first keeps integers exact, and floats from rounding up."""
+    rest = f.fmod(a, b)
+    whole = nearest((a - rest) / b)
+    differs_in_sign = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+    return f.where(f.equal(b, 0), a / b, f.where(differs_in_sign, whole - 1, whole))
+
+
 def _power(a: Expr, b: Expr) -> Expr:
     # The commonest exponents have vector code, which pow does not.
     return {1: a, 2: a * a, 3: a * a * a}.get(b.value, f.power(a, b)) if b.name == "constant" else f.power(a, b)
@@ -89,7 +103,12 @@ ADD = Binary("{} + {}", operator.add, lambda g, a, b, y: g, lambda g, a, b, y: g
 SUBTRACT = Binary("{} - {}", operator.sub, lambda g, a, b, y: g, lambda g, a, b, y: -g)
 MULTIPLY = Binary("{} * {}", operator.mul, lambda g, a, b, y: g * b, lambda g, a, b, y: g * a, takes_masks=True)
 DIVIDE = Binary(
-    "{} / {}", operator.truediv, lambda g, a, b, y: g / b, lambda g, a, b, y: -g * (a / b) / b, takes_masks=True
+    "{} / {}",
+    operator.truediv,
+    lambda g, a, b, y: g / b,
+    lambda g, a, b, y: -g * (a / b) / b,
+    takes_masks=True,
+    misfit=divides,
 )
 POWER = Binary("{} ** {}", _power, _power_by_base, lambda g, a, b, y: zero_if(f.equal(a, 0), g * y * f.log(a)))
 MAXIMUM = Binary(
@@ -99,7 +118,11 @@ MINIMUM = Binary(
     "The smaller of {} and {}", f.minimum, lambda g, a, b, y: zero_if(a > b, g), lambda g, a, b, y: f.where(a > b, g, 0)
 )
 HYPOT = Binary(
-    "sqrt({}**2 + {}**2)", f.hypot, lambda g, a, b, y: g * _per_length(a, y), lambda g, a, b, y: g * _per_length(b, y)
+    "sqrt({}**2 + {}**2)",
+    f.hypot,
+    lambda g, a, b, y: g * _per_length(a, y),
+    lambda g, a, b, y: g * _per_length(b, y),
+    misfit=has_fractions,
 )
 MODULO = Binary(
     "{} % {}, which has the divisor's sign and is 0 for a divisor of 0",
@@ -107,6 +130,7 @@ MODULO = Binary(
     lambda g, a, b, y: g,
     lambda g, a, b, y: zero_if(f.equal(b, 0), -g * f.floor(a / b)),
 )
+FLOOR_DIVIDE = Binary("{} // {}, the quotient rounded down", _floor_divide)
 
 _UNION = [StorageRule(stype, stype, pattern="union") for stype in SPARSE]
 _WITH_DENSE = [pair for stype in SPARSE for pair in ((DENSE, stype), (stype, DENSE))]
@@ -165,6 +189,7 @@ for _function, _name, _storage in (
     (MINIMUM, "minimum", _UNION),
     (HYPOT, "hypot", _UNION),
     (MODULO, "mod", []),
+    (FLOOR_DIVIDE, "floor_divide", []),
 ):
     _function.same_shape(f"_{_name}", storage=_storage)
     _function.broadcasting(f"broadcast_{_name}")
@@ -187,9 +212,11 @@ POWER.scalar(
         for rule in keeps_zero(lambda attrs, _: attrs.scalar > 0, "scalar is above 0")
     ],
     gradient_pattern=_power_gradient_pattern,
+    misfit=has_fractions_if(lambda attrs: attrs.scalar < 0),
 )
 POWER.scalar("_rpower_scalar", reflected=True)
 MODULO.scalar("_rmod_scalar", reflected=True)
+FLOOR_DIVIDE.scalar("_rfloor_divide_scalar", reflected=True)
 
 
 def _rounded_down(threshold: float, _: Any) -> float:

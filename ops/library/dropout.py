@@ -15,6 +15,7 @@ from symrt.ops.core.attributes import Attrs, choice, flag, integers, opaque, rea
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import Shapes, fixed_dtype, from_inputs, like_input, normalize_axes
 from symrt.ops.core.kernel import Call
+from symrt.ops.core.misfits import has_fractions
 from symrt.ops.core.record import StorageRule, define
 from symrt.ops.internal.csr import csr_parts
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Dense, Pattern
@@ -181,4 +182,5 @@ define(
     shape=_shape,
     storage=[StorageRule((stype,), stype, pattern=0, dense_in_mxnet=True) for stype in (ROW_SPARSE, CSR)],
     lower=_lower,
+    misfit=has_fractions,
 )

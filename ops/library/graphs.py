@@ -14,6 +14,7 @@ from symrt.ops.core import attributes as attr
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes, like_input
+from symrt.ops.core.misfits import has_fractions
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.csr import CsrParts, csr_parts
 from symrt.ops.internal.segments import sort_by_key
@@ -319,6 +320,7 @@ def _by_id(name: str, doc: str, compute: BySegment, shape: Callable[[Shapes], No
         shape=shape,
         dtype=like_input(0),
         lower=functools.partial(_lower_by_id, compute),
+        misfit=has_fractions if name in ("mean", "softmax") else None,
     )
 
 

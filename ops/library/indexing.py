@@ -259,11 +259,15 @@ def _scatter_shape(shapes: Shapes) -> None:
 
 
 def _scatter(xp: Any, attrs: Attrs, x: Array, indices: Array) -> Array:
-    sizes, width = attrs.shape[: len(indices)], math.prod(attrs.shape[len(indices) :])
-    rows = _offsets(xp, indices, sizes).reshape(-1)
-    ordered = xp.sort(rows)
+    ordered = xp.sort(_offsets(xp, indices, attrs.shape[: len(indices)]).reshape(-1))
     if bool((ordered[1:] == ordered[:-1]).any()):
         raise MXNetIndexError("a point is given twice, so one of its values would be lost; segment_sum adds them")
+    return scatter_points(xp, attrs, x, indices)
+
+
+def scatter_points(xp: Any, attrs: Attrs, x: Array, indices: Array) -> Array:
+    sizes, width = attrs.shape[: len(indices)], math.prod(attrs.shape[len(indices) :])
+    rows = _offsets(xp, indices, sizes).reshape(-1)
     out = xp.zeros((math.prod(sizes), width), x.dtype)
     out[rows] = x.reshape(len(rows), width)
     return out.reshape(attrs.shape)

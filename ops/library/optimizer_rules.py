@@ -17,6 +17,7 @@ from symrt.ops.core.attributes import Attribute, Attrs
 from symrt.ops.core.catch_up import CatchUp, Matrix, closed_form
 from symrt.ops.core.formula import Expr, Operand
 from symrt.ops.core.kernel import Call, Step
+from symrt.ops.core.misfits import has_fractions
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.core.update_rule import GRAD, LR, RESCALE_GRAD, ROW_MEAN, WD, WEIGHT, UpdateRule, state
 from symrt.ops.internal.apply_rule import apply_rule, check_operands
@@ -73,6 +74,7 @@ def _rule(
             prepare=_prepare,
             mutates=tuple(range(2, 2 + len(states))),
             update=update,
+            misfit=has_fractions,
         )
         return results
 

@@ -12,6 +12,7 @@ from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.formula import Expr
 from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes, describe_shape, is_complete, product
+from symrt.ops.core.misfits import has_fractions
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.checks import require
 from symrt.ops.library.unary import sigmoid
@@ -74,6 +75,7 @@ def output_layer(
         dtype=label_dtype,
         gradient=weighted_gradient,
         is_loss=True,
+        misfit=has_fractions,
         **traits,
     )
 

@@ -21,7 +21,8 @@ from symrt.ops.core.inference import (
     product,
 )
 from symrt.ops.core.kernel import Call, store
-from symrt.ops.core.record import StorageRule, define, every_input, no_gradient
+from symrt.ops.core.misfits import adds_up, has_fractions, has_fractions_if
+from symrt.ops.core.record import OPERATORS, StorageRule, define, every_input, no_gradient
 from symrt.ops.library.sums import REDUCTION_ATTRS, keeps_rows, kept_shape, reduced_axes, reduced_shape
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Array, Shape
@@ -163,8 +164,9 @@ def _define_skipping_nan(name: str, noun: str, neutral: int) -> None:
     def lower(b: Builder, node: Application) -> Value:
         return b.apply(name, b.apply("_replace_nan", *node.inputs, by=neutral), **vars(node.attrs))
 
+    misfit = OPERATORS[name].misfit
     doc = f"The {noun} along the given axes, with NaN counting as {neutral}."
-    define(f"nan{name}", doc, attrs=REDUCTION_ATTRS, shape=from_inputs(reduced_shape), lower=lower)
+    define(f"nan{name}", doc, attrs=REDUCTION_ATTRS, shape=from_inputs(reduced_shape), lower=lower, misfit=misfit)
 
 
 _define_skipping_nan("sum", "sum", 0)
@@ -236,6 +238,7 @@ define(
     reference=_norm,
     gradient=_norm_gradient,
     rowwise=keeps_rows,
+    misfit=has_fractions_if(lambda attrs: attrs.ord == 2),
 )
 
 
@@ -257,6 +260,7 @@ define(
     attrs={"axes": integers(None), "keepdims": flag()},
     shape=from_inputs(lambda attrs, data: reduced_shape(attrs.replace(axis=attrs.axes), data)),
     lower=_lower_moments,
+    misfit=has_fractions,
 )
 
 
@@ -309,5 +313,6 @@ define(
     dtype=dtype_attribute,
     reference=_cumsum,
     gradient=_cumsum_gradient,
+    misfit=adds_up,
     rowwise=lambda node: (0,) if (node.attrs.axis or 0) % node.output.rank else (),
 )

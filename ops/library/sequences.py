@@ -11,6 +11,7 @@ from symrt.ops.core.attributes import flag, integer, number, opaque
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.formula import Expr
 from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes, fixed_dtype, shape_attribute, with_size
+from symrt.ops.core.misfits import fills_with
 from symrt.ops.core.record import Lowering, define
 from symrt.ops.library.axes import stretch
 from symrt.ops.library.lookups import positions
@@ -84,7 +85,7 @@ def _lower_mask(b: Builder, node: Application) -> Value:
     x, attrs = node.inputs[0], node.attrs
     if not attrs.use_sequence_length:
         return b.view(x, x.shape)
-    lengths = b.cast(node.inputs[1], INT64)  # one beyond the last step masks nothing
+    lengths = positions(b, node.inputs[1], 2**62, "raise")  # one beyond the last step masks nothing
     inside = _by_step(b, node, lengths, lambda step, length: formula.indicator(step < length), x.shape[attrs.axis])
     return b.apply("where", inside, x, b.full(x.shape, x.dtype, cast_scalar(attrs.value, x.dtype).item()))
 
@@ -120,6 +121,7 @@ def _define(name: str, doc: str, shape: Callable[[Shapes], None], lower: Lowerin
         shape=shape,
         dtype=_sequence_dtype,
         lower=lower,
+        misfit=fills_with("value") if "value" in attrs else None,
     )
 
 

@@ -19,6 +19,7 @@ from symrt.ops.core.inference import (
     with_size,
 )
 from symrt.ops.core.kernel import Call, Step
+from symrt.ops.core.misfits import fills_with
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.core.sizes import dimensions_in
 from symrt.ops.library.axes import move_axes, stretch
@@ -293,6 +294,7 @@ define(
     attrs={"mode": choice("constant", "edge", "reflect"), "pad_width": integers(), "constant_value": number(0)},
     shape=from_inputs(_padded),
     lower=_lower_pad,
+    misfit=fills_with("constant_value"),
 )
 
 

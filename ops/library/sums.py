@@ -10,11 +10,12 @@ from symrt.ops.core import attributes as attr
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import from_inputs, like_input, normalize_axes
+from symrt.ops.core.misfits import adds_up, has_fractions
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.csr import csr_parts
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE, Pattern
 from symrt.storage.device import Array, Device, Shape
-from symrt.storage.dtypes import FLOAT32, FLOAT64, INT64
+from symrt.storage.dtypes import FLOAT16, FLOAT32, FLOAT64
 
 REDUCTION_ATTRS = {"axis": attr.integers(None), "keepdims": attr.flag(), "exclude": attr.flag()}
 
@@ -82,9 +83,8 @@ def _spread(builder: Builder, node: Application) -> Value:
 
 def _lower_mean(builder: Builder, node: Application) -> Value:
     data = node.inputs[0]
-    wider = FLOAT32 if data.dtype.kind == "f" else INT64
-    if data.dtype.itemsize < wider.itemsize:  # the sum may not fit where the mean does
-        data = builder.apply("_convert", data, dtype=wider)
+    if data.dtype == FLOAT16:  # the sum may not fit where the mean does
+        data = builder.apply("_convert", data, dtype=FLOAT32)
     return builder.map(lambda total: total / _count(node), _sum(builder, node, data))
 
 
@@ -109,6 +109,7 @@ define(
     storage=[StorageRule(ANY, DENSE)],
     lower=lambda builder, node: _sum(builder, node, node.inputs[0]),
     gradient=lambda builder, node, i: builder.map(lambda g: g, _spread(builder, node), shape=node.inputs[0].shape),
+    misfit=adds_up,
     **_FIELDS,
 )
 define(
@@ -119,6 +120,7 @@ define(
     gradient=lambda builder, node, i: builder.map(
         lambda g: g / _count(node), _spread(builder, node), shape=node.inputs[0].shape
     ),
+    misfit=has_fractions,
     **_FIELDS,
 )
 define(

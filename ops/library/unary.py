@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -20,6 +21,7 @@ from symrt.ops.core.elementwise import (
     zero_if,
 )
 from symrt.ops.core.formula import Expr
+from symrt.ops.core.misfits import has_fractions
 from symrt.ops.core.record import ANY, StorageRule, define, every_input, no_gradient
 from symrt.storage.buffers import DENSE
 
@@ -27,6 +29,10 @@ from symrt.storage.buffers import DENSE
 def _sparse(name: str, doc: str, forward: Formula, derivative: Formula | None = None, **fields: Any) -> None:
     """A function that maps 0 to 0, and so keeps its input's storage."""
     elementwise(name, doc, forward, derivative, storage=keeps_zero(), **fields)
+
+
+_fractional = functools.partial(elementwise, misfit=has_fractions)
+_sparse_fractional = functools.partial(_sparse, misfit=has_fractions)
 
 
 def _sign(x: Expr) -> Expr:
@@ -37,7 +43,7 @@ def sigmoid(x: Expr) -> Expr:
     return 1 / (1 + f.exp(-x))
 
 
-def _round(x: Expr) -> Expr:
+def nearest(x: Expr) -> Expr:
     whole = f.trunc(x)
     return f.where(abs(x - whole) >= 0.5, whole + _sign(x), whole)
 
@@ -66,49 +72,49 @@ _sparse(
     lambda g, x, y: f.where(y > 0, g, 0),
     gradient_pattern=if_like_input,
 )
-_sparse("sqrt", "The square root.", f.sqrt, lambda g, x, y: g * 0.5 / y)
-_sparse("cbrt", "The cube root.", f.cbrt, lambda g, x, y: g / (3 * y * y))
-_sparse("log1p", "log(1 + x), exact for small x.", f.log1p, lambda g, x, y: g / (1 + x))
-_sparse("expm1", "exp(x) - 1, exact for small x.", f.expm1, lambda g, x, y: g * f.exp(x))
-_sparse("sin", "The sine.", f.sin, lambda g, x, y: g * f.cos(x))
-_sparse("tan", "The tangent.", f.tan, lambda g, x, y: g * (1 + y * y))
-_sparse("arcsin", "The inverse sine.", f.arcsin, lambda g, x, y: g / f.sqrt(1 - x * x))
-_sparse("arctan", "The inverse tangent.", f.arctan, lambda g, x, y: g / (1 + x * x))
-_sparse("sinh", "The hyperbolic sine.", f.sinh, lambda g, x, y: g * f.cosh(x))
-_sparse("tanh", "The hyperbolic tangent.", f.tanh, lambda g, x, y: g * (1 - y * y))
-_sparse("arcsinh", "The inverse hyperbolic sine.", f.arcsinh, lambda g, x, y: g / f.hypot(x, 1))
-_sparse("arctanh", "The inverse hyperbolic tangent.", f.arctanh, lambda g, x, y: g / (1 - x * x))
-_sparse("degrees", "Radians to degrees.", lambda x: x * (180 / math.pi), lambda g, x, y: g * (180 / math.pi))
-_sparse("radians", "Degrees to radians.", lambda x: x * (math.pi / 180), lambda g, x, y: g * (math.pi / 180))
-_sparse("round", "The nearest integer; halves go away from zero.", _round)
+_sparse_fractional("sqrt", "The square root.", f.sqrt, lambda g, x, y: g * 0.5 / y)
+_sparse_fractional("cbrt", "The cube root.", f.cbrt, lambda g, x, y: g / (3 * y * y))
+_sparse_fractional("log1p", "log(1 + x), exact for small x.", f.log1p, lambda g, x, y: g / (1 + x))
+_sparse_fractional("expm1", "exp(x) - 1, exact for small x.", f.expm1, lambda g, x, y: g * f.exp(x))
+_sparse_fractional("sin", "The sine.", f.sin, lambda g, x, y: g * f.cos(x))
+_sparse_fractional("tan", "The tangent.", f.tan, lambda g, x, y: g * (1 + y * y))
+_sparse_fractional("arcsin", "The inverse sine.", f.arcsin, lambda g, x, y: g / f.sqrt(1 - x * x))
+_sparse_fractional("arctan", "The inverse tangent.", f.arctan, lambda g, x, y: g / (1 + x * x))
+_sparse_fractional("sinh", "The hyperbolic sine.", f.sinh, lambda g, x, y: g * f.cosh(x))
+_sparse_fractional("tanh", "The hyperbolic tangent.", f.tanh, lambda g, x, y: g * (1 - y * y))
+_sparse_fractional("arcsinh", "The inverse hyperbolic sine.", f.arcsinh, lambda g, x, y: g / f.hypot(x, 1))
+_sparse_fractional("arctanh", "The inverse hyperbolic tangent.", f.arctanh, lambda g, x, y: g / (1 - x * x))
+_sparse_fractional("degrees", "Radians to degrees.", lambda x: x * (180 / math.pi), lambda g, x, y: g * (180 / math.pi))
+_sparse_fractional("radians", "Degrees to radians.", lambda x: x * (math.pi / 180), lambda g, x, y: g * (math.pi / 180))
+_sparse("round", "The nearest integer; halves go away from zero.", nearest)
 _sparse("rint", "The nearest integer; halves go down.", _rint)
 _sparse("ceil", "Rounds up.", f.ceil)
 _sparse("floor", "Rounds down.", f.floor)
 _sparse("trunc", "Rounds towards zero.", f.trunc)
 _sparse("fix", "Rounds towards zero.", f.trunc)
 
-elementwise("exp", "e to the power x.", f.exp, lambda g, x, y: g * y, gradient_pattern=as_it_arrives)
-elementwise("log", "The natural logarithm.", f.log, lambda g, x, y: g / x)
-elementwise("log2", "The logarithm to base 2.", f.log2, lambda g, x, y: g / (x * math.log(2)))
-elementwise("log10", "The logarithm to base 10.", f.log10, lambda g, x, y: g / (x * math.log(10)))
-elementwise("sigmoid", "1 / (1 + exp(-x)).", sigmoid, lambda g, x, y: g * y * (1 - y))
-elementwise("cos", "The cosine.", f.cos, lambda g, x, y: -g * f.sin(x), gradient_pattern=if_like_given_input)
-elementwise(
+_fractional("exp", "e to the power x.", f.exp, lambda g, x, y: g * y, gradient_pattern=as_it_arrives)
+_fractional("log", "The natural logarithm.", f.log, lambda g, x, y: g / x)
+_fractional("log2", "The logarithm to base 2.", f.log2, lambda g, x, y: g / (x * math.log(2)))
+_fractional("log10", "The logarithm to base 10.", f.log10, lambda g, x, y: g / (x * math.log(10)))
+_fractional("sigmoid", "1 / (1 + exp(-x)).", sigmoid, lambda g, x, y: g * y * (1 - y))
+_fractional("cos", "The cosine.", f.cos, lambda g, x, y: -g * f.sin(x), gradient_pattern=if_like_given_input)
+_fractional(
     "cosh", "The hyperbolic cosine.", f.cosh, lambda g, x, y: g * f.sinh(x), gradient_pattern=if_like_given_input
 )
-elementwise("arccos", "The inverse cosine.", f.arccos, lambda g, x, y: -g / f.sqrt(1 - x * x))
-elementwise("arccosh", "The inverse hyperbolic cosine.", f.arccosh, lambda g, x, y: g / f.sqrt(x * x - 1))
-elementwise("rsqrt", "1 / sqrt(x).", lambda x: 1 / f.sqrt(x), lambda g, x, y: g * -0.5 * y / x)
-elementwise("rcbrt", "1 / cbrt(x).", lambda x: 1 / f.cbrt(x), lambda g, x, y: -g * y / (3 * x))
-elementwise("reciprocal", "1 / x.", lambda x: 1 / x, lambda g, x, y: -g * y * y)
+_fractional("arccos", "The inverse cosine.", f.arccos, lambda g, x, y: -g / f.sqrt(1 - x * x))
+_fractional("arccosh", "The inverse hyperbolic cosine.", f.arccosh, lambda g, x, y: g / f.sqrt(x * x - 1))
+_fractional("rsqrt", "1 / sqrt(x).", lambda x: 1 / f.sqrt(x), lambda g, x, y: g * -0.5 * y / x)
+_fractional("rcbrt", "1 / cbrt(x).", lambda x: 1 / f.cbrt(x), lambda g, x, y: -g * y / (3 * x))
+_fractional("reciprocal", "1 / x.", lambda x: 1 / x, lambda g, x, y: -g * y * y)
 elementwise("gamma", "The gamma function.", f.gamma, lambda g, x, y: g * y * f.digamma(x))
-elementwise("gammaln", "log(abs(gamma(x))).", f.gammaln, lambda g, x, y: g * f.digamma(x))
-elementwise("erf", "The error function.", f.erf, lambda g, x, y: g * f.exp(-x * x) * (2 / math.sqrt(math.pi)))
-elementwise(
+_fractional("gammaln", "log(abs(gamma(x))).", f.gammaln, lambda g, x, y: g * f.digamma(x))
+_fractional("erf", "The error function.", f.erf, lambda g, x, y: g * f.exp(-x * x) * (2 / math.sqrt(math.pi)))
+_fractional(
     "softsign", "x / (1 + abs(x)).", lambda x: x / (1 + abs(x)), lambda g, x, y: g / ((1 + abs(x)) * (1 + abs(x)))
 )
 elementwise("logical_not", "1 where x is 0, else 0.", lambda x: f.indicator(f.equal(x, 0)), gives_mask=True)
-elementwise(
+_fractional(
     "hard_sigmoid",
     "alpha * x + beta, limited to the range 0 to 1.",
     lambda x, alpha, beta: f.maximum(f.minimum(alpha * x + beta, 1), 0),
@@ -122,7 +128,7 @@ def _smooth_l1(x: Expr, scalar: float) -> Expr:
     return f.where(abs(x) > 1 / curve, abs(x) - 0.5 / curve, 0.5 * curve * x * x)
 
 
-elementwise(
+_fractional(
     "smooth_l1",
     "(scalar * x)**2 / 2 near zero, and a line of slope 1 beyond 1 / scalar**2.",
     _smooth_l1,

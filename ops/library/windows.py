@@ -13,6 +13,7 @@ from symrt.ops.core.attributes import Attrs, choice, flag, integer, integers, op
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import UNKNOWN, Shapes, from_inputs, product, shape_attribute
+from symrt.ops.core.misfits import has_fractions_if
 from symrt.ops.core.record import define
 from symrt.ops.library.axes import move_axes
 from symrt.storage.device import Array, Shape
@@ -262,4 +263,5 @@ define(
     },
     shape=from_inputs(_pooled_shape),
     lower=_lower_pooling,
+    misfit=has_fractions_if(lambda attrs: attrs.pool_type in ("avg", "lp")),
 )

@@ -381,7 +381,7 @@ class NDArray(Operand):
 
     __iadd__, __isub__ = _in_place(operand.ADD), _in_place(operand.SUBTRACT)
     __imul__, __itruediv__ = _in_place(operand.MULTIPLY), _in_place(operand.DIVIDE)
-    __imod__ = _in_place(operand.MODULO)
+    __ifloordiv__, __imod__ = _in_place(operand.FLOOR_DIVIDE), _in_place(operand.MODULO)
 
     def __len__(self) -> int:
         return self._buffer.shape[0]

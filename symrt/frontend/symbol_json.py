@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symrt.frontend.nodes import is_annotation, parse_parameters, stored_key, variable_node
+from symrt.frontend.symbol_migration import former, is_former
 from symrt.graph.saved_names import remember_name, saved_name
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.attributes import Attrs
@@ -18,6 +19,8 @@ from symrt.storage.errors import MXNetError
 
 _MXNET_VERSION = 10901
 _OWN_NAME = "__symrt_op__"  # the note that names an operator which is saved as another
+_VERSION = 2
+_OWN_VERSION = "__symrt_version__"  # the note on a node that keeps the meaning of an earlier version
 _ITEMS_ON_ONE_LINE = 10
 _MAX_SPLIT_OUTPUTS = 1_000_000  # in one file; a few bytes can declare any number
 
@@ -31,12 +34,17 @@ def write_json(graph: SymbolGraph) -> str:
     """The graph, laid out as MXNet lays it out, so that a file that is saved again does not change."""
     nodes = graph.nodes
     number = {node: i for i, node in enumerate(nodes)}
+    versions = {"mxnet_version": ["int", _MXNET_VERSION]}
+    if is_current := any(node.op and former(node.op) is not node.op for node in nodes):
+        versions["symrt_version"] = ["int", _VERSION]
     fields = {
-        "nodes": _write_lines("[]", [_write_node(node, number) for node in nodes], 1),
+        "nodes": _write_lines("[]", [_write_node(node, number, is_current) for node in nodes], 1),
         "arg_nodes": _write_list([number[node] for node in graph.inputs], 1),
         "node_row_ptr": _write_list([0, *itertools.accumulate(map(_count_outputs, nodes))], 1),
         "heads": _write_list([[number[node], output, 0] for node, output in graph.heads], 1),
-        "attrs": _dump({"mxnet_version": ["int", _MXNET_VERSION]}),
+        "attrs": _dump(versions)
+        if len(versions) == 1
+        else _write_object({key: _dump(versions[key]) for key in versions}, 1),
     }
     return _write_object(fields, 0)
 
@@ -58,10 +66,12 @@ def _write_object(fields: Mapping[str, str], depth: int) -> str:
     return _write_lines("{}", [f"{_dump(key)}: {text}" for key, text in fields.items()], depth)
 
 
-def _write_node(node: Node, number: Mapping[Node, int]) -> str:
+def _write_node(node: Node, number: Mapping[Node, int], is_file_current: bool) -> str:
     op_name, text = saved_name(node), dict(node.text or {})
     if node.op and op_name != node.op.name:
         text[_OWN_NAME] = node.op.name
+    if is_file_current and node.op and is_former(node.op):
+        text[_OWN_VERSION] = "1"
     fields = {"op": _dump(op_name), "name": _dump(node.name)}
     for name, meant in _unwritten(node).items():
         if (value := getattr(node.attrs, name)) != meant:
@@ -119,9 +129,15 @@ class _Reader:
         self.nodes: list[Node] = []
         self.output_counts: list[int] = []
         self.split_outputs = 0
+        self.version = 1
 
     def graph(self, document: Any) -> list[Entry]:
-        for position, record in enumerate(_field(document, "nodes", list)):
+        records = _field(document, "nodes", list)
+        if isinstance(versions := document.get("attrs"), dict) and "symrt_version" in versions:
+            if versions["symrt_version"] != ["int", _VERSION]:
+                raise MXNetError(f"its version is {versions['symrt_version']!r:.100}, which needs a later symrt")
+            self.version = _VERSION
+        for position, record in enumerate(records):
             try:
                 node = self.node(record)
             except MXNetError as error:
@@ -161,6 +177,8 @@ class _Reader:
         op = PYTHON_OPERATORS.get(op_name) or OPERATORS.get(op_name)  # a file does not tell `+` from elemwise_add
         if op is None or op.internal:
             raise MXNetError(f"the operator {op_name!r:.100} is unknown, or out of scope for symrt")
+        if text.pop(_OWN_VERSION, str(self.version)) == "1":
+            op = former(op)
         # An operator that has no attributes may carry any note.
         attrs = parse_parameters(op, text if op.attrs else {k: v for k, v in text.items() if is_annotation(k)})
         self.split_outputs += sum(max(getattr(attrs, key, 0), 0) for key in {"num_outputs", "sections"} & set(op.attrs))

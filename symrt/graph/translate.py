@@ -7,7 +7,6 @@ from typing import Any
 
 from symrt.graph.entry_counts import shared_with_user
 from symrt.graph.inference import infer_dtypes, infer_shapes_and_counts
-from symrt.graph.masks import refuse_truncated_factors
 from symrt.graph.saved_names import remember_shapes
 from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.graph.typed import Graph, Origin, Tensor, located
@@ -27,7 +26,6 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
     dtypes: Mapping[Entry, Any] = infer_dtypes(
         symbolic, {n: a.dtype for n, a in variables.items()}, assume_float32=True
     )
-    refuse_truncated_factors(symbolic, dtypes)
     graph = Graph()
     tensors: dict[Entry, Tensor] = {}
     for node in symbolic:
@@ -40,6 +38,7 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
         try:
             if not all(is_complete(shapes[entry]) for entry in entries):
                 raise MXNetError("its shape does not follow from the arguments' shapes")
+            node.op.check_result_fits(node.attrs, dtypes[entries[0]])
             inputs = [tensors[entry] for entry in node.inputs]
             remember_shapes(node, [tensor.shape for tensor in inputs])
             types: Any = [shapes[entry] for entry in entries], [dtypes[entry] for entry in entries]

@@ -292,9 +292,7 @@ def _binary_cross_entropy(site: Site) -> str:
         "And", site.op("GreaterOrEqual", label, site.number(0)), site.op("LessOrEqual", label, site.number(1))
     )
     label = site.graph.refuse_if(site.op("Not", is_chance), label, "a label is not from 0 to 1")
-    return elementwise(
-        "binary_cross_entropy_with_logits", dataclasses.replace(site, inputs=[x, label], dtypes=[site.dtype] * 2)
-    )
+    return elementwise(dataclasses.replace(site, inputs=[x, label], dtypes=[site.dtype] * 2))
 
 
 def _l2_normalization(site: Site) -> str:
@@ -357,7 +355,7 @@ def _broadcast(site: Site) -> str:
 # The other inputs of these are labels and weights, which prediction does without.
 OUTPUT_LAYERS: dict[str, Converter] = {
     **dict.fromkeys(["LinearRegressionOutput", "MAERegressionOutput", "SVMOutput"], _first),
-    "LogisticRegressionOutput": functools.partial(elementwise, "sigmoid"),
+    "LogisticRegressionOutput": elementwise,
     "SoftmaxOutput": of_floats(_softmax_output),
 }
 UNCHANGED: dict[str, Converter] = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from symrt.onnx.writer import GraphWriter
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
-from symrt.ops.core.record import OPERATORS
+from symrt.ops.core.record import OPERATORS, Operator
 from symrt.storage.buffers import DENSE
 
 
@@ -30,10 +29,9 @@ class _FormulaBuilder(Builder):
     def __init__(self, graph: GraphWriter) -> None:
         self.graph = graph
 
-    def lower(self, op: str, attrs: Attrs, inputs: Sequence[Value], dtype: np.dtype) -> Any:
-        lowering = OPERATORS[op].lower
-        assert lowering is not None
-        results = lowering(self, Application(attrs, inputs, [Value((), dtype, DENSE)], None))
+    def lower(self, op: Operator, attrs: Attrs, inputs: Sequence[Value], dtype: np.dtype) -> Any:
+        assert op.lower is not None
+        results = op.lower(self, Application(attrs, inputs, [Value((), dtype, DENSE)], None))
         return results[0] if isinstance(results, Sequence) else results
 
     def apply_all(self, op: str, /, *inputs: Any, **attrs: Any) -> Sequence[Value]:
@@ -49,35 +47,35 @@ class _FormulaBuilder(Builder):
             arguments = [Typed(converted(graph, x.name, x.dtype, working), working) for x in inputs]
             name = converted(graph, *write_formula(graph, attrs["expr"], arguments, working), dtype)
         else:
-            return [self.lower(op, OPERATORS[op].parse(attrs), inputs, dtype)]
+            return [self.lower(OPERATORS[op], OPERATORS[op].parse(attrs), inputs, dtype)]
         return [_Named(name, dtype)]
 
     def dense(self, value: Value) -> Value:
         return value
 
 
-def elementwise(op: str, site: Site) -> str:
+def elementwise(site: Site) -> str:
     inputs = list(map(_Named, site.inputs, site.dtypes))
-    return _FormulaBuilder(site.graph).lower(op, site.attrs, inputs, site.dtype).name
+    return _FormulaBuilder(site.graph).lower(site.operator, site.attrs, inputs, site.dtype).name
 
 
 def _leaky_relu(site: Site) -> str:
     if site.attrs.act_type == "prelu" and len(site.shapes[1]) == 1:
         site.inputs[1] = site.along(site.inputs[1], 1)
-    return elementwise("LeakyReLU", site)
+    return elementwise(site)
 
 
 _UNARY = """abs sign negative square sqrt rsqrt reciprocal exp expm1 log log1p log2 log10 erf floor ceil trunc fix round
 rint sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh degrees radians logical_not relu sigmoid
 gelu silu hard_sigmoid softsign smooth_l1 clip Activation _rminus_scalar _rdiv_scalar _rpower_scalar _rmod_scalar
-_plus_scalar _minus_scalar _mul_scalar _div_scalar"""
+_plus_scalar _minus_scalar _mul_scalar _div_scalar _rfloor_divide_scalar"""
 _ARITHMETIC = ["add", "sub", "mul", "div"]
 _BINARY = """power mod maximum minimum hypot equal not_equal greater greater_equal lesser lesser_equal logical_and
-logical_or logical_xor"""
+logical_or logical_xor floor_divide"""
 
 
 def _converters(*names: str) -> dict[str, Converter]:
-    return {name: functools.partial(elementwise, name) for name in names}
+    return dict.fromkeys(names, elementwise)
 
 
 OF_ONE_ARRAY: dict[str, Converter] = {

@@ -107,9 +107,10 @@ class Translation:
                     raise Inexpressible(f"only the first output of {missing[0].node} can be exported")
                 known = ([facts[entry] for entry in entries] for facts in (values, shapes, dtypes))
                 output_shapes = [shapes[entry] for entry in node.outputs]
-                site = Site(graph, node.attrs, *known, output_shapes, dtypes[first], free_sizes)  # type: ignore[call-arg, arg-type]
+                site = Site(graph, node.op, node.attrs, *known, output_shapes, dtypes[first], free_sizes)  # type: ignore[call-arg, arg-type]
                 results = _convert(node.op.name, site, stypes[first] == "csr")  # type: ignore[union-attr]
-            except Inexpressible as cause:
+                site.operator.check_result_fits(node.attrs, site.dtype)
+            except (Inexpressible, MXNetValueError) as cause:
                 raise MXNetValueError(f"{node} cannot be exported to ONNX: {cause}") from None
             values.update(zip(node.outputs, results if isinstance(results, list) else [results]))
         for head in self.heads:

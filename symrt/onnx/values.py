@@ -11,6 +11,7 @@ import numpy as np
 from symrt.onnx.primitives import computing_dtype, converted
 from symrt.onnx.writer import GraphWriter
 from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.record import Operator
 from symrt.storage.errors import MXNetError
 
 # A size is a number, the name of a free size such as "batch", or None if it depends on those in another way.
@@ -45,6 +46,7 @@ class Site:
     """One application of an operator. `shapes` and `dtypes` are those of its inputs."""
 
     graph: GraphWriter
+    operator: Operator
     attrs: Attrs
     inputs: list[Any]
     shapes: list[Shape]

@@ -49,6 +49,7 @@ def _recipe(
     graph.origin = Origin("", op.name)
     try:
         shapes, dtypes = infer_outputs(op, attrs, inputs, hints)
+        op.check_result_fits(attrs, dtypes[0])
         if entries is not None and getattr(attrs, "num_entries", 0) is None:
             shapes[0] = (entries, *shapes[0][1:])
         outputs = graph.add(op, attrs, inputs, shapes, dtypes)

@@ -411,7 +411,6 @@ def test_an_integer_formula_wraps_a_negative_result(stype, ctx):
 def test_special_functions_of_integers(dtype, ctx):
     x = put(np.arange(1, 6).astype(dtype), ctx)
     equal(mx.nd.gamma(x), [1, 1, 2, 6, 24])
-    equal(mx.nd.erf(x), [0] * 5)
 
 
 def test_half_precision_batch_norm_with_a_large_mean(rng, ctx):

@@ -250,7 +250,7 @@ def test_integers_compare_with_a_fraction_as_in_numpy(compare, threshold, stype)
 
 def test_a_mask_that_is_divided_as_integers_does_not_scale_floats():
     mask, given = sym.var("ids") != 0, {"ids": nd.array([2, 0, 1], dtype="int64"), "x": nd.ones(3)}
-    with pytest.raises(mx.MXNetError, match="drops the fractions"):
+    with pytest.raises(mx.MXNetError, match="would drop"):
         (sym.var("x") * (mask / 2).reshape((3,))).eval(**given)
     assert (sym.var("x") * (mask.astype("float32") / 2)).eval(**given)[0].asnumpy().tolist() == [0.5, 0, 0.5]
 

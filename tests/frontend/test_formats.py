@@ -102,9 +102,11 @@ def test_a_file_that_cannot_be_read(tmp_path, load):
 
 def test_a_symbol_is_written_as_mxnet_writes_it(tmp_path):
     want = (FIXTURES / "model-symbol.json").read_bytes()
-    for symbol in (fixture_model(), mx.sym.load(FIXTURES / "model-symbol.json")):
-        symbol.save(tmp_path / "saved")
-        assert (tmp_path / "saved").read_bytes() == want
+    mx.sym.load(FIXTURES / "model-symbol.json").save(tmp_path / "saved")
+    assert (tmp_path / "saved").read_bytes() == want
+    fixture_model().save(tmp_path / "saved")
+    versions = b'{\n    "mxnet_version": ["int", 10901], \n    "symrt_version": ["int", 2]\n  }'
+    assert (tmp_path / "saved").read_bytes() == want.replace(b'{"mxnet_version": ["int", 10901]}', versions)
 
 
 def test_a_loaded_symbol_keeps_its_declarations():

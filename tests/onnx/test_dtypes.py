@@ -94,7 +94,7 @@ def test_small_large_and_special_values(name):
 
 
 LARGE = np.array([2**62 + 1, 2**53 + 1, 2**32 + 2**31, 2**32 + 5, 2**31, 7, 1, 0, -1, -(2**31) - 1, -(2**63)])
-EXACT = "add sub mul div mod maximum minimum equal greater lesser_equal"
+EXACT = "add sub mul floor_divide mod maximum minimum equal greater lesser_equal"
 
 
 @pytest.mark.parametrize("name", [f"broadcast_{name}" for name in EXACT.split()])

@@ -175,6 +175,9 @@ def broadcast_div(lhs: Any = None, rhs: Any = None, out: Any = None, name: str |
 def broadcast_equal(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
     """1 where lhs == rhs, else 0, broadcast together."""
 
+def broadcast_floor_divide(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
+    """lhs // rhs, the quotient rounded down, broadcast together."""
+
 def broadcast_greater(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
     """1 where lhs > rhs, else 0, broadcast together."""
 

@@ -175,6 +175,9 @@ def broadcast_div(lhs: _Input = None, rhs: _Input = None, name: str | None = Non
 def broadcast_equal(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """1 where lhs == rhs, else 0, broadcast together."""
 
+def broadcast_floor_divide(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
+    """lhs // rhs, the quotient rounded down, broadcast together."""
+
 def broadcast_greater(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """1 where lhs > rhs, else 0, broadcast together."""
 

@@ -164,10 +164,15 @@ def _graph_digest(text: bytes) -> str:
     return hashlib.sha256(_outline(text, ("name",)).encode()).hexdigest()
 
 
+def _version(text: bytes) -> Any:
+    return dict(json.loads(text).get("attrs", {})).get("symrt_version")
+
+
 def _is_same_network(text: bytes, former: bytes) -> bool:
     try:
-        return _outline(text, ("name", "attrs")) == _outline(former, ("name", "attrs"))
-    except (ValueError, LookupError, TypeError, RecursionError):  # the former file is damaged
+        have_one_version = _version(text) == _version(former)
+        return have_one_version and _outline(text, ("name", "attrs")) == _outline(former, ("name", "attrs"))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):  # the former file is damaged
         return False
 
 

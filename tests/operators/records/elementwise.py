@@ -88,6 +88,7 @@ ARITHMETIC = [
     (np.divide, "elemwise_div", "broadcast_div", "_div_scalar", "_rdiv_scalar"),
     (np.power, "_power", "broadcast_power", "_power_scalar", "_rpower_scalar"),
     (modulo, "_mod", "broadcast_mod", "_mod_scalar", "_rmod_scalar"),
+    (np.floor_divide, "_floor_divide", "broadcast_floor_divide", "_floor_divide_scalar", "_rfloor_divide_scalar"),
     (np.maximum, "_maximum", "broadcast_maximum", "_maximum_scalar", None),
     (np.minimum, "_minimum", "broadcast_minimum", "_minimum_scalar", None),
     (np.hypot, "_hypot", "broadcast_hypot", "_hypot_scalar", None),
