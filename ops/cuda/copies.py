@@ -7,45 +7,31 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from symrt.ops.core.kernel import Call
 from symrt.ops.cuda.launch import BLOCK, ceil_divide, kernel, structure
+from symrt.ops.cuda.uploads import uploader_of
 from symrt.storage.buffers import CSR, DENSE, Buffer, Pattern
 from symrt.storage.device import Array, Device
-from symrt.storage.dtypes import INT64, UINT8
+from symrt.storage.dtypes import INT64
 from symrt.storage.entry_order import pass_on_note
 
-MOST_COPIES = 64  # as in copies.cu
-MOST_PACKED = 2**22  # bytes; packing a larger array would cost more than a call to the driver
-_ALIGNMENT = 16
+MOST_COPIES, _COPY_WORDS = 64, 6  # as in copies.cu
 _LEAST_PADDED, _MOST_PADDED = 64, 2**26  # entries
 
 
-def copy_all(device: Device, pairs: Sequence[tuple[Array, Array]]) -> None:
-    """Copy contiguous arrays in one launch. Each pair is a target and its source; a longer target ends in zeros."""
+def copy_all(device: Device, pairs: Sequence[tuple[Array, Array]], repeating: Array | None = None) -> None:
+    """Copy contiguous arrays in one launch. Each pair is a target and its source.
+
+    A longer target ends in zeros or, if its source is `repeating`, in copies of the last element.
+    """
     for start in range(0, len(pairs), MOST_COPIES):
         words, blocks = [], 0
         for target, source in pairs[start : start + MOST_COPIES]:
-            words += [blocks, target.data.ptr, source.data.ptr, source.nbytes, target.nbytes]
+            repeated = source.itemsize if source is repeating and source.size else 0
+            words += [blocks, target.data.ptr, source.data.ptr, source.nbytes, target.nbytes, repeated]
             blocks += ceil_divide(target.nbytes, 8 * BLOCK)
-        copies = structure(words + [0] * (5 * MOST_COPIES - len(words)), INT64)
-        kernel(device, "copies.cu", "copy_all")(blocks * BLOCK, len(words) // 5, copies)
-
-
-def upload_all(device: Device, arrays: Sequence[np.ndarray]) -> list[Array]:
-    """Vectors of the host, on the device. The small ones travel in one copy."""
-    sizes = [ceil_divide(one.nbytes, _ALIGNMENT) * _ALIGNMENT * (one.nbytes <= MOST_PACKED) for one in arrays]
-    *starts, total = itertools.accumulate(sizes, initial=0)
-    packed = np.empty(total, UINT8)
-    for one, start, size in zip(arrays, starts, sizes):
-        if size:
-            packed[start : start + one.nbytes].view(one.dtype)[...] = one
-    block = device.from_host(packed)
-    return [
-        block[start : start + one.nbytes].view(one.dtype) if size else device.from_host(one)
-        for one, start, size in zip(arrays, starts, sizes)
-    ]
+        copies = structure(words + [0] * (_COPY_WORDS * MOST_COPIES - len(words)), INT64)
+        kernel(device, "copies.cu", "copy_all")(blocks * BLOCK, len(words) // _COPY_WORDS, copies)
 
 
 class Feeder:
@@ -73,15 +59,20 @@ class Feeder:
                     on_host += [pattern.indptr, pattern.indices, values.astype(target.dtype, copy=False)]
                 elif source.device is not device:
                     on_host.append(source.flat.astype(target.dtype, copy=False))
-            arrived = iter(upload_all(device, on_host) if on_host else ())
-            for target, place in self._targets:
-                source = sources[place]
-                if source.stype == CSR:
-                    target.set(Pattern(next(arrived), next(arrived)), next(arrived))
-                    pass_on_note(source.pattern.indices, target.pattern.indices)
-                else:
-                    pairs.append((target.array, source.array if source.device is device else next(arrived)))
-            copy_all(device, pairs)
+            with uploader_of(device).uploaded(on_host) as uploaded:
+                arrived, matrices = iter(uploaded), []
+                for target, place in self._targets:
+                    source = sources[place]
+                    if source.stype == CSR:  # a matrix keeps its parts, so they cannot stay where they arrive
+                        parts = [(device.empty(one.shape, one.dtype), one) for one in itertools.islice(arrived, 3)]
+                        pairs += parts
+                        matrices.append((target, source, [own for own, _ in parts]))
+                    else:
+                        pairs.append((target.array, source.array if source.device is device else next(arrived)))
+                copy_all(device, pairs)
+            for target, source, (indptr, indices, values) in matrices:
+                target.set(Pattern(indptr, indices), values)
+                pass_on_note(source.pattern.indices, target.pattern.indices)
 
 
 def padded_entries(entries: int) -> int:
@@ -93,7 +84,8 @@ class PadParts:
     """A step for `_csr_parts`, like `LendParts`, that copies the parts and pads the entries with zeros.
 
     The next batch then has the same addresses and, as far as the host knows, the same size. Kernels find its real
-    number of entries at the end of `indptr`.
+    number of entries at the end of `indptr`. The spare ones repeat the last column, so a growing table meets no
+    other id.
     """
 
     def __init__(self, call: Call) -> None:
@@ -112,7 +104,7 @@ class PadParts:
             if len(out.memory.array) < length:
                 out.memory.array = call.device.empty((length,), out.dtype)
             pairs.append((out.memory.array[:length], source))
-        copy_all(call.device, pairs)
+        copy_all(call.device, pairs, repeating=pattern.indices)
         self.versions[0] += pattern is not old_pattern
         self.versions[1] += 1
         self._parts = pattern, values

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from symrt.frontend import creation
-from symrt.frontend.context import cpu
+from symrt.frontend.context import Context, context_of, cpu, device_of
 from symrt.frontend.foreign import host_array, is_sparse_matrix
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.cpu.jit import kernel
+from symrt.storage.device import CPU, Array, Device
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 _KERNELS = Path(__file__).with_name("kernels.py")
@@ -21,12 +22,14 @@ _TILE_QUERIES = 1024
 _TILE_SCORES = 1 << 20
 
 
-def top_k(queries: Any, items: Any, k: int, exclude: Any = None, plus: Any = None) -> tuple[np.ndarray, np.ndarray]:
+def top_k(
+    queries: Any, items: Any, k: int, exclude: Any = None, plus: Any = None, ctx: Context | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """For each row of `queries`, the `k` rows of `items` with the largest dot products: their numbers and scores.
 
     Both results are NumPy arrays of shape (queries, k), with the best first. Of equal scores, the lower number wins.
-    Scores of NaN and -inf are left out. Places that no item is left for hold -1 and -inf. It runs on the CPU, and holds
-    about a million scores at a time.
+    Scores of NaN and -inf are left out. Places that no item is left for hold -1 and -inf. It holds about a million
+    scores at a time on the CPU, and 67 million on a GPU.
 
     Parameters
     ----------
@@ -38,17 +41,28 @@ def top_k(queries: Any, items: Any, k: int, exclude: Any = None, plus: Any = Non
         Of queries by items. Its nonzero entries are left out.
     plus : pair of sparse matrices, optional
         Of queries by terms, and of terms by items. Their product is added to the scores. Each call copies a SciPy
-        matrix, but not a CSRNDArray.
+        matrix, but not a CSRNDArray that is on `ctx`.
+    ctx : Context, optional
+        Where to search. By default that is where `items` is, if it is an NDArray, and otherwise the CPU.
     """
     if not isinstance(k, numbers.Integral) or k < 1:
         raise MXNetValueError(f"k must be a whole number of at least 1, not {k!r:.100}")
-    queries, items = _vectors("queries", queries), _vectors("items", items)
+    ctx = (items.context if isinstance(items, NDArray) else cpu()) if ctx is None else ctx
+    device = device_of(ctx)
+    queries, items = _vectors("queries", queries, device), _vectors("items", items, device)
     if queries.shape[1] != items.shape[1]:
         raise MXNetValueError(f"the queries have {queries.shape[1]} columns, but the items have {items.shape[1]}")
     dtype = np.dtype(np.float64 if items.dtype == np.float64 else np.float32)
     indptr, excluded = _excluded(exclude, len(queries), len(items))
-    product = None if plus is None else _SparseProduct(plus, len(queries), len(items), dtype)
+    factors = None if plus is None else _factors(plus, len(queries), len(items), device)
     best, ids = np.full((len(queries), k), -np.inf, dtype), np.full((len(queries), k), -1, np.int64)
+    if device.kind == "gpu":
+        from symrt.ops.cuda.search import search
+
+        with device.current():
+            search(device, queries, items, (indptr, excluded), factors, best, ids)
+        return ids, best
+    product = None if factors is None else _SparseProduct(*factors, dtype)
     offer, sort = kernel(_KERNELS, "offer", dtype).run, kernel(_KERNELS, "sort", dtype).run
     memory = np.empty(min(_TILE_SCORES, len(queries) * len(items)), dtype)
     for start in range(0, len(queries), _TILE_QUERIES):
@@ -66,20 +80,22 @@ def top_k(queries: Any, items: Any, k: int, exclude: Any = None, plus: Any = Non
     return ids, best
 
 
-def _vectors(name: str, given: Any) -> np.ndarray:
+def _vectors(name: str, given: Any, device: Device) -> Array:
     if is_sparse_matrix(given) or getattr(given, "stype", None) == "csr":
         raise MXNetTypeError(f"the {name} must be dense vectors, not a sparse matrix")
-    vectors = host_array(given)
+    is_there = isinstance(given, NDArray) and given._buffer.device is device and given.stype == "default"
+    vectors = given._buffer.dense_array() if is_there and device.kind == "gpu" else host_array(given)
     if vectors.ndim != 2:
         raise MXNetValueError(f"the {name} must be a matrix with a vector in each row, not of shape {vectors.shape}")
-    return vectors
+    return device.from_host(vectors) if isinstance(vectors, np.ndarray) else vectors
 
 
-def _matrix(name: str, given: Any, rows: int | None, columns: int | None) -> Any:
+def _matrix(name: str, given: Any, rows: int | None, columns: int | None, device: Device = CPU) -> Any:
     """The CSR buffer, whose parts are checked and sorted, since the kernels check no bounds."""
     if not (is_sparse_matrix(given) or getattr(given, "stype", None) == "csr"):
         raise MXNetTypeError(f"{name} must be a sparse matrix, not {type(given).__name__}")
-    array = given.as_in_context(cpu()) if isinstance(given, NDArray) else creation.array(given, cpu())
+    ctx = context_of(device)
+    array = given.as_in_context(ctx) if isinstance(given, NDArray) else creation.array(given, ctx)
     needed = tuple(size if wanted is None else wanted for size, wanted in zip(array.shape, (rows, columns)))
     if array.shape != needed:
         raise MXNetValueError(f"{name} has the shape {array.shape}, but {needed} is needed")
@@ -95,14 +111,17 @@ def _excluded(exclude: Any, queries: int, items: int) -> tuple[np.ndarray, np.nd
     return kept.searchsorted(matrix.pattern.indptr), matrix.pattern.indices[kept].astype(np.int64)
 
 
+def _factors(pair: Any, queries: int, items: int, device: Device) -> tuple[Any, Any]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise MXNetTypeError(f"plus must be a pair of sparse matrices, not {type(pair).__name__}")
+    left = _matrix("the first of plus", pair[0], queries, None, device)
+    return left, _matrix("the second of plus", pair[1], left.shape[1], items, device)
+
+
 class _SparseProduct:
     """Adds its part to each tile of scores, without forming the product."""
 
-    def __init__(self, pair: Any, queries: int, items: int, dtype: np.dtype) -> None:
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise MXNetTypeError(f"plus must be a pair of sparse matrices, not {type(pair).__name__}")
-        left = _matrix("the first of plus", pair[0], queries, None)
-        right = _matrix("the second of plus", pair[1], left.shape[1], items)
+    def __init__(self, left: Any, right: Any, dtype: np.dtype) -> None:
         self._indptr, self._items, terms = left.pattern.indptr, right.pattern.indices, left.pattern.indices
         self._factors, self._values = (matrix.values.astype(dtype, copy=False) for matrix in (left, right))
         self._cursors, self._ends = right.pattern.indptr[terms], right.pattern.indptr[1:][terms]

@@ -1,7 +1,7 @@
 """Runs the GPU suite: tests/cuda, and every other test that takes `ctx`.
 
 `emulated` runs it on the real CuPy over a mock driver, then compiles each of our kernels that ran to machine code.
-`real` runs it on gpu(0), then times the workloads beside the peers, and stops within eight minutes.
+`real` runs it on gpu(0), then times large steps and the workloads beside the peers, and stops within ten minutes.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 import symrt as mx
 
 ROOT = Path(__file__).resolve().parents[2]
-SUITE_SECONDS, TOTAL_SECONDS = 300, 465
+SUITE_SECONDS, LARGE_STEPS_SECONDS, TOTAL_SECONDS = 300, 120, 570
 PEERS = ("torch", "jax", "fbgemm")
 
 
@@ -70,6 +70,8 @@ def real(args, folder):
         print(f"Skipped, because no GPU can be used: {error}")
         return 0
     passed = run_suite(args, folder, SUITE_SECONDS)
+    large_steps = [sys.executable, "-m", "benchmarks.gpu_steps", f"--seconds={LARGE_STEPS_SECONDS}"]
+    passed = subprocess.call(large_steps, cwd=ROOT) == 0 and passed
     left = TOTAL_SECONDS - (time.monotonic() - start)
     command = [sys.executable, "-m", "benchmarks.compare", "--device=gpu", f"--seconds={left}"]
     command += [f"--{peer}={getattr(args, peer)}" for peer in PEERS if getattr(args, peer) is not None]

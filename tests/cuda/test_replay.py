@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import symrt as mx
-from symrt.ops.cuda import copies
+from symrt.ops.cuda import copies, uploads
 from symrt.ops.cuda.recording import SWITCH
 from symrt.storage.cuda import CudaDevice
 from tests.cuda.mock import counted, launched
@@ -166,12 +166,14 @@ def test_a_matrix_may_stay_or_change(is_output, ctx):
         assert not is_output or outputs[1].data.shape == (8,)
 
 
-def test_arrays_of_any_size_and_alignment_arrive_whole(ctx, monkeypatch):
-    monkeypatch.setattr(copies, "MOST_PACKED", 4000)
+@pytest.mark.parametrize("most", [4000, 2**28])
+def test_arrays_of_any_size_and_alignment_arrive_whole(most, ctx, monkeypatch):
+    monkeypatch.setattr(uploads, "MOST_IN_FLIGHT", most)
     rng, device = np.random.default_rng(0), ctx._device
     arrays = [rng.integers(1, 99, n).astype(dtype) for n in (*range(20), 600, 2100) for dtype in ("u1", "f2", "i8")]
     with device.current():
         targets = [device.xp.full(len(one) + 4, 7, one.dtype) for one in arrays]
-        copies.copy_all(device, [(t[1:-1], one) for t, one in zip(targets, copies.upload_all(device, arrays))])
+        with uploads.uploader_of(device).uploaded(arrays) as arrived:
+            copies.copy_all(device, [(target[1:-1], one) for target, one in zip(targets, arrived)])
     for target, one in zip(targets, arrays):
         np.testing.assert_array_equal(device.to_host(target), np.r_[7, one, 0, 0, 7])

@@ -8,12 +8,12 @@ __global__ void receive(double* out, i64 count, const IN_PLACE Sent sent) {
   if (thread_number() < count) out[thread_number()] = sent.values[thread_number()];
 }
 
-// `size` bytes are written: the source's `bytes`, and then zeros.
+// `size` bytes are written: the source's `bytes`, and then its last `repeated` bytes over and over, or zeros.
 struct Copy {
   i64 first_block;
   char* target;
   const char* source;
-  i64 bytes, size;
+  i64 bytes, size, repeated;
 };
 
 constexpr int MOST_COPIES = 64;
@@ -29,5 +29,8 @@ __global__ void copy_all(i64 count, const IN_PLACE Copies copies) {
     *reinterpret_cast<i64*>(copy.target + at) = *reinterpret_cast<const i64*>(copy.source + at);
     return;
   }
-  for (i64 end = lesser(at + 8, copy.size); at < end; ++at) copy.target[at] = at < copy.bytes ? copy.source[at] : 0;
+  for (i64 end = lesser(at + 8, copy.size); at < end; ++at) {
+    if (at < copy.bytes) copy.target[at] = copy.source[at];
+    else copy.target[at] = copy.repeated ? copy.source[copy.bytes - copy.repeated + (at & (copy.repeated - 1))] : 0;
+  }
 }

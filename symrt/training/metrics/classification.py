@@ -154,6 +154,8 @@ class Accuracy(_OfClasses):
         The outputs and the labels of a module that it reads. Given both, they are paired in order.
     """
 
+    _measures_on_gpu = True
+
     def __init__(
         self, axis: int = 1, name: str = "accuracy", output_names: Names = None, label_names: Names = None
     ) -> None:
@@ -220,6 +222,8 @@ class CrossEntropy(_OfClasses):
     output_names, label_names : list of str, optional
         The outputs and the labels of a module that it reads. Given both, they are paired in order.
     """
+
+    _measures_on_gpu = True
 
     def __init__(
         self, eps: float = 1e-12, name: str = "cross-entropy", output_names: Names = None, label_names: Names = None
@@ -315,6 +319,8 @@ class BinaryAccuracy(_OfClasses):
         The outputs and the labels of a module that it reads. Given both, they are paired in order.
     """
 
+    _measures_on_gpu = True
+
     def __init__(
         self,
         threshold: float = 0.5,
@@ -344,6 +350,8 @@ class LogLoss(_OfClasses):
     output_names, label_names : list of str, optional
         The outputs and the labels of a module that it reads. Given both, they are paired in order.
     """
+
+    _measures_on_gpu = True
 
     def __init__(
         self, eps: float = 1e-12, name: str = "logloss", output_names: Names = None, label_names: Names = None

@@ -26,6 +26,8 @@ def _aligned(label: np.ndarray, pred: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 class _MeanError(Tally):
+    _measures_on_gpu = True
+
     def __init__(self, name: str, output_names: Names, label_names: Names, average: str) -> None:
         check_average(average)
         super().__init__(name, output_names, label_names)
@@ -122,6 +124,8 @@ class Loss(Tally):
     label_names : list of str, optional
         Not used.
     """
+
+    _measures_on_gpu = True
 
     def __init__(self, name: str = "loss", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy
 
@@ -85,6 +85,7 @@ class Tally(EvalMetric):
 
     sum_metric, num_inst, global_sum_metric, global_num_inst = _Current(), _Current(), _Current(), _Current()
     _backlogs: tuple[Backlog, ...] = ()  # each leaves once it is measured
+    _measures_on_gpu = False  # its `_measure` also takes CuPy arrays, to which NumPy's functions hand over
 
     def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
         super().__init__(name, output_names, label_names, **({"has_global_stats": True} | kwargs))
@@ -151,7 +152,7 @@ def _usable(rows: ScoredRows) -> ScoredRows | None:
         if weight.shape[:1] != rows.label.shape[:1]:
             raise MXNetValueError(f"sample weights {weight.shape} do not fit labels {rows.label.shape}")
         if not weight.all():
-            is_left_out = numpy.asarray(rows.weights_for(rows.label.size) == 0).reshape(rows.label.shape)
+            is_left_out = numpy.equal(cast(Any, rows.weights_for(rows.label.size)), 0).reshape(rows.label.shape)
             rows = rows._replace(label=numpy.where(is_left_out, ANY_LABEL, rows.label))
     return None if any(array is not None and has_nan(array) for array in rows[:3]) else rows
 

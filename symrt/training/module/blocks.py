@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from symrt.storage.buffers import Dense
+from symrt.storage.device import CPU, Device
 from symrt.training.metrics.tally import ScoredRows, Tally
 from symrt.training.module.pairing import MetricInputs
 
 _BLOCK_VALUES = 1 << 15  # of the largest array: enough to spread NumPy's overhead, and few enough for the cache
+# To measure a block on a GPU is to wait for it, so that is done seldom.
+_GPU_BLOCK_VALUES, _MOST_GPU_BATCHES = 1 << 22, 1024
 
 Kind = tuple[Any, ...]  # the shape, the dtype and the device of a dense array
 
@@ -28,6 +33,7 @@ class BatchBlocks:
         self._later: list[Any] = []  # the readings that can wait
         self._blocks: list[tuple[int, Any, Kind]] = []  # an array's place, its block, and its kind
         self._count = self._capacity = 0
+        self._device: Device = CPU  # a GPU, if a block is on one
         self._latest: list[Kind | None] = []  # the last batch that was measured at once
         self._planned: list[Kind | None] = []  # the batch that the blocks were made for
         self._lock = threading.RLock()  # another thread may read a metric
@@ -79,19 +85,28 @@ class BatchBlocks:
                 return
             for metric, *_ in self._later:
                 metric._backlogs = tuple(other for other in metric._backlogs if other is not self)
-            joined = {
-                place: device.to_host(block[:count]).reshape(count * shape[0], *shape[1:])
-                for place, block, (shape, _, device) in self._blocks
-            }
+            blocks = {place: (block, kind) for place, block, kind in self._blocks}
+
+            @functools.cache
+            def joined(place: int, where: Device) -> Any:
+                block, (shape, _, device) = blocks[place]
+                return where.fetch(block[:count], device).reshape(count * shape[0], *shape[1:])
+
+            self._device.synchronize()  # a batch that it has refused raises here
             for metric, pairs, *_ in self._later:
-                metric._take([pair.described(ScoredRows(*[joined[place] for place in pair.places])) for pair in pairs])
+                where = self._device if metric._measures_on_gpu else CPU
+                rows = [pair.described(ScoredRows(*[joined(place, where) for place in pair.places])) for pair in pairs]
+                with where.current() if where is not CPU else contextlib.nullcontext():
+                    metric._take(rows)
 
     def _plan(self, kinds: list[Any]) -> None:
         sizes = [math.prod(kind[0]) if kind else 0 for kind in kinds]
+        self._device = next((kind[2] for kind in kinds if kind and kind[2].kind == "gpu"), CPU)
+        most = _BLOCK_VALUES // 2 if self._device is CPU else math.inf
 
         def can_wait(reading: MetricInputs) -> bool:
             metric, pairs = reading.metric, [pair.places for pair in reading.pairs or ()]
-            is_small = bool(pairs) and all(0 < sizes[place] <= _BLOCK_VALUES // 2 for pair in pairs for place in pair)
+            is_small = bool(pairs) and all(0 < sizes[place] <= most for pair in pairs for place in pair)
             return (
                 is_small
                 and isinstance(metric, Tally)
@@ -102,7 +117,9 @@ class BatchBlocks:
         self._later = [reading for reading in self._readings if can_wait(reading)]
         self._now = [reading for reading in self._readings if not can_wait(reading)]
         places = {place for reading in self._later for pair in reading.pairs for place in pair.places}
-        self._capacity = _BLOCK_VALUES // max((sizes[place] for place in places), default=1)
+        largest = max((sizes[place] for place in places), default=1)
+        on_gpu = min(max(_GPU_BLOCK_VALUES // largest, 1), _MOST_GPU_BATCHES)
+        self._capacity = _BLOCK_VALUES // largest if self._device is CPU else on_gpu
         self._blocks = []
         for place in places:
             shape, dtype, device = kinds[place]
