@@ -4,8 +4,9 @@ import contextlib
 import functools
 import importlib
 import math
+import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from symrt.storage.errors import MXNetError
 _NO_DRIVER = (34, 35)  # cudaErrorStubLibrary and cudaErrorInsufficientDriver, which a missing driver also gives
 _NO_DEVICE = 100  # cudaErrorNoDevice
 _PINNED = 1  # cudaMemoryTypeHost
+_PORTABLE_AND_MAPPED = 3  # cudaHostAllocPortable | cudaHostAllocMapped
+_WORDS_IN_A_PAGE = 512
 OLDEST_CUPY = (14, 2)  # 14.0 has no int64 `add.at`, and before 14.2 the disk cache misses some template kernels
 
 Fault = Callable[[int, int], MXNetError]  # makes the error from the two numbers that a kernel noted
@@ -83,6 +86,23 @@ class _SpecialFunctions:
         return compute
 
 
+class _Generator:
+    """CuPy's generator and, `on_host`, one for numbers that a CUDA graph is sent: CuPy's cannot be captured."""
+
+    def __init__(self, seed: int) -> None:
+        self._on_device, self.on_host = import_cupy().random.default_rng(seed), np.random.default_rng([seed, 1])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._on_device, name)
+
+
+class MappedWord(NamedTuple):
+    """One int64 in the host's memory, as both sides see it. A kernel may write it, and the host need not wait."""
+
+    on_host: np.ndarray
+    on_device: Array
+
+
 class CudaGraph:
     """Calling it queues the work that was captured."""
 
@@ -111,6 +131,24 @@ class CudaDevice(Device):
         self.fault = self.zeros((3,), INT64)
         self.may_have_fault = False  # set by whoever launches such a kernel, so that other reads cost nothing more
         self._fault_kinds: dict[Fault, int] = {}
+        self._mapped_pages: list[Any] = []
+        self._words_mapped, self._mapping_lock = 0, threading.Lock()
+
+    def new_mapped_word(self) -> MappedWord:
+        """It starts at 0. Its memory is never used again, since a queued kernel may outlive its owner."""
+        cuda = self.xp.cuda
+        with self._mapping_lock, self._cuda_device:
+            place = self._words_mapped % _WORDS_IN_A_PAGE
+            if not place:
+                self._mapped_pages.append(cuda.PinnedMemory(8 * _WORDS_IN_A_PAGE, _PORTABLE_AND_MAPPED))
+            self._words_mapped += 1
+            page = self._mapped_pages[-1]
+            # With unified addressing, which every 64-bit CUDA has, the device uses the host's address.
+            memory = cuda.UnownedMemory(page.ptr + 8 * place, 8, page, self.number)
+            on_device = self.xp.ndarray((1,), INT64, cuda.MemoryPointer(memory, 0))
+        on_host = np.frombuffer(cuda.PinnedMemoryPointer(page, 0), INT64, 1, 8 * place)
+        on_host[0] = 0
+        return MappedWord(on_host, on_device)
 
     def fault_kind(self, describe: Fault) -> int:
         """The number by which a kernel notes this fault. It is kept for good, so give the same object each time."""
@@ -211,3 +249,6 @@ class CudaDevice(Device):
     def seed(self, seed: int | None) -> None:
         with self._cuda_device:
             super().seed(seed)
+
+    def _new_generator(self, seed: int) -> Any:
+        return _Generator(seed)

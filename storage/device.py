@@ -95,11 +95,14 @@ class Device:
 
     def seed(self, seed: int | None) -> None:
         entropy = None if seed is None else (seed % 2**64, self.number)
-        rng = self.xp.random.default_rng(np.random.SeedSequence(entropy).generate_state(1, np.uint64).item())
+        rng = self._new_generator(np.random.SeedSequence(entropy).generate_state(1, np.uint64).item())
         if (own := _own_generators.get()) is not None:
             own.by_device[self] = rng
         else:
             self._rng = rng
+
+    def _new_generator(self, seed: int) -> Any:
+        return np.random.default_rng(seed)
 
 
 def _aligned(allocate: Any, shape: Shape, dtype: np.dtype) -> np.ndarray:

@@ -6,10 +6,10 @@ import functools
 import importlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +60,30 @@ class Call:
 
     def scratch(self, dims: Shape, dtype: np.dtype) -> Elastic:
         return Elastic(self.sizes, dims, dtype, self.device)
+
+
+class Plan(NamedTuple):
+    """The steps of one run. Plans of one call that have equal keys make steps that do the same."""
+
+    key: Hashable
+    make: Callable[[], Sequence[Step]]
+
+    def run(self) -> None:
+        for step in self.make():
+            step()
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A call's only step, if the host has work to do for each run, such as drawing a seed or making room.
+
+    A GPU calls `plan` before it queues any of a graph, so that work cannot read what the graph computes.
+    """
+
+    plan: Callable[[], Plan]
+
+    def __call__(self) -> None:
+        self.plan().run()
 
 
 @dataclass(frozen=True)

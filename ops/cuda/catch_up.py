@@ -11,8 +11,8 @@ import numpy as np
 from symrt.ops.core.catch_up import CatchUp
 from symrt.ops.core.kernel import Call, Step, Steps, tuned
 from symrt.ops.cuda.formulas import print_formula
-from symrt.ops.cuda.launch import BLOCK, HostValues, elements, kernel, run, structure, warp_team
-from symrt.ops.cuda.rows import as_table
+from symrt.ops.cuda.launch import BLOCK, HostValues, elements, kernel, structure, warp_team
+from symrt.ops.cuda.rows import as_table, with_tables
 from symrt.ops.internal.catch_up import LEAST_ENTRY, LEAST_FACTOR, named_rows, operands
 from symrt.storage.buffers import DENSE
 from symrt.storage.cuda import CudaDevice
@@ -40,11 +40,11 @@ def _for_rows(call: Call, make: Callable[[Any], list[Step]]) -> Steps:
     if rows.stype == DENSE:
         return list(make(rows))
 
-    def step() -> None:
+    def steps() -> list[Step]:
         numbers = as_table(rows).rows if table is None else None  # which may be padded, but needs no waiting
-        run(make(named_rows(call) if numbers is None else numbers))
+        return make(named_rows(call) if numbers is None else numbers)
 
-    return [step]
+    return with_tables(call, steps)
 
 
 @tuned("gpu", "_catch_up")

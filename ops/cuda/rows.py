@@ -7,10 +7,10 @@ places by repeating the last row's number. Our kernels recognise those and skip 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from symrt.ops.core.kernel import Call, Step, Steps
+from symrt.ops.core.kernel import Call, Plan, Planned, Step, Steps
 from symrt.ops.cuda.launch import run
 from symrt.storage.buffers import DENSE, AtMost, Buffer, RowSparse
 from symrt.storage.device import Array
@@ -50,7 +50,15 @@ def with_tables(call: Call, make: Callable[[], Sequence[Step]]) -> Steps:
     """The launches that `make` gives. If an input's rows may change from run to run, they are made anew for each."""
     if all(buffer.stype == DENSE or buffer in call.whole for buffer in call.inputs):
         return list(make())
+    sparse = [buffer for buffer in call.inputs if buffer.stype != DENSE]
+    if all(isinstance(buffer, RowSparse) for buffer in sparse):
+        return [Planned(lambda: Plan(tuple(map(layout_of, sparse)), make))]
     return [lambda: run(make())]
+
+
+def layout_of(buffer: RowSparse) -> Hashable:
+    """All that `as_table` depends on."""
+    return buffer.count_without_waiting(), buffer.value_buffer.data.ptr, buffer.row_buffer.data.ptr
 
 
 def store_rows(out: RowSparse, rows: Array, padded: bool = True) -> Array:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, cast
 
 from symrt.ops.core import formula
 from symrt.ops.core.extensible import Extensible
-from symrt.ops.core.kernel import Call, Step, Steps, prepare_reference, tuned
+from symrt.ops.core.kernel import Call, Plan, Planned, Step, Steps, prepare_reference, tuned
 from symrt.ops.cuda.formulas import print_formula
 from symrt.ops.cuda.launch import (
     BLOCK,
@@ -22,12 +23,13 @@ from symrt.ops.cuda.launch import (
     warp_team,
 )
 from symrt.ops.cuda.row_sums import GroupSums
-from symrt.ops.cuda.rows import as_table, with_tables
+from symrt.ops.cuda.rows import as_table, layout_of, with_tables
 from symrt.ops.growing.hash_index import DISCARDED
 from symrt.ops.internal.apply_rule import operands
 from symrt.ops.internal.updates import sum_and_update_calls
-from symrt.storage.buffers import CSR, DENSE
+from symrt.storage.buffers import CSR, DENSE, Dense, RowSparse
 from symrt.storage.cuda import CudaDevice
+from symrt.storage.dtypes import INT64
 
 _TURNS = 4  # rows for each team, where there is room for a row for each entry. Most ids repeat, and idle blocks cost
 _NO_SUMS = None, None, None, 0, None, 0, 0, None, 0
@@ -69,9 +71,32 @@ def _launch(call: Call, sums: GroupSums | None = None) -> GpuLaunch:
     return update.over(blocks * BLOCK, *arguments, *states, packed=packed, reach=width)
 
 
+def _may_go_by_slots(call: Call) -> bool:
+    weight, grad, *_, states = operands(call)
+    if weight.index is None or not (weight.index.is_on_device and call.attrs.lazy and isinstance(grad, RowSparse)):
+        return False
+    return all(one.index is weight.index and one.backlog is None for one in (weight, *states))
+
+
+def _plan_by_slots(call: Call) -> Plan:
+    """A growing table's update by a row_sparse gradient, as that of its memory by a compact one."""
+    weight, grad, settings, _, squares, states = operands(call)
+    device, (values, ids, count) = call.device, as_table(grad)
+
+    def launches() -> list[Step]:
+        gradient, slots = Dense(values.reshape(count, grad.width), device), Dense(device.empty((count,), INT64), device)
+        finding = weight.index.plan_finding([device.xp.arange(count) if ids is None else ids], [slots], DISCARDED)
+        inputs = [weight.slots, gradient, settings, slots, *filter(None, [squares]), *(one.slots for one in states)]
+        return [*finding.make(), _launch(replace(call, attrs=call.attrs.replace(compact=True), inputs=inputs))]
+
+    return Plan((layout_of(grad), weight.index.capacity), launches)
+
+
 @tuned("gpu", "_update")
 def generated_update(call: Call) -> Steps | None:
     weight, *_, states = operands(call)
+    if _has_kernel(call) and _may_go_by_slots(call):
+        return [Planned(lambda: _plan_by_slots(call))]
 
     def steps() -> list[Step]:
         if all(map(_stores_every_row, (weight, *states))):

@@ -1,4 +1,4 @@
-"""A hash table that gives each id a slot. It is on the host, whatever the device of the arrays that it indexes.
+"""A hash table that gives each id a slot. It is on the host. ops/cuda/growing.py has one for a GPU.
 
 It is a linear hash table (Litwin, 1980): each new id adds two buckets, by splitting two old ones. So nothing is ever
 rehashed all at once, and every array only gains elements at its end.
@@ -42,6 +42,8 @@ class HashIndex:
     bucket, with the step that last used it in the upper half. With a limit, `order` has the next older and the next
     newer slot, in a ring through slot 0. Ids and slots are flat int64 arrays.
     """
+
+    is_on_device = False
 
     def __init__(self, limit: int | None) -> None:
         self.limit, self.capacity = limit, 0

@@ -38,7 +38,12 @@ class SlotArray(RowSparseBase):
         cls, name: str, growth: Growth, start: Start, shape: Shape, dtype: np.dtype, device: Device
     ) -> SlotArray:
         """The weights of an empty table."""
-        index = GrowingIndex(name, growth, start, shape[1:], dtype, device)
+        kind = GrowingIndex
+        if device.kind == "gpu" and growth.min_count == 1 and growth.max_rows is None:
+            from symrt.ops.cuda.growing import DeviceIndex
+
+            kind = DeviceIndex
+        index = kind(name, growth, start, shape[1:], dtype, device)
         return cls(shape[0], index, index.weights)
 
     @property

@@ -90,7 +90,7 @@ class Table(Buffer):
 
     def ids(self) -> np.ndarray:
         """Those that have a row, in ascending order."""
-        ids = np.concatenate(self.placement.ask(self, GrowingIndex.ids))
+        ids = np.concatenate(self.placement.ask(self, operator.methodcaller("ids")))
         ids.sort()
         return ids
 

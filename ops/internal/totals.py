@@ -87,6 +87,10 @@ def _add_rows(call: Call) -> None:
 
 def _prepare(call: Call) -> Step:
     total, gradient, *compact = call.inputs
+    if compact and total.device.kind == "gpu":
+        whole = RowSparse(total.shape, total.dtype, total.device)
+        store = storing(whole, total, call.attrs.adds, call.sizes)
+        return lambda: (whole.set(compact[0].array, gradient.array), store())
     if compact or (total.stype == gradient.stype == ROW_SPARSE and total.device.kind == gradient.device.kind == "cpu"):
         return functools.partial(_add_rows, call)
     if gradient.device is not total.device:
@@ -104,8 +108,8 @@ def _prepare(call: Call) -> Step:
 
 ACCUMULATE = define(
     "_accumulate",
-    "Writes a gradient to a total on any device or, if it `adds`, adds it. If both are on the CPU, the gradient may "
-    "be `compact`.",
+    "Writes a gradient to a total on any device or, if it `adds`, adds it. If both are on one device, the gradient "
+    "may be `compact`.",
     internal=True,
     inputs=lambda attrs: ["total", "grad", *["rows"] * attrs.compact],
     outputs=(),

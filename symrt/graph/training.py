@@ -184,7 +184,9 @@ def _converted(graph: TrainingGraph, gradient: Gradient, like: Buffer) -> Gradie
 def _accumulate(graph: TrainingGraph, one: Trained, gradient: Gradient, total: Buffer, is_first: bool) -> Gradient:
     graph.origin = Origin(one.name, "variable", True, SUM)
     gradient = _converted(graph, gradient, total)
-    if not (graph.is_for_cpu and total.device.kind == "cpu" and total.stype == ROW_SPARSE):
+    # A total is on the first context.
+    takes_compact = total.device.kind == "cpu" and total.stype == ROW_SPARSE if graph.is_for_cpu else is_first
+    if not takes_compact:
         gradient = _spread(graph, gradient, total, ROW_SPARSE)
     for phase in (START, ADD) if is_first else (ADD,):
         graph.origin = Origin(one.name, "variable", True, phase)

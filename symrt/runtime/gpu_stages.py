@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
+from symrt.graph.typed import located
 from symrt.ops.core.elastic import Elastic, SizeValues, is_lent
 from symrt.ops.core.extensible import Extensible
-from symrt.ops.core.kernel import ForEachSize, Mode
+from symrt.ops.core.kernel import ForEachSize, Mode, Plan, Planned, Step
 from symrt.ops.core.sizes import Dimension
 from symrt.ops.cuda.branch import Turn
 from symrt.ops.cuda.launch import GpuLaunch, SetSize, Together
@@ -20,8 +21,15 @@ from symrt.runtime.tasks import Task, naming
 from symrt.storage.buffers import Dense
 from symrt.storage.cuda import CudaDevice
 from symrt.storage.device import Device
+from symrt.storage.errors import MXNetError
 
-_RECORDINGS_KEPT, _KEYS_COUNTED = 8, 64
+_RECORDINGS_KEPT, _KEYS_COUNTED = 32, 256
+
+Plans = dict[Task, Plan]
+
+
+def _steps_of(item: Item) -> Sequence[Step]:
+    return item.step.current() if isinstance(item.step, ForEachSize) else [cast(Step, item.step)]
 
 
 class GpuStages:
@@ -43,34 +51,67 @@ class GpuStages:
         self._tables = list({one for item in items for one in item.task.reads if type(one) is Extensible})
         self._addresses: list[int] = []
         self._recordings: dict[Any, Recording] = {}
+        self._preludes: dict[Any, list[tuple[Task, SetSize | Planned]]] = {}
         self._runs = Counter[Any]()
         self._patience = 1  # how often a key runs before it is recorded
 
     def __call__(self) -> None:
         sizes, recordings = self._sizes, self._recordings
+        given = (
+            self._mode.training,
+            *[sizes.values[place] for place in self._places],
+            *[counts[place] == seen[0] for (counts, place), seen in self._versions],
+        )
+        plans = self._plan(given)
         if sizes.capacities is not self._capacities:  # memory has moved
             recordings.clear()
             self._capacities = sizes.capacities
         if self._tables and (addresses := [table.flat.data.ptr for table in self._tables]) != self._addresses:
             recordings.clear()  # a growing table has moved
             self._addresses = addresses
-        key = (
-            self._mode.training,
-            *[sizes.values[place] for place in self._places],
-            *[memory.array.data.ptr for memory in self._lent],
-            *[counts[place] == seen[0] for (counts, place), seen in self._versions],
-        )
+        key = given, *[memory.array.data.ptr for memory in self._lent], *[plan.key for plan in plans.values()]
         if key not in recordings and self._is_due(key):
             if len(recordings) == _RECORDINGS_KEPT:
                 del recordings[next(iter(recordings))]
                 self._patience *= 2  # a recording costs many steps, so sizes that keep changing are left alone
-            recordings[key] = Recording(self._device, self._waves())
+            recordings[key] = Recording(self._device, self._waves(plans))
         if key in recordings:
             recordings[key]()
             return
         for stage in self._stages:
             for item in filter(self._is_needed, stage):
-                naming(item.task.origin, item.step)  # type: ignore[arg-type]
+                naming(item.task.origin, plans[item.task].run if item.task in plans else item.step)  # type: ignore[arg-type]
+
+    def _plan(self, given: Any) -> Plans:
+        """Do the host's part of each step that has one. It may move memory."""
+        if given not in self._preludes:
+            if len(self._preludes) > _KEYS_COUNTED:
+                self._preludes.clear()
+            found = list(self._host_steps())
+            self._preludes[given] = found if any(isinstance(step, Planned) for _, step in found) else []
+        plans = {}
+        for task, step in self._preludes[given]:
+            try:
+                if isinstance(step, Planned):
+                    plans[task] = step.plan()
+                else:
+                    step()
+            except MXNetError as error:
+                raise located(error, task.origin) from None
+        return plans
+
+    def _host_steps(self) -> Iterator[tuple[Task, SetSize | Planned]]:
+        for stage in self._stages:
+            for item in filter(self._is_needed, stage):
+                try:
+                    steps = _steps_of(item)
+                except MXNetError as error:
+                    raise located(error, item.task.origin) from None
+                for step in steps:
+                    if isinstance(step, SetSize):
+                        step()  # later stages are prepared for that size
+                    if isinstance(step, SetSize | Planned):
+                        yield item.task, step
 
     def _is_due(self, key: Any) -> bool:
         if len(self._runs) > _KEYS_COUNTED:
@@ -84,7 +125,7 @@ class GpuStages:
         (counts, place), seen = self._words[item.task]
         return bool(counts[place] != seen[0])
 
-    def _waves(self) -> Iterator[Wave]:
+    def _waves(self, plans: Plans) -> Iterator[Wave]:
         """Items that run aside go on a branch, which is joined before the first stage that depends on it."""
         read_aside: set[Any] = set()
         written_aside: set[Any] = set()
@@ -95,19 +136,19 @@ class GpuStages:
                 yield [Turn.JOIN]
                 read_aside, written_aside = set(), set()
             if aside:
-                yield from ([Turn.ASIDE], *self._in_step(aside), [Turn.BACK])
+                yield from ([Turn.ASIDE], *self._in_step(aside, plans), [Turn.BACK])
                 read_aside.update(*(item.reads for item in aside))
                 written_aside.update(*(item.writes for item in aside))
-            yield from self._in_step(main)
+            yield from self._in_step(main, plans)
 
-    def _in_step(self, items: Sequence[Item]) -> Iterator[Wave]:
+    def _in_step(self, items: Sequence[Item], plans: Plans) -> Iterator[Wave]:
         """The first steps of all the items, then their second steps, and so on."""
-        for parts in itertools.zip_longest(*map(self._own_waves, items), fillvalue=()):
+        for parts in itertools.zip_longest(*(self._own_waves(item, plans) for item in items), fillvalue=()):
             yield [step for part in parts for step in part]
 
-    def _own_waves(self, item: Item) -> Iterator[Wave]:
+    def _own_waves(self, item: Item, plans: Plans) -> Iterator[Wave]:
         task = item.task
-        for step in item.step.current() if isinstance(item.step, ForEachSize) else [item.step]:
+        for step in plans[task].make() if task in plans else _steps_of(item):
             if isinstance(step, SetSize):
                 step()  # later stages are prepared for that size
             if isinstance(step, GpuLaunch | SetSize | Together):

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from symrt.graph.typed import BACKWARD, Graph, Instruction, Origin, Tensor
 from symrt.ops.core.elastic import view
-from symrt.ops.core.kernel import USE_TUNED, Mode, as_one_step
+from symrt.ops.core.kernel import USE_TUNED, Mode, Plan, Planned, as_one_step
 from symrt.ops.core.record import OPERATORS
 from symrt.ops.internal.backlog import Backlog
 from symrt.ops.internal.csr import LendParts
@@ -118,7 +118,8 @@ class Linker:
         graph, tasks = self._graph, dict[Instruction, Task]()
         steady = find_steady(graph, self._constants)
         late: set[Tensor] = set()  # what only the backward pass computes
-        pads = context.device.kind == "gpu" and USE_TUNED.get() and may_pad_entries(graph)
+        finds_on_device = all(one.index.is_on_device for one in buffers.values() if one.index is not None)
+        pads = context.device.kind == "gpu" and USE_TUNED.get() and may_pad_entries(graph, finds_on_device)
         for step in steps:
             out, origin = step.output, step.origin
             if step.op.view or out in self._constants:
@@ -157,12 +158,13 @@ class Linker:
             tasks.append(Task(origin, BACKWARD, req if gradient else "zero", target, [step], sources, [target]))
             tasks[-1].is_queued = context.device.kind == "gpu" and all(one.stype == DENSE for one in (*sources, target))
         for state, value in self._graph.state_updates.items():
-            step = functools.partial(_store_state, context.mode, buffers[state], buffers[value])
+            step = Planned(functools.partial(_plan_storing, context.mode, buffers[state], buffers[value]))
             origin = replace(value.producer.origin if value.producer else Origin("", ""), backward=True)
             tasks.append(Task(origin, BACKWARD, "store state", state, [step], [buffers[value]], [buffers[state]]))
+            tasks[-1].is_queued = context.device.kind == "gpu" and state.stype == value.stype == DENSE
         return tasks
 
 
-def _store_state(mode: Mode, state: Buffer, value: Buffer) -> None:
-    if mode.training:
-        state.assign(value)
+def _plan_storing(mode: Mode, state: Buffer, value: Buffer) -> Plan:
+    steps = [functools.partial(state.assign, value)] if mode.training else []
+    return Plan(mode.training, lambda: steps)

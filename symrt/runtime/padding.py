@@ -15,11 +15,13 @@ _UNAFFECTED = {
     "_segment_sum",
     "_slots_by_entry",
     "_take_rows",
+    "_drop_entries",
     "_map",
 }
 
 
-def may_pad_entries(graph: Graph) -> bool:
+def may_pad_entries(graph: Graph, finds_on_device: bool) -> bool:
+    """`finds_on_device` says that all its growing tables have their index there."""
     counts = {step.attrs.count for step in graph.instructions if step.op.name == "_csr_parts"}
 
     def has_entries(value: object) -> bool:
@@ -28,6 +30,8 @@ def may_pad_entries(graph: Graph) -> bool:
     def is_affected(step: Instruction) -> bool:
         if step.op.view or not has_entries([step.attrs, *(tensor.shape for tensor in step.inputs)]):
             return False
+        if step.op.name == "_find_slots":  # one on the host may count ids
+            return not finds_on_device
         if step.op.name == "_map":
             return step.output.shape != step.attrs.domain or has_entries(step.attrs.expr)
         return step.op.name not in _UNAFFECTED or (step.op.name == "_group" and len(step.inputs) == 1)

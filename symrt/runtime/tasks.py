@@ -12,11 +12,12 @@ from symrt.graph.typed import BACKWARD, Graph, Instruction, Origin, Tensor, loca
 from symrt.ops.core.kernel import LARGE, USE_TUNED, Call, Step, Steps, bind_kernel
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import dimensions_in
-from symrt.storage.buffers import DENSE, Buffer
+from symrt.storage.buffers import DENSE, Buffer, RowSparse
 from symrt.storage.errors import MXNetError
 
 AHEAD = "ahead"  # backward work that needs only the batch, and may run beside a forward pass for training
 ROUTE = "route"  # the start of forward that finds which rows to fetch from other processes
+_READ_GRADIENTS = ("_check_finite", "_sum_squares", "_update", "_catch_up", "_note_step")
 
 
 class Version(NamedTuple):
@@ -58,7 +59,7 @@ def bind_task(call: Call, origin: Origin, phase: str, instruction: Instruction |
     result, has_effects = _result(call, instruction), op.opaque or "rng" in op.needs
     kernel = f"{op.name.lstrip('_')} ({kernel})"
     task = Task(origin, phase, kernel, result, steps, call.inputs, writes, instruction, has_effects)
-    task.call, task.is_queued = call, _is_queued(call) and not has_effects
+    task.call, task.is_queued = call, _is_queued(call)
     task.runs_aside = task.is_queued and instruction is not None and _prepares_sums(instruction)
     return task
 
@@ -74,7 +75,19 @@ def _is_queued(call: Call) -> bool:
     sets_size_from_data = call.op.counts and call.op.name != "_group"
     if call.device.kind != "gpu" or call.op.borrows_memory or sets_size_from_data or not USE_TUNED.get():
         return False
-    return all(buffer.stype == DENSE or buffer in call.whole for buffer in (*call.inputs, *call.outputs))
+    op = call.op
+    if op.name == "_find_slots":
+        return bool(call.inputs[0].index.is_on_device)
+    if op.opaque or ("rng" in op.needs and op.name != "_dropout_seed"):
+        return False
+    varying = [one for one in (*call.inputs, *call.outputs) if one.stype != DENSE and one not in call.whole]
+    if op.name == "_accumulate" and call.attrs.compact:
+        return True
+    if op.name in _READ_GRADIENTS:  # a row_sparse one, such as a total, comes back to the same memory in every step
+        changed = [call.inputs[i] for i in op.mutated_inputs(call.attrs)]
+        others = [one for one in varying if one.index is None or not one.index.is_on_device]
+        return all(isinstance(one, RowSparse) and one not in changed for one in others)
+    return not varying
 
 
 def _prepares_sums(instruction: Instruction) -> bool:
