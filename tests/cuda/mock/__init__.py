@@ -1,4 +1,4 @@
-"""Two GPUs for the real CuPy, on a machine that has none. docs/cuda.md says what is real and what is checked."""
+"""Two GPUs for the real CuPy, on a machine that has none. ../README.md says what is real and what is checked."""
 
 import functools
 import importlib
@@ -33,7 +33,7 @@ def _growth(counter, action):
 
 
 def counted(action):
-    """The calls to the driver that `action()` makes, as a Counter of the kinds that docs/cuda.md lists."""
+    """The calls to the driver that `action()` makes, as a Counter of the kinds that ../README.md lists."""
     return _growth(machine.calls, action)
 
 

@@ -8,7 +8,7 @@ from cupy_backends.cuda.api import runtime
 
 DEVICE_COUNT = 2
 
-calls = Counter()  # by kind, as docs/cuda.md lists them
+calls = Counter()  # by kind, as ../README.md lists them
 launched = Counter()  # by the kernel's name
 
 
