@@ -19,7 +19,7 @@ MOST_COPIES, _COPY_WORDS = 64, 6  # as in copies.cu
 _LEAST_PADDED, _MOST_PADDED = 64, 2**26  # entries
 
 
-def copy_all(device: Device, pairs: Sequence[tuple[Array, Array]], repeating: Array | None = None) -> None:
+def copy_all(device: Device, pairs: Sequence[tuple[Array, Array]], repeating: Array = None) -> None:
     """Copy contiguous arrays in one launch. Each pair is a target and its source.
 
     A longer target ends in zeros or, if its source is `repeating`, in copies of the last element.

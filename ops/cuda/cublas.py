@@ -59,9 +59,9 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 class Product(NamedTuple):
-    """`count` products of (height, depth) and (depth, width). All are row-major, and no size is 0."""
+    """A `batch` of products of (height, depth) and (depth, width). All are row-major, and no size is 0."""
 
-    count: int
+    batch: int
     height: int
     width: int
     depth: int

@@ -90,7 +90,12 @@ def _prepare(call: Call) -> Step:
     if compact and total.device.kind == "gpu":
         whole = RowSparse(total.shape, total.dtype, total.device)
         store = storing(whole, total, call.attrs.adds, call.sizes)
-        return lambda: (whole.set(compact[0].array, gradient.array), store())
+
+        def spread_and_store() -> None:
+            whole.set(compact[0].array, gradient.array)
+            store()
+
+        return spread_and_store
     if compact or (total.stype == gradient.stype == ROW_SPARSE and total.device.kind == gradient.device.kind == "cpu"):
         return functools.partial(_add_rows, call)
     if gradient.device is not total.device:

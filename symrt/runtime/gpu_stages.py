@@ -156,4 +156,4 @@ class GpuStages:
                 continue
             is_plain = all(isinstance(one, Dense) and one.device is self._device for one in (*task.reads, *task.writes))
             is_pure = task.instruction is None or task.instruction.op.is_pure(task.instruction.attrs)
-            yield [Foreign(functools.partial(naming, task.origin, step), is_plain and is_pure)]  # type: ignore[arg-type]
+            yield [Foreign(functools.partial(naming, task.origin, step), is_plain and is_pure)]

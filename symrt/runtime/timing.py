@@ -24,10 +24,13 @@ MakeStep = Callable[[Program], AfterBackward]
 
 
 def _twin(program: Program) -> Program:
-    (heads, variables, requests, *settings), changed = program.arguments, program.changed_variables()
+    (heads, variables, requests, device, parameters, precision), changed = (
+        program.arguments,
+        program.changed_variables(),
+    )
     variables = {node: program.buffers[node].copy() if node in changed else one for node, one in variables.items()}
     requests = {node: Request(req, buffer and buffer.copy(), rest) for node, (req, buffer, rest) in requests.items()}
-    twin = Program(heads, variables, requests, *settings)
+    twin = Program(heads, variables, requests, device, parameters, precision)
     twin.mode.grows = False
     twin.resize({symbol: program.sizes[symbol] for symbol in twin.sizes.places if symbol.conditions is not None})
     for node, buffer in twin.buffers.items():
