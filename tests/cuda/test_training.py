@@ -58,9 +58,7 @@ def test_a_steady_step_calls_the_driver_at_most_12_times_and_never_waits(name, c
     run = trained(name, ctx)
     for where in (ctx, mx.cpu()):
         run.keep_batches_on(where)
-        if len(small(name).batches) == 1:  # its matrices have now changed for the first time
-            run.step(0)
-        run.step(1)
+        run.step(2)  # matrices that were constant have now changed for the first time
         mx.nd.waitall()  # so that the memory of that upload is free again
         calls = counted(lambda: run.step(1))
         assert calls.total() <= 12, calls
