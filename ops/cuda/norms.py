@@ -32,8 +32,8 @@ def shifted_sums(call: Call) -> Planned:
         fixed = gamma if call.mode.training and attrs.fix_gamma else None
         sizes = outer, channels, inner, parts
         return [
-            summing.over(parts * width if uses_batch else 0, x, *sizes, sums),
-            finishing.over(channels * team, x, *sizes, sums, team, *moving, fixed, *call.outputs),
+            summing.over(parts * width if uses_batch else 0, x, *sizes, sums, reach=elements(x)),
+            finishing.over(channels * team, x, *sizes, sums, team, *moving, fixed, *call.outputs, reach=elements(x)),
         ]
 
     return Planned(lambda: Plan(call.mode.training, launches))

@@ -9,7 +9,7 @@ __global__ void sum_deviations(const T* x, i64 outer, i64 channels, i64 inner, i
   Index column = at % width;
   double first = Wide<T>(x[column - column % Index(inner)]), sum = 0, squares = 0;
 #pragma unroll 4
-  for (i64 row = at / width; row < outer; row += parts) {
+  for (Index row = at / width; row < Index(outer); row += Index(parts)) {
     double deviation = double(Wide<T>(x[row * width + column])) - first;
     sum += deviation;
     squares += deviation * deviation;
@@ -50,8 +50,8 @@ template <class T>
 __global__ void sum_squares(const T* values, const i64* rows, i64 count, i64 width, i64 blocks, double* sums) {
   double sum = 0;
 #pragma unroll 4
-  for (i64 at = thread_index(); at < count; at += blocks * BLOCK) {
-    if (rows && is_padding(rows, Index(at) / Index(width))) continue;
+  for (Index at = thread_index(); at < Index(count); at += Index(blocks) * BLOCK) {
+    if (rows && is_padding(rows, at / Index(width))) continue;
     double value = Wide<T>(values[at]);
     sum += value * value;
   }
