@@ -55,7 +55,7 @@ class NextItemRecommender(Ranker):
     temperature : float
         What that softmax divides the cosines by.
     device : str or Context
-        Where it is trained.
+        Where it is trained, and the items are searched.
     precision : str
         "float32", "tf32" or "bfloat16": what a GPU rounds the vectors to when it multiplies them in training.
     progress : bool, optional
@@ -223,9 +223,10 @@ class NextItemRecommender(Ranker):
     def _search(self, histories: Histories, k: int, excludes: bool, is_one: bool) -> tuple[np.ndarray, np.ndarray]:
         fitted = self._fitted
         seen = histories.as_matrix(len(fitted.items)) if excludes else None
-        plus = scipy.sparse.csr_array(histories.lengths[:, None] == 0, dtype=np.float32), fitted.popularity
+        item_vectors, popularity = self._on_device(fitted.predictor.item_vectors, fitted.popularity)
+        plus = scipy.sparse.csr_array(histories.lengths[:, None] == 0, dtype=np.float32), popularity
         vectors = fitted.predictor.vectors(histories)
-        return self._answer(*mx.retrieval.top_k(vectors, fitted.predictor.item_vectors, k, seen, plus), is_one)
+        return self._answer(*mx.retrieval.top_k(vectors, item_vectors, k, seen, plus), is_one)
 
 
 def _column_of(histories: Any) -> Column:

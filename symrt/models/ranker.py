@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import weakref
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from symrt.models.devices import PRECISIONS
+import symrt as mx
+from symrt.models.devices import PRECISIONS, context_of
 from symrt.models.errors import BadType, NotFitted, check_choice, check_count, check_real
 from symrt.models.ids import Ids
+
+# Each model's fitted state, and what it searches on a GPU. They are kept apart, so that a pickle does not hold them.
+_ON_GPU: weakref.WeakKeyDictionary[Ranker, tuple[Any, Sequence[Any]]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(eq=False)
@@ -51,6 +56,17 @@ class Ranker:
 
     def _shared_state(self) -> dict[str, Any]:
         return {"settings": self._settings(), "users": self.users_.tolist(), "items": self.items_.tolist()}
+
+    def _on_device(self, *searched: Any) -> Sequence[Any]:
+        """The fitted arrays that every search reads, on `device`."""
+        context = context_of(self.device)
+        if context.device_type != "gpu":
+            return searched
+        fitted, arrays = _ON_GPU.get(self, (None, ()))
+        if fitted is not self._fitted or arrays[0].context != context:
+            arrays = [mx.nd.array(array, context) for array in searched]
+            _ON_GPU[self] = self._fitted, arrays
+        return arrays
 
     def _answer(self, places: np.ndarray, scores: np.ndarray, is_one: bool) -> tuple[np.ndarray, np.ndarray]:
         items = self._fitted.items.at(places)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -29,10 +28,6 @@ class _Fitted(NamedTuple):
     chosen: Any  # users by items
     related: Any  # Items by items, and a last row of popularity. As a CSRNDArray, a search need not copy it.
     energies: np.ndarray  # the squared length of each item's row of `related`
-
-
-# What each model has searched on a GPU. It is kept apart, so that a pickled model does not hold it.
-_ON_GPU: weakref.WeakKeyDictionary[Any, tuple[_Fitted, Any, Any]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(eq=False)
@@ -200,17 +195,6 @@ class Recommender(Ranker):
         energies = np.asarray(related.asscipy().power(2).sum(axis=1)).ravel()[:-1]
         self._state = _Fitted(users, items, user_vectors, item_vectors, chosen, related, energies)
 
-    def _searched(self) -> tuple[Any, Any]:
-        """The items' vectors and their related items, on `device`."""
-        fitted, context = self._fitted, context_of(self.device)
-        if context.device_type != "gpu":
-            return fitted.item_vectors, fitted.related
-        known = _ON_GPU.get(self)
-        if known is None or known[0] is not fitted or known[1].context != context:
-            known = fitted, mx.nd.array(fitted.item_vectors, context), fitted.related.as_in_context(context)
-            _ON_GPU[self] = known
-        return known[1:]
-
     def _search(
         self, vectors: np.ndarray, histories: Any, excludes: bool, k: int, is_one: bool
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -220,7 +204,7 @@ class Recommender(Ranker):
         weighted = histories.copy()
         weighted.data *= (self.related_weight / np.where(lengths > 0, lengths, 1)).repeat(np.diff(histories.indptr))
         is_unknown = scipy.sparse.csr_array(~vectors.any(axis=1, keepdims=True), dtype=np.float32)
-        item_vectors, related = self._searched()
+        item_vectors, related = self._on_device(fitted.item_vectors, fitted.related)
         plus = scipy.sparse.hstack([weighted, is_unknown], "csr"), related
         places, scores = mx.retrieval.top_k(vectors, item_vectors, k, histories if excludes else None, plus)
         return self._answer(places, scores, is_one)
