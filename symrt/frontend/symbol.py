@@ -498,13 +498,15 @@ class Symbol(Operand):
         type_dict, stype_dict : the dtypes and the storage types of some variables, by name.
         group2ctx : it may name only `ctx`, as an executor runs on one device.
         shared_arg_names, shared_exec : these arguments, their gradients and the auxiliary states are that executor's.
-        shared_buffer : ignored; an executor plans its own working memory.
+        shared_buffer : it must be None. Share arrays by `shared_arg_names`, or give them to `bind`.
         fallback : what to do where a sparse array must be made dense: "allow", "warn" if it is large, or "error".
             "strict" also refuses work on a whole table.
         precision : "float32", "tf32" or "bfloat16": what a GPU rounds the operands of dense products to. All else
             stays float32, as all does on the CPU.
         **kwargs : the shapes of enough arguments to infer the rest.
         """
+        if shared_buffer is not None:
+            raise MXNetValueError("shared_buffer is not supported: give shared_arg_names and shared_exec, or use bind")
         if shared_arg_names and shared_exec is None:
             raise MXNetValueError("shared_arg_names needs the executor to share them with, as shared_exec")
         shared = (shared_exec._binding, shared_arg_names or ()) if shared_exec else None

@@ -60,5 +60,6 @@ def _refusal(loss: Node, change: Node) -> MXNetError:
     return MXNetError(
         f"{loss} ignores the gradient that comes from above it, so {change} would have no effect on what it learns. "
         "To weight a loss, give it grad_scale or sample_weight, or do the arithmetic before the only MakeLoss. "
-        "If the result is only to be read, wrap it in BlockGrad" + made_at(change.line)
+        "If the result is only to be read, wrap it in BlockGrad, or bind with for_training=False or grad_req='null'"
+        + made_at(change.line)
     )

@@ -185,6 +185,7 @@ def test_backward_refuses_an_argument_that_an_initializer_or_an_optimizer_has_ch
     [
         lambda x: x.simple_bind(mx.cpu(), x=(1,)).backward([np.ones(1), np.ones(1)]),
         lambda x: x.simple_bind(mx.cpu(), x=(1,), shared_arg_names=["x"]),
+        lambda x: x.simple_bind(mx.cpu(), x=(1,), shared_buffer={"x": mx.nd.ones(1)}),
         lambda x: mx.sym.relu(x, out=x),
         lambda x: mx.sym.LeakyReLU(x)[1],
         lambda x: mx.sym.load_json(x.tojson())[1],

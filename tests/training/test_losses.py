@@ -112,6 +112,8 @@ MEANS = {
     "valid": S.MakeLoss(SQUARES, normalization="valid"),
     "wrapped": S.MakeLoss(S.MakeLoss(SQUARES, normalization="batch")),
     "softmax": S.SoftmaxOutput(S.concat(SHARED[0], -SHARED[0]), SHARED[1] > 0, normalization="batch"),
+    "times a reciprocal": S.MakeLoss(S.sum(SQUARES) * (1 / S.sum(S.ones_like(SQUARES)))),
+    "half a mean": S.MakeLoss(S.sum(SQUARES) / (2 * 8)),
 }
 SUMS = {
     "rows": S.MakeLoss(SQUARES),

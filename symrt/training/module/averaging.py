@@ -27,6 +27,7 @@ class Reduction(NamedTuple):
     has_rows: bool = True
     is_mean: bool = False  # it has been divided by their number, or by a sum over them
     divisor: int = 1  # the whole number by which it was last divided, which may be a fixed batch size
+    is_reciprocal: bool = False  # of a sum over the rows, so that multiplying by it gives a mean
 
 
 def reductions(group: ExecutorGroup) -> dict[Node, Reduction]:
@@ -65,6 +66,10 @@ def _reduction(node: Node, inputs: list[Reduction | None], first_shape: Shape | 
     if has_rows and name in _REDUCES and 0 in reduced_axes(node.attrs, len(first_shape or (1,))):
         return Reduction(False, is_mean or name == "mean", divisor)
     if name in _DIVIDES and inputs[0] and inputs[1] and not (inputs[1].has_rows or inputs[1].is_mean):
+        return Reduction(has_rows, True, divisor)
+    if name in ("_rdiv_scalar", "reciprocal") and not (has_rows or is_mean):
+        return Reduction(has_rows=False, is_reciprocal=True)
+    if name in ("elemwise_mul", "broadcast_mul") and len(known) == 2 and any(one.is_reciprocal for one in known):
         return Reduction(has_rows, True, divisor)
     if name == "_div_scalar" and node.attrs.scalar > 2 and node.attrs.scalar % 1 == 0:  # half a square is no mean
         return Reduction(has_rows, is_mean, int(node.attrs.scalar))
@@ -111,8 +116,11 @@ def _is_mean(loss: Node, reduction: Reduction, rows: int | None) -> bool:
         return False
     last = loss.inputs[0].node
     factor = last.attrs.scalar if operator_of(last) == "_mul_scalar" and not reduction.has_rows else 1
-    is_times_reciprocal = rows is not None and rows > 2 and math.isclose(factor * rows, 1)
-    return reduction.is_mean or reduction.divisor == rows or is_times_reciprocal
+    if reduction.is_mean or reduction.divisor == rows:
+        return True
+    if rows is None or rows <= 2 or reduction.has_rows:
+        return False
+    return any(math.isclose(factor * rows / reduction.divisor, share) for share in (1, 0.5))  # or half a mean square
 
 
 def _repeats_losses(node: Node) -> bool:
