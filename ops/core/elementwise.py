@@ -68,7 +68,8 @@ def saturated(value: float, limits: np.iinfo) -> float:
     return max(limits.min, min(limits.max, value))
 
 
-def _same_or_masked(dtypes: Dtypes) -> None:
+def same_or_masked(dtypes: Dtypes) -> None:
+    """The dtype rule of a product, in which integers beside floats are free."""
     integers = [i for i, dtype in enumerate(dtypes.inputs) if dtype is not None and dtype.kind != "f"]
     others = [i for i in range(len(dtypes.inputs)) if i not in integers]
     has_floats = any(dtype is not None and dtype.kind == "f" for dtype in (*dtypes.inputs, *dtypes.outputs))
@@ -119,7 +120,7 @@ def elementwise(
 
     fields.setdefault("rowwise", every_input)
     if takes_masks:
-        fields.setdefault("dtype", _same_or_masked)
+        fields.setdefault("dtype", same_or_masked)
     all_attrs = {**(settings or {}), **(attrs or {})}
     return define(name, doc, inputs=inputs, attrs=all_attrs, lower=lower, gradient=gradient, **fields)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from symrt.ops.core.attributes import Attrs, choice, flag
 from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.elementwise import same_or_masked
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import UNKNOWN, Shapes, broadcast_shapes, left_pad, with_size
 from symrt.ops.core.record import ANY, StorageRule, define, every_input
@@ -96,7 +97,7 @@ def _untransposed(value: Value) -> tuple[Value, bool]:
 
 
 def _lower_matmul(b: Builder, node: Application) -> Value:
-    lhs, rhs = node.inputs
+    lhs, rhs = (b.cast(value, node.output.dtype) for value in node.inputs)
     rhs, flip = _untransposed(rhs) if lhs.stype == DENSE else (rhs, False)
     if rhs.rank < 3:
         return b.apply("dot", lhs, rhs, transpose_b=flip)
@@ -108,10 +109,12 @@ def _lower_matmul(b: Builder, node: Application) -> Value:
 
 define(
     "_npi_matmul",
-    "`lhs @ rhs`, as in NumPy. That is `dot`, unless rhs is a stack of matrices, which is broadcast with lhs.",
+    "`lhs @ rhs`, as in NumPy. That is `dot`, unless rhs is a stack of matrices, which is broadcast with lhs. "
+    "Integers beside floats become floats.",
     inputs=("lhs", "rhs"),
     saved_as=lambda shapes: "dot" if shapes[1] and len(shapes[1]) < 3 else "_npi_matmul",
     shape=_matmul_shape,
+    dtype=same_or_masked,
     storage=[StorageRule((CSR, ANY), DENSE, note="a csr rhs is made dense"), StorageRule((DENSE, CSR), CSR)],
     lower=_lower_matmul,
 )

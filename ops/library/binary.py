@@ -181,7 +181,7 @@ for _function, _name in ((MULTIPLY, "mul"), (DIVIDE, "div")):
     _function.scalar(f"_{_name}_scalar", storage=keeps_zero(), gradient_pattern=as_it_arrives)
 DIVIDE.scalar("_rdiv_scalar", reflected=True)
 for _name in ("add", "sub", "mul", "div"):
-    define_python_operator(f"elemwise_{_name}", f"broadcast_{_name}")
+    define_python_operator(f"elemwise_{_name}", f"broadcast_{_name}", commutes=_name == "mul")
 
 for _function, _name, _storage in (
     (POWER, "power", _ROWS_TO_DENSE),

@@ -13,7 +13,7 @@ from typing import Any
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import UNKNOWN, Shapes, broadcast_shapes, describe_shape, left_pad
-from symrt.ops.core.record import OPERATORS, Operator
+from symrt.ops.core.record import OPERATORS, Operator, StorageRule
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError
 
@@ -87,19 +87,31 @@ def _may_be_alike(_: Attrs, shapes: Sequence[Shape | None]) -> bool:
     return lhs is None or rhs is None or Shapes.merge(lhs, rhs) is not None
 
 
-def define_python_operator(same_shape: str, broadcast: str, **fields: Any) -> None:
+def _mirrored(rule: StorageRule) -> StorageRule:
+    """The same rule for operands that come in the other order."""
+    when, pattern = rule.when, rule.pattern
+    assert when is not None and isinstance(pattern, int)
+    return StorageRule(
+        rule.inputs[::-1], rule.output, when=lambda attrs, shapes: when(attrs, shapes[::-1]), pattern=1 - pattern
+    )
+
+
+def define_python_operator(same_shape: str, broadcast: str, commutes: bool = False, **fields: Any) -> None:
     """One that is `same_shape`, with its sparse kernels, if the shapes turn out equal, and otherwise `broadcast`."""
 
     def lower(builder: Builder, node: Application) -> Value:
         lhs, rhs = node.inputs
-        return builder.apply(same_shape if lhs.shape == rhs.shape else broadcast, lhs, rhs)
+        if lhs.shape == rhs.shape:
+            return builder.apply(same_shape, lhs, rhs)
+        return builder.apply(broadcast, *((rhs, lhs) if node.rule in mirrored else (lhs, rhs)))
 
-    strict = OPERATORS[same_shape]
+    strict, rules = OPERATORS[same_shape], OPERATORS[broadcast].storage
+    mirrored = [_mirrored(rule) for rule in rules] if commutes else []
     PYTHON_OPERATORS[same_shape] = replace(
         strict,
         shape=_shape,
         guesses=(guess_sizes, guess_ones),
-        storage=[*(replace(rule, when=_may_be_alike) for rule in strict.storage), *OPERATORS[broadcast].storage],
+        storage=[*(replace(rule, when=_may_be_alike) for rule in strict.storage), *rules, *mirrored],
         lower=lower,
         gradient=None,
         saved_as=lambda shapes: broadcast if differ(shapes) else None,

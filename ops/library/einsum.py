@@ -12,6 +12,7 @@ from typing import NamedTuple
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
+from symrt.ops.core.elementwise import same_or_masked
 from symrt.ops.core.inference import UNKNOWN, Shapes, describe_shape, from_inputs
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.core.sizes import estimate
@@ -110,7 +111,9 @@ def _product(b: Builder, left: _Operand, right: _Operand, result: str) -> _Opera
 def _lower(b: Builder, node: Application) -> Value:
     *terms, result = spell_out(node.attrs.subscripts, [value.shape for value in node.inputs]) or [""]
     operands = [
-        _simplified(b, _Operand(value, terms[i]), "".join([*terms[:i], *terms[i + 1 :], result]))
+        _simplified(
+            b, _Operand(b.cast(value, node.output.dtype), terms[i]), "".join([*terms[:i], *terms[i + 1 :], result])
+        )
         for i, value in enumerate(node.inputs)
     ]
     sizes = {letter: estimate(size) for operand in operands for letter, size in operand.sizes.items()}
@@ -130,10 +133,12 @@ def _lower(b: Builder, node: Application) -> Value:
 
 define(
     "_npi_einsum",
-    "NumPy's einsum: see `sym.einsum`. Axes that share a letter must have one size.",
+    "NumPy's einsum: see `sym.einsum`. Axes that share a letter must have one size. "
+    "Integers beside floats become floats.",
     variadic="num_args",
     attrs={"num_args": attr.integer(minimum=1), "subscripts": attr.text()},
     shape=_shape,
+    dtype=same_or_masked,
     storage=[StorageRule((CSR, ANY), DENSE, note="a matrix product; otherwise the input is made dense")],
     lower=_lower,
 )

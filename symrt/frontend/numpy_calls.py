@@ -11,7 +11,7 @@ import numpy as np
 
 from symrt.frontend.functions import Arguments
 from symrt.frontend.operand import Operand, is_number
-from symrt.frontend.sizes import Axis, SymbolicSize, sized_array
+from symrt.frontend.sizes import Axis, ShapeOfUnknownRank, SymbolicSize, sized_array
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 _AXIS_ATTRIBUTE = {"Concat": "dim", "stack": "axis"}
@@ -58,7 +58,7 @@ def with_symbolic_sizes(call: Arguments, owner: type[Operand]) -> Any:
     if (build := _FROM_SHAPE.get(call.op.name)) is None:
         return None
     shape = call.attrs.get("shape")
-    shape = list(shape) if isinstance(shape, list | tuple) else [shape]
+    shape = list(shape) if isinstance(shape, list | tuple | ShapeOfUnknownRank) else [shape]
     return build(call, owner, shape) if any(isinstance(size, SymbolicSize) for size in shape) else None
 
 

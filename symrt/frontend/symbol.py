@@ -193,6 +193,11 @@ class Symbol(Operand):
         return shape_of(Symbol, self._heads[0])
 
     @property
+    def ndim(self) -> int:
+        """The number of axes. It raises unless that follows from the variables' declared shapes."""
+        return len(self.shape)
+
+    @property
     def T(self) -> Symbol:
         """The tensor with its axes in reverse order."""
         return self.transpose()
@@ -314,6 +319,8 @@ class Symbol(Operand):
         node = self._heads[0].node
         while node.op and node.op.name in _MOVES_ELEMENTS:
             node = node.inputs[0].node
+        if node.op and node.op.name == "elemwise_mul":  # a product of masks is one too
+            return all(entry.node.op and entry.node.op.gives_mask for entry in node.inputs)
         dtype = getattr(node.attrs, "dtype", None) if node.op else node.dtype
         return dtype == BOOL or bool(node.op and node.op.gives_mask)
 
@@ -552,6 +559,17 @@ class Symbol(Operand):
         with atomic_write(fname) as stream:
             stream.write(content)
 
+    def __array_function__(self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """`np.sum(x)` is the method's result. NumPy's other functions need values."""
+        name = function.__name__
+        if (
+            args
+            and args[0] is self
+            and name in ("sum", "mean", "max", "min", "prod", "reshape", "transpose", "squeeze")
+        ):
+            return getattr(self, name)(*args[1:], **kwargs)
+        raise MXNetTypeError(f"np.{name} needs values, which a symbol does not have; look for mx.sym.{name}")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return load_json, (self.tojson(),), (None, {"_is_list": self._is_list})
 
@@ -561,7 +579,9 @@ class Symbol(Operand):
     def __deepcopy__(self, memo: object) -> Self:
         return self.__copy__()
 
-    __bool__ = _needs_values("__bool__", "bool()")
+    __bool__ = _needs_values(
+        "__bool__", "bool(), which `if`, `and`, `or` and `not` call (for masks, write &, | and ~),"
+    )
     asnumpy, asscalar, copy = _needs_values("asnumpy"), _needs_values("asscalar"), _needs_values("copy")
     as_in_context, wait_to_read = _needs_values("as_in_context"), _needs_values("wait_to_read")
 

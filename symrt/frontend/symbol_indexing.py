@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 import operator
 from collections.abc import Sequence
@@ -9,9 +10,24 @@ from typing import Any
 
 import numpy as np
 
+from symrt.frontend.functions import Arguments
 from symrt.frontend.indexing import MXNetKeyError
 from symrt.frontend.operand import Operand
 from symrt.frontend.sizes import SymbolicSize, sized_array
+from symrt.ops.core.inference import Dtypes
+from symrt.ops.core.record import OPERATORS
+from symrt.storage.dtypes import BOOL
+
+_NO_MASKS = "A mask would give a shape that depends on the data, so multiply by it, or use where"
+
+
+def _index_dtype(dtypes: Dtypes) -> None:
+    if dtypes.inputs[1] == BOOL:
+        raise MXNetKeyError(f"the index holds bools. {_NO_MASKS}")
+    OPERATORS["take"].dtype(dtypes)
+
+
+_TAKE = dataclasses.replace(OPERATORS["take"], dtype=_index_dtype)  # `take` would read bools as the rows 0 and 1
 
 
 def select(tensor: Any, key: Any) -> Any:
@@ -28,7 +44,7 @@ def select(tensor: Any, key: Any) -> Any:
     tensor = _slice(tensor, {axis: item for axis, item in cuts.items() if isinstance(item, slice)})
     for axis, item in cuts.items():
         if axis in arrays:
-            tensor = tensor.take(item, axis=axis)
+            tensor = tensor._flavour.run(Arguments(_TAKE, "take", (tensor, item), {}, {"axis": axis}, {}))
         elif isinstance(item, int):
             tensor = tensor.slice_axis(axis, item, item + 1 or None)
     places = _by_axis(first, last)
@@ -58,7 +74,7 @@ def _parse(item: Any) -> Any:
         return item
     raise MXNetKeyError(
         f"cannot index a symbol with {item!r:.100}: use whole numbers, slices, None, ... or an array of positions. "
-        "A mask would give a shape that depends on the data, so multiply by it, or use where"
+        + _NO_MASKS
     )
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from symrt.graph.lines import Line
 from symrt.graph.row_analysis import Batch, RowAnalysis, find_reads, row_inputs
 from symrt.graph.typed import Graph, Origin, Tensor
 from symrt.ops.core.sizes import Size, estimate
@@ -21,6 +22,7 @@ class WholeCost:
     nbytes: int
     cause: str
     cure: str
+    line: Line | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.cause}, so each step costs {self.nbytes:,} bytes. {self.cure[0].upper()}{self.cure[1:]}"
@@ -31,7 +33,7 @@ def nbytes(tensor: Tensor) -> int:
 
 
 def _cure_for(cause: Origin | None) -> str:
-    if cause and cause.operator in ("dot", "FullyConnected"):
+    if cause and cause.operator in ("dot", "_npi_matmul", "FullyConnected"):
         cure = "to score a sample of the rows, read the result only with take(..., axis=1), or see sampled_softmax_loss"
     else:
         cure = "if that works row by row, apply it after looking the rows up; for a penalty, see sym.sparse.row_penalty"
@@ -55,9 +57,8 @@ class Tables:
             if (table := self._largest.get(tensor)) and table not in found:
                 name, cure = parameters[table], _cure_for(cause)
                 what = f"{cause} needs every row of {name!r}" if cause else f"an output has every row of {name!r}"
-                found[table] = WholeCost(
-                    cause.name if cause else name, name, nbytes(table), f"{what}, though a batch reads few", cure
-                )
+                node, line = (cause.name, cause.line) if cause else (name, None)
+                found[table] = WholeCost(node, name, nbytes(table), f"{what}, though a batch reads few", cure, line)
         # Where one read names about as many rows as there are, the whole table is what the batch touches.
         self._accounted_for: set[Tensor | None] = set()
         self._read_whole: dict[Tensor, Origin] = {}  # by ids that no batch gives, such as a permutation
@@ -82,7 +83,9 @@ class Tables:
             if table in self._read_whole or (is_whole and table in self._uses):
                 use = self._read_whole.get(table) or self._uses[table]
                 cause = f"{use or 'an output'} needs every row of {name!r}, though that has sparse_grad"
-                yield WholeCost(use.name if use else name, name, nbytes(table), cause, _cure_for(use))
+                yield WholeCost(
+                    use.name if use else name, name, nbytes(table), cause, _cure_for(use), use.line if use else None
+                )
 
     def _needed_whole(self, graph: Graph, analysis: RowAnalysis) -> Iterator[tuple[Tensor, Origin | None]]:
         reads, seen = find_reads(graph), set()

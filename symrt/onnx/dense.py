@@ -175,7 +175,7 @@ def _batch_dot(site: Site) -> str:
 def _einsum(site: Site) -> str:
     """A tensor with no letters has the shape (1,) here, and none in ONNX."""
     *terms, result = spell_out(site.attrs.subscripts, site.shapes) or [""]
-    inputs = [x if term else site.op("Squeeze", x) for x, term in zip(site.inputs, terms)]
+    inputs = [x if term else site.op("Squeeze", x) for x, term in zip(site.with_masks_converted().inputs, terms)]
     product = site.op("Einsum", *inputs, equation=f"{','.join(terms)}->{result}")
     return product if result else site.reshaped(product)
 

@@ -111,6 +111,7 @@ def _dot(site: Site) -> str:
 
 
 def _matmul(site: Site) -> str:
+    site = site.with_masks_converted()
     if all(isinstance(x, str) for x in site.inputs):
         product = site.op("MatMul", *site.inputs)
         return site.reshaped(product) if site.output_shapes[0] == (1,) else product

@@ -10,6 +10,7 @@ import numpy as np
 
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
+from symrt.graph.lines import made_at
 from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.onnx import dense, formulas, histories, sequences, sparse
 from symrt.onnx.checks import checked_csr
@@ -111,7 +112,7 @@ class Translation:
                 results = _convert(node.op.name, site, stypes[first] == "csr")  # type: ignore[union-attr]
                 site.operator.check_result_fits(node.attrs, site.dtype)
             except (Inexpressible, MXNetValueError) as cause:
-                raise MXNetValueError(f"{node} cannot be exported to ONNX: {cause}") from None
+                raise MXNetValueError(f"{node} cannot be exported to ONNX: {cause}{made_at(node.line)}") from None
             values.update(zip(node.outputs, results if isinstance(results, list) else [results]))
         for head in self.heads:
             if not isinstance(values.get(head), str):

@@ -65,6 +65,16 @@ class Site:
     def as_output(self, value: str) -> str:
         return self.graph.cast(value, self.dtype)
 
+    def with_masks_converted(self) -> Site:
+        """For a product, in which integers beside floats become floats."""
+        inputs = list(self.inputs)
+        for place, (value, dtype) in enumerate(zip(self.inputs, self.dtypes)):
+            if dtype != self.dtype and isinstance(value, CsrArrays):
+                inputs[place] = value._replace(data=self.as_output(value.data))
+            elif dtype != self.dtype and isinstance(value, str):
+                inputs[place] = self.as_output(value)
+        return dataclasses.replace(self, inputs=inputs)
+
     def check_is_float(self) -> None:
         if self.dtype.kind != "f":
             raise Inexpressible(f"its result would be rounded to {self.dtype}; cast its input to a float")

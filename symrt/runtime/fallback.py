@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 
+from symrt.graph.lines import Line, made_at
 from symrt.graph.typed import Graph
 from symrt.graph.whole_costs import WholeCost, nbytes
 from symrt.ops.core.sizes import estimate
@@ -32,6 +33,7 @@ class Densification:
     shape: Shape
     nbytes: int
     cause: str
+    line: Line | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.cause}, so a {self.stype} array of shape {self.shape} is made dense: {self.nbytes:,} bytes"
@@ -44,7 +46,8 @@ def find_densifications(graph: Graph) -> list[Densification]:
             origin, shape = instruction.origin, tuple(map(estimate, instruction.output.shape))
             stype = instruction.inputs[0].stype if instruction.op.name == "cast_storage" else ROW_SPARSE
             cause = f"{origin} has no kernel for this {stype} input"
-            found.append(Densification(origin.name, origin.backward, stype, shape, nbytes(instruction.output), cause))
+            size = nbytes(instruction.output)
+            found.append(Densification(origin.name, origin.backward, stype, shape, size, cause, origin.line))
     return found
 
 
@@ -65,8 +68,8 @@ def enforce(policy: str, densifications: Sequence[Densification], whole_costs: S
 
 
 def _describe(found: Sequence[Densification | WholeCost]) -> str:
-    more = len(found) - _LISTED
-    return "; ".join(map(str, found[:_LISTED])) + (f"; and {more} more" if more > 0 else "")
+    more, line = len(found) - _LISTED, found[0].line if len(found) == 1 else None
+    return "; ".join(map(str, found[:_LISTED])) + (f"; and {more} more" if more > 0 else "") + made_at(line)
 
 
 def depth_of_caller() -> int:

@@ -68,7 +68,8 @@ def _masks(rng, a, a_shape, b, b_shape):
 
 
 def _padding(rng, a, *_):
-    return rng.choice([f"{a} * (ids != 0)[..., None]", f"S.where((ids != 0)[:, :, None] & (x > 0), {a}, x)"])
+    products = [f"(ids != 0)[:, None] @ {a}", f"S.einsum('bl,bld->bd', ids != 0, {a})"]
+    return rng.choice([*products, f"{a} * (ids != 0)[..., None]", f"S.where((ids != 0)[:, :, None] & (x > 0), {a}, x)"])
 
 
 def _index(rng, a, a_shape, *_):

@@ -9,6 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symrt as mx
+from symrt.runtime.program import Program
 
 sym = mx.sym
 A, B = sym.var("a"), sym.var("b")
@@ -70,12 +71,15 @@ def test_the_number_of_entries_is_not_guessed_to_be_one():
         (sym.einsum("ij,jk->ik", A, B), {"a": (2, 3), "b": (4, 3)}, "'j'.*3 and 4"),
         (sym.einsum("ij,jk->iz", A, B), {"a": (2, 3), "b": (3, 3)}, "in some operand"),
         (A + B.astype("int64") + X.astype("float32"), {"a": (4,), "b": (4,), "x": (2, 5, 4)}, "astype"),
+        (A.astype("int64").sum() / A.shape[0], {"a": (2,)}, "has fractions"),
+        (A.astype("int64") * (A.shape[0] / 4), {"a": (2,)}, "has fractions"),
+        (sym.softmax(sym.var("a", stype="csr")), {"a": (2, 3)}, "made dense"),
         (A.astype("int64") * np.array([0.5]), {"a": (2,)}, "holds 0.5"),
     ],
 )
 def test_an_error_at_bind_gives_the_cure_and_the_line(net, shapes, words):
     with pytest.raises(mx.MXNetError, match=words) as caught:
-        net.simple_bind(mx.cpu(), "null", **shapes).forward()
+        net.simple_bind(mx.cpu(), "null", fallback="error", **shapes).forward()
     assert f'File "{__file__}", line' in str(caught.value)
 
 
@@ -83,6 +87,11 @@ def test_an_error_while_running_shows_the_line_that_made_the_node():
     found = A[B]  # the line in question
     with pytest.raises(mx.MXNetError, match=r"out of range.*\n.*\n.*line \d+\n +found = A\[B\]  # the line in"):
         value(sym.relu(found), a=np.ones((2, 3), "f"), b=[2])
+
+
+def test_an_index_that_turns_out_to_hold_bools_is_refused():
+    with pytest.raises(mx.MXNetError, match="use where"):
+        value(A[B], a=np.ones(3, "f"), b=[True, False, True])
 
 
 def test_no_file_holds_a_path():
@@ -96,6 +105,7 @@ def test_no_file_holds_a_path():
         (lambda: A[A > 0], "use where"),
         (lambda: A[(A > 0)[:, 0]], "use where"),
         (lambda: A[np.array([True, False])], "use where"),
+        (lambda: A[(A > 0) * (A < 3)], "use where"),
         (lambda: A[:, True], "use where"),
         (lambda: A[0, :, [1]], "two steps"),
         (lambda: A[..., 0, ...], "only one"),
@@ -107,6 +117,8 @@ def test_no_file_holds_a_path():
         (lambda: X.shape[0] == 3, "not known"),
         (lambda: sym.FullyConnected(A, num_hidden=A.shape[1] * 2), r"\(a\.shape\[1\] \* 2\)"),
         (lambda: sym.concat([A, B], 1, axis=1), "one axis"),
+        (lambda: 0 < A < 1, "write &"),
+        (lambda: np.where(A > 0, A, 0), "mx.sym.where"),
         (lambda: (A > 0) & 6, "masks of 0 and 1"),
         (lambda: sym.BatchNorm(A, moving_mean=np.zeros(3)), "must be a variable"),
         (lambda: sym.constant(scipy.sparse.eye(3)), "dense"),
@@ -172,10 +184,12 @@ def test_a_constant_is_copied_is_no_argument_and_keeps_ids_exact():
 def test_sparse_operands_stay_sparse():
     x, dense = sym.var("x", stype="csr"), np.float32([[1, 0, 2], [0, 3, 0]])
     scale = np.float32([[2], [3]])
-    net = sym.Group([x + x, x * scale, x[:, 1:], x[..., :2], sym.einsum("nd,ed->en", x, dense)])
+    net = sym.Group([x + x, x * scale, scale * x, x[:, 1:], x[..., :2], sym.einsum("nd,ed->en", x, dense)])
     found = net.bind(mx.cpu(), {"x": scipy.sparse.csr_array(dense)}, fallback="error").forward()
-    assert [one.stype for one in found] == ["csr"] * 4 + ["default"]
-    for one, wanted in zip(found, [2 * dense, dense * scale, dense[:, 1:], dense[:, :2], dense @ dense.T]):
+    assert [one.stype for one in found] == ["csr"] * 5 + ["default"]
+    for one, wanted in zip(
+        found, [2 * dense, dense * scale, dense * scale, dense[:, 1:], dense[:, :2], dense @ dense.T]
+    ):
         assert_array_equal(one.asnumpy(), wanted)
 
 
@@ -239,3 +253,16 @@ def test_a_symbol_that_has_been_bound_is_saved_for_those_shapes():
     assert [node["op"] for node in json.loads(loaded.tojson())["nodes"][2:]] == ["broadcast_sub", "null", "dot"]
     stack = np.arange(24, dtype="f").reshape(2, 3, 4)
     assert_array_equal(value(loaded, a=np.float32([[0, 1, 2]]), b=stack), np.float32([[-1, 0, 1]]) @ stack)
+
+
+def test_symbolic_sizes_need_no_program_for_each_batch(monkeypatch, ctx):
+    rows, length, _ = X.shape
+    net = (X.reshape(rows * length, -1) @ np.ones((4, 2))).sum(axis=0) / rows
+    module = mx.mod.Module(net, ["x"], None, context=ctx)
+    module.bind([("x", (8, 5, 4))], for_training=False)
+    module.init_params()
+    module.forward(mx.io.DataBatch([np.ones((8, 5, 4), "f")]))
+    monkeypatch.setattr(Program, "__init__", lambda *_, **__: pytest.fail("it compiles again"))
+    for count in (3, 1, 11):
+        module.forward(mx.io.DataBatch([np.ones((count, 5, 4), "f")]))
+        assert module.get_outputs()[0].asnumpy().tolist() == [20, 20]
