@@ -29,7 +29,9 @@ def is_former(op: Operator) -> bool:
 @functools.cache
 def former(op: Operator) -> Operator:
     """What `op` meant in version 1. That is `op` itself for most."""
-    changes = _changes(op) | ({"misfit": None} if op.misfit else {})
+    changes = _changes(op)
+    if op.misfit:
+        changes["misfit"] = None
     if not changes or is_former(op):
         return op
     _former.add(op := replace(op, **changes))

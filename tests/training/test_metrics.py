@@ -142,5 +142,12 @@ def test_minus_one_is_class_zero_unless_it_stands_beside_zero(name):
 
     with pytest.raises(mx.MXNetError, match="-1 and 0"):
         measured([-1, 1, 0, 1])
+    for labels in [-1, 1, 0], [0, 1, -1]:
+        metric = mx.metric.create(name)
+        with pytest.raises(mx.MXNetError, match="-1 and 0"):
+            for label in labels:
+                metric.update([np.array([label])], [np.array([0.3])])
+        metric.reset()
+        metric.update([np.array([-1])], [np.array([0.3])])
     weights = np.array([1, 1, 1, 0])
     assert measured([-1, 1, -1, np.nan], sample_weight=weights) == measured([0, 1, 0, 0], sample_weight=weights)

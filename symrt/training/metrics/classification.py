@@ -121,12 +121,33 @@ def _one_softmax_a_row(rows: ScoredRows, axis: int) -> ScoredRows:
 class _OfClasses(Tally):
     """It reads the labels as the output layer that trains on them does."""
 
+    _has_minus_one = False
+    _other_label: float | None = None  # the first that was neither -1 nor 1
+
     def _measure(self, rows: ScoredRows) -> tuple[Any, float]:
         if rows.class_axis is not None:
             rows = _one_softmax_a_row(rows, rows.class_axis)
             if rows.label.ndim == 2:
                 return self._of_probabilities(rows)
-        return self._of_classes(_without(rows, rows.ignored))
+        rows = _without(rows, rows.ignored)
+        measured = self._of_classes(rows)
+        if rows.pred.size <= 2 * rows.label.size:
+            self._check_signs(rows)
+        return measured
+
+    def reset(self) -> None:
+        super().reset()
+        self._has_minus_one, self._other_label = False, None
+
+    def _check_signs(self, rows: ScoredRows) -> None:
+        """Binary labels that mix -1 with 0 are refused, whichever batches they are in."""
+        label = rows.label
+        if self._other_label is None and (others := label[np.abs(label) != 1]).size:
+            self._other_label = float(others[0])
+        if label.min() == -1 and getattr(self, "ignore_label", None) != -1:
+            self._has_minus_one |= bool((rows.pred != np.rint(rows.pred)).any())  # else the predictions are classes
+        if self._has_minus_one and self._other_label is not None:
+            _from_signs(np.array([-1, self._other_label]))
 
     def _of_classes(self, rows: ScoredRows) -> tuple[Any, float]:
         """The total and the count."""
