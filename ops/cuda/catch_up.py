@@ -11,7 +11,7 @@ import numpy as np
 from symrt.ops.core.catch_up import CatchUp
 from symrt.ops.core.kernel import Call, Step, Steps, tuned
 from symrt.ops.cuda.formulas import print_formula
-from symrt.ops.cuda.launch import BLOCK, HostValues, elements, kernel, structure, warp_team
+from symrt.ops.cuda.launch import BLOCK, HostValues, elements, kernel, pack_length, structure, warp_team
 from symrt.ops.cuda.rows import as_table, with_tables
 from symrt.ops.internal.catch_up import LEAST_ENTRY, LEAST_FACTOR, named_rows, operands
 from symrt.storage.buffers import DENSE
@@ -51,13 +51,14 @@ def _for_rows(call: Call, make: Callable[[Any], list[Step]]) -> Steps:
 def in_closed_form(call: Call) -> Steps:
     (_, clock, history, stamps, arrays, _), form = operands(call), call.attrs.form
     dtype, width = arrays[0].dtype, math.prod(arrays[0].shape[1:])
-    printed, team = _printed(form, dtype), warp_team(width)
+    printed, length = _printed(form, dtype), pack_length(dtype, width)
+    team = warp_team(width // length)
 
     def launches(ids: Any) -> list[Step]:
-        template = dtype, ids.dtype, form.entries, len(form.factors), *[dtype] * len(arrays)
+        template = dtype, ids.dtype, length, form.entries, len(form.factors), *[dtype] * len(arrays)
         catch_up = kernel(call.device, "catch_up.cu", "catch_up", *template, generated=printed.source)
         arguments = ids, elements(ids), call.attrs.kept_row, clock, history, stamps, printed.factors, printed.results
-        return [catch_up.over(elements(ids) * team, *arguments, LEAST_FACTOR, width, team, *arrays)]
+        return [catch_up.over(elements(ids) * team, *arguments, LEAST_FACTOR, width, team, *arrays, packed=arrays)]
 
     return _for_rows(call, launches)
 

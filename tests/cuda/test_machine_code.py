@@ -14,7 +14,17 @@ pytestmark = pytest.mark.emulated
 
 S = mx.sym
 BATCH, BAGS = 512, (1, 1, 3, 12)
-MOVE_ROWS = {"gather_rows", "pool_rows", "sum_heads", "largest_terms", "update", "map", "map_sum", "check_finite"}
+MOVE_ROWS = {
+    "gather_rows",
+    "pool_rows",
+    "sum_heads",
+    "largest_terms",
+    "update",
+    "map",
+    "map_sum",
+    "check_finite",
+    "catch_up",
+}
 WIDE_LOAD = re.compile(r"\bld(\.global)?(\.nc)?\.(v4\.[fub]32|v2\.[fub]64)")
 WIDE_DIVISION = re.compile(r"\b(div|rem)\.[su]64")
 
@@ -45,12 +55,12 @@ MODELS = {
 }
 
 
-def train(network, ctx):
+def train(network, ctx, optimizer="adagrad"):
     names = [f"ids{n}" for n in range(len(BAGS))]
     module = mx.mod.Module(S.LogisticRegressionOutput(network, S.var("label")), names, ["label"], context=ctx)
     module.bind([mx.io.DataDesc(one, (BATCH, size), "int64") for one, size in zip(names, BAGS)], [("label", (BATCH,))])
     module.init_params(mx.init.Zero())
-    module.init_optimizer(kvstore=None, optimizer="adagrad")
+    module.init_optimizer(kvstore=None, optimizer=optimizer)
     ids = [mx.nd.array(np.zeros((BATCH, size)), ctx, "int64") for size in BAGS]
     for _ in range(3):
         module.forward_backward(mx.io.DataBatch(ids, [mx.nd.zeros(BATCH, ctx)]))
@@ -72,6 +82,7 @@ def recorded(ctx, monkeypatch):
     monkeypatch.setattr(kernels.Kernel, "_run", lambda *_: None)  # only the choice of kernels matters here
     for network in MODELS.values():
         train(network(), ctx)
+    train(layers(pooled(16, 100_000, stype="default"), 1), ctx, "adam")  # its rows catch up
     return found
 
 

@@ -155,6 +155,24 @@ def test_a_team_may_update_several_rows(ids, width, name, ctx, monkeypatch):
     assert_alike(got, want, 1e-3)
 
 
+@pytest.mark.parametrize("width", [8, 136])
+def test_wide_rows_catch_up_as_on_the_cpu(width, ctx):
+    def trained(where):
+        bags, rng = mx.sym.EmbeddingBag(X, mx.sym.var("t_weight"), 5000, width), np.random.default_rng(0)
+        module = mx.mod.Module(mx.sym.LinearRegressionOutput(bags, mx.sym.var("y")), ["x"], ["y"], context=where)
+        module.bind([("x", (4, 2))], [("y", (4, width))])
+        module.init_params(mx.init.One())
+        module.init_optimizer(None, "adam", {"learning_rate": 0.1})
+        for _ in range(8):
+            ids, targets = rng.integers(0, 20, (4, 2)), rng.normal(size=(4, width))
+            module.forward_backward(mx.io.DataBatch([mx.nd.array(ids)], [mx.nd.array(targets)]))
+            module.update()
+        assert any(row.kernel.startswith("catch_up") for row in module.explain().rows)
+        return module
+
+    assert_alike(trained(ctx), trained(mx.cpu()))
+
+
 def test_an_address_changes_no_bit(rng, ctx):
     x = rng.normal(size=(3, 4096)).astype("float32")
     equal(mx.nd.sum(misaligned(x, ctx), axis=1), mx.nd.sum(put(x, ctx), axis=1).asnumpy())

@@ -3,11 +3,12 @@
 __device__ inline double flushed(double value, double least) { return fabs(value) > least ? value : 0; }
 
 // A team takes each id. Of those that name one row, the first to change its stamp brings it up to date.
-template <class T, class Id, int ENTRIES, int FACTORS, class... Arrays>
+template <class T, class Id, int N, int ENTRIES, int FACTORS, class... Arrays>
 __global__ void catch_up(const Id* ids, i64 count, i64 kept, const int* clock, const double* history, int* stamps,
                          Constants<Factors, double> numbers, Constants<Formula, T> constants, double least, i64 width,
                          i64 team, Arrays*... arrays) {
-  i64 item = thread_number() / team, member = threadIdx.x % team, row = item < count ? i64(ids[item]) : kept;
+  i64 item = thread_index() / Index(team), member = threadIdx.x % unsigned(team);
+  i64 row = item < count ? i64(ids[item]) : kept;
   int now = *clock, gap = 0;
   if (member == 0 && row != kept) gap = now - atomicExch(stamps + row, now);
   gap = team_sum(gap, team);
@@ -22,12 +23,17 @@ __global__ void catch_up(const Id* ids, i64 count, i64 kept, const int* clock, c
   Factors::evaluate(entries, numbers.values, factors);
   T x[sizeof...(Arrays) + FACTORS], y[sizeof...(Arrays)];
   for (int i = 0; i < FACTORS; ++i) x[sizeof...(Arrays) + i] = T(flushed(factors[i], least));
-  for (i64 at = row * width + member; at < (row + 1) * width; at += team) {
-    int i = 0;
-    ((x[i++] = arrays[at]), ...);
-    Formula::evaluate(x, constants.values, y);
-    i = 0;
-    ((arrays[at] = y[i++]), ...);
+#pragma unroll 1
+  for (i64 at = row * width + member * N; at < (row + 1) * width; at += team * N) {
+    Pack<T, N> packs[] = {load<N>(arrays + at)...};
+#pragma unroll
+    for (int element = 0; element < N; ++element) {
+      for (int i = 0; i < int(sizeof...(Arrays)); ++i) x[i] = packs[i][element];
+      Formula::evaluate(x, constants.values, y);
+      for (int i = 0; i < int(sizeof...(Arrays)); ++i) packs[i][element] = y[i];
+    }
+    int array = 0;
+    (store(arrays + at, packs[array++]), ...);
   }
 }
 
