@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import sys
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from symrt.storage.buffers import Buffer, Dense, RowSparse
 from symrt.storage.device import CPU, Array
+
+_OWNER = operator.attrgetter("flat.base")
 
 
 class Guarded:
@@ -41,7 +45,7 @@ class _GuardedDense(Guarded, Dense):
 
     @property
     def array(self) -> Array:
-        return self._settled().array.view()  # a new view, so that `is_viewed` counts whoever keeps it
+        return self._settled().array.view()  # a new view, so that `is_any_viewed` counts whoever keeps it
 
     @property
     def flat(self) -> Array:
@@ -103,17 +107,17 @@ def view_for_life(buffer: Dense) -> Array:
     return _views_for_life.setdefault(buffer, buffer.array.view())
 
 
-def _references(memory: Dense) -> int:
-    return sys.getrefcount(memory.flat.base)
+def _most_references(memories: Iterable[Dense]) -> int:
+    return max(map(sys.getrefcount, map(_OWNER, memories)), default=0)
 
 
-_WHEN_ALONE = _references(Dense(np.zeros(1).view(), CPU))
+_WHEN_ALONE = _most_references([Dense(np.zeros(1).view(), CPU)])
 
 
-def is_viewed(memory: Dense) -> bool:
+def is_any_viewed(memories: Iterable[Dense]) -> bool:
     """Whether someone holds a view of a buffer's `unguarded` memory, through which they can look at any time.
 
     Every view, a slice or another library's tensor, keeps a reference to the array that owns the memory. Programs hold
     `flat` itself, which is not counted: they look after the backlogs of their variables.
     """
-    return _references(memory) > _WHEN_ALONE
+    return _most_references(memories) > _WHEN_ALONE

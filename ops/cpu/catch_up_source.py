@@ -10,7 +10,7 @@ from symrt.ops.core.formula import Code
 from symrt.ops.cpu.map_source import Source, declare_constants
 from symrt.ops.internal.catch_up import BLOCK, LEAST_ENTRY, LEAST_FACTOR
 
-_LISTED, _STAMPS_AHEAD, _ROWS_AHEAD = 256, 32, 8  # ids
+_LISTED, _STAMPS_AHEAD, _ROWS_AHEAD = 1024, 64, 32  # ids
 
 
 @functools.lru_cache(64)
@@ -44,7 +44,11 @@ def catch_up_source(form: CatchUp, lanes: int, exact: bool) -> str:
     source.add(*(f"C{i} = at(numbers, {i})" for i in range(len(factors.constants))))
     source.add(f"rows, times = simd.on_stack(ids, {_LISTED}), simd.on_stack(stamps, {_LISTED})", "now = at(clock, 0)")
     source.add("spare = simd.on_stack(stamps, 1)", "put(spare, 0, now)")
-    source.open(f"for first in range(0, count, {_LISTED}):")
+    source.add("current = 0")  # before an update, all usually are
+    source.open("while current < count and at(stamps, at(ids, current)) == now:")
+    source.add("current += 1")
+    source.depth -= 1
+    source.open(f"for first in range(current, count, {_LISTED}):")
     source.add("listed = 0")
     source.open(f"for i in range(first, min(first + {_LISTED}, count)):")
     source.add("row = at(ids, i)", f"simd.prefetch(stamps, at(ids, min(i + {_STAMPS_AHEAD}, count - 1)), one)")
@@ -56,6 +60,7 @@ def catch_up_source(form: CatchUp, lanes: int, exact: bool) -> str:
 
     def fetch(place: str) -> None:
         source.add(f"later = at(rows, {place}) * size")
+        source.add(f"simd.prefetch(history, ({BLOCK} + at(times, {place})) * {entries}, simd.span({entries}, 8))")
         source.open(f"for left in range(0, size, {lanes}):")
         source.add(*(f"simd.prefetch(a{i}, later + left, simd.span(size - left, {lanes}))" for i in arrays))
         source.depth -= 1

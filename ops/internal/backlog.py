@@ -17,7 +17,7 @@ from symrt.ops.internal.catch_up import BLOCK, CATCH_UP
 from symrt.storage.buffers import Buffer, Dense
 from symrt.storage.device import Array
 from symrt.storage.dtypes import FLOAT64, INT32, INT64
-from symrt.storage.guarded import Guarded, guard, is_viewed
+from symrt.storage.guarded import Guarded, guard, is_any_viewed
 
 _FEWEST_STEPS, _MOST_STEPS = 4 * BLOCK, BLOCK * BLOCK  # that the history has room for
 _ROWS_A_STEP = 16  # on average, that are settled because the history is full, unless it has `_MOST_STEPS`
@@ -76,10 +76,6 @@ class Backlog:
         """The inputs of its instructions that follow the rows."""
         return self.clock, self.history, self.stamps
 
-    @property
-    def is_viewed(self) -> bool:
-        return any(map(is_viewed, self._viewable))
-
     def expect_step(self) -> None:
         """Before a `_note_step`."""
         if self._steps >= self.room - 1:
@@ -89,7 +85,7 @@ class Backlog:
     def after_step(self) -> bool:
         """After a `_note_step`, even one that failed. Returns whether every row had to follow, for a view's sake."""
         self._steps = self._steps or 1  # the step itself may have read the table whole
-        if not self.is_viewed:
+        if not is_any_viewed(self._viewable):
             return False
         self._times_viewed += 1
         if self._times_viewed == 2:  # by now a program has been linked again, and its earlier kernels are garbage
