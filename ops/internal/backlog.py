@@ -15,14 +15,23 @@ from symrt.ops.core.kernel import LARGE, Call, bind_step
 from symrt.ops.core.sizes import Dimension
 from symrt.ops.internal.catch_up import BLOCK, CATCH_UP
 from symrt.storage.buffers import Buffer, Dense
-from symrt.storage.device import Array
+from symrt.storage.device import Array, Device
 from symrt.storage.dtypes import FLOAT64, INT32, INT64
 from symrt.storage.guarded import Guarded, guard, is_any_viewed
 
 _FEWEST_STEPS, _MOST_STEPS = 4 * BLOCK, BLOCK * BLOCK  # that the history has room for
 _ROWS_A_STEP = 16  # on average, that are settled because the history is full, unless it has `_MOST_STEPS`
 _SETTLED_AT_ONCE = 2**18  # rows
+_HUGE_PAGE = 2**21 // INT32.itemsize  # stamps
 _ZERO_OUT = operator.methodcaller("fill", 0)
+
+
+def _new_stamps(count: int, device: Device) -> Array:
+    """They are read at random, so many of them should lie on huge pages, which NumPy asks for only from 4 MiB."""
+    if device.kind != "cpu" or count < _HUGE_PAGE // 2:
+        return device.zeros((count,), INT32)
+    room = device.zeros((count + 2 * _HUGE_PAGE,), INT32)
+    return room[-(room.ctypes.data // INT32.itemsize) % _HUGE_PAGE :][:count]
 
 
 class Backlog:
@@ -45,7 +54,7 @@ class Backlog:
             self.clock = Dense(self._device.zeros((1,), INT32), self._device)
             self.history = Dense(self._device.zeros((BLOCK + self.room, form.entries), FLOAT64), self._device)
             if weight.index is None:
-                self.stamps = Dense(self._device.zeros(weight.shape[:1], INT32), self._device)
+                self.stamps = Dense(_new_stamps(weight.shape[0], self._device), self._device)
             else:
                 self.stamps = weight.index.new_array((), INT32, self._device, start=self.clock)
         for array in arrays:
