@@ -10,6 +10,10 @@ import pytest
 
 import symrt as mx
 from symrt import nd, sym
+from symrt.frontend.symbol_migration import _changes
+from symrt.ops.core.record import OPERATORS
+from tests.operators.calling import symbol_of
+from tests.operators.record import load_records
 
 FIXTURE = Path(__file__).parent / "fixtures" / "version-1-symbol.json"
 # What the release that wrote the file computed.
@@ -96,3 +100,18 @@ def test_a_setting_that_a_saved_loss_ignored_stays_ignored(loss, ignored):
     assert gradient(in_version(net, 1)) == gradient(loss(sym.var("x")))
     with pytest.raises(mx.MXNetError, match=next(iter(ignored))):
         gradient(sym.load_json(net.tojson()))
+
+
+@pytest.mark.parametrize("name", [name for name in load_records() if _changes(OPERATORS[name])])
+def test_the_versions_agree_where_neither_raises(name):
+    def outputs_and_gradients(net, sample):
+        arrays = {f"x{at}": nd.array(array, dtype=array.dtype) for at, array in enumerate(sample.arrays("float32"))}
+        gradients = {f"x{at}": nd.zeros_like(arrays[f"x{at}"]) for at in sample.variable_positions()}
+        executor = net.bind(mx.cpu(), arrays, gradients)
+        (output,) = executor.forward(True)
+        executor.backward(nd.ones_like(output))
+        return [array.asnumpy() for array in (output, *gradients.values())]
+
+    sample = load_records()[name].samples[-1]
+    net = symbol_of(name, len(sample.inputs), sample.attrs)
+    np.testing.assert_equal(outputs_and_gradients(in_version(net, 1), sample), outputs_and_gradients(net, sample))
