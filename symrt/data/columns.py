@@ -238,11 +238,17 @@ class Column:
 
     def spelled(self) -> list[str]:
         """Each row as a file would hold it."""
-        return self.objects() if self.storage == "T" and self.missing is None else [*map(rule.spelled, self.objects())]
+        is_plain = self.storage in "Tiu" and self.missing is None
+        return list(map(str if is_plain else rule.spelled, self.objects()))
 
     def texts(self) -> list[str]:
         """Each row's one text. That of a missing value is empty."""
         return self.tidied().spelled()
+
+    @property
+    def is_tidy(self) -> bool:
+        """Whether it is text that `tidied` would leave as it is, unless that drops zeros."""
+        return self.storage == "T" and not self.is_bytes and not np.count_nonzero(self._cells.is_respelled)
 
     def tidied(self, drops_zeros: bool = False) -> Column:
         """The column as categories: it holds integers, or each value's one text. Codes may lose their leading zeros."""

@@ -15,6 +15,7 @@ from symrt.data.hashing import keys_of
 from symrt.data.kernels import forms
 from symrt.data.text import FEW_ROWS
 from symrt.models.errors import BadType
+from symrt.models.key_index import KeyIndex
 
 UNKNOWN = 0  # the id of a value that a vocabulary lacks, and of a missing number
 GROWING_HEIGHT = 2**63 - 1
@@ -165,25 +166,12 @@ class Vocabulary(Category):
         return dict(zip(self.values, self.value_ids.tolist()))
 
     @functools.cached_property
-    def _index(self) -> Index:
-        return Index(self.keys, self.value_ids)
+    def _index(self) -> KeyIndex:
+        return KeyIndex(self.keys, self.value_ids, UNKNOWN)
 
     @functools.cached_property
-    def _folded_index(self) -> Index:
-        return Index(keys_of(Column.of_objects(self.column, self.values).casefolded()), self.value_ids)
-
-
-class Index:
-    """Finds ids by their distinct keys. Any other key gives UNKNOWN."""
-
-    def __init__(self, keys: np.ndarray, ids: np.ndarray) -> None:
-        order = keys.argsort()
-        # The last entry is above every key, so that a search always ends inside the arrays.
-        self._keys, self._ids = np.append(keys[order], GROWING_HEIGHT), np.append(ids[order], UNKNOWN)
-
-    def find(self, keys: np.ndarray) -> np.ndarray:
-        places = self._keys.searchsorted(keys)
-        return np.where(self._keys[places] == keys, self._ids[places], UNKNOWN)
+    def _folded_index(self) -> KeyIndex:
+        return KeyIndex(keys_of(Column.of_objects(self.column, self.values).casefolded()), self.value_ids, UNKNOWN)
 
 
 @dataclass

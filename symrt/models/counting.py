@@ -45,7 +45,9 @@ class ValueCounter:
         if not columns:
             return
         all_keys = np.concatenate([keys_of(column) for column in columns])
-        keys, rows, counts = np.unique(all_keys, return_index=True, return_counts=True)
+        order = all_keys.argsort()  # np.unique would sort stably, which takes several times as long.
+        firsts = np.flatnonzero(np.diff(all_keys[order], prepend=-1))
+        keys, rows, counts = all_keys[order[firsts]], order[firsts], np.diff(firsts, append=len(order))
         places = self._keys.searchsorted(keys)
         is_new = np.append(self._keys, -1)[places] != keys
         fillers: Any = keys[is_new], 0, None

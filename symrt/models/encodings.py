@@ -13,8 +13,9 @@ import scipy.sparse
 
 from symrt.data.columns import Column, Lists
 from symrt.data.hashing import keys_of
-from symrt.models.categories import UNKNOWN, Category, Hashed, Index, Vocabulary
+from symrt.models.categories import UNKNOWN, Category, Hashed, Vocabulary
 from symrt.models.errors import BadType, BadValue
+from symrt.models.key_index import KeyIndex
 from symrt.models.words import terms_in
 
 TAIL_START = 3.0  # Beyond this many standard deviations, a scaled number grows only as a logarithm.
@@ -210,9 +211,9 @@ class Matrix:
         return matrix.sorted_indices()
 
     @functools.cached_property
-    def _index(self) -> Index:
+    def _index(self) -> KeyIndex:
         assert self.used is not None
-        return Index(self.used, np.arange(1, self.size))
+        return KeyIndex(self.used, np.arange(1, self.size), UNKNOWN)
 
 
 def _drawn_in(scaled: np.ndarray) -> np.ndarray:

@@ -40,6 +40,7 @@ class Profile:
         self.lengths: set[int] = set()  # of the lists that are not empty
         self.has_missing = self.has_typed_numbers = self.has_floats = False
         self._is_categorical = self._has_typed_times = self._has_typed_text = False
+        self.is_tidy = True  # Every value is written as its one text.
         self._largest = 0.0
         self._longest_code, self._fewest_digits = 0, np.inf
         self._numbers, self._texts = np.zeros(0), DistinctSample()
@@ -54,6 +55,7 @@ class Profile:
             return
         counts = np.bincount(column.forms, minlength=forms.COUNT)
         self.counts += counts
+        self.is_tidy &= column.is_tidy and not counts[forms.CODE] and not counts[forms.ROUNDED]
         self.has_missing |= bool(counts[forms.MISSING])
         if counts[forms.MISSING] == len(column):
             return

@@ -75,10 +75,15 @@ class CategorySurvey(Survey):
         self._bag = None
         if role in ("text", "tags") or profile.items:
             self._bag = Bag(name, self._category, role == "text", profile.separator if role == "tags" else "")
+        self._needs_no_reading = profile.is_tidy and not (self._bag or is_time or role in NUMBERS)
         self.dtype = "str" if self._bag else profile.category_dtype()
 
     def add(self, column: Column) -> None:
-        if self._method == "vocabulary" or self._category.of_numbers:
+        if self._method != "vocabulary" and not self._category.of_numbers:
+            return
+        if self._needs_no_reading:
+            self._counter.add(column)
+        else:
             for values in (self._bag or self._category).values_in(column):
                 self._counter.add(values)
 

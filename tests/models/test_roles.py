@@ -7,6 +7,7 @@ import symrt as mx
 from symrt.data.sources import column_of
 from symrt.models import Encoder
 from symrt.models.categories import Category
+from symrt.models.key_index import KeyIndex
 from symrt.models.words import terms_of
 from tests.models.tables import QUICK, assert_same, pd
 
@@ -238,6 +239,15 @@ def test_a_span_that_was_fitted_as_text_may_come_as_a_span():
     spans = pd.to_timedelta(np.arange(40) * 9001, unit="s")
     encoder = Encoder().fit({"x": spans.astype(str)})
     assert_same(encoder.transform({"x": spans}), encoder.transform({"x": spans.astype(str)}))
+
+
+def test_the_index_of_keys_finds_what_a_dict_does():
+    rng = np.random.default_rng(0)
+    for size, top in ((0, 9), (1, 9), (300, 1000), (300, 2**63 - 1)):
+        keys = rng.permutation(np.unique(rng.integers(0, top, size)))
+        asked, ids = np.append(keys, rng.integers(0, top, 300)), dict(zip(keys.tolist(), range(size)))
+        found = KeyIndex(keys, np.arange(len(keys)), -1).find(asked)
+        assert found.tolist() == [ids.get(key, -1) for key in asked.tolist()]
 
 
 def sales(rows=30):
