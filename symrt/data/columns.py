@@ -271,9 +271,9 @@ class Column:
         spellings = {old: new for old, new in zip(found, tidy) if old != new}
         return self.but(values=text.patched(rows, Text.of_strings(tidy)[places]), decimal=".", spellings=spellings)
 
-    def casefolded(self) -> Column:
-        """A tidied column without its letter case."""
-        return self.but(values=self.values.casefolded()) if self.storage == "T" else self
+    def folded(self) -> Column:
+        """A tidied column with its text as `values.folded` gives it."""
+        return self.but(values=self.values.folded()) if self.storage == "T" else self
 
     def rows_where(self, find: Callable[[Text], np.ndarray]) -> np.ndarray:
         """The rows whose text is at one of the places that `find` gives."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symrt.data.kernels import compiled
+from symrt.data.values import folded
 
 FEW_ROWS = 400  # Up to here, Python handles strings in less time than it takes to call a kernel.
 
@@ -89,11 +90,13 @@ class Text:
         starts, ends = self.bounds()
         return ends - starts
 
-    def casefolded(self) -> Text:
+    def folded(self) -> Text:
+        """The values as `values.folded` gives them."""
         data, starts, ends = self._joined()
-        if (joined := data.tobytes()).isascii():
-            return Text.of_cells(np.frombuffer(joined.lower(), np.uint8), starts, ends)
-        return Text.of_strings(list(map(str.casefold, self.tolist())))
+        if not (joined := data.tobytes()).isascii():
+            return Text.of_strings(list(map(folded, self.tolist())))
+        has_stop = (ends - starts > 1) & (data[ends - 1] == ord("."))
+        return Text.of_cells(np.frombuffer(joined.lower(), np.uint8), starts, ends - has_stop)
 
     def patched(self, rows: np.ndarray, new: Text) -> Text:
         """A copy with the values of `new` in some rows. It takes no bytes of a file's other columns."""

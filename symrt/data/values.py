@@ -104,6 +104,12 @@ def read(text: str, point: str = ".") -> Value:
     return Value(form, "0" if digits == "-0" else digits, number)
 
 
+def folded(name: str) -> str:
+    """Without what typing changes in a name: letter case, full-width forms, no-break spaces, a last full stop."""
+    name = unicodedata.normalize("NFKC", name).casefold()
+    return name.removesuffix(".") or name
+
+
 def read_list(text: str) -> list[Any] | None:
     """The items of a list as JSON, Python, NumPy, Spark or PostgreSQL writes it. Other text gives None."""
     text = text.strip(PADDING)

@@ -13,12 +13,13 @@ import numpy as np
 from symrt.data.columns import Column
 from symrt.data.hashing import keys_of
 from symrt.data.kernels import forms
-from symrt.data.text import FEW_ROWS
+from symrt.data.values import folded
 from symrt.models.errors import BadType
 from symrt.models.key_index import KeyIndex
 
 UNKNOWN = 0  # the id of a value that a vocabulary lacks, and of a missing number
 GROWING_HEIGHT = 2**63 - 1
+_FEW_ROWS = 400  # Up to here, a dict finds values in less time than it takes to hash them by a kernel.
 
 _KINDS = {
     "booleans": [forms.BOOLEAN],
@@ -38,7 +39,7 @@ class Category:
 
     Unless it does `accept_numbers`, a column that is typed as numbers is an error. If `of_numbers`, the column also has
     a number's encodings. If it `is_tidy`, a value is hashed by its one text, and otherwise as it is written. `kinds`
-    are those that the fitted values had or could have had. If it `folds_case`, letter case makes no other value.
+    are those that the fitted values had or could have had. If it `folds_spelling`, values are compared `folded`.
     """
 
     column: str
@@ -47,7 +48,7 @@ class Category:
     _: KW_ONLY
     is_tidy: bool = False
     drops_zeros: bool = False
-    folds_case: bool = False
+    folds_spelling: bool = False
     kinds: list[str] = field(default_factory=list)
 
     @property
@@ -121,7 +122,7 @@ class Vocabulary(Category):
         storage = column.storage
         if not (storage == "T" and not column.is_bytes) and not (storage in "iu" and self.accept_numbers):
             return super().ids(column)
-        if len(column) > FEW_ROWS:
+        if len(column) > _FEW_ROWS:
             ids = self._index.find(keys_of(column))
         else:
             texts = ("" if value is None else str(value) for value in column.objects())
@@ -133,8 +134,8 @@ class Vocabulary(Category):
 
     def ids_of_values(self, values: Column) -> np.ndarray:
         ids = self._index.find(keys_of(values))
-        if self.folds_case and (is_unknown := ids == UNKNOWN).any():
-            ids[is_unknown] = self._folded_index.find(keys_of(values.casefolded())[is_unknown])
+        if self.folds_spelling and (is_unknown := ids == UNKNOWN).any():
+            ids[is_unknown] = self._folded_index.find(keys_of(values.folded())[is_unknown])
         return ids
 
     def extended(
@@ -142,7 +143,7 @@ class Vocabulary(Category):
     ) -> Self:
         """With more values, whose ids start at `first_id`, or else follow the others.
 
-        Values that differ in letter case alone may become one, under the spelling that comes first.
+        Values that fold alike become one, under the spelling that comes first.
         """
         firsts: dict[str, int] = {}
         places = {text: firsts.setdefault(self._fold(text), place) for place, text in enumerate(values)}
@@ -159,7 +160,7 @@ class Vocabulary(Category):
         )
 
     def _fold(self, text: str) -> str:
-        return text.casefold() if self.folds_case else text
+        return folded(text) if self.folds_spelling else text
 
     @functools.cached_property
     def _ids_by_text(self) -> dict[str, int]:
@@ -171,7 +172,7 @@ class Vocabulary(Category):
 
     @functools.cached_property
     def _folded_index(self) -> KeyIndex:
-        return KeyIndex(keys_of(Column.of_objects(self.column, self.values).casefolded()), self.value_ids, UNKNOWN)
+        return KeyIndex(keys_of(Column.of_objects(self.column, self.values).folded()), self.value_ids, UNKNOWN)
 
 
 @dataclass
@@ -185,4 +186,4 @@ class Hashed(Category):
         return self.rows
 
     def ids_of_values(self, values: Column) -> np.ndarray:
-        return keys_of(values.casefolded() if self.folds_case else values) % self.rows
+        return keys_of(values.folded() if self.folds_spelling else values) % self.rows

@@ -132,7 +132,7 @@ def _spellings(vocabulary: Vocabulary, ids: dict[str, int], missing: int) -> dic
     """ONNX can only look text up, so these are the ids under each spelling that was fitted, and the usual others."""
     as_floats = {f"{text}.0": number for text, number in ids.items() if _WHOLE.fullmatch(text)}
     spellings = dict.fromkeys(_MISSING_WORDS, missing) | as_floats
-    if vocabulary.folds_case:
+    if vocabulary.folds_spelling:
         cases = str.lower, str.upper, str.title, str.capitalize
         spellings |= {case(text): number for text, number in ids.items() for case in cases}
     if vocabulary.is_tidy:

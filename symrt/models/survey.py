@@ -60,7 +60,7 @@ class CategorySurvey(Survey):
         if role == "text" or is_time or role in NUMBERS:
             self._category = Category(name, True, role in NUMBERS, is_tidy=role != "text")
         elif role == "tags":
-            self._category = Category(name, True, False, is_tidy=True, folds_case=not values.case_matters)
+            self._category = Category(name, True, False, is_tidy=True, folds_spelling=not values.case_matters)
         else:
             kinds = kinds_in(values.counts.tolist())
             self._category = Category(
@@ -69,7 +69,7 @@ class CategorySurvey(Survey):
                 of_numbers=False,
                 is_tidy=True,
                 drops_zeros=not values.needs_its_zeros,
-                folds_case=not values.case_matters,
+                folds_spelling=not values.case_matters,
                 kinds=[] if profile.given == "category" and "text" in kinds else sorted({*kinds, *values.chance_kinds}),
             )
         self._bag = None

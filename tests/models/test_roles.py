@@ -177,14 +177,19 @@ def test_values_found_as_written_have_the_ids_that_tidying_gives(rows):
                 np.testing.assert_array_equal(vocabulary.ids(column), Category.ids(vocabulary, column))
 
 
+def typed_wide(name):
+    return name.replace("T", "\N{FULLWIDTH LATIN CAPITAL LETTER T}").replace(" ", "\N{NO-BREAK SPACE}")
+
+
 @pytest.mark.parametrize("categories", ["vocabulary", "hash", "grow"])
-@pytest.mark.parametrize("case", [str.upper, str.lower, str.swapcase])
+@pytest.mark.parametrize("case", [str.upper, str.lower, str.swapcase, "{}.".format, typed_wide])
 def test_letter_case_makes_no_other_name(categories, case):
-    names = ["Straße", "Москва", "iPhone", *(f"Town{n}" for n in range(1500))] * 2
+    names = ["Straße", "Москва", "New York", "iPhone", *(f"Town{n}" for n in range(1500))] * 2
     encoder = Encoder(categories=categories).fit({"x": names})
     ids = encoder.transform({"x": names})["ids"]
     assert len(np.unique(ids)) > 1480
     np.testing.assert_array_equal(encoder.transform({"x": list(map(case, names))})["ids"], ids)
+    np.testing.assert_array_equal(encoder.transform({"x": [case("Town7")]})["ids"][0], ids[names.index("Town7")])
 
 
 def test_spellings_of_a_name_are_one_value_in_fitting():
