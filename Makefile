@@ -57,6 +57,7 @@ ifndef WORKLOADS
 	$(BIN)/python -m benchmarks.parsing $(MXNET)
 	$(BIN)/python -m benchmarks.click_log
 	$(BIN)/python -m benchmarks.graph_networks $(addprefix --torch ,$(TORCH_PYTHON))
+	$(BIN)/python -m benchmarks.histories $(addprefix --torch ,$(TORCH_PYTHON))
 endif
 	$(BIN)/python -m benchmarks.compare --details --rounds $(ROUNDS) $(PEERS) $(WORKLOADS)
 

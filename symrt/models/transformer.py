@@ -37,7 +37,7 @@ def network(settings: Any, items: Any, offsets: Any, table: Any, dropout: float)
         return sym.FullyConnected(x, num_hidden=settings.factors, name=name)
 
     places = sym.Variable(PLACES, shape=(settings.max_length, settings.factors), init=mx.init.Zero())
-    x = sym.take(table, items) + sym.take(places, sym.history_positions(items, offsets))
+    x = table[items] + places[sym.history_positions(items, offsets)]
     x = sym.Dropout(sym.LayerNorm(x, name="first"), p=dropout)
     for n in range(settings.layers):
         normal = sym.LayerNorm(x, name=f"before_attention{n}")
@@ -110,8 +110,8 @@ class _Trainer:
             self.symbol = sym.L2Normalization(sym.history_last(tokens, offsets))
             losses = sym.sampled_softmax_loss(
                 tokens,
-                sym.take(table, following),
-                sym.take(table, negatives),
+                table[following],
+                table[negatives],
                 temperature=settings.temperature,
                 cosine=True,
                 positive_ids=following,

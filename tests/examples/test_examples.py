@@ -98,6 +98,11 @@ def test_graphsage_learns_classes_that_only_neighbours_show(run):
     assert figure(output, "test accuracy") == 1
 
 
+def test_sasrec_learns_what_comes_next(run):
+    write_rows("log.csv", [(user, f"i{(user + n) % 30}") for n in range(6) for user in range(60)], "user,item\n")
+    assert figure(run("sasrec", "--data", "log.csv", "--epochs", 30), "test NDCG@10") > 0.9
+
+
 def test_gat_stops_early_on_validation_nodes(run):
     write_rows("net.csv", [(a, b) for a in range(30) for b in range(a) if a % 2 == b % 2])
     write_rows("label.csv", [(node, "xy"[node % 2]) for node in range(30)])
