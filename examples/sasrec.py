@@ -63,8 +63,14 @@ def main(options: argparse.Namespace) -> None:
     loss, vectors = networks(len(names), sym.random.randint(0, len(names), NEGATIVES, dtype="int64"))
     module = mx.mod.Module(loss, ["items", "offsets"], ["label"], context=options.device)
     rates = {"learning_rate": options.learning_rate, "rescale_grad": 1}
-    settings = {"optimizer": "adam", "optimizer_params": rates, "initializer": mx.init.Xavier(), "fallback": "error"}
-    module.fit(next_items(known), num_epoch=options.epochs, **settings)
+    module.fit(
+        next_items(known),
+        optimizer="adam",
+        optimizer_params=rates,
+        initializer=mx.init.Xavier(),
+        num_epoch=options.epochs,
+        fallback="error",
+    )
     common.save(module, options.model, {"items": names.tolist()})
 
     _, params, _ = mx.model.load_checkpoint(options.model, 0)

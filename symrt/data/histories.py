@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
 
 from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, whole_number
 from symrt.data.input_rows import to_ndarray
-from symrt.frontend.foreign import host_array, is_sparse_matrix
+from symrt.frontend.foreign import default_dtype, host_array, is_sparse_matrix
 from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
@@ -17,7 +17,7 @@ from symrt.storage.errors import MXNetTypeError, MXNetValueError
 class HistoryIter(RestartingIter):
     """Batches of histories. A batch has their tokens end to end and, as its last input `offsets`, where each starts.
 
-    Integers become int64 and other numbers float32. The last batch may have fewer histories.
+    Integers become int64, and other numbers float32 unless that would round whole ones. The last batch may be smaller.
 
     Parameters
     ----------
@@ -119,9 +119,11 @@ def _numbers(name: str, given: Any) -> np.ndarray:
         raise MXNetTypeError(f"{name!r} must hold numbers: {error}") from None
     if not array.ndim:
         raise MXNetTypeError(f"{name!r} must be an array, not one number")
-    if array.dtype.kind in "iu":
-        return array.astype(np.int64, copy=False)
-    return array.astype(np.float32, copy=False)
+    if array.dtype.kind not in "iu":
+        return array.astype(np.float32 if default_dtype(array) == np.float32 else array.dtype, copy=False)
+    if array.size and array.max() >= 2**63:
+        raise MXNetValueError(f"{name!r} holds {array.max()}, which int64 cannot")
+    return array.astype(np.int64, copy=False)
 
 
 def _lists_in(given: Any) -> list[Any] | None:
@@ -143,13 +145,14 @@ def _from_lists(given: Mapping[str, Any]) -> _Inputs:
         if (rows := _lists_in(values)) is None:
             arrays[name] = _numbers(name, values)
             continue
-        if odd := [row for row in rows if isinstance(row, str | bytes) or not isinstance(row, Sized)]:
+        if odd := [row for row in rows if isinstance(row, str | bytes | Set | Mapping) or not isinstance(row, Sized)]:
             raise MXNetTypeError(f"{name!r} must have a list of numbers for each history, but has {odd[0]!r:.60}")
         lengths[name] = np.array(list(map(len, rows)), np.int64)
-        filled = [np.asarray(row) for row in rows if len(row)] or [np.zeros(0, np.int64)]
-        if len({row.shape[1:] for row in filled}) > 1:
-            raise MXNetValueError(f"the tokens of {name!r} differ in shape")
-        arrays[name] = _numbers(name, np.concatenate(filled))
+        try:
+            tokens = np.concatenate([np.asarray(row) for row in rows if len(row)] or [np.zeros(0, np.int64)])
+        except ValueError:
+            raise MXNetValueError(f"the tokens of {name!r} differ in shape") from None
+        arrays[name] = _numbers(name, tokens)
     if not lengths:
         raise MXNetValueError("there are no histories: give a list of lists, or tokens end to end with `offsets`")
     first_name, first = next(iter(lengths.items()))

@@ -82,9 +82,9 @@ def read_events(given: Any, columns: Any, time: Any, options: ReadOptions) -> tu
 
 
 class _Times(NamedTuple):
-    """Numbers that sort as some rows' times do, under each order of day and month that gives every row a date."""
+    """Numbers that sort as some rows' times do. Dates have a reading for each order of day, month and year."""
 
-    readings: dict[str, np.ndarray]
+    readings: np.ndarray  # with NaN where an order gives no date
     are_dates: bool
 
 
@@ -94,16 +94,15 @@ def _read_times(column: Column) -> _Times:
     if (is_missing := column.forms == forms.MISSING).any():
         raise column.error(is_missing.argmax(), "is a missing value, and no time; drop such rows, or fill them")
     if column.is_time or (column.forms == forms.TEXT).any():
-        day_first, month_first, _, has_date = column.times
-        if (is_odd := np.isnan(np.fmin(day_first, month_first))).any():
+        readings, _, has_date = column.times
+        if (is_odd := np.isnan(readings).all(axis=0)).any():
             raise column.error(is_odd.argmax(), "is no time; write them all as numbers, or all as dates")
         if not (column.is_span or has_date.all()):
             raise column.error(has_date.argmin(), "has no date; join the dates and the times in one column")
-        readings = {"day": day_first, "month": month_first}
-        return _Times({first: times for first, times in readings.items() if not np.isnan(times).any()}, True)
+        return _Times(readings, True)
     # float64 would round a count of nanoseconds.
     numbers = np.array(column.objects()) if column.storage in "iu" else column.numbers
-    return _Times({"day": numbers, "month": numbers}, False)
+    return _Times(numbers[None], False)
 
 
 def _times_if_any(column: Column) -> _Times | None:
@@ -113,11 +112,10 @@ def _times_if_any(column: Column) -> _Times | None:
 
 
 def _readings(parts: list[Any]) -> list[np.ndarray]:
-    """Those that suit all the parts."""
-    if None in parts or len({part.are_dates for part in parts}) > 1:
+    """Those that give every row a time."""
+    if any(part is None for part in parts) or len({part.are_dates for part in parts}) > 1:
         return []
-    firsts = [first for first in ("day", "month") if all(first in part.readings for part in parts)]
-    return [np.concatenate([part.readings[first] for part in parts]) for first in firsts]
+    return [times for times in np.hstack([part.readings for part in parts]) if not np.isnan(times).any()]
 
 
 def _in_time_order(name: str, parts: list[Any], owners: np.ndarray) -> np.ndarray:
@@ -125,7 +123,8 @@ def _in_time_order(name: str, parts: list[Any], owners: np.ndarray) -> np.ndarra
     if not (readings := _readings(parts)):
         raise BadValue(f"the times in the column {name!r} are not all written in one way")
     order = np.lexsort((readings[0], owners))
-    if not np.array_equal(readings[0], readings[-1]) and (order != np.lexsort((readings[-1], owners))).any():
+    others = [times for times in readings if not np.array_equal(times, readings[0])]
+    if any((order != np.lexsort((times, owners))).any() for times in others):
         raise BadValue(
             f"the dates in the column {name!r} may have the day or the month first; write them as 2024-01-31"
         )

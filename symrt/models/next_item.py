@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -230,6 +230,11 @@ class NextItemRecommender(Ranker):
 
 
 def _column_of(histories: Any) -> Column:
-    if isinstance(histories, str | bytes | Mapping | set | frozenset) or scipy.sparse.issparse(histories):
+    histories = list(histories) if isinstance(histories, Iterator) else histories
+    is_table = hasattr(histories, "columns") or scipy.sparse.issparse(histories)
+    if is_table or isinstance(histories, str | bytes | Mapping | Set):
         raise BadType(f"histories must be a list of items in their order, or a list of such lists: {histories!r:.60}")
-    return column_of("histories", list(histories) if isinstance(histories, Iterator) else histories)
+    column = column_of("histories", histories)
+    if column.storage == "O" and any(isinstance(row, Set) for row in column.objects()):
+        raise BadType("a history must be a list of items in their order, which a set does not keep")
+    return column

@@ -13,7 +13,7 @@ from symrt.models.transformer import Predictor
 sym: Any = mx.sym
 
 _ZERO, _COLUMN = np.int64(0), np.array([1])
-_SHAPES = {"items": ["tokens"], "offsets": ["batch"]}
+_SHAPES = {"items": ("tokens",), "offsets": ("batch",)}
 
 
 def export(predictor: Predictor, ids: Ids, popularity: np.ndarray, k: int, excludes: bool, path: Any) -> None:

@@ -122,7 +122,7 @@ class _Trainer:
         inputs = [mx.io.DataDesc(name, (size,), np.int64) for name, size in zip(names, sizes)]
         self._module.bind(inputs, precision=settings.precision)
         self._module.init_params(mx.init.Xavier(magnitude=1))
-        rates = {"learning_rate": settings.learning_rate, "beta2": 0.98, "rescale_grad": 1 / _TOKENS}
+        rates = {"learning_rate": settings.learning_rate, "rescale_grad": 1 / _TOKENS}
         self._module.init_optimizer(optimizer="adam", optimizer_params=rates)
         self.average = self._params()
         self._weight = 0.0  # of all the epochs in the average

@@ -39,6 +39,21 @@ def test_tokens_that_are_already_end_to_end_and_only_the_last_ones():
     assert histories_in(batches) == [history[-2:] for history in HISTORIES]
 
 
+def test_ids_that_come_as_floats_are_not_rounded():
+    assert histories_in(mx.io.HistoryIter([[2.0**24 + 1], [3.0]], batch_size=2)) == [[2**24 + 1], [3]]
+
+
+def test_several_contexts_are_refused():
+    module = mx.mod.Module(
+        mx.sym.history_last(*map(mx.sym.var, ["data", "offsets"])),
+        ["data", "offsets"],
+        None,
+        context=[mx.cpu(0), mx.cpu(1)],
+    )
+    with pytest.raises(mx.MXNetError, match="cannot be split"):
+        module.bind(mx.io.HistoryIter(HISTORIES, batch_size=4).provide_data, for_training=False)
+
+
 def test_shuffling_keeps_a_historys_arrays_together_and_goes_on_after_pickling():
     mx.random.seed(0)
     data = {"items": HISTORIES, "vectors": [np.full((len(one), 2), 0.5 + at) for at, one in enumerate(HISTORIES)]}
@@ -73,6 +88,9 @@ def test_a_module_learns_from_the_order_and_predicts_a_row_for_each_history():
     ("arguments", "cause"),
     [
         ({"data": TOKENS}, "give a list of lists"),
+        ({"data": [{1, 2}]}, "a list of numbers for each history"),
+        ({"data": [[[1, 2], [3]]]}, "differ in shape"),
+        ({"data": [[2**63]]}, "which int64 cannot"),
         ({"data": []}, "no histories"),
         ({"data": [[1], 2]}, "a list of numbers for each history"),
         ({"data": [["tea"], ["milk"]]}, "must hold numbers"),

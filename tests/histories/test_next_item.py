@@ -93,6 +93,8 @@ def test_new_items_are_skipped_and_nothing_known_gives_the_popular_ones(model):
     [
         ("i01", "in their order"),
         ({"i01"}, "in their order"),
+        ([{"i01", "i02"}], "in their order"),
+        (walks(), "in their order"),
         ([[3, 4]], "another kind"),
         ([[["i01"]]], "lists of lists"),
     ],
