@@ -143,6 +143,12 @@ def test_the_judge_ranks_the_last_event_among_the_unseen_even_if_it_is_a_repeat(
     assert judge.score(Predictor) == pytest.approx((1 / np.log2(3) + 1) / 2)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_step_does_not_cost_the_whole_table_of_items():
+    users = np.concatenate([[0], np.arange(40_000)])
+    small().fit({"user": users, "item": np.arange(len(users))})
+
+
 def test_it_trains_on_any_device(ctx):
     model = small(device=ctx).fit(walks(4), time="step")
     assert np.isfinite(model.recommend("u0", 2)[1]).all()
