@@ -6,7 +6,7 @@ import functools
 import importlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -67,10 +67,17 @@ class Plan(NamedTuple):
 
     key: Hashable
     make: Callable[[], Sequence[Step]]
+    undo: Step | None = None  # takes back the host's part, if the run fails
 
     def run(self) -> None:
         for step in self.make():
             step()
+
+
+def undo_plans(plans: Iterable[Plan]) -> None:
+    for plan in plans:
+        if plan.undo:
+            plan.undo()
 
 
 @dataclass(frozen=True)
@@ -83,7 +90,12 @@ class Planned:
     plan: Callable[[], Plan]
 
     def __call__(self) -> None:
-        self.plan().run()
+        plan = self.plan()
+        try:
+            plan.run()
+        except BaseException:
+            undo_plans([plan])
+            raise
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ def _plan_union(call: Call) -> Plan:
         return Plan(None, list)
     old, old_layout = as_table(total), layout_of(total)
     bound = min(old.stored + count, total.shape[0])
+    before = total.row_buffer, total.value_buffer, total.count_without_waiting()
     _move_to_other_memory(call, total, bound, is_in_use=old.stored > 0)
     united, sums = total.row_buffer[:bound], total.value_buffer[: bound * total.width]
 
@@ -58,7 +59,10 @@ def _plan_union(call: Call) -> Plan:
         adding = add.over(len(sums) // length, *arguments, packed=[old.values, gradient, sums], reach=len(sums))
         return [join, *sorting, adding]
 
-    return Plan((old_layout if old.stored else None, layout_of(total)), launches)
+    def undo() -> None:
+        total.row_buffer, total.value_buffer, total._count = before
+
+    return Plan((old_layout if old.stored else None, layout_of(total)), launches, undo)
 
 
 def _move_to_other_memory(call: Call, total: RowSparse, bound: int, is_in_use: bool) -> None:

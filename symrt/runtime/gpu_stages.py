@@ -11,7 +11,7 @@ from typing import Any, cast
 from symrt.graph.typed import located
 from symrt.ops.core.elastic import Elastic, SizeValues, is_lent
 from symrt.ops.core.extensible import Extensible
-from symrt.ops.core.kernel import ForEachSize, Mode, Plan, Planned, Step
+from symrt.ops.core.kernel import ForEachSize, Mode, Plan, Planned, Step, undo_plans
 from symrt.ops.core.sizes import Dimension
 from symrt.ops.cuda.branch import Turn
 from symrt.ops.cuda.launch import GpuLaunch, SetSize, Together
@@ -56,13 +56,21 @@ class GpuStages:
         self._patience = 1  # how often a key runs before it is recorded
 
     def __call__(self) -> None:
-        sizes, recordings = self._sizes, self._recordings
+        sizes, plans = self._sizes, Plans()
         given = (
             self._mode.training,
             *[sizes.values[place] for place in self._places],
             *[counts[place] == seen[0] for (counts, place), seen in self._versions],
         )
-        plans = self._plan(given)
+        try:
+            self._plan(given, plans)
+            self._run(given, plans)
+        except BaseException:
+            undo_plans(plans.values())
+            raise
+
+    def _run(self, given: Any, plans: Plans) -> None:
+        sizes, recordings = self._sizes, self._recordings
         if sizes.capacities is not self._capacities:  # memory has moved
             recordings.clear()
             self._capacities = sizes.capacities
@@ -82,14 +90,13 @@ class GpuStages:
             for item in filter(self._is_needed, stage):
                 naming(item.task.origin, plans[item.task].run if item.task in plans else item.step)  # type: ignore[arg-type]
 
-    def _plan(self, given: Any) -> Plans:
-        """Do the host's part of each step that has one. It may move memory."""
+    def _plan(self, given: Any, plans: Plans) -> None:
+        """Do the host's part of each step that has one, and add to `plans`. That may move memory."""
         if given not in self._preludes:
             if len(self._preludes) > _KEYS_COUNTED:
                 self._preludes.clear()
             found = list(self._host_steps())
             self._preludes[given] = found if any(isinstance(step, Planned) for _, step in found) else []
-        plans = {}
         for task, step in self._preludes[given]:
             try:
                 if isinstance(step, Planned):
@@ -98,7 +105,6 @@ class GpuStages:
                     step()
             except MXNetError as error:
                 raise located(error, task.origin) from None
-        return plans
 
     def _host_steps(self) -> Iterator[tuple[Task, SetSize | Planned]]:
         for stage in self._stages:

@@ -6,7 +6,10 @@ import scipy.sparse
 
 import symrt as mx
 from symrt.ops.core.kernel import USE_TUNED
+from symrt.ops.core.record import OPERATORS
+from symrt.ops.cuda import totals
 from symrt.ops.cuda.recording import SWITCH
+from symrt.runtime.eager import invoke
 from tests.cuda.mock import counted
 
 S, IDS, COLUMNS = mx.sym, 30, 40
@@ -80,6 +83,21 @@ def test_a_total_that_was_read_or_restored_goes_on(ctx, tmp_path):
     np.testing.assert_allclose(values(got), values(want), 1e-4, 1e-5)
 
 
+def test_a_total_keeps_its_rows_if_memory_runs_out(ctx, monkeypatch):
+    def refuse(*_):
+        raise mx.MXNetError("cannot allocate")
+
+    module = build(ctx, accumulate=3)
+    train(module, 0)
+    total = module._parameters.totals()["table_weight"]
+    before = total.asnumpy()
+    monkeypatch.setattr(totals, "group", refuse)
+    with pytest.raises(mx.MXNetError, match="cannot allocate"):
+        train(module, 1)
+    assert before.any()
+    np.testing.assert_array_equal(total.asnumpy(), before)
+
+
 def test_a_seed_repeats_dropout_with_or_without_graphs(ctx, monkeypatch):
     def run(seed):
         mx.random.seed(seed)
@@ -110,9 +128,6 @@ def test_dropout_has_the_mask_of_its_reference(shape, axes, dtype, stype, ctx):
     seed = mx.nd.array([12345], ctx, "int64")._buffer
 
     def dropped(is_tuned, x):
-        from symrt.ops.core.record import OPERATORS
-        from symrt.runtime.eager import invoke
-
         op, token = OPERATORS["_drop_csr" if stype == "csr" else "_drop"], USE_TUNED.set(is_tuned)
         try:
             attrs = op.parse({"p": 0.25, "shared": axes} | ({} if stype == "csr" else {"num_args": 2}))
