@@ -1,7 +1,8 @@
 """Remembers which CSR matrices store their entries in another order than the user gave them.
 
 Values that the user keeps beside such a matrix, one for each entry, would meet the wrong entries. The note is on the
-array of columns, which copies, casts, slices and elementwise results of a matrix all share.
+array of columns, which copies, casts, slices and elementwise results of a matrix all share. An operator that makes
+new columns passes it on.
 """
 
 from __future__ import annotations

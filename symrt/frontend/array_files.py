@@ -10,8 +10,9 @@ from symrt.frontend import foreign
 from symrt.frontend.context import gpu, num_gpus
 from symrt.frontend.ndarray import NDArray
 from symrt.storage.atomic import File, atomic_write, reading
-from symrt.storage.buffers import Buffer
+from symrt.storage.buffers import Buffer, Csr
 from symrt.storage.device import CPU
+from symrt.storage.entry_order import check_entry_order
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 from symrt.storage.params import read_params, write_params
 
@@ -36,8 +37,17 @@ def save(fname: File, data: Any) -> None:
         if not isinstance(name, str) or name.encode(errors="ignore").decode() != name:
             raise MXNetTypeError(f"the names of saved arrays are text, but one is {name!r:.100}")
     buffers = [_stored(array) for array in arrays]
+    _check_per_entry_values(buffers)
     with atomic_write(fname) as stream:
         write_params(stream, buffers, names)
+
+
+def _check_per_entry_values(buffers: list[Buffer]) -> None:
+    """A file cannot note that a matrix had to be sorted, so values for its entries must not be saved beside it."""
+    lengths = {buffer.shape[0] for buffer in buffers if buffer.shape and not isinstance(buffer, Csr)}
+    for matrix in buffers:
+        if isinstance(matrix, Csr) and len(matrix.values) in lengths - set(matrix.shape):
+            check_entry_order(matrix.pattern.indices)
 
 
 def _stored(array: Any) -> Buffer:

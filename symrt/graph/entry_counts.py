@@ -42,12 +42,18 @@ def arrays_by_pattern(nodes: Iterable[Node], stypes: Mapping[Entry, str]) -> dic
 def shared_with_user(
     nodes: Collection[Node], tensors: Mapping[Entry, Any], heads: Sequence[Entry], symbols: Mapping[Entry, Dimension]
 ) -> list[Entry]:
-    """The matrices whose per-entry arrays may come from the user or go to them, so that their order matters."""
+    """The matrices whose per-entry arrays may come from the user or go to them, so that their order matters.
+
+    Those that they are computed from count too, since SciPy's sum of unsorted matrices is unsorted.
+    """
     if not any(node.op and node.op.per_entry for node in nodes):
         return []
     shown = {symbol for head in heads for size in tensors[head].shape for symbol in dimensions_in(size)}
     arrays = arrays_by_pattern(nodes, {entry: tensor.stype for entry, tensor in tensors.items()})
-    return [matrix for matrix in arrays if matrix not in symbols or symbols[matrix] in shown]
+    matrices = [matrix for matrix in arrays if matrix not in symbols or symbols[matrix] in shown]
+    for matrix in matrices:  # The list grows as it is read.
+        matrices += [entry for entry in matrix.node.inputs if tensors[entry].stype == CSR and entry not in matrices]
+    return matrices
 
 
 def next_lengths(

@@ -21,7 +21,7 @@ from symrt.ops.core.sizes import Dimension
 from symrt.runtime.fallback import Densification, enforce, find_densifications
 from symrt.storage.buffers import Buffer, Csr, whole_tables
 from symrt.storage.device import Device, Shape
-from symrt.storage.entry_order import check_entry_order
+from symrt.storage.entry_order import check_entry_order, is_reordered, note_reordered
 from symrt.storage.errors import MXNetError
 from symrt.storage.writes import note_write
 
@@ -107,9 +107,19 @@ def invoke(
             note_write(target)
         with device.current():
             _run(graph, buffers, device, SizeValues(symbols) if symbols else _NO_SIZES)
-            return _hand_over(graph, buffers, out, share)
+            results = _hand_over(graph, buffers, out, share)
+        for result in results:
+            if isinstance(result, Csr):
+                _pass_on_order(inputs, result)
+        return results
     except MXNetError as error:
         raise located(error, op.name) from None
+
+
+def _pass_on_order(inputs: Sequence[Buffer], result: Csr) -> None:
+    for buffer in inputs:
+        if isinstance(buffer, Csr) and is_reordered(buffer.pattern.indices):
+            note_reordered(result.pattern.indices)
 
 
 def _run(graph: Graph, buffers: dict[Tensor, Buffer], device: Device, sizes: SizeValues) -> None:

@@ -1,6 +1,7 @@
 """Per-edge values meet the edges that they were given for, or the call raises."""
 
 import copy
+import io
 import pickle
 
 import numpy as np
@@ -34,6 +35,17 @@ def predicted(graph):
     return module.predict(mx.io.NDArrayIter({"graph": graph, "x": NODES}, batch_size=3))
 
 
+def summed(graph):
+    total = GRAPH + mx.sym.Variable("other", stype="csr")
+    network = S.spmm(total, mx.sym.Variable("w"), mx.sym.Variable("x"))
+    return network.eval(graph=graph, other=sp.csr_array((3, 3), dtype="float32"), w=WEIGHTS, x=NODES)[0]
+
+
+def saved(graph):
+    mx.nd.save(file := io.BytesIO(), [graph, WEIGHTS])
+    return mx.nd.sparse.spmm(*mx.nd.load(io.BytesIO(file.getvalue())), mx.nd.array(NODES))
+
+
 ROUTES = {
     "coo": eager,
     "csr": lambda coo: eager(sp.csr_array((coo.data, coo.col, [0, 2, 2, 2]), coo.shape)),
@@ -42,6 +54,9 @@ ROUTES = {
     "sliced": lambda coo: eager(mx.nd.array(coo)[:2]),
     "copied": lambda coo: eager(copy.deepcopy(mx.nd.array(coo).copy())),
     "pickled": lambda coo: eager(pickle.loads(pickle.dumps(mx.nd.array(coo)))),
+    "summed": lambda coo: eager(mx.nd.array(coo) + mx.nd.sparse.zeros("csr", coo.shape)),
+    "summed in a symbol": summed,
+    "saved": saved,
     "symbol": evaluated,
     "module": predicted,
 }
