@@ -248,7 +248,7 @@ class Column:
     @property
     def is_tidy(self) -> bool:
         """Whether it is text that `tidied` would leave as it is, unless that drops zeros."""
-        return self.storage == "T" and not self.is_bytes and not np.count_nonzero(self._cells.is_respelled)
+        return self.storage == "T" and not self.is_bytes and not np.asarray(self._cells.is_respelled).any()
 
     def tidied(self, drops_zeros: bool = False) -> Column:
         """The column as categories: it holds integers, or each value's one text. Codes may lose their leading zeros."""
