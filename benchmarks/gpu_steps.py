@@ -3,8 +3,9 @@
     python -m benchmarks.gpu_steps [--batch 8192] [--rows 400000] [--seconds N] [MODEL ...]
 
 Each model has 26 tables, and takes AdaGrad steps on batches that are already on the device. A time is the median over
-five bursts of eight steps. "off" is the distance of the predictions after three updates from those of symrt in float32,
-as a share of their spread.
+five bursts of eight steps. "off" is the distance of the predictions from those of symrt in float32, as a share of their
+spread. In float32 it is taken after three updates. Otherwise it is taken before any, since AdaGrad's first steps follow
+each gradient's sign, and so magnify rounding.
 """
 
 from __future__ import annotations
@@ -24,8 +25,8 @@ import numpy as np
 import symrt as mx
 
 MLPERF_BAGS = (3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1)
-RATE, BATCHES, BURSTS, CHECKED_STEPS = 0.005, 8, 5, 4
-MOST_OFF = {"float32": 0.02, "tf32": 0.1, "bfloat16": 0.3}  # AdaGrad's first steps magnify rounding
+RATE, BATCHES, BURSTS, CHECKED_STEPS = 0.0005, 8, 5, 4
+MOST_OFF = {"float32": 0.02, "tf32": 0.02, "bfloat16": 0.1}
 CROSS_RANK = 512
 
 Run = tuple[Callable[[int], None], Callable[[], np.ndarray]]  # takes a step; waits for the latest predictions
@@ -166,12 +167,12 @@ def give_back_memory(ctx: mx.Context) -> None:
             sys.modules["torch"].cuda.empty_cache()
 
 
-def measure(run: Run, bursts: int) -> tuple[np.ndarray, float]:
-    """The predictions after three updates, and the seconds that a step takes."""
-    (step, predictions), times = run, []
+def measure(run: Run, bursts: int) -> tuple[list[np.ndarray], float]:
+    """The predictions of the first few steps, and the seconds that a step takes."""
+    (step, predictions), checked, times = run, [], []
     for number in range(CHECKED_STEPS):
         step(number)
-    checked = predictions()
+        checked.append(predictions())
     for _ in range(bursts):
         start = time.perf_counter()
         for number in range(BATCHES):
@@ -204,7 +205,8 @@ def main(arguments: list[str] | None = None) -> int:
                 got, seconds = measure(prepare(work, precision, ctx), args.bursts)
                 give_back_memory(ctx)
                 expected = got if expected is None else expected
-                off = np.linalg.norm(got - expected) / np.linalg.norm(expected - expected.mean())
+                at = -1 if precision == "float32" else 0
+                off = np.linalg.norm(got[at] - expected[at]) / np.linalg.norm(expected[at] - expected[at].mean())
                 cells.append(f"{side} {seconds * 1e3:.3f} ms (off {off:.0e}{'' if off <= most_off else ', WRONG'})")
                 is_right = is_right and bool(off <= most_off)
             print(f"{name:8} {precision:9}", "  ".join(cells), flush=True)

@@ -132,6 +132,7 @@ def test_a_recommender_searches_on_its_device(ctx, monkeypatch):
     assert devices == [ctx._device] * 3
 
 
+@pytest.mark.emulated
 def test_the_benchmark_of_large_steps_runs_and_can_fail(monkeypatch, capsys):
     monkeypatch.setattr(gpu_steps, "MODELS", {"small": gpu_steps.Model((2, 1), 4, (8,), drops=True)})
     monkeypatch.setattr(gpu_steps, "BATCHES", 2)
