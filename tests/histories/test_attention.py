@@ -96,13 +96,13 @@ def test_memory_is_linear_in_the_tokens(compiled):
     assert peak < 3000 * 3000 * 4 / 4
 
 
-def test_one_program_serves_any_numbers_of_tokens_and_of_histories(monkeypatch):
+def test_one_program_serves_any_numbers_of_tokens_and_of_histories(monkeypatch, ctx):
     binds, compile_anew = [], Replica._compile
     monkeypatch.setattr(Replica, "_compile", lambda *arguments: binds.append(1) or compile_anew(*arguments))
     x, offsets, rng = mx.sym.var("x"), mx.sym.var("offsets"), np.random.default_rng(3)
     mixed = mx.sym.attention(x, x, x, offsets=offsets, causal=True)
     pooled = mx.sym.history_last(mixed, offsets) + mx.sym.history_sum(x, offsets) + mx.sym.var("y")
-    module = mx.mod.Module(mx.sym.MakeLoss(pooled), ["x", "offsets", "y"], None)
+    module = mx.mod.Module(mx.sym.MakeLoss(pooled), ["x", "offsets", "y"], None, context=ctx)
     module.bind([("x", (9, 4)), mx.io.DataDesc("offsets", (2,), "int64"), ("y", (2, 4))], inputs_need_grad=True)
     module.init_params()
     for lengths in ([4, 5], [1], [2, 2, 3, 1], [1, 1, 1], [30]):

@@ -145,7 +145,7 @@ def test_the_judge_ranks_the_last_event_among_the_unseen_even_if_it_is_a_repeat(
 
 @pytest.mark.filterwarnings("error")
 def test_a_step_does_not_cost_the_whole_table_of_items():
-    users = np.concatenate([[0], np.arange(40_000)])
+    users = np.concatenate([[0], np.arange(80_000)])
     small().fit({"user": users, "item": np.arange(len(users))})
 
 
