@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import mmap
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -32,6 +33,11 @@ def _new_stamps(count: int, device: Device) -> Array:
         return device.zeros((count,), INT32)
     room = device.zeros((count + 2 * _HUGE_PAGE,), INT32)
     return room[-(room.ctypes.data // INT32.itemsize) % _HUGE_PAGE :][:count]
+
+
+def _commit(array: Array) -> None:
+    """Write to each page now. Settling would anyway, and until then a step would wait for one with each new row."""
+    array[:: mmap.PAGESIZE // array.itemsize] *= 1
 
 
 class Backlog:
@@ -64,6 +70,9 @@ class Backlog:
                 guard(array)
         self.memories: list[Dense] = [array.unguarded for array in arrays]
         self._viewable = self.memories if weight.index is None else []  # a growing table gives out only copies
+        if self._device.kind == "cpu" and weight.index is None:
+            for memory in (self.stamps, *self.memories[1:]):
+                _commit(memory.flat)
         self._times_viewed = 0
         self._count = Dimension("rows", LARGE)
         self._rows = Elastic(SizeValues([self._count]), (self._count.size,), INT64, self._device).lent()
