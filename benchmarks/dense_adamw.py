@@ -78,8 +78,8 @@ def main() -> int:
     parser.add_argument("--rows", type=int, default=1_000_000, help="of each of the two tables")
     parser.add_argument("--width", type=int, default=32)
     parser.add_argument("--batch", type=int, default=1024)
-    parser.add_argument("--compared", type=int, default=60, help="steps beside PyTorch; 0 leaves it out")
-    parser.add_argument("--steps", type=int, default=3000, help="of symrt alone, after those")
+    parser.add_argument("--compared", type=int, default=30, help="steps beside PyTorch; 0 leaves it out")
+    parser.add_argument("--steps", type=int, default=6000, help="of symrt alone, after those")
     parser.add_argument("--cpu-time", action="store_true", help="of all threads, for a busy machine")
     args, rng = parser.parse_args(), np.random.default_rng(0)
     clock = time.process_time if args.cpu_time else time.perf_counter
