@@ -59,7 +59,7 @@ class Ranker:
 
     def _on_device(self, *searched: Any) -> Sequence[Any]:
         """The fitted arrays that every search reads, on `device`."""
-        context = context_of(self.device)
+        context = context_of(vars(self)["device"])  # a field of each subclass
         if context.device_type != "gpu":
             return searched
         fitted, arrays = _ON_GPU.get(self, (None, ()))
