@@ -163,3 +163,23 @@ def test_states_pass_through_memory():
     file.seek(6)
     twin.load_optimizer_states(file)
     assert_same_bits(train(twin, [batch(8, 2)]), train(module, [batch(8, 2)]))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_last_step_that_overflows_leaves_the_good_checkpoint(sign, prefix):
+    scores = mx.sym.dot(mx.sym.var("data", dtype="float16"), mx.sym.var("w_weight", shape=(1, 1)))
+
+    def fit(rate):
+        module = mx.mod.Module(mx.sym.MakeLoss(sign * scores), label_names=None)
+        settings = {"optimizer_params": {"learning_rate": rate}, "initializer": mx.init.Zero(), "num_epoch": 1}
+        module.fit(mx.io.NDArrayIter(np.ones((1, 1))), epoch_end_callback=mx.callback.do_checkpoint(prefix), **settings)
+
+    fit(1)
+    with pytest.raises(FloatingPointError, match=r"w_weight.*overflowed"):
+        fit(1e5)
+    assert mx.model.load_checkpoint(prefix, 1)[1]["w_weight"].asscalar() == -sign
+
+
+def test_a_checkpoint_may_hold_a_mask_of_minus_infinity(prefix):
+    mx.model.save_checkpoint(prefix, 1, mx.sym.var("mask"), {"mask": mx.nd.array([0, -np.inf])}, {})
+    assert mx.model.load_params(prefix, 1)[0]["mask"].asnumpy().tolist() == [0, -np.inf]

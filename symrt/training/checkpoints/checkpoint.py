@@ -6,17 +6,20 @@ import functools
 import hashlib
 import json
 import logging
+import math
 import operator
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol, load_json
 from symrt.frontend.symbol_functions import load
+from symrt.ops.internal.finite import NotFiniteError
 from symrt.storage.atomic import FileSet, Path, Writer, atomic_write, file_errors, reading, remove_files
-from symrt.storage.buffers import Buffer
+from symrt.storage.buffers import DENSE, Buffer
+from symrt.storage.dtypes import FLOAT16
 from symrt.storage.errors import MXNetError, MXNetTypeError
 from symrt.training.arrays import Named, digest, load_named, split_params, tag_params
 from symrt.training.checkpoints.shard_files import (
@@ -62,6 +65,8 @@ class Checkpoint:
             if save_in_shards := getattr(source, "save_in_shards", None):
                 save_in_shards(self, symbol, buffers)
                 return
+        for name, buffer in buffers.items():
+            _refuse_overflow(name, buffer)
         self.write_files(symbol, buffers, states)
         if holds_shards(self.shards):
             remove_shards(self.shards)
@@ -141,6 +146,19 @@ class Checkpoint:
             f"{self.states} was not saved with {os.path.basename(other)} as it is now: one of them has been replaced "
             "or damaged. To start the optimizer afresh, load without load_optimizer_states"
         )
+
+
+def _refuse_overflow(name: str, buffer: Buffer) -> None:
+    """A step checks gradients, not the weights that it writes. Outside float16, -inf is more likely a mask."""
+    if buffer.dtype.kind != "f" or source_of(buffer) is not None:
+        return
+    values = cast(Any, buffer).array if buffer.stype == DENSE else cast(Any, buffer).values
+    with buffer.device.current():
+        if values.size and (not values.max() < math.inf or (buffer.dtype == FLOAT16 and values.min() == -math.inf)):
+            raise NotFiniteError(
+                f"{name!r} holds NaN or has overflowed {buffer.dtype}, so no checkpoint was written. "
+                "To keep such arrays anyway, use save_params or nd.save"
+            )
 
 
 def _read(path: str) -> bytes:
