@@ -106,8 +106,8 @@ def _build(call: Arguments) -> Symbol:
         return Symbol([Entry(nodes.variable_node(f"{name}_{input_name}", init | text, line))])
 
     values = call.inputs(attrs, create)
-    for place in (*op.aux_inputs(attrs), *op.mutated_inputs(attrs)):
-        if isinstance(values[place], np.ndarray):
+    for place, value in enumerate(values):
+        if isinstance(value, np.ndarray) and place in (*op.aux_inputs(attrs), *op.mutated_inputs(attrs)):
             raise MXNetTypeError(f"{op.name} writes to {op.input_names(attrs)[place]}, so that must be a variable")
     inputs = tuple([_single_entry(value, op.name) for value in values])
     return symbol_of(nodes.visible_entries(Node(name, op, attrs, inputs, text, line=line)))

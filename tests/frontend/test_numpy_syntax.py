@@ -129,6 +129,25 @@ def test_a_mistake_is_refused_at_once(build, words):
         build()
 
 
+@pytest.mark.parametrize("key", [np.s_[..., None, 1:, None], np.s_[None, 0, None, ..., None, None, -1, ::-2]])
+def test_new_axes_on_both_sides_of_an_ellipsis(key):
+    array = np.arange(24, dtype="f").reshape(2, 3, 4)
+    assert value(A[key], a=array).asnumpy().tolist() == array[key].tolist()
+
+
+def test_logsumexp_of_a_line_that_is_all_masked():
+    scores = np.float32([[-np.inf, -np.inf], [-1e9, -1e9], [0, -np.inf]])
+    executor = sym.logsumexp(A, axis=1).simple_bind(mx.cpu(), a=scores.shape)
+    assert executor.forward(is_train=True, a=scores)[0].asnumpy().tolist() == [-np.inf, -1e9, 0]
+    executor.backward(np.ones(3))
+    assert executor.grad_dict["a"].asnumpy().tolist() == [[0, 0], [0.5, 0.5], [1, 0]]
+
+
+def test_binary_cross_entropy_refuses_a_label_that_is_no_chance():
+    with pytest.raises(mx.MXNetError, match="a label is -1"):
+        value(sym.binary_cross_entropy_with_logits(A, B), a=np.float32([1, 2]), b=[1, -1])
+
+
 def test_the_bits_of_integers_are_not_taken_for_truths():
     assert_array_equal(value(~A & B, a=[0, 1, 0], b=[1, 1, 0]), [1, 0, 0])
     with pytest.raises(mx.MXNetError, match="holds 2"):
@@ -202,6 +221,7 @@ def test_sparse_operands_stay_sparse():
         "t @ w.T",
         "(t[:, :, None] @ t[:, None]).reshape(t.shape[0], -1) / t.shape[0]",
         "sym.where((t > 0) & ~(v > 1), t, -1)",
+        "sym.where(w[:1] > 0, t, v) + sym.where(t[:, 0] > 0, t, v)",
         "sym.concat([t, sym.gelu(t), sym.silu(t)], axis=-1)",
         "sym.einsum('nhd,hde->nhe', t.reshape(-1, 2, 2), w.reshape(2, 2, 3))",
         "sym.RMSNorm(t, v) * sym.logsumexp(t, axis=1, keepdims=True)",
