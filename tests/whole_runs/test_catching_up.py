@@ -7,7 +7,9 @@ import pytest
 
 import symrt as mx
 from symrt.ops.core.kernel import USE_TUNED
+from symrt.ops.internal import backlog
 from symrt.training.module.backlogs import LAGS_FROM
+from tests.mpi.launch import launch
 from tests.whole_runs.gaps import OPTIMIZERS, GapRun, assert_near, rate_at
 from tests.whole_runs.models import KINDS, Model, pick
 from tests.whole_runs.optimizers import FORMULAS
@@ -24,6 +26,32 @@ def test_gaps_of_up_to_thousands_of_steps(seed, ctx):
     assert run.longest_gap > run.steps // 2
     assert module._state.group.copies["t_weight"][0]._buffer.backlog is not None
     run.check(module)
+
+
+def test_a_history_that_is_full_starts_again(monkeypatch):
+    monkeypatch.setattr(backlog, "_MOST_STEPS", 600)
+    run = GapRun(1, steps=1300)
+    module = run.train(run.module())
+    assert module._state.group.copies["t_weight"][0]._buffer.backlog.clock.array[0] == 1300 % 599
+    run.check(module)
+
+
+_LARGE_BATCHES = """
+import hashlib, numpy as np
+from tests.whole_runs.gaps import HEIGHT, WIDTH, GapRun, mx
+run, rng = GapRun(1), np.random.default_rng(0)
+module = run.module()
+for _ in range(12):
+    ids = (HEIGHT ** rng.random(30_000)).astype(int)
+    module.forward_backward(mx.io.DataBatch([ids], [np.ones((30_000, WIDTH), "f")]))
+    module.update()
+print(hashlib.sha1(module.get_params()[0]["t_weight"].asnumpy()).hexdigest())
+"""
+
+
+def test_the_bits_do_not_depend_on_the_threads():
+    one, three = (launch(None, "-c", _LARGE_BATCHES, OMP_NUM_THREADS=count) for count in "13")
+    assert one.stdout == three.stdout != "", one.stderr + three.stderr
 
 
 @pytest.mark.parametrize("seed", [1, 5])
