@@ -139,14 +139,18 @@ def tied_bags(m):
     return T.elementwise("add", T.unary("tanh", pooled), T.csr_dot(m.csr(), table))
 
 
+def whole_root(integers):
+    return S.cast(S.sqrt(S.cast(integers, dtype="float32")), dtype="int32")
+
+
 def integer_formulas(m):
-    """Each integer division and root truncates, however the chain is fused."""
+    """Each integer division and root rounds down, however the chain is fused."""
     raw, table = m.ids(dtype=pick(m.rng, ["int32", "int64"])), m.table(m.width())
-    coarse = T.of_data(raw.symbol / 3 * 2 + 1, raw, lambda x: x // 3 * 2 + 1)
-    fine = T.of_data(S.sqrt(raw.symbol) * 3 + 1, raw, lambda x: np.floor(np.sqrt(x)) * 3 + 1)
+    coarse = T.of_data(raw.symbol // 3 * 2 + 1, raw, lambda x: x // 3 * 2 + 1)
+    fine = T.of_data(whole_root(raw.symbol) * 3 + 1, raw, lambda x: np.floor(np.sqrt(x)) * 3 + 1)
     counts = m.counts(table.width)
-    levels = S.cast(counts.symbol / 4 * 3 - S.sqrt(S.abs(counts.symbol)) * 2, dtype="float32") / 8
-    scale = T.of_data(levels, counts, lambda x: (np.trunc(x / 4) * 3 - np.floor(np.sqrt(abs(x))) * 2) / 8)
+    levels = S.cast(counts.symbol // 4 * 3 - whole_root(S.abs(counts.symbol)) * 2, dtype="float32") / 8
+    scale = T.of_data(levels, counts, lambda x: (np.floor(x / 4) * 3 - np.floor(np.sqrt(abs(x))) * 2) / 8)
     return T.elementwise("add", T.elementwise("mul", m.lookup(coarse, table), scale), m.lookup(fine, table))
 
 
