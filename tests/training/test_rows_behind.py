@@ -6,6 +6,7 @@ import pickle
 import threading
 import warnings
 import weakref
+from collections import defaultdict
 from unittest import mock
 
 import numpy as np
@@ -114,6 +115,39 @@ def test_a_module_that_ran_before_the_optimizer_came_follows(ctx, settled):
     run.train(module, 30)
     run.check_rows(run.predicted(other))
     assert not settled
+
+
+class Copy(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0])
+
+
+@mx.operator.register("copy_of_rows")
+class CopyProp(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        return Copy()
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_program_with_foreign_code_follows_too(kind, has_run):
+    """Once it has run, it is not linked again, because that code may have state."""
+    run = GapRun(ADAMW, declared=KINDS[kind])
+    module = run.bound()
+    module.set_params({"t_weight": run.table(run.first)}, {})
+    other = mx.mod.Module(S.Custom(run.symbol()[0], op_type="copy_of_rows"), ["x"], None)
+    other.bind([mx.io.DataDesc("x", (USED,), "int64")], for_training=False, shared_module=module)
+
+    def check():
+        other.forward(mx.io.DataBatch([run.used]))
+        run.check_rows(other.get_outputs()[0].asnumpy())
+
+    if has_run:
+        check()
+    for _ in range(2):
+        run.states, run.taken = defaultdict(float), 0
+        run.train(run.start(module, force_init=True), 10)
+        check()
 
 
 def test_a_shared_module_that_needs_every_row(ctx):
