@@ -26,7 +26,7 @@ import numpy as np
 from benchmarks.compare import QUIET, ROOT, THREAD_SETTINGS
 
 USERS, ITEMS, MEAN_EVENTS = 22_363, 12_101, 8.9  # of Beauty
-RATE, CHECKED_STEPS, LIMIT = 0.002, 8, 1e-3
+BATCH, RATE, CHECKED_STEPS, LIMIT = 128, 0.002, 8, 1e-3
 
 
 class Result(NamedTuple):
@@ -64,8 +64,9 @@ def make(path: Path | None) -> dict[str, Any]:
         "histories": [history[:-2][-model.LENGTH - 1 :] for history in histories if len(history) > 3],
         "weights": weights,
         "negatives": rng.integers(count, size=model.NEGATIVES),
+        "batch": BATCH,
         "rate": RATE,
-        **{name.lower(): getattr(model, name) for name in ("HEADS", "LAYERS", "DROPOUT", "BATCH")},
+        **{name.lower(): getattr(model, name) for name in ("HEADS", "LAYERS", "DROPOUT")},
     }
 
 
@@ -74,7 +75,7 @@ def trainer(given: Mapping[str, Any], dropout: float) -> tuple[Callable[..., flo
     import symrt as mx
 
     model, count = example(), len(given["weights"]["item_weight"])
-    model.DROPOUT, batches = dropout, model.next_items(given["histories"])
+    model.DROPOUT, batches = dropout, model.next_items(given["histories"], BATCH)
     inputs, negatives = batches.provide_data, mx.sym.random.randint(0, count, model.NEGATIVES, dtype="int64")
     if not dropout:
         inputs = [*inputs, mx.io.DataDesc("negatives", (model.NEGATIVES,), np.int64)]
@@ -85,7 +86,7 @@ def trainer(given: Mapping[str, Any], dropout: float) -> tuple[Callable[..., flo
     module.init_optimizer(optimizer="adam", optimizer_params={"learning_rate": given["rate"], "rescale_grad": 1})
 
     def step(rows: Sequence[int], drawn: np.ndarray) -> float:
-        (batch,) = model.next_items([given["histories"][row] for row in rows])
+        (batch,) = model.next_items([given["histories"][row] for row in rows], BATCH)
         module.forward_backward(mx.io.DataBatch([*batch.data, drawn], batch.label))
         module.update()
         return float(module.get_outputs()[0].asscalar())

@@ -10,7 +10,7 @@ import scipy.sparse
 import symrt as mx
 from symrt import sym
 
-WIDTH, HEADS, LAYERS, LENGTH, DROPOUT, NEGATIVES, BATCH = 64, 2, 2, 50, 0.2, 256, 128
+WIDTH, HEADS, LAYERS, LENGTH, DROPOUT, NEGATIVES = 64, 2, 2, 50, 0.2, 256
 
 
 def sasrec(table: sym.Symbol, items: sym.Symbol, offsets: sym.Symbol) -> sym.Symbol:
@@ -51,10 +51,11 @@ def read(path: Any) -> tuple[list[np.ndarray], np.ndarray]:
     return histories, names
 
 
-def next_items(histories: list[np.ndarray]) -> mx.io.HistoryIter:
-    """Each token's label is the item after it."""
-    items, label = [history[:-1] for history in histories], [history[1:] for history in histories]
-    return mx.io.HistoryIter({"items": items}, {"label": label}, BATCH, shuffle=True, max_length=LENGTH)
+def next_items(histories: list[np.ndarray], batch_size: int) -> mx.io.HistoryIter:
+    """A long history is cut into windows. Each token's label is the item after it."""
+    windows = [one[start : start + LENGTH + 1] for one in histories for start in range(0, len(one) - 1, LENGTH)]
+    items, label = [window[:-1] for window in windows], [window[1:] for window in windows]
+    return mx.io.HistoryIter({"items": items}, {"label": label}, batch_size, shuffle=True)
 
 
 def main(options: argparse.Namespace) -> None:
@@ -64,7 +65,7 @@ def main(options: argparse.Namespace) -> None:
     module = mx.mod.Module(loss, ["items", "offsets"], ["label"], context=options.device)
     rates = {"learning_rate": options.learning_rate, "rescale_grad": 1}
     module.fit(
-        next_items(known),
+        next_items(known, options.batch_size),
         optimizer="adam",
         optimizer_params=rates,
         initializer=mx.init.Xavier(),
@@ -74,7 +75,7 @@ def main(options: argparse.Namespace) -> None:
     common.save(module, options.model, {"items": names.tolist()})
 
     _, params, _ = mx.model.load_checkpoint(options.model, 0)
-    batches = mx.io.HistoryIter({"items": known}, batch_size=BATCH, max_length=LENGTH)
+    batches = mx.io.HistoryIter({"items": known}, batch_size=256, max_length=LENGTH)
     module = mx.mod.Module(vectors, ["items", "offsets"], None, context=options.device)
     module.bind(batches.provide_data, for_training=False)
     module.set_params(params, {})
@@ -88,4 +89,6 @@ def main(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     about_data = "a CSV file with the columns user and item, in time order (MovieLens)"
-    common.run(main, common.option_parser(__doc__, about_data, epochs=20, learning_rate=0.002, plots=False))
+    parser = common.option_parser(__doc__, about_data, epochs=20, learning_rate=0.002, plots=False)
+    parser.add_argument("--batch-size", type=common.count, default=16, help="in histories (%(default)s)")
+    common.run(main, parser)

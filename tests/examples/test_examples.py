@@ -100,7 +100,7 @@ def test_graphsage_learns_classes_that_only_neighbours_show(run):
 
 def test_sasrec_learns_what_comes_next(run):
     write_rows("log.csv", [(user, f"i{(user + n) % 30}") for n in range(6) for user in range(60)], "user,item\n")
-    assert figure(run("sasrec", "--data", "log.csv", "--epochs", 30), "test NDCG@10") > 0.9
+    assert figure(run("sasrec", "--data", "log.csv", "--epochs", 10), "test NDCG@10") > 0.9
 
 
 def test_gat_stops_early_on_validation_nodes(run):
