@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,18 +12,19 @@ import symrt as mx
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.metrics import r2_score
+    from sklearn.metrics import r2_score, roc_auc_score
     from sklearn.utils.validation import check_is_fitted
 except ImportError as error:
     raise ImportError("symrt's estimators need scikit-learn; run pip install 'symrt[models]'") from error
 
-from symrt.models import exporting, networks, saving
+from symrt.models import exporting, holding_out, networks, saving
 from symrt.models.devices import PRECISIONS, context_of
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadValue, check_choice, check_count, check_real
 from symrt.models.examples import Examples
 from symrt.models.fitting import Fit, Fitted
-from symrt.models.objectives import Classes, ClassSurvey, QuantitySurvey
+from symrt.models.judging import scorer_of
+from symrt.models.objectives import Classes, ClassSurvey, Objective, Quantile, Quantity, QuantitySurvey, Tweedie
 from symrt.models.seeds import seed_of
 
 _OWN_FUNCTION = "<function>"  # stands for it in a saved model
@@ -38,7 +40,12 @@ _STRUCTURE = (
     "max_categories",
     "bins",
     "hash_size",
+    "class_weight",
+    "loss",
+    "power",
+    "quantile",
 )
+_DICTS = ("columns", "class_weight")  # Their keys need not be text, so a saved model holds them as pairs.
 
 _PARAMETERS = """
     Parameters
@@ -59,7 +66,13 @@ _PARAMETERS = """
         The limit for each candidate: by default 100, falling to 10 for large data sets. With nothing held out it is
         the exact number: by default 20, falling to 1 at a million rows.
     early_stopping : bool or "auto"
-        Whether to hold rows out, by which to stop and to search. "auto" does from 500 rows on.
+        Whether to hold rows out, by which to stop and to search. "auto" does from 500 rows on, or if `hold_out` or
+        `scoring` is set.
+    hold_out : {"auto", "random", "latest", "latest:COLUMN", "last", "groups:COLUMN"}
+        Which rows: the latest by a column, the table's last, or all that share some values of a column. "auto" is
+        "latest" if there is a column of dates, and otherwise "random".
+    scoring : str or scorer
+        What the held-out rows judge by: "loss", the name of a scikit-learn scorer, or a result of `make_scorer`.
     validation_fraction : float
         The share of the rows that is held out, up to 50,000 rows.
     patience : int
@@ -87,51 +100,54 @@ _PARAMETERS = """
     progress : bool, optional
         Whether to show a bar. By default it shows on a terminal.
     random_state : int or NumPy generator, optional
-        An integer repeats a fit. A generator is drawn from, and by default that is NumPy's global one.
+        An integer repeats a fit. A generator is drawn from, and by default that is NumPy's global one."""
+
+_CLASSIFIER_PARAMETERS = """
+    class_weight : dict or "balanced", optional
+        What the weights of each class's rows are multiplied by. "balanced" gives every class the same total.
+    """
+
+_REGRESSOR_PARAMETERS = """
+    loss : {"squared_error", "poisson", "tweedie", "quantile"}
+        "poisson" is for counts and "tweedie" for amounts that are often 0. Both predict a mean, which is above 0.
+    power : float
+        For "tweedie": the variance grows as the mean to this power, which is at least 1 and below 2.
+    quantile : float
+        For "quantile": the share of the labels that should lie below their predictions.
     """
 
 
+@dataclass(eq=False, repr=False)
 class SparseEstimator(BaseEstimator):
     """What the classifier and the regressor share."""
 
-    _fitted: Fitted
+    model: Any = "auto"
+    _: KW_ONLY
+    factors: int = 16
+    l2: float | str = "auto"
+    factor_l2: float | str = "auto"
+    learning_rate: float = 0.05
+    batch_size: int | None = None
+    epochs: int | None = None
+    early_stopping: bool | str = "auto"
+    hold_out: str = "auto"
+    scoring: Any = "loss"
+    validation_fraction: float = 0.2
+    patience: int = 4
+    refit: bool = True
+    columns: Mapping[Any, str] | None = None
+    categories: str = "auto"
+    min_count: int = 2
+    max_categories: int = 2**18
+    bins: int = 32
+    hash_size: int = 2**18
+    read_options: Mapping[str, Any] | None = None
+    device: Any = "cpu"
+    precision: str = "float32"
+    progress: bool | None = None
+    random_state: Any = None
 
-    def __init__(
-        self,
-        model: Any = "auto",
-        *,
-        factors: int = 16,
-        l2: float | str = "auto",
-        factor_l2: float | str = "auto",
-        learning_rate: float = 0.05,
-        batch_size: int | None = None,
-        epochs: int | None = None,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.2,
-        patience: int = 4,
-        refit: bool = True,
-        columns: Mapping[Any, str] | None = None,
-        categories: str = "auto",
-        min_count: int = 2,
-        max_categories: int = 2**18,
-        bins: int = 32,
-        hash_size: int = 2**18,
-        read_options: Mapping[str, Any] | None = None,
-        device: Any = "cpu",
-        precision: str = "float32",
-        progress: bool | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.model, self.factors, self.l2, self.factor_l2 = model, factors, l2, factor_l2
-        self.learning_rate, self.batch_size, self.epochs = learning_rate, batch_size, epochs
-        self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
-        self.patience, self.refit = patience, refit
-        self.columns, self.categories, self.min_count = columns, categories, min_count
-        self.max_categories, self.bins, self.hash_size = max_categories, bins, hash_size
-        self.read_options, self.device, self.progress, self.random_state = read_options, device, progress, random_state
-        self.precision = precision
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Any = None) -> Self:
         """Learn anew, and return the estimator.
 
         Parameters
@@ -142,14 +158,20 @@ class SparseEstimator(BaseEstimator):
             The labels, or the name of their column.
         sample_weight : array or str, optional
             The rows' weights, or the name of their column. Only their ratios matter.
+        eval_set : tuple, optional
+            `(X, y)` or `(X, y, sample_weight)`, to stop and to search by in place of held-out rows. They are kept in
+            memory, and never trained on.
         """
-        if self.model == _OWN_FUNCTION:
-            raise BadValue(
-                "a function is not saved with a model: to fit anew, pass it again with set_params(model=...)"
-            )
+        for name in ("model", "scoring"):
+            if getattr(self, name) == _OWN_FUNCTION:
+                raise BadValue(
+                    f"a function is not saved with a model: to fit anew, pass it again with set_params({name}=...)"
+                )
+        scorer_of(self.scoring)
         fit = self._start(X, y, sample_weight)
+        judged = None if eval_set is None else self._eval_examples(eval_set)
         with mx.random.own_generators(None):
-            fitted = fit.whole(self._new_encoder("vocabulary"), self._new_survey(None, fit.label_dtype))
+            fitted = fit.whole(self._new_encoder("vocabulary"), self._new_survey(None, fit.label_dtype), judged)
         return self._keep(fitted)
 
     def save(self, path: Any) -> None:
@@ -167,8 +189,10 @@ class SparseEstimator(BaseEstimator):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        columns = state["settings"]["columns"]
-        model = cls(**state["settings"] | {"columns": columns and dict(columns)})
+        settings = state["settings"]
+        model = cls(
+            **settings | {name: dict(settings[name]) for name in _DICTS if isinstance(settings.get(name), list)}
+        )
         return model._keep(Fitted.from_state(state["fitted"], mx.cpu()))
 
     def to_onnx(self, path: Any) -> None:
@@ -180,6 +204,34 @@ class SparseEstimator(BaseEstimator):
         """
         check_is_fitted(self)
         exporting.export(self._fitted.encoder, self._fitted.learner, self._fitted.objective, path)
+
+    def plot_learning_curve(self, ax: Any = None) -> Any:
+        """Draw `learning_curve_`, with a mark at the chosen epoch, and return the axes. It needs matplotlib.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            By default, those of a new figure.
+        """
+        curve = self.learning_curve_
+        if not curve:
+            raise BadValue("no rows were held out, so there is no curve; fit with early_stopping=True or an eval_set")
+        if ax is None:
+            import matplotlib.pyplot
+
+            ax = matplotlib.pyplot.subplots()[1]
+        measure = "score" if "score" in curve else "loss"
+        ax.plot(curve["epochs"], curve[measure], marker=".", label=self.choice_["model"])
+        ax.axvline(self.choice_["epochs"], color="gray", linestyle=":")
+        ax.set(xlabel="epochs", ylabel=f"held-out {measure}")
+        return ax
+
+    @property
+    def learning_curve_(self) -> dict[str, np.ndarray]:
+        """The chosen candidate's held-out `loss` after each of `epochs`, and its `score` if `scoring` is set."""
+        check_is_fitted(self)
+        checks = self._fitted.curve
+        return {name: np.array([check[name] for check in checks]) for name in checks[0]} if checks else {}
 
     @property
     def encoder_(self) -> Encoder:
@@ -225,26 +277,38 @@ class SparseEstimator(BaseEstimator):
 
     def _plain_settings(self) -> dict[str, Any]:
         """The parameters, as a saved model holds them."""
-        return self.get_params(deep=False) | {
-            "model": self.model if isinstance(self.model, str) else _OWN_FUNCTION,
-            "columns": self.columns and list(map(list, self.columns.items())),
+        settings = self.get_params(deep=False)
+        pairs = {
+            name: list(map(list, settings[name].items())) for name in _DICTS if isinstance(settings.get(name), Mapping)
         }
+        functions = {name: _OWN_FUNCTION for name in ("model", "scoring") if callable(settings[name])}
+        return settings | pairs | functions
 
     def _predict(self, X: Any) -> np.ndarray:
         frames = self.encoder_.frames_of(X, self.read_options)
         return _joined([self._fitted.predict(frame) for frame in frames if frame.rows])
 
-    def _outcomes(self, X: Any, y: Any, sample_weight: Any) -> list[np.ndarray]:
-        """The true labels, the predictions and the weights."""
-        examples, fitted = Examples(X, y, sample_weight, self.read_options, self.encoder_.names), self._fitted
-        parts = [(fitted.objective.truth(labels), fitted.predict(rows), weights) for rows, labels, weights in examples]
-        return [_joined([part[place] for part in parts]) for place in range(3)]
+    @property
+    def _objective(self) -> Objective:
+        check_is_fitted(self)
+        return self._fitted.objective
+
+    def _outcomes(self, X: Any, y: Any, sample_weight: Any, read: Callable[[Any], np.ndarray]) -> list[np.ndarray]:
+        """The labels as `read` gives them, the predictions and the weights."""
+        examples = Examples(X, y, sample_weight, self.read_options, self.encoder_.names)
+        parts = [(read(labels), self._fitted.predict(rows), weights) for rows, labels, weights in examples]
+        outcomes = [_joined([part[place] for part in parts]) for place in range(3)]
+        if not outcomes[-1].any():
+            raise BadValue("the sample weight of every row is zero")
+        return outcomes
 
     def _keep(self, fitted: Fitted) -> Self:
-        self._fitted, self.n_features_in_ = fitted, fitted.encoder.width
+        self._fitted: Fitted = fitted
+        self.n_features_in_ = fitted.encoder.width
         fitted.encoder.owner = type(self).__name__
-        fitted.settings = fitted.settings or {name: self._plain_settings()[name] for name in _STRUCTURE}
-        self.choice_, self.candidates_ = fitted.choice, fitted.candidates
+        settings = self._plain_settings()
+        fitted.settings = {name: settings[name] for name in _STRUCTURE if name in settings} | fitted.settings
+        self.choice_, self.candidates_, self.hold_out_ = fitted.choice, fitted.candidates, fitted.hold_out
         if fitted.encoder.has_names:
             self.feature_names_in_ = np.array(fitted.encoder.names, object)
         else:
@@ -255,12 +319,25 @@ class SparseEstimator(BaseEstimator):
 
     def _start(self, X: Any, y: Any, sample_weight: Any) -> Fit:
         self._check_settings()
+        return Fit(self, self._examples(X, y, sample_weight), context_of(self.device), seed_of(self.random_state))
+
+    def _examples(self, X: Any, y: Any, sample_weight: Any = None) -> Examples:
         known_names = [
             *(self.columns if isinstance(self.columns, Mapping) else ()),
             *getattr(self, "feature_names_in_", ()),
         ]
-        examples = Examples(X, y, sample_weight, self.read_options, known_names)
-        return Fit(self, examples, context_of(self.device), seed_of(self.random_state))
+        return Examples(X, y, sample_weight, self.read_options, known_names)
+
+    def _eval_examples(self, eval_set: Any) -> Examples:
+        if isinstance(eval_set, list) and len(eval_set) == 1:  # as LightGBM and XGBoost take it
+            eval_set = eval_set[0]
+        if not isinstance(eval_set, tuple | list) or len(eval_set) not in (2, 3) or isinstance(eval_set[0], tuple):
+            raise BadValue("eval_set must be one tuple, (X, y) or (X, y, sample_weight)")
+        if self.early_stopping != "auto" and not self.early_stopping:
+            raise BadValue("eval_set is for stopping and searching, which early_stopping=False turns off; drop one")
+        if self.hold_out != "auto":
+            raise BadValue(f"eval_set takes the place of hold_out={self.hold_out!r}; drop one")
+        return self._examples(*eval_set)
 
     def _check_settings(self) -> None:
         if not callable(self.model) and not (self.model == _OWN_FUNCTION and hasattr(self, "_fitted")):
@@ -275,6 +352,7 @@ class SparseEstimator(BaseEstimator):
         check_real("validation_fraction", self.validation_fraction, below=1)
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("early_stopping", self.early_stopping, ["auto", True, False])
+        holding_out.parsed(self.hold_out)
 
     def _new_encoder(self, usual_categories: str) -> Encoder:
         names = ("min_count", "max_categories", "bins", "hash_size", "read_options")
@@ -282,11 +360,17 @@ class SparseEstimator(BaseEstimator):
         return Encoder(self.columns, categories=categories, **{name: getattr(self, name) for name in names})
 
     def _new_survey(self, classes: Any, dtype: Any) -> ClassSurvey | QuantitySurvey:
-        return ClassSurvey(classes, dtype) if isinstance(self, SparseClassifier) else QuantitySurvey()
+        raise NotImplementedError
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SparseClassifier(ClassifierMixin, SparseEstimator):
-    __doc__ = f"Predicts one of two or more classes from a table's raw columns, or from a sparse matrix.\n{_PARAMETERS}"
+    __doc__ = (
+        "Predicts one of two or more classes from a table's raw columns, or from a sparse matrix.\n"
+        f"{_PARAMETERS}{_CLASSIFIER_PARAMETERS}"
+    )
+
+    class_weight: Mapping[Any, float] | str | None = None
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on learning, with one pass over these rows. Values that are new get weights of their own.
@@ -329,12 +413,48 @@ class SparseClassifier(ClassifierMixin, SparseEstimator):
         X, y, sample_weight
             As in `fit`.
         """
-        truth, probabilities, weights = self._outcomes(X, y, sample_weight)
+        truth, probabilities, weights = self._outcomes(X, y, sample_weight, self._objective.truth)
         return float(np.average(truth == probabilities.argmax(axis=1), weights=weights))
 
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
+        """The `log_loss` and the `accuracy`, and for two classes the `auc`, which is NaN unless both occur.
 
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`. Of a file, only the labels and the predictions are kept in memory.
+        """
+        truth, probabilities, weights = self._outcomes(X, y, sample_weight, self._objective.encode)
+        own = probabilities[np.arange(len(truth)), truth.astype(int)]
+        measures = {
+            "log_loss": np.average(-np.log(np.maximum(own, 1e-7)), weights=weights),
+            "accuracy": np.average(truth == probabilities.argmax(axis=1), weights=weights),
+        }
+        if len(self.classes_) == 2:
+            has_both = len(np.unique(truth[weights > 0])) == 2
+            measures["auc"] = roc_auc_score(truth, probabilities[:, 1], sample_weight=weights) if has_both else np.nan
+        return {name: float(value) for name, value in measures.items()}
+
+    def _new_survey(self, classes: Any, dtype: Any) -> ClassSurvey:
+        if isinstance(self.class_weight, Mapping):
+            for label, weight in self.class_weight.items():
+                check_real(f"the class_weight of {label!r}", weight)
+                if not weight:
+                    raise BadValue(f"the class_weight of {label!r} must be above 0; to ignore a class, drop its rows")
+        else:
+            check_choice("class_weight, unless it is a dict,", self.class_weight, [None, "balanced"])
+        return ClassSurvey(classes, dtype, self.class_weight or None)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class SparseRegressor(RegressorMixin, SparseEstimator):
-    __doc__ = f"Predicts a number by least squares, from a table's raw columns or from a sparse matrix.\n{_PARAMETERS}"
+    __doc__ = (
+        f"Predicts a number from a table's raw columns, or from a sparse matrix.\n{_PARAMETERS}{_REGRESSOR_PARAMETERS}"
+    )
+
+    loss: str = "squared_error"
+    power: float = 1.5
+    quantile: float = 0.5
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Go on learning, with one pass over these rows. Values that are new get weights of their own.
@@ -363,8 +483,38 @@ class SparseRegressor(RegressorMixin, SparseEstimator):
         X, y, sample_weight
             As in `fit`.
         """
-        truth, predictions, weights = self._outcomes(X, y, sample_weight)
+        truth, predictions, weights = self._outcomes(X, y, sample_weight, Quantity.truth)
         return float(r2_score(truth, predictions, sample_weight=weights))
+
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
+        """The `rmse`, the `mae` and `r2`, and the `deviance` or the `pinball_loss` of a model that was fitted by it.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`. Of a file, only the labels and the predictions are kept in memory.
+        """
+        truth, predictions, weights = self._outcomes(X, y, sample_weight, (objective := self._objective).truth)
+        measures = {
+            "rmse": np.sqrt(np.average(np.square(truth - predictions), weights=weights)),
+            "mae": np.average(abs(truth - predictions), weights=weights),
+            "r2": r2_score(truth, predictions, sample_weight=weights) if len(truth) > 1 else np.nan,
+        }
+        if isinstance(objective, Tweedie | Quantile):
+            name = "deviance" if isinstance(objective, Tweedie) else "pinball_loss"
+            measures[name] = np.average(objective.losses(truth, predictions), weights=weights)
+        return {name: float(value) for name, value in measures.items()}
+
+    def _new_survey(self, classes: Any, dtype: Any) -> QuantitySurvey:
+        check_choice("loss", self.loss, ["squared_error", "poisson", "tweedie", "quantile"])
+        check_real("power", self.power, least=1, below=2)
+        check_real("quantile", self.quantile, least=1e-6, below=1)
+        for name, loss in (("power", "tweedie"), ("quantile", "quantile")):
+            if self.loss != loss and getattr(self, name) != getattr(SparseRegressor, name):
+                raise BadValue(f"{name}={getattr(self, name)} is for loss={loss!r}, but loss is {self.loss!r}")
+        if self.loss == "quantile":
+            return QuantitySurvey(quantile=float(self.quantile))
+        return QuantitySurvey(power={"poisson": 1.0, "tweedie": float(self.power)}.get(self.loss))
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

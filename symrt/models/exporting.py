@@ -15,7 +15,7 @@ from symrt.models.encoder import Encoder
 from symrt.models.encodings import HOUR, TAIL_START, Bag, BagEncoding, Binned, Calendar, IdEncoding, Matrix, Vector
 from symrt.models.errors import BadValue
 from symrt.models.learner import Learner
-from symrt.models.objectives import Classes, Objective
+from symrt.models.objectives import Classes, Objective, Tweedie
 
 _FIRST, _SECOND = np.array([0]), np.array([1])
 _FLAT = np.array([-1])
@@ -60,8 +60,16 @@ def _check_exportable(encoder: Encoder) -> None:
 
 def _add_outputs(graph: mx.onnx.GraphBuilder, predictions: str, objective: Objective) -> None:
     if not isinstance(objective, Classes):
-        scaled = graph.op("Mul", graph.cast(graph.op("Reshape", predictions, _FLAT), float), np.float64(objective.unit))
-        graph.output("prediction", graph.op("Add", scaled, np.float64(objective.mean)), float, ["batch"])
+        scores = graph.cast(graph.op("Reshape", predictions, _FLAT), float)
+        if isinstance(objective, Tweedie):
+            logs = graph.op("Mul", scores, np.float64(objective.log_unit))
+            logs = graph.op("Clip", logs, *map(np.float64, objective.log_limits))
+            prediction = graph.op("Mul", graph.op("Exp", logs), np.float64(objective.mean))
+        else:
+            prediction = graph.op(
+                "Add", graph.op("Mul", scores, np.float64(objective.unit)), np.float64(objective.mean)
+            )
+        graph.output("prediction", prediction, float, ["batch"])
         return
     if objective.outputs == 1:
         predictions = graph.op("Concat", graph.op("Sub", np.float32(1), predictions), predictions, axis=1)

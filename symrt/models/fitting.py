@@ -17,8 +17,10 @@ from symrt.models.encoded import Encoded, EncodedStore, batches_of, count_of, jo
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadValue, Diverged
 from symrt.models.examples import Examples
+from symrt.models.holding_out import RANK, HoldOut
+from symrt.models.judging import Judge
 from symrt.models.learner import Learner
-from symrt.models.objectives import ClassSurvey, Objective, QuantitySurvey, objective_from_state
+from symrt.models.objectives import Classes, ClassSurvey, Objective, QuantitySurvey, objective_from_state
 from symrt.models.search import Candidate, Search, default_candidate
 from symrt.models.shares import Occurrences
 from symrt.models.training import Trainer, TrainingResult
@@ -33,7 +35,8 @@ _PLAIN_EPOCHS, _PLAIN_ROWS = 20, 1_000_000  # With no held-out rows, training en
 class Fitted:
     """All that fitting learns. Weights are divided by `mean_weight`, and `rows` have been trained on.
 
-    `settings` are the estimator's parameters that cannot change while it goes on learning.
+    `settings` are the estimator's parameters that cannot change while it goes on learning. `hold_out` names the
+    rows that judged the fit, and `curve` is the chosen candidate's on them.
     """
 
     encoder: Encoder
@@ -44,6 +47,8 @@ class Fitted:
     choice: dict[str, Any]
     candidates: list[dict[str, Any]]
     settings: dict[str, Any] = field(default_factory=dict)
+    hold_out: str | None = None
+    curve: list[dict[str, float]] = field(default_factory=list)
 
     def predict(self, rows: Any) -> np.ndarray:
         return self.objective.decode(self.learner.predict(self.encoder.transform(rows)))
@@ -69,14 +74,18 @@ class Fit:
         self._settings, self._examples, self._context, self._seed = settings, examples, context, seed
         self._rng, self.label_dtype = np.random.default_rng(seed), examples.label_dtype
 
-    def whole(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey) -> Fitted:
+    def whole(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey, eval_set: Examples | None) -> Fitted:
         settings = self._settings
         with self._progress() as bar, contextlib.closing(EncodedStore(self._examples.is_streamed, self._rng)) as store:
             objective, mean_weight, count = self._survey(encoder, labels, bar)
+            held_out = self._encoded_eval_set(eval_set, encoder, objective, mean_weight) if eval_set else {}
+            hold_out = None if eval_set else self._hold_out(encoder, count)
             occurrences = Occurrences(encoder, is_exact=True)
-            held_out = self._fill(store, occurrences, self._encoded(encoder, objective, mean_weight), count, bar)
+            parts = _encoded(self._examples, encoder, objective, mean_weight, hold_out)
+            _fill(store, occurrences, parts, hold_out, count, bar)
+            held_out = hold_out.rows() if hold_out else held_out
             seed, encoders = int(self._rng.integers(2**63)), {True: encoder, False: encoder.without_number_ids()}
-            trainer = Trainer(objective, store, occurrences, self._batch_size(count), seed, bar.update)
+            trainer = Trainer(store, occurrences, self._batch_size(count), seed, bar.update)
 
             def start(candidate: Candidate) -> Learner:
                 bar.set_description(_name_of(candidate.model), refresh=False)
@@ -84,26 +93,32 @@ class Fit:
 
             def attempt(candidate: Candidate, most_epochs: int) -> tuple[Learner, TrainingResult]:
                 learner, most_epochs = start(candidate), settings.epochs or most_epochs
-                return learner, trainer.run_until_no_better(learner, held_out, most_epochs, settings.patience)
+                return learner, trainer.run_until_no_better(learner, held_out, judge, most_epochs, settings.patience)
 
-            search = Search(settings, encoder, store.values, attempt)
+            outcomes, learner = {}, None
             if held_out:
-                chosen = search.best()
-                if not (epochs := search.outcomes[chosen].epochs):
+                judge = Judge(objective, held_out, settings.scoring)
+                search = Search(settings, encoder, store.values, judge, attempt)
+                chosen, outcomes = search.best(), search.outcomes
+                if not (epochs := outcomes[chosen].epochs):
                     raise Diverged
-            else:
-                chosen, epochs = search.start, settings.epochs or min(max(_PLAIN_ROWS // count, 1), _PLAIN_EPOCHS)
-            if held_out and not settings.refit:
-                learner = search.learner_of(chosen)
-            else:
-                search.forget_learner()
-                if held_out:
+                if hold_out and settings.refit:
                     store.add(held_out)
                     occurrences.add(held_out)
+                else:
+                    learner = search.learner_of(chosen)
+                search.forget_learner()
+            else:
+                chosen = default_candidate(settings, encoder)
+                epochs = settings.epochs or min(max(_PLAIN_ROWS // count, 1), _PLAIN_EPOCHS)
+            if learner is None:
                 trainer.run(learner := start(chosen), epochs)
-        tried = [_described(one, outcome.epochs) | {"loss": outcome.loss} for one, outcome in search.outcomes.items()]
+        tried = [_described(one, outcome.epochs) | outcome.verdict.described() for one, outcome in outcomes.items()]
         choice = _described(chosen, epochs)
-        return Fitted(encoders[chosen.number_ids], objective, learner, mean_weight, store.count, choice, tried)
+        fitted = Fitted(encoders[chosen.number_ids], objective, learner, mean_weight, store.count, choice, tried)
+        if held_out:
+            fitted.hold_out, fitted.curve = str(hold_out or "eval_set"), outcomes[chosen].curve
+        return fitted
 
     def first_part(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey) -> Fitted:
         """A model that has learned nothing yet."""
@@ -122,7 +137,7 @@ class Fit:
         mx.random.seed(int(rng.integers(2**63)))
         with self._progress() as bar, contextlib.closing(EncodedStore(self._examples.is_streamed, rng)) as store:
             encoder = fitted.encoder.with_new_values(self._examples.frames())
-            for rows in self._encoded(encoder, fitted.objective, fitted.mean_weight):
+            for rows in _encoded(self._examples, encoder, fitted.objective, fitted.mean_weight):
                 if (heaviest := rows["sample_weight"].max(initial=0)) > max(_HEAVIEST, count_of(rows), fitted.rows):
                     raise BadValue(f"a sample weight is {heaviest:.3g} times the mean of those that were fitted first")
                 store.add(rows)
@@ -163,34 +178,24 @@ class Fit:
             raise BadValue("the sample weight of every row is zero")
         return labels.objective(total / count), total / count, count
 
-    def _encoded(self, encoder: Encoder, objective: Objective, mean_weight: float) -> Iterator[Encoded]:
-        for frame, y, weights in self._examples:
-            rows = encoder.transform(frame)
-            rows |= {"label": objective.encode(y), "sample_weight": (weights / mean_weight).astype(np.float32)}
-            yield rows if weights.all() else taken(rows, weights > 0)
+    def _hold_out(self, encoder: Encoder, count: int) -> HoldOut | None:
+        settings = self._settings
+        holds_out = settings.early_stopping
+        if holds_out == "auto":
+            holds_out = count >= _LEAST_ROWS_TO_HOLD_OUT or (settings.hold_out, settings.scoring) != ("auto", "loss")
+        wanted = min(max(round(count * settings.validation_fraction), 1), _MOST_HELD_OUT, count - 1)
+        return HoldOut.of(settings.hold_out, encoder, wanted, count, self._rng) if holds_out and wanted else None
 
-    def _fill(
-        self, store: EncodedStore, occurrences: Occurrences, parts: Iterator[Encoded], count: int, bar: tqdm
+    def _encoded_eval_set(
+        self, eval_set: Examples, encoder: Encoder, objective: Objective, mean_weight: float
     ) -> Encoded:
-        """Store the training rows, and return the held-out ones, which may be none."""
-        stops_early, held = self._settings.early_stopping, []
-        stops_early = count >= _LEAST_ROWS_TO_HOLD_OUT if stops_early == "auto" else stops_early
-        wanted = min(max(round(count * self._settings.validation_fraction), 1), _MOST_HELD_OUT, count - 1)
-        chosen, start = np.sort(self._rng.choice(count, wanted if stops_early else 0, replace=False)), 0
-        bar.set_description("encoding", refresh=False)
-        for rows in parts:
-            is_held = np.zeros(size := count_of(rows), bool)
-            is_held[chosen[slice(*chosen.searchsorted([start, start + size]))] - start] = True
-            held.append(taken(rows, is_held))
-            store.add(rows := taken(rows, ~is_held))
-            occurrences.add(rows)
-            start += size
-            bar.update(size)
-        if start != count:
-            raise BadValue(
-                f"the file had {count:,} rows, and then {start:,}; it is read several times, so it must not change"
-            )
-        return joined(held) if len(chosen) else {}
+        try:
+            parts = list(_encoded(eval_set, encoder, objective, mean_weight))
+        except mx.MXNetError as error:
+            raise BadValue(f"in eval_set, {error}") from None
+        if not sum(map(count_of, parts)):
+            raise BadValue("eval_set is empty, or the weight of each of its rows is zero")
+        return joined(parts)
 
     def _new_learner(self, candidate: Candidate, encoder: Encoder, objective: Objective) -> Learner:
         mx.random.seed(self._seed)  # of the fit's own generators, so that a candidate that is trained again repeats
@@ -215,6 +220,42 @@ class Fit:
     def _progress(self) -> tqdm:
         shows = self._settings.progress
         return tqdm(unit=" rows", unit_scale=True, disable=None if shows is None else not shows)
+
+
+def _encoded(
+    examples: Examples, encoder: Encoder, objective: Objective, mean_weight: float, hold_out: HoldOut | None = None
+) -> Iterator[Encoded]:
+    for frame, y, weights in examples:
+        rows, weights = encoder.transform(frame) | {"label": objective.encode(y)}, weights / mean_weight
+        if isinstance(objective, Classes):
+            weights = weights * objective.weights_of(rows["label"])
+        rows["sample_weight"] = weights.astype(np.float32)
+        if hold_out:
+            rows[RANK] = hold_out.ranks(frame)
+        yield rows if weights.all() else taken(rows, weights > 0)
+
+
+def _fill(
+    store: EncodedStore,
+    occurrences: Occurrences,
+    parts: Iterator[Encoded],
+    hold_out: HoldOut | None,
+    count: int,
+    bar: tqdm,
+) -> None:
+    """Store and count the rows that are not held out."""
+    bar.set_description("encoding", refresh=False)
+    found = 0
+    for rows in parts:
+        found += count_of(rows)
+        bar.update(count_of(rows))
+        training = hold_out.split(rows) if hold_out else rows
+        store.add(training)
+        occurrences.add(training)
+    if found != count:
+        raise BadValue(
+            f"the file had {count:,} rows, and then {found:,}; it is read several times, so it must not change"
+        )
 
 
 def _name_of(model: Any) -> str:

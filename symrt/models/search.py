@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symrt.models.encoder import Encoder
+from symrt.models.judging import Judge, Verdict
 from symrt.models.learner import Learner
-from symrt.models.training import TOLERANCE, TrainingResult
+from symrt.models.training import TrainingResult
 
 # Where the search starts, and what is used without one. More fields make more pairs, which need a larger penalty.
 _L2, _FACTOR_L2_A_FIELD, _LEAST_FACTOR_L2 = 3.0, 3.0, 15.0
@@ -48,18 +49,19 @@ class Search:
         settings: Any,
         encoder: Encoder,
         values: int,
+        judge: Judge,
         attempt: Callable[[Candidate, int], tuple[Learner, TrainingResult]],
     ) -> None:
         self._settings, self._encoder, self._values, self._attempt = settings, encoder, values, attempt
+        self._judge = judge
         self._has_number_ids = len(encoder.without_number_ids().encodings) < len(encoder.encodings)
         self._work = self._latest_epochs = 0.0
         self._latest: dict[Candidate, Learner] = {}
-        self.start = default_candidate(settings, encoder)
         self.outcomes: dict[Candidate, TrainingResult] = {}
 
     def best(self) -> Candidate:
         """Start with the linear model, which is cheap, and build on what suits it."""
-        model, linear = self._settings.model, self.start._replace(model="linear")
+        model, linear = self._settings.model, default_candidate(self._settings, self._encoder)._replace(model="linear")
         if model in ("auto", "linear") or (self._settings.l2 == "auto" and self._values * 10 < _WORK):
             linear = self._descend(self._either_way(linear, _WORK), "l2", _WORK / 4)
         if model == "linear":
@@ -95,15 +97,15 @@ class Search:
         self.outcomes[candidate], self._latest_epochs = outcome, outcome.spent
         self._work += outcome.spent * cost
 
-    def _loss(self, candidate: Candidate) -> float:
+    def _verdict(self, candidate: Candidate) -> Verdict:
         if candidate not in self.outcomes:
             self._try(candidate)
-        return self.outcomes[candidate].loss
+        return self.outcomes[candidate].verdict
 
     def _better(self, best: Candidate, other: Candidate, most_work: float) -> Candidate:
-        loss = self._loss(best)
+        verdict = self._verdict(best)
         is_affordable = self._work + self._latest_epochs * self._epoch_cost(other) <= most_work
-        return other if is_affordable and self._loss(other) < loss * (1 - TOLERANCE) else best
+        return other if is_affordable and self._judge.is_better(self._verdict(other), verdict) else best
 
     def _either_way(self, start: Candidate, most_work: float) -> Candidate:
         """Nothing but the labels can tell whether whole numbers are ids. If they are not, their ids are noise."""
@@ -126,7 +128,4 @@ class Search:
         return best
 
     def _is_clearly_better(self, candidate: Candidate, other: Candidate) -> bool:
-        """By more than the standard error of the difference, which chance alone would often give."""
-        with np.errstate(invalid="ignore"):
-            gains = self.outcomes[other].losses - self.outcomes[candidate].losses
-            return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+        return self._judge.is_clearly_better(self._verdict(candidate), self._verdict(other))

@@ -13,32 +13,27 @@ import numpy as np
 import symrt as mx
 from symrt.models.encoded import Encoded, EncodedStore, batches_of, count_of
 from symrt.models.errors import Diverged
+from symrt.models.judging import Judge, Verdict
 from symrt.models.learner import Learner, Params
-from symrt.models.objectives import Objective
 from symrt.models.shares import Occurrences
 
 _RECENCY = 2  # The weight of a check in the average grows as its number to this power.
-TOLERANCE = 2e-4  # To lower the loss by a smaller part of it does not count as doing better.
 
 
 @dataclass
 class TrainingResult:
-    """`losses` are those of the held-out rows, times their weights, after `epochs`. `spent` counts all the epochs."""
+    """`verdict` is the best, which came after `epochs`. `spent` counts all the epochs, and `curve` has every check."""
 
     epochs: float
     spent: float
-    losses: np.ndarray
-
-    @property
-    def loss(self) -> float:
-        return float(self.losses.mean())
+    verdict: Verdict
+    curve: list[dict[str, float]]
 
 
 @dataclass
 class Trainer:
     """Trains learners on `store`. `on_progress` gets the number of rows of each step."""
 
-    objective: Objective
     store: EncodedStore
     occurrences: Occurrences
     batch_size: int
@@ -50,22 +45,24 @@ class Trainer:
         learner.set_params(next(average for done, average in self._averages(learner, epochs) if done >= epochs))
 
     def run_until_no_better(
-        self, learner: Learner, held_out: Encoded, most_epochs: float, patience: int
+        self, learner: Learner, held_out: Encoded, judge: Judge, most_epochs: float, patience: int
     ) -> TrainingResult:
         """Leave the learner with the average that does best on the held-out rows."""
-        judge, stopper = learner.new_predictor(), mx.callback.EarlyStopping(patience, mode="min", min_ratio=TOLERANCE)
-        best, best_params, done = TrainingResult(0, 0, np.full(count_of(held_out), np.inf)), None, 0.0
+        stopper = mx.callback.EarlyStopping(patience, mode="min")
+        predictor, best_params, done = learner.new_predictor(), None, 0.0
+        best = TrainingResult(0, 0, Verdict(np.full(count_of(held_out), np.inf)), [])
         with contextlib.suppress(Diverged):  # Another candidate may do better.
             for done, average in self._averages(learner, most_epochs):
                 if done < 1:  # Every row is worth one look.
                     continue
-                judge.set_params(*average)
-                losses = self.objective.row_losses(learner.predict(held_out, judge), held_out["label"])
-                outcome = TrainingResult(
-                    done, done, losses * held_out["sample_weight"] / held_out["sample_weight"].mean()
-                )
-                if stopper.observe(outcome.loss, done):
-                    best, best_params = outcome, average
+                predictor.set_params(*average)
+                verdict = judge.verdict(learner.predict(held_out, predictor))
+                if not np.isfinite(verdict.cost):
+                    break
+                best.curve.append({"epochs": done} | verdict.described())
+                if stopper.observe(verdict.cost, done):
+                    best.epochs, best.verdict, best_params = done, verdict, average
+                    stopper.min_delta = judge.least_gain(verdict)
                 if stopper.stopped_epoch is not None:
                     break
         if best_params is not None:

@@ -118,3 +118,11 @@ def test_what_onnx_cannot_express_is_refused(settings, name, message, tmp_path):
     with pytest.raises(mx.MXNetError, match=message):
         model.to_onnx(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("loss", ["tweedie", "quantile"])
+def test_other_losses(loss, tmp_path):
+    frame, odds = clicks()
+    model = SparseRegressor("linear", loss=loss, **QUICK).fit(frame, np.exp(odds / 2))
+    want = model.predict(new_rows())
+    np.testing.assert_allclose(served(model, new_rows(), tmp_path)["prediction"], want, rtol=1e-4, atol=1e-5)

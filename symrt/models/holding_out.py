@@ -1,0 +1,120 @@
+"""Which rows are kept from training, to judge it by: random ones, the latest, or whole groups."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from symrt.data.frames import Frame
+from symrt.data.hashing import keys_of
+from symrt.models.encoded import Encoded, count_of, joined, taken
+from symrt.models.encoder import Encoder
+from symrt.models.errors import BadValue
+from symrt.models.timing import TimeProfile, TimeReading
+
+RANK = "rank"  # the key under which encoded rows bring their ranks to `HoldOut.split`
+_NEVER = -np.inf
+
+
+def parsed(hold_out: Any) -> tuple[str, str]:
+    """The method and the column, which may be blank."""
+    method, _, column = hold_out.partition(":") if isinstance(hold_out, str) else ("", "", "")
+    if method not in (("latest", "groups") if column else ("auto", "random", "latest", "last")):
+        raise BadValue(
+            f"hold_out must be 'auto', 'random', 'last', 'latest', 'latest:COLUMN' or 'groups:COLUMN', not {hold_out!r}"
+        )
+    return method, column
+
+
+class HoldOut:
+    """Holds out the `wanted` rows of highest rank, among `count` that come in parts. Only those stay in memory."""
+
+    def __init__(self, method: str, column: str, encoder: Encoder, wanted: int, count: int, rng: np.random.Generator):
+        self._method, self._column, self._wanted = method, column, wanted
+        self._reading: TimeReading | None = encoder.times.get(column)
+        self._chosen = np.sort(rng.choice(count, wanted, replace=False)) if method == "random" else np.zeros(0, int)
+        self._rng = rng if method == "random" else np.random.default_rng(rng.integers(2**63))
+        self._salt = np.uint64(0 if method == "random" else rng.integers(2**63) | 1)
+        self._seen, self._has_trained = 0, False
+        self._held: list[Encoded] = []
+
+    @classmethod
+    def of(cls, hold_out: str, encoder: Encoder, wanted: int, count: int, rng: np.random.Generator) -> Self:
+        method, column = parsed(hold_out)
+        if method in ("auto", "latest") and not column:
+            column = _time_of_events(encoder)
+            if method == "latest" and not column:
+                raise BadValue(
+                    "hold_out='latest' found no column of three or more dates; name one of times or numbers, as in "
+                    "'latest:day', or pass 'last' if the rows are in order of time"
+                )
+            method = "latest" if column else "random"
+        return cls(method, column, encoder, wanted, count, rng)
+
+    def __str__(self) -> str:
+        return f"{self._method}:{self._column}" if self._column else self._method
+
+    def ranks(self, frame: Frame) -> np.ndarray:
+        """What the frame's values say about each row's rank."""
+        if not self._column:
+            return np.zeros(frame.rows)
+        column = frame.column(self._column)
+        if self._method == "groups":
+            if column.is_list:
+                raise BadValue(f"column {self._column!r} holds lists, so a row has no one group to be held out with")
+            return (keys_of(column.tidied()).astype(np.uint64) * self._salt >> np.uint64(11)).astype(np.float64)
+        if self._reading is None and np.isnan(column.loose_numbers).all():  # a column of times that is no feature
+            (profile := TimeProfile(self._column)).add(column)
+            self._reading = profile.reading("") if profile.count else None
+        times = (column if self._reading is None else self._reading.seconds(column)).numbers
+        return np.where(np.isnan(times), _NEVER, times)
+
+    def split(self, rows: Encoded) -> Encoded:
+        """Take the next rows, and return those, of them or of earlier ones, that will not be held out."""
+        places = self._seen + np.arange(count_of(rows))
+        self._seen += len(places)
+        if self._method == "random":
+            earlier, is_held = self._held, np.isin(places, self._chosen)
+        else:
+            if self._method == "last":
+                rows = rows | {RANK: places.astype(np.float64)}
+            # Rows of one moment are told apart by chance, since a table may be sorted by anything within it.
+            rows = joined([*self._held, rows | {"chance": self._rng.random(len(places))}])
+            earlier, is_held = [], self._highest(rows[RANK], rows["chance"])
+        self._held = [*earlier, taken(rows, is_held)]
+        self._has_trained = self._has_trained or not is_held.all()
+        return _unranked(taken(rows, ~is_held))
+
+    def rows(self) -> Encoded:
+        held = _unranked(joined(self._held))
+        if not count_of(held):
+            raise BadValue(f"column {self._column!r} is blank, so there are no latest rows to hold out")
+        if not self._has_trained:
+            raise BadValue(
+                f"column {self._column!r} has too few groups: holding out whole ones left no row to train on; "
+                "lower validation_fraction, or pass an eval_set"
+            )
+        return held
+
+    def _highest(self, ranks: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        highest = np.lexsort((chances, ranks))[-self._wanted :]
+        if self._method == "groups":
+            return ranks >= ranks[highest].min(initial=np.inf)
+        is_held = np.zeros(len(ranks), bool)
+        is_held[highest] = True
+        return is_held & (ranks > _NEVER)
+
+
+def _unranked(rows: Encoded) -> Encoded:
+    return {name: array for name, array in rows.items() if name not in (RANK, "chance")}
+
+
+def _time_of_events(encoder: Encoder) -> str:
+    """Of several columns of dates, the latest on average: a birth or a sign-up comes before the event."""
+    means = {
+        scaled.column: scaled.mean
+        for scaled in encoder.scaled
+        if scaled.column in encoder.times and encoder.times[scaled.column].has_date
+    }
+    return max(means, key=means.__getitem__, default="")
