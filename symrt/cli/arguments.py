@@ -1,0 +1,92 @@
+"""The commands' arguments."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import symrt
+
+_WORDS = {"true": True, "false": False, "none": None, "\\t": "\t"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See {self.prog} --help\n")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    """A value is a Python literal, such as 0.1 or {0: 1, 1: 5}, or else text."""
+    name, value = _pair(text)
+    try:
+        return name.replace("-", "_"), ast.literal_eval(value)
+    except (ValueError, TypeError, SyntaxError, RecursionError):
+        return name.replace("-", "_"), _WORDS.get(value.lower(), value)
+
+
+def _add_pairs(command: argparse.ArgumentParser, flag: str, kind: Any, purpose: str) -> None:
+    command.add_argument(
+        flag, type=kind, action="append", default=[], metavar="NAME=VALUE", help=f"{purpose}; may be repeated"
+    )
+
+
+def _add_rows(command: argparse.ArgumentParser, has_labels: bool) -> None:
+    command.add_argument("files", nargs="+", metavar="FILE", help="CSV or Parquet files, or folders of them")
+    if has_labels:
+        command.add_argument("--label", metavar="COLUMN", help="the column to predict")
+        command.add_argument("--weight", metavar="COLUMN", help="the column that has each row's weight")
+    command.add_argument("--libsvm", action="store_true", help="the files are in the libsvm format")
+    _add_pairs(command, "--read", _setting, "an option for reading the files, such as encoding=cp1252")
+    command.add_argument("--quiet", "-q", action="store_true", help="show no progress bar and no summary")
+
+
+def parse(words: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(prog="symrt", description="Train a model on a table's raw columns, and use it.")
+    parser.add_argument("--version", action="version", version=f"symrt {symrt.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, purpose: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        if name != "fit":
+            command.add_argument("model", metavar="MODEL", help="a file that `symrt fit` or a model's save wrote")
+        return command
+
+    fit = add("fit", "train a model, and save it")
+    _add_rows(fit, has_labels=True)
+    fit.add_argument("--output", "-o", required=True, metavar="MODEL", help="where to save the model")
+    fit.add_argument("--task", choices=("classify", "regress"), help="by default, what the labels show")
+    fit.add_argument("--eval", nargs="+", metavar="FILE", help="rows to validate on, in place of held-out ones")
+    fit.add_argument("--resume", metavar="MODEL", help="go on from this model, with one pass over the files")
+    _add_pairs(fit, "--role", _pair, "a column's role, such as zip=category or row=drop")
+    _add_pairs(fit, "--set", _setting, "a parameter of the estimator, such as model=linear or random_state=0")
+
+    predict = add("predict", "write a CSV row of predictions for each row")
+    _add_rows(predict, has_labels=False)
+    predict.add_argument("--output", "-o", metavar="CSV", help="by default, the standard output")
+    predict.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="copy it; may be repeated")
+
+    _add_rows(add("score", "print the model's scores on rows with labels, as JSON"), has_labels=True)
+    export = add("export", "write the model and its encoder as an ONNX file")
+    export.add_argument("--output", "-o", required=True, metavar="ONNX", help="where to write it")
+
+    options = parser.parse_args(words)
+    _check(commands.choices[options.command], options)
+    return options
+
+
+def _check(command: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    given = {name for name, value in vars(options).items() if value not in (None, False, [])}
+    if hasattr(options, "label") and not given & {"label", "libsvm"}:
+        command.error("name the column to predict with --label")
+    for flag, others in {"libsvm": ("label", "weight", "role", "keep"), "resume": ("task", "role", "eval")}.items():
+        if flag in given and (clashing := sorted(given.intersection(others))):
+            command.error(f"--{clashing[0]} cannot be used with --{flag}")

@@ -1,0 +1,170 @@
+"""What each command does. The estimators do the work."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+import symrt as mx
+from symrt.cli.results import write_rows
+from symrt.data.columns import Column
+from symrt.data.frames import Frame, frames_of
+from symrt.data.kernels import forms
+from symrt.data.sources import column_of
+from symrt.models import SparseClassifier, SparseRegressor, load
+from symrt.storage.atomic import atomic_write
+from symrt.storage.errors import MXNetValueError
+
+_ESTIMATORS = {"classify": SparseClassifier, "regress": SparseRegressor}
+
+
+def fit(options: Namespace) -> None:
+    _check_output(options.output, [*options.files, *(options.eval or ())])
+    model = _loaded(options.resume, options) if options.resume else None
+    rows, labels, weights = _examples(options.files, options, model)
+    if model is None:
+        model = _ESTIMATORS[options.task or _task(rows, labels, options)](columns=dict(options.role) or None)
+        model.read_options = None if options.libsvm else dict(options.read) or None
+    _apply_settings(model, dict(options.set))
+    model.progress = False if options.quiet else None
+    if options.resume:
+        model.partial_fit(rows, labels, sample_weight=weights)
+    else:
+        model.fit(rows, labels, sample_weight=weights, **_validation(rows, options))
+    model.progress = None
+    model.save(options.output)
+    if not options.quiet:
+        print(_summary(model), file=sys.stderr)
+
+
+def predict(options: Namespace) -> None:
+    _check_output(options.output, [*options.files, options.model])
+    model = _loaded(options.model, options)
+    rows = _read_libsvm(options.files, options, model.n_features_in_)[0] if options.libsvm else options.files
+    names = ["prediction", *(f"probability_{name}" for name in getattr(model, "classes_", ()))]
+    if repeated := set(names).intersection(options.keep):
+        raise MXNetValueError(f"--keep names {min(repeated)!r}, which is also a column of the result")
+    # Under `python -u`, sys.stdout.buffer may write only a part, and say nothing.
+    target = atomic_write(options.output) if options.output else open(sys.stdout.fileno(), "wb", closefd=False)  # noqa: SIM115
+    is_watched = options.output or not sys.stdout.isatty()  # Rows on the terminal show the progress themselves.
+    with target as stream, tqdm(unit=" rows", disable=None if is_watched and not options.quiet else True) as bar:
+        header = [[*options.keep, *names]]  # It waits for the first rows, so that an early error prints no table.
+        for frame in model.encoder_.frames_of(rows, model.read_options):
+            kept = [frame.column(name).spelled() for name in options.keep]
+            write_rows(stream, [*header, *zip(*kept, *_predictions(model, frame))])
+            header = []
+            bar.update(frame.rows)
+        write_rows(stream, header)
+
+
+def score(options: Namespace) -> None:
+    model = _loaded(options.model, options)
+    scores = model.evaluate(*_examples(options.files, options, model))
+    print(json.dumps({name: value if math.isfinite(value) else None for name, value in scores.items()}))
+
+
+def export(options: Namespace) -> None:
+    _check_output(options.output, [options.model])
+    _loaded(options.model, options).to_onnx(options.output)
+
+
+def _check_output(output: str | None, inputs: Iterable[str]) -> None:
+    """Before the work begins: the result must have a place, and must not replace what it is made from."""
+    if output is None:
+        return
+    target = Path(output).resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise MXNetValueError(f"--output must name a file in a folder that exists, not {output!r}")
+    for source in filter(os.path.exists, inputs):
+        if Path(source).resolve() in target.parents or (target.exists() and target.samefile(source)):
+            raise MXNetValueError(f"--output would write into {source!r}, which is an input; choose another place")
+
+
+def _loaded(path: str, options: Namespace) -> Any:
+    model = load(path)
+    if not isinstance(model, SparseClassifier | SparseRegressor):
+        raise MXNetValueError(f"{path} holds a {type(model).__name__}, which only Python programs can use")
+    if getattr(options, "read", None) and not options.libsvm:
+        model.read_options = dict(model.read_options or {}) | dict(options.read)
+    return model
+
+
+def _apply_settings(model: Any, settings: dict[str, Any]) -> None:
+    known = model.get_params(deep=False)
+    if unknown := [name for name in settings if name not in known]:
+        raise MXNetValueError(f"--set names {unknown[0]!r}, but {type(model).__name__} has {', '.join(known)}")
+    model.set_params(**settings)
+
+
+def _examples(files: list[str], options: Namespace, model: Any) -> tuple[Any, Any, Any]:
+    """The rows, labels and weights, as the estimators take them."""
+    if options.libsvm:
+        return _read_libsvm(files, options, model and model.n_features_in_)
+    return files, options.label, options.weight
+
+
+def _read_libsvm(files: list[str], options: Namespace, width: int | None) -> tuple[Any, Any, Any]:
+    read = dict(options.read)
+    if unknown := sorted(read.keys() - {"num_features", "one_based", "weights", "header", "encoding"}):
+        raise MXNetValueError(f"--read {unknown[0]} is no option of a libsvm file")
+    features, labels, *weights = mx.io.load_libsvm(files, dtype="float64", **read)
+    matrix = features.asscipy()
+    if width is not None:  # A file is only as wide as its largest index, and a model knows none beyond its own.
+        matrix.resize(matrix.shape[0], width)
+    values = labels.asnumpy()
+    is_whole = (values == np.round(values)).all() and (abs(values) < 2**53).all()
+    return matrix, values.astype("int64") if is_whole else values, weights[0].asnumpy() if weights else None
+
+
+def _validation(rows: Any, options: Namespace) -> dict[str, Any]:
+    if not options.eval:
+        return {}
+    if options.libsvm:
+        return {"eval_set": _read_libsvm(options.eval, options, rows.shape[1])}
+    return {"eval_set": (options.eval, options.label, options.weight)}
+
+
+def _task(rows: Any, labels: Any, options: Namespace) -> str:
+    """Words, or two values, are classes. Fractions are quantities. Anything else may be either."""
+    found: set[int] = set()
+    numbers: set[float] = set()
+    for column in _label_columns(rows, labels, options):
+        found.update(np.unique(column.forms).tolist())
+        if len(numbers) <= 2:
+            numbers.update(np.unique(column.loose_numbers[np.isfinite(column.loose_numbers)])[:3].tolist())
+    found.discard(forms.MISSING)
+    if forms.REAL in found and forms.TEXT not in found:
+        return "regress"
+    if len(numbers) <= 2:
+        return "classify"
+    raise MXNetValueError("the labels may be classes or quantities: give --task classify or --task regress")
+
+
+def _label_columns(rows: Any, labels: Any, options: Namespace) -> Iterator[Column]:
+    if options.libsvm:
+        return iter([column_of("label", labels)])
+    return (frame.column(labels) for frame in frames_of(rows, dict(options.read), [labels]))
+
+
+def _predictions(model: Any, frame: Frame) -> list[list[Any]]:
+    """The columns of the result."""
+    if not isinstance(model, SparseClassifier):
+        return [model.predict(frame).tolist()]
+    probabilities = model.predict_proba(frame)
+    return [model.classes_[probabilities.argmax(axis=1)].tolist(), *probabilities.T.tolist()]
+
+
+def _summary(model: Any) -> str:
+    lines = [f"{type(model).__name__}: {', '.join(f'{name}={value}' for name, value in model.choice_.items())}"]
+    for name, (role, _, share) in model.encoder_.report().items():
+        lines.append(f"  {name!r}: {role}" + ("" if share is None else f", {share:.0%} of its values known"))
+    return "\n".join(lines)
