@@ -50,11 +50,6 @@ def is_finite_where_mxnet_is_not(d: Difference) -> bool:
     return is_gradient(d) and differs_only_where(d, ~np.isfinite(d.mxnet) & np.isfinite(d.symrt))
 
 
-def divides_integers_by_zero(d: Difference) -> bool:
-    divisor = float(attribute(d, "scalar")) if d.case["title"] == "_div_scalar" else values(d, -1)
-    return values(d, 0).dtype.kind != "f" and not np.trunc(divisor).all() and d.kind in ("crashed", "value", "shape")
-
-
 def falls_back(d: Difference) -> bool:
     """Whether MXNet has no kernel for this sparse product, or skips it."""
     left, right = stypes(d)
@@ -103,11 +98,12 @@ OPERATOR_CALLS: list[Explanation] = [
     ),
     Promised("scatter_nd refuses a repeated point", on("scatter_nd", lambda d: d.failed("given twice"))),
     Promised("A number that an integer array cannot hold raises", lambda d: d.failed("cannot hold")),
+    Promised("A result that its integer dtype cannot hold raises", lambda d: d.failed("has fractions|would overflow")),
     Promised(
         "Integers are compared with a number exactly",
         on(
             "_greater_scalar _greater_equal_scalar _lesser_scalar _lesser_equal_scalar",
-            lambda d: d.kind == "value" and values(d, 0).dtype.kind != "f",
+            lambda d: (d.kind == "value" or is_structure(d)) and values(d, 0).dtype.kind != "f",
         ),
     ),
     Promised("A label that does not suit its loss raises", lambda d: d.failed("a label is|labels add up")),
@@ -134,10 +130,6 @@ OPERATOR_CALLS: list[Explanation] = [
     Fault(
         "MXNet does not write a gradient that is zero",
         lambda d: is_gradient(d) and (d.mxnet == START).all() and not d.symrt.any(),
-    ),
-    Fault(
-        "MXNet crashes on an integer division by zero, or gives the lowest integer",
-        on("elemwise_div broadcast_div _div_scalar _rdiv_scalar reciprocal", divides_integers_by_zero),
     ),
     Fault(
         "MXNet's BatchNorm overwrites gamma outside training too",
@@ -250,6 +242,7 @@ OPERATOR_CALLS: list[Explanation] = [
         r"csr.shape\(\)",
         "to stretch a csr array",
     ),
+    refusal("tile", "Too many reduction axes", "to tile along many axes"),
     refusal("FullyConnected", "Shape inconsistent", "`out` for a vector"),
     Fault(
         "With multi_output, MXNet's SoftmaxOutput ignores smooth_alpha",

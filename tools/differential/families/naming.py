@@ -20,5 +20,6 @@ def run(mx: Any, case: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     yield "internals", net.get_internals().list_outputs()
     yield "inputs", net.list_inputs()
     yield "attributes", net.attr_dict()
-    yield "graph", json.loads(net.tojson())
-    yield "text", net.tojson()
+    text = net.tojson()
+    yield "graph", json.loads(text) | {"attrs": None}  # those name the library's and the format's versions
+    yield "text", text.rpartition('"attrs"')[0]

@@ -57,6 +57,7 @@ class Call:
         _refusals.check_ids(self.name, self.arrays, self.attrs)
         _refusals.check_points(self.name, self.arrays)
         _refusals.check_numbers(self.name, self.dtype, self.attrs)
+        _refusals.check_integer_result(self.name, self.dtype, self.attrs)
 
     def outputs(self, training: bool = False) -> list[Array]:
         self.check()

@@ -1,6 +1,7 @@
 """Calls that NumPy and MXNet answer, but symrt refuses, since the answer would not be what was asked for."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,10 @@ import numpy as np
 from tools.differential.families._layer_calls import class_axes
 
 Attrs = dict[str, Any]
+_GIVE_FRACTIONS = re.compile(
+    r"(arc)?(sin|cos|tan)h?|log(2|10|1p)?|exp(m1)?|r?(sq|cb)rt|degrees|radians|erf|gammaln|reciprocal|mean|moments"
+    r"|(hard_)?sigmoid|softsign|smooth_l1|.*hypot.*|_r?div_scalar|(broadcast|elemwise)_div"
+)
 
 
 def check_ids(name: str, arrays: list[np.ndarray], attrs: Attrs) -> None:
@@ -38,11 +43,21 @@ def check_numbers(name: str, dtype: np.dtype, attrs: Attrs) -> None:
     if dtype.kind == "f" or name.startswith(("_greater", "_lesser")):
         return
     limits = np.iinfo(dtype)
-    numbers = [attrs[key] for key in ("scalar",) if key in attrs]
+    keys = {"SequenceMask": ["value"], "Pad": ["constant_value"]}.get(name, ["scalar"])
+    numbers = [attrs[key] for key in keys if key in attrs]
     if name == "clip":
         numbers = [np.clip(attrs[key], limits.min, limits.max) for key in ("a_min", "a_max")]
     if any(number % 1 or not limits.min <= number <= limits.max for number in numbers):
         raise ValueError("the dtype cannot hold the number")
+
+
+def check_integer_result(name: str, dtype: np.dtype, attrs: Attrs) -> None:
+    """A result has its input's dtype, so integers are refused where it would have fractions, or overflow at once."""
+    if dtype.kind == "f":
+        return
+    is_fractional = _GIVE_FRACTIONS.fullmatch(name) or (name == "_power_scalar" and attrs["scalar"] < 0)
+    if is_fractional or (name in ("sum", "nansum", "_np_cumsum") and dtype.itemsize == 1):
+        raise ValueError("the dtype cannot hold the result")
 
 
 def check_loss_settings(name: str, arrays: list[np.ndarray], attrs: Attrs) -> None:

@@ -89,7 +89,7 @@ def _gradient(call: Call, position: int, heads: list[np.ndarray], theirs: dict[s
         left, right = np.where(call.arrays[position] == 0, np.nan, [left, right])  # it jumps ever faster near 0
     their_values = theirs["values"] if theirs and theirs["values"].shape == left.shape else None
     # A gradient that passes is stored where the head gradient is, which is everywhere, even if its values are 0.
-    stored = np.array(not _NO_GRADIENT.search(call.name))
+    stored = np.array(not _NO_GRADIENT.search(call.name) and (call.name, position) != ("where", 0))
     if call.name == "dot" and call.stypes[0] == "csr":
         stored = call.stored(0).any(axis=0)[:, None]
     return Array(Slopes(left, right, call.given[position].dtype, their_values), stored=stored)
