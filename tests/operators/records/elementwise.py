@@ -68,7 +68,7 @@ record(
 )
 record(
     "where",
-    lambda condition, x, y: np.where(condition[:, None] if condition.ndim == 1 < x.ndim else condition, x, y),
+    lambda condition, x, y: np.where(condition, x.T, y.T).T if condition.ndim == 1 else np.where(condition, x, y),
     Sample(ids(N, 3, high=2, dtype="float32"), ANY, ANY),
     Sample(fixed([0, -2, 0, 1, 1], "int32"), ANY, ANY),
     Sample(ANY, ANY, ANY),

@@ -87,6 +87,8 @@ def _gradient(call: Call, position: int, heads: list[np.ndarray], theirs: dict[s
         left, right = left * heads[0], right * heads[0]
     if (call.name, position) in (("_mod", 1), ("broadcast_mod", 1), ("_rmod_scalar", 0)):
         left, right = np.where(call.arrays[position] == 0, np.nan, [left, right])  # it jumps ever faster near 0
+    if call.name == "log1p":  # outside its domain, the formula of the slope still has a value
+        left, right = np.where(call.arrays[0] < -1, heads[0] / (1 + call.arrays[0]), [left, right])
     their_values = theirs["values"] if theirs and theirs["values"].shape == left.shape else None
     # A gradient that passes is stored where the head gradient is, which is everywhere, even if its values are 0.
     stored = np.array(not _NO_GRADIENT.search(call.name) and (call.name, position) != ("where", 0))
