@@ -14,9 +14,11 @@ from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.formula import Operand
 from symrt.ops.core.inference import Dtypes
+from symrt.ops.core.misfits import either
 from symrt.ops.core.record import Operator, StorageRule, define, every_input
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
 from symrt.storage.device import Shape
+from symrt.storage.dtypes import FLOAT64
 from symrt.storage.errors import MXNetValueError
 
 Formula = Callable[..., Operand]
@@ -58,7 +60,8 @@ def _settings(attrs: Attrs, names: Sequence[str], dtype: np.dtype, adjust: Adjus
     for name, given in values.items():
         value = adjust(given, limits) if adjust else given
         if not limits.min <= value <= limits.max or value != int(value):
-            raise MXNetValueError(f"{name} is {given}, which {dtype} cannot hold; convert the array with astype first")
+            cure = "astype('int64')" if abs(given) < 2**63 and given == int(given) else "astype('float32')"
+            raise MXNetValueError(f"{name} is {given}, which {dtype} cannot hold; convert the array with {cure} first")
         values[name] = int(value)
     return values
 
@@ -87,13 +90,14 @@ def elementwise(
     gradient_pattern: GradientPattern | None = None,
     adjust: Adjustment | None = None,
     takes_masks: bool = False,
+    compares: bool = False,
     **fields: Any,
 ) -> Operator:
     """Define an operator from `forward(*inputs, **settings)`.
 
     Each input has a derivative `(gradient, *inputs, output, **settings)`, which gives its gradient; None, or having
     none, means zero. `attrs` are further attributes, which the formulas do not see. With `takes_masks`, integers beside
-    floats are converted to those, and get no gradient.
+    floats are converted to those, and get no gradient. If it `compares`, both become float64, which keeps ids apart.
     """
     names = list(settings or ())
 
@@ -101,7 +105,17 @@ def elementwise(
         return functools.partial(function, **_settings(node.attrs, names, node.output.dtype, adjust))
 
     def operands(builder: Builder, node: Application) -> Sequence[Value]:
-        return [builder.cast(value, node.output.dtype) for value in node.inputs] if takes_masks else node.inputs
+        dtype = node.output.dtype
+        if not takes_masks or all(value.dtype == dtype for value in node.inputs):
+            return node.inputs
+        return [builder.cast(value, FLOAT64 if compares else dtype) for value in node.inputs]
+
+    def misfit(attrs: Attrs, dtype: np.dtype) -> str | None:
+        try:
+            _settings(attrs, names, dtype, adjust)
+        except MXNetValueError as error:
+            return str(error)
+        return None
 
     def lower(builder: Builder, node: Application) -> Value:
         pattern = node.rule.pattern if node.rule else None
@@ -121,6 +135,8 @@ def elementwise(
     fields.setdefault("rowwise", every_input)
     if takes_masks:
         fields.setdefault("dtype", same_or_masked)
+    if names:
+        fields["misfit"] = either(fields.get("misfit"), misfit)
     all_attrs = {**(settings or {}), **(attrs or {})}
     return define(name, doc, inputs=inputs, attrs=all_attrs, lower=lower, gradient=gradient, **fields)
 

@@ -29,6 +29,18 @@ def adds_up(attrs: Attrs, dtype: np.dtype) -> str | None:
     return f"a sum would overflow {dtype}. Convert the input with astype('int64')" if dtype.itemsize == 1 else None
 
 
+def on_bools(attrs: Attrs, dtype: np.dtype) -> str | None:
+    return "its result is a number, and no bool. Convert the input with astype('int64')" if dtype.kind == "b" else None
+
+
+def either(*misfits: Misfit | None) -> Misfit:
+    def misfit(attrs: Attrs, dtype: np.dtype) -> str | None:
+        reasons = (one(attrs, dtype) for one in misfits if one)
+        return next(filter(None, reasons), None)
+
+    return misfit
+
+
 def fills_with(name: str) -> Misfit:
     """For an operator that writes the attribute `name` into its result."""
 

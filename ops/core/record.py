@@ -150,8 +150,11 @@ class Operator:
     def draws(self, attrs: Attrs) -> bool:
         return "rng" in self.needs or _resolve(self.random, attrs)
 
+    def why_misfit(self, attrs: Attrs, dtype: np.dtype) -> str | None:
+        return self.misfit(attrs, dtype) if self.misfit and dtype.kind != "f" else None
+
     def check_result_fits(self, attrs: Attrs, dtype: np.dtype) -> None:
-        if self.misfit and dtype.kind != "f" and (reason := self.misfit(attrs, dtype)):
+        if reason := self.why_misfit(attrs, dtype):
             raise MXNetValueError(reason)
 
     def is_pure(self, attrs: Attrs) -> bool:

@@ -13,8 +13,8 @@ from symrt.ops.core import formula as f
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.elementwise import SPARSE, Adjustment, Formula, as_it_arrives, elementwise, keeps_zero, zero_if
 from symrt.ops.core.formula import Expr, Operand
-from symrt.ops.core.inference import Dtypes, all_same, broadcast_shapes, from_inputs
-from symrt.ops.core.misfits import Misfit, divides, has_fractions, has_fractions_if
+from symrt.ops.core.inference import Dtypes, broadcast_shapes, from_inputs
+from symrt.ops.core.misfits import Misfit, divides, either, has_fractions, has_fractions_if, on_bools
 from symrt.ops.core.record import ANY, StorageRule, define, every_input, pass_gradient
 from symrt.ops.internal.checks import require
 from symrt.ops.library.broadcasting import define_python_operator
@@ -42,7 +42,7 @@ class Binary:
         self._define(name, "broadcast together", shape=shape, rowwise=inputs_with_rows, **fields)
 
     def _define(self, name: str, how: str, **fields: Any) -> None:
-        doc = f"{self.words.format('lhs', 'rhs')}, {how}." + " Integers beside floats become floats." * self.takes_masks
+        doc = f"{self.words.format('lhs', 'rhs')}, {how}." + " One may hold integers beside floats." * self.takes_masks
         formulas = self.forward, self.by_left, self.by_right
         elementwise(
             name, doc, *formulas, inputs=("lhs", "rhs"), takes_masks=self.takes_masks, misfit=self.misfit, **fields
@@ -52,7 +52,7 @@ class Binary:
         def operands(x: Any, scalar: Any) -> tuple[Any, Any]:
             return (scalar, x) if reflected else (x, scalar)
 
-        fields.setdefault("misfit", self.misfit)
+        fields["misfit"] = either(fields.get("misfit", self.misfit), None if fields.get("gives_mask") else on_bools)
         derivative = self.by_right if reflected else self.by_left
         elementwise(
             name,
@@ -100,7 +100,7 @@ def _per_length(side: Expr, length: Expr) -> Expr:
 
 
 ADD = Binary("{} + {}", operator.add, lambda g, a, b, y: g, lambda g, a, b, y: g)
-SUBTRACT = Binary("{} - {}", operator.sub, lambda g, a, b, y: g, lambda g, a, b, y: -g)
+SUBTRACT = Binary("{} - {}", operator.sub, lambda g, a, b, y: g, lambda g, a, b, y: -g, misfit=on_bools)
 MULTIPLY = Binary("{} * {}", operator.mul, lambda g, a, b, y: g * b, lambda g, a, b, y: g * a, takes_masks=True)
 DIVIDE = Binary(
     "{} / {}",
@@ -242,6 +242,16 @@ def _widest_or_float(dtypes: Dtypes) -> None:
         _widest_or_same(dtypes)
 
 
+def _same_or_float(dtypes: Dtypes) -> None:
+    """Integers may be compared with floats."""
+    known = [dtype for dtype in dtypes.inputs if dtype is not None]
+    floats = [dtype for dtype in known if dtype.kind == "f"]
+    if len(known) == 2 and len(floats) == 1:
+        dtypes.set_output(0, floats[0])
+    else:
+        dtypes.unify()
+
+
 def _test(
     name: str,
     words: str,
@@ -253,11 +263,11 @@ def _test(
     def forward(a: Expr, b: Expr) -> Expr:
         return f.indicator(f.constant(mask(a, b)))
 
-    function = Binary(f"1 where {words}, else 0", forward, takes_masks=joins_masks)
-    dtype = _widest_or_same if joins_masks else all_same
-    function.same_shape(f"_{name}", gives_mask=True, dtype=dtype)
-    function.broadcasting(f"broadcast_{name}", gives_mask=True, dtype=dtype)
-    define_python_operator(f"_{name}", f"broadcast_{name}", dtype=_widest_or_float if joins_masks else all_same)
+    function = Binary(f"1 where {words}, else 0", forward, takes_masks=True)
+    dtype = _widest_or_same if joins_masks else _same_or_float
+    function.same_shape(f"_{name}", gives_mask=True, dtype=dtype, compares=not joins_masks)
+    function.broadcasting(f"broadcast_{name}", gives_mask=True, dtype=dtype, compares=not joins_masks)
+    define_python_operator(f"_{name}", f"broadcast_{name}", dtype=_widest_or_float if joins_masks else dtype)
     storage = keeps_zero(lambda attrs, _: not holds(0, attrs.scalar), "0 gives 0")
     function.scalar(f"_{name}_scalar", storage=storage, adjust=adjust, gives_mask=True)
 

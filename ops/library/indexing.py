@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from symrt.ops.core import formula
@@ -36,14 +38,21 @@ def _chooses_rows(condition: Shape, values: Shape) -> bool:
     return len(condition) == 1 < len(values)
 
 
-def _where_shape(shapes: Shapes) -> None:
+def _where_shape(shapes: Shapes, has_number: bool = False) -> None:
     condition, x, y = shapes.inputs
     if condition is None or x is None or y is None:
         return
     values = broadcast_operands(x, y)
     if not _chooses_rows(condition, values):
         shapes.set_output(0, broadcast_operands(condition, values))
-    elif condition == (1,) or Shapes.merge(condition, values[:1]):
+    elif condition == (1,):
+        shapes.set_output(0, values)
+    elif has_number or differ([x, y]):  # only NumPy has this call, and it would choose along the last axis
+        raise MXNetError(
+            "a vector of conditions may mean the rows or the last axis. "
+            f"Write condition[:{', None' * (len(values) - 1)}] for the rows, or condition[None] for the last axis"
+        )
+    elif Shapes.merge(condition, values[:1]):
         shapes.set_output(0, values)
     else:
         raise MXNetError(
@@ -98,10 +107,10 @@ def _where_gradient(b: Builder, node: Application, i: int) -> Value | None:
     return b.map(lambda c, g: _choose(c, g, 0) if i == 1 else _choose(c, 0, g), _condition(b, node), node.grad)
 
 
-define(
+_WHERE = define(
     "where",
-    "`x` where the condition is not 0, and `y` elsewhere. Either may be a number. All three are broadcast, but a "
-    "vector of conditions chooses whole rows.",
+    "`x` where the condition is not 0, and `y` elsewhere. Either may be a number. All three are broadcast, but between "
+    "two arrays of one shape a vector of conditions chooses whole rows.",
     inputs=("condition", "x", "y"),
     saved_as=_where_saved_as,
     shape=_where_shape,
@@ -112,6 +121,7 @@ define(
     lower=lambda b, node: b.map(_choose, _condition(b, node), *node.inputs[1:]),
     gradient=_where_gradient,
 )
+WHERE_WITH_NUMBER = replace(_WHERE, shape=functools.partial(_where_shape, has_number=True))
 
 
 def _triangle_shape(shapes: Shapes) -> None:

@@ -14,11 +14,12 @@ from symrt.frontend.functions import Arguments, Flavour
 from symrt.frontend.operand import Binary, Operand, is_number
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.inference import Dtypes
+from symrt.ops.core.masks import operand_dtypes, result_is_of_masks
 from symrt.ops.core.record import OPERATORS, Operator
 from symrt.runtime.eager import invoke
 from symrt.storage.buffers import DENSE, Buffer, Dense
 from symrt.storage.device import CPU, Device, Shape
-from symrt.storage.dtypes import as_dtype
+from symrt.storage.dtypes import BOOL, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.storage.exact import check_exact, check_fits
 from symrt.storage.guarded import view_for_life
@@ -35,17 +36,23 @@ def apply(
     ours = [value._buffer for value in inputs if isinstance(value, NDArray)]
     device = ours[0].device if ours else targets[0].device if targets and not ctx else device_of(ctx)
     buffers = ours if len(ours) == len(inputs) else _read_inputs(op, attrs, inputs, device)
+    of_masks = [isinstance(value, NDArray) and value._is_of_masks for value in inputs]
+    if any(of_masks):
+        dtypes = operand_dtypes(op, attrs, [buffer.dtype for buffer in buffers], of_masks)
+        with device.current():
+            buffers = [one if one.dtype == dtype else one.copy(dtype=dtype) for one, dtype in zip(buffers, dtypes)]
     results = invoke(op, attrs, buffers, device, targets, share)
     if out is not None:
         return out
-    first = NDArray._wrap(results[0])
+    is_of_masks = result_is_of_masks(op, of_masks)
+    first = NDArray._wrap(results[0], is_of_masks)
     if op.gives_mask:
         first._is_mask = True
     if results[0].stype != DENSE:
         stypes = [getattr(value, "_mxnet_stype", buffer.stype) for value, buffer in zip(inputs, buffers)]
         if mxnet_stype(op, attrs, stypes, [buffer.shape for buffer in buffers]) == DENSE:
             first._dense_on_demand()
-    return first if len(results) == 1 else [first, *map(NDArray._wrap, results[1:])]
+    return first if len(results) == 1 else [first, *(NDArray._wrap(one, is_of_masks) for one in results[1:])]
 
 
 def mxnet_stype(op: Operator, attrs: Attrs, stypes: Sequence[str], shapes: Sequence[Shape | None]) -> str:
@@ -77,8 +84,8 @@ def _read_inputs(op: Operator, attrs: Attrs, inputs: Sequence[Any], device: Devi
 
 
 def _run(call: Arguments) -> Any:
-    op, given, out = call.op, call.attrs, call.options["out"]
     numpy_calls.adapt(call, NDArray)
+    op, given, out = call.op, call.attrs, call.options["out"]
     call.count_inputs()
     ctx = given.pop("ctx", None)
     if "dtype" not in op.attrs and given.get("dtype", "") is None:
@@ -151,10 +158,11 @@ def _in_place(rule: Binary) -> Any:
 class NDArray(Operand):
     """A dense array on a CPU or a GPU. Make one with `nd.array`, `nd.zeros` or an operator."""
 
-    __slots__ = ("_buffer", "_is_bound", "_is_mask", "_turns")
+    __slots__ = ("_buffer", "_is_bound", "_is_mask", "_is_of_masks", "_turns")
     _buffer: Any  # of the class that the storage type implies
     _is_bound: bool  # set once an executor holds the buffer
     _is_mask: bool  # set for the result of a comparison, which as an index has two meanings
+    _is_of_masks: bool  # it comes from masks alone, so operators may convert it
     _turns: Any  # set once threads share the executor whose output this is
     _classes: ClassVar[dict[str, type[NDArray]]] = {}
     _on_demand_classes: ClassVar[dict[str, type[NDArray]]] = {}  # see dense_on_demand.py
@@ -170,9 +178,9 @@ class NDArray(Operand):
         raise MXNetTypeError("arrays are made by functions such as nd.array, nd.zeros and nd.sparse.csr_matrix")
 
     @staticmethod
-    def _wrap(buffer: Buffer) -> NDArray:
+    def _wrap(buffer: Buffer, is_of_masks: bool = False) -> NDArray:
         array = object.__new__(NDArray._classes.get(buffer.stype, NDArray))
-        array._buffer = buffer
+        array._buffer, array._is_of_masks = buffer, is_of_masks or buffer.dtype == BOOL
         return array
 
     def _dense_on_demand(self) -> Self:
@@ -250,7 +258,7 @@ class NDArray(Operand):
 
     def _converted(self, stype: str | None, dtype: np.dtype | None, device: Device) -> Self:
         with device.current():
-            return NDArray._wrap(self._buffer.copy(stype, dtype, device))  # type: ignore[return-value]
+            return NDArray._wrap(self._buffer.copy(stype, dtype, device), self._is_of_masks)  # type: ignore[return-value]
 
     def copy(self) -> Self:
         """A copy with the same storage type and context."""
@@ -390,7 +398,7 @@ class NDArray(Operand):
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, key: Any) -> NDArray:
-        return NDArray._wrap(indexing.read(self._buffer, key))
+        return NDArray._wrap(indexing.read(self._buffer, key), self._is_of_masks)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self._buffer

@@ -12,17 +12,20 @@ import numpy as np
 from symrt.frontend.functions import Arguments
 from symrt.frontend.operand import Operand, is_number
 from symrt.frontend.sizes import Axis, ShapeOfUnknownRank, SymbolicSize, sized_array
+from symrt.ops.library.indexing import WHERE_WITH_NUMBER
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 _AXIS_ATTRIBUTE = {"Concat": "dim", "stack": "axis"}
 
 
 def adapt(call: Arguments, owner: type[Operand]) -> None:
-    """Let arrays and symbols alike be joined from a list, and chosen from numbers."""
+    """Let arrays and symbols alike be joined from a list, chosen from numbers, and clipped on one side."""
     if call.op.variadic:
         _unpack_list(call)
     elif call.op.name == "where":
         _fill_numbers(call, owner)
+    elif call.op.name == "clip":
+        _open_bounds(call.attrs)
 
 
 def _unpack_list(call: Arguments) -> None:
@@ -38,11 +41,22 @@ def _unpack_list(call: Arguments) -> None:
         attrs[name] = axes[0]
 
 
+def _open_bounds(attrs: dict[str, Any]) -> None:
+    """`clip(x, 1, None)` and `x.clip(min=1)`."""
+    given = {name: attrs.pop(name) for name in ("min", "max") if name in attrs and f"a_{name}" not in attrs}
+    attrs |= {f"a_{name}": value for name, value in given.items()}
+    if attrs.get("a_min") is not None and attrs.get("a_max") is None:
+        attrs["a_max"] = math.inf
+    elif attrs.get("a_max") is not None and attrs.get("a_min") is None:
+        attrs["a_min"] = -math.inf
+
+
 def _fill_numbers(call: Arguments, owner: type[Operand]) -> None:
     given = call.named
     for name, other in ("x", "y"), ("y", "x"):
         if not is_number(number := given.get(name)):
             continue
+        call.op = WHERE_WITH_NUMBER
         if given.get(other) is None or is_number(given[other]) or isinstance(given[other], np.ndarray):
             given[name] = np.array([number])
         else:

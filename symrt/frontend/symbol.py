@@ -83,6 +83,7 @@ def _single_entry(value: Any, user: str) -> Entry:
 
 
 def _build(call: Arguments) -> Symbol:
+    numpy_calls.adapt(call, Symbol)
     op, given, name = call.op, call.attrs, call.options.get("name")
     if name is not None and not isinstance(name, str):
         raise MXNetTypeError(f"{op.name}: name must be a string, not {name!r:.100}")
@@ -90,7 +91,6 @@ def _build(call: Arguments) -> Symbol:
         raise MXNetError(f"{op.name} has no input {strays[0]!r}")
     if call.options.get("out") is not None:
         raise MXNetTypeError(f"{op.name}: a symbol cannot be written to, so `out` must be None")
-    numpy_calls.adapt(call, Symbol)
     if (sized := numpy_calls.with_symbolic_sizes(call, Symbol)) is not None:
         return sized
     call.count_inputs()

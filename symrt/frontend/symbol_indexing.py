@@ -40,7 +40,11 @@ def select(tensor: Any, key: Any) -> Any:
     cuts = _by_axis([item for item in first if item is not None], [item for item in last if item is not None])
     arrays = [axis for axis, item in cuts.items() if isinstance(item, Operand | np.ndarray)]
     if arrays and (len(arrays) > 1 or any(item is None or isinstance(item, int) for item in items)):
-        raise MXNetKeyError("an index may have one array, with only slices and ... beside it; index in two steps")
+        raise MXNetKeyError(
+            "an index may have one array, with only slices and ... beside it. Apply an integer or None in a second "
+            "step. For x[arange(n), at] of three axes, write take_along_axis(x, at[:, None, None], axis=1)[:, 0]; "
+            "of two, pick(x, at)"
+        )
     tensor = _slice(tensor, {axis: item for axis, item in cuts.items() if isinstance(item, slice)})
     for axis, item in cuts.items():
         if axis in arrays:

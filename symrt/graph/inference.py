@@ -13,6 +13,7 @@ import numpy as np
 
 from symrt.graph.entry_counts import arrays_by_pattern, explaining_counts, hide, next_lengths
 from symrt.graph.lines import made_at
+from symrt.graph.masks import Masks
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
 from symrt.ops.core.inference import Dtypes, Facts, Shapes, is_complete
 from symrt.ops.core.record import output_stypes
@@ -66,13 +67,16 @@ class _Propagation:
             self.is_waiting.remove(node)
         return self.known
 
+    def _operands(self, node: Node) -> list[Any]:
+        return [self.known[entry] for entry in node.inputs]
+
     def _visit(self, node: Node, rule: Callable[[Any], object]) -> dict[Entry, Any]:
         assert node.op is not None
         known, outputs = self.known, node.outputs
         names = node.op.input_names(node.attrs)
-        facts = self.facts(node.attrs, names, [known[e] for e in node.inputs], [known[e] for e in outputs])
         found: dict[Entry, Any] = {}
         try:
+            facts = self.facts(node.attrs, names, self._operands(node), [known[e] for e in outputs])
             rule(facts)
             for i, entry in enumerate(node.inputs):
                 facts.set_input(i, found.get(entry))  # one entry may feed several inputs
@@ -81,6 +85,20 @@ class _Propagation:
             raise refusal(node, error, self.facts, [known[entry] for entry in node.inputs]) from None
         found.update(zip(outputs, facts.outputs))
         return {e: fact for e, fact in found.items() if fact is not None and (known[e] is None or known[e] != fact)}
+
+
+class _DtypePropagation(_Propagation):
+    """A node may read a mask in another dtype than the mask has."""
+
+    def __init__(self, graph: SymbolGraph, given: Mapping[Node, np.dtype]) -> None:
+        super().__init__(graph, Dtypes, given)
+        self.masks = Masks(graph, self.known)
+
+    def _operands(self, node: Node) -> list[Any]:
+        return list(self.masks.operand_dtypes(node))
+
+    def _visit(self, node: Node, rule: Callable[[Any], object]) -> dict[Entry, Any]:
+        return {entry: dtype for entry, dtype in super()._visit(node, rule).items() if self.known[entry] is None}
 
 
 class _ShapePropagation(_Propagation):
@@ -177,7 +195,7 @@ def infer_dtypes(
 def _propagate_dtypes(
     graph: SymbolGraph, given: Mapping[Node, np.dtype], assume_float32: bool
 ) -> dict[Entry, np.dtype | None]:
-    propagation = _Propagation(graph, Dtypes, given)
+    propagation = _DtypePropagation(graph, given)
     known = propagation.run()
     if not assume_float32:
         return known

@@ -7,6 +7,7 @@ from typing import Any
 
 from symrt.graph.entry_counts import shared_with_user
 from symrt.graph.inference import infer_dtypes, infer_shapes_and_counts
+from symrt.graph.masks import Masks
 from symrt.graph.saved_names import remember_shapes
 from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.graph.typed import Graph, Origin, Tensor, located
@@ -26,7 +27,7 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
     dtypes: Mapping[Entry, Any] = infer_dtypes(
         symbolic, {n: a.dtype for n, a in variables.items()}, assume_float32=True
     )
-    graph = Graph()
+    graph, masks = Graph(), Masks(symbolic, dtypes)
     tensors: dict[Entry, Tensor] = {}
     for node in symbolic:
         entries = node.outputs
@@ -39,7 +40,9 @@ def translate(heads: Sequence[Entry], variables: Mapping[Node, Any]) -> tuple[Gr
             if not all(is_complete(shapes[entry]) for entry in entries):
                 raise MXNetError("its shape does not follow from the arguments' shapes")
             node.op.check_result_fits(node.attrs, dtypes[entries[0]])
-            inputs = [tensors[entry] for entry in node.inputs]
+            inputs = [
+                graph.cast(tensors[entry], dtype) for entry, dtype in zip(node.inputs, masks.operand_dtypes(node))
+            ]
             remember_shapes(node, [tensor.shape for tensor in inputs])
             types: Any = [shapes[entry] for entry in entries], [dtypes[entry] for entry in entries]
             tensors.update(zip(entries, graph.add(node.op, node.attrs, inputs, *types)))

@@ -13,6 +13,7 @@ from symrt.onnx.writer import GraphWriter
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.evaluate import working_dtype
+from symrt.ops.core.inference import Dtypes
 from symrt.ops.core.record import OPERATORS, Operator
 from symrt.storage.buffers import DENSE
 
@@ -32,7 +33,7 @@ class _FormulaBuilder(Builder):
     def lower(self, op: Operator, attrs: Attrs, inputs: Sequence[Value], dtype: np.dtype) -> Any:
         assert op.lower is not None
         results = op.lower(self, Application(attrs, inputs, [Value((), dtype, DENSE)], None))
-        return results[0] if isinstance(results, Sequence) else results
+        return self.cast(results[0] if isinstance(results, Sequence) else results, dtype)
 
     def apply_all(self, op: str, /, *inputs: Any, **attrs: Any) -> Sequence[Value]:
         graph, dtype = self.graph, attrs.get("dtype") or inputs[0].dtype
@@ -47,7 +48,10 @@ class _FormulaBuilder(Builder):
             arguments = [Typed(converted(graph, x.name, x.dtype, working), working) for x in inputs]
             name = converted(graph, *write_formula(graph, attrs["expr"], arguments, working), dtype)
         else:
-            return [self.lower(OPERATORS[op], OPERATORS[op].parse(attrs), inputs, dtype)]
+            operator, parsed = OPERATORS[op], OPERATORS[op].parse(attrs)
+            dtypes = Dtypes(parsed, operator.input_names(parsed), [x.dtype for x in inputs], [None])
+            operator.dtype(dtypes)
+            return [self.lower(operator, parsed, inputs, dtypes.outputs[0] or dtype)]
         return [_Named(name, dtype)]
 
     def dense(self, value: Value) -> Value:

@@ -11,9 +11,11 @@ import numpy as np
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.inference import infer_dtypes, infer_shapes, infer_stypes
 from symrt.graph.lines import made_at
+from symrt.graph.masks import Masks
 from symrt.graph.symbolic import Entry, Node, graph_of
 from symrt.onnx import dense, formulas, histories, sequences, sparse
 from symrt.onnx.checks import checked_csr
+from symrt.onnx.primitives import converted
 from symrt.onnx.values import Converter, CsrArrays, Exported, Inexpressible, Shape, Site, StoredRows
 from symrt.onnx.writer import GraphWriter
 from symrt.ops.core.inference import is_complete
@@ -101,14 +103,17 @@ class Translation:
                 values[Entry(node)] = checked_csr(graph, matrix, free_sizes.get(width, np.array(width)))
         csr = {entry.node: "csr" for entry, value in values.items() if isinstance(value, CsrArrays)}
         stypes = infer_stypes(self._graph, csr, {entry: None for node in self._graph for entry in node.outputs})
+        masks = Masks(self._graph, dtypes)
         for node in (node for node in self._nodes if node.op):
             entries, first = _needed_inputs(node), Entry(node)
             try:
                 if missing := [entry for entry in entries if entry not in values]:
                     raise Inexpressible(f"only the first output of {missing[0].node} can be exported")
-                known = ([facts[entry] for entry in entries] for facts in (values, shapes, dtypes))
+                read_as = list(masks.operand_dtypes(node)[: len(entries)])
+                operands = [_as_dtype(graph, values[one], dtypes[one], dtype) for one, dtype in zip(entries, read_as)]
+                known = operands, [shapes[entry] for entry in entries], read_as
                 output_shapes = [shapes[entry] for entry in node.outputs]
-                site = Site(graph, node.op, node.attrs, *known, output_shapes, dtypes[first], free_sizes)  # type: ignore[call-arg, arg-type]
+                site = Site(graph, node.op, node.attrs, *known, output_shapes, dtypes[first], free_sizes)  # type: ignore[arg-type]
                 results = _convert(node.op.name, site, stypes[first] == "csr")  # type: ignore[union-attr]
                 site.operator.check_result_fits(node.attrs, site.dtype)
             except (Inexpressible, MXNetValueError) as cause:
@@ -123,6 +128,14 @@ class Translation:
 
 def _needed_inputs(node: Node) -> Sequence[Entry]:
     return node.inputs[:1] if node.op and node.op.name in dense.OUTPUT_LAYERS else node.inputs
+
+
+def _as_dtype(graph: GraphWriter, value: Exported, given: np.dtype, wanted: np.dtype) -> Exported:
+    if given == wanted:
+        return value
+    if not isinstance(value, str):
+        raise Inexpressible(f"a sparse mask must be converted first, with astype('{wanted}')")
+    return converted(graph, value, given, wanted)
 
 
 def _convert(name: str, site: Site, stays_csr: bool) -> Any:

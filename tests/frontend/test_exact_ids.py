@@ -248,11 +248,11 @@ def test_integers_compare_with_a_fraction_as_in_numpy(compare, threshold, stype)
     assert (found.asnumpy() == compare(values, threshold)).all()
 
 
-def test_a_mask_that_is_divided_as_integers_does_not_scale_floats():
-    mask, given = sym.var("ids") != 0, {"ids": nd.array([2, 0, 1], dtype="int64"), "x": nd.ones(3)}
+def test_integers_that_are_divided_do_not_scale_floats():
+    ids, given = sym.var("ids"), {"ids": nd.array([2, 0, 1], dtype="int64"), "x": nd.ones(3)}
     with pytest.raises(mx.MXNetError, match="would drop"):
-        (sym.var("x") * (mask / 2).reshape((3,))).eval(**given)
-    assert (sym.var("x") * (mask.astype("float32") / 2)).eval(**given)[0].asnumpy().tolist() == [0.5, 0, 0.5]
+        (sym.var("x") * (ids / 2).reshape((3,))).eval(**given)
+    assert (sym.var("x") * (ids.astype("float32") / 2)).eval(**given)[0].asnumpy().tolist() == [1, 0, 0.5]
 
 
 def test_a_comparison_is_not_taken_for_positions():

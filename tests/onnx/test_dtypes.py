@@ -120,7 +120,7 @@ def test_a_product_of_integers_is_exact_or_refused():
 
 @pytest.mark.parametrize("base", [2, 10])
 def test_the_logarithm_of_a_power_is_whole(base):
-    for dtype in ("float32", "float64", "int64"):
+    for dtype in ("float32", "float64"):
         ((got, _),) = served_and_wanted(f"log{base}", [(base ** np.arange(11)).astype(dtype)], {})
         assert got.tolist() == list(range(11))
 

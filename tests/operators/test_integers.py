@@ -40,9 +40,9 @@ def test_no_fraction_is_dropped(name):
         lambda ids: ids / 2,
         lambda ids: 1 / (ids + 1),
         lambda ids: ids**-1,
-        lambda ids: (ids == 1).mean(),
+        lambda ids: ids.mean(),
         lambda ids: ids.astype("float32") / ids.sum().sqrt(),
-        lambda ids: (ids > 1).astype("bool").sum(),
+        lambda ids: ids.astype("int8").sum(),
         lambda ids: (ids * 60).astype("uint8").cumsum(),
     ],
 )

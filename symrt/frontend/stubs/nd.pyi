@@ -170,40 +170,40 @@ def broadcast_axis(data: Any = None, axis: _Ints | str = (), size: _Ints | str =
     """Stretch axes of size 1 to the given sizes."""
 
 def broadcast_div(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """lhs / rhs, broadcast together. Integers beside floats become floats."""
+    """lhs / rhs, broadcast together. One may hold integers beside floats."""
 
 def broadcast_equal(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs == rhs, else 0, broadcast together."""
+    """1 where lhs == rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_floor_divide(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
     """lhs // rhs, the quotient rounded down, broadcast together."""
 
 def broadcast_greater(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs > rhs, else 0, broadcast together."""
+    """1 where lhs > rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_greater_equal(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs >= rhs, else 0, broadcast together."""
+    """1 where lhs >= rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_hypot(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
     """sqrt(lhs**2 + rhs**2), broadcast together."""
 
 def broadcast_lesser(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs < rhs, else 0, broadcast together."""
+    """1 where lhs < rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_lesser_equal(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs <= rhs, else 0, broadcast together."""
+    """1 where lhs <= rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_like(lhs: Any = None, rhs: Any = None, lhs_axes: _Ints | str = None, rhs_axes: _Ints | str = None, out: Any = None, name: str | None = None) -> NDArray:
     """Stretch `lhs` to the shape of `rhs`, or, if both are given, its `lhs_axes` to the sizes of the `rhs_axes`."""
 
 def broadcast_logical_and(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where both lhs and rhs are nonzero, else 0, broadcast together. Integers beside floats become floats."""
+    """1 where both lhs and rhs are nonzero, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_logical_or(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs or rhs is nonzero, else 0, broadcast together. Integers beside floats become floats."""
+    """1 where lhs or rhs is nonzero, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_logical_xor(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where just one of lhs and rhs is nonzero, else 0, broadcast together. Integers beside floats become floats."""
+    """1 where just one of lhs and rhs is nonzero, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_maximum(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
     """The larger of lhs and rhs, broadcast together."""
@@ -218,10 +218,10 @@ def broadcast_mod(lhs: Any = None, rhs: Any = None, out: Any = None, name: str |
     """lhs % rhs, which has the divisor's sign and is 0 for a divisor of 0, broadcast together."""
 
 def broadcast_mul(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """lhs * rhs, broadcast together. Integers beside floats become floats."""
+    """lhs * rhs, broadcast together. One may hold integers beside floats."""
 
 def broadcast_not_equal(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """1 where lhs != rhs, else 0, broadcast together."""
+    """1 where lhs != rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_plus(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
     """lhs + rhs, broadcast together."""
@@ -281,10 +281,10 @@ def elemwise_add(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | 
     """lhs + rhs, for arrays of one shape."""
 
 def elemwise_div(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """lhs / rhs, for arrays of one shape. Integers beside floats become floats."""
+    """lhs / rhs, for arrays of one shape. One may hold integers beside floats."""
 
 def elemwise_mul(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """lhs * rhs, for arrays of one shape. Integers beside floats become floats."""
+    """lhs * rhs, for arrays of one shape. One may hold integers beside floats."""
 
 def elemwise_sub(lhs: Any = None, rhs: Any = None, out: Any = None, name: str | None = None) -> NDArray:
     """lhs - rhs, for arrays of one shape."""
@@ -629,7 +629,7 @@ def unravel_index(data: Any = None, shape: _Ints | str = None, out: Any = None, 
     """The coordinates, along a new first axis, of row-major offsets into an array of `shape`."""
 
 def where(condition: Any = None, x: Any = None, y: Any = None, out: Any = None, name: str | None = None) -> NDArray:
-    """`x` where the condition is not 0, and `y` elsewhere. Either may be a number. All three are broadcast, but a vector of conditions chooses whole rows."""
+    """`x` where the condition is not 0, and `y` elsewhere. Either may be a number. All three are broadcast, but between two arrays of one shape a vector of conditions chooses whole rows."""
 
 def zeros_like(data: Any = None, out: Any = None, name: str | None = None) -> NDArray:
     """Zeros of the input's shape, dtype and storage type."""

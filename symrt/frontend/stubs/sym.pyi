@@ -170,40 +170,40 @@ def broadcast_axis(data: _Input = None, axis: _Ints | str = (), size: _Ints | st
     """Stretch axes of size 1 to the given sizes."""
 
 def broadcast_div(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """lhs / rhs, broadcast together. Integers beside floats become floats."""
+    """lhs / rhs, broadcast together. One may hold integers beside floats."""
 
 def broadcast_equal(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """1 where lhs == rhs, else 0, broadcast together."""
+    """1 where lhs == rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_floor_divide(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """lhs // rhs, the quotient rounded down, broadcast together."""
 
 def broadcast_greater(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """1 where lhs > rhs, else 0, broadcast together."""
+    """1 where lhs > rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_greater_equal(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """1 where lhs >= rhs, else 0, broadcast together."""
+    """1 where lhs >= rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_hypot(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """sqrt(lhs**2 + rhs**2), broadcast together."""
 
 def broadcast_lesser(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """1 where lhs < rhs, else 0, broadcast together."""
+    """1 where lhs < rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_lesser_equal(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """1 where lhs <= rhs, else 0, broadcast together."""
+    """1 where lhs <= rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_like(lhs: _Input = None, rhs: _Input = None, lhs_axes: _Ints | str = None, rhs_axes: _Ints | str = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """Stretch `lhs` to the shape of `rhs`, or, if both are given, its `lhs_axes` to the sizes of the `rhs_axes`."""
 
 def broadcast_logical_and(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """1 where both lhs and rhs are nonzero, else 0, broadcast together. Integers beside floats become floats."""
+    """1 where both lhs and rhs are nonzero, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_logical_or(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """1 where lhs or rhs is nonzero, else 0, broadcast together. Integers beside floats become floats."""
+    """1 where lhs or rhs is nonzero, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_logical_xor(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """1 where just one of lhs and rhs is nonzero, else 0, broadcast together. Integers beside floats become floats."""
+    """1 where just one of lhs and rhs is nonzero, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_maximum(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """The larger of lhs and rhs, broadcast together."""
@@ -218,10 +218,10 @@ def broadcast_mod(lhs: _Input = None, rhs: _Input = None, name: str | None = Non
     """lhs % rhs, which has the divisor's sign and is 0 for a divisor of 0, broadcast together."""
 
 def broadcast_mul(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """lhs * rhs, broadcast together. Integers beside floats become floats."""
+    """lhs * rhs, broadcast together. One may hold integers beside floats."""
 
 def broadcast_not_equal(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """1 where lhs != rhs, else 0, broadcast together."""
+    """1 where lhs != rhs, else 0, broadcast together. One may hold integers beside floats."""
 
 def broadcast_plus(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """lhs + rhs, broadcast together."""
@@ -281,10 +281,10 @@ def elemwise_add(lhs: _Input = None, rhs: _Input = None, name: str | None = None
     """lhs + rhs, for arrays of one shape."""
 
 def elemwise_div(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """lhs / rhs, for arrays of one shape. Integers beside floats become floats."""
+    """lhs / rhs, for arrays of one shape. One may hold integers beside floats."""
 
 def elemwise_mul(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """lhs * rhs, for arrays of one shape. Integers beside floats become floats."""
+    """lhs * rhs, for arrays of one shape. One may hold integers beside floats."""
 
 def elemwise_sub(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """lhs - rhs, for arrays of one shape."""
@@ -629,7 +629,7 @@ def unravel_index(data: _Input = None, shape: _Ints | str = None, name: str | No
     """The coordinates, along a new first axis, of row-major offsets into an array of `shape`."""
 
 def where(condition: Any = None, x: Any = None, y: Any = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """`x` where the condition is not 0, and `y` elsewhere. Either may be a number. All three are broadcast, but a vector of conditions chooses whole rows."""
+    """`x` where the condition is not 0, and `y` elsewhere. Either may be a number. All three are broadcast, but between two arrays of one shape a vector of conditions chooses whole rows."""
 
 def zeros_like(data: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """Zeros of the input's shape, dtype and storage type."""

@@ -74,13 +74,13 @@ def broadcast_add(lhs: _Input = None, rhs: _Input = None, name: str | None = Non
     """lhs + rhs, broadcast together."""
 
 def broadcast_div(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """lhs / rhs, broadcast together. Integers beside floats become floats."""
+    """lhs / rhs, broadcast together. One may hold integers beside floats."""
 
 def broadcast_minus(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """lhs - rhs, broadcast together."""
 
 def broadcast_mul(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """lhs * rhs, broadcast together. Integers beside floats become floats."""
+    """lhs * rhs, broadcast together. One may hold integers beside floats."""
 
 def broadcast_plus(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """lhs + rhs, broadcast together."""
@@ -131,10 +131,10 @@ def elemwise_add(lhs: _Input = None, rhs: _Input = None, name: str | None = None
     """lhs + rhs, for arrays of one shape."""
 
 def elemwise_div(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """lhs / rhs, for arrays of one shape. Integers beside floats become floats."""
+    """lhs / rhs, for arrays of one shape. One may hold integers beside floats."""
 
 def elemwise_mul(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """lhs * rhs, for arrays of one shape. Integers beside floats become floats."""
+    """lhs * rhs, for arrays of one shape. One may hold integers beside floats."""
 
 def elemwise_sub(lhs: _Input = None, rhs: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """lhs - rhs, for arrays of one shape."""
@@ -260,7 +260,7 @@ def values(data: _Input = None, num_entries: _Int = None, name: str | None = Non
     """The stored values of a csr array, row by row, as a vector. Its gradient is csr, with the same pattern."""
 
 def where(condition: Any = None, x: Any = None, y: Any = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
-    """`x` where the condition is not 0, and `y` elsewhere. Either may be a number. All three are broadcast, but a vector of conditions chooses whole rows."""
+    """`x` where the condition is not 0, and `y` elsewhere. Either may be a number. All three are broadcast, but between two arrays of one shape a vector of conditions chooses whole rows."""
 
 def with_values(pattern: _Input = None, values: _Input = None, name: str | None = None, attr: dict[str, str] | None = None, out: Any = None) -> Symbol:
     """The csr array that has the entries of `pattern` and these values, of which zeros stay stored."""
