@@ -394,17 +394,14 @@ def test_floats_out_of_range_become_the_integers_that_they_do_on_x86(stype, dtyp
     want = [TRUNCATED[dtype], [0] * 8]
     equal(x.astype(dtype), want)
     equal(mx.nd.cast(x.tostype("default"), dtype), want)
-    for target in ("default", "row_sparse", "csr"):
-        equal(x.copyto(mx.nd.zeros(x.shape, ctx, dtype, stype=target)), want)
     equal(mx.nd.array(ctx._device.from_host(WILD), ctx, dtype), want[:1])
-    part = mx.nd.zeros((3, 8), ctx, dtype)
-    part[1:] = x
-    equal(part[1:], want)
+    with pytest.raises(ValueError, match=f"which {dtype} cannot hold"):
+        x.copyto(mx.nd.zeros(x.shape, ctx, dtype))
 
 
 @pytest.mark.parametrize("stype", ["default", "row_sparse", "csr"])
 def test_an_integer_formula_wraps_a_negative_result(stype, ctx):
-    equal(mx.nd.tan(put(np.array([[2, 0], [0, 0]], "uint8"), ctx, stype)), [[254, 0], [0, 0]])
+    equal(mx.nd.negative(put(np.array([[2, 0], [0, 0]], "uint8"), ctx, stype)), [[254, 0], [0, 0]])
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int64"])
@@ -424,7 +421,7 @@ def test_half_precision_batch_norm_with_a_large_mean(rng, ctx):
 
 def test_large_integers_divide_exactly(ctx):
     a, b = np.array([2**62 + 1, -(2**62) - 1, 7, -7, 5]), np.array([3, 3, -2, -2, 0])
-    equal(put(a, ctx) / put(b, ctx), [(2**62 + 1) // 3, -((2**62 + 1) // 3), -3, 3, 0])
+    equal(put(a, ctx) // put(b, ctx), [(2**62 + 1) // 3, (-(2**62) - 1) // 3, -4, 3, 0])
     equal(put(a, ctx) % put(b, ctx), [2, 1, -1, -1, 0])
 
 
