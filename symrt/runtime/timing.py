@@ -81,9 +81,8 @@ def _time_once(steps: list[tuple[Task, Callable[[], object]]], twin: Program) ->
     """Whatever the updates change is put back."""
     seconds: dict[Task, float] = {}
     indexes = [buffer.index for buffer in twin.buffers.values() if buffer.index is not None]
-    kept = [
-        (index.header, ..., index.header.copy()) for index in indexes
-    ]  # an update notes there that a step has ended
+    # An update notes in the header of an index on the host that a step has ended.
+    kept = [(index.header, ..., index.header.copy()) for index in indexes if not index.is_on_device]
     try:
         for task, step in steps:
             if task.call and task.call.op.name in _UPDATES:

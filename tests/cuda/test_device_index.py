@@ -139,3 +139,11 @@ def test_the_index_agrees_with_a_set_as_ids_come_and_go(ctx):
         assert not index.find(gone).any()
     assert index.capacity == 64
     assert ctx._device.to_host(index.weights.array).sum() == len(index) == 5
+
+
+def test_timing_a_step_changes_nothing(ctx):
+    got, want = build(ctx), build(mx.cpu())
+    train(got, 0, 9), train(want, 0, 9)
+    assert any(row.seconds for row in got.explain(timed=True).rows)
+    train(got, 1, 30), train(want, 1, 30)
+    assert_alike(got, want)
