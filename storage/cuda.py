@@ -12,13 +12,14 @@ import numpy as np
 
 from symrt.storage.device import Array, Device, Shape
 from symrt.storage.dtypes import FLOAT64, INT32, INT64
-from symrt.storage.errors import MXNetError
+from symrt.storage.errors import MXNetError, MXNetMemoryError
 
 _NO_DRIVER = (34, 35)  # cudaErrorStubLibrary and cudaErrorInsufficientDriver, which a missing driver also gives
 _NO_DEVICE = 100  # cudaErrorNoDevice
 _PINNED = 1  # cudaMemoryTypeHost
 _PORTABLE_AND_MAPPED = 3  # cudaHostAllocPortable | cudaHostAllocMapped
 _WORDS_IN_A_PAGE = 512
+_MOST_IN_DOUBT = 2**16  # updates that may have been skipped. The host then waits to find out
 OLDEST_CUPY = (14, 2)  # 14.0 has no int64 `add.at`, and before 14.2 the disk cache misses some template kernels
 
 Fault = Callable[[int, int], MXNetError]  # makes the error from the two numbers that a kernel noted
@@ -69,6 +70,11 @@ def _truncation(dtype: np.dtype) -> Any:
     limit = float(2 ** (8 * dtype.itemsize - 1))
     body = f"double wide = x; out = wide >= {-limit} && wide < {limit} ? wide : {-limit}"
     return import_cupy().ElementwiseKernel("T x", f"{dtype} out", body, "symrt_truncate")
+
+
+@functools.cache
+def _skip_counter() -> Any:
+    return import_cupy().ElementwiseKernel("int64 kind", "int64 skips", "skips += kind != 0", "symrt_count_skip")
 
 
 class _SpecialFunctions:
@@ -128,7 +134,10 @@ class CudaDevice(Device):
         self.xp = import_cupy()
         self._cuda_device = self.xp.cuda.Device(number)
         # A kernel cannot raise. It notes the first fault here: its `fault_kind`, and two numbers that describe it.
-        self.fault = self.zeros((3,), INT64)
+        # The last word counts the skips since. They are those of the latest `_take_backs`, as a fault stays until read.
+        self.fault = self.zeros((4,), INT64)
+        self._kind_and_skips = self.fault[:1], self.fault[3:]
+        self._take_backs: list[Callable[[], object]] = []
         self.may_have_fault = False  # set by whoever launches such a kernel, so that other reads cost nothing more
         self._fault_kinds: dict[Fault, int] = {}
         self._mapped_pages: list[Any] = []
@@ -168,7 +177,7 @@ class CudaDevice(Device):
             with self._cuda_device:
                 return allocate(shape, dtype)
         except (MemoryError, ValueError) as error:
-            raise MXNetError(
+            raise MXNetMemoryError(
                 f"cannot allocate a dense {dtype} array of shape {shape} on {self}: {size:,} bytes"
             ) from error
 
@@ -226,13 +235,27 @@ class CudaDevice(Device):
             self._cuda_device.synchronize()
             self._raise_fault()
 
+    def count_if_skipped(self) -> None:
+        with self._cuda_device:
+            _skip_counter()(*self._kind_and_skips)
+
+    def if_skipped(self, take_back: Callable[[], object]) -> None:
+        if self.may_have_fault:
+            self._take_backs.append(take_back)
+        if len(self._take_backs) >= _MOST_IN_DOUBT:
+            self.synchronize()
+
     def _raise_fault(self) -> None:
         if not self.may_have_fault:
             return
         self.may_have_fault = False
-        kind, *numbers = self.fault.get().tolist()
+        kind, *numbers, skips = self.fault.get().tolist()
+        in_doubt, self._take_backs = self._take_backs, []
         if kind:
             self.fault.fill(0)
+            self.faults_raised += 1
+            for take_back in in_doubt[::-1][:skips]:
+                take_back()
             error = list(self._fault_kinds)[kind - 1](*numbers)
             raise type(error)(
                 f"{error}. An earlier operator met it on {self}, and every update on that device has been skipped since"

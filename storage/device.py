@@ -5,7 +5,7 @@ import importlib
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +27,7 @@ class Device:
 
     kind = "cpu"
     xp: Any = np
+    faults_raised = 0  # errors that queued work found, and that a later wait has raised
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -66,6 +67,12 @@ class Device:
 
     def synchronize(self) -> None:
         """Wait for queued work, and raise any error that it found. The CPU queues nothing."""
+
+    def count_if_skipped(self) -> None:
+        """Queue this after work that a pending fault turns off, such as an update. Then call `if_skipped`."""
+
+    def if_skipped(self, take_back: Callable[[], object]) -> None:
+        """If that work turns out to have been skipped, `take_back` is called just before the fault is raised."""
 
     @property
     def special(self) -> Any:

@@ -20,3 +20,7 @@ class MXNetTypeError(MXNetError, TypeError):
 
 class MXNetFileError(MXNetError, OSError):
     """A file cannot be read or written."""
+
+
+class MXNetMemoryError(MXNetError, MemoryError):
+    """A GPU has no room for an array."""

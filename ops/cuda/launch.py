@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, NamedTuple, cast
 
@@ -107,6 +107,11 @@ class GpuLaunch:
     may_note_fault: bool = False  # in `CudaDevice.fault`, where the device's next read must then look
     packed: Sequence[Any] = ()  # the arguments that the kernel moves in packs
     reach: int = 0  # how far its `Index` must count, if that is beyond the threads
+    _room: dict[int, Array] = field(init=False)  # for each `HostValues`, so that no launch fails for lack of memory
+
+    def __post_init__(self) -> None:
+        sent = [one.array for one in self.arguments if type(one) is HostValues]
+        self._room = {id(values): self.kernel.device.empty(values.shape, FLOAT64) for values in sent}
 
     def __call__(self) -> None:
         self.kernel.device.may_have_fault |= self.may_note_fault
@@ -123,7 +128,7 @@ class GpuLaunch:
         return tuple([on_device(one.array) if type(one) is HostValues else _memory(one) for one in self.arguments])
 
     def _sent(self, values: np.ndarray) -> Array:
-        out = self.kernel.device.empty(values.shape, FLOAT64)
+        out = self._room[id(values)]
         send(self.kernel.device, values, out)
         return out
 

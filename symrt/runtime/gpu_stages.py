@@ -33,11 +33,20 @@ def _steps_of(item: Item) -> Sequence[Step]:
 
 
 class GpuStages:
-    """The stages between two steps in Python. `words` gives what `VersionsRun` has for a task that `reruns_on` one."""
+    """The stages between two steps in Python. `words` gives what `VersionsRun` has for a task that `reruns_on` one.
+
+    With `counts_skips`, they end with the device's `count_if_skipped`.
+    """
 
     def __init__(
-        self, stages: Sequence[Sequence[Item]], sizes: SizeValues, device: Device, words: Callable[[Task], Any]
+        self,
+        stages: Sequence[Sequence[Item]],
+        sizes: SizeValues,
+        device: Device,
+        words: Callable[[Task], Any],
+        counts_skips: bool,
     ) -> None:
+        self._counts_skips = counts_skips
         self._stages, self._sizes, self._device = stages, sizes, cast(CudaDevice, device)
         items = [item for stage in stages for item in stage]
         read = {key for item in items for key in item.reads}
@@ -86,9 +95,14 @@ class GpuStages:
         if key in recordings:
             recordings[key]()
             return
+        # All is made before any is launched, so that a lack of memory leaves no total or update half done.
+        made = {task: naming(task.origin, plan.make) for task, plan in plans.items()}
         for stage in self._stages:
             for item in filter(self._is_needed, stage):
-                naming(item.task.origin, plans[item.task].run if item.task in plans else item.step)  # type: ignore[arg-type]
+                for step in made.get(item.task, [item.step]):
+                    naming(item.task.origin, step)
+        if self._counts_skips:
+            self._device.count_if_skipped()
 
     def _plan(self, given: Any, plans: Plans) -> None:
         """Do the host's part of each step that has one, and add to `plans`. That may move memory."""
@@ -146,6 +160,8 @@ class GpuStages:
                 read_aside.update(*(item.reads for item in aside))
                 written_aside.update(*(item.writes for item in aside))
             yield from self._in_step(main, plans)
+        if self._counts_skips:
+            yield [Foreign(self._device.count_if_skipped, may_capture=True)]
 
     def _in_step(self, items: Sequence[Item], plans: Plans) -> Iterator[Wave]:
         """The first steps of all the items, then their second steps, and so on."""

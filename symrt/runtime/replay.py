@@ -7,7 +7,7 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from symrt.graph.typed import Origin, located
+from symrt.graph.typed import ADD, START, UPDATE, Origin, located
 from symrt.ops.core.elastic import SizeValues
 from symrt.ops.core.kernel import Step
 from symrt.ops.core.launch import Chain, Launch
@@ -63,7 +63,9 @@ class Pass:
                 # What cannot be cut into tiles starts first, and tiles then fill the other threads' time.
                 chains = filter(None, map(self._own_part, level.chains.values()))
                 stages.append(sorted(chains, key=lambda chain: chain.rows is not None))
-        self._add_table(stages)
+        # Whoever runs such a pass then calls the device's `if_skipped`.
+        self.counts_skips = device.kind == "gpu" and not {START, ADD, UPDATE}.isdisjoint(phases)
+        self._add_table(stages, self.counts_skips)
         self.is_one_call = len(self._steps) == 1 and bool(self._tasks)  # of native code, which Ctrl-C cannot split
         self._marks = [(counts, place, word) for (counts, place), word in marks.values()]
 
@@ -76,11 +78,12 @@ class Pass:
         self._origins[id(self._steps[-1])] = task.origin
         self._needs_context |= not (task.instruction and task.instruction.op.borrows_memory)
 
-    def _add_table(self, stages: list[list[Any]]) -> None:
-        if stages and self._device.kind == "gpu":
+    def _add_table(self, stages: list[list[Any]], counts_skips: bool = False) -> None:
+        if counts_skips or (stages and self._device.kind == "gpu"):
             from symrt.runtime.gpu_stages import GpuStages
 
-            self._steps.append(GpuStages(stages, self._sizes, self._device, self._versions_run.__getitem__))
+            words = self._versions_run.__getitem__
+            self._steps.append(GpuStages(stages, self._sizes, self._device, words, counts_skips))
             self._needs_context = True
         elif stages:
             from symrt.ops.cpu.table import LaunchTable

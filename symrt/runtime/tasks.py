@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from symrt.graph.typed import BACKWARD, Graph, Instruction, Origin, Tensor, located
-from symrt.ops.core.kernel import LARGE, USE_TUNED, Call, Step, Steps, bind_kernel
+from symrt.ops.core.kernel import LARGE, USE_TUNED, Call, Steps, bind_kernel
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import dimensions_in
 from symrt.storage.buffers import DENSE, Buffer, RowSparse
@@ -98,9 +98,9 @@ def _prepares_sums(instruction: Instruction) -> bool:
     return instruction.op.name == "_group" or bool(is_listing)
 
 
-def naming(origin: Origin, step: Step) -> None:
+def naming(origin: Origin, step: Callable[[], Any]) -> Any:
     try:
-        step()
+        return step()
     except MXNetError as error:
         raise located(error, origin) from None
 

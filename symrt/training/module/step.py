@@ -21,6 +21,7 @@ from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program
 from symrt.runtime.replay import Pass
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, allocate
+from symrt.storage.errors import MXNetMemoryError
 from symrt.training.module.backlogs import Backlogs, is_small
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.interrupts import uninterrupted
@@ -71,6 +72,8 @@ class TrainingStep:
             self._step((SUM, UPDATE))
 
     def _collect(self) -> None:
+        if self.collected >= self._accumulate:  # their step found no memory
+            self.flush()
         contexts = range(len(self._group.contexts))
         own = ADD if self.collected else START
         if len(contexts) == 1:
@@ -86,9 +89,13 @@ class TrainingStep:
 
     def flush(self) -> None:
         """Take a step with the batches collected so far, if there are any."""
-        if self.collected:
-            self.collected = 0
-            self._step((UPDATE,))
+        collected, self.collected = self.collected, 0
+        try:
+            if collected:
+                self._step((UPDATE,))
+        except MXNetMemoryError:  # a GPU allocates before it changes anything
+            self.collected = collected
+            raise
 
     def _step(self, phases: tuple[str, ...]) -> None:
         """The last of the `phases` is UPDATE."""
@@ -103,7 +110,19 @@ class TrainingStep:
             uninterrupted(self._optimizer.step, program, steps)
 
     def _run(self, place: int, phases: tuple[str, ...]) -> None:
-        run_after_backward(*self._prepare(place, phases))
+        """A GPU adds a batch to the totals even if it has refused it, so they are dropped when that is found."""
+        program, steps = self._prepare(place, phases)
+        faults = program.device.faults_raised
+        try:
+            run_after_backward(program, steps)
+        finally:
+            if program.device.faults_raised != faults:
+                self._drop_totals()
+        if steps.counts_skips:
+            program.device.if_skipped(self._drop_totals)
+
+    def _drop_totals(self) -> None:
+        self.collected = 0
 
     # The graphs
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -225,11 +226,13 @@ class Optimizer:
             if count > self.num_update:
                 self.num_update = count
 
-    def _take_back_count(self, indices: list[Index], num_update: int) -> None:
-        """Undo `_update_count`, before which there had been `num_update` steps."""
-        self.num_update = num_update
+    def _take_back_count(self, indices: list[Index], num_update: int, counts: dict[Index, int]) -> None:
+        """Undo an `_update_count` of `counts`, before which there had been `num_update` steps."""
+        if counts is not self._index_update_count:  # states have been loaded since
+            return
+        self.num_update = min(self.num_update, num_update)
         for index in indices:
-            self._index_update_count[index] -= 1
+            counts[index] -= 1
 
     def _get_lr(self, index: Index) -> float:
         lr = self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
@@ -331,5 +334,9 @@ class RuleOptimizer(Optimizer):
         for one_index, one_weight, one_grad, one_state in each_parameter(index, weight, grad, state):
             rule, states = self._bound_rule(one_index, one_state)
             check_operands(rule, one_weight._buffer, one_grad._buffer, states)
+            device, before = one_weight._buffer.device, ([one_index], self.num_update, self._index_update_count)
             self._update_count(one_index)
             apply_rule(rule, one_weight._buffer, one_grad._buffer, states, *self._rates(one_index), self.rescale_grad)
+            if device.kind == "gpu":
+                device.count_if_skipped()
+                device.if_skipped(functools.partial(self._take_back_count, *before))

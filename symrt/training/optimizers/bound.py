@@ -20,6 +20,7 @@ from symrt.runtime.program import Program
 from symrt.runtime.replay import Pass
 from symrt.storage.buffers import Buffer, Dense
 from symrt.storage.device import CPU
+from symrt.storage.errors import MXNetError, MXNetMemoryError
 from symrt.training.optimizers.base import Index
 from symrt.training.optimizers.updater import Updater
 
@@ -111,7 +112,9 @@ class BoundOptimizer:
         return Method(kind, settings, rule, states, None if master is None else master._buffer, decays, clips)
 
     def step(self, program: Program, updates: Pass) -> None:
-        """Count a step, set its rates, and take it. One that is refused does not count."""
+        """Count a step, set its rates, and take it. One that is refused, now or later, does not count."""
+        device = program.device
+        faults = device.faults_raised
         lr = 0.0  # the sum of the rates that were set
         for group in self._groups:
             optimizer = group.optimizer
@@ -129,10 +132,21 @@ class BoundOptimizer:
                 raise NotFiniteError(f"the learning rate is {lr}, so no step was taken")
             self._are_rates_due = False
             run_after_backward(program, updates)
-        except NotFiniteError:
-            for group in reversed(self._groups):
-                group.optimizer._take_back_count(group.indices, group.num_update)
+        except MXNetError as error:
+            if isinstance(error, NotFiniteError | MXNetMemoryError) or device.faults_raised != faults:
+                _take_back(self._counted())
             raise
+        if updates.counts_skips:
+            device.if_skipped(functools.partial(_take_back, self._counted()))
+
+    def _counted(self) -> list[tuple[Any, ...]]:
+        """What the latest step counted."""
+        return [(one.optimizer, one.indices, one.num_update, one.optimizer._index_update_count) for one in self._groups]
+
+
+def _take_back(counted: list[tuple[Any, ...]]) -> None:
+    for optimizer, *count in counted:
+        optimizer._take_back_count(*count)
 
 
 def _update(updater: Updater, index: Index, weight: NDArray, gradient: Buffer) -> None:
