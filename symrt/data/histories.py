@@ -152,6 +152,8 @@ def _from_lists(given: Mapping[str, Any]) -> _Inputs:
             tokens = np.concatenate([np.asarray(row) for row in rows if len(row)] or [np.zeros(0, np.int64)])
         except ValueError:
             raise MXNetValueError(f"the tokens of {name!r} differ in shape") from None
+        if tokens.dtype == np.float64 and (abs(tokens) >= 2**53).any():
+            tokens = host_array([token for row in rows for token in row])  # it raises if joining rounds an id
         arrays[name] = _numbers(name, tokens)
     if not lengths:
         raise MXNetValueError("there are no histories: give a list of lists, or tokens end to end with `offsets`")
