@@ -54,7 +54,7 @@ def _permuted(order_of: Callable[[Attrs, int], Sequence[int]]) -> ShapeRule:
 
 def transposed_axes(attrs: Attrs, rank: int) -> Sequence[int]:
     if attrs.axes and len(attrs.axes) != rank:
-        raise MXNetError(f"axes {attrs.axes} do not name each of {rank} dimensions")
+        raise MXNetError(f"axes {attrs.axes} do not name each of {rank} dimensions; swapaxes exchanges two")
     return normalize_axes(attrs.axes, rank) or tuple(reversed(range(rank)))
 
 

@@ -68,7 +68,7 @@ def concatenate(arrays: Sequence[Any], axis: int = 0, always_copy: bool = True) 
     """
     if len(arrays) == 1 and not always_copy:
         return _ours(arrays[0])
-    return NDArray._function("Concat")(*arrays, dim=axis)
+    return NDArray._function("Concat")(list(arrays), dim=axis)
 
 
 def einsum(subscripts: str, *operands: Any, out: Any = None) -> NDArray:

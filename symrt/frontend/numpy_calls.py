@@ -19,24 +19,28 @@ _AXIS_ATTRIBUTE = {"Concat": "dim", "stack": "axis"}
 
 
 def adapt(call: Arguments, owner: type[Operand]) -> None:
-    """Let arrays and symbols alike be joined from a list, chosen from numbers, and clipped on one side."""
+    """Take NumPy's spellings, for arrays and symbols alike. It may give the call another operator."""
     if call.op.variadic:
         _unpack_list(call)
     elif call.op.name == "where":
         _fill_numbers(call, owner)
     elif call.op.name == "clip":
         _open_bounds(call.attrs)
+    elif call.op.name == "softmax" and is_number(call.named.get("length")) and "axis" not in call.attrs:
+        call.attrs["axis"] = call.named.pop("length")  # x.softmax(-1)
 
 
 def _unpack_list(call: Arguments) -> None:
     """`concat([a, b], axis)`. As in NumPy, a list is joined along the first axis unless one is named."""
     name, attrs = _AXIS_ATTRIBUTE.get(call.op.name), call.attrs
     axes = [attrs.pop(key) for key in {name, "axis"} if name and key in attrs]
-    if call.listed and isinstance(call.listed[0], list | tuple):
+    if is_list := bool(call.listed) and isinstance(call.listed[0], list | tuple):
         call.listed, *after = call.listed
         axes = [*axes, *after] or [0] * bool(name)
     if len(axes) > bool(name):
         raise MXNetTypeError(f"{call.called_as} takes its inputs in one list or one by one, and at most one axis")
+    if name and axes and axes[0] is None and is_list:
+        raise MXNetValueError(f"{call.called_as} needs an axis. To join all elements, reshape(-1) each array first")
     if name and axes:
         attrs[name] = axes[0]
 

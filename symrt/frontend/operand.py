@@ -167,6 +167,8 @@ class Operand(OperatorMethods):
         **kwargs : the other arguments of the `transpose` operator.
         """
         are_numbers = len(axes) > 1 and all(map(is_number, axes))
+        if are_numbers and axes == (0, 1):  # PyTorch's spelling of .T
+            raise MXNetValueError("transpose takes the new order of all axes, so (0, 1) would change nothing; write .T")
         return self._function("transpose")(self, *([axes] if are_numbers else axes), **kwargs)
 
     def split_v2(self, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:

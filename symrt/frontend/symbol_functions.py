@@ -259,7 +259,7 @@ def concatenate(arrays: Sequence[Any], axis: int = 0, name: str | None = None) -
     axis : the axis along which they are joined.
     name : the node's name; by default one is made up.
     """
-    return Symbol._function("concat")(*arrays, dim=axis, name=name)
+    return Symbol._function("concat")(list(arrays), dim=axis, name=name)
 
 
 def einsum(subscripts: str, *operands: Any, name: str | None = None) -> Symbol:

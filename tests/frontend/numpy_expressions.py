@@ -90,6 +90,7 @@ def _product(rng, a, a_shape, b, _):
 
 def _layout(rng, a, a_shape, *_):
     order = ", ".join(map(str, rng.permutation(len(a_shape))))
+    order = "(0, 1)" if order == "0, 1" else order  # as two numbers, it is refused
     forms = [f".transpose({order})", ".T", f".reshape(-1, {a}.shape[-1])", f".reshape({a}.shape[0], 1, -1)"]
     return a + rng.choice([*forms, f".reshape(-1, {a}.shape[0])", f".reshape({a}.shape[0] * {a}.shape[1], -1)"])
 

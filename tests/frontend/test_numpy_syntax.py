@@ -121,6 +121,9 @@ def test_no_file_holds_a_path():
         (lambda: X.shape[0] == 3, "not known"),
         (lambda: sym.FullyConnected(A, num_hidden=A.shape[1] * 2), r"\(a\.shape\[1\] \* 2\)"),
         (lambda: sym.concat([A, B], 1, axis=1), "one axis"),
+        (lambda: sym.concat([A, B], axis=None), "needs an axis"),
+        (lambda: sym.concatenate([A, B], axis=None), "needs an axis"),
+        (lambda: A.transpose(0, 1), r"write \.T"),
         (lambda: 0 < A < 1, "write &"),
         (lambda: np.where(A > 0, A, 0), "mx.sym.where"),
         (lambda: (A > 0) & 6, "masks of 0 and 1"),
@@ -193,6 +196,23 @@ def test_a_loss_that_is_divided_by_the_rows_counts_as_a_mean():
     module.init_params()
     with pytest.raises(mx.MXNetError, match="already a mean"):
         module.init_optimizer(optimizer="sgd")
+
+
+def test_a_bias_is_not_given_a_row_for_each_place_in_the_batch():
+    def bind(bias, rows):
+        module = mx.mod.Module(sym.MakeLoss(A @ sym.var("weight", shape=(0, 3)) + bias), ["a"], None)
+        module.bind([("a", (rows, 4))])
+        module.init_params(mx.init.Zero())
+        return module.get_params()[0]["bias"].shape
+
+    with pytest.raises(mx.MXNetError, match=r"Variable\('bias', shape=\(3,\)\)"):
+        bind(sym.var("bias"), 4)
+    assert bind(sym.var("bias"), 1) == (1, 3)
+    assert bind(sym.var("bias", shape=(4, 3)), 4) == (4, 3)
+
+
+def test_softmax_takes_its_axis_by_position():
+    assert value(A.softmax(0), a=np.ones((2, 4), "f")).asnumpy().tolist() == [[0.5] * 4] * 2
 
 
 def test_a_constant_is_copied_is_no_argument_and_keeps_ids_exact():

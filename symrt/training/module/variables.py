@@ -55,6 +55,8 @@ class Variables:
         firsts = {name: held[name][0] for name in self._kept if name in held}
         loaded = {name: array for name, array in loaded.items() if name in names}
         self.types = self._infer_types(binding.data + binding.labels, firsts, loaded)
+        new = [node for name, node in self.trained.items() if name not in held and name not in loaded]
+        _refuse_batch_axes(graph, new, binding.data + binding.labels, self.types)
         self.has_placeholders = not held and known_size() > 1 and bool(self._tables)
         devices = [context._device for context in declaration.contexts]
         self.copies = {
@@ -118,6 +120,33 @@ def complete_shapes(graph: SymbolGraph, given: Mapping[Node, Shape]) -> dict[Nod
             + made_at(unknown[0].line)
         )
     return {node: shapes[Entry(node)] or () for node in graph.variables}
+
+
+def _refuse_batch_axes(
+    graph: SymbolGraph, params: Sequence[Node], inputs: Sequence[DataDesc], types: Mapping[Node, Value]
+) -> None:
+    """In `x + bias`, a bias with no declared shape is guessed to have that of x, and so a row for each of a batch."""
+    sizes = {desc.shape[0] for desc in inputs} - {1}
+    suspects = [
+        node
+        for node in params
+        if not is_complete(node.shape)
+        and types[node].shape[0] in sizes
+        and any(user.op and user.op.guesses for user in graph.network.successors(node))
+    ]
+    if not suspects:
+        return
+    try:
+        doubled = infer_shapes(graph, graph.named({one.name: (2 * one.shape[0], *one.shape[1:]) for one in inputs}))
+    except MXNetError:
+        return  # the graph takes only this batch size
+    for node in suspects:
+        if doubled[Entry(node)] == (2 * types[node].shape[0], *types[node].shape[1:]):
+            shape = types[node].shape
+            raise MXNetValueError(
+                f"the parameter {node.name!r} would get the shape {shape}, with a row for each place in a batch. "
+                f"Declare its shape, as in Variable({node.name!r}, shape={shape[1:] or (1,)}){made_at(node.line)}"
+            )
 
 
 def _new_array(node: Node, like: Value, device: Device, loaded: NDArray | None, may_adopt: bool) -> NDArray:
