@@ -21,6 +21,7 @@ from symrt.models.counting import ValueCounter
 from symrt.models.encoded import Encoded, joined
 from symrt.models.encodings import Bag, BagEncoding, Encoding, IdEncoding, Matrix, Scaled
 from symrt.models.errors import BadType, BadValue, NotFitted, check_choice, check_count
+from symrt.models.label_means import LabelMeans
 from symrt.models.roles import CATEGORIES, ROLES, Profile
 from symrt.models.survey import Settings, survey_for
 from symrt.models.timing import TimeReading
@@ -64,6 +65,7 @@ class Encoder:
     dtypes: dict[str, str]  # of the same
     times: dict[str, TimeReading]  # of those that held times
     encodings: list[Encoding]
+    label_means: LabelMeans | None = None  # An estimator may give it some, which make the input `means`.
     owner = "the encoder"  # in messages
 
     def __init__(
@@ -142,6 +144,7 @@ class Encoder:
         self._shares = {name: survey.known_share() for name, survey in surveys.items()}
         self._complete = [name for name, profile in profiles.items() if not profile.has_missing]
         self._blank, self._room = [name for name, profile in profiles.items() if profile.is_blank], {}
+        self.label_means = None
         vars(self).pop("_layout", None)
         return self
 
@@ -207,6 +210,17 @@ class Encoder:
         """A copy that takes whole numbers as numbers alone, and not as ids too. Its `ids` lack the last columns."""
         return self._with_encodings([encoding for encoding in self.encodings if not _is_number_id(encoding)])
 
+    def with_label_means(self, label_means: LabelMeans | None) -> Self:
+        """A copy that makes the input `means` from these.
+
+        Parameters
+        ----------
+        label_means : LabelMeans or None
+        """
+        encoder = copy.copy(self)
+        encoder.label_means = label_means
+        return encoder
+
     @property
     def width(self) -> int:
         """The number of columns that the encoder was fitted on."""
@@ -261,6 +275,7 @@ class Encoder:
             "blank": self._blank,
             "room": list(self._room.items()),
             "encodings": list(map(encodings.to_state, self.encodings)),
+            "label_means": self.label_means and self.label_means.to_state(),
         }
 
     @classmethod
@@ -273,6 +288,8 @@ class Encoder:
         encoder._shares = {name: share for name, _, share in state["columns"]}
         encoder._complete, encoder._blank, encoder._room = state["complete"], state["blank"], dict(state["room"])
         encoder.encodings = list(map(encodings.from_state, state["encodings"]))
+        if state.get("label_means"):
+            encoder.label_means = LabelMeans.from_state(state["label_means"])
         return encoder
 
     def __getattr__(self, name: str) -> Any:
@@ -371,6 +388,8 @@ class Encoder:
         frame = self._matched(frame)
         columns, heights = self._columns(frame), self.heights
         inputs = {"ids": self._ids(columns, frame.rows, heights["ids"])} if self.id_fields else {}
+        if self.label_means:
+            inputs["means"] = self.label_means.inputs(inputs["ids"])
         if scaled := [encoding.numbers(columns[encoding.column]) for encoding in self.scaled]:
             inputs["numbers"] = np.stack(scaled, axis=1, dtype=np.float32)
         for name, bag in self.bags.items():

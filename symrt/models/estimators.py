@@ -17,16 +17,19 @@ try:
 except ImportError as error:
     raise ImportError("symrt's estimators need scikit-learn; run pip install 'symrt[models]'") from error
 
-from symrt.models import exporting, holding_out, networks, saving
+from symrt.data.frames import frame_of
+from symrt.models import explaining, exporting, holding_out, networks, saving
 from symrt.models.devices import PRECISIONS, context_of
+from symrt.models.encoded import Encoded, count_of, joined, taken
 from symrt.models.encoder import Encoder
-from symrt.models.errors import BadValue, check_choice, check_count, check_real
+from symrt.models.errors import BadValue, NotFitted, check_choice, check_count, check_real
 from symrt.models.examples import Examples
 from symrt.models.fitting import Fit, Fitted
 from symrt.models.judging import scorer_of
 from symrt.models.objectives import Classes, ClassSurvey, Objective, Quantile, Quantity, QuantitySurvey, Tweedie
 from symrt.models.seeds import seed_of
 
+_EMPTY = "the table is empty: it has 0 samples, and at least 1 row is required"
 _OWN_FUNCTION = "<function>"  # stands for it in a saved model
 # What a fitted model is built from. The other parameters may change between calls of partial_fit.
 _STRUCTURE = (
@@ -34,6 +37,7 @@ _STRUCTURE = (
     "factors",
     "l2",
     "factor_l2",
+    "label_means",
     "columns",
     "categories",
     "min_count",
@@ -58,6 +62,8 @@ _PARAMETERS = """
         The penalty on the squared linear weights, which is scikit-learn's `1 / C`.
     factor_l2 : float or "auto"
         The penalty on the squared vectors.
+    label_means : bool or "auto"
+        Whether the mean labels of each id, and of some pairs, are inputs. With `model="auto"`, "auto" tries them.
     learning_rate : float
         AdaGrad's rate for the dense layers. Tables take larger steps.
     batch_size : int, optional
@@ -126,6 +132,7 @@ class SparseEstimator(BaseEstimator):
     factors: int = 16
     l2: float | str = "auto"
     factor_l2: float | str = "auto"
+    label_means: bool | str = "auto"
     learning_rate: float = 0.05
     batch_size: int | None = None
     epochs: int | None = None
@@ -204,6 +211,67 @@ class SparseEstimator(BaseEstimator):
         """
         check_is_fitted(self)
         exporting.export(self._fitted.encoder, self._fitted.learner, self._fitted.objective, path)
+
+    def explain(self, X: Any, background: Any = None) -> explaining.Explanation:
+        """Each column's contribution to each row's score, as `columns`, `contributions` and `base`.
+
+        The score is the log odds of the second class, the softmax's input for more classes, or the prediction (with
+        the Poisson and Tweedie losses, its logarithm).
+
+        Parameters
+        ----------
+        X : table, matrix or path
+        background : table or path, optional
+            The rows to compare with, of which 64 are drawn. By default it is a row of which nothing is known.
+        """
+        encoder = self.encoder_
+        score, rows = self._fitted.scorer(), self._encoded(X)
+        if encoder.roles:
+            others = explaining.unknown_row(encoder) if background is None else self._encoded(background)
+            drawn = np.random.default_rng(0).permutation(count_of(others))[: explaining.MOST_BACKGROUND]
+            columns, values, base = explaining.by_column(score, encoder, rows, taken(others, drawn))
+        elif background is None:
+            columns, values, base = explaining.by_entry(score, encoder, frame_of(X).matrix)
+        else:
+            raise BadValue("a sparse matrix is compared with an empty row, and takes no background")
+        if len(base) == 1:
+            values, base = values[..., 0] if columns else values[0], float(base[0])
+        return explaining.Explanation(columns, values, base)
+
+    def importances(self, X: Any) -> np.ndarray:
+        """`feature_importances_`, measured now, on up to 1,000 of these rows.
+
+        Parameters
+        ----------
+        X : table or path
+        """
+        if not self.encoder_.roles:
+            raise BadValue("the columns of a sparse matrix have no importances; explain gives each entry's part")
+        return explaining.importances(self._fitted.scorer(), self.encoder_, self._encoded(X), np.random.default_rng(0))
+
+    def vectors(self, column: str, values: Any, name: str = "factors") -> np.ndarray:
+        """The learned vector of each value, as the rows of a matrix.
+
+        Parameters
+        ----------
+        column : str
+            A column of categories, lists, tags or text.
+        values : sequence
+            Its values, items, or words in lower case.
+        name : str
+            As in `Inputs.embed`. "linear" gives the weights.
+        """
+        if np.ndim(values) != 1:
+            raise BadValue(f"values must be a list, such as [{values!r:.100}]")
+        return explaining.vectors(self.encoder_, self.module_.get_params()[0], name, str(column), list(values))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the change in score when its values are shuffled, as measured at the end of `fit`."""
+        check_is_fitted(self)
+        if self._fitted.importances is None:
+            raise NotFitted("only fit on a table measures feature_importances_; call importances(X) or explain(X)")
+        return self._fitted.importances
 
     def plot_learning_curve(self, ax: Any = None) -> Any:
         """Draw `learning_curve_`, with a mark at the chosen epoch, and return the axes. It needs matplotlib.
@@ -288,6 +356,12 @@ class SparseEstimator(BaseEstimator):
         frames = self.encoder_.frames_of(X, self.read_options)
         return _joined([self._fitted.predict(frame) for frame in frames if frame.rows])
 
+    def _encoded(self, X: Any) -> Encoded:
+        frames = self.encoder_.frames_of(X, self.read_options)
+        if not (parts := [self.encoder_.transform(frame) for frame in frames if frame.rows]):
+            raise BadValue(_EMPTY)
+        return joined(parts)
+
     @property
     def _objective(self) -> Objective:
         check_is_fitted(self)
@@ -352,6 +426,7 @@ class SparseEstimator(BaseEstimator):
         check_real("validation_fraction", self.validation_fraction, below=1)
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("early_stopping", self.early_stopping, ["auto", True, False])
+        check_choice("label_means", self.label_means, ["auto", True, False])
         holding_out.parsed(self.hold_out)
 
     def _new_encoder(self, usual_categories: str) -> Encoder:
@@ -519,5 +594,5 @@ class SparseRegressor(RegressorMixin, SparseEstimator):
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
     if not parts:
-        raise BadValue("the table is empty: it has 0 samples, and at least 1 row is required")
+        raise BadValue(_EMPTY)
     return np.concatenate(parts)

@@ -14,6 +14,7 @@ from symrt.models.categories import UNKNOWN, Hashed, Vocabulary
 from symrt.models.encoder import Encoder
 from symrt.models.encodings import HOUR, TAIL_START, Bag, BagEncoding, Binned, Calendar, IdEncoding, Matrix, Vector
 from symrt.models.errors import BadValue
+from symrt.models.label_means import LOG_SCALE, PAIR_FACTOR, LabelMeans
 from symrt.models.learner import Learner
 from symrt.models.objectives import Classes, Objective, Tweedie
 
@@ -36,6 +37,8 @@ def export(encoder: Encoder, learner: Learner, objective: Objective, path: Any) 
     if encoder.id_fields:
         ids = [graph.op("Add", _ids(graph, e, encoder.dtypes[e.column]), np.int64(at)) for e, at in encoder.id_fields]
         inputs["ids"] = graph.cast(_side_by_side(graph, ids), encoder.no_rows()["ids"].dtype)
+    if encoder.label_means:
+        inputs["means"] = _means(graph, encoder.label_means, graph.cast(inputs["ids"], np.int64))
     if scaled := [_scaled(graph, e.column, e.mean, e.deviation) for e in encoder.scaled]:
         inputs["numbers"] = graph.cast(_side_by_side(graph, scaled), np.float32)
     shapes = {name: ("batch", array.shape[1]) for name, array in encoder.no_rows().items()}
@@ -113,6 +116,21 @@ def _ids(graph: mx.onnx.GraphBuilder, encoding: IdEncoding, dtype: str) -> str:
         return found
     found = graph.op("Where", graph.op("Equal", graph.cast(whole, float), x), found, np.int64(UNKNOWN))
     return graph.op("Where", graph.op("IsNaN", x), np.int64(missing), found)
+
+
+def _means(graph: mx.onnx.GraphBuilder, means: LabelMeans, ids: str) -> str:
+    first, second = (graph.op("Gather", ids, fields, axis=1) for fields in means.pairs.T.copy())
+    keys = graph.op("Add", graph.op("Mul", first, np.int64(PAIR_FACTOR)), second)
+    known = means.totals.keys
+    totals = graph.op("Gather", means.totals.sums, graph.look_up(keys, known, range(len(known)), len(known)))
+    one = np.float32(1)
+    count = graph.op("Add", graph.op("Gather", totals, _FIRST, axis=2), one)
+    parts = (
+        graph.op("Div", graph.op("Gather", totals, np.arange(1, means.totals.sums.shape[1]), axis=2), count),
+        graph.op("Sub", graph.op("Div", np.float32(2), count), one),
+        graph.op("Sub", graph.op("Div", graph.op("Log", count), np.float32(LOG_SCALE)), one),
+    )
+    return graph.op("Reshape", graph.op("Concat", *parts, axis=2), np.array([-1, means.width]))
 
 
 def _calendar(graph: mx.onnx.GraphBuilder, encoding: Calendar) -> str:

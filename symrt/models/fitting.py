@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import symrt as mx
 from symrt.data.frames import Frame
-from symrt.models import networks
+from symrt.models import explaining, networks
 from symrt.models.encoded import Encoded, EncodedStore, batches_of, count_of, joined, taken
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadValue, Diverged
@@ -24,6 +24,7 @@ from symrt.models.objectives import Classes, ClassSurvey, Objective, QuantitySur
 from symrt.models.search import Candidate, Search, default_candidate
 from symrt.models.shares import Occurrences
 from symrt.models.training import Trainer, TrainingResult
+from symrt.models.variants import MOST_OUTPUTS_OF_MEANS, Variants, counted, suits_means, with_means
 
 _LEAST_ROWS_TO_HOLD_OUT, _MOST_HELD_OUT = 500, 50_000
 _LINEAR_RATE = 3  # The weights alone must explain everything, so they have further to go.
@@ -49,9 +50,15 @@ class Fitted:
     settings: dict[str, Any] = field(default_factory=dict)
     hold_out: str | None = None
     curve: list[dict[str, float]] = field(default_factory=list)
+    importances: np.ndarray | None = None
 
     def predict(self, rows: Any) -> np.ndarray:
         return self.objective.decode(self.learner.predict(self.encoder.transform(rows)))
+
+    def scorer(self) -> explaining.Scorer:
+        """A function from encoded rows, whose `means` it makes anew, to scores in the unit that users know."""
+        score, means, (factor, term) = self.learner.scorer(), self.encoder.label_means, self.objective.score_scale
+        return lambda rows: score(with_means(rows, means)) * factor + term
 
     def to_state(self) -> dict[str, Any]:
         return vars(self) | {name: getattr(self, name).to_state() for name in ("encoder", "objective", "learner")}
@@ -75,53 +82,66 @@ class Fit:
         self._rng, self.label_dtype = np.random.default_rng(seed), examples.label_dtype
 
     def whole(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey, eval_set: Examples | None) -> Fitted:
-        settings = self._settings
         with self._progress() as bar, contextlib.closing(EncodedStore(self._examples.is_streamed, self._rng)) as store:
             objective, mean_weight, count = self._survey(encoder, labels, bar)
+            if self._settings.label_means is True and not suits_means(encoder, objective):
+                raise BadValue(
+                    f"label_means=True needs a column of categories, and at most {MOST_OUTPUTS_OF_MEANS} classes"
+                )
             held_out = self._encoded_eval_set(eval_set, encoder, objective, mean_weight) if eval_set else {}
             hold_out = None if eval_set else self._hold_out(encoder, count)
             occurrences = Occurrences(encoder, is_exact=True)
             parts = _encoded(self._examples, encoder, objective, mean_weight, hold_out)
             _fill(store, occurrences, parts, hold_out, count, bar)
-            held_out = hold_out.rows() if hold_out else held_out
-            seed, encoders = int(self._rng.integers(2**63)), {True: encoder, False: encoder.without_number_ids()}
-            trainer = Trainer(store, occurrences, self._batch_size(count), seed, bar.update)
+            trainer = Trainer(store, occurrences, self._batch_size(count), int(self._rng.integers(2**63)), bar.update)
+            with contextlib.closing(Variants(encoder, objective, trainer, self._examples.is_streamed)) as variants:
+                fitted = self._best(variants, hold_out.rows() if hold_out else held_out, bool(hold_out), bar)
+            if hold_out or eval_set:
+                fitted.hold_out = str(hold_out or "eval_set")
+            if encoder.roles:
+                sample = next(store.shuffled_blocks(self._rng))
+                fitted.importances = explaining.importances(fitted.scorer(), fitted.encoder, sample, self._rng)
+        return replace(fitted, mean_weight=mean_weight)
 
-            def start(candidate: Candidate) -> Learner:
-                bar.set_description(_name_of(candidate.model), refresh=False)
-                return self._new_learner(candidate, encoders[candidate.number_ids], objective)
+    def _best(self, variants: Variants, held_out: Encoded, may_refit: bool, bar: tqdm) -> Fitted:
+        settings, objective, store = self._settings, variants.objective, variants.trainer.store
 
-            def attempt(candidate: Candidate, most_epochs: int) -> tuple[Learner, TrainingResult]:
-                learner, most_epochs = start(candidate), settings.epochs or most_epochs
-                return learner, trainer.run_until_no_better(learner, held_out, judge, most_epochs, settings.patience)
+        def start(candidate: Candidate) -> tuple[Learner, Encoder, Trainer]:
+            bar.set_description(_name_of(candidate.model), refresh=False)
+            encoder, trainer = variants.of(candidate)
+            return self._new_learner(candidate, encoder, objective), encoder, trainer
 
-            outcomes, learner = {}, None
-            if held_out:
-                judge = Judge(objective, held_out, settings.scoring)
-                search = Search(settings, encoder, store.values, judge, attempt)
-                chosen, outcomes = search.best(), search.outcomes
-                if not (epochs := outcomes[chosen].epochs):
-                    raise Diverged
-                if hold_out and settings.refit:
-                    store.add(held_out)
-                    occurrences.add(held_out)
-                else:
-                    learner = search.learner_of(chosen)
-                search.forget_learner()
-            else:
-                chosen = default_candidate(settings, encoder)
-                epochs = settings.epochs or min(max(_PLAIN_ROWS // count, 1), _PLAIN_EPOCHS)
-            if learner is None:
-                trainer.run(learner := start(chosen), epochs)
-        tried = [_described(one, outcome.epochs) | outcome.verdict.described() for one, outcome in outcomes.items()]
-        choice = _described(chosen, epochs)
-        fitted = Fitted(encoders[chosen.number_ids], objective, learner, mean_weight, store.count, choice, tried)
+        def attempt(candidate: Candidate, most_epochs: int) -> tuple[Learner, TrainingResult]:
+            learner, encoder, trainer = start(candidate)
+            rows, most_epochs = with_means(held_out, encoder.label_means), settings.epochs or most_epochs
+            return learner, trainer.run_until_no_better(learner, rows, judge, most_epochs, settings.patience)
+
+        outcomes, learner = {}, None
         if held_out:
-            fitted.hold_out, fitted.curve = str(hold_out or "eval_set"), outcomes[chosen].curve
-        return fitted
+            judge, encoder = Judge(objective, held_out, settings.scoring), variants.encoder
+            search = Search(settings, encoder, store.values, suits_means(encoder, objective), judge, attempt)
+            chosen, outcomes = search.best(), search.outcomes
+            if not (epochs := outcomes[chosen].epochs):
+                raise Diverged
+            if may_refit and settings.refit:
+                variants.add(held_out)
+            else:
+                learner = search.learner_of(chosen)
+            search.forget_learner()
+        else:
+            chosen = default_candidate(settings, variants.encoder)
+            epochs = settings.epochs or min(max(_PLAIN_ROWS // store.count, 1), _PLAIN_EPOCHS)
+        if learner is None:
+            learner, _, trainer = start(chosen)
+            trainer.run(learner, epochs)
+        tried = [_described(one, outcome.epochs) | outcome.verdict.described() for one, outcome in outcomes.items()]
+        encoder, curve = variants.of(chosen)[0], outcomes[chosen].curve if outcomes else []
+        return Fitted(encoder, objective, learner, 1.0, store.count, _described(chosen, epochs), tried, curve=curve)
 
     def first_part(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey) -> Fitted:
         """A model that has learned nothing yet."""
+        if self._settings.label_means is True:
+            raise BadValue("label_means=True needs a first call of fit, which partial_fit can then follow")
         with self._progress() as bar:
             objective, mean_weight, _ = self._survey(encoder, labels, bar, is_first_part=True)
         chosen = default_candidate(self._settings, encoder)
@@ -140,6 +160,7 @@ class Fit:
             for rows in _encoded(self._examples, encoder, fitted.objective, fitted.mean_weight):
                 if (heaviest := rows["sample_weight"].max(initial=0)) > max(_HEAVIEST, count_of(rows), fitted.rows):
                     raise BadValue(f"a sample weight is {heaviest:.3g} times the mean of those that were fitted first")
+                rows.pop("means", None)
                 store.add(rows)
             if not store.count:
                 raise BadValue("the table is empty, or the weight of each of its rows is zero")
@@ -148,7 +169,9 @@ class Fit:
             occurrences = Occurrences(encoder, is_exact=False, rows=fitted.rows + store.count)
 
             def batches() -> Iterator[Encoded]:
+                nonlocal encoder
                 for block in store.shuffled_blocks(rng):
+                    encoder, block = counted(encoder, block, fitted.objective)
                     for batch in batches_of(occurrences.with_shares(block), self._batch_size(store.count)):
                         yield batch
                         bar.update(count_of(batch))

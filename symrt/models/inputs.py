@@ -41,6 +41,7 @@ class Inputs:
         self._variables = {
             name: sym.Variable(name, dtype=array.dtype, stype="csr" if name in encoder.bags else None)
             for name, array in encoder.no_rows().items()
+            if name != "means"
         }
         self.ids, self.numbers = self._variables.get("ids"), self._variables.get("numbers")
         self.bags = [self._variables[name] for name in encoder.bags]

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 import symrt as mx
+from symrt.models import networks
 from symrt.models.encoded import Encoded, batches_of, count_of, taken
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadType, BadValue, Diverged
@@ -56,6 +57,8 @@ class Learner:
         inputs, no_rows = Inputs(encoder, objective.outputs, factors), _no_rows(encoder)
         with mx.name.NameManager():
             scores = _checked_scores(network(inputs), no_rows, objective.outputs)
+            if encoder.label_means:
+                scores = scores + networks.of_label_means(objective.outputs)
             scores = scores + sym.Variable("base_bias", shape=(objective.outputs,))
             heads = [objective.loss(scores, *map(sym.Variable, _LABELS))]
             if (penalty := inputs.penalty(*penalties)) is not None:
@@ -98,15 +101,21 @@ class Learner:
         batches = batches_of(self._inputs_from(rows, module), _PREDICTED_ROWS)
         return np.concatenate([module.predict(batch).asnumpy() for batch in batches])
 
+    def scorer(self) -> Callable[[Encoded], np.ndarray]:
+        """A function from rows to their scores, which `symbol`'s last operator makes predictions of."""
+        module = self.new_predictor(self.predictor, self.symbol.get_children()[0])
+        return lambda rows: self.predict(rows, module).astype(np.float64)
+
     def params(self) -> Params:
         return self.predictor.get_params()
 
     def set_params(self, params: Params) -> None:
         self.predictor.set_params(*params)
 
-    def new_predictor(self, shared_module: Any = None) -> Any:
+    def new_predictor(self, shared_module: Any = None, symbol: Any = None) -> Any:
         """A bound Module for `symbol`. Unless it shares another's parameters, it has none yet."""
-        module = mx.mod.Module(self.symbol, self._inputs_of(self.symbol), None, context=self.context)
+        symbol = self.symbol if symbol is None else symbol
+        module = mx.mod.Module(symbol, self._inputs_of(symbol), None, context=self.context)
         module.bind(self._descriptions(module.data_names), for_training=False, shared_module=shared_module)
         return module
 

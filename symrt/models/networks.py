@@ -11,6 +11,8 @@ Symbol = mx.sym.Symbol
 
 __all__ = ["dcn", "deepfm", "ffm", "fm", "linear"]
 
+MEANS_PREFIX = "means_"  # of the parameters that read the label means
+
 
 def linear(x: Inputs) -> Symbol:
     """Logistic, softmax or linear regression.
@@ -81,14 +83,26 @@ def dcn(x: Inputs) -> Symbol:
     return x.linear() + sym.FullyConnected(both, num_hidden=x.outputs, name="deep")
 
 
+def of_label_means(outputs: int) -> Symbol:
+    """What the input `means` adds to the scores of any network.
+
+    Parameters
+    ----------
+    outputs
+        The number of scores for each row.
+    """
+    hidden = _layers(sym.Variable("means"), MEANS_PREFIX)
+    return sym.FullyConnected(hidden, num_hidden=outputs, name=f"{MEANS_PREFIX}deep")
+
+
 def _side_by_side(x: Inputs) -> Symbol:
     vectors = x.embed("factors", x.factors).flatten()
     return vectors if x.numbers is None else sym.concat([vectors, x.numbers], axis=1)
 
 
-def _layers(hidden: Symbol) -> Symbol:
+def _layers(hidden: Symbol, prefix: str = "") -> Symbol:
     for depth, width in enumerate((64, 32)):
-        hidden = sym.relu(sym.FullyConnected(hidden, num_hidden=width, name=f"hidden{depth}"))
+        hidden = sym.relu(sym.FullyConnected(hidden, num_hidden=width, name=f"{prefix}hidden{depth}"))
     return hidden
 
 

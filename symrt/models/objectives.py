@@ -20,6 +20,7 @@ Symbol = mx.sym.Symbol
 
 _LEAST_REACH = 2000.0  # a thousand standard deviations
 _LEAST_LOG = -20.0  # of a prediction over the mean label
+_MOST_TARGET = 5.0  # standard deviations
 _SAMPLE_SIZE = 20_000
 
 
@@ -34,6 +35,7 @@ class Classes:
     shares: np.ndarray
     weights: np.ndarray | None = None
     least_gain = 1e-3  # see `Judge.least_gain`
+    score_scale = 1.0, 0.0
 
     @property
     def outputs(self) -> int:
@@ -45,6 +47,11 @@ class Classes:
 
     def first_prediction(self) -> np.ndarray:
         return self.shares[-self.outputs :]
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        """The labels with a column for each output, a mean of 0 and a spread of 1."""
+        shares, numbers = self.shares[-self.outputs :], np.arange(len(self.classes))[-self.outputs :]
+        return ((labels[:, None] == numbers) - shares) / np.sqrt(shares * (1 - shares))
 
     def weights_of(self, labels: np.ndarray) -> np.ndarray:
         return np.ones(len(labels)) if self.weights is None else self.weights[labels.astype(int)]
@@ -109,6 +116,14 @@ class Quantity:
     def as_given(self, labels: np.ndarray) -> np.ndarray:
         return labels.astype(np.float64) * self.unit + self.mean
 
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        return np.clip((self.as_given(labels)[:, None] - self.mean) / (2 * self.unit), -_MOST_TARGET, _MOST_TARGET)
+
+    @property
+    def score_scale(self) -> tuple[float, float]:
+        """The factor and the term that bring a score to the label's unit."""
+        return self.unit, self.mean
+
     @staticmethod
     def truth(column: Column) -> np.ndarray:
         refuse_missing(column, np.isnan(column.numbers))
@@ -172,6 +187,11 @@ class Tweedie(Quantity):
     @property
     def log_unit(self) -> float:
         return min(self.unit / self.mean, 1.0)
+
+    @property
+    def score_scale(self) -> tuple[float, float]:
+        """They make it the logarithm of the prediction."""
+        return self.log_unit, float(np.log(self.mean))
 
     @property
     def log_limits(self) -> tuple[float, float]:

@@ -29,6 +29,7 @@ class Candidate(NamedTuple):
     l2: float
     factor_l2: float
     number_ids: bool = True  # whether whole numbers that repeat are also taken as ids
+    label_means: bool = False
 
 
 def default_candidate(settings: Any, encoder: Encoder) -> Candidate:
@@ -38,6 +39,7 @@ def default_candidate(settings: Any, encoder: Encoder) -> Candidate:
         ("fm" if encoder.dtypes else "linear") if settings.model == "auto" else settings.model,
         _L2 if settings.l2 == "auto" else settings.l2,
         factor_l2 if settings.factor_l2 == "auto" else settings.factor_l2,
+        label_means=settings.label_means is True,
     )
 
 
@@ -49,11 +51,12 @@ class Search:
         settings: Any,
         encoder: Encoder,
         values: int,
+        suits_means: bool,
         judge: Judge,
         attempt: Callable[[Candidate, int], tuple[Learner, TrainingResult]],
     ) -> None:
         self._settings, self._encoder, self._values, self._attempt = settings, encoder, values, attempt
-        self._judge = judge
+        self._judge, self._suits_means = judge, suits_means
         self._has_number_ids = len(encoder.without_number_ids().encodings) < len(encoder.encodings)
         self._work = self._latest_epochs = 0.0
         self._latest: dict[Candidate, Learner] = {}
@@ -68,6 +71,10 @@ class Search:
             return linear
         first, *others = self._rivals() if model == "auto" else [model]
         best = self._either_way(linear._replace(model=first), _WORK)
+        if model == "auto" and self._settings.label_means == "auto" and self._suits_means:
+            # They make a model larger and slower, so a gain that chance might give is not enough.
+            with_means = self._better(best, best._replace(label_means=True), _WORK)
+            best = with_means if self._is_clearly_better(with_means, best) else best
         for other in others:
             best = self._better(best, best._replace(model=other), _WORK)
         best = self._descend(best, "factor_l2", _WORK)

@@ -126,3 +126,12 @@ def test_other_losses(loss, tmp_path):
     model = SparseRegressor("linear", loss=loss, **QUICK).fit(frame, np.exp(odds / 2))
     want = model.predict(new_rows())
     np.testing.assert_allclose(served(model, new_rows(), tmp_path)["prediction"], want, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("edges", [[0], [-1, 1]])
+def test_label_means(edges, tmp_path):
+    frame, odds = clicks()
+    model = SparseClassifier("linear", label_means=True, **QUICK).fit(frame, np.digitize(odds, edges))
+    model.partial_fit(clicks(50, seed=2)[0].replace("game", "new"), np.arange(50) % 2)
+    got = served(model, new_rows(), tmp_path)["probabilities"]
+    np.testing.assert_allclose(got, model.predict_proba(new_rows()), atol=1e-5)
