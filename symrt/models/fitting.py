@@ -95,7 +95,7 @@ class Fit:
             _fill(store, occurrences, parts, hold_out, count, bar)
             trainer = Trainer(store, occurrences, self._batch_size(count), int(self._rng.integers(2**63)), bar.update)
             with contextlib.closing(Variants(encoder, objective, trainer, self._examples.is_streamed)) as variants:
-                fitted = self._best(variants, hold_out.rows() if hold_out else held_out, bool(hold_out), bar)
+                fitted = self._best(variants, hold_out.rows() if hold_out else held_out, hold_out, bar)
             if hold_out or eval_set:
                 fitted.hold_out = str(hold_out or "eval_set")
             if encoder.roles:
@@ -103,8 +103,12 @@ class Fit:
                 fitted.importances = explaining.importances(fitted.scorer(), fitted.encoder, sample, self._rng)
         return replace(fitted, mean_weight=mean_weight)
 
-    def _best(self, variants: Variants, held_out: Encoded, may_refit: bool, bar: tqdm) -> Fitted:
+    def _best(self, variants: Variants, held_out: Encoded, hold_out: HoldOut | None, bar: tqdm) -> Fitted:
         settings, objective, store = self._settings, variants.objective, variants.trainer.store
+
+        judged, refits = held_out, bool(hold_out and settings.refit)
+        if hold_out and refits:
+            judged = hold_out.as_newcomers(held_out, variants.encoder, variants.trainer.occurrences.counts.get("ids"))
 
         def start(candidate: Candidate) -> tuple[Learner, Encoder, Trainer]:
             bar.set_description(_name_of(candidate.model), refresh=False)
@@ -113,7 +117,7 @@ class Fit:
 
         def attempt(candidate: Candidate, most_epochs: int) -> tuple[Learner, TrainingResult]:
             learner, encoder, trainer = start(candidate)
-            rows, most_epochs = with_means(held_out, encoder.label_means), settings.epochs or most_epochs
+            rows, most_epochs = with_means(judged, encoder.label_means), settings.epochs or most_epochs
             return learner, trainer.run_until_no_better(learner, rows, judge, most_epochs, settings.patience)
 
         outcomes, learner = {}, None
@@ -123,7 +127,7 @@ class Fit:
             chosen, outcomes = search.best(), search.outcomes
             if not (epochs := outcomes[chosen].epochs):
                 raise Diverged
-            if may_refit and settings.refit:
+            if refits:
                 variants.add(held_out)
             else:
                 learner = search.learner_of(chosen)

@@ -8,8 +8,10 @@ import numpy as np
 
 from symrt.data.frames import Frame
 from symrt.data.hashing import keys_of
+from symrt.models.categories import UNKNOWN, Vocabulary
 from symrt.models.encoded import Encoded, count_of, joined, taken
 from symrt.models.encoder import Encoder
+from symrt.models.encodings import Binned
 from symrt.models.errors import BadValue
 from symrt.models.timing import TimeProfile, TimeReading
 
@@ -96,6 +98,22 @@ class HoldOut:
                 "lower validation_fraction, or pass an eval_set"
             )
         return held
+
+    def as_newcomers(self, rows: Encoded, encoder: Encoder, counts: np.ndarray | None) -> Encoded:
+        """The held-out rows, as an encoder of the training rows alone would give them. `counts` are those rows' ids'.
+
+        Later rows and other groups are full of values that training never meets. In use, such values are unknown ones,
+        and a later time falls in the last bin.
+        """
+        if self._method == "random" or counts is None:
+            return rows
+        ids = rows["ids"].copy()
+        for column, (encoding, start) in zip(ids.T, encoder.id_fields):
+            if isinstance(encoding, Vocabulary):
+                column[counts[column] == 0] = start + UNKNOWN
+            elif isinstance(encoding, Binned) and encoding.column in encoder.times:
+                np.minimum(column, start + np.flatnonzero(counts[start : start + encoding.size]).max(), out=column)
+        return rows | {"ids": ids}
 
     def _highest(self, ranks: np.ndarray, chances: np.ndarray) -> np.ndarray:
         highest = np.lexsort((chances, ranks))[-self._wanted :]

@@ -56,7 +56,7 @@ class Search:
         attempt: Callable[[Candidate, int], tuple[Learner, TrainingResult]],
     ) -> None:
         self._settings, self._encoder, self._values, self._attempt = settings, encoder, values, attempt
-        self._judge, self._suits_means = judge, suits_means
+        self._judge, self._suits_means = judge, suits_means and len(encoder.roles) > 1
         self._has_number_ids = len(encoder.without_number_ids().encodings) < len(encoder.encodings)
         self._work = self._latest_epochs = 0.0
         self._latest: dict[Candidate, Learner] = {}

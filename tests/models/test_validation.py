@@ -70,6 +70,13 @@ def test_parts_give_the_rows_that_the_whole_gives(method):
     assert found[0] == found[1]
 
 
+def test_held_out_rows_are_judged_as_newcomers():
+    """Rare users do well. So do the latest rows' users, of whom training can know only that they are strangers."""
+    users = ["regular"] * 400 + words(range(80)) + ["late"] * 120
+    model = SparseRegressor(**ONE | {"hold_out": "last", "refit": True, "epochs": 20})
+    assert model.fit({"user": users}, [0] * 400 + [1] * 200).candidates_[0]["loss"] < 0.05
+
+
 def test_an_eval_set_judges_and_is_not_trained_on():
     (frame, odds), (other, other_odds) = clicks(), clicks(200, seed=1)
     y, weights = draw(other_odds), np.arange(200) % 3
