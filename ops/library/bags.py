@@ -69,7 +69,7 @@ def _lower_bag(b: Builder, node: Application) -> Value:
     else:
         rows, mask = embed(b, node, attrs.id_mode)
         if mask is None:
-            return b.apply(attrs.mode, rows, axis=-2)
+            return b.apply("sum" if data.shape[-1] == 0 else attrs.mode, rows, axis=-2)  # a mean of nothing is NaN
         totals, counts = (b.apply("sum", value, axis=-2) for value in (rows, mask))
     return b.apply("_share", totals, counts) if attrs.mode == "mean" else totals
 

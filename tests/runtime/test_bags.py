@@ -123,6 +123,21 @@ def test_padding_hides_what_is_not_finite(mode, width, ctx):
     np.testing.assert_allclose(grad.asnumpy(), matrix.T @ np.ones((BATCH, width)), 1e-4)
 
 
+def test_the_mean_of_bags_with_no_places_is_zero(ctx):
+    inputs = Inputs(8)
+    table = mx.nd.array(inputs.values["w_weight"], ctx)
+    module = mx.mod.Module(inputs.bag(), ["ids"], None, context=ctx)
+    module.bind([mx.io.DataDesc("ids", (4, 3), "int64")], for_training=False)
+    module.set_params({"w_weight": table}, {})
+    for length in (3, 2, 0, 5):
+        ids = mx.nd.full((4, length), 7, ctx, "int64")
+        module.forward(mx.io.DataBatch([ids]))
+        for got in (module.get_outputs()[0], mx.nd.EmbeddingBag(ids, table, HEIGHT, 8)):
+            np.testing.assert_allclose(
+                got.asnumpy(), np.tile(inputs.values["w_weight"][7], (4, 1)) * (length > 0), 1e-5
+            )
+
+
 @pytest.mark.parametrize("padding", [None, PADDING])
 def test_an_eager_bag_is_pooled_too(padding, ctx, monkeypatch):
     bind, names = eager.bind_step, []
