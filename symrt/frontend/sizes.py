@@ -59,13 +59,17 @@ class SymbolicSize:
     """
 
     __slots__ = ("declared", "owner", "words")
-    __array_ufunc__ = None
+    __array_priority__ = 1000.0  # NumPy then leaves `ndarray + size` to us
 
     def __init__(self, owner: type[Operand], words: tuple[Axis | int | str, ...], declared: int | None = None) -> None:
         self.owner, self.words, self.declared = owner, words, declared  # the words are in postfix order
 
     def as_symbol(self) -> Any:
         return sized_array(self.owner, (1,), value=self)
+
+    def sqrt(self) -> Any:
+        """What `np.sqrt` calls."""
+        return self**0.5
 
     def __index__(self) -> int:
         if self.declared is None:

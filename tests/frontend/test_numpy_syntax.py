@@ -189,6 +189,18 @@ def test_arrays_of_a_symbolic_size():
     assert [one.asnumpy().tolist() for one in found] == [np.asarray(one).tolist() for one in wanted]
 
 
+def test_a_size_meets_numpys_functions_and_numbers():
+    width = A.shape[-1]
+    made = [
+        A / np.sqrt(width),
+        np.float32(2) * width + A,
+        np.ones(4) / width * A,
+        A.reshape(np.int64(2) * width // 4, -1),
+    ]
+    found = sym.Group(made).eval(a=np.ones((1, 4), "f"))
+    assert [one.asnumpy().tolist() for one in found] == [[[0.5] * 4], [[9] * 4], [[0.25] * 4], [[1, 1]] * 2]
+
+
 def test_a_loss_that_is_divided_by_the_rows_counts_as_a_mean():
     errors = sym.FullyConnected(A, num_hidden=1) ** 2
     module = mx.mod.Module(sym.MakeLoss(errors.sum() / errors.shape[0]), ["a"], None)
