@@ -46,8 +46,8 @@ def apply(
         return out
     is_of_masks = result_is_of_masks(op, of_masks)
     first = NDArray._wrap(results[0], is_of_masks)
-    if op.gives_mask:
-        first._is_mask = True
+    keeps_masks = op.name in operand.MOVES_ELEMENTS or op.name == operand.MULTIPLY.broadcast
+    first._is_mask = op.gives_mask or (is_of_masks and keeps_masks and all(one._holds_truths() for one in inputs))
     if results[0].stype != DENSE:
         stypes = [getattr(value, "_mxnet_stype", buffer.stype) for value, buffer in zip(inputs, buffers)]
         if mxnet_stype(op, attrs, stypes, [buffer.shape for buffer in buffers]) == DENSE:
@@ -398,7 +398,9 @@ class NDArray(Operand):
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, key: Any) -> NDArray:
-        return NDArray._wrap(indexing.read(self._buffer, key), self._is_of_masks)
+        part = NDArray._wrap(indexing.read(self._buffer, key), self._is_of_masks)
+        part._is_mask = self._holds_truths()
+        return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = self._buffer

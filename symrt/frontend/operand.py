@@ -31,6 +31,8 @@ METHODS = """
     reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice slice_axis slice_like softmax
     softmin sort split sqrt square sum swapaxes take take_along_axis tan tanh tile topk tril trunc zeros_like
 """
+# The result of these is a mask if their first input is.
+MOVES_ELEMENTS = {"Reshape", "SwapAxis", "_slice_last", "expand_dims", "slice", "slice_axis", "squeeze", "transpose"}
 
 
 def is_number(value: Any) -> bool:

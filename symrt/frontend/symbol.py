@@ -42,8 +42,6 @@ _HINTS = {"elemwise_add": "_plus", "elemwise_sub": "_minus", "elemwise_mul": "_m
     f"_{name}_scalar": f"_{name}scalar"
     for name in "plus minus rminus mul div rdiv mod rmod power rpower maximum minimum hypot".split()  # noqa: SIM905
 }
-# The result of these is a mask if their first input is.
-_MOVES_ELEMENTS = {"Reshape", "SwapAxis", "_slice_last", "expand_dims", "slice", "slice_axis", "squeeze", "transpose"}
 
 
 def constant(value: Any, dtype: Any = None, name: str | None = None) -> Symbol:
@@ -317,7 +315,7 @@ class Symbol(Operand):
 
     def _holds_truths(self) -> bool:
         node = self._heads[0].node
-        while node.op and node.op.name in _MOVES_ELEMENTS:
+        while node.op and node.op.name in operand.MOVES_ELEMENTS:
             node = node.inputs[0].node
         if node.op and node.op.name == "elemwise_mul":  # a product of masks is one too
             return all(entry.node.op and entry.node.op.gives_mask for entry in node.inputs)

@@ -107,3 +107,11 @@ def test_other_integers_are_not_rounded(spelling):
 def test_a_masked_id_stays_exact():
     ids = mx.nd.array(ARRAYS["ids"], dtype="int64")
     assert (ids * mx.nd.array(ARRAYS["flags"], dtype="bool")).asnumpy()[1, 1] == 2**24 + 1
+
+
+@pytest.mark.parametrize("index", ["mask[0]", "mask.reshape(-1)", "mask.T[:, 0]", "(mask * mask)[0]"])
+def test_a_part_of_a_mask_is_not_taken_for_positions(index):
+    x, mask = mx.nd.array([5, 6, 7]), mx.nd.array([[1, 0, 2]]) > 0
+    with pytest.raises(mx.MXNetError, match=r"astype\('bool'\)"):
+        x[eval(index)]
+    assert x[mask.sum(axis=1)].asnumpy().tolist() == [7]
