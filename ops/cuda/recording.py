@@ -73,7 +73,7 @@ def _plain(step: Step | Foreign) -> Step:
 
 
 def _as_graphs(device: CudaDevice, steps: Sequence[Step | Foreign]) -> list[Step]:
-    """A graph ends at each step that cannot be captured, such as one that calls cuBLAS or waits."""
+    """A graph ends at each step that cannot be captured, such as one that draws random numbers or waits."""
     ends = {at for at, step in enumerate(steps) if isinstance(step, Foreign) and not step.may_capture} | {len(steps)}
     found: list[Step] = []
     start = 0
