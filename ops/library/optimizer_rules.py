@@ -8,13 +8,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core import formula as f
 from symrt.ops.core.attributes import Attribute, Attrs
-from symrt.ops.core.catch_up import CatchUp, Matrix, closed_form
+from symrt.ops.core.catch_up import MOST_ERROR, CatchUp, Matrix, closed_form
 from symrt.ops.core.formula import Expr, Operand
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.misfits import has_fractions
@@ -25,7 +26,9 @@ from symrt.storage.buffers import STYPES
 
 Results = Callable[..., tuple[Expr, ...]]
 
-_TINY = 1e-200  # so that two sums of 0 have a ratio of 1
+_TINY = 1e-60  # so that two sums of 0 have a ratio of 1. It hides that the history drops those below LEAST_ENTRY
+_NO_SPREAD = 1e-9  # likewise for two spreads that are 0 but for rounding
+_FEW_POWERS, _MORE_POWERS = (0, -1), (0, -1, 1, -2)  # of `_adam_move`'s sums. More are slower, and suit more betas
 _LONG_GAP = 4096  # steps, after which any mean that the closed form suits has gone
 _SETTINGS = {"wd": attr.real(0.0), "rescale_grad": attr.real(1.0), "clip_gradient": attr.real(-1.0)}
 _LAZY = {"lazy_update": attr.flag(True)}
@@ -128,26 +131,52 @@ def _idle_momentum(attrs: Attrs, looks_ahead: bool = False) -> CatchUp:
 
 
 def _idle_adam(attrs: Attrs, decouples: bool = False) -> CatchUp:
-    """Step j moves the weight by lr * beta1**j * mean / (sqrt(beta2**j * var) + epsilon).
-
-    Entry (0, 1) sums those where epsilon is nothing, and (0, 2) where it is all. The result is exact at both ends.
-    """
-    beta1, beta2, epsilon = attrs.beta1, attrs.beta2, attrs.epsilon
-    ratio = beta1 / math.sqrt(beta2) if beta2 > 0 else math.inf
-    step = {(0, 0): 1 - WD, (0, 1): LR * ratio, (0, 2): LR * beta1, (1, 1): ratio, (2, 2): beta1, (3, 3): beta2}
+    """Step j moves the weight by lr * beta1**j * mean / (sqrt(beta2**j * var) + epsilon). See `_adam_move`."""
+    beta1, beta2 = attrs.beta1, attrs.beta2
+    powers = _FEW_POWERS if _error_of_adam(beta1, beta2, _FEW_POWERS) <= MOST_ERROR / 10 else _MORE_POWERS
+    step: dict[tuple[int, int], Operand] = {(0, 0): 1 - WD}
+    for i, ratio in enumerate(_adam_ratios(beta1, beta2, powers), 1):
+        step |= {(0, i): LR * ratio, (i, i): ratio}
+    of_mean, of_var = (1, 1), (len(powers) + 1,) * 2
+    step[of_var] = beta2
 
     def results(p: Matrix, mean: Expr, var: Expr) -> list[Expr]:
-        share = (p[0, 2] + _TINY) / (p[0, 1] + _TINY)
-        return [_shrunk(p) - p[0, 2] * mean / (share * f.sqrt(var) + epsilon), p[2, 2] * mean, p[3, 3] * var]
+        sums = {power: p[0, i] for i, power in enumerate(powers, 1)}
+        return [_shrunk(p) - _adam_move(sums, mean, f.sqrt(var), attrs.epsilon), p[of_mean] * mean, p[of_var] * var]
 
-    return _idle(step, 2, results, decouples, _error_of_adam(beta1, beta2) if 0 <= ratio < 1 else math.inf)
+    return _idle(step, 2, results, decouples, _error_of_adam(beta1, beta2, powers))
 
 
-def _error_of_adam(beta1: float, beta2: float) -> float:
+def _adam_ratios(beta1: float, beta2: float, powers: Sequence[int]) -> list[float]:
+    return [beta1 * max(beta2, _TINY) ** (power / 2) for power in powers]
+
+
+def _adam_move(sums: Mapping[int, Any], mean: Any, root: Any, epsilon: float) -> Any:
+    """The sum of lr * beta1**j * mean / (x * root + epsilon) over the steps j, where x is sqrt(beta2**j).
+
+    `sums[k]` is that of lr * beta1**j * x**k. This is Gauss's rule, with one point from two sums or two from four. It
+    is exact where epsilon is nothing, and where it is all.
+    """
+    padded = {power: total + _TINY for power, total in sums.items()}
+    typical = padded[0] / padded[-1]  # x
+    divisor = typical * root + epsilon
+    move = sums[0] * mean / divisor
+    if len(sums) == len(_FEW_POWERS):
+        return move
+    # How widely x is spread, as it counts where epsilon is all and where it is nothing.
+    high, low = padded[1] / padded[0] / typical - 1, padded[-2] / padded[-1] * typical - 1
+    share = epsilon / divisor
+    return move - move * high * share * (1 - share) / (share + (1 - share) * ((high + _NO_SPREAD) / (low + _NO_SPREAD)))
+
+
+def _error_of_adam(beta1: float, beta2: float, powers: Sequence[int]) -> float:
     """The largest, over an endless gap at a constant rate. It is where epsilon is about the root of `var`."""
+    ratios = _adam_ratios(beta1, beta2, powers)
+    if not all(0 <= ratio < 1 for ratio in ratios) or beta2 <= 0:
+        return math.inf
     roots, steps = np.geomspace(1 / 16, 16, 17), np.arange(_LONG_GAP)[:, None]
     exact = (beta1**steps / (roots * beta2 ** (steps / 2) + 1)).sum(axis=0)
-    closed = 1 / (roots * (1 - beta1 / math.sqrt(beta2)) + (1 - beta1))
+    closed = _adam_move({power: 1 / (1 - ratio) for power, ratio in zip(powers, ratios)}, 1, roots, 1)
     return float(abs(closed / exact - 1).max())
 
 

@@ -9,6 +9,8 @@ from symrt.distributed import messages
 from symrt.ops.internal.backlog import Backlog
 from tests.mpi.launch import Run
 from tests.whole_runs.gaps import BATCH, GapRun, assert_near
+from tests.whole_runs.random_gaps import RandomRun
+from tests.whole_runs.run import seeds
 
 # A seed, the table's declaration, and the elements from which a message is packed by the kernels.
 CASES = [(1, {}, 4096), (5, {"grow": True}, 4096), (6, {"stype": "row_sparse"}, 4096), (1, {}, 0)]
@@ -47,8 +49,21 @@ def gaps(kv, folder):
     return found
 
 
+def random_models(kv, folder):
+    from mpi4py import MPI
+
+    for seed in seeds(7):
+        optimizer = (1, 5)[seed % 2] if seed < 14 else seed
+        RandomRun(seed, optimizer, comm=MPI.COMM_WORLD).check(pause=2100 if seed % 7 == 3 else seed % 3 * 5)
+    return len(seeds(7))
+
+
 def run_gaps(folder):
-    return Run(2, folder, "test_catching_up.gaps")
+    return Run(2, folder, "test_catching_up.gaps", "test_catching_up.random_models")
+
+
+def test_random_models(once):
+    assert once(run_gaps)["random_models"] == [len(seeds(7))] * 2
 
 
 @pytest.mark.parametrize("case", range(len(CASES)))

@@ -377,7 +377,7 @@ def test_an_export_has_the_dense_result(tmp_path):
     "optimizer, settings, cause",
     [
         ("adam", {"wd": 0.1}, "adds the decay to the gradient.*Use AdamW"),
-        ("adam", {"beta2": 0.98}, "could be off by more than 0.0001"),
+        ("adam", {"beta2": 0.95}, "could be off by more than 0.0001"),
         ("adamax", {"beta2": 0.5}, "could be off"),
         ("ftrl", {}, "no closed form"),
     ],

@@ -23,6 +23,7 @@ OPTIMIZERS = [
     ("adadelta", {"rho": 0.9, "epsilon": 1e-4, "wd": 1e-3}),
     ("rowwiseadagrad", {"eps": 1e-3, "wd": 0.1}),
     ("rmsprop", {"gamma1": 0.9, "gamma2": 0.8, "epsilon": 1e-2, "centered": True}),
+    ("adamw", MOMENTS | {"beta2": 0.98, "wd": 0.1}),
 ]
 
 
