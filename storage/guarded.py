@@ -45,7 +45,10 @@ class _GuardedDense(Guarded, Dense):
 
     @property
     def array(self) -> Array:
-        return self._settled().array.view()  # a new view, so that `is_any_viewed` counts whoever keeps it
+        # A new view, so that `is_any_viewed` counts whoever keeps it. It is made first, since a step may follow.
+        view = self.unguarded.array.view()
+        self._settled()
+        return view
 
     @property
     def flat(self) -> Array:

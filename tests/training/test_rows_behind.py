@@ -352,6 +352,22 @@ def test_another_thread_may_read_the_table_while_it_trains():
     run.check(module)
 
 
+def test_a_view_that_is_taken_as_another_thread_steps():
+    """The step comes just after the view's rows have been brought up to date."""
+    run = GapRun(ADAMW)
+    module, settle, due = run.train(run.module(), 10), Backlog.settle, [True]
+    buffer = live(module)._buffer
+
+    def settle_and_step(backlog):
+        settle(backlog)
+        if due and due.pop():
+            run.train(module, 1)
+
+    with mock.patch.object(Backlog, "settle", settle_and_step):
+        view = buffer.array
+    run.check_table(view)
+
+
 def test_the_memory_is_bounded_and_goes_with_the_module():
     run = GapRun(ADAMW)
     module = run.train(run.module(), 3)

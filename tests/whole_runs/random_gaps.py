@@ -6,7 +6,12 @@ from unittest import mock
 import numpy as np
 
 import symrt as mx
+from symrt.ops.core.kernel import Call, bind_step
 from symrt.ops.internal import backlog
+from symrt.ops.internal.catch_up import NOTE_STEP
+from symrt.storage.buffers import Dense
+from symrt.storage.device import CPU
+from symrt.storage.dtypes import INT64
 from symrt.training.module.backlogs import LAGS_FROM
 from tests.whole_runs.gaps import OPTIMIZERS, assert_near
 from tests.whole_runs.models import KINDS, Model, pick
@@ -34,6 +39,7 @@ class RandomRun:
 
     def __init__(self, seed, optimizer, ctx=None, comm=None):
         rng, self.ctx, self.comm = np.random.default_rng([seed, 2]), ctx, comm
+        self.is_on_gpu = ctx is not None and ctx.device_type == "gpu"
         self.model = model = Model(rng, 700, [3], used=30)
         model.finish(KINDS[seed % len(KINDS)](model))
         self.name, own = OPTIMIZERS[optimizer % len(OPTIMIZERS)]
@@ -50,7 +56,7 @@ class RandomRun:
             with mock.patch.object(backlog, "_FEWEST_STEPS", 8192):  # so that the history spans the pause
                 module = self._module()
                 self._train(module, 25)
-                self._pause(module, pause)
+                (self._pause_in_history if pause > 100 and self.is_on_gpu else self._pause)(module, pause)
                 self._train(module, 10)
                 assert any(row.kernel.startswith("catch_up") for row in module.explain().rows)
         finally:
@@ -104,6 +110,27 @@ class RandomRun:
                 module.backward(nothing)
                 module.update()
             self._follow(zeros)
+
+    def _pause_in_history(self, module, steps):
+        """With only the kernel that notes a step, since whole ones are slow on the mock. All must be lagging tables."""
+        optimizer, notes = module._optimizer, {}
+        for index, name in optimizer.idx2name.items():
+            own, settings = module._state.group.copies[name][0]._buffer.backlog, Dense(np.zeros(3), CPU)
+            device = own.clock.device
+            inputs = Dense(device.zeros((0,), INT64), device), *own.ledger, settings
+            notes[index] = (
+                own,
+                settings,
+                bind_step(Call(NOTE_STEP, NOTE_STEP.parse(own.attrs), None, inputs, (), device)),
+            )
+        for _ in range(steps):
+            optimizer._update_count(list(notes))
+            for index, (own, settings, note) in notes.items():
+                settings.array[:2] = optimizer._rates(index)
+                own.expect_step()
+                with own.clock.device.current():
+                    note()
+            self._follow({key: np.zeros_like(weight) for key, weight in self.weights.items()})
 
     def _follow(self, gradients):
         self.taken += 1

@@ -5,9 +5,14 @@ import pytest
 
 import symrt as mx
 from symrt.ops.core.kernel import USE_TUNED
+from symrt.ops.cpu.catch_up_source import catch_up_source, codes
+from symrt.ops.cpu.jit import generated
+from symrt.ops.cpu.tuned.common import tiling
 from symrt.ops.internal import backlog
+from symrt.storage.dtypes import FLOAT32, INT64
 from tests.mpi.launch import launch
 from tests.whole_runs.gaps import HEIGHT, OPTIMIZERS, WIDTH, GapRun
+from tests.whole_runs.models import KINDS, tied_bags
 from tests.whole_runs.random_gaps import RandomRun
 from tests.whole_runs.run import seeds
 
@@ -49,6 +54,22 @@ def test_the_bits_do_not_depend_on_the_threads():
     assert one.stdout == three.stdout != "", one.stderr + three.stderr
 
 
+def test_each_row_belongs_to_one_thread():
+    """If two met a row, both might bring it up to date. That is too rare to wait for, so the parts run in turn."""
+    run, parts = GapRun(1), 3
+    own = run.train(run.module(), 2)._state.group.copies["t_weight"][0]._buffer.backlog
+    source = catch_up_source(own.form, *tiling(WIDTH, FLOAT32, 128).values())
+    kernel, ids = generated(source, "catch_up", FLOAT32, INT64), np.arange(HEIGHT)
+    _, factors, results = codes(own.form)
+    constants, arrays = (np.array(factors.constants), np.array(results.constants, "f")), [m.flat for m in own.memories]
+    met = np.zeros((parts, HEIGHT), np.int32)
+    for part, stamps in enumerate(met):
+        ledger = own.clock.flat, own.history.flat, stamps
+        kernel.run(part, part + 1, parts, HEIGHT, ids, -1, *ledger, *constants, WIDTH, *arrays)
+    assert ((met != 0).sum(axis=0) == 1).all()
+    np.testing.assert_allclose((met != 0).mean(axis=1), 1 / parts, 0.05)
+
+
 @pytest.mark.parametrize("seed", [1, 5])
 def test_the_references_do_as_the_kernels(seed):
     token = USE_TUNED.set(False)
@@ -88,4 +109,4 @@ def test_a_rate_that_is_zero_until_the_means_have_all_but_gone():
 @pytest.mark.parametrize("seed", seeds(14))
 def test_random_models(seed, ctx):
     optimizer = (1, 5)[seed % 2] if seed < 14 else seed  # the usual seeds share their kernels
-    RandomRun(seed, optimizer, ctx).check(pause=2100 if seed % 7 == 0 else seed % 3 * 5)
+    RandomRun(seed, optimizer, ctx).check(pause=2100 if KINDS[seed % len(KINDS)] is tied_bags else seed % 3 * 5)
