@@ -47,7 +47,7 @@ def test_an_installed_copy_is_whole_and_trains(tmp_path, route):
     options = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", site]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, package], check=True, capture_output=True)
     installed = files_under(site)
-    assert {name for name in installed if ".dist-info" not in name} == expected
+    assert {name for name in installed if ".dist-info" not in name} == expected | {"bin/symrt"}
 
     home.mkdir()
     for name in ("ops.py", "storage.py"):
@@ -55,4 +55,5 @@ def test_an_installed_copy_is_whole_and_trains(tmp_path, route):
     environment = os.environ | {"PYTHONPATH": str(site)}
     location, accuracy = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=home, env=environment).split()
     assert location.decode().startswith(str(site)) and float(accuracy) > 0.9
+    assert subprocess.check_output([site / "bin/symrt", "--version"], cwd=home, env=environment).startswith(b"symrt ")
     assert files_under(site) == installed and not list(site.rglob("*.nb?"))  # so it may be read-only
