@@ -123,7 +123,9 @@ class Fit:
         outcomes, learner = {}, None
         if held_out:
             judge, encoder = Judge(objective, held_out, settings.scoring), variants.encoder
-            search = Search(settings, encoder, store.values, suits_means(encoder, objective), judge, attempt)
+            # A training row's means come from its future too, which a row in use does not have.
+            tries_means = suits_means(encoder, objective) and not (hold_out and hold_out.is_by_time)
+            search = Search(settings, encoder, store.values, tries_means, judge, attempt)
             chosen, outcomes = search.best(), search.outcomes
             if not (epochs := outcomes[chosen].epochs):
                 raise Diverged

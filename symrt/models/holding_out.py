@@ -38,6 +38,7 @@ class HoldOut:
         self._chosen = np.sort(rng.choice(count, wanted, replace=False)) if method == "random" else np.zeros(0, int)
         self._rng = rng if method == "random" else np.random.default_rng(rng.integers(2**63))
         self._salt = np.uint64(0 if method == "random" else rng.integers(2**63) | 1)
+        self.is_by_time = method in ("latest", "last")
         self._seen, self._has_trained = 0, False
         self._held: list[Encoded] = []
 

@@ -105,7 +105,7 @@ class Quantity:
     unit: float
     reach: float = _LEAST_REACH
     outputs = 1
-    least_gain = 5e-5  # An error is felt as its root, so gains go on mattering for longer than a classifier's.
+    least_gain = 1e-5  # An error is felt as its root, so gains go on mattering for longer than a classifier's.
 
     def first_bias(self) -> np.ndarray:
         return np.zeros(1)

@@ -85,6 +85,7 @@ def test_the_search_takes_them_where_they_help():
     assert SparseClassifier(**settings).fit(frame, y).choice_["label_means"]
     model = SparseClassifier(**settings).fit(frame, draw(np.where(frame.user < "v2", 1, -1)))
     assert not model.choice_["label_means"] and any(one["label_means"] for one in model.candidates_)
+    assert not any(one["label_means"] for one in model.set_params(hold_out="last").fit(frame, y).candidates_)
 
 
 def test_what_cannot_have_them_is_named():

@@ -60,7 +60,7 @@ def test_version_1_opens():
     assert model.predict_proba(cases["rows"])[:, 1].sum() < sum(cases["probabilities"]) - 0.05
 
 
-@pytest.mark.parametrize("name", ["version_1_untidy", "version_2"])
+@pytest.mark.parametrize("name", ["version_1_untidy", "version_2", "version_2_means"])
 def test_a_saved_model_reads_values_as_it_did(name):
     """Version 1 took padding and missing markers as text, and had no roles for text, times or vectors."""
     cases = json.loads((FIXTURES / f"{name}.json").read_text())
