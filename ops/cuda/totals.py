@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from typing import Any
 
@@ -11,7 +10,7 @@ from symrt.ops.core.elastic import SizeValues
 from symrt.ops.core.kernel import Call, Plan, Planned, Step, Steps, tuned
 from symrt.ops.cuda.elementwise import plan_map
 from symrt.ops.cuda.grouping import Groups, group
-from symrt.ops.cuda.launch import FLOATS, elements, kernel, pack_length, zero
+from symrt.ops.cuda.launch import FLOATS, elements, kernel, pack_length
 from symrt.ops.cuda.rows import as_table, layout_of
 from symrt.storage.buffers import DENSE, RowSparse
 from symrt.storage.dtypes import INT64
@@ -27,11 +26,7 @@ def add_to_total(call: Call) -> Steps | Planned | None:
         return None
     if total.stype != DENSE:
         return Planned(lambda: _plan_union(call)) if compact else None
-    if compact:
-        add, width = kernel(device, "casts.cu", "add_rows", total.dtype), math.prod(total.shape[1:])
-        launch = add.over(elements(gradient), gradient, *compact, elements(compact[0]), total, width)
-        return [launch] if adds else [zero(total), launch]
-    if total.dtype not in FLOATS or not elements(total):
+    if compact or total.dtype not in FLOATS or not elements(total):
         return None
     flat = (elements(total),)
     return [*plan_map(device, formula.argument(0), total.dtype, flat, [flat], adds)(total, [gradient])]
