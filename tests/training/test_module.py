@@ -304,7 +304,7 @@ def test_nothing_turns_dense_unseen():
     with pytest.raises(mx.MXNetError, match="stype='csr'"):
         undeclared.forward(empty)
     with pytest.warns(FallbackWarning, match="lazy_update=True"):
-        bound(features=wide).init_optimizer(optimizer="ftrl")
+        bound(features=wide).init_optimizer(optimizer="rmsprop", optimizer_params={"wd": 0.1})
     with warnings.catch_warnings(action="error"):
         bound(features=wide).init_optimizer(optimizer="rmsprop")  # its rows catch up
         bound(features=wide).init_optimizer(optimizer_params={"lazy_update": False})
