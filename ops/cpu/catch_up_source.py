@@ -10,7 +10,7 @@ from symrt.ops.core.formula import Code
 from symrt.ops.cpu.map_source import Source, declare_constants
 from symrt.ops.internal.catch_up import BLOCK, LEAST_ENTRY, LEAST_FACTOR
 
-_LISTED, _STAMPS_AHEAD, _ROWS_AHEAD = 1024, 64, 32  # ids
+_LISTED, _STAMPS_AHEAD, _ROWS_AHEAD = 1024, 64, 16  # ids
 
 
 @functools.lru_cache(64)
@@ -31,7 +31,8 @@ def _as_scalars(code: Code) -> Code:
 def catch_up_source(form: CatchUp, lanes: int, exact: bool) -> str:
     """The range is of `parts`, among which rows are dealt by a hash. So only one thread meets a row, however often.
 
-    It lists some rows that are behind, with no branch, and then works through those while it fetches the later ones.
+    It lists some rows that are behind, with no branch, finds their factors, and then moves them while it fetches the
+    later ones. That last loop waits for memory, so the shorter it is, the more rows are on their way at once.
     """
     (_, factors, results), arrays, entries = codes(form), range(len(form.results)), form.entries
     source = Source(
@@ -43,6 +44,7 @@ def catch_up_source(form: CatchUp, lanes: int, exact: bool) -> str:
     declare_constants(source, results, "a0")
     source.add(*(f"C{i} = at(numbers, {i})" for i in range(len(factors.constants))))
     source.add(f"rows, times = simd.on_stack(ids, {_LISTED}), simd.on_stack(stamps, {_LISTED})", "now = at(clock, 0)")
+    source.add(*(f"factor{i} = simd.on_stack(a0, {_LISTED})" for i in range(len(factors.results))))
     source.add("spare = simd.on_stack(stamps, 1)", "put(spare, 0, now)")
     source.add("current = 0")  # before an update, all usually are
     source.open("while current < count and at(stamps, at(ids, current)) == now:")
@@ -56,11 +58,20 @@ def catch_up_source(form: CatchUp, lanes: int, exact: bool) -> str:
     source.add("is_mine = (start <= part_of_row) & (part_of_row < stop) & (row != kept)")
     source.add("stamp = simd.shifted(stamps, row) if is_mine else spare", "since = at(stamp, 0)", "put(stamp, 0, now)")
     source.add("put(rows, listed, row)", "put(times, listed, since)", "listed += since != now")
+    source.add(f"simd.prefetch(history, ({BLOCK} + since) * {entries}, simd.span({entries}, 8))")
+    source.depth -= 1
+
+    source.open("for i in range(listed):")
+    source.add(f"fine, coarse = {BLOCK} + at(times, i), at(times, i) >> {BLOCK.bit_length() - 1}")
+    places = [f"{level} * {entries} + {i}" for level in ("fine", "coarse") for i in range(entries)]
+    source.add(*(f"X{i} = at(history, {place})" for i, place in enumerate(places)))
+    source.assign(factors)
+    for i, factor in enumerate(factors.results):
+        source.add(f"put(factor{i}, i, {factor} if abs({factor}) > {LEAST_FACTOR} else 0.0)")
     source.depth -= 1
 
     def fetch(place: str) -> None:
         source.add(f"later = at(rows, {place}) * size")
-        source.add(f"simd.prefetch(history, ({BLOCK} + at(times, {place})) * {entries}, simd.span({entries}, 8))")
         source.open(f"for left in range(0, size, {lanes}):")
         source.add(*(f"simd.prefetch(a{i}, later + left, simd.span(size - left, {lanes}))" for i in arrays))
         source.depth -= 1
@@ -70,17 +81,8 @@ def catch_up_source(form: CatchUp, lanes: int, exact: bool) -> str:
     source.depth -= 1
     source.open("for i in range(listed):")
     fetch(f"min(i + {_ROWS_AHEAD}, listed - 1)")
-    source.add("begin, since = at(rows, i) * size, at(times, i)")
-    source.add(*(f"X{i} = at(history, ({BLOCK} + since) * {entries} + {i})" for i in range(entries)))
-    source.add(
-        *(
-            f"X{entries + i} = at(history, (since >> {BLOCK.bit_length() - 1}) * {entries} + {i})"
-            for i in range(entries)
-        )
-    )
-    source.assign(factors)
-    for i, factor in enumerate(factors.results, len(arrays)):
-        source.add(f"x{i} = simd.full(a0, {factor} if abs({factor}) > {LEAST_FACTOR} else 0.0, whole)")
+    source.add("begin = at(rows, i) * size")
+    source.add(*(f"x{len(arrays) + i} = simd.full(a0, at(factor{i}, i), whole)" for i in range(len(factors.results))))
     source.open(f"for left in range(0, size, {lanes}):")
     source.add(
         f"part = simd.span(size - left, {lanes})", *(f"x{i} = simd.load(a{i}, begin + left, part)" for i in arrays)
