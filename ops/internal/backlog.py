@@ -54,7 +54,7 @@ class Backlog:
         self.form, self.kept_row, self.lock = form, kept_row, lock
         self._arrays = list(map(weakref.ref, arrays))  # they hold this
         weight, self._device = arrays[0], arrays[0].device
-        self._steps, self.has_ended = 0, False  # `_steps` is at least the clock, which a GPU cannot be asked for
+        self._steps = 0  # `_steps` is at least the clock, which a GPU cannot be asked for
         self.room = min(max(weight.shape[0] // _ROWS_A_STEP, _FEWEST_STEPS), _MOST_STEPS)
         with self._device.current():
             self.clock = Dense(self._device.zeros((1,), INT32), self._device)
@@ -143,7 +143,6 @@ class Backlog:
         """Settle for good."""
         with self.lock:
             self.settle()
-            self.has_ended = True
             Backlog.changes += 1
             for reference in self._arrays:
                 if (array := reference()) is not None and array.backlog is self:

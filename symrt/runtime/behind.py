@@ -22,10 +22,7 @@ class Readings:
 
     def __init__(self, graph: Graph, arrays: Mapping[Tensor, Buffer], by_rows: bool) -> None:
         self.backlogs: dict[Tensor, Backlog] = {tensor: one.backlog for tensor, one in arrays.items() if one.backlog}
-        whole = set(graph.results()) if by_rows else set(self.backlogs)
-        for step in graph.instructions if self.backlogs else ():
-            tables = {place for place, _ in lookups(step)}
-            whole.update(tensor for place, tensor in enumerate(step.inputs) if place not in tables)
+        whole = _read_whole(graph) if by_rows and self.backlogs else set(self.backlogs)
         self.settled = [backlog for tensor, backlog in self.backlogs.items() if tensor in whole]
         self.unguarded: dict[Tensor, Any] = {one: arrays[one].unguarded for one in self.backlogs if one not in whole}
 
@@ -35,8 +32,9 @@ class Readings:
         """For the lookups among `steps`, the tasks that bring their rows up to date."""
         found: dict[Instruction, list[Task]] = {}
         seen = set()
-        for step in steps if self.unguarded else ():
-            for table, ids in ((step.inputs[place], step.inputs[other]) for place, other in lookups(step)):
+        for step in steps:
+            for table_place, ids_place in lookups(step):
+                table, ids = step.inputs[table_place], step.inputs[ids_place]
                 if table not in self.unguarded or (key := (table, ids.base, step.origin.phase)) in seen:
                     continue
                 seen.add(key)
@@ -47,3 +45,12 @@ class Readings:
                 )
                 found.setdefault(step, []).append(task)
         return found
+
+
+def _read_whole(graph: Graph) -> set[Tensor]:
+    """The tensors that are results, or have any use but as a lookup's table."""
+    whole = set(graph.results())
+    for step in graph.instructions:
+        tables = {place for place, _ in lookups(step)}
+        whole.update(tensor for place, tensor in enumerate(step.inputs) if place not in tables)
+    return whole
