@@ -74,9 +74,9 @@ _PARAMETERS = """
     early_stopping : bool or "auto"
         Whether to hold rows out, by which to stop and to search. "auto" does from 500 rows on, or if `hold_out` or
         `scoring` is set.
-    hold_out : {"auto", "random", "latest", "latest:COLUMN", "last", "groups:COLUMN"}
-        Which rows: the latest by a column, the table's last, or all that share some values of a column. "auto" is
-        "latest" if there is a column of dates, and otherwise "random".
+    hold_out : {"auto", "random", "latest", "latest:COLUMN", "mixed", "mixed:COLUMN", "last", "groups:COLUMN"}
+        Which rows: the latest by a column, half those and half random ones, the table's last, or all that share some
+        values of a column. "auto" is "mixed" if there is a column of dates, and otherwise "random".
     scoring : str or scorer
         What the held-out rows judge by: "loss", the name of a scikit-learn scorer, or a result of `make_scorer`.
     validation_fraction : float

@@ -22,37 +22,44 @@ _NEVER = -np.inf
 def parsed(hold_out: Any) -> tuple[str, str]:
     """The method and the column, which may be blank."""
     method, _, column = hold_out.partition(":") if isinstance(hold_out, str) else ("", "", "")
-    if method not in (("latest", "groups") if column else ("auto", "random", "latest", "last")):
+    if method not in (("latest", "mixed", "groups") if column else ("auto", "random", "latest", "mixed", "last")):
         raise BadValue(
-            f"hold_out must be 'auto', 'random', 'last', 'latest', 'latest:COLUMN' or 'groups:COLUMN', not {hold_out!r}"
+            "hold_out must be 'auto', 'random', 'last', 'latest', 'mixed', 'latest:COLUMN', 'mixed:COLUMN' or "
+            f"'groups:COLUMN', not {hold_out!r}"
         )
     return method, column
 
 
 class HoldOut:
-    """Holds out the `wanted` rows of highest rank, among `count` that come in parts. Only those stay in memory."""
+    """Holds out the `wanted` rows of highest rank, among `count` that come in parts. Only those stay in memory.
+
+    "mixed" takes half of them by chance. The latest rows alone are one period, whose accidents would choose the model.
+    """
 
     def __init__(self, method: str, column: str, encoder: Encoder, wanted: int, count: int, rng: np.random.Generator):
-        self._method, self._column, self._wanted = method, column, wanted
+        self._method, self._column = method, column
+        self._by_rank = wanted - wanted // 2 if method == "mixed" else wanted
+        self._chance = (wanted - self._by_rank) / (count - self._by_rank)
         self._reading: TimeReading | None = encoder.times.get(column)
         self._chosen = np.sort(rng.choice(count, wanted, replace=False)) if method == "random" else np.zeros(0, int)
         self._rng = rng if method == "random" else np.random.default_rng(rng.integers(2**63))
         self._salt = np.uint64(0 if method == "random" else rng.integers(2**63) | 1)
-        self.is_by_time = method in ("latest", "last")
+        self.is_by_time = method in ("latest", "mixed", "last")
         self._seen, self._has_trained = 0, False
         self._held: list[Encoded] = []
 
     @classmethod
     def of(cls, hold_out: str, encoder: Encoder, wanted: int, count: int, rng: np.random.Generator) -> Self:
         method, column = parsed(hold_out)
-        if method in ("auto", "latest") and not column:
+        if method in ("auto", "latest", "mixed") and not column:
             column = _time_of_events(encoder)
-            if method == "latest" and not column:
+            if method != "auto" and not column:
                 raise BadValue(
-                    "hold_out='latest' found no column of three or more dates; name one of times or numbers, as in "
-                    "'latest:day', or pass 'last' if the rows are in order of time"
+                    f"hold_out={method!r} found no column of three or more dates; name one of times or numbers, as in "
+                    f"'{method}:day', or pass 'last' if the rows are in order of time"
                 )
-            method = "latest" if column else "random"
+            if method == "auto":
+                method = "mixed" if column else "random"
         return cls(method, column, encoder, wanted, count, rng)
 
     def __str__(self) -> str:
@@ -117,12 +124,12 @@ class HoldOut:
         return rows | {"ids": ids}
 
     def _highest(self, ranks: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        highest = np.lexsort((chances, ranks))[-self._wanted :]
+        highest = np.lexsort((chances, ranks))[-self._by_rank :]
         if self._method == "groups":
             return ranks >= ranks[highest].min(initial=np.inf)
         is_held = np.zeros(len(ranks), bool)
         is_held[highest] = True
-        return is_held & (ranks > _NEVER)
+        return (is_held | (chances < self._chance)) & (ranks > _NEVER)
 
 
 def _unranked(rows: Encoded) -> Encoded:

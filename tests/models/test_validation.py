@@ -37,7 +37,7 @@ def held_out_by(rows=LOG, **settings):
 @pytest.mark.parametrize(
     ("settings", "name"),
     [
-        ({}, "latest:at"),
+        ({"hold_out": "latest"}, "latest:at"),
         ({"hold_out": "latest:day"}, "latest:day"),
         ({"hold_out": "latest:at", "columns": {"at": "drop"}}, "latest:at"),
     ],
@@ -49,6 +49,12 @@ def test_the_latest_rows_are_held_out(settings, name, tmp_path):
         assert found == name and (is_held == (DAYS >= 480)).all()
 
 
+def test_by_default_half_are_the_latest_and_half_are_random():
+    is_held, name = held_out_by()
+    assert name == "mixed:at" and is_held[DAYS >= 540].all()
+    assert 40 < is_held[DAYS < 540].sum() < 80 and 220 < DAYS[is_held & (DAYS < 540)].mean() < 320
+
+
 def test_the_last_rows_random_rows_and_whole_groups():
     assert (held_out_by(hold_out="last")[0] == (np.arange(600) >= 480)).all()
     is_held, name = held_out_by(columns={"at": "drop", "born": "drop"})
@@ -57,7 +63,7 @@ def test_the_last_rows_random_rows_and_whole_groups():
     assert 120 <= first.sum() < 160 and not set(LOG.shop[first]) & set(LOG.shop[~first]) and (first != second).any()
 
 
-@pytest.mark.parametrize("method", ["random", "last", "latest", "groups:shop"])
+@pytest.mark.parametrize("method", ["random", "last", "latest", "mixed", "groups:shop"])
 def test_parts_give_the_rows_that_the_whole_gives(method):
     log = LOG.assign(at=LOG["at"].str[:7].where(DAYS % 9 > 0) + "-01")  # with ties and gaps
     encoder, found = Encoder().fit(log), []
