@@ -12,8 +12,8 @@ import scipy.sparse
 import symrt as mx
 from symrt.data.columns import Column
 from symrt.data.frames import Frame, frames_of
-from symrt.data.kernels import forms
 from symrt.models.errors import BadType, BadValue
+from symrt.models.event_times import Times, full_readings, read_times
 from symrt.models.ids import Ids
 from symrt.models.interactions import ReadOptions, checked_columns, read_pairs
 
@@ -53,20 +53,22 @@ def read_events(given: Any, columns: Any, time: Any, options: ReadOptions) -> tu
     if scipy.sparse.issparse(given) or isinstance(given, mx.nd.sparse.CSRNDArray):
         raise BadType("a sparse matrix has lost the order of the events: give a table that has a row for each")
     time_name = None if time is None or time is False else time
-    clocks: dict[str, list[_Times | None]] = {}
+    clocks: dict[str, list[Times | None]] = {}
 
     def note_times(frame: Frame, pair: list[str]) -> None:
         if time_name is not None:
             if (name := frame.name_of(time_name)) in pair:
                 raise BadValue(f"the column {name!r} cannot be both the time and the users or the items")
-            clocks.setdefault(time_name, []).append(_read_times(frame.column(name)))
+            clocks.setdefault(time_name, []).append(read_times(frame.column(name)))
         elif time is None:
             for name in frame.names:
                 if name not in pair and _TIME_NAME.fullmatch(re.sub("[^a-z]", "", name.lower())):
                     clocks.setdefault(name, []).append(_times_if_any(frame.column(name)))
 
     frames = frames_of(given, options, [*checked_columns(columns), time_name])
-    _, pairs = read_pairs(frames, columns, time_name, note_times)
+    _, pairs = read_pairs(frames, columns, [time_name], note_times)
+    if not sum(map(len, pairs[0])):
+        raise BadValue("there are no interactions to learn from")
     users, items = Ids.of("user", pairs[0]), Ids.of("item", pairs[1])
     owners, chosen = (np.concatenate([*map(ids.places, parts)]) for ids, parts in zip((users, items), pairs))
     order = np.argsort(owners, kind="stable")
@@ -81,46 +83,15 @@ def read_events(given: Any, columns: Any, time: Any, options: ReadOptions) -> tu
     return users, items, Histories.of_lengths(chosen[order], np.bincount(owners))
 
 
-class _Times(NamedTuple):
-    """Numbers that sort as some rows' times do. Dates have a reading for each order of day, month and year."""
-
-    readings: np.ndarray  # with NaN where an order gives no date
-    are_dates: bool
-
-
-def _read_times(column: Column) -> _Times:
-    if column.is_list:
-        raise BadType(f"{column.name!r} must hold one time in each row, but holds lists")
-    if (is_missing := column.forms == forms.MISSING).any():
-        raise column.error(is_missing.argmax(), "is a missing value, and no time; drop such rows, or fill them")
-    if column.is_time or (column.forms == forms.TEXT).any():
-        readings, _, has_date = column.times
-        if (is_odd := np.isnan(readings).all(axis=0)).any():
-            raise column.error(is_odd.argmax(), "is no time; write them all as numbers, or all as dates")
-        if not (column.is_span or has_date.all()):
-            raise column.error(has_date.argmin(), "has no date; join the dates and the times in one column")
-        return _Times(readings, True)
-    # float64 would round a count of nanoseconds.
-    numbers = np.array(column.objects()) if column.storage in "iu" else column.numbers
-    return _Times(numbers[None], False)
-
-
-def _times_if_any(column: Column) -> _Times | None:
+def _times_if_any(column: Column) -> Times | None:
     with contextlib.suppress(mx.MXNetError):
-        return _read_times(column)
+        return read_times(column)
     return None
-
-
-def _readings(parts: list[Any]) -> list[np.ndarray]:
-    """Those that give every row a time."""
-    if any(part is None for part in parts) or len({part.are_dates for part in parts}) > 1:
-        return []
-    return [times for times in np.hstack([part.readings for part in parts]) if not np.isnan(times).any()]
 
 
 def _in_time_order(name: str, parts: list[Any], owners: np.ndarray) -> np.ndarray:
     """The rows by user and then by time. Those of equal times keep their order."""
-    if not (readings := _readings(parts)):
+    if not (readings := full_readings(parts)):
         raise BadValue(f"the times in the column {name!r} are not all written in one way")
     order = np.lexsort((readings[0], owners))
     others = [times for times in readings if not np.array_equal(times, readings[0])]
@@ -132,6 +103,6 @@ def _in_time_order(name: str, parts: list[Any], owners: np.ndarray) -> np.ndarra
 
 
 def _is_out_of_order(parts: list[Any], owners: np.ndarray, order: np.ndarray) -> bool:
-    readings = [times[order] for times in _readings(parts) if len(times) == len(order)]
+    readings = [times[order] for times in full_readings(parts) if len(times) == len(order)]
     is_same_user = owners[order][1:] == owners[order][:-1]
     return bool(readings) and all((is_same_user & (times[1:] < times[:-1])).any() for times in readings)

@@ -44,6 +44,17 @@ class Ids:
         by_letters = {_composed(text): text for text in reversed(texts)}
         return cls(noun, np.array(sorted(by_letters.values()), object))
 
+    def extended(self, parts: Sequence[np.ndarray]) -> tuple[Ids, np.ndarray]:
+        """With the new ids among some results of `read_ids`, and the places that the old ones then have."""
+        new = [ids for part in parts if len(ids := part[self.places(part) == UNKNOWN])]
+        if not new:
+            return self, np.arange(len(self))
+        both = self.values, Ids.of(self.noun, new).values
+        if any(ids.dtype == object for ids in both):
+            both = np.array(_texts(both[0]), object), np.array(_texts(both[1]), object)
+        values, places = np.unique(np.concatenate(both), return_inverse=True)
+        return Ids(self.noun, values), places[: len(self)]
+
     def places(self, ids: np.ndarray) -> np.ndarray:
         """Where each of some ids from `read_ids` is, or UNKNOWN."""
         places = self._places_as_spelled(ids)

@@ -1,20 +1,20 @@
-"""Who chose what, in the user's own ids, and what else is known about the users and the items."""
+"""Who chose what, in the user's own ids, with the weights and the times of those events."""
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 import symrt as mx
+from symrt.data.columns import Column
 from symrt.data.frames import Frame, frames_of, listed
-from symrt.models.encoder import Encoder
-from symrt.models.errors import BadValue
-from symrt.models.ids import UNKNOWN, Ids, read_ids
+from symrt.models.errors import BadType, BadValue
+from symrt.models.event_times import Times, one_reading, read_times
+from symrt.models.ids import read_ids
 
 ReadOptions = Mapping[str, Any] | None
 
@@ -23,38 +23,82 @@ _USER_WORDS = {"user", "customer", "visitor", "shopper", "buyer", "viewer", "lis
 _ITEM_WORDS = {"item", "product", "article", "sku", "movie", "film", "book", "song", "track"}
 
 
-class Side(NamedTuple):
-    """The users or the items. `features` is None, or a CSR matrix with a row for each."""
+class Layout(NamedTuple):
+    """The arguments of `fit` that say where things are, and what was found there."""
 
-    ids: Ids
-    features: Any
+    columns: Any = None
+    weight: Any = None
+    time: Any = None
+    names: Sequence[str] = ()  # of a table's users and items
+    has_dates: bool = False
 
 
-def read_interactions(
-    given: Any, columns: Any, user_features: Any, item_features: Any, options: ReadOptions
-) -> tuple[Any, Side, Side]:
-    """A CSR matrix with a 1 where a user chose an item, and its two sides."""
+class Log(NamedTuple):
+    """Events as they were read. The users and the items are in parts, as `read_ids` gives them."""
+
+    layout: Layout
+    users: list[np.ndarray]
+    items: list[np.ndarray]
+    weights: np.ndarray
+    times: np.ndarray | None
+    shape: tuple[int, int] | None = None  # if they were a matrix
+
+
+def read_log(given: Any, layout: Layout, options: ReadOptions) -> Log:
     if scipy.sparse.issparse(given) or isinstance(given, mx.nd.sparse.CSRNDArray):
-        matrix = _checked_matrix(given)
-        users = _numbered_side("user", matrix.shape[0], user_features, options)
-        items = _numbered_side("item", matrix.shape[1], item_features, options)
-    else:
-        names, pairs = read_pairs(frames_of(given, options, checked_columns(columns)), columns)
-        users = _named_side("user", names[0], pairs[0], user_features, options)
-        items = _named_side("item", names[1], pairs[1], item_features, options)
-        places = tuple(np.concatenate([*map(side.ids.places, parts)]) for side, parts in zip((users, items), pairs))
-        matrix = scipy.sparse.coo_array((np.ones(len(places[0])), places), (len(users.ids), len(items.ids))).tocsr()
-    if not matrix.nnz:
-        raise BadValue("there are no interactions to learn from")
-    return matrix.sign().astype(np.float32), users, items
+        return _log_of_matrix(given, layout)
+    if isinstance(layout.weight, bool) or isinstance(layout.time, bool):
+        raise BadType("beside a table, weight and time must be the names of columns")
+    weights: list[np.ndarray] = []
+    times: list[Times] = []
+
+    def visit(frame: Frame, pair: list[str]) -> None:
+        for role, name in ("weight", layout.weight), ("time", layout.time):
+            if name is not None and frame.name_of(name) in pair:
+                raise BadValue(f"the column {name!r} cannot be both the {role} and the users or the items")
+        if layout.weight is None:
+            weights.append(np.ones(frame.rows, np.float32))
+        else:
+            weights.append(read_weights(frame.column(frame.name_of(layout.weight))))
+        if layout.time is not None and frame.rows:
+            times.append(read_times(frame.column(frame.name_of(layout.time))))
+
+    columns, beside = checked_columns(layout.columns), [layout.weight, layout.time]
+    names, (users, items) = read_pairs(frames_of(given, options, columns + beside), layout.columns, beside, visit)
+    if not sum(map(len, users)):
+        return no_events(layout)
+    layout = layout._replace(columns=columns or None, names=names, has_dates=bool(times) and times[0].are_dates)
+    return Log(layout, users, items, np.concatenate(weights), one_reading(layout.time, times) if times else None)
 
 
-def _checked_matrix(given: Any) -> Any:
-    matrix = scipy.sparse.csr_array(mx.nd.array(given, mx.cpu()).asscipy())
+def no_events(layout: Layout) -> Log:
+    nobody = [np.zeros(0, np.int64)]
+    return Log(layout, nobody, nobody, np.zeros(0, np.float32), None if layout.time is None else np.zeros(0))
+
+
+def read_weights(column: Column) -> np.ndarray:
+    if column.is_list:
+        raise BadType(f"{column.name!r} must hold one weight in each row, but holds lists")
+    if (is_odd := ~_are_weights(column.numbers)).any():
+        raise column.error(is_odd.argmax(), "is no weight, which is 0, or a number from 1e-12 to 1e12")
+    return column.numbers.astype(np.float32)
+
+
+def _are_weights(numbers: np.ndarray) -> np.ndarray:
+    """Their squares and sums must fit float32."""
+    return (numbers == 0) | ((numbers >= 1e-12) & (numbers <= 1e12))
+
+
+def _log_of_matrix(given: Any, layout: Layout) -> Log:
+    if layout.time is not None or not isinstance(layout.weight, bool | None):
+        raise BadValue("a matrix has no column of times or weights. With weight=True its values are the weights")
+    matrix = scipy.sparse.coo_array(mx.nd.array(given, mx.cpu()).asscipy())
     if not (matrix.data >= 0).all():
         raise BadValue("the matrix holds a negative value or NaN, but must be above 0 where a user chose an item")
-    matrix.eliminate_zeros()
-    return matrix.astype(np.float64)
+    if layout.weight and not _are_weights(matrix.data).all():
+        raise BadValue("the matrix holds a value that is no weight, which is 0, or a number from 1e-12 to 1e12")
+    weights = (matrix.data if layout.weight else matrix.data > 0).astype(np.float32)
+    return Log(layout, [matrix.row.astype(np.int64)], [matrix.col.astype(np.int64)], weights, None, matrix.shape)
 
 
 def checked_columns(columns: Any) -> list[Any]:
@@ -66,13 +110,14 @@ def checked_columns(columns: Any) -> list[Any]:
 
 
 def read_pairs(
-    frames: Iterable[Frame], columns: Any, time: Any = None, visit: Callable[[Frame, list[str]], None] | None = None
+    frames: Iterable[Frame], columns: Any, beside: Sequence[Any], visit: Callable[[Frame, list[str]], None]
 ) -> tuple[list[str], tuple[list[np.ndarray], ...]]:
-    """The two columns' names, and the parts of each. Neither is the column `time`. `visit` gets each frame and them."""
+    """The two columns' names, and the parts of each. Neither is among `beside`. `visit` gets each frame and them."""
     names: list[str] = []
     pairs: tuple[list[np.ndarray], ...] = [], []
     for frame in frames:
-        others = [name for name in frame.names if time is None or name != frame.name_of(time)]
+        taken = [frame.name_of(name) for name in beside if name is not None]
+        others = [name for name in frame.names if name not in taken]
         if names and (names == _NO_NAMES) != (others == _NO_NAMES) and columns is None:
             raise BadValue("only some of the files have a header, so the others' users may be in either column")
         names = [frame.name_of(name) for name in (_users_and_items(frame, others) if columns is None else columns)]
@@ -81,10 +126,7 @@ def read_pairs(
             raise frame.column(names[0]).error(is_header.argmax(), "starts a row that repeats the header; drop it")
         pairs[0].append(users)
         pairs[1].append(items)
-        if visit is not None:
-            visit(frame, names)
-    if not sum(map(len, pairs[0])):
-        raise BadValue("there are no interactions to learn from")
+        visit(frame, names)
     return names, pairs
 
 
@@ -99,7 +141,8 @@ def _users_and_items(frame: Frame, names: list[str]) -> list[str]:
         if nouns in (("item", "user"), (None, "user")):  # In `movie, tag` the movie may be either.
             return names[::-1]
     raise BadValue(
-        f"cannot tell the users and the items among the columns {listed(names)}. Pass columns=(USERS, ITEMS)"
+        f"cannot tell the users and the items among the columns {listed(names)}. Pass columns=(USERS, ITEMS), "
+        "or a sparse matrix of users by items if the model takes one"
     )
 
 
@@ -109,46 +152,3 @@ def _noun_of(name: str) -> str | None:
     if is_user == is_item:
         return None
     return "user" if is_user else "item"
-
-
-def _numbered_side(noun: str, count: int, given: Any, options: ReadOptions) -> Side:
-    features = None if given is None else _encoded(list(frames_of(given, options, keep_blank_rows=True)), [])
-    if features is not None and features.shape[0] != count:
-        raise BadValue(f"{noun}_features has {features.shape[0]} rows, but the matrix has {count} {noun}s")
-    return Side(Ids(noun, np.arange(count)), features)
-
-
-def _named_side(noun: str, name: str, parts: list[np.ndarray], given: Any, options: ReadOptions) -> Side:
-    if given is None:
-        return Side(Ids.of(noun, parts), None)
-    frames = list(frames_of(given, options, [name]))
-    features = _encoded(frames, [name])
-    active, described = Ids.of(noun, parts), [read_ids(frame.column(name)) for frame in frames]
-    new = [part[active.places(part) == UNKNOWN] for part in described]
-    if sum(map(len, new)) == features.shape[0]:
-        theirs, ours = (listed(ids[:4].tolist(), 3) for ids in (new[0], active.values))
-        raise BadValue(f"{noun}_features describes {theirs}, and no {noun} of the interactions, which are {ours}")
-    ids = Ids.of(noun, [active.values, *new])
-    places = np.concatenate([*map(ids.places, described)])
-    if (counts := np.bincount(places)).max() > 1:
-        raise BadValue(f"{noun}_features has several rows for the {noun} {ids.values.item(counts.argmax())!r}")
-    moves = np.ones(len(places), np.float32), (places, np.arange(len(places)))
-    return Side(ids, scipy.sparse.csr_array(moves, (len(ids), len(places))) @ features)
-
-
-def _encoded(frames: list[Frame], leaving_out: list[str]) -> Any:
-    """Every feature as a column of one CSR matrix, whose rows have the length 1 or are empty."""
-    encoder = Encoder().fit_frames(lambda: frames, leaving_out)
-
-    def matrix_of(name: str, array: Any) -> Any:
-        if name != "ids":
-            return scipy.sparse.csr_array(array)
-        rows = np.arange(len(array)).repeat(array.shape[1])
-        return scipy.sparse.coo_array(
-            (np.ones(array.size), (rows, array.ravel())), (len(array), encoder.height)
-        ).tocsr()
-
-    blocks = [list(itertools.starmap(matrix_of, encoder.transform(frame).items())) for frame in frames]
-    matrix = scipy.sparse.block_array(blocks, format="csr", dtype=np.float32)
-    lengths = np.sqrt(matrix.power(2).sum(axis=1))
-    return scipy.sparse.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ matrix

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
 
 import symrt as mx
-from symrt.data.columns import Column
-from symrt.data.sources import column_of
 from symrt.models import next_item_export, saving
 from symrt.models.devices import context_of
-from symrt.models.errors import BadType, BadValue, check_count, check_real
+from symrt.models.errors import BadValue, check_count, check_real
 from symrt.models.events import Histories, read_events
 from symrt.models.ids import UNKNOWN, Ids, asked_ids
-from symrt.models.ranker import Ranker, saved_ids
+from symrt.models.item_lists import read_lists
+from symrt.models.ranker import Filters, Ranker, saved_ids
 from symrt.models.transformer import Predictor, learn
 
 
@@ -104,7 +103,9 @@ class NextItemRecommender(Ranker):
         self._keep(users, items, histories, *learn(self, histories, len(items), context))
         return self
 
-    def recommend(self, users: Any, k: int = 10, *, exclude_seen: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def recommend(
+        self, users: Any, k: int = 10, *, exclude_seen: bool = True, among: Any = None, without: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The `k` best next items of each user and their scores: matrices for a list, and vectors for one user.
 
         If too few items are left, the last scores are -inf, and their items are None among texts and -1 among numbers.
@@ -117,14 +118,18 @@ class NextItemRecommender(Ranker):
             The number of items for each user.
         exclude_seen : bool
             Whether to leave out the items of the history.
+        among, without : list of ids, or a list of such lists with one for each user, optional
+            The only items that may be given, and items that may not. Unknown ones are skipped.
         """
         ids, is_one = asked_ids("users", users)
         rows, known = self._fitted.users.asked_places(ids, allows_new=True), self._fitted.histories
         ends = known.bounds[rows + 1]
         histories = known.stretches(np.where(rows == UNKNOWN, ends, known.bounds[rows]), ends)
-        return self._search(histories, k, exclude_seen, is_one)
+        return self._search(histories, k, exclude_seen, (among, without), is_one)
 
-    def recommend_for(self, histories: Any, k: int = 10, *, exclude_seen: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def recommend_for(
+        self, histories: Any, k: int = 10, *, exclude_seen: bool = True, among: Any = None, without: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """As `recommend`, for histories that need belong to no known user.
 
         Parameters
@@ -132,16 +137,11 @@ class NextItemRecommender(Ranker):
         histories : list of ids, or list of such lists
             Items from the earliest to the latest. New items are skipped, and a history that has no others gets the most
             popular items.
-        k, exclude_seen
+        k, exclude_seen, among, without
             As for `recommend`.
         """
-        known = self._fitted.items
-        column = _column_of(histories)
-        is_one = not column.is_list
-        items, bounds = (column, [0, len(column)]) if is_one else column.lists
-        places = known.asked_places(items, allows_new=True)
-        counts = np.concatenate([[0], np.cumsum(places != UNKNOWN)])
-        return self._search(Histories(places[places != UNKNOWN], counts[bounds]), k, exclude_seen, is_one)
+        lists = read_lists("histories", histories, self._fitted.items, is_ordered=True)
+        return self._search(lists.known, k, exclude_seen, (among, without), lists.is_one)
 
     @property
     def item_vectors_(self) -> np.ndarray:
@@ -220,21 +220,11 @@ class NextItemRecommender(Ranker):
         popularity = mx.nd.array(scipy.sparse.csr_array(counts[None] / counts.max()), mx.cpu(), "float32")
         self._state = _Fitted(users, items, histories, predictor, epochs, popularity)
 
-    def _search(self, histories: Histories, k: int, excludes: bool, is_one: bool) -> tuple[np.ndarray, np.ndarray]:
-        fitted = self._fitted
-        seen = histories.as_matrix(len(fitted.items)) if excludes else None
-        item_vectors, popularity = self._on_device(fitted.predictor.item_vectors, fitted.popularity)
-        plus = scipy.sparse.csr_array(histories.lengths[:, None] == 0, dtype=np.float32), popularity
-        vectors = fitted.predictor.vectors(histories)
-        return self._answer(*mx.retrieval.top_k(vectors, item_vectors, k, seen, plus), is_one)
-
-
-def _column_of(histories: Any) -> Column:
-    histories = list(histories) if isinstance(histories, Iterator) else histories
-    is_table = hasattr(histories, "columns") or scipy.sparse.issparse(histories)
-    if is_table or isinstance(histories, str | bytes | Mapping | Set):
-        raise BadType(f"histories must be a list of items in their order, or a list of such lists: {histories!r:.60}")
-    column = column_of("histories", histories)
-    if column.storage == "O" and any(isinstance(row, Set) for row in column.objects()):
-        raise BadType("a history must be a list of items in their order, which a set does not keep")
-    return column
+    def _search(
+        self, histories: Histories, k: int, excludes: bool, filters: Filters, is_one: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        predictor, popularity = self._fitted.predictor, self._fitted.popularity
+        seen = histories.as_matrix(len(self._fitted.items)) if excludes else None
+        is_empty = scipy.sparse.csr_array(histories.lengths[:, None] == 0, dtype=np.float32)
+        queries = predictor.vectors(histories), is_empty
+        return self._answer(queries, (predictor.item_vectors, popularity), k, seen, filters, is_one)

@@ -13,6 +13,9 @@ import symrt as mx
 from symrt.models.devices import PRECISIONS, context_of
 from symrt.models.errors import BadType, NotFitted, check_choice, check_count, check_real
 from symrt.models.ids import Ids
+from symrt.models.item_lists import exclusions
+
+Filters = tuple[Any, Any]  # `among` and `without`
 
 # Each model's fitted state, and what it searches on a GPU. They are kept apart, so that a pickle does not hold them.
 _ON_GPU: weakref.WeakKeyDictionary[Ranker, tuple[Any, Sequence[Any]]] = weakref.WeakKeyDictionary()
@@ -68,7 +71,16 @@ class Ranker:
             _ON_GPU[self] = self._fitted, arrays
         return arrays
 
-    def _answer(self, places: np.ndarray, scores: np.ndarray, is_one: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _answer(
+        self, queries: tuple[Any, Any], searched: tuple[Any, Any], k: int, seen: Any, filters: Filters, is_one: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best items and their scores. The queries and the searched items each have a dense and a sparse half."""
+        (vectors, terms), (item_vectors, item_terms) = queries, self._on_device(*searched)
+        found = [
+            mx.retrieval.top_k(vectors[rows], item_vectors, k, excluded, (terms[rows], item_terms))
+            for rows, excluded in exclusions(len(vectors), self._fitted.items, seen, *filters)
+        ]
+        places, scores = map(np.concatenate, zip(*found))
         items = self._fitted.items.at(places)
         return (items[0], scores[0]) if is_one else (items, scores)
 

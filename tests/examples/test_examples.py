@@ -174,3 +174,11 @@ def test_online_learning_resumes_in_a_new_process_and_beats_hashing(tmp_path):
     output = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert "ended with 80 rows" in output and "to the bit: True" in output
     assert figure(output, "growing table RMSE") < 0.8 * figure(output, "hashed table RMSE")
+
+
+def test_shop_goes_from_a_log_to_a_new_visitor(run):
+    output = run("shop")
+    assert figure(output, "next day's hit rate at 10") > 0.2  # Ten popular items would get about 0.16.
+    words = output.splitlines()[-1].replace(",", "").split()
+    seen, sold_out, offered = words[4], words[6], words[-5:]
+    assert {item[:3] for item in offered} == {seen[:3]} and not {seen, sold_out} & set(offered)

@@ -208,7 +208,7 @@ def test_features_place_users_and_items_that_have_no_interactions():
         return {"group": [f"g{n % GROUPS}" for n in numbers], name: [f"{name[0]}{n}" for n in numbers]}
 
     items = described("item", ITEMS) | {"tags": [["new"]] * (ITEMS + GROUPS), "price": np.arange(ITEMS + GROUPS) % 3}
-    model = small().fit(pairs(), user_features=described("user", USERS), item_features=items)
+    model = small(temperature=0.3).fit(pairs(), user_features=described("user", USERS), item_features=items)
     for group in range(GROUPS):
         for found, _ in (model.recommend(f"u{USERS + group}", 8), model.similar_items(f"i{ITEMS + group}", 8)):
             assert {int(item[1:]) % GROUPS for item in found} == {group}
