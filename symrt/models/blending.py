@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _ROUNDS, _CANDIDATES = 2, 100
 _USERS_AT_A_TIME = 128
 _HALF_GAIN_RANK, _PENALTY = 10, 4e-3
 _LIST_LENGTH = 10  # of the lists in which new items get their share
+_LAST, _MARGIN = -1e9, 1e-5  # a score below all others, and a gap that rounding does not close
 
 
 def fixed_blends(related_weight: float) -> dict[str, Blend]:
@@ -57,7 +59,8 @@ def fitted_blend(signals: Signals, asked: Asked, wanted: Any, blend: Blend) -> B
     for _ in range(_ROUNDS):
         found.append(signals.top_k(asked, blend, _CANDIDATES)[0])
         candidates = np.sort(np.hstack(found), axis=1)
-        is_real = np.diff(candidates, axis=1, prepend=-1) > 0  # not a repeat, nor an empty place
+        # Not a repeat, nor an empty place, nor a new item, whose score is no blend.
+        is_real = (np.diff(candidates, axis=1, prepend=-1) > 0) & ~signals.is_new[candidates]
         gains = wanted[rows, candidates].toarray() * is_real / wanted.sum(axis=1)[:, None]
         if np.count_nonzero(gains) < _LEAST_HELD // 10:
             break
@@ -73,11 +76,14 @@ def bonus_for_new_items(signals: Signals, asked: Asked, blend: Blend, most_share
     """What to add to the new items' scores, so that they have the share of the lists that they have of the items."""
     dense, _ = signals.halves(asked, blend)
     new = mx.retrieval.top_k(dense, signals.dense[signals.is_new], _LIST_LENGTH)[1]  # No link leads to them.
-    old = signals.top_k(asked, {**blend, "new": -1e9}, _LIST_LENGTH)[1]
-    # A user's nth new item is in their list if it passes the nth old one from the end.
-    gaps = np.sort(old[:, ::-1][new > -np.inf] - new[new > -np.inf])
-    places = min(round(min(signals.is_new.mean(), most_share) * new.size), len(gaps))
-    return max(float(gaps[places - 1 : places + 1].mean()) + 1e-4, 0) if places else 0
+    old = signals.top_k(asked, {**blend, "new": _LAST}, _LIST_LENGTH)[1][:, ::-1]
+    # A user's nth new item is in their list if it passes the nth old one from the end, or if there is none.
+    is_contest, is_free = (new > -np.inf) & (old > _LAST / 2), (new > -np.inf) & (old <= _LAST / 2)
+    gaps = np.sort(old[is_contest] - new[is_contest])
+    places = min(math.ceil(min(signals.is_new.mean(), most_share) * new.size) - int(is_free.sum()), len(gaps))
+    if places > 0:
+        return float(gaps[places - 1]) + _MARGIN
+    return float(gaps.min(initial=_MARGIN)) - _MARGIN
 
 
 def _values(signals: Signals, names: list[str], asked: Asked, candidates: np.ndarray) -> np.ndarray:

@@ -53,6 +53,11 @@ class Signals:
         self.names = [f"{source} {table}" for table in tables for source in _SOURCES] + [*links, "popularity"]
         if choices.times is not None:
             self.names += ["recent vector", "recent links", "trend"]
+        self._spreads = {name: _spread_of(table[counts > 0]) for name, table in tables.items()}
+        if regressed is not None and self.is_new.any():
+            # A fitted blend may subtract a cosine where other signals make up for it. A new item has no others.
+            tables["newcomer"] = item_vectors * self.is_new[:, None]
+            tables["vector"] = item_vectors - tables["newcomer"]
         self.dense = np.column_stack([*tables.values(), *numbers.values()]).astype(np.float32)
         # As a CSRNDArray, a search need not copy it.
         self.sparse = mx.nd.array(scipy.sparse.vstack(list(links.values()), "csr"), mx.cpu(), "float32")
@@ -60,7 +65,7 @@ class Signals:
         self._tables = {name: slice(n * width, (n + 1) * width) for n, name in enumerate(tables)}
         self._numbers = {name: len(tables) * width + n for n, name in enumerate(numbers)}
         self._energies = {name: matrix.power(2).sum(axis=1) for name, matrix in links.items()}
-        self._spreads = {name: _spread_of(table[counts > 0]) for name, table in tables.items()}
+        self._item_vectors = item_vectors
         self._roots = np.maximum(counts, 1).astype(np.float32) ** -0.5
 
     def halves(self, asked: Asked, blend: Blend) -> tuple[np.ndarray, Any]:
@@ -79,7 +84,11 @@ class Signals:
                 dense[:, self._tables[target]] += weight * vectors
             else:
                 sparse[target] += _scaled(history, self._energies[target], weight)
-        is_unknown = ~asked.vectors.any(axis=1) & (asked.histories.lengths == 0)
+        has_vector = asked.vectors.any(axis=1)
+        if "newcomer" in self._tables:
+            means = self._summary(chosen, "mean", "vector")
+            dense[:, self._tables["newcomer"]] = np.where(has_vector[:, None], asked.vectors, means)
+        is_unknown = ~has_vector & (asked.histories.lengths == 0)
         dense[is_unknown] = 0
         dense[is_unknown, self._numbers["fallback"]] = 1
         return dense, scipy.sparse.hstack(list(sparse.values()), "csr")
@@ -104,10 +113,11 @@ class Signals:
         # SciPy would copy the whole table, so take the rows first.
         items, places = np.unique(history.indices, return_inverse=True)
         history = scipy.sparse.csr_array((weights, places, history.indptr), (history.shape[0], len(items)))
-        sums = history @ self.dense[items, self._tables[table]]
+        rows = self._item_vectors[items] if table == "vector" else self.dense[items, self._tables[table]]
+        sums = history @ rows
         if source == "distinct":
             centre, precision = self._spreads[table]
-            sums = (sums - history.sum(axis=1)[:, None] * centre) @ precision
+            sums = (sums - (history @ rows.any(axis=1))[:, None] * centre) @ precision
         return unit_rows(sums)
 
 

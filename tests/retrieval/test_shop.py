@@ -104,6 +104,8 @@ def test_a_fitted_blend_scores_by_the_documented_signals(shop):
     assert shop.blend_["known"].keys() == signals.keys() and "own vector" not in shop.blend_["new"]
     for kind, (items, scores) in answers.items():
         wanted = sum(weight * signals[name] for name, weight in shop.blend_[kind].items())
+        cosines = signals["own vector" if kind == "known" else "mean vector"]
+        wanted[:, 180:] = cosines[:, 180:] + shop.blend_[kind]["new"]
         np.testing.assert_allclose(scores, np.take_along_axis(wanted, items, 1), atol=1e-3)
 
 
@@ -211,6 +213,7 @@ def test_new_items_get_their_share_of_the_places_in_their_own_aisles(shop):
         users, places = np.nonzero(items >= 180)
         assert len(users) / items.size == pytest.approx(share, abs=0.01)
         assert (items[users, places] % 6 == users % 6).mean() > 0.95
+    assert fit_shop(new_share=0).recommend(range(400))[0].max() < 180
 
 
 def test_a_saved_model_goes_on_as_it_would_have(shop, tmp_path):
@@ -225,7 +228,7 @@ def test_a_saved_model_goes_on_as_it_would_have(shop, tmp_path):
 
 def test_the_first_saved_format_goes_on_learning():
     model = models.load(FIXTURE)
-    with pytest.raises(mx.MXNetError, match="no vectors for item_features. Call fit"):
+    with pytest.raises(mx.MXNetError, match="no vectors for item_features"):
         model.partial_fit(item_features={"item": [9], "size": [1]})
     with pytest.raises(mx.MXNetError, match="no times"):
         model.partial_fit({"user": ["d"], "item": [4], "t": [1]}, time="t")
