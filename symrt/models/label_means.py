@@ -88,7 +88,7 @@ class LabelMeans:
         total could subtract. So the rows are dealt into folds, and each sees the earlier rows and the other folds.
 
         Rows that may have been given before come with `first_ids`, which they would have had before vocabularies grew.
-        One that is like an earlier row does not see that row, and is not counted again unless there are many such.
+        One that is like earlier rows does not see them, and is not counted again, unless there are many such.
         """
         own = np.column_stack([np.ones(len(ids)), weights, targets * weights[:, None]])
         row_keys, twins, first_twins = _row_keys(ids), np.zeros_like(own), np.zeros_like(own)
@@ -96,7 +96,7 @@ class LabelMeans:
             twins, first_twins = self.rows.of(row_keys), self.rows.of(_row_keys(first_ids))
             first_twins[(first_ids == ids).all(axis=1)] = 0
             own[(twins[:, 0] > 0) & (twins[:, 0] < _MANY_ALIKE)] = 0
-        twin, first_twin = (sums[:, 1:] / np.maximum(sums[:, :1], 1) for sums in (twins, first_twins))
+        twin, first_twin = _hidden(twins), _hidden(first_twins)
         is_as_first = ids == (ids if first_ids is None else first_ids)
         inputs, keys, sums = np.empty((len(ids), len(self.pairs), own.shape[1]), np.float32), [], []
         for place, (first, second) in enumerate(self.pairs):
@@ -115,6 +115,12 @@ class LabelMeans:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         return cls(state["pairs"], Totals(**state["totals"]), Totals(**state["rows"]))
+
+
+def _hidden(twins: np.ndarray) -> np.ndarray:
+    """A row may be any earlier one with its ids. So it sees none of a few, and of many all but an average one."""
+    counts = twins[:, :1]
+    return twins[:, 1:] / np.where(counts < _MANY_ALIKE, 1, counts)
 
 
 def _row_keys(ids: np.ndarray) -> np.ndarray:

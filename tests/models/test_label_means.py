@@ -93,3 +93,12 @@ def test_what_cannot_have_them_is_named():
         SparseClassifier(**MEANS).partial_fit(*matches(50, 0))
     with pytest.raises(mx.MXNetError, match="at most 10 classes"):
         SparseClassifier(**MEANS).fit(matches(50, 0)[0], np.arange(50) % 11)
+
+
+def test_a_row_that_comes_again_sees_nothing_of_its_label_through_its_twins():
+    ids, weights, seen = np.array([[0, 2], [0, 2], [0, 2], [0, 3], [1, 2]]), np.array([5.0, 1, 1, 1, 1]), []
+    for own in (-1, 1):
+        targets = np.array([[own], [1], [-1], [1], [-1]], float)
+        means, _ = LabelMeans.chosen_on(ids, targets).after(ids, targets, weights)
+        seen.append(means.after(ids, targets, weights, first_ids=ids)[1][0])
+    np.testing.assert_allclose(*seen, atol=1e-6)
