@@ -7,7 +7,7 @@ import datetime
 import functools
 import itertools
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MappingView, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,6 +116,8 @@ class Column:
             return cls(name, Text.of_strings(objects))
         if types in ({float}, {bool}) or (types == {int} and min(objects) >= -(2**63) and max(objects) < 2**63):
             return cls(name, np.array(objects, types.pop()))
+        if other_lists := set(filter(_is_other_list, types)):
+            objects = [objects_of(value) if type(value) in other_lists else value for value in objects]
         return cls(name, np.fromiter(objects, object, len(objects)))
 
     def __len__(self) -> int:
@@ -333,6 +335,22 @@ class Column:
         if self.storage == "c":
             raise MXNetValueError(f"Complex data not supported: see column {self.name!r}")
         return _read_text(self._text, self.decimal) if self.storage in "TO" else _read_array(self.values)
+
+
+def objects_of(values: Any) -> list[Any]:
+    """The Python objects by which a column's own library shows its values."""
+    values = values.asnumpy() if hasattr(values, "asnumpy") else values
+    for method in ("to_pylist", "tolist", "to_list"):
+        if hasattr(values, method):
+            return getattr(values, method)()
+    return list(values)
+
+
+def _is_other_list(kind: type) -> bool:
+    """Such as a range, or a column of pandas, Polars or Arrow, which would otherwise be read as its printed text."""
+    if issubclass(kind, (*LIST_TYPES, str, bytes, bytearray, memoryview, np.generic)):
+        return False
+    return issubclass(kind, Sequence | MappingView) or (hasattr(kind, "__array__") and hasattr(kind, "__len__"))
 
 
 def distinct(texts: list[str]) -> tuple[list[str], np.ndarray]:

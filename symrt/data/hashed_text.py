@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symrt.data.columns import Column, Lists
+from symrt.data.columns import Column, Lists, objects_of
 from symrt.data.kernels import compiled
-from symrt.data.sources import column_of, objects_of
+from symrt.data.sources import column_of
 from symrt.data.text import FEW_ROWS, Text, encoded
 from symrt.data.values import exact_below, is_missing
 from symrt.storage.errors import MXNetValueError

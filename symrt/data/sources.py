@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from symrt.data.columns import Column, Lists
+from symrt.data.columns import Column, Lists, objects_of
 from symrt.data.text import Text
 from symrt.storage.errors import MXNetTypeError
 
@@ -38,15 +38,6 @@ def column_of(name: str, values: Any) -> Column:
     elif is_a(values, "polars", "Series") and _suits_arrow(values):
         column = _from_arrow(name, values.to_arrow())
     return Column.of_objects(name, objects_of(values)) if column is None else column
-
-
-def objects_of(values: Any) -> list[Any]:
-    """The Python objects by which a column's own library shows its values."""
-    values = values.asnumpy() if hasattr(values, "asnumpy") else values
-    for method in ("to_pylist", "tolist", "to_list"):
-        if hasattr(values, method):
-            return getattr(values, method)()
-    return list(values)
 
 
 def named_columns(table: Any) -> list[tuple[Any, Any]] | None:

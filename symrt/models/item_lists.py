@@ -26,6 +26,8 @@ class ItemLists(NamedTuple):
 
 def read_lists(name: str, given: Any, items: Ids, is_ordered: bool) -> ItemLists:
     column, bounds, is_one = flattened(name, given, is_ordered)
+    if column.storage == "b":
+        raise BadType(f"{name} must list items, not True and False; for a mask, pass items_[mask]")
     places = items.asked_places(column, allows_new=True)
     is_known = places != UNKNOWN
     counts = np.concatenate([[0], np.cumsum(is_known)])

@@ -181,6 +181,8 @@ class Recommender(Ranker):
             return self.fit(interactions, columns=columns, weight=weight, time=time, **features)
         self._check_settings()
         old = self._fitted
+        if self.factors != (factors := self.item_vectors_.shape[1]):
+            raise BadValue(f"the model was fitted with factors={factors}, which partial_fit cannot change; call fit")
         given = {"columns": columns, "weight": weight, "time": time}
         layout = old.layout._replace(**{name: value for name, value in given.items() if value is not None})
         if time is not None and old.choices.times is None:

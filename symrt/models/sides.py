@@ -48,6 +48,11 @@ def read_side(
             raise BadValue(
                 f"{noun}_features has {features.shape[0]} rows, but the matrix has {log.shape[axis]} {noun}s"
             )
+        if known is not None and features.shape[0] < len(known):
+            raise BadValue(
+                f"{noun}_features has {features.shape[0]} rows, but the model has {len(known)} {noun}s. With no column "
+                f"of ids, it needs a row for each, and then the new {noun}s' rows"
+            )
     else:
         described = [read_ids(frame.column(id_column[0])) for frame in frames]
     ids, old_places = _with(noun, known, parts)

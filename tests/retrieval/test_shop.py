@@ -1,5 +1,6 @@
 """What a shop asks of the recommender: new users, filters, weights, times, updates, new items and a fitted blend."""
 
+import collections
 import pickle
 
 import numpy as np
@@ -250,3 +251,21 @@ def test_a_bad_day_leaves_the_model_as_it_was(shop, change, cause):
     with pytest.raises(mx.MXNetError, match=cause):
         shop.partial_fit({"user": [999], "item": [1], "w": [1], "t": [2]} | change)
     assert len(shop.users_) == 400
+
+
+@pytest.mark.parametrize("kind", [pd.Series, pd.array, pd.Index, collections.deque, lambda x: dict.fromkeys(x).keys()])
+def test_histories_may_be_any_kind_of_list(kind):
+    model = small(epochs=1).fit({"user": list("aabbcc"), "item": ["tea", "jam", "jam", "rye", "oil", "fig"]})
+    items, _ = model.recommend_for([kind(["oil"]), kind(["tea", "jam"])], 1)
+    assert items.tolist() == [["fig"], ["rye"]]
+    with pytest.raises(mx.MXNetError, match="mask"):
+        model.recommend("a", among=model.items_ == "oil")
+
+
+def test_an_update_refuses_what_it_would_misread_or_ignore():
+    model = small(epochs=1).fit(sp.csr_array(choices()), item_features={"aisle": ["a", "b"] * (ITEMS // 2)})
+    with pytest.raises(mx.MXNetError, match="a row for each"):
+        model.partial_fit(item_features={"aisle": ["b"]})
+    model.factors += 1
+    with pytest.raises(mx.MXNetError, match="factors="):
+        model.partial_fit()
