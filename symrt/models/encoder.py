@@ -81,6 +81,8 @@ class Encoder:
     ) -> None:
         if not isinstance(columns, Mapping | None):
             raise BadType(f"columns must be a dict from a column's name to its role, not {columns!r:.100}")
+        if not isinstance(read_options, Mapping | None):
+            raise BadType(f"read_options must be a dict, not {read_options!r:.100}")
         for name, role in (columns or {}).items():
             check_choice(f"the role of column {name!r}", role, ROLES)
         check_choice("categories", categories, CATEGORIES)

@@ -6,6 +6,8 @@ import numbers
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 import symrt as mx
 
 
@@ -27,7 +29,7 @@ class Diverged(BadValue):
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if not isinstance(value, str | bool | None) or value not in choices:
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
         raise BadValue(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 

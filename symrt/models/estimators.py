@@ -176,6 +176,8 @@ class SparseEstimator(BaseEstimator):
                 )
         scorer_of(self.scoring)
         fit = self._start(X, y, sample_weight)
+        if not self.early_stopping and self.hold_out != "auto":
+            raise BadValue(f"hold_out={self.hold_out!r} holds rows out, which early_stopping=False turns off; drop one")
         judged = None if eval_set is None else self._eval_examples(eval_set)
         with mx.random.own_generators(None):
             fitted = fit.whole(self._new_encoder("vocabulary"), self._new_survey(None, fit.label_dtype), judged)
@@ -427,6 +429,7 @@ class SparseEstimator(BaseEstimator):
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("early_stopping", self.early_stopping, ["auto", True, False])
         check_choice("label_means", self.label_means, ["auto", True, False])
+        check_choice("refit", self.refit, [True, False])
         holding_out.parsed(self.hold_out)
 
     def _new_encoder(self, usual_categories: str) -> Encoder:
