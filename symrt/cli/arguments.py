@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import symrt
 
 _WORDS = {"true": True, "false": False, "none": None, "\\t": "\t"}
+_FLAGS_OF_SETTINGS = {"columns": "--role", "read_options": "--read", "progress": "--quiet"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -85,6 +86,13 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
 
 def _check(command: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     given = {name for name, value in vars(options).items() if value not in (None, False, [])}
+    if blank := [name for name, value in vars(options).items() if value == ""]:  # as from an unset shell variable
+        command.error(f"the value of {blank[0]} is empty")
+    if getattr(options, "output", None) == "-":
+        command.error("--output needs a file's name, not '-'; without it, predict writes to the standard output")
+    for name, _ in getattr(options, "set", ()):
+        if name in _FLAGS_OF_SETTINGS:
+            command.error(f"use {_FLAGS_OF_SETTINGS[name]} in place of --set {name}")
     if hasattr(options, "label") and not given & {"label", "libsvm"}:
         command.error("name the column to predict with --label")
     for flag, others in {"libsvm": ("label", "weight", "role", "keep"), "resume": ("task", "role", "eval")}.items():

@@ -25,15 +25,18 @@ from symrt.storage.atomic import atomic_write
 from symrt.storage.errors import MXNetValueError
 
 _ESTIMATORS = {"classify": SparseClassifier, "regress": SparseRegressor}
+_TASKS_OF_SETTINGS = {"class_weight": "classify", "loss": "regress"}
+_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet"}
+_LIBSVM_OPTIONS = {"num_features", "one_based", "weights", "header", "encoding"}
 
 
 def fit(options: Namespace) -> None:
-    _check_output(options.output, [*options.files, *(options.eval or ())])
+    _check_model_output(options.output, [*options.files, *(options.eval or ())])
     model = _loaded(options.resume, options) if options.resume else None
     rows, labels, weights = _examples(options.files, options, model)
     if model is None:
         model = _ESTIMATORS[options.task or _task(rows, labels, options)](columns=dict(options.role) or None)
-        model.read_options = None if options.libsvm else dict(options.read) or None
+        model.read_options = dict(options.read) or None
     _apply_settings(model, dict(options.set))
     model.progress = False if options.quiet else None
     if options.resume:
@@ -49,7 +52,7 @@ def fit(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     _check_output(options.output, [*options.files, options.model])
     model = _loaded(options.model, options)
-    rows = _read_libsvm(options.files, options, model.n_features_in_)[0] if options.libsvm else options.files
+    rows = _read_libsvm(options.files, model.read_options, model.n_features_in_)[0] if options.libsvm else options.files
     names = ["prediction", *(f"probability_{name}" for name in getattr(model, "classes_", ()))]
     if repeated := set(names).intersection(options.keep):
         raise MXNetValueError(f"--keep names {min(repeated)!r}, which is also a column of the result")
@@ -59,7 +62,7 @@ def predict(options: Namespace) -> None:
     with target as stream, tqdm(unit=" rows", disable=None if is_watched and not options.quiet else True) as bar:
         header = [[*options.keep, *names]]  # It waits for the first rows, so that an early error prints no table.
         for frame in model.encoder_.frames_of(rows, model.read_options):
-            kept = [frame.column(name).spelled() for name in options.keep]
+            kept = [_cells(frame.column(name)) for name in options.keep]
             write_rows(stream, [*header, *zip(*kept, *_predictions(model, frame))])
             header = []
             bar.update(frame.rows)
@@ -73,7 +76,7 @@ def score(options: Namespace) -> None:
 
 
 def export(options: Namespace) -> None:
-    _check_output(options.output, [options.model])
+    _check_model_output(options.output, [options.model])
     _loaded(options.model, options).to_onnx(options.output)
 
 
@@ -82,18 +85,29 @@ def _check_output(output: str | None, inputs: Iterable[str]) -> None:
     if output is None:
         return
     target = Path(output).resolve()
-    if target.is_dir() or not target.parent.is_dir():
+    if output.endswith(os.sep) or target.is_dir() or not target.parent.is_dir():
         raise MXNetValueError(f"--output must name a file in a folder that exists, not {output!r}")
     for source in filter(os.path.exists, inputs):
         if Path(source).resolve() in target.parents or (target.exists() and target.samefile(source)):
             raise MXNetValueError(f"--output would write into {source!r}, which is an input; choose another place")
 
 
+def _check_model_output(output: str, inputs: Iterable[str]) -> None:
+    """In `-o *.csv`, the first table would be taken for the output."""
+    _check_output(output, inputs)
+    if _TABLE_SUFFIXES.intersection(Path(output.lower()).suffixes):
+        raise MXNetValueError(f"--output names the model to write, but {output!r} is a table's name")
+
+
 def _loaded(path: str, options: Namespace) -> Any:
     model = load(path)
     if not isinstance(model, SparseClassifier | SparseRegressor):
         raise MXNetValueError(f"{path} holds a {type(model).__name__}, which only Python programs can use")
-    if getattr(options, "read", None) and not options.libsvm:
+    has_columns = bool(model.encoder_.roles)
+    if hasattr(options, "libsvm") and options.libsvm == has_columns:
+        advice = "a table; leave --libsvm out" if has_columns else "a sparse matrix; give --libsvm and such files"
+        raise MXNetValueError(f"{path} was fitted on {advice}")
+    if getattr(options, "read", None):
         model.read_options = dict(model.read_options or {}) | dict(options.read)
     return model
 
@@ -108,14 +122,18 @@ def _apply_settings(model: Any, settings: dict[str, Any]) -> None:
 def _examples(files: list[str], options: Namespace, model: Any) -> tuple[Any, Any, Any]:
     """The rows, labels and weights, as the estimators take them."""
     if options.libsvm:
-        return _read_libsvm(files, options, model and model.n_features_in_)
+        if model is None:
+            return _read_libsvm(files, dict(options.read), None)
+        return _read_libsvm(files, model.read_options, model.n_features_in_)
     return files, options.label, options.weight
 
 
-def _read_libsvm(files: list[str], options: Namespace, width: int | None) -> tuple[Any, Any, Any]:
-    read = dict(options.read)
-    if unknown := sorted(read.keys() - {"num_features", "one_based", "weights", "header", "encoding"}):
+def _read_libsvm(files: list[str], read_options: dict[str, Any] | None, width: int | None) -> tuple[Any, Any, Any]:
+    read = dict(read_options or {})
+    if unknown := sorted(read.keys() - _LIBSVM_OPTIONS):
         raise MXNetValueError(f"--read {unknown[0]} is no option of a libsvm file")
+    if width is not None:
+        read.pop("num_features", None)
     features, labels, *weights = mx.io.load_libsvm(files, dtype="float64", **read)
     matrix = features.asscipy()
     if width is not None:  # A file is only as wide as its largest index, and a model knows none beyond its own.
@@ -129,12 +147,15 @@ def _validation(rows: Any, options: Namespace) -> dict[str, Any]:
     if not options.eval:
         return {}
     if options.libsvm:
-        return {"eval_set": _read_libsvm(options.eval, options, rows.shape[1])}
+        return {"eval_set": _read_libsvm(options.eval, dict(options.read), rows.shape[1])}
     return {"eval_set": (options.eval, options.label, options.weight)}
 
 
 def _task(rows: Any, labels: Any, options: Namespace) -> str:
     """Words, or two values, are classes. Fractions are quantities. Anything else may be either."""
+    for name, _ in options.set:
+        if name in _TASKS_OF_SETTINGS:
+            return _TASKS_OF_SETTINGS[name]
     found: set[int] = set()
     numbers: set[float] = set()
     for column in _label_columns(rows, labels, options):
@@ -153,6 +174,12 @@ def _label_columns(rows: Any, labels: Any, options: Namespace) -> Iterator[Colum
     if options.libsvm:
         return iter([column_of("label", labels)])
     return (frame.column(labels) for frame in frames_of(rows, dict(options.read), [labels]))
+
+
+def _cells(column: Column) -> list[str]:
+    if column.is_list:
+        raise MXNetValueError(f"--keep names {column.name!r}, which holds lists; a CSV cell holds one value")
+    return column.spelled()
 
 
 def _predictions(model: Any, frame: Frame) -> list[list[Any]]:

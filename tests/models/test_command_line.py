@@ -131,6 +131,12 @@ def test_libsvm_files_may_differ_in_width(run):
         ("fit rows.csv --label clicked -o absent/model", 1, "a folder that exists"),
         ("fit rows.csv --label clicked -o ./rows.csv", 1, "is an input"),
         ("fit . --label clicked -o model", 1, "is an input"),
+        ("fit --label clicked -o other.CSV rows.csv", 1, "a table's name"),
+        ("fit rows.csv --label clicked -o models/", 1, "a folder that exists"),
+        ("fit rows.csv --label clicked -o model --resume=", 2, "resume is empty"),
+        ("fit rows.csv --label clicked -o model --role site=drop --set columns={}", 2, "use --role"),
+        ("fit rows.csv --label clicked -o model --set refit=no", 1, "refit must be"),
+        ("predict model rows.csv -o -", 2, "standard output"),
         ("predict rows.csv rows.csv", 1, "rows.csv"),
         ("predict encoder rows.csv", 1, "Encoder"),
     ],
@@ -159,3 +165,25 @@ def test_a_closed_pipe_ends_it_in_silence(run, frame, monkeypatch):
         assert process.stdout.readline().startswith(b'"prediction"')
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_a_model_keeps_how_libsvm_files_are_numbered(run):
+    Path("train").write_text("+1 1:1\n-1 2:1\n" * 40)
+    Path("test").write_text("1 1:1 9:1\n-1 2:1\n")
+    run(f"fit train --libsvm --read one_based=true --read num_features=3 -o model {QUICK}")
+    assert json.loads(run("score model test --libsvm"))["accuracy"] == 1
+    assert pd.read_csv(io.StringIO(run("predict model test --libsvm"))).prediction.tolist() == [1, -1]
+    assert "give --libsvm" in run("predict model rows.csv", 1)
+
+
+def test_a_loss_shows_the_task(run):
+    run(f"fit rows.csv --label clicked -o model --set loss=poisson {QUICK}")
+    assert load("model").loss == "poisson"
+
+
+def test_rows_that_do_not_suit_the_model_or_the_result_are_refused(run, frame):
+    run(f"fit rows.csv --label clicked -o model {QUICK}")
+    frame.assign(tags=[[1, 2]] * len(frame)).to_parquet("rows.parquet")
+    Path("matrix").write_text("1 0:1 1:2\n")
+    assert "holds lists" in run("predict model rows.parquet --keep tags", 1)
+    assert "leave --libsvm out" in run("predict model matrix --libsvm", 1)
