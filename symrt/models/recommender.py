@@ -335,10 +335,8 @@ class Recommender(Ranker):
         model = cls(**state["settings"])
         model._check_settings()
         users, items = (_saved_side(ids, state) for ids in saved_ids(state))
-        chosen, related, regressed = (
-            None if state.get(name) is None else scipy.sparse.csr_array(state[name].asscipy())
-            for name in ("chosen", "related", "regressed")
-        )
+        chosen, related = (scipy.sparse.csr_array(state[name].asscipy()) for name in ("chosen", "related"))
+        regressed = None if state.get("regressed") is None else scipy.sparse.csr_array(state["regressed"].asscipy())
         choices, count, width = Choices(chosen, state.get("times")), len(items.ids), users.vectors.units.shape[-1]
         related = related[:count]  # The first version has one more row.
         is_sound = (

@@ -84,7 +84,7 @@ class Signals:
                 dense[:, self._tables[target]] += weight * vectors
             else:
                 sparse[target] += _scaled(history, self._energies[target], weight)
-        has_vector = asked.vectors.any(axis=1)
+        has_vector = np.count_nonzero(asked.vectors, axis=1) > 0
         if "newcomer" in self._tables:
             means = self._summary(chosen, "mean", "vector")
             dense[:, self._tables["newcomer"]] = np.where(has_vector[:, None], asked.vectors, means)
