@@ -178,7 +178,7 @@ def test_online_learning_resumes_in_a_new_process_and_beats_hashing(tmp_path):
 
 def test_shop_goes_from_a_log_to_a_new_visitor(run):
     output = run("shop")
-    assert figure(output, "next day's hit rate at 10") > 0.2  # Ten popular items would get about 0.16.
+    assert figure(output, "next day's hit rate at 10") > 0.25  # Ten popular items would get about 0.19.
     words = output.splitlines()[-1].replace(",", "").split()
     seen, sold_out, offered = words[4], words[6], words[-5:]
     assert {item[:3] for item in offered} == {seen[:3]} and not {seen, sold_out} & set(offered)

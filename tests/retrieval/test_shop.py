@@ -269,3 +269,10 @@ def test_an_update_refuses_what_it_would_misread_or_ignore():
     model.factors += 1
     with pytest.raises(mx.MXNetError, match="factors="):
         model.partial_fit()
+
+
+def test_the_next_item_recommender_takes_the_same_filters():
+    model = models.NextItemRecommender(8, epochs=1, random_state=0).fit(pairs())
+    for ask, given in (model.recommend, "u1"), (model.recommend_for, ["i1", "i5"]):
+        ranking = ask(given, 6)[0]
+        assert ask(given, 2, among=ranking[2:], without=ranking[:3])[0].tolist() == ranking[3:5].tolist()
