@@ -25,6 +25,7 @@ from typing import Any
 
 import numpy as np
 
+from symrt.ops.cpu.processor import processor
 from symrt.storage.atomic import atomic_write
 from symrt.storage.dtypes import FLOAT64, INT32, INT64, UINT8
 
@@ -145,26 +146,12 @@ def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
 
-@functools.cache
-def _processor() -> tuple[str, str]:
-    import llvmlite.binding as llvm
-
-    try:
-        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot list the features of some processors
-        return llvm.get_host_cpu_name(), ""
-
-
-def has_avx512() -> bool:
-    return "+avx512f" in _processor()[1].split(",")
-
-
 def _machine() -> Any:
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    (name, features), target = _processor(), llvm.Target.from_triple(llvm.get_process_triple())
+    (name, features), target = processor(), llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
 
 
@@ -181,7 +168,7 @@ def _engine() -> Any:
 def _environment() -> str:
     import llvmlite
 
-    return repr([llvmlite.__version__, sys.platform, object.__basicsize__, _processor()]) + "".join(
+    return repr([llvmlite.__version__, sys.platform, object.__basicsize__, processor()]) + "".join(
         _read(_HERE / name) for name in _SHARED_SOURCES
     )
 

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from symrt.ops.cpu.jit import has_avx512
+from symrt.ops.cpu.processor import has_avx512
 from symrt.ops.cpu.vector_type import INT32, INT64, Span, Vector, as_vector, common_vector, repeat
 
 _CACHE_LINE = 64

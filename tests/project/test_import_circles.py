@@ -9,7 +9,6 @@ ROOT = Path(__file__).parents[2]
 ALLOWED = {
     ("symrt.ops.core.record", "symrt.ops.core.builder"),  # for annotations: a record's functions take these types,
     ("symrt.ops.core.record", "symrt.ops.core.kernel"),  # which in turn hold the record
-    ("symrt.ops.cpu.simd", "symrt.ops.cpu.jit"),  # to ask what the processor has
 }
 
 

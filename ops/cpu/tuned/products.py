@@ -8,7 +8,8 @@ from typing import Any
 from symrt.ops.core.kernel import Call, tuned
 from symrt.ops.core.launch import Launch, Parts
 from symrt.ops.core.sizes import Size, estimate
-from symrt.ops.cpu.jit import Compiled, has_avx512, kernel
+from symrt.ops.cpu.jit import Compiled, kernel
+from symrt.ops.cpu.processor import has_avx512
 from symrt.ops.cpu.tuned.blocks import ArrayBlock, copy_block, strides_of
 from symrt.ops.cpu.tuned.common import REALS, add_slabs, count_of, fraction, tiling
 
