@@ -32,6 +32,7 @@ ROWWISE_BY_PARTS = """
 # The operators for which one program may not serve every batch size, and why.
 BINDS_AGAIN = {
     "Custom": "the user's code infers its shapes from numbers",
+    "_from_sizes": "a quotient that is rounded down has no one formula for every batch",
     "diag": "the step along a diagonal depends on the sizes",
     "slice": "a range that is clipped to the batch, or has a step, has no one formula for its length",
     "squeeze": "a batch of one row loses its axis",

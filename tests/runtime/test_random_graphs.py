@@ -51,9 +51,9 @@ def run_without(names, seed):
     return steps, *graph.step(executor, graph.draw_heads(), mx.cpu())
 
 
-# tests/graphs and test_bags.py cover the first two. The others serve a Module's programs and float32 tables, as in the
-# whole training runs.
-TESTED_ELSEWHERE = "sample_products", "pool_bags", "defer_sums", "fuse_sums", "sum_while_grouping"
+# tests/graphs, test_table_costs.py and test_bags.py cover the first three. The others serve a Module's programs and
+# float32 tables, as in the whole training runs.
+TESTED_ELSEWHERE = "sample_products", "sample_outputs", "pool_bags", "defer_sums", "fuse_sums", "sum_while_grouping"
 NAMES = [name for name in passes.NAMES if name not in TESTED_ELSEWHERE]
 
 
