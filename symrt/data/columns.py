@@ -340,7 +340,7 @@ class Column:
 def objects_of(values: Any) -> list[Any]:
     """The Python objects by which a column's own library shows its values."""
     values = values.asnumpy() if hasattr(values, "asnumpy") else values
-    for method in ("to_pylist", "tolist", "to_list"):
+    for method in ("to_pylist", "tolist", "to_list", "as_py"):
         if hasattr(values, method):
             return getattr(values, method)()
     return list(values)
