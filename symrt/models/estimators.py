@@ -176,6 +176,7 @@ class SparseEstimator(BaseEstimator):
                 )
         scorer_of(self.scoring)
         fit = self._start(X, y, sample_weight)
+        check_choice("refit", self.refit, [True, False])
         if not self.early_stopping and self.hold_out != "auto":
             raise BadValue(f"hold_out={self.hold_out!r} holds rows out, which early_stopping=False turns off; drop one")
         judged = None if eval_set is None else self._eval_examples(eval_set)
@@ -429,7 +430,6 @@ class SparseEstimator(BaseEstimator):
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("early_stopping", self.early_stopping, ["auto", True, False])
         check_choice("label_means", self.label_means, ["auto", True, False])
-        check_choice("refit", self.refit, [True, False])
         holding_out.parsed(self.hold_out)
 
     def _new_encoder(self, usual_categories: str) -> Encoder:

@@ -56,6 +56,7 @@ class Judge:
 
     def __init__(self, objective: Objective, rows: Encoded, scoring: Any) -> None:
         self._objective, self._labels, self._scorer = objective, rows["label"], scorer_of(scoring)
+        self._scoring = scoring
         self._weights = rows["sample_weight"] / rows["sample_weight"].mean()
         # This also finds a scorer that does not suit the labels, before any training.
         self._of_constant = self.verdict(np.tile(objective.first_prediction(), (count_of(rows), 1)))
@@ -96,12 +97,12 @@ class Judge:
         try:
             score = float(scorer(model, predictions, objective.as_given(self._labels), **options))
         except (ValueError, TypeError, AttributeError) as error:
-            raise BadValue(
-                f"scoring={scorer!r} cannot score the held-out rows: {error}. "
-                "A function of the labels and the predictions must be wrapped by sklearn.metrics.make_scorer"
-            ) from error
+            advice = "A function of the labels and the predictions must be wrapped by sklearn.metrics.make_scorer"
+            if isinstance(self._scoring, str):
+                advice = "Choose a scorer that suits these labels"
+            raise BadValue(f"scoring={self._scoring!r} cannot score the held-out rows: {error}. {advice}") from error
         if np.isnan(score):
-            raise BadValue(f"scoring={scorer!r} gives NaN for the held-out rows, which may lack a class")
+            raise BadValue(f"scoring={self._scoring!r} gives NaN for the held-out rows, which may lack a class")
         return score
 
 

@@ -136,6 +136,7 @@ def test_gains_too_small_to_matter_end_a_candidate():
         ({"hold_out": "last", "early_stopping": False}, None, "drop one"),
         ({"refit": "no"}, None, "refit must be"),
         ({"read_options": "cp1252"}, None, "read_options must be a dict"),
+        ({"scoring": "f1_samples"}, None, "scoring='f1_samples' cannot score .* suits these labels"),
         ({"scoring": "auc"}, None, "such as 'roc_auc', not 'auc'"),
         ({"scoring": metrics.f1_score}, None, "make_scorer"),
         ({}, [({}, []), ({}, [])], "eval_set must be one tuple"),
