@@ -154,10 +154,6 @@ def integers(default: Any = REQUIRED, holes: bool = False) -> Attribute:
     return Attribute("a tuple of integers", _to_tuple(_to_int, holes), default)
 
 
-def reals(default: Any = REQUIRED) -> Attribute:
-    return Attribute("a tuple of numbers", _to_tuple(float), default)
-
-
 def choice(*options: str, default: Any = REQUIRED) -> Attribute:
     return Attribute("one of " + ", ".join(map(repr, options)), lambda value: options[options.index(value)], default)
 

@@ -40,7 +40,7 @@ def to_other_ranks(call: Call) -> Step:
     return lambda: call.attrs.exchange.offer(gradients)
 
 
-OFFER_GRADIENTS = define(
+define(
     "_offer_gradients",
     "Hands this rank's gradients to the `exchange`. `names` has the parameter of each input: a whole gradient is one "
     "input, and a compact one is two.",

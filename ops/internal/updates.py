@@ -77,7 +77,7 @@ def changed_rows(call: Call) -> Step:
     return lambda: copy_update(target, source, rows_named_by(changed))
 
 
-COPY_UPDATE = define(
+define(
     "_copy_update",
     "Brings a copy of a weight, in any dtype and on any device, up to date. After a `lazy` update, the last input says "
     "which rows have changed: it is their numbers, or a row_sparse array that stores them.",
@@ -105,7 +105,7 @@ def _call_optimizer(call: Call) -> None:
         weight.update_by(call.attrs.update, gradient)
 
 
-CALL_OPTIMIZER = define(
+define(
     "_call_optimizer",
     "Calls `update`, an optimizer's Python code, with a whole gradient. It changes the weight. The other inputs are "
     "as for `_update`.",

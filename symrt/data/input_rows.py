@@ -97,15 +97,6 @@ def cut(rows: InputRows, size: int, device: Device = CPU, axis: int = 0) -> Iter
     return map(to_ndarray, parts, itertools.repeat(device))
 
 
-def first_rounded_id(numbers: np.ndarray) -> int | None:
-    """Where, in the flattened array, the first whole number is that float32 would change."""
-    flat = numbers.reshape(-1)
-    places = ((abs(flat) > 2**24) & (abs(flat) <= 2.0**64)).nonzero()[0]
-    large = flat[places]
-    rounded = places[(large == large.round()) & (large != large.astype(np.float32))]
-    return int(rounded[0]) if len(rounded) else None
-
-
 def join(pieces: Sequence[InputRows]) -> InputRows:
     """The rows of all the pieces, one after another."""
     if len(pieces) == 1:

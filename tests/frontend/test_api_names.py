@@ -225,3 +225,32 @@ def test_the_docs_list_exactly_the_public_names():
         operators = [name for name in module.__all__ if hasattr(getattr(module, name), "__signature__")]
         exported = {name: getattr(module, name) for name in module.__all__ if name not in operators}
         assert {name for name, value in exported.items() if value not in list(listed)} == names, module.__name__
+
+
+def public_callables():
+    """The functions and classes of docs/api.md that a user calls, and those classes' methods."""
+    page = (Path(__file__).resolve().parents[2] / "docs" / "api.md").read_text()
+    made_by_functions = mx.nd.NDArray, mx.sym.Symbol, mx.executor.Executor
+    for path, names in re.findall(r"^\| `(.*?)`.* \| (`.*`) \|$", page.partition("## Classes")[0], re.MULTILINE):
+        for name in re.findall(r"`(.*?)`", names):
+            value = getattr(find(mx, path.removeprefix("mx")), name)
+            if not (inspect.isclass(value) and issubclass(value, made_by_functions)):
+                yield f"{path}.{name}", value
+            if inspect.isclass(value):
+                methods = inspect.getmembers(value, inspect.isroutine)
+                yield from ((f"{path}.{name}.{key}", one) for key, one in methods if key[0] != "_")
+
+
+def test_each_public_callable_documents_its_parameters():
+    """In a section or, if it has few, in a sentence. `*args` and `**kwargs` say nothing by their names."""
+    gaps, checked = {}, 0
+    for path, value in public_callables():
+        is_ours = callable(value) and (getattr(value, "__module__", None) or "").startswith("symrt")
+        is_error = inspect.isclass(value) and issubclass(value, Exception)
+        if not is_ours or is_error or path.endswith(".from_state"):  # which only `models.load` calls
+            continue
+        words, checked = {"self", "args", *re.findall(r"\w+", inspect.getdoc(value) or "")}, checked + 1
+        parameters = inspect.signature(value).parameters.values()
+        if missing := [one.name for one in parameters if one.kind != one.VAR_KEYWORD and one.name not in words]:
+            gaps[path] = missing
+    assert checked > 500 and gaps == {}

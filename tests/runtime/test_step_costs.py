@@ -27,13 +27,14 @@ def python_calls(action):
     return calls
 
 
-@pytest.mark.parametrize("name", ["wide_deep_b1024", "fm_b1024"])
-def test_a_steady_step_makes_at_most_thirty_eight_python_calls(name):
+@pytest.mark.parametrize(("name", "most"), [("wide_deep_b1024", 30), ("fm_b1024", 38)])
+def test_a_steady_step_makes_few_python_calls(name, most):
+    """The second has more for Adam's rates, which change on every step, and for its row_sparse weights."""
     run = symbolic.prepare(workloads.make(name, 0.3, batches=3), "cpu")
     for number in range(20):
         run.step(number)
     calls = python_calls(lambda: run.step(20))
-    assert len(calls[2:]) <= 38, calls  # the first two are the lambda and the benchmark's
+    assert len(calls[2:]) <= most, calls  # the first two are the lambda and the benchmark's
 
 
 def test_other_sizes_bind_nothing_and_compile_nothing(monkeypatch):

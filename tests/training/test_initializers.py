@@ -68,7 +68,9 @@ def test_a_registered_initializer_serves_a_variable():
         def _init_weight(self, name, arr):
             arr[:] = self.first + np.arange(arr.size)
 
-    module = mx.mod.Module(mx.sym.Variable("data") + mx.sym.Variable("v", init=Counting(5)), label_names=None)
+    module = mx.mod.Module(
+        mx.sym.Variable("data") + mx.sym.Variable("v", shape=(3,), init=Counting(5)), label_names=None
+    )
     module.bind([("data", (3,))])
     module.init_params()
     assert module.get_params()[0]["v"].asnumpy().tolist() == [5, 6, 7]

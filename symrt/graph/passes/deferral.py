@@ -37,8 +37,10 @@ def defer_sums(graph: Graph, defers: bool = True) -> None:
     for table, (compact, rows, stype) in graph.row_gradients.items():
         graph.row_gradients[table] = RowGradient(held(compact), held(rows), stype)
 
+    if not (defers and graph.row_gradients):
+        return
     needed_now = set(exposed)
-    for step in reversed(graph.instructions if defers and graph.row_gradients else ()):
+    for step in reversed(graph.instructions):
         if step.op.view:
             continue
         if (

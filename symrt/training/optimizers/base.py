@@ -96,7 +96,7 @@ class Optimizer:
 
     @staticmethod
     def register(klass: type[Optimizer]) -> type[Optimizer]:
-        """Make a subclass available under its lower-cased name. Works as a decorator."""
+        """Make the subclass `klass` available under its lower-cased name. Works as a decorator."""
         return _registry.register(klass)
 
     @staticmethod
@@ -110,31 +110,50 @@ class Optimizer:
         return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
 
     def set_learning_rate(self, lr: float) -> None:
+        """Use the rate `lr` from now on. With an `lr_scheduler`, this is an error."""
         if self.lr_scheduler is not None:
             raise _RateIsScheduled("the learning rate comes from the optimizer's lr_scheduler, so it cannot be set")
         self.lr = lr
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
-        """Set factors of the learning rate, by name or index. They replace those of an earlier call."""
+        """`args_lr_mult` has factors of the learning rate, by name or index. They replace those of an earlier call."""
         self._refuse_unknown("set_lr_mult", args_lr_mult)
         self.lr_mult = self._declared("__lr_mult__") | dict(args_lr_mult)
 
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
-        """Set factors of the weight decay, by name or index. They replace those of an earlier call."""
+        """`args_wd_mult` has factors of the weight decay, by name or index. They replace those of an earlier call."""
         self._refuse_unknown("set_wd_mult", args_wd_mult)
         names = () if "idx2name" in self._adopted else self.idx2name.values()
         exempt = {name: 0.0 for name in names if name.endswith(("bias", "beta"))}
         self.wd_mult: dict[Any, float] = {**exempt, **self._declared("__wd_mult__"), **args_wd_mult}
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
-        """What `update` keeps for this weight between steps: None, an array, or a tuple of arrays."""
+        """What `update` keeps for a parameter between steps: None, an array, or a tuple of arrays.
+
+        Parameters
+        ----------
+        index
+            The number or the name that stands for the parameter.
+        weight
+            Its array.
+        """
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        """Change `weight` and `state` in place."""
+        """Take a step: change `weight` and `state` in place. The built-in optimizers also take four lists.
+
+        Parameters
+        ----------
+        index
+            The number or the name that stands for the parameter.
+        weight, grad
+            Its array and its gradient.
+        state
+            What `create_state` returned for it.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define update(index, weight, grad, state)")
 
     def create_state_multi_precision(self, index: Index, weight: NDArray) -> Any:
-        """Like `create_state`, paired with a float32 master weight where `multi_precision` applies."""
+        """`create_state(index, weight)`, paired with a float32 master weight where `multi_precision` applies."""
         if not self._has_master(weight):
             return self.create_state(index, weight)
         master = NDArray._wrap(weight._buffer.as_state(weight.astype(FLOAT32)._buffer, mirrors=True))
@@ -142,7 +161,7 @@ class Optimizer:
         return (master, state) if self._master_comes_first else (state, master)
 
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        """Like `update`, for a state from `create_state_multi_precision`."""
+        """`update(index, weight, grad, state)`, for a state from `create_state_multi_precision`."""
         for one_index, one_weight, one_grad, one_state in each_parameter(index, weight, grad, state):
             if self._has_master(one_weight):
                 master, inner = self._split_master(one_state)
