@@ -1,7 +1,7 @@
 """The dtypes that masks take, with what is computed from masks alone, such as a count.
 
 A comparison keeps its operands' dtype, which says nothing about how the mask will be used. Other integers are not
-converted in this way, because they may be ids, which a float would round.
+converted in this way, because they may be ids, which a float would round. Only roots and logarithms convert any.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ def result_is_of_masks(op: Operator, inputs_are: Sequence[bool]) -> bool:
 
 def operand_dtypes(op: Operator, attrs: Attrs, given: Sequence[Any], of_masks: Sequence[bool]) -> Sequence[Any]:
     """The dtypes in which `op` reads its inputs: the given ones unless it would refuse them. None is unknown."""
+    if op.takes_counts:
+        return [dtype if dtype is None or dtype.kind == "f" else FLOAT32 for dtype in given]
     places = [i for i, dtype in enumerate(given) if of_masks[i] and dtype is not None and _is_sound(dtype)]
     if not places or op.opaque or op.mutated_inputs(attrs):
         return given

@@ -102,6 +102,7 @@ class Operator:
     # New values for auxiliary inputs, by position, stored when backward runs after a training forward pass.
     after_backward: Callable[[Builder, Application], Mapping[int, Value]] | None = None
 
+    takes_counts: bool = False  # it reads integers as float32, which changes its result only by rounding
     gives_mask: bool = False  # its result is 1 for true and 0 for false, in the inputs' dtype
 
     # What rewrites need to know.

@@ -33,6 +33,8 @@ def _sparse(name: str, doc: str, forward: Formula, derivative: Formula | None = 
 
 _fractional = functools.partial(elementwise, misfit=has_fractions)
 _sparse_fractional = functools.partial(_sparse, misfit=has_fractions)
+_of_counts = functools.partial(elementwise, takes_counts=True)
+_sparse_of_counts = functools.partial(_sparse, takes_counts=True)
 
 
 def _sign(x: Expr) -> Expr:
@@ -72,9 +74,9 @@ _sparse(
     lambda g, x, y: f.where(y > 0, g, 0),
     gradient_pattern=if_like_input,
 )
-_sparse_fractional("sqrt", "The square root.", f.sqrt, lambda g, x, y: g * 0.5 / y)
-_sparse_fractional("cbrt", "The cube root.", f.cbrt, lambda g, x, y: g / (3 * y * y))
-_sparse_fractional("log1p", "log(1 + x), exact for small x.", f.log1p, lambda g, x, y: g / (1 + x))
+_sparse_of_counts("sqrt", "The square root.", f.sqrt, lambda g, x, y: g * 0.5 / y)
+_sparse_of_counts("cbrt", "The cube root.", f.cbrt, lambda g, x, y: g / (3 * y * y))
+_sparse_of_counts("log1p", "log(1 + x), exact for small x.", f.log1p, lambda g, x, y: g / (1 + x))
 _sparse_fractional("expm1", "exp(x) - 1, exact for small x.", f.expm1, lambda g, x, y: g * f.exp(x))
 _sparse_fractional("sin", "The sine.", f.sin, lambda g, x, y: g * f.cos(x))
 _sparse_fractional("tan", "The tangent.", f.tan, lambda g, x, y: g * (1 + y * y))
@@ -94,9 +96,9 @@ _sparse("trunc", "Rounds towards zero.", f.trunc)
 _sparse("fix", "Rounds towards zero.", f.trunc)
 
 _fractional("exp", "e to the power x.", f.exp, lambda g, x, y: g * y, gradient_pattern=as_it_arrives)
-_fractional("log", "The natural logarithm.", f.log, lambda g, x, y: g / x)
-_fractional("log2", "The logarithm to base 2.", f.log2, lambda g, x, y: g / (x * math.log(2)))
-_fractional("log10", "The logarithm to base 10.", f.log10, lambda g, x, y: g / (x * math.log(10)))
+_of_counts("log", "The natural logarithm.", f.log, lambda g, x, y: g / x)
+_of_counts("log2", "The logarithm to base 2.", f.log2, lambda g, x, y: g / (x * math.log(2)))
+_of_counts("log10", "The logarithm to base 10.", f.log10, lambda g, x, y: g / (x * math.log(10)))
 _fractional("sigmoid", "1 / (1 + exp(-x)).", sigmoid, lambda g, x, y: g * y * (1 - y))
 _fractional("cos", "The cosine.", f.cos, lambda g, x, y: -g * f.sin(x), gradient_pattern=if_like_given_input)
 _fractional(
@@ -104,8 +106,8 @@ _fractional(
 )
 _fractional("arccos", "The inverse cosine.", f.arccos, lambda g, x, y: -g / f.sqrt(1 - x * x))
 _fractional("arccosh", "The inverse hyperbolic cosine.", f.arccosh, lambda g, x, y: g / f.sqrt(x * x - 1))
-_fractional("rsqrt", "1 / sqrt(x).", lambda x: 1 / f.sqrt(x), lambda g, x, y: g * -0.5 * y / x)
-_fractional("rcbrt", "1 / cbrt(x).", lambda x: 1 / f.cbrt(x), lambda g, x, y: -g * y / (3 * x))
+_of_counts("rsqrt", "1 / sqrt(x).", lambda x: 1 / f.sqrt(x), lambda g, x, y: g * -0.5 * y / x)
+_of_counts("rcbrt", "1 / cbrt(x).", lambda x: 1 / f.cbrt(x), lambda g, x, y: -g * y / (3 * x))
 _fractional("reciprocal", "1 / x.", lambda x: 1 / x, lambda g, x, y: -g * y * y)
 elementwise("gamma", "The gamma function.", f.gamma, lambda g, x, y: g * y * f.digamma(x))
 _fractional("gammaln", "log(abs(gamma(x))).", f.gammaln, lambda g, x, y: g * f.digamma(x))

@@ -37,7 +37,7 @@ def apply(
     device = ours[0].device if ours else targets[0].device if targets and not ctx else device_of(ctx)
     buffers = ours if len(ours) == len(inputs) else _read_inputs(op, attrs, inputs, device)
     of_masks = [isinstance(value, NDArray) and value._is_of_masks for value in inputs]
-    if any(of_masks):
+    if op.takes_counts or any(of_masks):
         dtypes = operand_dtypes(op, attrs, [buffer.dtype for buffer in buffers], of_masks)
         with device.current():
             buffers = [one if one.dtype == dtype else one.copy(dtype=dtype) for one, dtype in zip(buffers, dtypes)]

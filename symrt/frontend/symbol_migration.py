@@ -32,6 +32,8 @@ def former(op: Operator) -> Operator:
     changes = _changes(op)
     if op.misfit:
         changes["misfit"] = None
+    if op.takes_counts:
+        changes["takes_counts"] = False
     if not changes or is_former(op):
         return op
     _former.add(op := replace(op, **changes))

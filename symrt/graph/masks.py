@@ -24,7 +24,9 @@ class Masks:
         """The dtypes in which a node reads its inputs."""
         assert node.op is not None
         given = [self._dtypes[entry] for entry in node.inputs]
-        return operand_dtypes(node.op, node.attrs, given, self._among_inputs(node)) if self._nodes else given
+        if not (self._nodes or node.op.takes_counts):
+            return given
+        return operand_dtypes(node.op, node.attrs, given, self._among_inputs(node))
 
     def _among_inputs(self, node: Node) -> list[bool]:
         return [entry.node in self._nodes for entry in node.inputs]

@@ -295,3 +295,14 @@ def test_a_module_reads_integer_features_and_labels_as_the_floats_that_it_needs(
     module = mx.mod.Module(net)
     module.fit(rows, num_epoch=1, initializer=mx.init.Zero(), optimizer_params={"learning_rate": 0.1})
     assert module.get_params()[0]["fc_weight"].asscalar() == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])
+@pytest.mark.parametrize("name", ["sqrt", "cbrt", "log", "log2", "log10", "log1p"])
+def test_roots_and_logarithms_of_counts_keep_their_fractions(name, dtype):
+    counts = np.array([[2, 9, 200]], dtype)
+    net = getattr(mx.sym, name)(mx.sym.Variable("counts", dtype=dtype))
+    array = mx.nd.array(counts, dtype=dtype)
+    for found in (getattr(mx.nd, name)(array), mx.sym.load_json(net.tojson()).eval(counts=array)[0]):
+        assert found.dtype == np.float32
+        np.testing.assert_allclose(found.asnumpy(), getattr(np, name)(counts.astype(float)), rtol=1e-6)

@@ -51,7 +51,9 @@ def in_version(net, version):
 def test_version_1_computes_what_it_did(name):
     net = sym.load(FIXTURE)[f"{name}_output"]
     np.testing.assert_allclose(computed(net)[0], EXPECTED[name], 1e-6)
-    if name != "below":
+    if name == "root":
+        np.testing.assert_allclose(computed(in_version(net, 2))[0], np.sqrt([0, 1, 5]), 1e-6)
+    elif name != "below":
         with pytest.raises(mx.MXNetError):
             computed(in_version(net, 2))
 

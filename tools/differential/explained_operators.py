@@ -100,6 +100,10 @@ OPERATOR_CALLS: list[Explanation] = [
     Promised("A number that an integer array cannot hold raises", lambda d: d.failed("cannot hold")),
     Promised("A result that its integer dtype cannot hold raises", lambda d: d.failed("has fractions|would overflow")),
     Promised(
+        "A root or a logarithm of integers is float32",
+        on("sqrt rsqrt cbrt rcbrt log log2 log10 log1p", lambda d: values(d, 0).dtype.kind != "f"),
+    ),
+    Promised(
         "Integers are compared with a number exactly",
         on(
             "_greater_scalar _greater_equal_scalar _lesser_scalar _lesser_equal_scalar",

@@ -15,6 +15,7 @@ from tools.differential.references import _refusals
 RECORDS = load_records()
 STEP = 1e-6
 _ID_TYPED = ("_ravel_multi_index", "_unravel_index")
+_OF_COUNTS = ("sqrt", "rsqrt", "cbrt", "rcbrt", "log", "log2", "log10", "log1p")
 _COMBINED = {"elemwise_add", "elemwise_sub", "_maximum", "_minimum", "_hypot"}
 
 
@@ -44,6 +45,8 @@ class Call:
     def dtypes(self, count: int) -> list[np.dtype]:
         if self.name in _ID_TYPED:
             return [self.given[0].dtype]
+        if self.name in _OF_COUNTS and self.dtype.kind != "f":
+            return [np.dtype("float32")]
         if self.name == "topk":
             ids = np.dtype(self.attrs.get("dtype", "float32"))
             return {"indices": [ids], "both": [self.dtype, ids]}.get(self.attrs["ret_typ"], [self.dtype])

@@ -10,7 +10,7 @@ from tools.differential.families._layer_calls import class_axes
 
 Attrs = dict[str, Any]
 _GIVE_FRACTIONS = re.compile(
-    r"(arc)?(sin|cos|tan)h?|log(2|10|1p)?|exp(m1)?|r?(sq|cb)rt|degrees|radians|erf|gammaln|reciprocal|mean|moments"
+    r"(arc)?(sin|cos|tan)h?|exp(m1)?|degrees|radians|erf|gammaln|reciprocal|mean|moments"
     r"|(hard_)?sigmoid|softsign|smooth_l1|.*hypot.*|_r?div_scalar|(broadcast|elemwise)_div"
 )
 
