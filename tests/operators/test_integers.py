@@ -41,7 +41,7 @@ def test_no_fraction_is_dropped(name):
         lambda ids: 1 / (ids + 1),
         lambda ids: ids**-1,
         lambda ids: ids.mean(),
-        lambda ids: ids.astype("float32") / ids.sum().sqrt(),
+        lambda ids: ids.astype("float32") / ids.sum().sin(),
         lambda ids: ids.astype("int8").sum(),
         lambda ids: (ids * 60).astype("uint8").cumsum(),
     ],
