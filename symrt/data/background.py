@@ -15,7 +15,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeAlias
 
 from symrt.ops.cpu.threads import thread_count
 
@@ -23,7 +23,8 @@ _MOST_THREADS = 8  # Each holds a chunk in memory, and more would only wait for 
 _SECONDS_AT_EXIT = 2  # A thread may be waiting on a pipe that nobody closes.
 _END = object()
 
-_running: dict[Any, SimpleQueue[BackgroundCall | None]] = {}  # For each thread, a lock that it holds and its tasks.
+_Tasks: TypeAlias = "SimpleQueue[weakref.ref[BackgroundCall] | None]"
+_running: dict[Any, _Tasks] = {}  # For each thread, a lock that it holds and its tasks.
 
 
 class BackgroundCall:
@@ -59,21 +60,26 @@ class BackgroundCall:
 
 
 class Workers:
-    """Threads that run tasks in the order given. They end when this object is dropped, and do not survive a fork."""
+    """Threads that run tasks in the order given. They end when this object is dropped, and do not survive a fork.
+
+    `submit` takes a weak reference. On a busy machine the caller makes many calls itself before a thread comes to them,
+    and the queue must not keep their results.
+    """
 
     def __init__(self, count: int) -> None:
-        self._tasks: SimpleQueue[BackgroundCall | None] = SimpleQueue()
+        self._tasks: _Tasks = SimpleQueue()
         self.submit = self._tasks.put
         weakref.finalize(self, self._tasks.put, None)
         for _ in range(count):
             _thread.start_new_thread(_serve, (self._tasks,))
 
 
-def _serve(tasks: SimpleQueue[BackgroundCall | None]) -> None:
+def _serve(tasks: _Tasks) -> None:
     with (alive := threading.Lock()):
         _running[alive] = tasks
-        while (task := tasks.get()) is not None:
-            task.run(BaseException)
+        while (reference := tasks.get()) is not None:
+            if (task := reference()) is not None:
+                task.run(BaseException)
             del task
         tasks.put(None)  # For the next thread.
         del _running[alive]
@@ -119,7 +125,7 @@ def ahead(work: Callable[[Any], Any], items: Iterable[Any], most_threads: int = 
         while len(pending) <= count:
             pending.append(BackgroundCall(functools.partial(finish, drawn)))
             if count:
-                workers.submit(pending[-1])
+                workers.submit(weakref.ref(pending[-1]))
             drawn = BackgroundCall(functools.partial(draw, drawn))
         if (result := pending.popleft().result()) is _END:
             return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -114,7 +115,7 @@ class PrefetchingIter(WholeBatchIter):
         if self._process != os.getpid():
             self._workers, self._process = Workers(len(self.iters)), os.getpid()
         for task in self._ahead:
-            self._workers.submit(task)
+            self._workers.submit(weakref.ref(task))
 
     def _wait(self) -> None:
         if self._process == os.getpid():
@@ -143,7 +144,7 @@ class PrefetchingIter(WholeBatchIter):
         )
         self._ahead = self._next_tasks()
         for task in self._ahead:  # No Python function is entered here, so Ctrl-C can hardly cost the batch.
-            self._workers.submit(task)
+            self._workers.submit(weakref.ref(task))
         return joined
 
 

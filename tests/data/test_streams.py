@@ -140,23 +140,19 @@ def test_a_pipe_is_read_once_and_never_resumed_elsewhere(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["libsvm", "csv", "hashed"])
-def test_streaming_holds_a_small_part_of_the_file(write, monkeypatch, kind):
+def test_streaming_holds_a_small_part_of_the_file_even_if_its_threads_get_no_time(write, monkeypatch, kind):
     monkeypatch.setattr(files, "BLOCK_BYTES", 1 << 12)
-
-    def peak_of_a_new_iterator():
-        rows = numbered(kind, write, 200_000, 500)
-        next(rows)
-        rows.reset()
-        tracemalloc.start()
-        try:
-            assert sum(1 for _ in rows) == 400
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    # The file has 2.4 MB, and its labels alone this much. The whole process is traced, so a peak may hold more than the
-    # reader's memory, but a reader that kept the file would exceed it every time.
-    assert any(peak_of_a_new_iterator() < 800_000 for _ in range(3))
+    unserved = []
+    monkeypatch.setattr(background, "_serve", unserved.append)
+    rows = numbered(kind, write, 200_000, 500)
+    next(rows)
+    rows.reset()
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in rows) == 400
+        assert tracemalloc.get_traced_memory()[1] < 800_000  # The file has 2.4 MB, and its labels alone this much.
+    finally:
+        tracemalloc.stop()
 
 
 def test_threads_end_with_their_iterator(write):
