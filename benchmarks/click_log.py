@@ -1,6 +1,6 @@
 """Times hashing a click log, from files and from data frames, and shows that a stream's memory does not grow.
 
-    python benchmarks/click_log.py [--rows 400000]
+    python -m benchmarks.click_log [--rows 400000]
 
 It needs pandas, Polars, pyarrow and scikit-learn. Each job runs in a process of its own, and the least of its turns is
 shown. What it gives is checked against scikit-learn's hash of each distinct value.
@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import importlib
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from benchmarks.memory import peak_bytes
 
 WIDTH, BATCH, FIELDS = 2**20, 256, [f"field{place}" for place in range(39)]
 
@@ -76,8 +77,7 @@ def measure(job: str, folder: Path, turns: int) -> dict[str, float]:
             pass
         times.append((time.perf_counter() - start, time.process_time() - cpu_start))
     seconds, cpu = min(times)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"seconds": seconds, "cpu": cpu, "peak": peak, "checksum": checksum}
+    return {"seconds": seconds, "cpu": cpu, "peak": peak_bytes(), "checksum": checksum}
 
 
 JOBS = {
@@ -106,7 +106,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as name:
 
         def run(job: str) -> Any:
-            command = [sys.executable, __file__, "--rows", str(options.rows), "--work", job, name]
+            command = [sys.executable, "-m", "benchmarks.click_log", "--rows", str(options.rows), "--work", job, name]
             return json.loads(subprocess.check_output(command))
 
         written = run("write")

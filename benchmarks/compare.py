@@ -18,7 +18,6 @@ import importlib
 import importlib.util
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -29,6 +28,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import workloads
+from benchmarks.memory import peak_bytes
 
 ROOT = Path(__file__).resolve().parent.parent
 EVERY = [*workloads.MODELS, *workloads.RECOMMENDERS, *workloads.OPERATORS]
@@ -54,14 +54,6 @@ RELU_LIMITS = {"after one update": 1e-4, "before timing": 5e-3, "after timing": 
 HAVE_RELU = ("wide_deep_b1024", "dlrm_b1024", "gcn")
 
 Run = dict[str, Any]  # what `measure` saves
-
-
-def peak_mebibytes() -> float:
-    """On Linux, `ru_maxrss` is never below the peak of the process that started this one."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
 def seconds_per_step(run: Any, burst: int = 16) -> float:
@@ -92,7 +84,7 @@ def measure(args: argparse.Namespace) -> None:
     run.wait()
     found["seconds"] = seconds_per_step(run, BURST_STEPS.get(name, 16))
     found["after timing"] = run.result().ravel()
-    found["peak"] = peak_mebibytes()
+    found["peak"] = peak_bytes() / 2**20
     if args.measure == "symrt" and isinstance(workload, workloads.Model):
         found["reference_shares"] = json.dumps(run.reference_shares())
     np.savez(args.out, **found)

@@ -9,7 +9,6 @@ Each prints a Markdown table. The ranks run this file too.
 import argparse
 import json
 import os
-import resource
 import shutil
 import statistics
 import subprocess
@@ -21,6 +20,7 @@ from typing import Any
 import numpy as np
 
 import symrt as mx
+from benchmarks.memory import peak_bytes
 
 FIELDS, WIDTH, DISTINCT_BATCHES = 39, 16, 16
 MODELS = ("linear", "fm", "wide_deep")
@@ -90,7 +90,7 @@ def time_steps(options: argparse.Namespace, kv: mx.kv.KVStore) -> Any:
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return peak_bytes() / 1e6
 
 
 def watch_memory(options: argparse.Namespace, kv: mx.kv.KVStore) -> Any:

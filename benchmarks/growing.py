@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import itertools
 import os
-import resource
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import symrt as mx
+from benchmarks.memory import peak_bytes, resident_bytes
 
 TALLEST = 2**63 - 1
 BATCH, NEW_IDS = 1024, 100
@@ -118,11 +118,6 @@ def known_ids() -> None:
         print(f"  {title:40}{fixed:8.0f}{growing:8.0f}{growing / fixed:8.2f}")
 
 
-def resident_bytes() -> int:
-    with open("/proc/self/statm") as numbers:
-        return int(numbers.read().split()[1]) * resource.getpagesize()
-
-
 def memory(rows: int, max_rows: int | None) -> None:
     """As Linux counts it. Run it first or alone, since the peak is the process's."""
     fill(new_module({"user": TALLEST}, 1, "adagrad", max_rows=max_rows), 20_000)  # loads the kernels
@@ -132,7 +127,7 @@ def memory(rows: int, max_rows: int | None) -> None:
         time.process_time(),
     )
     times = np.array(fill(module, rows))
-    used, peak = resident_bytes() - before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+    used, peak = resident_bytes() - before, peak_bytes() - before
     table = module.get_table("user_weight")
     sample = raw_ids(np.arange(0, rows, 997))
     assert len(table) == min(rows, max_rows or rows) and (len(table) < rows or table.read(sample).all())

@@ -1,6 +1,6 @@
 """Times reading a libsvm file, and an epoch of training from it, beside scikit-learn and MXNet.
 
-    python benchmarks/parsing.py [--mxnet PYTHON] [--megabytes 200]
+    python -m benchmarks.parsing [--mxnet PYTHON] [--megabytes 200]
 
 Each reading runs in a process of its own, after a warm-up on a small file, so imports are not timed and the file is
 in the page cache. The readers take turns, and the median is shown. What each one read is checked against what was
@@ -15,7 +15,6 @@ import importlib.util
 import json
 import math
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -26,6 +25,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from benchmarks.memory import peak_bytes
 
 ROOT = Path(__file__).resolve().parent.parent
 WIDTH, ROW_ENTRIES, BATCH = 1_000_000, 40, 1024
@@ -96,12 +97,11 @@ def work(job: str, library_name: str, warm_up: str, path: str) -> None:
     start, cpu_start = time.perf_counter(), time.process_time()
     checksum = JOBS[job](library, path)
     reading = {"seconds": time.perf_counter() - start, "cpu": time.process_time() - cpu_start}
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps(reading | {"peak": peak, "checksum": checksum()}))
+    print(json.dumps(reading | {"peak": peak_bytes(), "checksum": checksum()}))
 
 
 def measure(python: str, *arguments: Any) -> dict[str, float]:
-    command = [python, __file__, "--work", *map(str, arguments)]
+    command = [python, "-m", "benchmarks.parsing", "--work", *map(str, arguments)]
     result = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
     if result.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{result.stderr[-2000:]}")
