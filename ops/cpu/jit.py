@@ -14,14 +14,15 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import importlib
 import os
 import re
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,51 +50,43 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+class Recipe(NamedTuple):
+    """How any process makes a kernel's machine code: by `build(symbol, machine, *arguments)` of the module `builder`.
+
+    That returns an object file that defines `int32 symbol(int64 *result, void *unused, start, stop, block)`, which
+    returns 0. The `repr` of the arguments names the cached file, so it must say all about them, alike in every process.
+    """
+
+    name: str
+    builder: str  # it is imported only to compile
+    sources: tuple[str, ...]  # the files that decide the code, from this folder
+    arguments: tuple[Any, ...]
+
+
 class Compiled:
     """One kernel. Reading `address` or `function` loads or compiles it.
 
-    If its first parameters are `start` and `stop`, it works on that part of a range, and they are not in `kinds`.
+    `kinds` has, for each argument, the dtype of an array or "int", "bool" or "float". A kernel that `is_ranged` also
+    takes `start` and `stop`, and works on that part of a range.
     """
 
     address: int
     function: Callable[[int, int, int, int, int], int]  # takes where to put a result and an error, then as above
 
-    def __init__(self, source: str, name: str, real: np.dtype | None, index: np.dtype | None) -> None:
-        found = re.search(rf"^def {name}\(([^)]*)\)", source, re.MULTILINE)
-        assert found, f"{name} is not a kernel of this source"
-        parameters = dict(re.findall(r"(\w+): (\w+)", found[1]))
-        self.source, self.name = source, name
-        self._is_ranged = list(parameters)[:2] == ["start", "stop"]
-        kinds = _ARRAYS | {"Reals": real, "Indices": index, "int": "int", "bool": "bool", "float": "float"}
-        # For each argument, the dtype of an array or the name of a number's type.
-        self.kinds: list[Any] = [kinds[kind] for kind in parameters.values()][2 * self._is_ranged :]
+    def __init__(self, recipe: Recipe, kinds: Sequence[Any], is_ranged: bool = True) -> None:
+        self.recipe, self.name, self.kinds, self._is_ranged = recipe, recipe.name, kinds, is_ranged
 
     def __getattr__(self, name: str) -> Any:
         # Not a cached_property, whose lock a forked child could inherit.
         if name not in ("address", "function"):
             raise AttributeError(name)
         with _compiling:
-            address = load(*self.recipe())
+            address = load(self.recipe)
         self.address, self.function = address, _Function(address)
         return getattr(self, name)
 
     def is_at_hand(self) -> bool:
-        return "address" in vars(self) or _path(*self.recipe()).exists()
-
-    def recipe(self) -> tuple[str, str, list[str]]:
-        """Its name, its source, and the code that finds each parameter's value."""
-        arguments, at = ["_start", "_stop"] * self._is_ranged, 0
-        for kind in self.kinds:
-            word = f"_raw.peek(_block + {at})"
-            if isinstance(kind, np.dtype):
-                arguments.append(f"_raw.array_at({word}, _numba.{kind.name})")
-            elif kind == "float":
-                arguments.append(f"_raw.peek_float(_block + {at})")
-            else:
-                at += WORD
-                arguments.append(f"_raw.peek({word}) * _raw.peek(_block + {at})" + " != 0" * (kind == "bool"))
-            at += WORD
-        return self.name, self.source, arguments
+        return "address" in vars(self) or _path(self.recipe).exists()
 
     def run(self, *arguments: Any) -> int:
         """Call it on this thread, with flat arrays and numbers. Other Python threads run meanwhile."""
@@ -138,7 +131,14 @@ def kernel(
 @functools.cache
 def generated(source: str, name: str, real: np.dtype | None = None, index: np.dtype | None = None) -> Compiled:
     """The function `name` of generated source."""
-    return Compiled(source, name, real, index)
+    found = re.search(rf"^def {name}\(([^)]*)\)", source, re.MULTILINE)
+    assert found, f"{name} is not a kernel of this source"
+    parameters = dict(re.findall(r"(\w+): (\w+)", found[1]))
+    is_ranged = list(parameters)[:2] == ["start", "stop"]
+    named = _ARRAYS | {"Reals": real, "Indices": index, "int": "int", "bool": "bool", "float": "float"}
+    kinds = tuple(named[kind] for kind in parameters.values())[2 * is_ranged :]
+    recipe = Recipe(name, __name__, _SHARED_SOURCES, (source, ["_start", "_stop"] * is_ranged + list(_loads(kinds))))
+    return Compiled(recipe, kinds, is_ranged)
 
 
 @functools.cache
@@ -165,11 +165,11 @@ def _engine() -> Any:
 
 
 @functools.cache
-def _environment() -> str:
+def _environment(sources: tuple[str, ...]) -> str:
     import llvmlite
 
     return repr([llvmlite.__version__, sys.platform, object.__basicsize__, processor()]) + "".join(
-        _read(_HERE / name) for name in _SHARED_SOURCES
+        _read(_HERE / name) for name in sources
     )
 
 
@@ -179,19 +179,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SYMRT_CACHE_DIR") or Path(base, "symrt")).absolute()
 
 
-def _path(name: str, source: str, arguments: list[str]) -> Path:
-    digest = hashlib.sha256(f"{_environment()}{source}{arguments}".encode()).hexdigest()
-    return cache_folder() / f"{name}_{digest[:24]}.kernel"
+def _path(recipe: Recipe) -> Path:
+    digest = hashlib.sha256(f"{_environment(recipe.sources)}{''.join(map(str, recipe.arguments))}".encode()).hexdigest()
+    return cache_folder() / f"{recipe.name}_{digest[:24]}.kernel"
 
 
-def load(name: str, source: str, arguments: list[str]) -> int:
+def load(recipe: Recipe) -> int:
     """The address of a kernel's machine code."""
     import llvmlite.binding as llvm
 
-    path, engine = _path(name, source, arguments), _engine()
+    path, engine = _path(recipe), _engine()
     if not engine.get_function_address(symbol := path.stem):
         if (code := _cached(path)) is None:
-            code = _compile(source, name, arguments, symbol)
+            code = importlib.import_module(recipe.builder).build(symbol, _machine(), *recipe.arguments)
             with contextlib.suppress(OSError):  # without a cache, every process compiles
                 _publish(path, _seal(symbol, code) + code)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -210,13 +210,6 @@ def _cached(path: Path) -> bytes | None:
     return content[_HASH_BYTES:] if content[:_HASH_BYTES] == _seal(path.stem, content[_HASH_BYTES:]) else None
 
 
-def _compile(source: str, name: str, arguments: list[str], symbol: str) -> bytes:
-    with _without_debugging_aids():
-        from symrt.ops.cpu.compiler import entry_point, object_code
-
-        return object_code(entry_point(source, name, arguments), symbol, _machine())
-
-
 @contextlib.contextmanager
 def _without_debugging_aids() -> Iterator[None]:
     """NUMBA_DISABLE_JIT and NUMBA_BOUNDSCHECK are for the program's own functions. Kernels run only as machine code."""
@@ -229,6 +222,28 @@ def _without_debugging_aids() -> Iterator[None]:
         yield
     finally:
         config.DISABLE_JIT, config.BOUNDSCHECK = chosen
+
+
+def _loads(kinds: Sequence[Any]) -> Iterator[str]:
+    """The code that finds each argument in the block."""
+    at = 0
+    for kind in kinds:
+        word = f"_raw.peek(_block + {at})"
+        if isinstance(kind, np.dtype):
+            yield f"_raw.array_at({word}, _numba.{kind.name})"
+        elif kind == "float":
+            yield f"_raw.peek_float(_block + {at})"
+        else:
+            at += WORD
+            yield f"_raw.peek({word}) * _raw.peek(_block + {at})" + " != 0" * (kind == "bool")
+        at += WORD
+
+
+def build(symbol: str, machine: Any, source: str, arguments: list[str]) -> bytes:
+    with _without_debugging_aids():
+        from symrt.ops.cpu.compiler import entry_point, object_code
+
+        return object_code(entry_point(source, symbol.rpartition("_")[0], arguments), symbol, machine)
 
 
 def _publish(path: Path, content: bytes) -> None:

@@ -7,8 +7,8 @@ it does not find there, so nothing depends on them.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -29,9 +29,9 @@ def load_all(kernels: Iterable[Compiled]) -> None:
         count = 0
     with contextlib.ExitStack() as workers:
         for number in range(count):
-            with contextlib.suppress(OSError), tempfile.TemporaryFile("w+") as orders:
+            with contextlib.suppress(OSError), tempfile.TemporaryFile() as orders:
                 cache_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-                json.dump([kernel.recipe() for kernel in missing[::-1][number::count]], orders)
+                pickle.dump([kernel.recipe for kernel in missing[::-1][number::count]], orders)
                 orders.seek(0)
                 command, nowhere = [sys.executable, "-P", "-c", _PROGRAM, *map(str, sys.path)], subprocess.DEVNULL
                 worker = workers.enter_context(subprocess.Popen(command, stdin=orders, stdout=nowhere, stderr=nowhere))
@@ -41,5 +41,5 @@ def load_all(kernels: Iterable[Compiled]) -> None:
 
 
 def work() -> None:
-    for recipe in json.load(sys.stdin):
-        load(*recipe)
+    for recipe in pickle.load(sys.stdin.buffer):
+        load(recipe)

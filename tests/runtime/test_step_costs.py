@@ -55,14 +55,14 @@ def test_other_sizes_bind_nothing_and_compile_nothing(monkeypatch):
     check(2000, 3)
     check(2000, 4)  # an axis other than the batch's becomes a symbol when it first changes
     monkeypatch.setattr(Program, "__init__", lambda *_: pytest.fail("bound again"))
-    monkeypatch.setattr(jit, "load", lambda name, *_: pytest.fail(f"compiled {name}"))
+    monkeypatch.setattr(jit, "load", lambda recipe: pytest.fail(f"compiled {recipe.name}"))
     for rows, bag in [(1, 2), (17, 9), (5000, 1), (2, 30), (2000, 3)]:
         check(rows, bag)
 
 
 def test_small_graphs_that_run_once_compile_nothing(monkeypatch):
     rng = np.random.default_rng(0)
-    monkeypatch.setattr(jit.Compiled, "__init__", lambda _, source, name, *rest: pytest.fail(f"compiled {name}"))
+    monkeypatch.setattr(jit.Compiled, "__init__", lambda _, recipe, *rest: pytest.fail(f"compiled {recipe.name}"))
     for _ in range(30):
         shape = rng.integers(1, 9, rng.integers(1, 5))
         a, b = (rng.normal(size=np.where(rng.random(len(shape)) < 0.3, 1, shape)) for _ in range(2))
