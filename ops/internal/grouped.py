@@ -183,11 +183,12 @@ def _summed_dtype(dtypes: Dtypes) -> None:
 
 define(
     "_group_and_sum",
-    "The used rows of `matrix.T @ terms` for a CSR matrix's parts and one column of terms, and their `count` numbers.",
+    "The used rows of `matrix.T @ terms` for a CSR matrix's parts and one column of terms, and their `count` numbers. "
+    "The matrix has `size` columns.",
     internal=True,
     inputs=(*CsrParts._fields, "terms"),
     outputs=("sums", "rows"),
-    attrs={"shape": attr.opaque(), "count": attr.opaque()},
+    attrs={"shape": attr.opaque(), "size": attr.opaque(), "count": attr.opaque()},
     shape=_summed_shape,
     dtype=_summed_dtype,
     prepare=lambda call: functools.partial(_group_and_sum, call),

@@ -54,12 +54,32 @@ def test_csr_products(width, dtype, height):
     w, head = normal((height, width), dtype, 2), normal((901, width), dtype, 3)
     net = sym.dot(sym.var("x", stype="csr"), sym.var("w"))
     grouped = ["hashed_parts", "sums_by_part"]
-    chosen = ["counting_sort", "row_sums_in_place"] if height == 700 else ["hashed_sums"] if width == 1 else grouped
+    in_one_pass = ["sums_in_a_column"] if width == 1 else grouped
+    chosen = ["counting_sort", "row_sums_in_place"] if height == 700 else in_one_pass
     for switched_off, kernels in [((), chosen), (("sum_by_transposing", "sum_while_grouping"), grouped)]:
         with passes.without(*switched_off):
             output, grad = run(net, {"x": x, "w": w}, head, ["row_sums", *kernels])
         close(output, x.astype(float) @ w)
         close(grad, x.T.astype(float) @ head)
+
+
+@pytest.mark.parametrize(("height", "kernel"), [(100_000, "sums_in_a_column"), (2**21 + 1, "hashed_sums")])
+def test_a_linear_models_gradient_stores_each_used_row_once_whatever_it_sums_to(height, kernel):
+    """Sums pass through zeros of either sign, and a batch that overflows leaves nothing for the next."""
+    w, grad = mx.nd.zeros((height, 1)), mx.nd.zeros((height, 1), stype="row_sparse")
+    args = {"x": mx.nd.zeros((900, height), stype="csr"), "w": w}
+    executor = sym.dot(sym.var("x", stype="csr"), sym.var("w")).bind(mx.cpu(), args, {"w": grad})
+    rng = np.random.default_rng(0)
+    for entries, scale, factor in [(9000, 1, 1), (700, np.inf, 1), (0, 1, 1), (5000, 2**-100, 2**-100), (9001, 1, 1)]:
+        places = rng.integers(900, size=entries), height - 1 - skewed_ids(height, entries)
+        x = scipy.sparse.csr_matrix((np.ones(entries, "float32"), places), (900, height))
+        x.data[:] = rng.choice([-scale, -0.0, 0.0, scale], x.nnz)
+        head = (rng.choice([-1.0, -0.0, 1.0], (900, 1)) * factor).astype("float32")
+        executor.forward(True, x=x)
+        executor.backward(head)
+        np.testing.assert_array_equal(grad.indices.asnumpy(), np.unique(x.indices))
+        np.testing.assert_array_equal(grad.asnumpy(), x.T @ head)
+    assert f"({kernel})" in str(executor.explain())
 
 
 def test_backward_ignores_what_an_earlier_forward_sorted():

@@ -20,6 +20,7 @@ from symrt.storage.dtypes import INT32, INT64
 _PART_OF_IDS, _PART_OF_COLUMNS = 1024, 3072  # entries, at least. Ids usually have the wider rows
 _MOST_PARTS = 64  # as in kernels/grouping.py
 _MARKED_UP_TO = 32  # table rows for each entry
+_COLUMN_UP_TO = 2**21  # table rows. A taller column outgrows the cache, and a hash table of the batch is then quicker
 _NO_INDPTR = np.zeros(1, INT64)
 
 
@@ -64,6 +65,19 @@ def hashed_parts(call: Call) -> list[Launch] | None:
     if has_long_groups:
         launches.append(launch("arrange", (layout, *dealt, *results), results, 16))
     return launches
+
+
+@tuned("cpu", "_group_and_sum")
+def sums_in_a_column(call: Call) -> Launch | None:
+    (indptr, columns, values, terms), (sums, rows), entries = call.inputs, call.outputs, elements(call.inputs[1])
+    size = call.attrs.size
+    if not (call.replayed and type(size) is int and size <= _COLUMN_UP_TO and call.is_worth_compiling(entries)):
+        return None
+    column = call.device.empty((size,), sums.dtype)
+    column.fill(-0.0)
+    outputs = [call.scratch((entries,), INT32), rows, sums, call.attrs.count]
+    arguments = indptr.dims[0] - 1, indptr, entries, columns, values, terms, column, column, *outputs
+    return Launch(kernel("grouping", "sum_in_column", sums.dtype, columns.dtype), arguments, outputs, 1, 12 * entries)
 
 
 @tuned("cpu", "_group_and_sum")

@@ -75,7 +75,7 @@ def sum_while_grouping(graph: Graph) -> None:
         if sums not in merged:
             return None
         grouping, parts = merged[sums].grouping, merged[sums].parts
-        settings = {"shape": sums.output.shape, "count": grouping.attrs.count}
+        settings = {"shape": sums.output.shape, "size": grouping.attrs.size, "count": grouping.attrs.count}
         compact, _ = graph.apply_all("_group_and_sum", *parts, sums.inputs[0], **settings)
         rows, both = grouping.outputs[0], graph.instructions[-1]  # the new instruction takes over the same rows
         both.outputs[1], rows.producer, grouping.outputs[0] = (
