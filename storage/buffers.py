@@ -240,11 +240,10 @@ class Csr(Sparse):
 
     def _assign(self, source: Buffer) -> None:
         if isinstance(source, Csr):
-            pattern = source.pattern
-            if source.dtype == self.dtype:
-                self.set(pattern, source._values)
-            else:
-                self.set_parts(pattern.indptr, pattern.indices, source._values)
+            pattern, values = source.parts()
+            if source.dtype != self.dtype:
+                values = self.device.castable(values, self.dtype).astype(self.dtype)
+            self.set(pattern, values)
             return
         block = source.values if isinstance(source, RowSparseBase) else source.dense_array()
         rows, columns = self.device.xp.nonzero(block)

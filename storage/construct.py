@@ -10,8 +10,10 @@ import numpy as np
 from symrt.storage.buffers import Csr, Dense, RowSparse, Sparse
 from symrt.storage.device import CPU, Device, Shape
 from symrt.storage.dtypes import INT64, column_dtype
-from symrt.storage.entry_order import note_reordered
+from symrt.storage.entry_order import is_reordered, note_reordered
 from symrt.storage.errors import MXNetError
+
+_FIRST_COMPARED = 64  # elements, in which two batches nearly always differ
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,15 @@ def row_sparse_from_parts(
     return out
 
 
-def csr_from_scipy(matrix: Any, dtype: np.dtype, device: Device) -> Csr:
-    """A copy of any SciPy sparse matrix or array, with its columns sorted and repeats summed."""
+def csr_from_scipy(matrix: Any, dtype: np.dtype, device: Device, earlier: Csr | None = None) -> Csr:
+    """A copy of any SciPy sparse matrix or array, with its columns sorted and repeats summed.
+
+    It shares the parts of `earlier`, on the CPU, that have the same content. What was derived from them then holds.
+    """
     if matrix.ndim != 2:
         raise MXNetError(f"a csr array has two dimensions, but the SciPy array's shape is {matrix.shape}")
     if matrix.format == "csr":
-        out = csr_from_parts(matrix.data, matrix.indices, matrix.indptr, matrix.shape, dtype, device)
+        out = _csr_from_ordered(matrix, dtype, device, earlier, was_reordered=False)
         if out.pending is None:
             return out
     try:
@@ -75,16 +80,38 @@ def csr_from_scipy(matrix: Any, dtype: np.dtype, device: Device) -> Csr:
             matrix.check_format(full_check=True)
             if (np.diff(matrix.indptr) < 0).any():
                 raise ValueError("indptr decreases")
-        is_reordered = matrix.format in ("csr", "csc", "coo", "dok") and not _is_row_by_row(matrix.tocoo(copy=False))
+        was_reordered = matrix.format in ("csr", "csc", "coo", "dok") and not _is_row_by_row(matrix.tocoo(copy=False))
         matrix = matrix.tocsr()
         matrix.has_canonical_format = matrix.has_sorted_indices = False  # the flags go stale when parts are edited
         matrix.sum_duplicates()
     except ValueError as error:
         raise MXNetError(f"malformed SciPy {matrix.format} matrix: {error}") from error
+    return _csr_from_ordered(matrix, dtype, device, earlier, was_reordered)
+
+
+def _csr_from_ordered(matrix: Any, dtype: np.dtype, device: Device, earlier: Csr | None, was_reordered: bool) -> Csr:
+    if earlier is not None and _has_pattern(matrix, earlier) and is_reordered(earlier.pattern.indices) == was_reordered:
+        pattern, values = earlier.parts()
+        bits = f"u{dtype.itemsize}"  # as numbers, -0.0 would equal 0.0
+        if values.dtype != dtype or not _is_equal(matrix.data.astype(dtype, copy=False).view(bits), values.view(bits)):
+            values = matrix.data.astype(dtype)
+        out = Csr(matrix.shape, dtype, device)
+        out.set(pattern, values)
+        return out
     out = csr_from_parts(matrix.data, matrix.indices, matrix.indptr, matrix.shape, dtype, device)
-    if is_reordered and out.pending is None:
+    if was_reordered and out.pending is None:
         note_reordered(out.pattern.indices)
     return out
+
+
+def _has_pattern(matrix: Any, earlier: Csr) -> bool:
+    if earlier.pending is not None or (matrix.shape, matrix.data.shape) != (earlier.shape, earlier.values.shape):
+        return False
+    return _is_equal(matrix.indices, earlier.pattern.indices) and _is_equal(matrix.indptr, earlier.pattern.indptr)
+
+
+def _is_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and not (a[:_FIRST_COMPARED] != b[:_FIRST_COMPARED]).any() and bool((a == b).all())
 
 
 def _is_row_by_row(matrix: Any) -> bool:

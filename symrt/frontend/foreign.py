@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from symrt.storage.buffers import Buffer, Dense
+from symrt.storage.buffers import Buffer, Csr, Dense
 from symrt.storage.construct import csr_from_scipy, dense_from_host
 from symrt.storage.device import CPU, Array, Device, get_device
 from symrt.storage.dtypes import DTYPES, FLOAT32, FLOAT64, INT64, as_dtype
@@ -122,8 +122,11 @@ def check_readable(value: Any, dtype: np.dtype, what: str, cure: str = "") -> No
         check_exact(values, dtype, what, cure)
 
 
-def copy_in(value: Any, dtype: np.dtype, device: Device) -> Buffer:
-    """A new buffer with the content of another library's array, or of nested lists, cast to `dtype`."""
+def copy_in(value: Any, dtype: np.dtype, device: Device, earlier: Csr | None = None) -> Buffer:
+    """A new buffer with the content of another library's array, or of nested lists, cast to `dtype`.
+
+    For `earlier`, see `csr_from_scipy`.
+    """
     with device.current():
         if isinstance(value, np.ndarray):
             return dense_from_host(host_array(value, dtype), dtype, device)
@@ -131,7 +134,8 @@ def copy_in(value: Any, dtype: np.dtype, device: Device) -> Buffer:
             if value.dtype.kind == "c":
                 raise MXNetTypeError("arrays hold real numbers, but the sparse matrix is complex")
             # A cupyx matrix passes through the host, where indices are checked.
-            return csr_from_scipy(value.get() if _is_sparse_of("cupyx.scipy.sparse", value) else value, dtype, device)
+            on_host = value.get() if _is_sparse_of("cupyx.scipy.sparse", value) else value
+            return csr_from_scipy(on_host, dtype, device, earlier)
         if is_on_gpu(value) and device.kind == "gpu":
             array = device.fetch(*_gpu_array(value))
             out = Dense(device.empty(array.shape or (1,), dtype), device)

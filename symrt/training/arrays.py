@@ -27,11 +27,11 @@ Named = dict[str, NDArray]
 _BLOCK_BYTES = 1 << 20
 
 
-def to_buffer(array: Any) -> Buffer:
-    """An NDArray's own buffer, or a copy of another library's array in its own dtype."""
+def to_buffer(array: Any, earlier: Csr | None = None) -> Buffer:
+    """An NDArray's own buffer, or a copy of another library's array in its own dtype. See `copy_in` for `earlier`."""
     if type(array) is np.ndarray and array.dtype in DTYPES and array.ndim:  # the usual request, at little cost
         return Dense(array.copy(), CPU)
-    return array._buffer if isinstance(array, NDArray) else copy_in(array, own_dtype(array), CPU)
+    return array._buffer if isinstance(array, NDArray) else copy_in(array, own_dtype(array), CPU, earlier)
 
 
 def copy_of(array: NDArray) -> NDArray:

@@ -9,7 +9,7 @@ from typing import Any
 from symrt.data.batch import DataBatch, DataDesc
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.symbolic import Node
-from symrt.storage.buffers import Buffer
+from symrt.storage.buffers import Buffer, Csr
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 from symrt.training.arrays import concatenate, to_buffer
@@ -25,6 +25,7 @@ class BatchInputs:
         self.axes = [DataDesc.get_batch_axis(desc.layout) for desc in self.descs]
         by_name = {node.name: node for node in variables}
         self.places = {by_name[desc.name]: place for place, desc in enumerate(self.descs) if desc.name in by_name}
+        self._matrices: dict[int, Csr] = {}  # by place: the latest copy of another library's sparse matrix
 
     def size_of(self, shapes: Sequence[Shape]) -> int:
         """The rows of a batch of these shapes."""
@@ -59,12 +60,19 @@ class BatchInputs:
             if len(data) == self.data_count and isinstance(data, (list, tuple)):
                 buffers = []
                 for array in [*data, *labels] if labels and len(self.descs) > self.data_count else data:
-                    buffers.append(array._buffer if isinstance(array, NDArray) else to_buffer(array))
+                    buffers.append(array._buffer if isinstance(array, NDArray) else self._copied(array, len(buffers)))
                 return buffers
         except (AttributeError, TypeError) as error:
             raise _not_a_batch(batch, error) from None
         names = [desc.name for desc in self.descs[: self.data_count]]
         raise MXNetValueError(f"expected a DataBatch whose data has one array for each of {names}")
+
+    def _copied(self, array: Any, place: int) -> Buffer:
+        """A graph that comes with every batch keeps its pattern while it is unchanged, and so is grouped once."""
+        buffer = to_buffer(array, self._matrices.get(place))
+        if isinstance(buffer, Csr):
+            self._matrices[place] = buffer
+        return buffer
 
     def joined(self, parts: list[Any]) -> DataBatch:
         """One batch from a list of one for each context."""
