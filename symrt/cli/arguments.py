@@ -11,6 +11,7 @@ import symrt
 
 _WORDS = {"true": True, "false": False, "none": None, "\\t": "\t"}
 _FLAGS_OF_SETTINGS = {"columns": "--role", "read_options": "--read", "progress": "--quiet"}
+_SETTINGS_OF_THE_SEARCH = {"early_stopping", "hold_out", "scoring", "validation_fraction", "patience", "refit"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,12 +67,13 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     fit.add_argument("--output", "-o", required=True, metavar="MODEL", help="where to save the model")
     fit.add_argument("--task", choices=("classify", "regress"), help="by default, what the labels show")
     fit.add_argument("--eval", nargs="+", metavar="FILE", help="rows to validate on, in place of held-out ones")
-    fit.add_argument("--resume", metavar="MODEL", help="go on from this model, with one pass over the files")
+    fit.add_argument("--resume", metavar="MODEL", help="go on from this model, for one pass or --set epochs=N")
     _add_pairs(fit, "--role", _pair, "a column's role, such as zip=category or row=drop")
     _add_pairs(fit, "--set", _setting, "a parameter of the estimator, such as model=linear or random_state=0")
 
     predict = add("predict", "write a CSV row of predictions for each row")
     _add_rows(predict, has_labels=False)
+    predict.add_argument("--no-labels", action="store_true", help="the libsvm lines start with their first feature")
     predict.add_argument("--output", "-o", metavar="CSV", help="by default, the standard output")
     predict.add_argument("--keep", action="append", default=[], metavar="COLUMN", help="copy it; may be repeated")
 
@@ -93,6 +95,10 @@ def _check(command: argparse.ArgumentParser, options: argparse.Namespace) -> Non
     for name, _ in getattr(options, "set", ()):
         if name in _FLAGS_OF_SETTINGS:
             command.error(f"use {_FLAGS_OF_SETTINGS[name]} in place of --set {name}")
+        if name in _SETTINGS_OF_THE_SEARCH and options.resume:
+            command.error(f"--set {name} cannot be used with --resume, which holds no rows out")
+    if "no_labels" in given and "libsvm" not in given:
+        command.error("--no-labels is for --libsvm; a table needs no labels to be predicted")
     if hasattr(options, "label") and not given & {"label", "libsvm"}:
         command.error("name the column to predict with --label")
     for flag, others in {"libsvm": ("label", "weight", "role", "keep"), "resume": ("task", "role", "eval")}.items():

@@ -22,12 +22,17 @@ from symrt.data.kernels import forms
 from symrt.data.sources import column_of
 from symrt.models import SparseClassifier, SparseRegressor, load
 from symrt.storage.atomic import atomic_write
-from symrt.storage.errors import MXNetValueError
+from symrt.storage.errors import MXNetError, MXNetValueError
 
 _ESTIMATORS = {"classify": SparseClassifier, "regress": SparseRegressor}
 _TASKS_OF_SETTINGS = {"class_weight": "classify", "loss": "regress"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet"}
 _LIBSVM_OPTIONS = {"num_features", "one_based", "weights", "header", "encoding"}
+# The reader advises an option that no estimator can use.
+_LIBSVM_ADVICE = {
+    "multilabel=True if a line may have no label": "--no-labels to predict lines that have no label",
+    "to read several labels a row, pass multilabel=True": "a model takes one for each row",
+}
 
 
 def fit(options: Namespace) -> None:
@@ -40,7 +45,11 @@ def fit(options: Namespace) -> None:
     _apply_settings(model, dict(options.set))
     model.progress = False if options.quiet else None
     if options.resume:
-        model.partial_fit(rows, labels, sample_weight=weights)
+        passes = dict(options.set).get("epochs", 1)
+        if not isinstance(passes, int) or passes < 1:
+            raise MXNetValueError(f"epochs must be a whole number of at least 1, not {passes!r}")
+        for _ in range(passes):
+            model.partial_fit(rows, labels, sample_weight=weights)
     else:
         model.fit(rows, labels, sample_weight=weights, **_validation(rows, options))
     model.progress = None
@@ -52,7 +61,7 @@ def fit(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     _check_output(options.output, [*options.files, options.model])
     model = _loaded(options.model, options)
-    rows = _read_libsvm(options.files, model.read_options, model.n_features_in_)[0] if options.libsvm else options.files
+    rows = _libsvm_features(options, model) if options.libsvm else options.files
     names = ["prediction", *(f"probability_{name}" for name in getattr(model, "classes_", ()))]
     if repeated := set(names).intersection(options.keep):
         raise MXNetValueError(f"--keep names {min(repeated)!r}, which is also a column of the result")
@@ -128,19 +137,43 @@ def _examples(files: list[str], options: Namespace, model: Any) -> tuple[Any, An
     return files, options.label, options.weight
 
 
+def _libsvm_features(options: Namespace, model: Any) -> Any:
+    """A first `3:1` is a feature, or a label and its weight. What it was in fitting does not say what it is here."""
+    read = dict(model.read_options or {}) | {"weights": dict(options.read).get("weights")}
+    if not options.no_labels:
+        return _read_libsvm(options.files, read, model.n_features_in_)[0]
+    matrix, labels, *_ = _load_libsvm(options.files, read, model.n_features_in_, multilabel=True)
+    if len(labelled := labels.asscipy().nonzero()[0]):
+        raise MXNetValueError(f"--no-labels was given, but row {labelled[0] + 1} does not start with index:value")
+    return matrix
+
+
 def _read_libsvm(files: list[str], read_options: dict[str, Any] | None, width: int | None) -> tuple[Any, Any, Any]:
+    matrix, labels, *weights = _load_libsvm(files, read_options, width, multilabel=False)
+    values = labels.asnumpy()
+    is_whole = (values == np.round(values)).all() and (abs(values) < 2**53).all()
+    return matrix, values.astype("int64") if is_whole else values, weights[0].asnumpy() if weights else None
+
+
+def _load_libsvm(
+    files: list[str], read_options: dict[str, Any] | None, width: int | None, multilabel: bool
+) -> tuple[Any, ...]:
     read = dict(read_options or {})
     if unknown := sorted(read.keys() - _LIBSVM_OPTIONS):
         raise MXNetValueError(f"--read {unknown[0]} is no option of a libsvm file")
     if width is not None:
         read.pop("num_features", None)
-    features, labels, *weights = mx.io.load_libsvm(files, dtype="float64", **read)
+    try:
+        features, *others = mx.io.load_libsvm(files, dtype="float64", multilabel=multilabel, **read)
+    except MXNetError as error:
+        cause = str(error)
+        for advice, own in _LIBSVM_ADVICE.items():
+            cause = cause.replace(advice, own)
+        raise MXNetValueError(cause) from None
     matrix = features.asscipy()
     if width is not None:  # A file is only as wide as its largest index, and a model knows none beyond its own.
         matrix.resize(matrix.shape[0], width)
-    values = labels.asnumpy()
-    is_whole = (values == np.round(values)).all() and (abs(values) < 2**53).all()
-    return matrix, values.astype("int64") if is_whole else values, weights[0].asnumpy() if weights else None
+    return matrix, *others
 
 
 def _validation(rows: Any, options: Namespace) -> dict[str, Any]:

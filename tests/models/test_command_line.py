@@ -187,3 +187,26 @@ def test_rows_that_do_not_suit_the_model_or_the_result_are_refused(run, frame):
     Path("matrix").write_text("1 0:1 1:2\n")
     assert "holds lists" in run("predict model rows.parquet --keep tags", 1)
     assert "leave --libsvm out" in run("predict model matrix --libsvm", 1)
+
+
+def test_resuming_makes_the_passes_that_are_set(run, frame):
+    run(f"fit rows.csv --label price -o model {QUICK}")
+    expected, resume = load("model"), "fit rows.csv --label price --resume model -o model --set"
+    for _ in range(2):
+        expected.partial_fit(frame.drop(columns="price"), frame.price)
+    run(f"{resume} epochs=2")
+    np.testing.assert_allclose(load("model").predict(frame), expected.predict(frame), rtol=1e-6)
+    assert "epochs must" in run(f"{resume} epochs=0", 1) and "holds no rows out" in run(f"{resume} patience=9", 2)
+
+
+@pytest.mark.parametrize(("weight", "read"), [("", ""), (":2", "--read weights=true")])
+def test_libsvm_lines_need_no_labels_to_be_predicted(run, weight, read):
+    Path("train").write_text(f"1{weight} 1:1 3:1\n0{weight} 2:1 3:1\n" * 30)
+    Path("new").write_text("1:1 3:1\n2:1 3:1\n")
+    run(f"fit train --libsvm -o model {read} {QUICK}")
+    labelled = run(f"predict model train --libsvm {read}")
+    assert run("predict model new --libsvm --no-labels").splitlines() == labelled.splitlines()[:3]
+    assert "--no-labels to predict" in run("predict model new --libsvm", 1)
+    Path("new").write_text("1:1\n2,3 3:1\n")
+    assert "row 2" in run("predict model new --libsvm --no-labels", 1)
+    assert "multilabel" not in run("score model new --libsvm", 1)
