@@ -336,7 +336,10 @@ class Encoder:
                 source: Any = self.encodings[place]
                 for values in source.values_in(columns[source.column]):
                     ids = (source.items if isinstance(source, Bag) else source).ids_of_values(values)
-                    counter.add(values.take(np.flatnonzero(ids == UNKNOWN)))
+                    is_new = ids == UNKNOWN
+                    if _is_number_id(source):
+                        is_new &= ~(columns[source.column].numbers % 1 > 0)  # A fraction is a quantity, and no id.
+                    counter.add(values.take(np.flatnonzero(is_new)))
         return counters
 
     def _start(self, frame: Frame, leaving_out: Sequence[Any]) -> tuple[list[str], dict[str, Profile]]:

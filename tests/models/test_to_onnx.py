@@ -135,3 +135,12 @@ def test_label_means(edges, tmp_path):
     model.partial_fit(clicks(50, seed=2)[0].replace("game", "new"), np.arange(50) % 2)
     got = served(model, new_rows(), tmp_path)["probabilities"]
     np.testing.assert_allclose(got, model.predict_proba(new_rows()), atol=1e-5)
+
+
+def test_a_fraction_that_comes_later_among_whole_numbers_is_no_id(tmp_path):
+    frame = pd.DataFrame({"age": np.arange(400) % 50})
+    model = SparseRegressor(**QUICK | {"model": "linear"}).fit(frame, frame.age % 3)
+    later = pd.DataFrame({"age": [30.5, 77, np.nan, 30]})
+    model.partial_fit(later, [2, 1, 0, 0])
+    assert model.encoder_.report()["age"].known == 52
+    np.testing.assert_allclose(served(model, later, tmp_path)["prediction"].ravel(), model.predict(later), atol=1e-5)
