@@ -16,6 +16,7 @@ class Times(NamedTuple):
 
     readings: np.ndarray  # with NaN where an order gives no date
     are_dates: bool
+    zones: frozenset[bool] = frozenset()  # whether each date has one
 
 
 def read_times(column: Column) -> Times:
@@ -24,12 +25,12 @@ def read_times(column: Column) -> Times:
     if (is_missing := column.forms == forms.MISSING).any():
         raise column.error(is_missing.argmax(), "is a missing value, and no time; drop such rows, or fill them")
     if column.is_time or (column.forms == forms.TEXT).any():
-        readings, _, has_date = column.times
+        readings, has_zone, has_date = column.times
         if (is_odd := np.isnan(readings).all(axis=0)).any():
             raise column.error(is_odd.argmax(), "is no time; write them all as numbers, or all as dates")
         if not (column.is_span or has_date.all()):
             raise column.error(has_date.argmin(), "has no date; join the dates and the times in one column")
-        return Times(readings, True)
+        return Times(readings, True, frozenset(np.unique(has_zone).tolist()))
     # float64 would round a count of nanoseconds.
     numbers = np.array(column.objects()) if column.storage in "iu" else column.numbers
     return Times(numbers[None], False)
@@ -40,6 +41,14 @@ def full_readings(parts: list[Any]) -> list[np.ndarray]:
     if any(part is None for part in parts) or len({part.are_dates for part in parts}) > 1:
         return []
     return [times for times in np.hstack([part.readings for part in parts]) if not np.isnan(times).any()]
+
+
+def have_zones(name: str, parts: list[Times]) -> bool:
+    """A date without a zone may be in any, so it cannot be compared with one that has a zone."""
+    zones = {has_zone for part in parts for has_zone in part.zones}
+    if len(zones) > 1:
+        raise BadValue(f"only some of the times in the column {name!r} have a time zone; give one to all, or to none")
+    return True in zones
 
 
 def one_reading(name: str, parts: list[Times]) -> np.ndarray:

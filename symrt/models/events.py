@@ -13,7 +13,7 @@ import symrt as mx
 from symrt.data.columns import Column
 from symrt.data.frames import Frame, frames_of
 from symrt.models.errors import BadType, BadValue
-from symrt.models.event_times import Times, full_readings, read_times
+from symrt.models.event_times import Times, full_readings, have_zones, read_times
 from symrt.models.ids import Ids
 from symrt.models.interactions import ReadOptions, checked_columns, read_pairs
 
@@ -93,6 +93,7 @@ def _in_time_order(name: str, parts: list[Any], owners: np.ndarray) -> np.ndarra
     """The rows by user and then by time. Those of equal times keep their order."""
     if not (readings := full_readings(parts)):
         raise BadValue(f"the times in the column {name!r} are not all written in one way")
+    have_zones(name, parts)  # It refuses a mixture.
     order = np.lexsort((readings[0], owners))
     others = [times for times in readings if not np.array_equal(times, readings[0])]
     if any((order != np.lexsort((times, owners))).any() for times in others):

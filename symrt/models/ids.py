@@ -63,13 +63,15 @@ class Ids:
             places[rows] = np.array(list(map(self._place_by_value, texts, _values_of(texts))))[which]
         return places
 
-    def asked_places(self, column: Column, allows_new: bool) -> np.ndarray:
+    def asked_places(self, column: Column, allows_new: bool, allows_missing: bool = False) -> np.ndarray:
         """Where the ids that a caller asks about are. A new id must be of a kind that is known: a number, or text."""
         _refuse_lists(column)
         places = np.full(len(column), UNKNOWN)
         if self.values.dtype == object:  # A saved model may hold an id that `read_ids` would refuse, such as "NA".
             places = self._places_as_spelled(np.array(column.spelled(), object))
         rows = np.flatnonzero(places == UNKNOWN)
+        if allows_missing:
+            rows = rows[column.forms[rows] != forms.MISSING]
         ids = read_ids(column.take(rows))
         places[rows] = self.places(ids)
         new = ids[places[rows] == UNKNOWN].tolist()

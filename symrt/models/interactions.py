@@ -13,7 +13,7 @@ import symrt as mx
 from symrt.data.columns import Column
 from symrt.data.frames import Frame, frames_of, listed
 from symrt.models.errors import BadType, BadValue
-from symrt.models.event_times import Times, one_reading, read_times
+from symrt.models.event_times import Times, have_zones, one_reading, read_times
 from symrt.models.ids import read_ids
 
 ReadOptions = Mapping[str, Any] | None
@@ -31,6 +31,7 @@ class Layout(NamedTuple):
     time: Any = None
     names: Sequence[str] = ()  # of a table's users and items
     has_dates: bool = False
+    has_zones: bool | None = None  # A saved model may not know.
 
 
 class Log(NamedTuple):
@@ -68,6 +69,7 @@ def read_log(given: Any, layout: Layout, options: ReadOptions) -> Log:
     if not sum(map(len, users)):
         return no_events(layout)
     layout = layout._replace(columns=columns or None, names=names, has_dates=bool(times) and times[0].are_dates)
+    layout = layout._replace(has_zones=have_zones(layout.time, times))
     return Log(layout, users, items, np.concatenate(weights), one_reading(layout.time, times) if times else None)
 
 

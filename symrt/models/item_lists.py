@@ -24,11 +24,11 @@ class ItemLists(NamedTuple):
     bounds: np.ndarray  # of the lists that were given
 
 
-def read_lists(name: str, given: Any, items: Ids, is_ordered: bool) -> ItemLists:
+def read_lists(name: str, given: Any, items: Ids, is_ordered: bool, allows_missing: bool = False) -> ItemLists:
     column, bounds, is_one = flattened(name, given, is_ordered)
     if column.storage == "b":
         raise BadType(f"{name} must list items, not True and False; for a mask, pass items_[mask]")
-    places = items.asked_places(column, allows_new=True)
+    places = items.asked_places(column, allows_new=True, allows_missing=allows_missing)
     is_known = places != UNKNOWN
     counts = np.concatenate([[0], np.cumsum(is_known)])
     return ItemLists(Histories(places[is_known], counts[bounds]), is_one, is_known, bounds)
@@ -70,7 +70,7 @@ def _matrix_of(name: str, given: Any, users: int, items: Ids) -> Any:
     """With a row for each user, or one for all."""
     if given is None:
         return None
-    lists = read_lists(name, given, items, is_ordered=False)
+    lists = read_lists(name, given, items, is_ordered=False, allows_missing=True)  # None pads an earlier answer.
     if not lists.is_one and len(lists.known.lengths) != users:
         raise BadValue(f"{name} has {len(lists.known.lengths)} lists for {users} users; give one for each, or one list")
     return lists.known.as_matrix(len(items))

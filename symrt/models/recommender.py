@@ -193,6 +193,11 @@ class Recommender(Ranker):
         if log.layout.has_dates != old.layout.has_dates:
             kind = "dates" if old.layout.has_dates else "numbers"
             raise BadValue(f"the model's times are {kind}, but those in the column {layout.time!r} are not")
+        if old.layout.has_zones not in (None, log.layout.has_zones):
+            had, have = ("a", "none") if old.layout.has_zones else ("no", "one")
+            raise BadValue(
+                f"the model's times have {had} time zone, but those in the column {layout.time!r} have {have}"
+            )
         users = read_side("user", log, user_features, self.read_options, old.users, old.sides[0].encoder)
         items = read_side("item", log, item_features, self.read_options, old.items, old.sides[1].encoder)
         new = choices_of(log, users.ids, items.ids)

@@ -20,6 +20,7 @@ _KERNELS = Path(__file__).with_name("kernels.py")
 # A tile is large enough for BLAS to run at full speed, and small enough to stay in the last-level cache.
 _TILE_QUERIES = 1024
 _TILE_SCORES = 1 << 20
+_LONGEST_FREE_K, _MOST_PADDING = 1000, 10_000_000
 
 
 def top_k(
@@ -36,7 +37,8 @@ def top_k(
     queries, items : dense matrices
         A vector in each row, all of one length.
     k : int
-        The number of items for each query.
+        The number of items for each query. Above 1,000, it may not ask for over ten million places in all beyond
+        the number of items.
     exclude : sparse matrix, optional
         Of queries by items. Its nonzero entries are left out.
     plus : pair of sparse matrices, optional
@@ -52,6 +54,8 @@ def top_k(
     queries, items = _vectors("queries", queries, device), _vectors("items", items, device)
     if queries.shape[1] != items.shape[1]:
         raise MXNetValueError(f"the queries have {queries.shape[1]} columns, but the items have {items.shape[1]}")
+    if k > _LONGEST_FREE_K and (int(k) - len(items)) * max(len(queries), 1) > _MOST_PADDING:
+        raise MXNetValueError(f"k is {k:,}, but there are only {len(items):,} items")
     dtype = np.dtype(np.float64 if items.dtype == np.float64 else np.float32)
     indptr, excluded = _excluded(exclude, len(queries), len(items))
     factors = None if plus is None else _factors(plus, len(queries), len(items), device)

@@ -276,3 +276,24 @@ def test_the_next_item_recommender_takes_the_same_filters():
     for ask, given in (model.recommend, "u1"), (model.recommend_for, ["i1", "i5"]):
         ranking = ask(given, 6)[0]
         assert ask(given, 2, among=ranking[2:], without=ranking[:3])[0].tolist() == ranking[3:5].tolist()
+
+
+def test_an_earlier_answer_is_a_filter_with_its_padding():
+    model = small(epochs=1).fit(pairs())
+    first, _ = model.recommend(["u0", "u1"], 3, among=[["i0", "i1"], []], exclude_seen=False)
+    assert first[:, 2].tolist() == [None, None]
+    for name in ("among", "without"):
+        for given, plain in (first, [["i0", "i1"], []]), (first[0], ["i0", "i1"]), (first[1].tolist(), []):
+            found, wanted = (model.recommend(["u0", "u1"], ITEMS, **{name: one})[0] for one in (given, plain))
+            assert found.tolist() == wanted.tolist()
+
+
+def test_times_may_not_gain_or_lose_their_zone():
+    plain, zoned = ({"user": [1], "item": [2], "t": [f"2024-03-04T10:00{zone}"]} for zone in ("", "+09:00"))
+    for first, second in (plain, zoned), (zoned, plain):
+        model = small(epochs=1).fit(first, time="t").partial_fit().partial_fit(first)
+        with pytest.raises(mx.MXNetError, match="time zone, but those in the column 't'"):
+            model.partial_fit(second)
+    for model in small(), models.NextItemRecommender():
+        with pytest.raises(mx.MXNetError, match="only some of the times"):
+            model.fit({name: plain[name] + zoned[name] for name in plain}, time="t")

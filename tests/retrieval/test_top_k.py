@@ -68,6 +68,8 @@ def with_a_bad_column():
     [
         ({"k": 0}, "k must"),
         ({"k": 1.5}, "k must"),
+        ({"k": 10**12}, "there are only"),
+        ({"k": 10**30}, "there are only"),
         ({"queries": np.ones(4)}, "matrix"),
         ({"items": np.ones((3, 5))}, "columns"),
         ({"items": sp.eye_array(3, 4)}, "dense"),
