@@ -28,7 +28,7 @@ from symrt.storage.buffers import Buffer, Dense, RowBlock, allocate, block_heigh
 from symrt.storage.device import Device
 from symrt.storage.dtypes import FLOAT64
 from symrt.training.arrays import store_all_rows
-from symrt.training.checkpoints.checkpoint import Checkpoint
+from symrt.training.checkpoints.checkpoint import Checkpoint, refuse_overflow
 from symrt.training.checkpoints.shard_files import SavedArray
 from symrt.training.initializer import Constant, InitDesc, MSRAPrelu, Normal, One, Uniform, Xavier, Zero
 from symrt.training.module import growing
@@ -242,6 +242,10 @@ class ModelArrays:
         prefix, epoch, names, with_states = ranks.common(request, "the prefix, epoch and contents of a checkpoint")
         self.average_aux()
         shards = {label: (tables[name].rows, tables[name].shape[0]) for label, name in names.items()}
+        held = {label: rows for label, (rows, _) in shards.items()}
+        if model:
+            held |= {label: array._buffer for label, array in model["params"].items()}
+        ranks.attempt(functools.partial(refuse_overflow, held))
         snapshot = self._optimizer_snapshot(own) if with_states else None
         shards |= take_apart(snapshot, tables) if snapshot else {}
         save_checkpoint(ranks, Checkpoint(prefix, epoch), shards, model, snapshot, own)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from symrt.kvstore.workers import launched_size
+from symrt.ops.internal.finite import NotFiniteError
 from symrt.storage.dtypes import UINT8
 from symrt.storage.errors import MXNetError
 
@@ -184,11 +185,12 @@ class Ranks:
         try:
             result = work()
         except Exception as error:
-            self.share(str(error) or type(error).__name__)
+            self.share((str(error) or type(error).__name__, isinstance(error, NotFiniteError)))
             self.fail(error)
-        for rank, message in enumerate(self.share(None)):
-            if message:
-                self.fail(MXNetError(f"on rank {rank}: {message}"))
+        for rank, failure in enumerate(self.share(None)):
+            if failure:
+                message, is_not_finite = failure  # a program may catch that kind alone, and must do so on all ranks
+                self.fail((NotFiniteError if is_not_finite else MXNetError)(f"on rank {rank}: {message}"))
         return result
 
     def fail(self, error: BaseException) -> NoReturn:

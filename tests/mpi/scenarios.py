@@ -14,6 +14,7 @@ from symrt.distributed import job, model_arrays, ranks
 from symrt.training import stand_ins
 from tests.mpi import models
 from tests.mpi.models import BATCH, HEIGHT, Batches, dealt, new_module, values
+from tests.training.models import save_after_overflow
 
 
 @mx.optimizer.register
@@ -457,6 +458,10 @@ def not_finite(kv, folder):
     return message_of(loop, module, parts[1:2]), values(loop(module, parts[2:])), str(module.explain())
 
 
+def overflow(kv, folder):
+    return [save_after_overflow(kv, folder / f"overflow{grow}", grow) for grow in (False, True)]
+
+
 def within_a_step(kv, folder):
     """A save between two of the batches that make one step."""
     options, parts, found = ADAM | {"accumulate": 2}, share_of_steps(kv, 4), []
@@ -527,7 +532,7 @@ _ON_ANY += [long_messages]
 _ON_TWO = [two_contexts, used_before_the_store, sharing, rank_zero_alone, prepared, early_stopping, disagreements]
 _ON_THREE = [unequal_batch_sizes, unusual, shapes, large_initializers, loaded_without_training]
 FOR_RANKS = {
-    2: [*_ON_ANY, *_ON_TWO, bytes_of_a_step, release, threads, exact_resume, within_a_step, not_finite],
+    2: [*_ON_ANY, *_ON_TWO, bytes_of_a_step, release, threads, exact_resume, within_a_step, not_finite, overflow],
     3: [*_ON_ANY, *_ON_THREE, from_one_process, kept_whole_from_a_file, separate_files, within_a_step],
     1: _ON_ANY,
 }

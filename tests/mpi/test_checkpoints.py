@@ -46,6 +46,12 @@ def test_a_save_within_a_step_resumes_only_on_as_many_ranks(runs):
     assert all("resume on 2" in error for error in runs[3]["within_a_step"])
 
 
+def test_a_shard_that_overflows_leaves_the_good_checkpoint(runs):
+    for of_rank in runs[2]["overflow"]:
+        for refusal, kept in of_rank:
+            assert "t_weight' holds NaN or has overflowed float16" in refusal and kept == [0, 0, 0, 1]
+
+
 def test_loading_keeps_the_tables_sharded(runs):
     module = fit_epochs(ALONE, "wide_deep", 0, 1)
     want = module.predict(Batches(module.symbol, models.dealt(even(1), 0))).asnumpy()

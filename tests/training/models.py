@@ -84,3 +84,24 @@ def assert_close(got, want, tolerance=1e-5):
 
 def assert_same_bits(got, want):
     assert {name: array.tobytes() for name, array in got.items()} == {n: a.tobytes() for n, a in want.items()}
+
+
+def save_after_overflow(kvstore, prefix, grow):
+    """Saves after a good step, and after one that carries row 3 past float16. Returns the error and the saved rows."""
+    table = mx.sym.var("t_weight", stype="row_sparse", grow=grow, init=mx.init.Zero())
+    rows = mx.sym.Embedding(mx.sym.var("ids"), table, 4, 1, dtype="float16", sparse_grad=True)
+    module = mx.mod.Module(mx.sym.MakeLoss(-rows), ["ids"], None)
+    module.bind([("ids", (1,))])
+    module.init_params()
+    rescale = 1 / getattr(kvstore, "num_workers", 1)
+    module.init_optimizer(kvstore, optimizer := mx.optimizer.SGD(rescale_grad=rescale))
+    refusal = ""
+    for rate in (1, 1e5):
+        optimizer.set_learning_rate(rate)
+        module.forward_backward(mx.io.DataBatch([np.array([3.0])]))
+        module.update()
+        try:
+            module.save_checkpoint(prefix, 1)
+        except FloatingPointError as error:
+            refusal = str(error)
+    return refusal, mx.model.load_params(prefix, 1)[0]["t_weight"].asnumpy().ravel().tolist()

@@ -10,7 +10,7 @@ import pytest
 
 import symrt as mx
 from symrt.storage.atomic import atomic_write
-from tests.training.models import assert_same_bits, batch, bound, train
+from tests.training.models import assert_same_bits, batch, bound, save_after_overflow, train
 
 ACTIVATIONS = {"tanh": np.tanh, "sigmoid": lambda x: 1 / (1 + np.exp(-x)), "relu": lambda x: np.maximum(x, 0)}
 
@@ -178,6 +178,11 @@ def test_a_last_step_that_overflows_leaves_the_good_checkpoint(sign, prefix):
     with pytest.raises(FloatingPointError, match=r"w_weight.*overflowed"):
         fit(1e5)
     assert mx.model.load_checkpoint(prefix, 1)[1]["w_weight"].asscalar() == -sign
+
+
+def test_a_growing_table_that_overflows_leaves_the_good_checkpoint(prefix):
+    refusal, kept = save_after_overflow("local", prefix, grow=True)
+    assert "t_weight' holds NaN or has overflowed float16" in refusal and kept == [0, 0, 0, 1]
 
 
 def test_a_checkpoint_may_hold_a_mask_of_minus_infinity(prefix):

@@ -10,15 +10,16 @@ import math
 import operator
 import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from symrt.frontend.ndarray import NDArray
 from symrt.frontend.symbol import Symbol, load_json
 from symrt.frontend.symbol_functions import load
 from symrt.ops.internal.finite import NotFiniteError
 from symrt.storage.atomic import FileSet, Path, Writer, atomic_write, file_errors, reading, remove_files
-from symrt.storage.buffers import DENSE, Buffer
+from symrt.storage.buffers import DENSE, Buffer, block_height
+from symrt.storage.device import Array
 from symrt.storage.dtypes import FLOAT16
 from symrt.storage.errors import MXNetError, MXNetTypeError
 from symrt.training.arrays import Named, digest, load_named, split_params, tag_params
@@ -65,8 +66,7 @@ class Checkpoint:
             if save_in_shards := getattr(source, "save_in_shards", None):
                 save_in_shards(self, symbol, buffers)
                 return
-        for name, buffer in buffers.items():
-            _refuse_overflow(name, buffer)
+        refuse_overflow(buffers)
         self.write_files(symbol, buffers, states)
         if holds_shards(self.shards):
             remove_shards(self.shards)
@@ -148,17 +148,31 @@ class Checkpoint:
         )
 
 
-def _refuse_overflow(name: str, buffer: Buffer) -> None:
-    """A step checks gradients, not the weights that it writes. Outside float16, -inf is more likely a mask."""
-    if buffer.dtype.kind != "f" or source_of(buffer) is not None:
-        return
-    values = cast(Any, buffer).array if buffer.stype == DENSE else cast(Any, buffer).values
-    with buffer.device.current():
-        if values.size and (not values.max() < math.inf or (buffer.dtype == FLOAT16 and values.min() == -math.inf)):
-            raise NotFiniteError(
-                f"{name!r} holds NaN or has overflowed {buffer.dtype}, so no checkpoint was written. "
-                "To keep such arrays anyway, use save_params or nd.save"
-            )
+def refuse_overflow(buffers: Mapping[str, Buffer]) -> None:
+    """A step checks gradients, not the weights that it writes."""
+    for name, buffer in buffers.items():
+        with buffer.device.current():
+            if buffer.dtype.kind == "f" and any(map(_has_overflowed, _stored_values(buffer))):
+                raise NotFiniteError(
+                    f"{name!r} holds NaN or has overflowed {buffer.dtype}, so no checkpoint was written. "
+                    "To keep such arrays anyway, use save_params or nd.save"
+                )
+
+
+def _has_overflowed(values: Array) -> bool:
+    """Outside float16, -inf is more likely a mask."""
+    if not values.size:
+        return False
+    return bool(not values.max() < math.inf or (values.dtype == FLOAT16 and values.min() == -math.inf))
+
+
+def _stored_values(buffer: Any) -> Iterable[Array]:
+    """In blocks, wherever all of them at once would be a copy."""
+    if source := source_of(buffer):
+        return (values for _, values in source.parts()) if source.grows else source.blocks()
+    if buffer.index is not None:
+        return buffer.blocks(buffer.indices, block_height(buffer.shape, buffer.dtype))
+    return [buffer.array if buffer.stype == DENSE else buffer.values]
 
 
 def _read(path: str) -> bytes:
