@@ -394,6 +394,13 @@ class RowSparse(RowSparseBase):
         if bound > 1:
             self._count = AtMost(bound)
 
+    def memory_in_use(self) -> tuple[Array, Array, int | AtMost]:
+        """For `use_memory`, which brings the content back provided that nothing has written to that memory."""
+        return self.row_buffer, self.value_buffer, self._count
+
+    def use_memory(self, memory: tuple[Array, Array, int | AtMost]) -> None:
+        self.row_buffer, self.value_buffer, self._count = memory
+
     def set(self, indices: Array, values: Array) -> None:
         if len(indices) == self.shape[0]:
             self._set_all(values)

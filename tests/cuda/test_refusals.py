@@ -74,13 +74,26 @@ def test_each_module_takes_back_its_own_steps(ctx):
     assert (first._optimizer.num_update, second._optimizer.num_update) == (2, 1)
 
 
-@pytest.mark.parametrize("spoilt", ["x", "y"])
-@pytest.mark.parametrize("after", [0, 1, 3])
-def test_a_refused_batch_is_in_no_later_total(after, spoilt, ctx):
-    module = train(build(ctx, accumulate=3), 0, 1, 2, 3)
-    train(train(module, 50, spoilt=spoilt), *range(after))
+@pytest.mark.parametrize(
+    ("before", "spoilt", "after"), [(3, "x", 1), (4, "y", 0), (4, "x", 3), (5, "y", 4), (8, "ids", 2)]
+)
+def test_a_total_has_just_the_batches_before_a_refused_one(before, spoilt, after, ctx):
+    module = train(build(ctx, accumulate=3), *range(before))
+    train(train(module, 50, spoilt=spoilt), *range(60, 60 + after))
     refuse(module)
-    assert_alike(train(module, 7, 8, 9), train(build(mx.cpu(), accumulate=3), 0, 1, 2, 7, 8, 9))
+    assert_alike(train(module, *range(before, 9)), train(build(mx.cpu(), accumulate=3), *range(9)))
+
+
+@pytest.mark.parametrize("contexts", [1, 2])
+def test_an_addition_that_has_to_wait_keeps_the_batches_before_too(contexts, ctx):
+    """With two contexts, or once its gradients have been read, a module adds row_sparse arrays."""
+    module = train(build([ctx] * contexts, accumulate=3), 0, 1)
+    backward(module, 50, "x")
+    if contexts == 1:
+        module._exec_group.execs[0].grad_dict["table_weight"].copy()
+    with pytest.raises(FloatingPointError):
+        module.update(), mx.nd.waitall()
+    assert_alike(train(module, 2), train(build(mx.cpu(), accumulate=3), 0, 1, 2))
 
 
 def test_batches_before_a_refused_one_that_was_not_added_are_kept(ctx):

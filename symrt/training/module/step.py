@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 from symrt.frontend.ndarray import NDArray
 from symrt.graph.symbolic import Node
@@ -20,7 +20,7 @@ from symrt.runtime.explain import Explanation, explain
 from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program
 from symrt.runtime.replay import Pass
-from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, allocate
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowSparse, allocate
 from symrt.storage.errors import MXNetMemoryError
 from symrt.training.module.backlogs import Backlogs, is_small
 from symrt.training.module.executor_group import ExecutorGroup
@@ -32,10 +32,18 @@ from symrt.training.optimizers.updater import Updater
 from symrt.training.optimizers.whole_tables import obstacle, whole_table_updates
 
 
+class _Totals(NamedTuple):
+    """What the host knows of a step's totals."""
+
+    collected: int
+    memories: Mapping[RowSparse, Any]
+
+
 class TrainingStep:
     """A step has `accumulate` batches. If it has several, or several contexts, their gradients meet in `totals`."""
 
     _exchange: Exchange | None = None
+    _gone_back_to: _Totals  # the latest, or else those before the batch that is being added
 
     def __init__(
         self,
@@ -81,6 +89,8 @@ class TrainingStep:
         else:
             for place in contexts:  # all are checked before any is added
                 self._run(place, (SUM,))
+            for context in self._group.contexts:
+                context._device.synchronize()
             for place in contexts:
                 self._run(place, (ADD if place else own,))
         self.collected += 1
@@ -110,19 +120,25 @@ class TrainingStep:
             uninterrupted(self._optimizer.step, program, steps)
 
     def _run(self, place: int, phases: tuple[str, ...]) -> None:
-        """A GPU adds a batch to the totals even if it has refused it, so they are dropped when that is found."""
+        """A GPU adds no batch from a refused one on. When the host learns that, it goes back to the totals before."""
         program, steps = self._prepare(place, phases)
-        faults = program.device.faults_raised
+        if not steps.counts_skips:
+            run_after_backward(program, steps)
+            return
+        device, faults = program.device, program.device.faults_raised
+        memories = {total: total.memory_in_use() for total in self.totals.values() if isinstance(total, RowSparse)}
+        before = self._gone_back_to = _Totals(self.collected, memories)
         try:
             run_after_backward(program, steps)
         finally:
-            if program.device.faults_raised != faults:
-                self._drop_totals()
-        if steps.counts_skips:
-            program.device.if_skipped(self._drop_totals)
+            if device.faults_raised != faults:  # the pass has been undone since, and an earlier batch may be the first
+                self._go_back(self._gone_back_to)
+        device.if_skipped(functools.partial(self._go_back, before))
 
-    def _drop_totals(self) -> None:
-        self.collected = 0
+    def _go_back(self, totals: _Totals) -> None:
+        self.collected, self._gone_back_to = totals.collected, totals
+        for total, memory in totals.memories.items():
+            total.use_memory(memory)
 
     # The graphs
 
