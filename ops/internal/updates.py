@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.elastic import snapshot
@@ -58,10 +61,14 @@ def copy_update(target: Buffer, source: Buffer, rows: Array | None) -> None:
         block = read_rows(source, rows)
     with target.device.current():
         block, rows = target.device.fetch(block, source.device), target.device.fetch(rows, source.device)
-        if is_partial:
-            target.write_rows(rows, block)  # type: ignore[attr-defined]
-        else:
-            target.dense_array()[rows] = block
+        _write_rows(target, rows, block)
+
+
+def _write_rows(target: Buffer, rows: Array, block: Array) -> None:
+    if isinstance(target, RowSparseBase) and not target.is_full:
+        target.write_rows(rows, block)
+    else:
+        target.dense_array()[rows] = block
 
 
 def rows_named_by(changed: Sequence[Any]) -> Array | None:
@@ -99,20 +106,32 @@ def _call_optimizer(call: Call) -> None:
         settings, squares = clipping
         gradient = gradient.copy()
         scale(gradient, clipping_factor(call.device.xp, settings, squares))
-    if weight.index is None:
-        call.attrs.update(gradient)
-    else:
+    if weight.index is not None:
         weight.update_by(call.attrs.update, gradient)
+        return
+    with _keeping_row(weight, call.attrs.kept_row):
+        call.attrs.update(gradient)
+
+
+@contextlib.contextmanager
+def _keeping_row(weight: Buffer, row: int | None) -> Iterator[None]:
+    if row is None:
+        yield
+        return
+    rows = weight.device.from_host(np.array([row]))
+    before = read_rows(weight, rows)
+    yield
+    _write_rows(weight, rows, before)
 
 
 define(
     "_call_optimizer",
-    "Calls `update`, an optimizer's Python code, with a whole gradient. It changes the weight. The other inputs are "
-    "as for `_update`.",
+    "Calls `update`, an optimizer's Python code, with a whole gradient. It changes the weight, but for `kept_row`. "
+    "The other inputs are as for `_update`.",
     internal=True,
     inputs=lambda attrs: ["weight", "grad", *["settings", "squares"] * attrs.clipped],
     outputs=(),
-    attrs={"update": attr.opaque(), "clipped": attr.flag()},
+    attrs={"update": attr.opaque(), "clipped": attr.flag(), "kept_row": attr.opaque(None)},
     storage=[StorageRule(ANY, DENSE)],
     prepare=lambda call: functools.partial(_call_optimizer, call),
     mutates=(0,),

@@ -73,7 +73,8 @@ class Trained:
 
     @property
     def kept_row(self) -> int | None:
-        return self.padding_row if self.method.decays and self.weight.index is None else None
+        may_decay = self.method.decays or self.method.rule is None
+        return self.padding_row if may_decay and self.weight.index is None else None
 
     @property
     def is_sharded(self) -> bool:
@@ -137,7 +138,7 @@ def add_training_step(graph: TrainingGraph, gradients: Mapping[str, Gradient], p
             gradients[one.name] = _accumulate(graph, one, gradients[one.name], one.total, is_first)
     if is_first:
         for one in plan.trained:
-            if one.total:  # a sum may overflow, and a GPU adds a batch even if it has refused it
+            if one.total:  # a sum may overflow
                 graph.origin = Origin(one.name, "variable", True, OFFER if plan.exchange else UPDATE)
                 _check(graph, one, gradients[one.name], plan)
         if plan.exchange and plan.trained:
@@ -240,7 +241,8 @@ def _call_optimizer(graph: TrainingGraph, one: Trained, gradient: Gradient, squa
     whole = _spread(graph, _converted(graph, gradient, one.weight), one.weight, one.stype).values
     clipping = [graph.variable(one.method.settings), squares] if squares else []
     inputs = graph.variable(one.weight), graph.store_as(whole, one.stype), *clipping
-    graph.add_effect("_call_optimizer", *inputs, update=one.method.function, clipped=bool(squares))
+    attrs = {"update": one.method.function, "clipped": bool(squares), "kept_row": one.kept_row}
+    graph.add_effect("_call_optimizer", *inputs, **attrs)
 
 
 def _apply_rule(graph: TrainingGraph, one: Trained, gradient: Gradient, squares: Tensor | None) -> Tensor | None:
