@@ -38,7 +38,7 @@ def _chooses_rows(condition: Shape, values: Shape) -> bool:
     return len(condition) == 1 < len(values)
 
 
-def _where_shape(shapes: Shapes, has_number: bool = False) -> None:
+def _where_shape(shapes: Shapes, is_numpys: bool = False) -> None:
     condition, x, y = shapes.inputs
     if condition is None or x is None or y is None:
         return
@@ -47,7 +47,7 @@ def _where_shape(shapes: Shapes, has_number: bool = False) -> None:
         shapes.set_output(0, broadcast_operands(condition, values))
     elif condition == (1,):
         shapes.set_output(0, values)
-    elif has_number or differ([x, y]):  # only NumPy has this call, and it would choose along the last axis
+    elif is_numpys or differ([x, y]):  # only NumPy has this call, and it would choose along the last axis
         raise MXNetError(
             "a vector of conditions may mean the rows or the last axis. "
             f"Write condition[:{', None' * (len(values) - 1)}] for the rows, or condition[None] for the last axis"
@@ -121,7 +121,7 @@ _WHERE = define(
     lower=lambda b, node: b.map(_choose, _condition(b, node), *node.inputs[1:]),
     gradient=_where_gradient,
 )
-WHERE_WITH_NUMBER = replace(_WHERE, shape=functools.partial(_where_shape, has_number=True))
+NUMPY_WHERE = replace(_WHERE, shape=functools.partial(_where_shape, is_numpys=True))  # for calls that MXNet refuses
 
 
 def _triangle_shape(shapes: Shapes) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from symrt.frontend.functions import Arguments
 from symrt.frontend.operand import Operand, is_number
 from symrt.frontend.sizes import Axis, ShapeOfUnknownRank, SymbolicSize, sized_array
-from symrt.ops.library.indexing import WHERE_WITH_NUMBER
+from symrt.ops.library.indexing import NUMPY_WHERE
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 _AXIS_ATTRIBUTE = {"Concat": "dim", "stack": "axis"}
@@ -60,7 +60,7 @@ def _fill_numbers(call: Arguments, owner: type[Operand]) -> None:
     for name, other in ("x", "y"), ("y", "x"):
         if not is_number(number := given.get(name)):
             continue
-        call.op = WHERE_WITH_NUMBER
+        call.op = NUMPY_WHERE
         if given.get(other) is None or is_number(given[other]) or isinstance(given[other], np.ndarray):
             given[name] = np.array([number])
         else:

@@ -27,6 +27,7 @@ from symrt.ops.core.inference import is_complete
 from symrt.ops.core.record import OPERATORS
 from symrt.ops.library.broadcasting import PYTHON_OPERATORS
 from symrt.ops.library.constants import constant_attrs
+from symrt.ops.library.indexing import NUMPY_WHERE
 from symrt.storage.atomic import Path, atomic_write
 from symrt.storage.dtypes import BOOL, FLOAT32, INT64, as_dtype
 from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
@@ -82,6 +83,8 @@ def _single_entry(value: Any, user: str) -> Entry:
 
 def _build(call: Arguments) -> Symbol:
     numpy_calls.adapt(call, Symbol)
+    if call.op.name == "where" and any(isinstance(value, np.ndarray) for value in call.named.values()):
+        call.op = NUMPY_WHERE
     op, given, name = call.op, call.attrs, call.options.get("name")
     if name is not None and not isinstance(name, str):
         raise MXNetTypeError(f"{op.name}: name must be a string, not {name!r:.100}")
@@ -240,10 +243,10 @@ class Symbol(Operand):
         """One integer or a name picks an output. Any other index is NumPy's, or else a slice of a list of outputs."""
         if not self._is_list and not isinstance(index, str | numbers.Integral):
             return symbol_indexing.select(self, index)
-        if not self._is_list and isinstance(index, numbers.Integral) and index not in (0, -1):
+        if not self._is_list and isinstance(index, numbers.Integral) and not self._is_output_number(index):
             raise MXNetKeyError(
                 f"[{index}] would select among the outputs of {self}, which is one tensor. "
-                f"For a row of it, write [{index}, ...]"
+                f"For a row of it, write [{index}, ...]; for all of it, leave the index out"
             )
         if isinstance(index, slice):
             if not self._heads[index]:
@@ -261,6 +264,11 @@ class Symbol(Operand):
         if not -len(self) <= int(index) < len(self):
             raise MXNetIndexError(f"there is no output {index}: the symbol has {len(self)}")
         return Symbol([self._heads[index]], is_list=False)
+
+    def _is_output_number(self, index: Any) -> bool:
+        """Nobody means a row of a loss, or of a loaded model, whose outputs the program may not have counted."""
+        node = self._heads[0].node
+        return index in (0, -1) and (node.line is None or bool(node.op and node.op.is_loss))
 
     def attr(self, key: str) -> str | None:
         """The text of one of the node's attributes, or None.

@@ -63,6 +63,7 @@ def test_the_number_of_entries_is_not_guessed_to_be_one():
         (sym.where(A, B, 0), {"a": (8, 1), "b": (8,)}, "every element with every other"),
         (sym.where(A, B, 0), {"a": (3,), "b": (2, 3)}, r"condition\[None\]"),
         (sym.where(A, B, -1e9), {"a": (3,), "b": (3, 3)}, r"condition\[:, None\] for the rows"),
+        (sym.where(np.arange(3) < 2, A, B), {"a": (3, 3), "b": (3, 3)}, "rows or the last axis"),
         (sym.where(A, B, B[:1]), {"a": (3,), "b": (3, 3)}, "rows or the last axis"),
         (sym.where(A, B, B * 2), {"a": (3,), "b": (2, 3)}, "chooses rows"),
         (A * B, {"a": (2, 5, 4), "b": (2, 5)}, r"write b\[\.\.\., None\]"),
