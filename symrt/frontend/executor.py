@@ -86,9 +86,13 @@ class Executor:
         typed = self._program.graph
         read = {tensor.base for step in typed.instructions if step.origin.backward for tensor in step.inputs}
         outputs = zip(self._output_names, typed.outputs, self._program.outputs)
-        return Reader(
-            {name: buffer for name, tensor, buffer in outputs if tensor.base in read} | self._arguments | self._aux
+        results = {name: buffer for name, tensor, buffer in outputs if tensor.base in read}
+        tensors, constant = (
+            self._program.compiled.tensors,
+            self._binding.arrays.keys() - self._program.changed_variables(),
         )
+        needed = [node.name for node in constant if tensors[node].base in read]
+        return Reader(results | self._arguments | self._aux, [*results, *needed])
 
     @property
     def outputs(self) -> list[NDArray]:
@@ -126,7 +130,7 @@ class Executor:
             for array, head in zip(self._outputs, self._binding.graph.heads):
                 if head.node.op:  # another executor may read it
                     note_write(array._buffer)
-            self._reader.overwritten = None
+            self._reader.start()
             if self._monitor:
                 self._monitor()
             return [array.copy() for array in self._outputs] if self._turns.overtaken else list(self._outputs)
@@ -148,7 +152,7 @@ class Executor:
             if self._is_new:
                 heads = heads and [head and head.copy() for head in heads]  # they may be the outputs themselves
                 self.forward(is_train=True)
-            if self._program.has_run and (name := self._reader.overwritten):
+            if self._program.has_run and (name := self._reader.overwritten()):
                 raise MXNetError(f"{name!r} has been written to since forward, so run forward again before backward")
             self._program.backward(heads)
 

@@ -17,6 +17,7 @@ from symrt.storage.device import CPU, Array, Device, get_device
 from symrt.storage.dtypes import DTYPES, FLOAT32, FLOAT64, INT64, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.storage.exact import check_exact, counts_below, exact_dtype
+from symrt.storage.writes import note_shared
 
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = 1, 2, 3
 Dtypes = Sequence[np.dtype | None]
@@ -184,7 +185,9 @@ def share(array: Any, what: str) -> Dense:
         raise MXNetValueError(
             f"{what} must be C-contiguous and writable, to share its memory; nd.array copies any array"
         )
-    return Dense(array.reshape(array.shape or (1,)), device)
+    buffer = Dense(array.reshape(array.shape or (1,)), device)
+    note_shared(buffer)
+    return buffer
 
 
 def _gpu_array(value: Any) -> tuple[Array, Device]:

@@ -23,7 +23,7 @@ from symrt.storage.dtypes import BOOL, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.storage.exact import check_exact, check_fits
 from symrt.storage.guarded import view_for_life
-from symrt.storage.writes import note_write
+from symrt.storage.writes import note_shared, note_write
 
 
 def apply(
@@ -425,11 +425,12 @@ class NDArray(Operand):
             return np.asarray(self.asnumpy(), dtype)
         if self.stype != DENSE or self._buffer.device.kind != "cpu":
             raise MXNetValueError("only a dense array on a CPU can share its memory with NumPy")
-        return np.asarray(self._buffer.array.view(), dtype, copy=False)
+        return np.asarray(self._exported().view(), dtype, copy=False)
 
     def _exported(self) -> Any:
         if self.stype != DENSE:
             raise MXNetTypeError(f"only a dense array can share its memory, and this one is {self.stype}")
+        note_shared(self._buffer)
         return self._buffer.array
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -450,6 +451,7 @@ class NDArray(Operand):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.stype != DENSE or self._buffer.device.kind != "gpu":
             raise AttributeError("only a dense array on a GPU has __cuda_array_interface__")
+        note_shared(self._buffer)
         return view_for_life(self._buffer).__cuda_array_interface__
 
 

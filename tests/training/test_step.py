@@ -297,3 +297,32 @@ def test_a_refused_backward_pass_leaves_none_of_the_gradients_before_it():
         module.forward_backward(unlabelled)
     module.update()
     assert_same_bits(values(module), before)
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_a_python_optimizer_leaves_the_padding_row_alone(stype, ctx):
+    class Halving(mx.optimizer.Optimizer):
+        def update(self, index, weight, grad, state):
+            weight[:] = weight * 0.5
+
+    rows = sym.Embedding(sym.var("ids"), sym.var("t_weight", stype=stype), 3, 1, padding_idx=1)
+    module = mx.mod.Module(sym.MakeLoss(rows), ["ids"], None, context=ctx)
+    module.bind([("ids", (2,))])
+    module.init_params(mx.init.One())
+    module.init_optimizer(optimizer=Halving())
+    module.forward_backward(mx.io.DataBatch([np.arange(2.0)]))
+    module.update()
+    assert module.get_params()[0]["t_weight"].asnumpy().tolist() == [[0.5], [1], [0.5]]
+
+
+def test_backward_refuses_parameters_that_were_set_after_forward():
+    module = mx.mod.Module(sym.MakeLoss(sym.var("data") * sym.var("w_weight", shape=(1,)) ** 2), label_names=None)
+    module.bind([("data", (1,))])
+    module.init_params()
+    module.forward(batch := mx.io.DataBatch([np.ones(1)]), is_train=True)
+    module.set_params({"w_weight": mx.nd.array([5])}, {})
+    with pytest.raises(mx.MXNetError, match="set since forward"):
+        module.backward()
+    module.forward(batch, is_train=True)
+    module.backward()
+    assert module._exec_group.execs[0].grad_dict["w_weight"].asscalar() == 10

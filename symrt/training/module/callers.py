@@ -25,10 +25,11 @@ class Callers:
         self.forward_by: _Caller | None = None  # None until a forward pass has reached its end
         self.backward_by: _Caller | None = None  # None once `update` has used the gradients
         self.is_prediction = False  # the latest forward pass was part of `predict` or `score`
+        self.have_values_changed = False  # the user has set parameters since that pass
 
     def note_forward(self, and_backward: bool) -> None:
         self.forward_by = caller = self._this.caller
-        caller.has_run, self.is_prediction = True, False
+        caller.has_run, self.is_prediction, self.have_values_changed = True, False, False
         if and_backward:
             self.backward_by, caller.awaits_update = caller, True
 

@@ -49,14 +49,14 @@ class _Loan:
                 self._own.append(weakref.ref(lent[name]))
             elif not parameters.is_sharded:  # one rank cannot set a value alone
                 lent[name] = array.copy() if is_own else array
-                self._copies.append((Reader({name: lent[name]._buffer}), lent[name]._buffer))
+                self._copies.append((Reader({name: lent[name]._buffer}, [name]), lent[name]._buffer))
         return lent
 
     def end(self) -> None:
         with self._state.lock:
             for reader, buffer in self._copies:
-                if reader.overwritten:
-                    uninterrupted(self._state.parameters.assign, reader.overwritten, buffer)
+                if name := reader.overwritten():
+                    uninterrupted(self._state.parameters.assign, name, buffer)
             for reference in self._own:
                 if (kept := reference()) is not None:
                     kept._buffer = kept.copy()._buffer

@@ -157,6 +157,7 @@ class ModuleState:
         if not draws and initializer is not None and initializer is not DEFAULT_INITIALIZER:
             self._obey_late_initializer(initializer, sources, unfilled)
         if self.has_values:
+            self.callers.have_values_changed = True
             uninterrupted(write_values, self.parameters, sources, initializer if draws else None)
         else:
             write_values(self.parameters, sources, initializer if draws else None)
@@ -308,6 +309,8 @@ class ModuleState:
         self.callers.check_forward("backward")
         if self.callers.is_prediction:
             raise MXNetError("backward must follow forward, but predict or score has run another batch since")
+        if self.callers.have_values_changed:
+            raise MXNetError("parameters have been set since forward, so run forward again before backward")
         self.group.backward(out_grads)
         self.callers.note_backward()
 
