@@ -15,7 +15,7 @@ from symrt.storage.device import Array, Device
 @dataclass(frozen=True)
 class Primitive:
     c: str  # a template of CUDA C
-    vector: str | None = None  # a template of Python for the CPU's kernels; without one, NumPy's own loop is used
+    vector: str | None = None  # a template of Python on the CPU's traced values; without one, NumPy's own loop is used
     on_arrays: Callable[[Device], Callable[..., Array]] | None = None  # by default, the namesake in `xp`
 
 

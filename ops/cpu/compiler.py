@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 import numba
 from numba.extending import register_jitable
 
-from symrt.ops.cpu import raw
+from symrt.ops.cpu import intrinsics, raw
 
 # Flat, contiguous arrays. The element types of the first two are chosen for each specialisation.
 Reals: TypeAlias = Any
@@ -49,6 +49,7 @@ def entry_point(source: str, name: str, arguments: Sequence[str]) -> Callable[[i
             node.value = node.value or ast.Constant(0)
     namespace: dict[str, Any] = {"__name__": "symrt_kernel", "_raw": raw, "_numba": numba}
     exec(compile(ast.fix_missing_locations(module), f"<{name}>", "exec", dont_inherit=True), namespace)
+    intrinsics.teach_numba()
     return namespace[name]
 
 

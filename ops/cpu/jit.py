@@ -31,7 +31,16 @@ from symrt.storage.atomic import atomic_write
 from symrt.storage.dtypes import FLOAT64, INT32, INT64, UINT8
 
 _HERE = Path(__file__).parent
-_SHARED_SOURCES = ("compiler.py", "layout.py", "raw.py", "records.py", "simd.py", "vector_math.py", "vector_type.py")
+_SHARED_SOURCES = (
+    "compiler.py",
+    "layout.py",
+    "raw.py",
+    "records.py",
+    "simd.py",
+    "vector_math.py",
+    "traced.py",
+    "intrinsics.py",
+)
 _ARRAYS = {"Int32s": INT32, "Int64s": INT64, "Float64s": FLOAT64, "Bytes": UINT8}
 _HASH_BYTES = 32
 

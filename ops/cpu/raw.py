@@ -12,8 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from symrt.ops.cpu.simd import call
-from symrt.ops.cpu.vector_type import INT32, INT64
+from symrt.ops.cpu.traced import call
+
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
 # A NumPy array object starts with Python's header, its data's address, its rank and its shape's address.
 # NumPy's binary interface fixes that order.

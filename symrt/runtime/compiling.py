@@ -16,7 +16,6 @@ from symrt.ops.core.sizes import dimensions_in, estimate
 # references unless it has an array this large. A Module's will run many times, and needs only one of LARGE elements.
 HOT_FROM = ContextVar("hot_from", default=2**17)
 _HOT_AFTER = 500  # forward passes
-_MOST_FORMULAS = 24  # with more, the small ones are left to NumPy
 
 
 def is_hot_in_a_module(elements: Iterable[int]) -> bool:
@@ -34,20 +33,18 @@ class Compiling:
         self._sizes, self._is_module, self._runs = sizes, is_module, 0
         self._trains = is_module and bool(graph.gradients or graph.row_gradients)
         self._hot_from = min(HOT_FROM.get(), LARGE) if is_module else HOT_FROM.get()
-        formulas = {step.attrs.expr for step in graph.instructions if step.op.name == "_map"}
-        self._when_hot = LARGE if len(formulas) > _MOST_FORMULAS else 0
         shapes = {tensor.shape for step in graph.instructions for tensor in (*step.inputs, *step.outputs)}
         elements = [math.prod(shape) for shape in shapes]
         is_hot = max(map(estimate, elements), default=0) >= self._hot_from
         self._elements = list(filter(_is_known_in_advance, elements)) if self._trains else elements
-        self.threshold, self.is_settled = self._when_hot if is_hot else math.inf, is_hot or not may_change
+        self.threshold, self.is_settled = 0 if is_hot else math.inf, is_hot or not may_change
 
     def review(self) -> None:
         """Before a forward pass."""
         self._runs += 1
         is_busy = not self._is_module and self._runs > _HOT_AFTER
         is_hot = is_busy or max(map(self._sizes.of, self._elements), default=0) >= self._hot_from
-        self.threshold = self._when_hot if is_hot else math.inf
+        self.threshold = 0 if is_hot else math.inf
         self.is_settled = is_hot and not self._trains
 
 

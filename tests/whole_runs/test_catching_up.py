@@ -5,11 +5,8 @@ import pytest
 
 import symrt as mx
 from symrt.ops.core.kernel import USE_TUNED
-from symrt.ops.cpu.catch_up_source import catch_up_source, codes
-from symrt.ops.cpu.jit import generated
-from symrt.ops.cpu.tuned.common import tiling
+from symrt.ops.cpu.tuned.catch_up import catching_up
 from symrt.ops.internal import backlog
-from symrt.storage.dtypes import FLOAT32, INT64
 from tests.mpi.launch import launch
 from tests.whole_runs.gaps import HEIGHT, OPTIMIZERS, WIDTH, GapRun
 from tests.whole_runs.models import KINDS, tied_bags
@@ -58,14 +55,12 @@ def test_each_row_belongs_to_one_thread():
     """If two met a row, both might bring it up to date. That is too rare to wait for, so the parts run in turn."""
     run, parts = GapRun(1), 3
     own = run.train(run.module(), 2)._state.group.copies["t_weight"][0]._buffer.backlog
-    source = catch_up_source(own.form, *tiling(WIDTH, FLOAT32, 128).values())
-    kernel, ids = generated(source, "catch_up", FLOAT32, INT64), np.arange(HEIGHT)
-    _, factors, results = codes(own.form)
-    constants, arrays = (np.array(factors.constants), np.array(results.constants, "f")), [m.flat for m in own.memories]
+    arrays = [memory.flat for memory in own.memories]
     met = np.zeros((parts, HEIGHT), np.int32)
     for part, stamps in enumerate(met):
-        ledger = own.clock.flat, own.history.flat, stamps
-        kernel.run(part, part + 1, parts, HEIGHT, ids, -1, *ledger, *constants, WIDTH, *arrays)
+        first = [parts, HEIGHT, np.arange(HEIGHT), -1, own.clock.flat, own.history.flat, stamps]
+        kernel, arguments = catching_up(own.form, first, WIDTH, arrays)
+        kernel.run(part, part + 1, *arguments)
     assert ((met != 0).sum(axis=0) == 1).all()
     np.testing.assert_allclose((met != 0).mean(axis=1), 1 / parts, 0.05)
 

@@ -4,14 +4,59 @@ from __future__ import annotations
 
 from symrt.ops.cpu import simd
 from symrt.ops.cpu.compiler import Reals
-from symrt.ops.cpu.simd import at, put
+from symrt.ops.cpu.simd import put
+from symrt.ops.cpu.traced import Array, Span, Value, Variable, branches, inlined, loop, when
 
 LANES = 16
 ROOM = 2048  # RUN * LANES
 
 RUN = 128  # terms summed apart: one long sum would round several times worse, and leave the first-level cache
 BLOCK = 96  # rows of a task, when tasks are not simply rows
+ROWS = 6  # whose sums stay in registers together
 BY_ROWS, BY_TILES, BY_MATRICES = range(3)
+
+
+@inlined
+def fill_panel(panel: Array, run: Value, part: Span, b: Array, b_depth: Value, b_column: Value) -> None:
+    """Copy `run` rows of `part` of the right matrix, each to a whole vector."""
+    with branches(b_column == 1) as (contiguous, strided):
+        with contiguous:
+            for k in loop(0, run):
+                simd.store(panel, k * LANES, simd.load(b, k * b_depth, part), Span(LANES, LANES))
+        with strided:
+            for k in loop(0, run):
+                simd.store(panel, k * LANES, simd.full(b, 0, part), Span(LANES, LANES))
+                for j in loop(0, simd.minimum(part.length, LANES)):
+                    panel[k * LANES + j] = b[k * b_depth + j * b_column]
+
+
+@inlined
+def times_panel(
+    panel: Array,
+    run: Value,
+    part: Span,
+    a: Array,
+    top: Value,
+    bottom: Value,
+    a_row: Value,
+    a_depth: Value,
+    out: Array,
+    width: Value,
+    adds: Value,
+) -> None:
+    """Write the product of rows `top` to `bottom` of the left matrix with a panel, or add it."""
+    for first in loop(top, bottom, ROWS):
+        rows = [simd.minimum(first + i, bottom - 1) for i in range(ROWS)]  # those beyond the end repeat the last one
+        totals = [Variable(simd.full(panel, 0, part)) for _ in rows]
+        for k in loop(0, run):
+            of_panel = simd.load(panel, k * LANES, Span(LANES, LANES))
+            for row, total in zip(rows, totals):
+                total += of_panel * a[row * a_row + k * a_depth]
+        with when(adds):
+            for row, total in zip(rows, totals):
+                total += simd.load(out, row * width, part)
+        for row, total in zip(rows, totals):
+            simd.store(out, row * width, total, part)
 
 
 def matmul(
@@ -38,7 +83,7 @@ def matmul(
     """
     if height < least_height:
         return
-    panel, whole = simd.on_stack(b.dtype, ROOM), simd.span(LANES, LANES)
+    panel = simd.on_stack(b, ROOM)
     blocks, panels = (height + BLOCK - 1) // BLOCK, (width + LANES - 1) // LANES
     for task in range(start, start + 1 if mode == BY_ROWS else stop):
         top, bottom, begin, end, first_column, columns = 0, height, 0, depth, 0, width
@@ -51,47 +96,15 @@ def matmul(
             bottom, columns = min(top + BLOCK, height), min(first_column + LANES, width)
         else:
             left_matrix, right_matrix = simd.shifted(a, task * height * depth), simd.shifted(b, task * depth * width)
-        last = bottom - 1
         for first in range(begin, max(end, begin + 1), RUN):
             run = min(RUN, end - first)
             for left in range(first_column, columns, LANES):
                 part = simd.span(width - left, LANES)
-                for k in range(run):
-                    source = (first + k) * b_depth + left * b_column
-                    if b_column == 1:
-                        simd.store(panel, k * LANES, simd.load(right_matrix, source, part), whole)
-                    else:
-                        for j in range(LANES):
-                            put(
-                                panel, k * LANES + j, at(right_matrix, source + j * b_column) if left + j < width else 0
-                            )
-                for r0 in range(top, bottom, 6):
-                    # Rows beyond the end repeat the last one.
-                    r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
-                    r4, r5 = min(r0 + 4, last), min(r0 + 5, last)
-                    t0 = t1 = t2 = t3 = t4 = t5 = simd.full(b, 0, part)
-                    for k in range(run):
-                        row, column = simd.load(panel, k * LANES, whole), (first + k) * a_depth
-                        t0 += row * at(left_matrix, r0 * a_row + column)
-                        t1 += row * at(left_matrix, r1 * a_row + column)
-                        t2 += row * at(left_matrix, r2 * a_row + column)
-                        t3 += row * at(left_matrix, r3 * a_row + column)
-                        t4 += row * at(left_matrix, r4 * a_row + column)
-                        t5 += row * at(left_matrix, r5 * a_row + column)
-                    place = corner + left
-                    if first > begin:
-                        t0 += simd.load(out, place + r0 * width, part)
-                        t1 += simd.load(out, place + r1 * width, part)
-                        t2 += simd.load(out, place + r2 * width, part)
-                        t3 += simd.load(out, place + r3 * width, part)
-                        t4 += simd.load(out, place + r4 * width, part)
-                        t5 += simd.load(out, place + r5 * width, part)
-                    simd.store(out, place + r0 * width, t0, part)
-                    simd.store(out, place + r1 * width, t1, part)
-                    simd.store(out, place + r2 * width, t2, part)
-                    simd.store(out, place + r3 * width, t3, part)
-                    simd.store(out, place + r4 * width, t4, part)
-                    simd.store(out, place + r5 * width, t5, part)
+                fill_panel(
+                    panel, run, part, simd.shifted(right_matrix, first * b_depth + left * b_column), b_depth, b_column
+                )
+                rows, target = simd.shifted(left_matrix, first * a_depth), simd.shifted(out, corner + left)
+                times_panel(panel, run, part, rows, top, bottom, a_row, a_depth, target, width, first > begin)
 
 
 def dots(

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from symrt.ops.core.catch_up import CatchUp
 from symrt.ops.core.kernel import Call, Steps, tuned
 from symrt.ops.core.launch import Count, Launch
-from symrt.ops.cpu.catch_up_source import catch_up_source, codes, note_step_source
-from symrt.ops.cpu.jit import generated
+from symrt.ops.cpu.generated import as_arguments, generate, split
+from symrt.ops.cpu.jit import Compiled
 from symrt.ops.cpu.threads import pool
 from symrt.ops.cpu.tuned.common import MISS, elements, row_width, tiling
-from symrt.ops.internal.catch_up import BLOCK, named_rows, operands
+from symrt.ops.internal.catch_up import BLOCK, LEAST_ENTRY, LEAST_FACTOR, named_rows, operands
 from symrt.storage.buffers import DENSE
 from symrt.storage.dtypes import FLOAT64, INT64
 
@@ -36,19 +36,27 @@ def _listed(call: Call, cost: int) -> tuple[Steps, Any, Any, Any]:
 @tuned("cpu", "_catch_up")
 def in_closed_form(call: Call) -> Steps:
     (_, clock, history, stamps, arrays, _), form = operands(call), call.attrs.form
-    width, dtype, parts = row_width(arrays[0]), arrays[0].dtype, min(pool.size, _MOST_PARTS)
+    width, parts = row_width(arrays[0]), min(pool.size, _MOST_PARTS)
     steps, ids, count, work = _listed(call, len(arrays) * (2 * width + MISS))
-    run = generated(catch_up_source(form, *tiling(width, dtype, 128).values()), "catch_up", dtype, ids.dtype)
-    _, factors, results = codes(form)
-    constants = np.array(factors.constants, FLOAT64), np.array(results.constants, dtype)
-    arguments = parts, count, ids, call.attrs.kept_row, clock, history, stamps, *constants, width, *arrays
+    run, arguments = catching_up(form, [parts, count, ids, call.attrs.kept_row, clock, history, stamps], width, arrays)
     return [*steps, Launch(run, arguments, [stamps, *arrays], parts, work)]
+
+
+def catching_up(form: CatchUp, first: list[Any], width: int, arrays: Sequence[Any]) -> tuple[Compiled, Any]:
+    """The kernel and all its arguments, from the `first` few."""
+    (factors, of_factors), (results, of_results), dtype = split(form.factors), split(form.results), arrays[0].dtype
+    arguments = [*first, as_arguments(of_factors, FLOAT64), as_arguments(of_results, dtype), width, list(arrays)]
+    lanes, exact = tiling(width, dtype, 128).values()
+    settings = {"entries": form.entries, "block": BLOCK, "least": LEAST_FACTOR, "lanes": lanes, "exact": exact}
+    return generate("catch_up_kernel", "catch_up", arguments, factors=factors, results=results, **settings)
 
 
 @tuned("cpu", "_note_step")
 def longer_history(call: Call) -> Steps:
     (_, clock, history, stamps, (settings,), _), form = operands(call), call.attrs.form
     steps, ids, count, _ = _listed(call, 0)
-    run = generated(note_step_source(form), "note_step", None, ids.dtype)
-    arguments = count, ids, clock, history, stamps, np.array(codes(form)[0].constants, FLOAT64), settings
-    return [*steps, Launch(run, arguments, [clock, history, stamps], 1, BLOCK * form.entries)]
+    advanced, constants = split(form.advanced)
+    arguments = [count, ids, clock, history, stamps, as_arguments(constants, FLOAT64), settings]
+    fixed = {"advanced": advanced, "identity": form.identity, "block": BLOCK, "least": LEAST_ENTRY}
+    run, in_a_row = generate("catch_up_kernel", "note_step", arguments, **fixed)
+    return [*steps, Launch(run, in_a_row, [clock, history, stamps], 1, BLOCK * form.entries)]

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from symrt.ops.core import formula
 from symrt.ops.core.inference import left_pad
 from symrt.ops.core.kernel import LARGE, Call, tuned
 from symrt.ops.core.launch import Launch, Parts
 from symrt.ops.core.sizes import Size
-from symrt.ops.cpu.jit import generated
-from symrt.ops.cpu.map_source import map_source
+from symrt.ops.cpu.generated import as_arguments, generate, split
 from symrt.ops.cpu.tuned.common import REALS, add_slabs, count_of, elements, fraction, tiling
 from symrt.ops.internal.map import merge_axes
+from symrt.storage.buffers import Buffer
 
 _WIDE_FROM = 256  # terms in one sum
 _MOST_AXES = 8
@@ -40,14 +38,13 @@ def fused_loop(call: Call) -> list[Launch] | None:
     lanes, exact = tiling(width, out.dtype, 256 if spans[-1][-1] and False in spans[-1] else 128).values()
     terms = math.prod(size for size, is_kept in zip(sizes, spans[-1]) if not is_kept)
     is_wide = type(terms) is Size or terms >= _WIDE_FROM or (not kept)
-    constants = formula.print_code("vector", expr).constants
-    numbers = np.array([0 if type(value) is Size else value for value in constants], out.dtype)
-    fixed = *sizes, numbers, *(value for value in constants if type(value) is Size), *inputs
+    code, constants = split((expr,))
+    settings = {"formula": code, "spans": spans, "lanes": lanes, "exact": exact, "wide": is_wide}
     work = fraction(total * (2 + 2 * len(inputs) + formula.operation_count(expr)), 4)
 
-    def launch(slabs: int | Parts, target: object, adds: bool, over: object) -> Launch:
-        run = generated(map_source(expr, spans, lanes, exact, is_wide, adds), "map_formula", out.dtype)
-        return Launch(run, (slabs, *fixed, target), [target], over, work)  # type: ignore[list-item]
+    def launch(slabs: int | Parts, target: Buffer, adds: bool, over: object) -> Launch:
+        arguments = [slabs, list(sizes), as_arguments(constants, out.dtype), list(inputs), target]
+        return Launch(*generate("map_kernel", "map_formula", arguments, **settings, adds=adds), [target], over, work)
 
     if not sums_first:
         found = launch(1, out, call.accumulate, sizes[0])

@@ -8,9 +8,8 @@ import numpy as np
 
 from symrt.ops.core.kernel import LARGE, Call, Steps, tuned
 from symrt.ops.core.launch import Count, Launch
-from symrt.ops.cpu.jit import generated
+from symrt.ops.cpu.generated import as_arguments, generate, split
 from symrt.ops.cpu.tuned.common import MISS, as_dense, elements, has_real_rows, row_width, tiling
-from symrt.ops.cpu.update_source import update_code, update_source
 from symrt.ops.growing.hash_index import DISCARDED
 from symrt.ops.growing.slot_array import shared_index
 from symrt.ops.internal.apply_rule import operands
@@ -30,7 +29,8 @@ def fused_update(call: Call) -> Steps | None:
     tables: list[Any] = [table.slots if index is not None else as_dense(call, table) for table in (weight, *states)]
     if None in tables or not call.is_worth_compiling(elements(weight)):
         return None
-    by_rows = lazy or rule.row_mean_of is not None
+    per_row = rule.row_mean_of is not None
+    by_rows = lazy or per_row
     width = row_width(weight) if by_rows else 1
     over: Any = grad.dims[0] if by_rows else elements(grad)
     work, steps = over * len(tables) * (2 * width + MISS * lazy), []
@@ -48,12 +48,13 @@ def fused_update(call: Call) -> Steps | None:
         sparse, grad = grad, call.scratch(grad.dims, grad.dtype)
         steps.append(lambda: grad.assign(sparse))
     lanes, exact = tiling(width if by_rows else LARGE, weight.dtype, 128).values()
-    run = generated(update_source(rule, lazy, lanes, exact, kept_row is not None), "update", weight.dtype)
-    constants = np.array(update_code(rule).constants, weight.dtype)
+    code, constants = split((*rule.results, rule.row_mean_of) if per_row else rule.results)
+    form = {"lazy": lazy, "per_row": per_row, "lanes": lanes, "exact": exact, "keeps_row": kept_row is not None}
     items_in_a_row = 1 if by_rows else row_width(weight)
     kept = (kept_row or 0) * items_in_a_row, items_in_a_row
-    arguments = settings, squares or _NOT_CLIPPED, constants, width, *kept, rows or _NO_ROWS, grad, *tables
-    launch = Launch(run, arguments, tables, over, work)
+    numbers = settings, squares or _NOT_CLIPPED, as_arguments(constants, weight.dtype)
+    arguments = [*numbers, width, *kept, rows or _NO_ROWS, grad, tables[0], tables[1:]]
+    launch = Launch(*generate("update_kernel", "update", arguments, formula=code, **form), tables, over, work)
     if call.attrs.compact:
         launch.rows, launch.by_row = over, [rows, grad]
     return [*steps, launch]

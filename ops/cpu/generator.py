@@ -1,0 +1,68 @@
+"""Turns the traced function of a generated kernel into machine code. It needs llvmlite, but not Numba."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from symrt.ops.cpu import simd, traced, vector_math
+from symrt.ops.cpu.traced import INT32, INT64, Array, Value
+
+if TYPE_CHECKING:
+    from symrt.ops.cpu.generated import Formula
+
+_DATA = object.__basicsize__ // 8  # the word of a NumPy array object that has its data's address
+
+
+def read_constants(arguments: Sequence[Any], lanes: int = 0) -> list[Value]:
+    """The values of what `as_arguments` gave, in vectors if there are `lanes`."""
+    numbers, *sizes = arguments
+    return [traced.convert(size[0] if size else numbers[i], numbers.dtype, lanes) for i, size in enumerate(sizes)]
+
+
+def evaluate(formula: Formula, arguments: Sequence[Value], constants: Sequence[Value]) -> list[Value]:
+    names: dict[str, Any] = {"simd": simd, "vector_math": vector_math}
+    names |= {f"x{i}": value for i, value in enumerate(arguments)}
+    names |= {f"c{i}": value for i, value in enumerate(constants)}
+    for name, text in formula.assignments:
+        names[name] = eval(text, names)  # the text is one of primitives.py's templates, filled in with these names
+    return [names[result] for result in formula.results]
+
+
+def build(symbol: str, machine: Any, module: str, name: str, kinds: Any, settings: Any) -> bytes:
+    """The object file of a `jit.Recipe`."""
+    write, word = getattr(importlib.import_module(f"{__package__}.{module}"), name), traced.llvm_type(INT64)
+    words, code = word.as_pointer(), ir.Module()
+    code.triple, code.data_layout = machine.triple, str(machine.target_data)
+    function = ir.Function(code, ir.FunctionType(traced.llvm_type(INT32), [words, words, word, word, words]), symbol)
+    function.attributes.add("nounwind")
+    result, _, start, stop, block = function.args
+    with traced.tracing(ir.IRBuilder(function.append_basic_block())):
+        arguments = _read(kinds, map(Array(block, INT64).__getitem__, itertools.count()))
+        write(Value(start, INT64), Value(stop, INT64), *arguments, **dict(settings))
+        Array(result, INT64)[0] = 0
+        traced.builder().ret(traced.convert(0, INT32).ir)
+    return machine.emit_object(_optimized(llvm.parse_assembly(str(code)), machine))
+
+
+def _read(kind: Any, words: Iterator[Value]) -> Any:
+    """An argument, from the next words of the block that jit.py describes."""
+    if type(kind) is tuple:
+        return [_read(one, words) for one in kind]
+    first = _memory_at(next(words))[0]
+    return first * next(words) if isinstance(kind, str) else _memory_at(_memory_at(first)[_DATA], kind)
+
+
+def _memory_at(address: Value, dtype: Any = INT64) -> Array:
+    return Array(traced.builder().inttoptr(address.ir, traced.llvm_type(dtype).as_pointer()), dtype)
+
+
+def _optimized(code: Any, machine: Any) -> Any:
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(code, passes)
+    return code
