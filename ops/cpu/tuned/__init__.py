@@ -16,6 +16,7 @@ from symrt.ops.cpu.tuned import (
     row_reads,
     segments,
     softmax,
+    statistics,
     transposed,
     updates,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "row_reads",
     "segments",
     "softmax",
+    "statistics",
     "transposed",
     "updates",
 ]
