@@ -88,3 +88,25 @@ def test_the_same_edges_in_another_order_are_still_refused_beside_their_values()
         np.testing.assert_allclose(module.get_outputs()[0].asnumpy(), graph.sum(1), rtol=1e-5)
         with pytest.raises(mx.MXNetError, match="another order"):
             module.forward(mx.io.DataBatch([graph.tocsc()]), is_train=False)
+
+
+@pytest.mark.parametrize("sparse_grad", [False, True])
+def test_the_gradients_of_layers_and_of_lookups_are_added_densely_unless_that_would_store_more_rows(sparse_grad, ctx):
+    graph, ids = random_graph().toarray(), np.array([3, 7, 3])
+    graph[:, 10:20] = 0
+    layers = [mx.sym.Variable("w", shape=WEIGHT.shape, sparse_grad=sparse_grad)]
+    for _ in range(2):
+        layers.append(mx.sym.dot(GRAPH, layers[-1]))
+    picked = mx.sym.take(mx.sym.add_n(*layers), mx.sym.Variable("ids", dtype="int64"))
+    module = mx.mod.Module(mx.sym.MakeLoss(picked**2 / 2), ["graph", "ids"], None, context=ctx)
+    module.bind([("graph", graph.shape), ("ids", ids.shape)])
+    module.set_params({"w": mx.nd.array(WEIGHT)}, {})
+    module.forward_backward(mx.io.DataBatch([sp.csr_array(graph), ids]))
+
+    gradient, read = module._exec_group.execs[0].grad_dict["w"], (np.eye(NODES) + graph + graph @ graph)[ids]
+    np.testing.assert_allclose(gradient.asnumpy(), read.T @ read @ WEIGHT, rtol=1e-4, atol=1e-5)
+    if sparse_grad:
+        graph_rows = np.flatnonzero(graph.any(axis=0))
+        np.testing.assert_array_equal(gradient.indices.asnumpy(), np.union1d(graph_rows, ids))
+    merges = [row for row in module.explain().rows if row.kernel.startswith("Concat")]
+    assert bool(merges) == sparse_grad

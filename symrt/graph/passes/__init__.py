@@ -118,8 +118,10 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     _run(sample_products, graph)
     costs = tables.costs + list(masked_products(graph, find_masked(graph, lambda use: not use.origin.backward)))
     costs += dense_before_pattern(graph, {matrix: goal.differentiated[matrix] for matrix in goal.declared_sparse})
-    for rewrite in (check_ids_alike, map_entries, merge_duplicates, sum_compactly):
+    for rewrite in (check_ids_alike, map_entries, merge_duplicates):
         _run(rewrite, graph)
+    held_by_rows = *goal.declared_sparse, *goal.tables, *tables.readers
+    _run(sum_compactly, graph, held_by_rows)
     slot_memory = read_slots(graph, goal.tables, goal.differentiated)
     if remote:
         _run(fetch_rows, graph, remote, needed_whole, goal.differentiated)
@@ -135,8 +137,8 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
     }
     costs += dense_gradients(tables, dense)
     remove_dead(graph)
-    for rewrite in (sum_compactly, sum_in_place):
-        _run(rewrite, graph)
+    _run(sum_compactly, graph, held_by_rows)
+    _run(sum_in_place, graph)
     if goal.is_for_cpu:
         _run(sum_by_transposing, graph)
         _run(sum_while_grouping, graph)

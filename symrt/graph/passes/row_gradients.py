@@ -13,10 +13,11 @@ from typing import cast
 
 from symrt.graph.typed import Graph, Instruction, RowGradient, Tensor
 from symrt.ops.core.builder import Value
-from symrt.ops.core.sizes import Dimension, Size
+from symrt.ops.core.sizes import Dimension, Size, estimate
 from symrt.ops.internal.grouped import Grouping, group, sum_groups
 from symrt.ops.internal.sparse_map import SUM
 from symrt.storage.buffers import CSR, DENSE, ROW_SPARSE
+from symrt.storage.device import Shape
 
 Terms = list[tuple[Value, Value]]  # compact arrays, each with its rows
 
@@ -31,9 +32,12 @@ def _passes_rows_on(step: Instruction | None) -> bool:
     return is_sum and getattr(step.attrs, "pattern", "dense") in ("dense", "union")
 
 
-def sum_compactly(graph: Graph) -> None:
-    """Sums and conversions of spread arrays become one spread array. However many there are, one grouping adds them."""
-    readers = graph.readers()
+def sum_compactly(graph: Graph, tables: Collection[Tensor]) -> None:
+    """Sums and conversions of spread arrays become one spread array. However many there are, one grouping adds them.
+
+    The gradients of `tables` always do. Any other dense sum is made densely, if it costs its height anyway.
+    """
+    readers, must_be_spread = graph.readers(), {graph.gradients.get(table) for table in tables}
     terms: dict[Tensor, Terms] = {}
 
     def visit(step: Instruction) -> Sequence[Value] | None:
@@ -49,6 +53,10 @@ def sum_compactly(graph: Graph) -> None:
         if not others and reader and _passes_rows_on(reader) and all(t in terms or t is out for t in reader.inputs):
             terms[out] = found
             return None
+        may_be_dense = out.stype == DENSE and not step.is_fallback and out not in must_be_spread
+        if may_be_dense and (result := _dense_total(graph, found, out.shape)):
+            terms[result], readers[result] = found, readers[out]
+            return [result]
         compact, rows = _total(graph, found, out.shape[0])
         result = cast(Tensor, graph.apply("_spread_rows", compact, rows, shape=out.shape, stype=out.stype))
         cast(Instruction, result.producer).is_fallback = step.is_fallback
@@ -68,6 +76,22 @@ def _total(graph: Graph, terms: Terms, height: int) -> tuple[Value, Value]:
     ids, stacked = graph.apply("Concat", *by_rows, dim=0), graph.apply("Concat", *sums, dim=0)
     grouping = group(graph, ids, height)
     return sum_groups(graph, grouping, ids, stacked, stacked.shape[1:]), grouping.rows
+
+
+def _dense_total(graph: Graph, terms: Terms, shape: Shape) -> Tensor | None:
+    """If a term was summed from as many rows as the table has, merging its rows with others costs more than adding."""
+    tall: dict[Value, Terms] = {}
+    for compact, rows in terms:
+        if (sums := compact.made_by("_segment_sum")) and estimate(sums.inputs[0].shape[0]) >= estimate(shape[0]):
+            tall[rows] = []
+    others: Terms = []
+    for compact, rows in terms:
+        tall.get(rows, others).append((compact, rows))
+    parts = [part for part in (*tall.values(), others) if part]
+    if len(parts) == 1:
+        return None
+    arrays = [graph.apply("_spread_rows", *_total(graph, part, shape[0]), shape=shape, stype=DENSE) for part in parts]
+    return cast(Tensor, functools.reduce(functools.partial(graph.map, operator.add), arrays))
 
 
 def leave_compact(graph: Graph, tables: Collection[Tensor]) -> None:
