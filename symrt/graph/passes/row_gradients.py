@@ -55,7 +55,7 @@ def sum_compactly(graph: Graph, tables: Collection[Tensor]) -> None:
             return None
         may_be_dense = out.stype == DENSE and not step.is_fallback and out not in must_be_spread
         if may_be_dense and (result := _dense_total(graph, found, out.shape)):
-            terms[result], readers[result] = found, readers[out]
+            terms[result], readers[result] = found, readers[out]  # type: ignore[index]
             return [result]
         compact, rows = _total(graph, found, out.shape[0])
         result = cast(Tensor, graph.apply("_spread_rows", compact, rows, shape=out.shape, stype=out.stype))

@@ -58,7 +58,7 @@ class BatchInputs:
         try:
             data, labels = batch.data, getattr(batch, "label", None)
             if len(data) == self.data_count and isinstance(data, (list, tuple)):
-                buffers = []
+                buffers: list[Buffer] = []
                 for array in [*data, *labels] if labels and len(self.descs) > self.data_count else data:
                     buffers.append(array._buffer if isinstance(array, NDArray) else self._copied(array, len(buffers)))
                 return buffers
