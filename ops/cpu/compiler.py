@@ -13,9 +13,12 @@ from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 import numba
+import numpy as np
+from numba import config
 from numba.extending import register_jitable
 
 from symrt.ops.cpu import intrinsics, raw
+from symrt.ops.cpu.numba_target import lowered
 
 # Flat, contiguous arrays. The element types of the first two are chosen for each specialisation.
 Reals: TypeAlias = Any
@@ -25,8 +28,7 @@ Int64s: TypeAlias = Any
 Float64s: TypeAlias = Any
 Bytes: TypeAlias = Any
 
-# Kernels allocate nothing, so they need no reference counts, which Numba would otherwise update inside inner loops.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,17 +75,66 @@ def object_code(entry: Callable[[int, int, int], int], name: str, machine: Any) 
 
     It follows Numba's convention: `int name(int64 *result, void **error, int64, int64, int64)`.
     """
-    signature = (numba.int64,) * 3
     with _undisturbed():
-        compiled = numba.njit(numba.int64(*signature), no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
-            entry
-        )
-    module = llvm.parse_assembly(compiled.inspect_llvm(signature))
-    module.get_function(compiled.overloads[signature].fndesc.mangled_name).name = name
-    c_library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+        module, lowered_name = lowered(entry, numba.int64(numba.int64, numba.int64, numba.int64), **_OPTIONS)
+    module.get_function(lowered_name).name = name
     for function in module.functions:
         if not function.is_declaration:
             function.linkage = "external" if function.name == name else "internal"
-        elif not (function.name.startswith("llvm.") or hasattr(c_library, function.name)):
+    for variable in module.global_variables:
+        if not variable.is_declaration:
+            variable.linkage = "internal"
+    _optimise(module, machine)
+    c_library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
+    for function in module.functions:
+        if function.is_declaration and not (function.name.startswith("llvm.") or hasattr(c_library, function.name)):
             raise TypeError(f"{name} calls {function.name}, which only a process that has imported Numba has")
     return machine.emit_object(module)
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    """First inline, and tidy Numba's loops. Without that, MurmurHash3's kernel takes 1.4 times as long."""
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0))
+    passes = builder.getModulePassManager()
+    for name in ("sroa", "simplify_cfg", "loop_rotate", "instruction_combine", "jump_threading"):
+        if add := getattr(passes, f"add_{name}_pass", None):  # llvmlite 0.44 lacks the first
+            add()
+    passes.run(module, builder)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_vectorization, tuning.slp_vectorization = True, False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+
+
+@contextlib.contextmanager
+def _without_debugging_aids() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT and NUMBA_BOUNDSCHECK are for the program's own functions. Kernels run only as machine code."""
+    config.reload_config()  # or the compiler would, if the environment has changed
+    chosen = config.DISABLE_JIT, config.BOUNDSCHECK
+    config.DISABLE_JIT, config.BOUNDSCHECK = 0, None
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT, config.BOUNDSCHECK = chosen
+
+
+def _loads(kinds: Sequence[Any]) -> Iterator[str]:
+    """The code that finds each argument in the block."""
+    at = 0
+    for kind in kinds:
+        word = f"_raw.peek(_block + {at})"
+        if isinstance(kind, np.dtype):
+            yield f"_raw.array_at({word}, _numba.{kind.name})"
+        elif kind == "float":
+            yield f"_raw.peek_float(_block + {at})"
+        else:
+            at += 8
+            yield f"_raw.peek({word}) * _raw.peek(_block + {at})" + " != 0" * (kind == "bool")
+        at += 8
+
+
+def build(symbol: str, machine: Any, source: str, name: str, kinds: Sequence[Any], is_ranged: bool) -> bytes:
+    """See `jit.Recipe`."""
+    arguments = ["_start", "_stop"] * is_ranged + list(_loads(kinds))
+    with _without_debugging_aids():
+        return object_code(entry_point(source, name, arguments), symbol, machine)

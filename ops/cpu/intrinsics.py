@@ -12,12 +12,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from symrt.ops.cpu import traced
+from symrt.ops.cpu.numba_target import target
 
 _OPERATORS = "add iadd sub isub mul imul truediv itruediv lt le gt ge eq ne and_ iand or_ ior neg invert"
 
@@ -75,7 +75,7 @@ def _teach(function: Any, patterns: Sequence[Any], takes_constants: bool = False
 @functools.cache
 def _result_type(function: Any, kinds: tuple[Any, ...]) -> Any:
     """It is found by tracing the function into code that is thrown away."""
-    context = cpu_target.target_context
+    context = target.target_context
     scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), map(context.get_value_type, kinds)), "scratch")
     return _trace(function, context, ir.IRBuilder(scratch.append_basic_block()), kinds, scratch.args)[0]
 

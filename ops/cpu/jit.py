@@ -20,7 +20,7 @@ import re
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ _SHARED_SOURCES = (
     "vector_math.py",
     "traced.py",
     "intrinsics.py",
+    "numba_target.py",
 )
 _ARRAYS = {"Int32s": INT32, "Int64s": INT64, "Float64s": FLOAT64, "Bytes": UINT8}
 _HASH_BYTES = 32
@@ -134,19 +135,14 @@ def kernel(
     """
     path = _HERE / "kernels" / f"{template}.py" if isinstance(template, str) else template
     settings = "".join(f"{key} = {value!r}\n" for key, value in constants.items())
-    return generated(f"{_read(path)}\n\n{settings}", name, real, index)
-
-
-@functools.cache
-def generated(source: str, name: str, real: np.dtype | None = None, index: np.dtype | None = None) -> Compiled:
-    """The function `name` of generated source."""
+    source = f"{_read(path)}\n\n{settings}"
     found = re.search(rf"^def {name}\(([^)]*)\)", source, re.MULTILINE)
     assert found, f"{name} is not a kernel of this source"
     parameters = dict(re.findall(r"(\w+): (\w+)", found[1]))
     is_ranged = list(parameters)[:2] == ["start", "stop"]
     named = _ARRAYS | {"Reals": real, "Indices": index, "int": "int", "bool": "bool", "float": "float"}
     kinds = tuple(named[kind] for kind in parameters.values())[2 * is_ranged :]
-    recipe = Recipe(name, __name__, _SHARED_SOURCES, (source, ["_start", "_stop"] * is_ranged + list(_loads(kinds))))
+    recipe = Recipe(name, "symrt.ops.cpu.compiler", _SHARED_SOURCES, (source, name, kinds, is_ranged))
     return Compiled(recipe, kinds, is_ranged)
 
 
@@ -189,7 +185,7 @@ def cache_folder() -> Path:
 
 
 def _path(recipe: Recipe) -> Path:
-    digest = hashlib.sha256(f"{_environment(recipe.sources)}{''.join(map(str, recipe.arguments))}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{_environment(recipe.sources)}{recipe.arguments!r}".encode()).hexdigest()
     return cache_folder() / f"{recipe.name}_{digest[:24]}.kernel"
 
 
@@ -217,42 +213,6 @@ def _cached(path: Path) -> bytes | None:
     except OSError:
         return None
     return content[_HASH_BYTES:] if content[:_HASH_BYTES] == _seal(path.stem, content[_HASH_BYTES:]) else None
-
-
-@contextlib.contextmanager
-def _without_debugging_aids() -> Iterator[None]:
-    """NUMBA_DISABLE_JIT and NUMBA_BOUNDSCHECK are for the program's own functions. Kernels run only as machine code."""
-    from numba import config
-
-    config.reload_config()  # or the compiler would, if the environment has changed
-    chosen = config.DISABLE_JIT, config.BOUNDSCHECK
-    config.DISABLE_JIT, config.BOUNDSCHECK = 0, None
-    try:
-        yield
-    finally:
-        config.DISABLE_JIT, config.BOUNDSCHECK = chosen
-
-
-def _loads(kinds: Sequence[Any]) -> Iterator[str]:
-    """The code that finds each argument in the block."""
-    at = 0
-    for kind in kinds:
-        word = f"_raw.peek(_block + {at})"
-        if isinstance(kind, np.dtype):
-            yield f"_raw.array_at({word}, _numba.{kind.name})"
-        elif kind == "float":
-            yield f"_raw.peek_float(_block + {at})"
-        else:
-            at += WORD
-            yield f"_raw.peek({word}) * _raw.peek(_block + {at})" + " != 0" * (kind == "bool")
-        at += WORD
-
-
-def build(symbol: str, machine: Any, source: str, arguments: list[str]) -> bytes:
-    with _without_debugging_aids():
-        from symrt.ops.cpu.compiler import entry_point, object_code
-
-        return object_code(entry_point(source, symbol.rpartition("_")[0], arguments), symbol, machine)
 
 
 def _publish(path: Path, content: bytes) -> None:

@@ -7,6 +7,8 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
 import symrt as mx
 from benchmarks import symbolic, workloads
 
@@ -31,6 +33,12 @@ def main(scenario):
     elif scenario == "debug":
         total = mx.nd.dot(mx.nd.ones((200, 30)).tostype("csr"), mx.nd.ones((30, 2))).asnumpy().sum()
         print(total / 1000, type(sys.modules["numba"].njit(digest)).__name__)
+    elif scenario == "own_numba":
+        import numba
+
+        for width in (2, 4):  # so that each is compiled both before and after the other
+            print(mx.nd.dot(mx.nd.ones((200, 30)).tostype("csr"), mx.nd.ones((30, width))).asnumpy().sum() / 1000)
+            print(numba.njit(lambda n: len(str(min(int(n), 123))) + np.ones(n).sum())(width))
     else:
         print(digest())
         with ThreadPoolExecutor(3) if scenario == "threads" else multiprocessing.get_context(scenario).Pool(3) as pool:

@@ -55,6 +55,10 @@ def test_numbas_debugging_aids_apply_to_the_program_and_not_to_kernels(tmp_path)
     assert finish(start("debug", SYMRT_CACHE_DIR=tmp_path, **aids)) == ["12.0", "function"]
 
 
+def test_the_programs_own_numba_functions_keep_all_of_numba(tmp_path):
+    assert finish(start("own_numba", SYMRT_CACHE_DIR=tmp_path)) == ["12.0", "3.0", "24.0", "5.0"]
+
+
 def test_a_damaged_cache_is_rebuilt(tmp_path):
     finish(start("compile", SYMRT_CACHE_DIR=tmp_path))
     cut_short, spoiled = sorted(tmp_path.glob("*.kernel"))[:2]

@@ -62,9 +62,11 @@ def from_fields(ids: Indices, values: Reals, fields: int, row_ends: Int64s, indi
         while bit:
             reach, wanted, distance = top, 0, bit
             while distance:
-                for field in range(fields - distance):
-                    if field & bit == wanted:
-                        _order_pair(ids, values, field * rows + start, (field + distance) * rows + start, stop - start)
+                # With a plain range, LLVM would test once if any two fields overlap, and then use no vectors.
+                field = wanted
+                while field < fields - distance:
+                    _order_pair(ids, values, field * rows + start, (field + distance) * rows + start, stop - start)
+                    field = ((field | bit) + 1) & ~bit | wanted  # the next that has `wanted` at this bit
                 reach, wanted, distance = reach // 2, bit, reach - bit
             bit //= 2
         for row in range(start, stop):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -55,12 +56,12 @@ def _read_number(text: Bytes, start: int, end: int, point: int, scratch: Bytes) 
         exponents += byte_at(scratch, place) | _SPACE == _E
     scratch[size] = 0
     number, stop = read_number(scratch, 0, point)
-    if stop != size or np.isnan(number):
+    if stop != size or math.isnan(number):
         return TEXT, np.nan
     if digits == size:
         return CODE if scratch[0] == _ZERO and size > 1 else INTEGER, number
     if digits == size - 1 and exponents:  # It may be a code in hexadecimal digits, so it keeps its spelling.
-        if np.isinf(number):
+        if math.isinf(number):
             return TEXT, np.nan
         return INTEGER if number < _EXACT and number == np.floor(number) else REAL, number
     if not abs(number) < _EXACT:
