@@ -57,6 +57,8 @@ _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValu
 def _intern(name: str, operands: tuple[Expr, ...] = (), value: Any = None) -> Expr:
     # A number is told by its text, in which -0.0 is not 0.0. Anything else is a symbolic size.
     key = repr(value) if isinstance(value, numbers.Number) else value
+    if (known := _interned.get((name, operands, key))) is not None:
+        return known
     return _interned.setdefault((name, operands, key), Expr(name, operands, value))
 
 
@@ -99,7 +101,8 @@ def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
 
 def renumber(expr: Expr, order: Sequence[int]) -> Expr:
     """`expr` with argument `order[i]` as argument `i`."""
-    return substitute(expr, {argument(old): argument(new) for new, old in enumerate(order)})
+    moved = {argument(old): argument(new) for new, old in enumerate(order) if old != new}
+    return substitute(expr, moved) if moved else expr
 
 
 @functools.lru_cache(4096)

@@ -34,6 +34,10 @@ class Facts(Generic[T]):
     def describe(fact: T) -> str:
         return str(fact)
 
+    @staticmethod
+    def is_complete(fact: T | None) -> bool:
+        return fact is not None
+
     def _learn(self, facts: list[T | None], i: int, claimed: T | None) -> None:
         known = facts[i]
         if claimed is None or claimed is known:
@@ -77,6 +81,10 @@ class Shapes(Facts[Shape]):
     @staticmethod
     def describe(fact: Shape) -> str:
         return describe_shape(fact)
+
+    @staticmethod
+    def is_complete(fact: Shape | None) -> bool:
+        return is_complete(fact)
 
 
 class Dtypes(Facts[np.dtype]):
@@ -133,6 +141,8 @@ def left_pad(shape: Shape, rank: int) -> Shape:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
+    if shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*(left_pad(shape, rank) for shape in shapes)):

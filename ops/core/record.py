@@ -41,8 +41,11 @@ class StorageRule:
 
     def matches(self, attrs: Attrs, stypes: Sequence[str], shapes: Sequence[Shape | None]) -> bool:
         wanted = (self.inputs,) * len(stypes) if isinstance(self.inputs, str) else self.inputs
-        if len(wanted) < len(stypes) or any(want not in (ANY, stype) for want, stype in zip(wanted, stypes)):
+        if len(wanted) < len(stypes):
             return False
+        for want, stype in zip(wanted, stypes):
+            if want not in (ANY, stype):
+                return False
         return self.when is None or self.when(attrs, shapes)
 
 
@@ -162,7 +165,10 @@ class Operator:
         return not (self.opaque or self.draws(attrs) or self.mutated_inputs(attrs))
 
     def storage_rule(self, attrs: Attrs, stypes: Sequence[str], shapes: Sequence[Shape | None]) -> StorageRule | None:
-        return next((rule for rule in self.storage if rule.matches(attrs, stypes, shapes)), None)
+        for rule in self.storage:
+            if rule.matches(attrs, stypes, shapes):
+                return rule
+        return None
 
 
 def _resolve(setting: Any, attrs: Attrs) -> Any:

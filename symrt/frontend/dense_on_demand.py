@@ -13,7 +13,7 @@ import numpy as np
 
 from symrt.frontend import indexing
 from symrt.frontend.binding import Binding
-from symrt.frontend.ndarray import NDArray, assign, mxnet_stype
+from symrt.frontend.ndarray import NDArray, assign
 from symrt.frontend.operand import Binary, is_number
 from symrt.frontend.sparse_ndarray import BaseSparseNDArray, CSRNDArray, RowSparseNDArray
 from symrt.graph.symbolic import Entry, Node, SymbolGraph
@@ -78,10 +78,12 @@ def mark_outputs(graph: SymbolGraph, variables: Mapping[Node, str], outputs: lis
     """Let the sparse outputs that are dense in MXNet turn dense. Returns whether any node's storage differs so."""
     stypes, differs = {Entry(node): stype for node, stype in variables.items()}, False
     for node in graph.nodes:
-        if node.op:
-            given, shapes = [stypes.get(entry, DENSE) for entry in node.inputs], [None] * len(node.inputs)
-            stypes[Entry(node)] = mxnet_stype(node.op, node.attrs, given, shapes)
-            differs |= bool((rule := node.op.storage_rule(node.attrs, given, shapes)) and rule.dense_in_mxnet)
+        if node.op is None:
+            continue
+        given, shapes = [stypes.get(entry, DENSE) for entry in node.inputs], [None] * len(node.inputs)
+        if rule := node.op.storage_rule(node.attrs, given, shapes):
+            stypes[Entry(node)] = DENSE if rule.dense_in_mxnet else rule.output
+            differs |= rule.dense_in_mxnet
     for head, output in zip(graph.heads, outputs):
         if stypes.get(head, DENSE) == DENSE:
             output._dense_on_demand()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import heapq
 import math
+import operator
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -45,7 +46,8 @@ class _Propagation:
 
     def __init__(self, graph: SymbolGraph, facts: type[Facts[Any]], given: Mapping[Node, Any]) -> None:
         self.network, self.facts, self.kind = graph.network, facts, facts.noun
-        self.known: dict[Entry, Any] = {entry: None for node in graph for entry in node.outputs}
+        self.outputs = {node: node.outputs for node in graph}
+        self.known: dict[Entry, Any] = {entry: None for entries in self.outputs.values() for entry in entries}
         self.waiting = deque(node for node in graph if node.op)
         self.is_waiting = set(self.waiting)
         for node in graph.inputs:
@@ -64,23 +66,30 @@ class _Propagation:
             node = self.waiting.popleft()
             while changes := self._visit(node, getattr(node.op, self.kind)):
                 self.learn(changes)
+                if self._is_settled_by(node, changes):
+                    break
             self.is_waiting.remove(node)
         return self.known
+
+    def _is_settled_by(self, node: Node, changes: Mapping[Entry, Any]) -> bool:
+        """Whether a rule was given all of its inputs, so that running it again is futile."""
+        return all(self.facts.is_complete(self.known[entry]) and entry not in changes for entry in node.inputs)
 
     def _operands(self, node: Node) -> list[Any]:
         return [self.known[entry] for entry in node.inputs]
 
     def _visit(self, node: Node, rule: Callable[[Any], object]) -> dict[Entry, Any]:
         assert node.op is not None
-        known, outputs = self.known, node.outputs
+        known, outputs, operands = self.known, self.outputs[node], self._operands(node)
         names = node.op.input_names(node.attrs)
         found: dict[Entry, Any] = {}
         try:
-            facts = self.facts(node.attrs, names, self._operands(node), [known[e] for e in outputs])
+            facts = self.facts(node.attrs, names, list(operands), [known[e] for e in outputs])
             rule(facts)
-            for i, entry in enumerate(node.inputs):
-                facts.set_input(i, found.get(entry))  # one entry may feed several inputs
-                found[entry] = facts.inputs[i]
+            if any(map(operator.is_not, facts.inputs, operands)):
+                for i, entry in enumerate(node.inputs):
+                    facts.set_input(i, found.get(entry))  # one entry may feed several inputs
+                    found[entry] = facts.inputs[i]
         except MXNetError as error:
             raise refusal(node, error, self.facts, [known[entry] for entry in node.inputs]) from None
         found.update(zip(outputs, facts.outputs))

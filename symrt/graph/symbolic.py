@@ -44,7 +44,8 @@ class Node:
     @property
     def outputs(self) -> list[Entry]:
         """Every output, hidden ones too."""
-        return [Entry(self, i) for i in range(len(self.op.output_names(self.attrs)) if self.op else 1)]
+        count = len(self.op.output_names(self.attrs)) if self.op else 1
+        return [Entry(self)] if count == 1 else [Entry(self, number) for number in range(count)]
 
 
 class Entry(NamedTuple):

@@ -183,7 +183,8 @@ class Graph(Builder):
 
     def overwritten(self) -> set[Tensor]:
         """The memory that instructions modify. What reads it must stay where it is."""
-        return {i.inputs[n].base for i in self.instructions for n in i.op.mutated_inputs(i.attrs)}
+        mutating = [step for step in self.instructions if step.op.mutates]
+        return {step.inputs[place].base for step in mutating for place in step.op.mutated_inputs(step.attrs)}
 
     def rewrite(self, visit: Visitor) -> None:
         """Visit the instructions in order. A visit may add new ones, and return tensors that replace the outputs."""
