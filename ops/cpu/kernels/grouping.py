@@ -301,17 +301,19 @@ def sum_in_column(
     """
     count, zero = 0, np.float32(0)
     for owner in range(height):
-        term = at(terms, owner)
-        for entry in range(at(indptr, owner), at(indptr, owner + 1)):
-            simd.prefetch(column, at(keys, min(entry + 32, entries - 1)), simd.span(1, 1))
+        term, end = at(terms, owner), at(indptr, owner + 1)
+        later = simd.shifted(keys, min(32, entries - end))
+        for entry in range(at(indptr, owner), end):
+            simd.prefetch(column, at(later, entry), simd.span(1, 1))
             key = at(keys, entry)
             is_new = at(column_bits, key) == UNUSED
             put(column, key, at(column, key) + term * at(values, entry) + zero)
             put(used, count, key)
             count += is_new
     for slot in range(count):
+        put(rows, slot, at(used, slot))
+    for slot in range(count):
         key = at(used, slot)
-        put(rows, slot, key)
         put(sums, slot, at(column, key))
         put(column_bits, key, UNUSED)
     put(total, 0, count)

@@ -30,13 +30,15 @@ def csr_dot(
     offset: int,
 ) -> None:
     """A row's sum stays in registers."""
-    size, last = LANES if EXACT else width, entries - 1
+    size = LANES if EXACT else width
     for row in range(start, stop):
+        end = at(indptr, row + 1)
+        later = simd.shifted(columns, min(AHEAD, entries - end))
         for left in range(0, size, LANES):
             part = simd.span(size - left, LANES)
             total = simd.full(table, 0, part)
-            for entry in range(at(indptr, row), at(indptr, row + 1)):
-                simd.prefetch(table, at(columns, min(entry + AHEAD, last)) * size + left, part)
+            for entry in range(at(indptr, row), end):
+                simd.prefetch(table, at(later, entry) * size + left, part)
                 total += simd.load(table, at(columns, entry) * size + left, part) * at(values, entry)
             simd.store(out, row * stride + offset + left, total, part)
 
@@ -117,11 +119,12 @@ def segment_sum(
             ends, entries = simd.shifted(layout, tile_start(parts, parts)), entries_before(layout, parts)
             first = entries_before(layout, number)
             for slot in range(at(layout, 1 + number), at(layout, 2 + number)):
+                later_owners = simd.shifted(owners, min(AHEAD, entries - at(ends, slot)))
                 for left in range(0, size, LANES):
                     part = simd.span(size - left, LANES)
                     total = simd.load(out, slot * size + left, part) if adds else simd.full(out, 0, part)
                     for entry in range(first, at(ends, slot)):
-                        simd.prefetch(terms, at(owners, min(entry + AHEAD, entries - 1)) * stride + offset + left, part)
+                        simd.prefetch(terms, at(later_owners, entry) * stride + offset + left, part)
                         if not MASKED or at(weights, entry) != 0:
                             term = simd.load(terms, at(owners, entry) * stride + offset + left, part)
                             total += term * at(weights, entry) if WEIGHTED else term
