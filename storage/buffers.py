@@ -219,6 +219,12 @@ class Csr(Sparse):
         """Adopt well-formed parts, which nobody may modify afterwards."""
         self._pattern, self._values, self.pending = pattern, values, None
 
+    def share(self, source: Csr) -> None:
+        """Adopt the parts of a matrix of the same shape, dtype and device."""
+        if source.pending is not None:
+            source.settle()
+        self._pattern, self._values, self.pending = source._pattern, source._values, None
+
     def set_parts(self, indptr: Array, indices: Array, values: Array) -> None:
         """Like `set`, for arrays of any type and stride."""
         contiguous = self.device.xp.ascontiguousarray

@@ -60,24 +60,23 @@ class LaunchTable:
         self._stages = list(map(self._stage, stages))
         self._start = self._record([_address(stage) for stage in self._stages])
         self._stop = self._start + WORD * len(stages)
-        self._scratch = array.array("q", [0, 0, ONE, 0])  # the loop's result, its error, and its argument
+        self._scratch = array.array("q", [0, 0, _address(pool.address), 1])  # the loop's result, error and argument
         self._replay = _Native(replay.address)
-        self._from_start = self._arguments(self._start)
+        self._run = self._loop_from(self._start)
 
-    def _arguments(self, start: int) -> tuple[Any, ...]:
-        """Converting them takes longer than the call itself, so it is done once."""
+    def _loop_from(self, start: int) -> Callable[[], None]:
+        """Converting its arguments takes longer than the call itself, so it is done once."""
         result = _address(self._scratch)
-        return tuple(map(ctypes.c_void_p.from_param, (result, result + WORD, start, self._stop, result + 2 * WORD)))
+        arguments = result, result + WORD, start, self._stop, result + 2 * WORD
+        return functools.partial(self._replay, *map(ctypes.c_void_p.from_param, arguments))
 
     def __call__(self) -> None:
         if self._may_share and not pool.is_started:
             pool.start()
-        scratch = self._scratch
-        scratch[3] = pool.address
-        self._replay(*self._from_start)
-        while failed := scratch[0]:
+        self._run()
+        while failed := self._scratch[0]:
             self._mend(self._stages[(failed - self._start) // WORD])
-            self._replay(*self._arguments(failed + WORD))
+            self._loop_from(failed + WORD)()
 
     def _mend(self, stage: array.array) -> None:
         failed = [(launch, words) for launch, words in self._launches[id(stage)] if words[records.FAILED // WORD]]

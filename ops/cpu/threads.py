@@ -5,6 +5,7 @@ A kernel computes each item of its range on its own, so the bits do not depend o
 
 from __future__ import annotations
 
+import array
 import contextlib
 import ctypes
 import math
@@ -58,14 +59,15 @@ _release = _python_function("PyThread_release_lock", None, ctypes.c_void_p)
 class Pool:
     def __init__(self) -> None:
         self.size = thread_count()
+        self.address = array.array("q", [0])  # launch tables read it here, and so follow it after a fork
         self.renew()
 
     def renew(self) -> None:
         """Start with no helpers, as a forked child must. The memory is never freed, because helpers never end."""
         length = records.SEATS + self.size * records.SEAT_BYTES
         memory = _allocate(length + records.SEAT_BYTES, 1)
-        self.address = memory + -memory % records.SEAT_BYTES
-        self._words = (ctypes.c_int64 * (length // WORD)).from_address(self.address)
+        self.address[0] = memory + -memory % records.SEAT_BYTES
+        self._words = (ctypes.c_int64 * (length // WORD)).from_address(self.address[0])
         self._words[records.SIZE // WORD] = 1
         for field, function in ((records.ACQUIRE, _acquire), (records.RELEASE, _release)):
             self._words[field // WORD] = ctypes.cast(function, ctypes.c_void_p).value or 0
@@ -79,7 +81,7 @@ class Pool:
                 _acquire(lock, 1)
                 self._words[(records.SEATS + number * records.SEAT_BYTES + records.LOCK) // WORD] = lock
                 self._seated += 1
-                helper = threading.Thread(target=serve, args=(0, number, self.address), name="symrt", daemon=True)
+                helper = threading.Thread(target=serve, args=(0, number, self.address[0]), name="symrt", daemon=True)
                 try:
                     helper.start()
                 except RuntimeError:  # the system allows no more threads

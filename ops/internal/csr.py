@@ -37,15 +37,15 @@ def csr_parts(builder: Builder, matrix: Value) -> CsrParts:
 class LendParts:
     """The step of `_csr_parts`. It keeps the parts alive, so backward reads the matrix as forward found it.
 
-    `versions` counts the changes of the pattern, and those of anything. While they stand still, what is computed from
-    the parts alone need not be computed again.
+    `versions` has the numbers of the latest change to the pattern, and of the latest to anything. While they stand
+    still, what is computed from the parts alone need not be computed again.
     """
 
     def __init__(self, call: Call) -> None:
-        (self._matrix,), self._sizes, self._count = call.inputs, call.sizes, call.attrs.count
+        (self._matrix,), self._count, self._set_size = call.inputs, call.attrs.count, call.sizes.__setitem__
         self._indptr, self._columns, self._values = (out.memory for out in call.outputs)
         self._pattern: Pattern | None = None
-        self.versions = array.array("q", [0, 0])
+        self.versions, self._changes = array.array("q", [0, 0]), 0
 
     def forget(self) -> None:
         """Take the next matrix for a new one, whatever it is."""
@@ -55,12 +55,11 @@ class LendParts:
         pattern, values = self._matrix.parts()
         if pattern is not self._pattern:
             self._pattern = None
-            self._sizes[self._count] = len(values)
+            self._set_size(self._count, len(values))
             self._indptr.array, self._columns.array = pattern.indptr, pattern.indices
-            self.versions[0] += 1
-        elif values is self._values.array:
-            return
-        self.versions[1] += 1
+            self.versions[0] = self.versions[1] = self._changes = self._changes + 1
+        elif values is not self._values.array:
+            self.versions[1] = self._changes = self._changes + 1
         self._values.array, self._pattern = values, pattern
 
 

@@ -234,7 +234,8 @@ class Executor:
         ----------
         timed : run the steps, and give each one's time.
         """
-        return explain(self._program, timed)
+        with self._turns.lock:
+            return explain(self._program, timed)
 
     def set_monitor_callback(self, callback: Callable[[str, NDArray], object], monitor_all: bool = False) -> None:
         """After each `forward`, show every operator's outputs to a function.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -41,13 +43,19 @@ class AfterBackward:
         self._links: dict[float, Mapping[str, Linked]] = {}  # by the program's `compiles_from`, then by phase
 
     def pass_for(self, program: BackwardProgram, phases: tuple[str, ...]) -> Pass:
+        """To run at once, under the lock of the program's Module. It sees the batch as backward last left it."""
         if self._tables.watched and self._tables.have_moved():
             self._links.clear()
             self._tables.choose()
         context = program.linked.context
         if context.compiles_from not in self._links:
             self._links[context.compiles_from] = self._link(replace(context, whole=self._tables.whole))
-        return self._links[context.compiles_from][phases[0]].passes[phases]
+        steps, then = self._links[context.compiles_from][phases[0]].passes[phases], program.sizes_at_backward
+        if program.sizes.values == then or then is None or phases == (UPDATE,):  # which reads nothing of the batch
+            return steps
+        late = copy.copy(steps)
+        late.run, late.is_one_call = functools.partial(_run_with_sizes, then, program, steps), False  # type: ignore[method-assign]
+        return late
 
     def in_order(self, program: BackwardProgram) -> list[Linked]:
         """Newly linked, for someone who describes or times the tasks."""
@@ -71,13 +79,9 @@ class AfterBackward:
             return Linked([context.task(step, buffers) for step in steps], context)
 
 
-def run_after_backward(program: BackwardProgram, steps: Pass) -> None:
-    """They see the batch as the latest backward pass left it. The caller holds the lock of the program's Module."""
-    values, then = program.sizes.values, program.sizes_at_backward
-    if values == then or then is None or steps.phases == (UPDATE,):  # which reads nothing of the batch
-        steps.run()
-        return
-    # Another batch has gone forward since. Until its sizes are back, it cannot go backward.
+def _run_with_sizes(then: Any, program: BackwardProgram, steps: Pass) -> None:
+    """Another batch has gone forward since backward. Until its sizes are back, it cannot go backward."""
+    values = program.sizes.values
     now, had_run, program.has_run = values[:], program.has_run, False
     try:
         memoryview(values)[:] = then

@@ -87,12 +87,11 @@ def explain(
 ) -> Explanation:
     """With `timed`, a twin of the program runs on the bound data."""
     make_step = make_step or (lambda own: AfterBackward(own.after_backward({})[0]))
-    with program.lock:
-        if timed:
-            tasks = time_tasks(program, make_step)
-        else:
-            links = program.linked, *make_step(program).in_order(program)
-            tasks = [(task, None) for linked in links for task in linked.tasks]
+    if timed:
+        tasks = time_tasks(program, make_step)
+    else:
+        links = program.linked, *make_step(program).in_order(program)
+        tasks = [(task, None) for linked in links for task in linked.tasks]
 
     def shown(shape: Shape) -> Shape:
         """Sizes that the caller sets are numbers. Those that a run finds out keep their names."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -74,7 +73,10 @@ class CompactGradient(NamedTuple):
 
 
 class Program:
-    """See `ProgramSource`. `buffers` has each variable's, which is new if only a type was given."""
+    """See `ProgramSource`. `buffers` has each variable's, which is new if only a type was given.
+
+    Whoever runs it holds the lock of its Executor or its Module.
+    """
 
     def __init__(
         self,
@@ -86,6 +88,7 @@ class Program:
         precision: str = "float32",
     ) -> None:
         self.arguments = ProgramSource(heads, variables, requests, device, parameters, precision)
+        self.device = device
         check_precision(precision)
         _check_buffers(variables, requests, device)
         tables = _tables_among(variables, requests)
@@ -111,7 +114,6 @@ class Program:
         self.linked = self._linker.latest  # what the latest forward pass ran on
         self.outputs = [self._linker.lasting[tensor] for tensor in graph.outputs]
 
-        self.lock = threading.RLock()
         self._has_started = False  # any forward pass
         self.has_run = False  # the latest forward pass reached its end
         self.sizes_at_backward: Any = None  # the values of the symbols, if the latest backward pass reached its end
@@ -144,10 +146,6 @@ class Program:
         return Linker(graph, given, delivery, routing, context, compiling, tables, arrays, arguments.is_module)
 
     @property
-    def device(self) -> Device:
-        return self.arguments.device
-
-    @property
     def graph(self) -> Graph:
         """Forward, backward and, once a Module has an optimizer, the training step."""
         return self.step.graph if self.step else self.compiled.graph
@@ -174,52 +172,48 @@ class Program:
 
     def resize(self, values: Mapping[Dimension, int]) -> None:
         """Set the sizes of the next batch."""
-        with self.lock:
-            self.has_run = self.has_run and not values
-            self.sizes.update(values)
+        self.has_run = self.has_run and not values
+        self.sizes.update(values)
 
     def route(self) -> Linked:
         """Run just the start of a forward pass. The outputs and the gradients of the batch before stay as they are."""
-        with self.lock:
-            self.has_run = False
-            self.linked.passes[(ROUTE,)].run()
-            return self.linked
+        self.has_run = False
+        self.linked.passes[(ROUTE,)].run()
+        return self.linked
 
     def forward(self, training: bool, and_backward: bool = False, routed: Linked | None = None) -> None:
         """With `and_backward`, which needs every output to be a loss, both passes run as one.
 
         `routed` is what `route` returned, if that has run for this batch.
         """
-        with self.lock:
-            self.mode.training, self.has_run = training, False
-            if (linker := self._linker).backlogs_seen != Backlog.changes:
-                linker.follow_backlogs(may_link=not (self._is_final and self._has_started))
-            for backlog in linker.settled:
-                backlog.settle()
-            self.linked = linked = linker.current() if linker.may_change else linker.latest
-            self._has_started = True
-            first = 1 if routed is linked else 0  # the phase to start at
-            if and_backward and not self._heads.needed:
-                self.sizes_at_backward = None
-                linked.passes[_BOTH[first:]].run()
-                self.has_run, self.sizes_at_backward = True, self.sizes.values[:]
-                return
-            linked.passes[(_FORWARD if training else _PREDICT)[first:]].run()
-            self.has_run = True
-            if and_backward:
-                self.backward()
+        self.mode.training, self.has_run = training, False
+        if (linker := self._linker).backlogs_seen != Backlog.changes:
+            linker.follow_backlogs(may_link=not (self._is_final and self._has_started))
+        for backlog in linker.settled:
+            backlog.settle()
+        self.linked = linked = linker.current() if linker.may_change else linker.latest
+        self._has_started = True
+        if and_backward and not self._heads.needed:
+            self.sizes_at_backward = None
+            linked.passes[_BOTH[1:] if routed is linked else _BOTH].run()
+            self.has_run, self.sizes_at_backward = True, self.sizes.values[:]
+            return
+        phases = _FORWARD if training else _PREDICT
+        linked.passes[phases[1:] if routed is linked else phases].run()
+        self.has_run = True
+        if and_backward:
+            self.backward()
 
     def backward(self, heads: Sequence[Buffer | None] | None = None) -> None:
-        with self.lock:
-            if not self.has_run:
-                raise MXNetError("backward needs a completed forward pass first")
-            if heads or self._heads.needed:
-                self._heads.feed(heads or ())
-            if self._linker.settled or self._linker.backlogs_seen != Backlog.changes:
-                self._linker.settle_all()  # a step may have come since the forward pass
-            self.sizes_at_backward = None
-            self.linked.passes[_BACKWARD].run()
-            self.sizes_at_backward = self.sizes.values[:]
+        if not self.has_run:
+            raise MXNetError("backward needs a completed forward pass first")
+        if heads or self._heads.needed:
+            self._heads.feed(heads or ())
+        if self._linker.settled or self._linker.backlogs_seen != Backlog.changes:
+            self._linker.settle_all()  # a step may have come since the forward pass
+        self.sizes_at_backward = None
+        self.linked.passes[_BACKWARD].run()
+        self.sizes_at_backward = self.sizes.values[:]
 
 
 def _compile(arguments: ProgramSource, tables: Mapping[Node, Table]) -> CompiledGraph:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import functools
+import inspect
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ class VersionsRun:
 
 
 class Pass:
-    """Runs the steps of some phases. Its kernels are compiled when it is made."""
+    """`run()` runs the steps of some phases. Its kernels are compiled when it is made."""
 
     def __init__(
         self,
@@ -40,7 +41,7 @@ class Pass:
         device: Device,
         versions_run: VersionsRun,
     ) -> None:
-        self.phases, self._device, self._sizes, self._versions_run = phases, device, sizes, versions_run
+        self._device, self._sizes, self._versions_run = device, sizes, versions_run
         self._steps: list[Step] = []
         self._origins: dict[int, Origin] = {}
         self._needs_context = False  # entering it costs as much as a few launches
@@ -68,12 +69,15 @@ class Pass:
         self._add_table(stages, self.counts_skips)
         self.is_one_call = len(self._steps) == 1 and bool(self._tasks)  # of native code, which Ctrl-C cannot split
         self._marks = [(counts, place, word) for (counts, place), word in marks.values()]
+        if self.is_one_call and not (self._marks or self._needs_context):
+            self.run = self._steps[0]  # type: ignore[method-assign, assignment]
 
     def _own_part(self, chain: Chain) -> Chain | None:
         launches = [launch for launch in chain.launches if launch in self._tasks]
         return Chain(chain.rows, chain.layout, launches) if launches else None
 
     def _add_step(self, step: Any, task: Task) -> None:
+        step = _quickest_form(step)
         self._steps.append(functools.partial(_if_changed, *self._versions_run[task], step) if task.reruns_on else step)
         self._origins[id(self._steps[-1])] = task.origin
         self._needs_context |= not (task.instruction and task.instruction.op.borrows_memory)
@@ -88,7 +92,7 @@ class Pass:
         elif stages:
             from symrt.ops.cpu.table import LaunchTable
 
-            self._steps.append(LaunchTable(stages, self._sizes, self._version_words).__call__)  # quicker as a method
+            self._steps.append(_quickest_form(LaunchTable(stages, self._sizes, self._version_words)))
 
     def _version_words(self, launch: Launch) -> tuple[int, int] | None:
         if not (task := self._tasks[launch]).reruns_on:
@@ -111,6 +115,11 @@ class Pass:
             raise (error if origin is None else located(error, origin)) from error.__cause__
         for counts, place, word in self._marks:
             word[0] = counts[place]
+
+
+def _quickest_form(step: Step) -> Step:
+    """Python calls a method faster than it calls an object that has that method as its `__call__`."""
+    return step.__call__ if inspect.isfunction(type(step).__call__) else step  # type: ignore[operator]
 
 
 def _if_changed(version: Version, seen: array.array, step: Step) -> None:

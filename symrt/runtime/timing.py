@@ -63,7 +63,7 @@ def time_tasks(program: Program, make_step: MakeStep) -> list[tuple[Task, float 
     """Each task's shortest time when it runs alone, on the bound data, with the outputs as head gradients."""
     twin, device = _twin(program), program.device
     seconds: dict[Task, float] = {}
-    with twin.lock, device.current(), device.apart_from_the_generator():
+    with device.current(), device.apart_from_the_generator():
         twin.forward(training=True)
         twin.backward([snapshot(output).copy() for output in twin.outputs])
         step = make_step(twin)

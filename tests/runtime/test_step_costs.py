@@ -27,7 +27,7 @@ def python_calls(action):
     return calls
 
 
-@pytest.mark.parametrize(("name", "most"), [("wide_deep_b1024", 30), ("fm_b1024", 38)])
+@pytest.mark.parametrize(("name", "most"), [("wide_deep_b1024", 26), ("fm_b1024", 34)])
 def test_a_steady_step_makes_few_python_calls(name, most):
     """The second has more for Adam's rates, which change on every step, and for its row_sparse weights."""
     run = symbolic.prepare(workloads.make(name, 0.3, batches=3), "cpu")

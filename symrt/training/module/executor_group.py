@@ -206,7 +206,9 @@ class ExecutorGroup:
             self._routed = buffers, replica.program.route()
 
     def forward(self, buffers: list[Buffer], is_train: bool, and_backward: bool = False) -> None:
-        routed, self._routed = self._routed[1] if self._routed and self._routed[0] == buffers else None, None
+        routed = None
+        if self._routed is not None:
+            routed, self._routed = self._routed[1] if self._routed[0] == buffers else None, None
         latest, signature = self._latest, list(map(_TYPE_OF, buffers))
         if signature != latest.signature:
             self.adapt(buffers)

@@ -44,7 +44,7 @@ class Feeding:
         for array, place in self._dense:
             array[...] = sources[place].array  # type: ignore[attr-defined]
         for matrix, place in self._csr:
-            matrix.set(*sources[place].parts())  # type: ignore[attr-defined]
+            matrix.share(sources[place])
         for target, place in self._others:
             assign(target, sources[place])
         if self._to_gpu is not None:

@@ -14,7 +14,7 @@ from symrt.graph.symbolic import Node
 from symrt.graph.training import add_spreads
 from symrt.graph.typed import SUM
 from symrt.graph.whole_costs import DECLARE, WholeCost
-from symrt.runtime.after_backward import AfterBackward, run_after_backward
+from symrt.runtime.after_backward import AfterBackward
 from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, allocate
@@ -73,7 +73,7 @@ class Gradients:
                 graph, gradients = program.after_backward({})
                 add_spreads(graph, gradients, {node.name: targets[node] for node in program.compact_gradients})
                 program.spreading = AfterBackward(graph, whole=targets)
-            run_after_backward(program, program.spreading.pass_for(program, (SUM,)))
+            program.spreading.pass_for(program, (SUM,)).run()
         for node in targets.keys() & sources.keys():
             with targets[node].device.current():
                 targets[node].assign(sources[node])

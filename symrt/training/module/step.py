@@ -15,7 +15,7 @@ from symrt.graph.whole_costs import WholeCost
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.internal.backlog import Backlog
 from symrt.ops.internal.exchange import Exchange
-from symrt.runtime.after_backward import AfterBackward, run_after_backward
+from symrt.runtime.after_backward import AfterBackward
 from symrt.runtime.explain import Explanation, explain
 from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program
@@ -123,13 +123,13 @@ class TrainingStep:
         """A GPU adds no batch from a refused one on. When the host learns that, it goes back to the totals before."""
         program, steps = self._prepare(place, phases)
         if not steps.counts_skips:
-            run_after_backward(program, steps)
+            steps.run()
             return
         device, faults = program.device, program.device.faults_raised
         memories = {total: total.memory_in_use() for total in self.totals.values() if isinstance(total, RowSparse)}
         before = self._gone_back_to = _Totals(self.collected, memories)
         try:
-            run_after_backward(program, steps)
+            steps.run()
         finally:
             if device.faults_raised != faults:  # the pass has been undone since, and an earlier batch may be the first
                 self._go_back(self._gone_back_to)

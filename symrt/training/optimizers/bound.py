@@ -15,7 +15,6 @@ from symrt.frontend.ndarray import NDArray
 from symrt.graph.training import Method
 from symrt.ops.internal.apply_rule import check_operands
 from symrt.ops.internal.finite import NotFiniteError
-from symrt.runtime.after_backward import run_after_backward
 from symrt.runtime.program import Program
 from symrt.runtime.replay import Pass
 from symrt.storage.buffers import Buffer, Dense
@@ -131,7 +130,7 @@ class BoundOptimizer:
             if lr and not math.isfinite(lr):
                 raise NotFiniteError(f"the learning rate is {lr}, so no step was taken")
             self._are_rates_due = False
-            run_after_backward(program, updates)
+            updates.run()
         except MXNetError as error:
             if isinstance(error, NotFiniteError | MXNetMemoryError) or device.faults_raised != faults:
                 _take_back(self._counted())
