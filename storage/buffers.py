@@ -32,7 +32,7 @@ class Buffer:
     device: Device
     dtype: np.dtype
     shape: Shape
-    table: Any = None  # the `Table`, if this stands for a parameter that grows or is spread over ranks
+    table: Any = None  # the `ParameterTable`, if this stands for a parameter that grows or is spread over ranks
     index: Any = None  # if it belongs to a growing table: the index that gives each id a slot
     backlog: Any = None  # if its rows may be behind: see guarded.py
     unguarded: Any  # and then its memory as it is

@@ -16,8 +16,8 @@ from symrt.ops.cuda.launch import (
     FLOATS,
     FULL_DEVICE,
     MOST_INPUTS,
+    CudaKernel,
     GpuLaunch,
-    Kernel,
     ceil_divide,
     kernel,
     pack_length,
@@ -40,7 +40,7 @@ def has_kernel(call: Call) -> bool:
     return call.outputs[0].dtype in FLOATS and len(call.inputs) <= MOST_INPUTS
 
 
-class Layout:
+class MapLayout:
     """A domain with as few axes as will do, and the strides along them of contiguous inputs that broadcast to it.
 
     The last axis is counted in packs of `length` elements.
@@ -66,7 +66,9 @@ class Layout:
         """The kernels' `Axes`. With none, it is one axis that leads nowhere."""
         return structure([[row[axis] for axis in axes] or [0] for row in (self._sizes, *self._strides)], INT64)
 
-    def launch(self, formula_kernel: Kernel, threads: int, out: Any, settings: Sequence[Any], inputs: Any) -> GpuLaunch:
+    def launch(
+        self, formula_kernel: CudaKernel, threads: int, out: Any, settings: Sequence[Any], inputs: Any
+    ) -> GpuLaunch:
         moved = zip((out, *inputs), (self.keeps_last, *self._spans_last))
         packed = [array for array, spans_last in moved if spans_last and self.length > 1]
         return formula_kernel.over(threads, out, *settings, *inputs, packed=packed, reach=self.elements)
@@ -74,14 +76,14 @@ class Layout:
 
 def plan_map(device: Device, expr: Expr, dtype: np.dtype, domain: Shape, inputs: Sequence[Shape], add: int = 0) -> Plan:
     """Evaluate `expr` at each place of `domain`."""
-    layout, (source, constants) = Layout(domain, inputs, domain, dtype), print_formula((expr,), dtype)
+    layout, (source, constants) = MapLayout(domain, inputs, domain, dtype), print_formula((expr,), dtype)
     template, packs = (dtype, layout.length, len(layout.kept), *[dtype] * len(inputs)), layout.size(layout.kept)
     evaluate = kernel(device, "elementwise.cu", "map", *template, generated=source)
     settings = packs, add, layout.argument(layout.kept), layout.spread, constants
     return lambda out, arrays: [layout.launch(evaluate, packs, out, settings, arrays)]
 
 
-def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: Layout, count: int, add: int) -> Plan:
+def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: MapLayout, count: int, add: int) -> Plan:
     """`dtypes` are that of the `count` inputs and that of the output. A few long sums take two passes."""
     size, terms, (dtype, out_dtype) = layout.size(layout.kept), layout.size(layout.summed), dtypes
     team = 1 if layout.keeps_last else team_size(terms)
@@ -97,13 +99,20 @@ def _plan_sum(device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: La
 
 def plan_total(device: Device, dtypes: Sequence[np.dtype], parts: int, size: int, add: int) -> Plan:
     """Add up the rows of a (parts, size) array. Few sums have many parts, so teams are wide though they read apart."""
-    layout = Layout((parts, size), [(parts, size)], (1, size), dtypes[0])
+    layout = MapLayout((parts, size), [(parts, size)], (1, size), dtypes[0])
     team = team_size(parts) if size < FULL_DEVICE // 8 else 1
     return _sum_in_parts(device, formula.argument(0), dtypes, layout, 1, team, 1, add)
 
 
 def _sum_in_parts(
-    device: Device, expr: Expr, dtypes: Sequence[np.dtype], layout: Layout, count: int, team: int, parts: int, add: int
+    device: Device,
+    expr: Expr,
+    dtypes: Sequence[np.dtype],
+    layout: MapLayout,
+    count: int,
+    team: int,
+    parts: int,
+    add: int,
 ) -> Plan:
     (source, constants), kept, summed = print_formula((expr,), dtypes[0]), layout.kept, layout.summed
     packing = layout.length, int(layout.keeps_last and layout.length > 1)
@@ -123,6 +132,6 @@ def generated_map(call: Call) -> list[GpuLaunch] | None:
     if out.shape == domain:
         plan = plan_map(call.device, expr, out.dtype, domain, shapes, add)
     else:
-        layout = Layout(domain, shapes, out.shape, out.dtype)
+        layout = MapLayout(domain, shapes, out.shape, out.dtype)
         plan = _plan_sum(call.device, expr, (out.dtype, out.dtype), layout, len(inputs), add)
     return plan(out, inputs)

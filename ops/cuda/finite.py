@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from symrt.ops.core.kernel import Call, Step, Steps, tuned
-from symrt.ops.cuda.launch import GpuLaunch, Kernel, elements, kernel, pack_length, warp_team, wide_dtype
+from symrt.ops.cuda.launch import CudaKernel, GpuLaunch, elements, kernel, pack_length, warp_team, wide_dtype
 from symrt.ops.cuda.rows import as_table, with_tables
 from symrt.ops.internal.finite import limit_of, not_finite
 from symrt.storage.buffers import CSR, ROW_SPARSE
@@ -20,7 +20,7 @@ def _fault(subject: str) -> Fault:
     return functools.partial(not_finite, subject)
 
 
-def _checking(call: Call, check: Kernel, threads: int, *arguments: Any, packed: Sequence[Any] = ()) -> GpuLaunch:
+def _checking(call: Call, check: CudaKernel, threads: int, *arguments: Any, packed: Sequence[Any] = ()) -> GpuLaunch:
     device = cast(CudaDevice, call.device)
     fault = device.fault, device.fault_kind(_fault(call.attrs.subject))
     return GpuLaunch(check, threads, (*arguments, limit_of(call), *fault), may_note_fault=True, packed=packed)

@@ -52,7 +52,7 @@ def instantiate(file: str, name: str, *template: np.dtype | int, generated: str 
     return source, f"{name}<{', '.join(arguments)}>" if template else name
 
 
-class Kernel:
+class CudaKernel:
     """Its first use compiles it, unless CuPy has it on disk.
 
     CuPy checks no argument. Give a Python int for an i64, a Python float for a double, a contiguous array or None
@@ -73,22 +73,22 @@ class Kernel:
     def over(self, threads: int, *arguments: Any, packed: Sequence[Any] = (), reach: int = 0) -> GpuLaunch:
         return GpuLaunch(self, threads, arguments, packed=packed, reach=reach)
 
-    def fitted(self, reach: int, is_aligned: bool = True) -> Kernel:
+    def fitted(self, reach: int, is_aligned: bool = True) -> CudaKernel:
         """The variant that can count to `reach` and, if need be, move misaligned packs. All add in the same order."""
         found = self if is_aligned else _variant(self, "bool ALIGNED = true;", "bool ALIGNED = false;")
         return found if reach < NARROW_BELOW else _variant(found, "unsigned Index;", "unsigned long long Index;")
 
 
 @functools.cache
-def _variant(usual: Kernel, declaration: str, replacement: str) -> Kernel:
+def _variant(usual: CudaKernel, declaration: str, replacement: str) -> CudaKernel:
     if declaration not in usual.source:  # it is that variant already
         return usual
-    return Kernel(usual.device, usual.source.replace(declaration, replacement), usual.name)
+    return CudaKernel(usual.device, usual.source.replace(declaration, replacement), usual.name)
 
 
 @functools.cache
-def kernel(device: Device, file: str, name: str, *template: np.dtype | int, generated: str = "") -> Kernel:
-    return Kernel(device, *instantiate(file, name, *template, generated=generated))
+def kernel(device: Device, file: str, name: str, *template: np.dtype | int, generated: str = "") -> CudaKernel:
+    return CudaKernel(device, *instantiate(file, name, *template, generated=generated))
 
 
 class HostValues(NamedTuple):
@@ -101,7 +101,7 @@ class HostValues(NamedTuple):
 class GpuLaunch:
     """A launch as data, and a step. An argument may also be `HostValues`, or a buffer, which stands for its values."""
 
-    kernel: Kernel
+    kernel: CudaKernel
     threads: int
     arguments: tuple[Any, ...]
     may_note_fault: bool = False  # in `CudaDevice.fault`, where the device's next read must then look
@@ -118,7 +118,7 @@ class GpuLaunch:
         if self.threads:
             self.fitted_kernel()(self.threads, *self.resolved(self._sent))
 
-    def fitted_kernel(self) -> Kernel:
+    def fitted_kernel(self) -> CudaKernel:
         """For the buffers' present memory. That of a slice, or of another library's array, may start anywhere."""
         is_aligned = not any(_memory(one).data.ptr % PACK_BYTES for one in self.packed)
         return self.kernel.fitted(max(self.threads, self.reach), is_aligned)

@@ -44,7 +44,7 @@ def search(
     k, dtype, (indptr, columns) = min(best.shape[1], len(items)), best.dtype, map(device.from_host, excluded)
     if not k:
         return
-    exclude, product = kernel(device, "search.cu", "exclude_items", dtype), plus and _Product(*plus, dtype)
+    exclude, product = kernel(device, "search.cu", "exclude_items", dtype), plus and _TileProduct(*plus, dtype)
     height = max(min(_TILE_QUERIES, _MOST_KEPT // k), 1)
     for start in range(0, len(queries), height):
         rows = slice(start, start + height)
@@ -66,7 +66,7 @@ def search(
         best[rows, :k], ids[rows, :k] = device.to_host(lists.scores), device.to_host(lists.ids)
 
 
-class _Product:
+class _TileProduct:
     """Adds its part to each tile of scores, without forming the product."""
 
     def __init__(self, left: Csr, right: Csr, dtype: np.dtype) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from symrt.ops.core.kernel import Call, tuned
-from symrt.ops.cuda.launch import WARP, GpuLaunch, Kernel, elements, kernel, pack_length, warp_team
+from symrt.ops.cuda.launch import WARP, CudaKernel, GpuLaunch, elements, kernel, pack_length, warp_team
 from symrt.ops.internal.segments import check_length
 
 
-def _named(call: Call, length: int, *packing: int) -> Kernel:
+def _named(call: Call, length: int, *packing: int) -> CudaKernel:
     """The kernel that is named after the operator, for arrays that have `length` entries."""
     index = call.inputs[1]
     check_length(elements(index), length)
@@ -19,7 +19,7 @@ def _named(call: Call, length: int, *packing: int) -> Kernel:
 
 
 def _by_segment(
-    call: Call, named: Kernel, columns: int, *arrays: object, settings: Sequence[int], packed: Sequence[Any] = ()
+    call: Call, named: CudaKernel, columns: int, *arrays: object, settings: Sequence[int], packed: Sequence[Any] = ()
 ) -> GpuLaunch:
     """A team for each column of each segment. In a wide row, neighbouring threads take neighbouring columns instead."""
     (starts, index, *_), (out,) = call.inputs, call.outputs

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symrt.ops.core.kernel import Step
-from symrt.ops.cuda.launch import BLOCK, Kernel, ceil_divide, read_source
+from symrt.ops.cuda.launch import BLOCK, CudaKernel, ceil_divide, read_source
 from symrt.storage.dtypes import INT32
 
 _MOST_BLOCKS = 2**18  # of a launch that is merged. A larger one has nothing to gain
@@ -21,7 +21,7 @@ _MOST_LAUNCHES = 2**12  # in one, whose grid must have fewer than 2**31 blocks
 class Ready(NamedTuple):
     """A launch whose arguments are as CuPy takes them. It keeps their memory alive."""
 
-    kernel: Kernel
+    kernel: CudaKernel
     threads: int
     arguments: tuple[Any, ...]
 
@@ -31,9 +31,9 @@ class Ready(NamedTuple):
 
 
 @functools.cache
-def _for_many(kernel: Kernel) -> Kernel:
+def _for_many(kernel: CudaKernel) -> CudaKernel:
     source = kernel.source.replace("__global__", "__device__ __forceinline__").replace("blockIdx.x", "own_block")
-    return Kernel(
+    return CudaKernel(
         kernel.device, f"{source}\n#define KERNEL {kernel.name}\n{read_source('side_by_side.cu')}", "side_by_side"
     )
 

@@ -13,7 +13,7 @@ from symrt.ops.core.extensible import Extensible
 from symrt.ops.growing.hash_index import ABSENT, DISCARDED
 from symrt.ops.growing.index import GrowingIndex, as_ids
 from symrt.ops.growing.settings import Growth, Start
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.storage.buffers import ROW_SPARSE, Buffer, RowSparse, RowSparseBase
 from symrt.storage.device import Array, Device, Shape
 from symrt.storage.guarded import Guarded, guard
@@ -47,9 +47,9 @@ class SlotArray(RowSparseBase):
         return cls(shape[0], index, index.weights)
 
     @property
-    def table(self) -> Table:
+    def table(self) -> ParameterTable:
         # Made on demand, since a table and rows that held each other would keep their memory until a collection.
-        return Table(self.index.name, self.shape, ROW_SPARSE, self)
+        return ParameterTable(self.index.name, self.shape, ROW_SPARSE, self)
 
     def new_state(self, stype: str, row: Shape, dtype: np.dtype, mirrors: bool = False) -> SlotArray:
         with self._locked():

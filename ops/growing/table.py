@@ -19,7 +19,7 @@ from symrt.storage.device import Array, Device, Shape
 from symrt.storage.dtypes import INT64
 
 
-class Table(Buffer):
+class ParameterTable(Buffer):
     """A parameter that is read by rows. `buffer.table` gives it, unless the parameter is just an array.
 
     - `rows` is the array that this process holds, and that the optimizer updates. `rows.new_state` makes its states.
@@ -38,12 +38,14 @@ class Table(Buffer):
         self.rows, self.index, self.placement = rows, rows.index, placement
 
     @classmethod
-    def undecided(cls, name: Any, shape: Shape, declared: str, dtype: np.dtype, device: Device, holders: int) -> Table:
+    def undecided(
+        cls, name: Any, shape: Shape, declared: str, dtype: np.dtype, device: Device, holders: int
+    ) -> ParameterTable:
         """One that does not grow, and takes no memory until it is placed."""
         return cls(name, shape, declared, allocate(declared, (0, *shape[1:]), dtype, device), Undecided(holders))
 
     @property
-    def table(self) -> Table:
+    def table(self) -> ParameterTable:
         return self
 
     @property

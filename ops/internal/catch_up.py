@@ -29,7 +29,7 @@ BLOCK = 256  # steps, and the most blocks. As in common.cuh, since a GPU gives a
 LEAST_ENTRY, LEAST_FACTOR = 1e-100, 1e-30
 
 
-class Operands(NamedTuple):
+class CatchUpOperands(NamedTuple):
     rows: Any
     clock: Any
     history: Any
@@ -38,10 +38,10 @@ class Operands(NamedTuple):
     table: Any  # a growing one, if `rows` has ids and not yet its slots
 
 
-def operands(call: Call) -> Operands:
+def operands(call: Call) -> CatchUpOperands:
     rows, clock, history, stamps, *rest = call.inputs
     table = rest.pop() if call.attrs.finds_slots else None
-    return Operands(rows, clock, history, stamps, rest, table)
+    return CatchUpOperands(rows, clock, history, stamps, rest, table)
 
 
 def named_rows(call: Call) -> Array:

@@ -14,7 +14,7 @@ from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetValueError
 
 
-class Histories(NamedTuple):
+class TokenPlaces(NamedTuple):
     """History h has the tokens `bounds[h]:bounds[h + 1]`. The other three have a number for each token."""
 
     bounds: Value
@@ -23,10 +23,10 @@ class Histories(NamedTuple):
     after: Value
 
 
-def locate_tokens(builder: Builder, offsets: Value, tokens: int) -> Histories:
+def locate_tokens(builder: Builder, offsets: Value, tokens: int) -> TokenPlaces:
     if offsets.dtype.kind == "f":
         offsets = builder.apply("_positions", offsets, size=tokens + 1, mode="raise")
-    return Histories(*builder.apply_all("_locate_tokens", builder.cast(offsets, INT64), tokens=tokens))
+    return TokenPlaces(*builder.apply_all("_locate_tokens", builder.cast(offsets, INT64), tokens=tokens))
 
 
 def bad_offset(place: int, offset: int) -> MXNetValueError:
@@ -62,10 +62,10 @@ def _dtype(dtypes: Dtypes) -> None:
 
 define(
     "_locate_tokens",
-    "Checks the int64 offsets of histories that have `tokens` in all. See `Histories`.",
+    "Checks the int64 offsets of histories that have `tokens` in all. See `TokenPlaces`.",
     internal=True,
     inputs=("offsets",),
-    outputs=Histories._fields,
+    outputs=TokenPlaces._fields,
     attrs={"tokens": attr.opaque()},
     shape=_shape,
     dtype=_dtype,

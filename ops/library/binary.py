@@ -24,7 +24,7 @@ from symrt.storage.device import Shape
 
 
 @dataclass(frozen=True)
-class Binary:
+class BinaryFormula:
     """A function of a and b. A derivative takes the gradient g, a, b and the output y."""
 
     words: str  # with {} for the operands
@@ -99,10 +99,10 @@ def _per_length(side: Expr, length: Expr) -> Expr:
     return zero_if(f.equal(length, 0), side / length)
 
 
-ADD = Binary("{} + {}", operator.add, lambda g, a, b, y: g, lambda g, a, b, y: g)
-SUBTRACT = Binary("{} - {}", operator.sub, lambda g, a, b, y: g, lambda g, a, b, y: -g, misfit=on_bools)
-MULTIPLY = Binary("{} * {}", operator.mul, lambda g, a, b, y: g * b, lambda g, a, b, y: g * a, takes_masks=True)
-DIVIDE = Binary(
+ADD = BinaryFormula("{} + {}", operator.add, lambda g, a, b, y: g, lambda g, a, b, y: g)
+SUBTRACT = BinaryFormula("{} - {}", operator.sub, lambda g, a, b, y: g, lambda g, a, b, y: -g, misfit=on_bools)
+MULTIPLY = BinaryFormula("{} * {}", operator.mul, lambda g, a, b, y: g * b, lambda g, a, b, y: g * a, takes_masks=True)
+DIVIDE = BinaryFormula(
     "{} / {}",
     operator.truediv,
     lambda g, a, b, y: g / b,
@@ -110,27 +110,27 @@ DIVIDE = Binary(
     takes_masks=True,
     misfit=divides,
 )
-POWER = Binary("{} ** {}", _power, _power_by_base, lambda g, a, b, y: zero_if(f.equal(a, 0), g * y * f.log(a)))
-MAXIMUM = Binary(
+POWER = BinaryFormula("{} ** {}", _power, _power_by_base, lambda g, a, b, y: zero_if(f.equal(a, 0), g * y * f.log(a)))
+MAXIMUM = BinaryFormula(
     "The larger of {} and {}", f.maximum, lambda g, a, b, y: zero_if(a < b, g), lambda g, a, b, y: f.where(a < b, g, 0)
 )
-MINIMUM = Binary(
+MINIMUM = BinaryFormula(
     "The smaller of {} and {}", f.minimum, lambda g, a, b, y: zero_if(a > b, g), lambda g, a, b, y: f.where(a > b, g, 0)
 )
-HYPOT = Binary(
+HYPOT = BinaryFormula(
     "sqrt({}**2 + {}**2)",
     f.hypot,
     lambda g, a, b, y: g * _per_length(a, y),
     lambda g, a, b, y: g * _per_length(b, y),
     misfit=has_fractions,
 )
-MODULO = Binary(
+MODULO = BinaryFormula(
     "{} % {}, which has the divisor's sign and is 0 for a divisor of 0",
     _modulo,
     lambda g, a, b, y: g,
     lambda g, a, b, y: zero_if(f.equal(b, 0), -g * f.floor(a / b)),
 )
-FLOOR_DIVIDE = Binary("{} // {}, the quotient rounded down", _floor_divide)
+FLOOR_DIVIDE = BinaryFormula("{} // {}, the quotient rounded down", _floor_divide)
 
 _UNION = [StorageRule(stype, stype, pattern="union") for stype in SPARSE]
 _WITH_DENSE = [pair for stype in SPARSE for pair in ((DENSE, stype), (stype, DENSE))]
@@ -263,7 +263,7 @@ def _test(
     def forward(a: Expr, b: Expr) -> Expr:
         return f.indicator(f.constant(mask(a, b)))
 
-    function = Binary(f"1 where {words}, else 0", forward, takes_masks=True)
+    function = BinaryFormula(f"1 where {words}, else 0", forward, takes_masks=True)
     dtype = _widest_or_same if joins_masks else _same_or_float
     function.same_shape(f"_{name}", gives_mask=True, dtype=dtype, compares=not joins_masks)
     function.broadcasting(f"broadcast_{name}", gives_mask=True, dtype=dtype, compares=not joins_masks)

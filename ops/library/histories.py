@@ -12,7 +12,7 @@ from symrt.ops.core import formula as f
 from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import UNKNOWN, Dtypes, Shapes
 from symrt.ops.core.record import Lowering, define
-from symrt.ops.internal.histories import Histories, locate_tokens
+from symrt.ops.internal.histories import TokenPlaces, locate_tokens
 from symrt.ops.library.graphs import REDUCTIONS, BySegment, softmax_by_segment
 from symrt.ops.library.slices import cut
 from symrt.storage.dtypes import INT64
@@ -48,7 +48,7 @@ def _define(name: str, doc: str, shape: Callable[[Shapes], Any], lower: Lowering
     define(name, doc, inputs=("data", "offsets"), attrs=attrs, shape=with_offsets, dtype=dtype, lower=lower)
 
 
-def _histories(b: Builder, node: Application) -> Histories:
+def _histories(b: Builder, node: Application) -> TokenPlaces:
     data, offsets = node.inputs
     return locate_tokens(b, offsets, data.shape[0])
 

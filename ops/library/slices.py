@@ -32,7 +32,7 @@ Cuts = Mapping[int, slice]  # by axis; the other axes are taken whole
 WHOLE, _BACKWARDS = slice(None), slice(None, None, -1)
 
 
-class Span(NamedTuple):
+class AxisRange(NamedTuple):
     """Evenly spaced positions along an axis. Unlike those of a `range`, its numbers may be symbols."""
 
     start: int
@@ -40,25 +40,25 @@ class Span(NamedTuple):
     step: int
 
 
-def _span(size: int, part: slice) -> Span:
+def _span(size: int, part: slice) -> AxisRange:
     if part == _BACKWARDS and dimensions_in(size):
-        return Span(size - 1, size, -1)
+        return AxisRange(size - 1, size, -1)
     if not dimensions_in((size, part.start, part.stop)) or part.step not in (None, 1):
         positions = range(size)[part]
-        return Span(positions.start if positions else 0, len(positions), positions.step)
+        return AxisRange(positions.start if positions else 0, len(positions), positions.step)
 
     def place(at: int | None, default: int) -> int:
         return default if at is None else min(max(at + size if at < 0 else at, 0), size)
 
     start = place(part.start, 0)
-    return Span(start, max(place(part.stop, size) - start, 0), 1)
+    return AxisRange(start, max(place(part.stop, size) - start, 0), 1)
 
 
-def _spans(shape: Shape, cuts: Cuts) -> tuple[Span, ...]:
+def _spans(shape: Shape, cuts: Cuts) -> tuple[AxisRange, ...]:
     return tuple(_span(size, cuts.get(axis, WHOLE)) for axis, size in enumerate(shape))
 
 
-def _index(spans: Sequence[Span]) -> tuple[slice, ...]:
+def _index(spans: Sequence[AxisRange]) -> tuple[slice, ...]:
     ends = (start + length * step for start, length, step in spans)
     return tuple(slice(span.start, end if end >= 0 else None, span.step) for span, end in zip(spans, ends))
 

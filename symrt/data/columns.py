@@ -61,7 +61,7 @@ class Lists(NamedTuple):
 _STORAGES = {Text: "T", Lists: "L"}
 
 
-class Times(NamedTuple):
+class TimeFields(NamedTuple):
     """The fields of each row's `Time`. `readings` has a row of seconds for each order of day, month and year."""
 
     readings: np.ndarray
@@ -207,14 +207,16 @@ class Column:
         return self.loose_numbers
 
     @functools.cached_property
-    def times(self) -> Times:
+    def times(self) -> TimeFields:
         if self.storage == "M":
             seconds = self._by_row((self.values - np.datetime64(0, "s")) / np.timedelta64(1, "s"), np.nan)
-            return Times(np.stack([seconds] * len(ORDERS)), np.full(len(self), self.has_zone), np.full(len(self), True))
+            return TimeFields(
+                np.stack([seconds] * len(ORDERS)), np.full(len(self), self.has_zone), np.full(len(self), True)
+            )
         texts, places = distinct(self.spelled())
         read = np.fromiter(itertools.chain.from_iterable(map(read_time, texts)), float).reshape(-1, len(NO_TIME))
         *readings, has_zone, has_date = read[places].T
-        return Times(np.stack(readings), has_zone > 0, has_date > 0)
+        return TimeFields(np.stack(readings), has_zone > 0, has_date > 0)
 
     @functools.cached_property
     def lists(self) -> Lists:

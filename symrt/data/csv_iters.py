@@ -12,7 +12,7 @@ import numpy as np
 from symrt.data.background import ahead
 from symrt.data.batch import DataDesc, whole_number
 from symrt.data.csv_table import read_csv_tables
-from symrt.data.files import WHOLE, Part
+from symrt.data.files import WHOLE, InputShare
 from symrt.data.folders import Paths, is_parquet, partitioned_files
 from symrt.data.hashed_text import ColumnSource
 from symrt.data.hashing import Hasher
@@ -222,7 +222,7 @@ class HashedCSVIter(FileIter):
         batch_size = whole_number("batch_size", batch_size)
         self._path, self._hasher, self._label = data_csv, Hasher(num_features, bits), label
         self._categorical, self._numeric = _columns(categorical), _columns(numeric)
-        self._part = Part.checked(part_index, num_parts)
+        self._part = InputShare.checked(part_index, num_parts)
         self._options = Options.checked(options)
         self._missing, self._label_dtype = missing, label_dtype
         labels = [] if label is None else [DataDesc(label_name, (batch_size,), value_dtype(label_dtype, "fiu"))]

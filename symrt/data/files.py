@@ -30,15 +30,15 @@ _NOT_TEXT = "\0"
 codecs.register_error("symrt.mark", lambda error: (_NOT_TEXT, error.end))
 
 
-class Part(NamedTuple):
+class InputShare(NamedTuple):
     """One of `total` shares of the input, which together hold each line once."""
 
     number: int = 0
     total: int = 1
 
     @staticmethod
-    def checked(part_index: Any, num_parts: Any) -> Part:
-        part = Part(whole_number("part_index", part_index, least=0), whole_number("num_parts", num_parts))
+    def checked(part_index: Any, num_parts: Any) -> InputShare:
+        part = InputShare(whole_number("part_index", part_index, least=0), whole_number("num_parts", num_parts))
         if part.number >= part.total:
             raise MXNetValueError(f"part_index must be less than num_parts ({part.total}), not {part.number}")
         return part
@@ -48,7 +48,7 @@ class Part(NamedTuple):
         return min(step * self.number, size), min(step * (self.number + 1), size)
 
 
-WHOLE = Part()
+WHOLE = InputShare()
 
 
 class Block(NamedTuple):
@@ -91,7 +91,7 @@ def quoted(text: str) -> str:
     return repr(text[:40]) + ("..." if len(text) > 40 else "")
 
 
-def read_blocks(path: str, encoding: str, part: Part = WHOLE) -> Iterator[Block]:
+def read_blocks(path: str, encoding: str, part: InputShare = WHOLE) -> Iterator[Block]:
     """Stream one part of a file. A plain file of UTF-8 is divided by bytes, and any other within each block."""
     opener = next((opener for suffix, opener in _OPENERS.items() if path.lower().endswith(suffix)), open)
     with reading(path), opener(path, "rb") as file:
@@ -221,7 +221,7 @@ def _not_text(encoding: str) -> str:
     )
 
 
-def _share(block: Block, part: Part) -> Block:
+def _share(block: Block, part: InputShare) -> Block:
     if part.total == 1:
         return block
     text = block.text

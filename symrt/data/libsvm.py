@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symrt.data.batch import DataDesc, whole_number
-from symrt.data.files import Block, Part
+from symrt.data.files import Block, InputShare
 from symrt.data.folders import Paths
 from symrt.data.input_rows import Pile, SparseRows, to_ndarray
 from symrt.data.libsvm_parser import MAX_FEATURES, Parser
@@ -72,7 +72,7 @@ def load_libsvm(
     parser = Parser(width, "num_features", int(bool(one_based)), classes, *reading, weights, fields)
     wanted = [True, True, query_id, weights, fields]
     piles = [Pile(empty) for empty in itertools.compress(parser.parse(Block(bytearray(), "", 0, 0, 0)), wanted)]
-    for chunk in parser.read(path, Part.checked(part_index, num_parts)):
+    for chunk in parser.read(path, InputShare.checked(part_index, num_parts)):
         for pile, rows in zip(piles, itertools.compress(chunk, wanted)):
             pile.add(rows)
     features, labels, *others = (pile.rows() for pile in piles)
@@ -146,7 +146,7 @@ class LibSVMIter(FileIter):
         batch_size, dtype, base = whole_number("batch_size", batch_size), value_dtype(dtype), int(bool(one_based))
         width, label_width = _row_width("data_shape", data_shape), _row_width("label_shape", label_shape)
         self._path, self._label_path = data_libsvm, None if label_libsvm == "NULL" else label_libsvm
-        self._part = Part.checked(part_index, num_parts)
+        self._part = InputShare.checked(part_index, num_parts)
         self._parser = Parser(width, "data_shape", base, label_width if multilabel else 0, *reading, weights)
         self._label_parser = Parser(label_width, "label_shape", base, 0, *reading)
         sparse_labels = multilabel or self._label_path is not None

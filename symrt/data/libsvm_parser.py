@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symrt.data.background import ahead
-from symrt.data.files import WHOLE, Block, Part, line_error, quoted, read_blocks
+from symrt.data.files import WHOLE, Block, InputShare, line_error, quoted, read_blocks
 from symrt.data.folders import Paths, file_names
 from symrt.data.input_rows import InputRows, SparseRows
 from symrt.data.kernels import codes, compiled
@@ -54,7 +54,7 @@ class Parser:
     fields: bool = False
     headers: list[_Sizes] = dataclasses.field(default_factory=list)  # Of the files read so far.
 
-    def read(self, path: Paths, part: Part = WHOLE) -> Iterator[Parsed]:
+    def read(self, path: Paths, part: InputShare = WHOLE) -> Iterator[Parsed]:
         self.headers = []
         for name in file_names(path):
             blocks = read_blocks(name, self.encoding, part)

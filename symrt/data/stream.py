@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symrt.data.batch import DataBatch, DataDesc, RestartingIter, whole_number
-from symrt.data.files import WHOLE, Part
+from symrt.data.files import WHOLE, InputShare
 from symrt.data.folders import file_names
 from symrt.data.input_rows import InputRows, cut, join
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
@@ -115,7 +115,9 @@ def _join_chunks(chunks: Sequence[Chunk]) -> Chunk:
     return chunks[0] if len(chunks) == 1 else tuple(join(pieces) for pieces in zip(*chunks))
 
 
-def side_by_side(data: Iterator[Chunk], labels: Iterator[Chunk], names: tuple[Any, Any], part: Part) -> Iterator[Chunk]:
+def side_by_side(
+    data: Iterator[Chunk], labels: Iterator[Chunk], names: tuple[Any, Any], part: InputShare
+) -> Iterator[Chunk]:
     """Pair the rows of two files. Their lines differ in length, so parts take turns by row, not by byte."""
     size = 256 * part.total
     label_chunks = _regroup(labels, size)

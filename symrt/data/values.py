@@ -36,7 +36,7 @@ _NUMBER_FORMS = (forms.INTEGER, forms.REAL, forms.ROUNDED)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.DOTALL)
 
 
-class Value(NamedTuple):
+class CellValue(NamedTuple):
     """Values with the same `text` are one category. `number` is NaN unless the form is a number or a boolean."""
 
     form: int
@@ -44,9 +44,9 @@ class Value(NamedTuple):
     number: float
 
 
-WORDS = dict.fromkeys(MISSING, Value(forms.MISSING, "", math.nan)) | {
-    "false": Value(forms.BOOLEAN, "False", 0.0),
-    "true": Value(forms.BOOLEAN, "True", 1.0),
+WORDS = dict.fromkeys(MISSING, CellValue(forms.MISSING, "", math.nan)) | {
+    "false": CellValue(forms.BOOLEAN, "False", 0.0),
+    "true": CellValue(forms.BOOLEAN, "True", 1.0),
 }
 
 
@@ -81,7 +81,7 @@ def spelled(value: Any) -> str:
     return str(value)
 
 
-def read(text: str, point: str = ".") -> Value:
+def read(text: str, point: str = ".") -> CellValue:
     """What some text stands for. With a comma as the decimal `point`, a full stop is no part of a number."""
     text = unicodedata.normalize("NFC", text.strip(PADDING))
     if text.isascii() and (word := WORDS.get(text.lower())):
@@ -89,19 +89,19 @@ def read(text: str, point: str = ".") -> Value:
     plain = text.replace("\N{MINUS SIGN}", "-")
     plain = plain if point == "." else plain.replace(".", "!").replace(point, ".")
     if not (match := _NUMBER.fullmatch(plain)) or math.isinf(number := float(plain)):
-        return Value(forms.TEXT, text, math.nan)
+        return CellValue(forms.TEXT, text, math.nan)
     if plain.isdigit():
-        return Value(forms.CODE if plain[0] == "0" and len(plain) > 1 else forms.INTEGER, plain, number)
+        return CellValue(forms.CODE if plain[0] == "0" and len(plain) > 1 else forms.INTEGER, plain, number)
     if match["exponent"] and abs(number) >= EXACT:
         form = forms.ROUNDED if match["sign"] or "." in plain else forms.REAL
     else:
         form = forms.INTEGER if number.is_integer() else forms.REAL
     # 12e4 may be a code in hexadecimal digits.
     if match["exponent"] and (len(match["exponent"]) > 3 or not (match["sign"] or "." in plain)):
-        return Value(form, text, number)
+        return CellValue(form, text, number)
     digits = format(decimal.Decimal(plain), "f")
     digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
-    return Value(form, "0" if digits == "-0" else digits, number)
+    return CellValue(form, "0" if digits == "-0" else digits, number)
 
 
 def folded(name: str) -> str:

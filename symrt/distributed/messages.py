@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symrt.distributed.ranks import Ranks, Side
+from symrt.distributed.ranks import Ranks, Transfer
 from symrt.distributed.routes import RankLists, Route, RowRequest, routing_kernel, starts_of
 from symrt.distributed.stages import Run, Stages
 from symrt.ops.core.evaluate import working_dtype
@@ -31,7 +31,7 @@ class _Part(NamedTuple):
 
     lists: RankLists
     lines: np.ndarray
-    side: Side
+    side: Transfer
 
 
 @functools.cache
@@ -134,8 +134,8 @@ class Messages:
             memory = np.empty((total + total // 8 + 1) * LINE, UINT8)
             self._memory = memory[-memory.ctypes.data % LINE :][: len(memory) - LINE].reshape(-1, LINE)
         self._is_large = self._compiles and total * LINE >= LARGE * FLOAT32.itemsize
-        own = Side(self._memory[:middle], counts[:size], firsts[:size])
-        asked = Side(self._memory[middle:], counts[size:], [first - middle for first in firsts[size:]])
+        own = Transfer(self._memory[:middle], counts[:size], firsts[:size])
+        asked = Transfer(self._memory[middle:], counts[size:], [first - middle for first in firsts[size:]])
         self._laid_out = request, (_Part(request.own, lines[:size], own), _Part(request.asked, lines[size:], asked))
         return self._laid_out[1]
 

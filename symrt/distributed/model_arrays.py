@@ -22,7 +22,7 @@ from symrt.distributed.saving import rows_to_give, save_checkpoint, save_states,
 from symrt.distributed.tables import OverRanks, copy_from_first_rank
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import total
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import Buffer, Dense, RowBlock, allocate, block_height, blocks_of
 from symrt.storage.device import Device
@@ -66,7 +66,7 @@ class ModelArrays:
         self.snapshot: Callable[[], dict[str, Any]] | None = None  # of the optimizer, once there is one
 
     @property
-    def growing(self) -> dict[str, Table]:
+    def growing(self) -> dict[str, ParameterTable]:
         """While a growing table's value waits, it is empty, but knows how its rows start."""
         return {name: self.copies[name][0]._buffer.table for name in self._growing_names}
 
@@ -140,16 +140,18 @@ class ModelArrays:
             self._write(name, value)
         self.fetcher.start()
 
-    def _undecided(self, name: str, like: Buffer) -> Table:
+    def _undecided(self, name: str, like: Buffer) -> ParameterTable:
         """An empty table in place of an array. If that grows, its rows start alike."""
         if like.index is None:
-            return Table.undecided(name, like.shape, self.stypes[name], like.dtype, like.device, self.tables.size)
-        return Table(name, like.shape, like.stype, growing.empty_like(like.table, like.device))
+            return ParameterTable.undecided(
+                name, like.shape, self.stypes[name], like.dtype, like.device, self.tables.size
+            )
+        return ParameterTable(name, like.shape, like.stype, growing.empty_like(like.table, like.device))
 
     def _make_whole(self, names: Collection[str]) -> None:
         """Put empty arrays in place of some tables."""
 
-        def whole(table: Table) -> Buffer:
+        def whole(table: ParameterTable) -> Buffer:
             return table.rows if table.grows else allocate(table.declared, table.shape, table.dtype, table.device)
 
         self.waiting = None
@@ -263,13 +265,13 @@ class ModelArrays:
         return found
 
 
-def _draw(drawing: Drawing, table: Table, rows: slice, array: NDArray) -> None:
+def _draw(drawing: Drawing, table: ParameterTable, rows: slice, array: NDArray) -> None:
     desc = InitDesc(drawing.desc, drawing.desc.attrs)
     desc._whole_shape, desc._rows = table.shape, rows
     drawing.initializer(desc, array)
 
 
-def _drawn_in_order(table: Table, drawing: Drawing, step: int) -> Iterator[RowBlock]:
+def _drawn_in_order(table: ParameterTable, drawing: Drawing, step: int) -> Iterator[RowBlock]:
     """The values that one process would draw, so that a seed gives the same run on any number of ranks."""
     height = table.shape[0]
     for start in range(0, height, step):
@@ -280,7 +282,7 @@ def _drawn_in_order(table: Table, drawing: Drawing, step: int) -> Iterator[RowBl
 
 
 @contextlib.contextmanager
-def _own_generators(table: Table) -> Iterator[None]:
+def _own_generators(table: ParameterTable) -> Iterator[None]:
     """Ranks that were seeded alike must not draw the same rows, from the device's generator or from NumPy's."""
     device: Device = table.device
     with device.current():

@@ -41,7 +41,7 @@ class _Lease:
 class JobParameters(Parameters):
     """Until the tables are sharded, and for good if they never are, this behaves as its base does.
 
-    Once they are, an executor's array for a table is its `Table`, and its program fetches each batch's rows.
+    Once they are, an executor's array for a table is a `ParameterTable`, and its program fetches each batch's rows.
     """
 
     def __init__(

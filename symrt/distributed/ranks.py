@@ -30,7 +30,7 @@ _LAST_WORDS = 0.2  # seconds for mpiexec to pass on a message, which an abort wo
 _yield_core = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
-class Side(NamedTuple):
+class Transfer(NamedTuple):
     """What a rank sends in an all-to-all, or receives: for each rank, how many rows of an array, and the first."""
 
     rows: np.ndarray
@@ -121,7 +121,9 @@ class Ranks:
         self.bytes_sent += numbers.nbytes // self.size * (self.size - 1)
         return received
 
-    def start_exchange(self, outgoing: Side, incoming: Side, summed: Sequence[np.ndarray] = ()) -> Callable[[], None]:
+    def start_exchange(
+        self, outgoing: Transfer, incoming: Transfer, summed: Sequence[np.ndarray] = ()
+    ) -> Callable[[], None]:
         """Start an all-to-all, and an all-reduce in place for each of `summed`. The result waits for them."""
         size = math.prod(outgoing.rows.shape[1:]) * outgoing.rows.itemsize
         row = self._row_type(size)
@@ -129,7 +131,7 @@ class Ranks:
         self.bytes_sent += (sum(outgoing.counts) - outgoing.counts[self.rank]) * size
         return functools.partial(self._wait, requests)
 
-    def exchange(self, outgoing: Side, incoming: Side) -> None:
+    def exchange(self, outgoing: Transfer, incoming: Transfer) -> None:
         self.start_exchange(outgoing, incoming)()
 
     def add_up(self, arrays: Sequence[np.ndarray]) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symrt.distributed.ranks import Ranks, Side
+from symrt.distributed.ranks import Ranks, Transfer
 from symrt.distributed.stages import Run, Stages
 from symrt.ops.core.kernel import LARGE
 from symrt.storage.dtypes import INT32, INT64
@@ -79,8 +79,8 @@ class Route:
         lengths = notes[:, 0]
         firsts = starts_of(lengths)
         places = np.empty(firsts[-1] + lengths[-1], self.places.dtype)
-        outgoing = Side(self.places, self.lengths.tolist(), self.firsts[:, 0].tolist())
-        ranks.exchange(outgoing, Side(places, lengths.tolist(), firsts.tolist()))
+        outgoing = Transfer(self.places, self.lengths.tolist(), self.firsts[:, 0].tolist())
+        ranks.exchange(outgoing, Transfer(places, lengths.tolist(), firsts.tolist()))
         starts, counts = notes[:, 1 : 1 + tables] + firsts[:, None], notes[:, 1 + tables : 1 + 2 * tables].copy()
         return RowRequest(self.own, RankLists(places, starts, counts))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from symrt.distributed.ranks import Ranks
 from symrt.frontend.ndarray import NDArray
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.storage.atomic import Path, file_errors, remove_files, sync_folder, unique_name
 from symrt.storage.buffers import ROW_SPARSE, Buffer, RowBlock, blocks_of
 from symrt.storage.errors import MXNetError
@@ -71,7 +71,7 @@ def save_checkpoint(ranks: Ranks, checkpoint: Checkpoint, shards: Shards, model:
     ranks.share(None)  # or a slow rank might remove what a quick one merges next
 
 
-def take_apart(snapshot: dict[str, Any], tables: Mapping[Any, Table]) -> Shards:
+def take_apart(snapshot: dict[str, Any], tables: Mapping[Any, ParameterTable]) -> Shards:
     """Replace each table's states that have a row for each of its rows by labels, and return them by label."""
     shards: dict[str, tuple[Buffer, int]] = {}
 
@@ -87,12 +87,14 @@ def take_apart(snapshot: dict[str, Any], tables: Mapping[Any, Table]) -> Shards:
     return shards
 
 
-def save_states(ranks: Ranks, path: Path, snapshot: dict[str, Any], tables: Mapping[Any, Table], own: Any) -> None:
+def save_states(
+    ranks: Ranks, path: Path, snapshot: dict[str, Any], tables: Mapping[Any, ParameterTable], own: Any
+) -> None:
     with file_errors("write", path) as folder:
         save_shards(ranks, folder, take_apart(snapshot, tables), {"optimizer": snapshot}, own)
 
 
-def rows_to_give(table: Table, source: Buffer, with_zeros: bool = False) -> Iterable[RowBlock]:
+def rows_to_give(table: ParameterTable, source: Buffer, with_zeros: bool = False) -> Iterable[RowBlock]:
     """This rank's part in filling a table: its share of saved files, or else all of rank 0's array.
 
     A growing table needs the stored rows of zeros too, or it would draw them anew.
@@ -104,13 +106,13 @@ def rows_to_give(table: Table, source: Buffer, with_zeros: bool = False) -> Iter
     return blocks_of(source) if with_zeros and source.stype == ROW_SPARSE else nonzero_rows(source)
 
 
-def deal_out(snapshot: dict[str, Any], table_of: Callable[[Any, bool], Table | None]) -> dict[str, Any]:
+def deal_out(snapshot: dict[str, Any], table_of: Callable[[Any, bool], ParameterTable | None]) -> dict[str, Any]:
     """The snapshot with only this rank's rows of the tables' states, and with no stand-ins.
 
     `table_of` is given a parameter's name and whether it was sharded when it was saved. All ranks must call.
     """
 
-    def own_part(table: Table | None, array: NDArray) -> NDArray:
+    def own_part(table: ParameterTable | None, array: NDArray) -> NDArray:
         buffer = array._buffer
         source = source_of(buffer)
         if table is None or buffer.shape[0] != table.shape[0]:

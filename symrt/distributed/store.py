@@ -15,7 +15,7 @@ from symrt.distributed.sums import Sums
 from symrt.distributed.tables import OverRanks, copy_from_first_rank, stored_rows
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import Key, KVStore, keyed, total
-from symrt.ops.growing.table import Table, in_order
+from symrt.ops.growing.table import ParameterTable, in_order
 from symrt.storage.atomic import File, Path
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, RowBlock, RowSparse, blocks_of, set_rows
 from symrt.storage.device import Shape
@@ -139,7 +139,7 @@ class DistributedKVStore(KVStore):
         updater, contents = self._stateful_updater(), self._contents
         self._job.meet(Action.SET_VALUES)
 
-        def table_of(key: Key, was_sharded: bool) -> Table | None:
+        def table_of(key: Key, was_sharded: bool) -> ParameterTable | None:
             if was_sharded and key in contents.copies:
                 contents.add(key, contents.copies[key]._buffer, is_table=True)
             elif was_sharded and key not in self._tables.by_name:
@@ -168,7 +168,7 @@ class DistributedKVStore(KVStore):
             handlers: Any = self._tables.handlers | {Action.STEP: contents.push}
             self._tables.service = self._job.offer(self, handlers | {Action.SAVE_STATES: contents.save_states})
 
-    def _adopt(self, arrays: Mapping[Any, NDArray], tables: Mapping[Any, Table]) -> None:
+    def _adopt(self, arrays: Mapping[Any, NDArray], tables: Mapping[Any, ParameterTable]) -> None:
         """Let a Module's parameters be pulled by name."""
         self._open()
         for name in arrays:

@@ -10,7 +10,7 @@ from symrt.distributed.messages import Messages
 from symrt.distributed.ranks import Ranks
 from symrt.distributed.routes import NO_ROWS, RowRequest
 from symrt.ops.core.evaluate import working_dtype
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.storage.buffers import DENSE, Buffer, Dense, RowBlock
 from symrt.storage.device import CPU
 from symrt.storage.dtypes import INT64
@@ -20,7 +20,7 @@ class Sums:
     """Of sharded `tables`, which `messages` must be for, and of `copies`: the arrays that all ranks hold whole."""
 
     def __init__(
-        self, ranks: Ranks, tables: Sequence[Table], copies: Sequence[Buffer], messages: Messages | None = None
+        self, ranks: Ranks, tables: Sequence[ParameterTable], copies: Sequence[Buffer], messages: Messages | None = None
     ) -> None:
         self.ranks, self.tables = ranks, tables
         self._messages = (messages or Messages(ranks, tables)) if tables else None

@@ -13,7 +13,7 @@ from symrt.distributed.messages import Messages
 from symrt.distributed.ranks import Ranks
 from symrt.distributed.routes import NO_ROWS
 from symrt.ops.growing.placement import Placement
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, Dense, RowBlock, RowSparse, allocate
 from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetValueError
@@ -44,14 +44,14 @@ class OverRanks(Placement):
 
     def __init__(self, job: Job) -> None:
         self.job, self.rank, self.size = job, job.ranks.rank, job.ranks.size
-        self.by_name: dict[Any, Table] = {}
+        self.by_name: dict[Any, ParameterTable] = {}
         self.service = 0  # set by whoever offers `handlers`
 
     @property
     def handlers(self) -> dict[Action, Any]:
         return {Action.PULL: self._serve_pull, Action.ASK: self._answer}
 
-    def place(self, table: Table) -> None:
+    def place(self, table: ParameterTable) -> None:
         """Spread a table that has no rows yet. A shard that does not grow gets all of its rows, as zeros."""
         if not table.grows:
             shape = (shard_height(table.shape[0], self.rank, self.size), *table.shape[1:])
@@ -63,15 +63,15 @@ class OverRanks(Placement):
             raise MXNetValueError(f"max_rows={most} is too few to divide among {self.size} ranks")
         table.placement, self.by_name[table.name] = self, table
 
-    def add(self, name: Any, like: Buffer) -> Table:
+    def add(self, name: Any, like: Buffer) -> ParameterTable:
         """A new table of zeros."""
-        self.place(table := Table.undecided(name, like.shape, like.stype, like.dtype, like.device, self.size))
+        self.place(table := ParameterTable.undecided(name, like.shape, like.stype, like.dtype, like.device, self.size))
         return table
 
-    def serve_too(self, tables: Iterable[Table]) -> None:
+    def serve_too(self, tables: Iterable[ParameterTable]) -> None:
         """Also serve the shards of another service's tables, which may end before this one."""
         for table in tables:
-            self.by_name[table.name] = Table(table.name, table.shape, table.declared, table.rows, self)
+            self.by_name[table.name] = ParameterTable(table.name, table.shape, table.declared, table.rows, self)
 
     def meet(self) -> None:
         self.job.meet(Action.SET_VALUES)
@@ -92,7 +92,7 @@ class OverRanks(Placement):
             rows, values = block or (NO_ROWS, np.empty((0, *like.shape[1:]), like.dtype))
             yield from messages.deliver(messages.route([rows]).send(ranks), [values])
 
-    def read(self, table: Table, ids: np.ndarray) -> np.ndarray:
+    def read(self, table: ParameterTable, ids: np.ndarray) -> np.ndarray:
         return self.job.perform(self.service, Action.PULL, table.name, ids)
 
     def _serve_pull(self, name: Any = None, rows: np.ndarray = NO_ROWS) -> np.ndarray | None:
@@ -104,7 +104,7 @@ class OverRanks(Placement):
         messages.pull(request, [out if one == name else None for one in asked])
         return out
 
-    def ask(self, table: Table, question: Callable[..., T], *arguments: Any) -> list[T]:
+    def ask(self, table: ParameterTable, question: Callable[..., T], *arguments: Any) -> list[T]:
         return self.job.perform(self.service, Action.ASK, pickle.dumps((table.name, question, arguments)))
 
     def _answer(self, own: bytes | None = None) -> list[Any]:

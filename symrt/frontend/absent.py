@@ -96,7 +96,7 @@ def needs_autograd(name: str) -> property:
     return property(refuse, doc="Absent: it belongs to autograd.")
 
 
-class _Finder:
+class _AbsentModules:
     """Last in line on `sys.meta_path`, so that `from symrt import gluon` gets the explanation too."""
 
     @staticmethod
@@ -107,8 +107,8 @@ class _Finder:
 
 
 def explain_absent_imports() -> None:
-    if _Finder not in sys.meta_path:
-        sys.meta_path.append(_Finder)
+    if _AbsentModules not in sys.meta_path:
+        sys.meta_path.append(_AbsentModules)
     for name in {path.rpartition(".")[0] for path in _ADVICE} - {""}:
         module = vars(sys.modules[f"symrt.{name}"])
         module.setdefault("__getattr__", functools.partial(_missing_from_module, name))

@@ -65,7 +65,7 @@ class Trained:
     weight: Buffer  # this rank's rows of it, on the first context
     stype: str  # of its gradient, as the user knows it. It may be held in a sparser form
     method: Method
-    table: Any = None  # its `Table`, if it grows or is sharded
+    table: Any = None  # its `ParameterTable`, if it grows or is sharded
     copies: Sequence[Buffer] = ()  # on the other contexts
     total: Buffer | None = None  # of the gradients of a step's batches and contexts, if there are several
     padding_row: int | None = None  # of `weight`. It has no gradient, and decay must not move it either

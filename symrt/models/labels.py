@@ -10,7 +10,7 @@ import numpy as np
 from symrt.data.columns import Column
 from symrt.data.hashing import keys_of
 from symrt.data.kernels import forms
-from symrt.data.values import PADDING, Value, read, spelled
+from symrt.data.values import PADDING, CellValue, read, spelled
 from symrt.models.errors import BadType, BadValue
 
 
@@ -19,7 +19,7 @@ class Label(NamedTuple):
 
     given: Any
     written: str
-    value: Value
+    value: CellValue
     is_untyped: bool = False
 
     @classmethod
@@ -29,7 +29,7 @@ class Label(NamedTuple):
         value = read(written, decimal)
         # "none" is a common class. Only in a CSV file, and spelled as Python spells it, may it be a missing one.
         if written.lower() == "none" and not (is_untyped and written == "None"):
-            value = Value(forms.TEXT, written, np.nan)
+            value = CellValue(forms.TEXT, written, np.nan)
         return cls(given, written, value, is_untyped)
 
     @property

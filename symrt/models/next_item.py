@@ -20,7 +20,7 @@ from symrt.models.ranker import Filters, Ranker, saved_ids
 from symrt.models.transformer import Predictor, learn
 
 
-class _Fitted(NamedTuple):
+class _FittedHistories(NamedTuple):
     users: Ids
     items: Ids
     histories: Histories  # one for each user
@@ -218,7 +218,7 @@ class NextItemRecommender(Ranker):
     def _keep(self, users: Ids, items: Ids, histories: Histories, predictor: Predictor, epochs: int) -> None:
         counts = np.bincount(histories.items, minlength=len(items))
         popularity = mx.nd.array(scipy.sparse.csr_array(counts[None] / counts.max()), mx.cpu(), "float32")
-        self._state = _Fitted(users, items, histories, predictor, epochs, popularity)
+        self._state = _FittedHistories(users, items, histories, predictor, epochs, popularity)
 
     def _search(
         self, histories: Histories, k: int, excludes: bool, filters: Filters, is_one: bool

@@ -18,7 +18,7 @@ from symrt.ops.core.builder import Value
 from symrt.ops.core.elastic import SizeValues
 from symrt.ops.core.kernel import Mode
 from symrt.ops.core.sizes import Dimension, dimensions_in
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.ops.internal.backlog import Backlog
 from symrt.ops.internal.precision import check_precision
 from symrt.runtime.after_backward import AfterBackward
@@ -216,7 +216,7 @@ class Program:
         self.sizes_at_backward = self.sizes.values[:]
 
 
-def _compile(arguments: ProgramSource, tables: Mapping[Node, Table]) -> CompiledGraph:
+def _compile(arguments: ProgramSource, tables: Mapping[Node, ParameterTable]) -> CompiledGraph:
     heads, variables, requests, device, parameters, precision = arguments
     remote = {n: Value(one.shape, one.dtype, one.declared) for n, one in tables.items() if not one.placement.is_here}
     with explaining_counts():
@@ -241,7 +241,7 @@ def _compile(arguments: ProgramSource, tables: Mapping[Node, Table]) -> Compiled
     return CompiledGraph(graph, tensors, outcome)
 
 
-def _tables_among(variables: Mapping[Node, Any], requests: Mapping[Node, Request]) -> dict[Node, Table]:
+def _tables_among(variables: Mapping[Node, Any], requests: Mapping[Node, Request]) -> dict[Node, ParameterTable]:
     tables = {node: one.table for node, one in variables.items() if isinstance(one, Buffer) and one.table}
     if untrainable := [node.name for node in requests if node.growth and node not in tables]:
         raise MXNetError(

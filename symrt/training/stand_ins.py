@@ -12,7 +12,7 @@ import numpy as np
 
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.workers import known_size
-from symrt.ops.growing.table import Table, in_order
+from symrt.ops.growing.table import ParameterTable, in_order
 from symrt.storage.atomic import file_errors
 from symrt.storage.buffers import DENSE, Buffer, RowBlock, RowSparse, Sparse, allocate, block_height
 from symrt.storage.device import CPU, Shape
@@ -81,7 +81,7 @@ class TableSource:
 class LiveTable(TableSource):
     """A table that is spread over ranks, as it is whenever it is read."""
 
-    def __init__(self, table: Table, save_in_shards: Callable[..., None] | None = None) -> None:
+    def __init__(self, table: ParameterTable, save_in_shards: Callable[..., None] | None = None) -> None:
         self.table, self.save_in_shards = table, save_in_shards
         self.shape, self.dtype, self.stype, self.grows = table.shape, table.dtype, table.declared, table.grows
 

@@ -10,7 +10,7 @@ from symrt.distributed.routes import Route, routing_kernel, starts_of
 from symrt.distributed.stages import Stages
 from symrt.ops.core.launch import Launch
 from symrt.ops.cpu.tuned import grouping
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.runtime.program import Program, Request
 from symrt.storage.buffers import Dense, RowSparse
 from symrt.storage.device import CPU
@@ -66,7 +66,7 @@ def test_fetched_rows_are_listed_by_rank_with_any_number_of_threads(height, monk
     for threads in (1, 2):
         monkeypatch.setattr(grouping, "pool", SimpleNamespace(size=threads))
         remote, gradient = (
-            Table.undecided("w", table.shape, "default", FLOAT32, CPU, 3),
+            ParameterTable.undecided("w", table.shape, "default", FLOAT32, CPU, 3),
             RowSparse(table.shape, FLOAT32, CPU),
         )
         remote.placement.fetcher = Lender(table)

@@ -16,7 +16,7 @@ from symrt.ops.core.sizes import Size
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.tuned.common import elements
 from symrt.ops.library.axes import transposed_axes
-from symrt.ops.library.slices import Span
+from symrt.ops.library.slices import AxisRange
 from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.device import Shape
 from symrt.storage.dtypes import FLOAT32, FLOAT64, cast_scalar
@@ -40,7 +40,7 @@ def _whole(buffer: Buffer, dims: Shape) -> ArrayBlock:
     return ArrayBlock(buffer, 0, strides_of(dims))
 
 
-def _spanned(buffer: Buffer, spans: Sequence[Span]) -> ArrayBlock:
+def _spanned(buffer: Buffer, spans: Sequence[AxisRange]) -> ArrayBlock:
     strides = strides_of(buffer.dims)
     first = sum(span.start * stride for span, stride in zip(spans, strides))
     return ArrayBlock(buffer, first, [span.step * stride for span, stride in zip(spans, strides)])

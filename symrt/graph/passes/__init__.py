@@ -30,7 +30,7 @@ from symrt.graph.passes.sampling import declare_pattern, find_masked, sample_pro
 from symrt.graph.row_analysis import RowAnalysis
 from symrt.graph.typed import Graph, Origin, Tensor
 from symrt.graph.whole_costs import Tables, WholeCost, dense_before_pattern, dense_gradients, masked_products
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.storage.buffers import DENSE, Buffer
 
 _OPTIONAL = (
@@ -86,7 +86,9 @@ class Goal:
     declared_sparse: Collection[Tensor] = ()  # whose gradients are to be row_sparse or, for a CSR one, on its pattern
     may_stay_compact: Collection[Tensor] = ()  # whose gradients need not be spread
     fit_to_buffers: Callable[[], None] = lambda: None  # converts the other gradients for the buffers that they go to
-    tables: Mapping[Tensor, Table] = field(default_factory=dict)  # the variables that grow, or that ranks share
+    tables: Mapping[Tensor, ParameterTable] = field(
+        default_factory=dict
+    )  # the variables that grow, or that ranks share
     is_for_cpu: bool = True
     is_trained: bool = False  # a training step will follow the backward pass
 

@@ -9,7 +9,7 @@ from symrt.graph.passes.turns import order_by_turn
 from symrt.graph.row_analysis import find_reads, row_inputs
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor, located
 from symrt.ops.core.builder import Value
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.ops.internal.pooled import BAGS, PRODUCT
 from symrt.storage.buffers import DENSE, Buffer
 from symrt.storage.errors import MXNetError
@@ -25,7 +25,7 @@ def needs_every_row(name: str, subject: str = "it") -> MXNetError:
     )
 
 
-def tall_tensors(graph: Graph, tables: Mapping[Tensor, Table]) -> Collection[Tensor]:
+def tall_tensors(graph: Graph, tables: Mapping[Tensor, ParameterTable]) -> Collection[Tensor]:
     """The growing tables of a forward graph, and what it computes from them row by row. None may be needed whole."""
     names = {tensor: table.name for tensor, table in tables.items() if table.grows}
     if not names:
@@ -50,7 +50,7 @@ def tall_tensors(graph: Graph, tables: Mapping[Tensor, Table]) -> Collection[Ten
     return names
 
 
-def met_ids(table: Table, ids: Tensor) -> MetIds:
+def met_ids(table: ParameterTable, ids: Tensor) -> MetIds:
     """What training meets when it looks these ids up.
 
     If it matters how often an id occurs, those are the ids as the batch gave them. Distinct ids do not show that, nor
@@ -73,7 +73,9 @@ def lookups(step: Instruction) -> list[tuple[int, int]]:
     return places
 
 
-def read_slots(graph: Graph, tables: Mapping[Tensor, Table], trained: Collection[Tensor]) -> dict[Tensor, Buffer]:
+def read_slots(
+    graph: Graph, tables: Mapping[Tensor, ParameterTable], trained: Collection[Tensor]
+) -> dict[Tensor, Buffer]:
     """For a lowered graph. Only the tables that are `trained` gain rows. Returns the variables for their memory."""
     readers = {
         tensor: _SlotReader(graph, tensor, table, tensor in trained)
@@ -111,7 +113,7 @@ def read_slots(graph: Graph, tables: Mapping[Tensor, Table], trained: Collection
     return {reader.memory: reader.table.index.weights for reader in readers.values()}
 
 
-def drop_absent(graph: Graph, tables: Mapping[Tensor, Table], may_stay_compact: Collection[Tensor]) -> None:
+def drop_absent(graph: Graph, tables: Mapping[Tensor, ParameterTable], may_stay_compact: Collection[Tensor]) -> None:
     """An id with no row gets zeros in a gradient that `grad_req` may add up, since a later batch may give it a row."""
     for tensor, table in tables.items():
         if table.is_bounded and tensor in graph.gradients and tensor not in may_stay_compact:
@@ -122,7 +124,7 @@ def drop_absent(graph: Graph, tables: Mapping[Tensor, Table], may_stay_compact: 
 class _SlotReader:
     """Adds the `_find_slots` instructions of one table. They take turns, since each may add and drop rows."""
 
-    def __init__(self, graph: Graph, tensor: Tensor, table: Table, admits: bool) -> None:
+    def __init__(self, graph: Graph, tensor: Tensor, table: ParameterTable, admits: bool) -> None:
         self.graph, self.tensor, self.table, self.admits = graph, tensor, table, admits
         self.memory = Tensor(table.index.weights.shape, table.dtype, DENSE)
         self._slots: dict[Tensor, Value] = {}  # by the ids that are looked up

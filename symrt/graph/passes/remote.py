@@ -11,7 +11,7 @@ from symrt.graph.passes.sampled_outputs import sample_outputs
 from symrt.graph.passes.turns import order_by_turn
 from symrt.graph.typed import Graph, Instruction, Origin, Tensor
 from symrt.ops.core.builder import Value
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.ops.internal.grouped import group
 from symrt.ops.library.lookups import positions
 from symrt.storage.buffers import CSR, ROW_SPARSE
@@ -29,7 +29,7 @@ def find_tables(
 
 
 def fetch_rows(
-    graph: Graph, remote: Mapping[Tensor, Table], needed_whole: Collection[Tensor], trained: Collection[Tensor]
+    graph: Graph, remote: Mapping[Tensor, ParameterTable], needed_whole: Collection[Tensor], trained: Collection[Tensor]
 ) -> None:
     """In a lowered graph, replace every use of a remote table. `demand_rows` has made its reads gather compact arrays.
 

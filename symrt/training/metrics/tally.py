@@ -58,7 +58,7 @@ class KeptRows(dict[Hashable, list[Any]]):
     __radd__ = __add__
 
 
-class Backlog(Protocol):
+class UnmeasuredBatches(Protocol):
     """Batches that belong in a metric, and have not been measured yet."""
 
     def measure(self) -> None: ...
@@ -84,7 +84,7 @@ class Tally(EvalMetric):
     """
 
     sum_metric, num_inst, global_sum_metric, global_num_inst = _Current(), _Current(), _Current(), _Current()
-    _backlogs: tuple[Backlog, ...] = ()  # each leaves once it is measured
+    _backlogs: tuple[UnmeasuredBatches, ...] = ()  # each leaves once it is measured
     _measures_on_gpu = False  # its `_measure` also takes CuPy arrays, to which NumPy's functions hand over
 
     def __init__(self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:

@@ -12,7 +12,7 @@ from symrt.graph.symbolic import Node
 from symrt.ops.core.builder import Value
 from symrt.ops.growing.placement import Undecided
 from symrt.ops.growing.slot_array import SlotArray
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.storage.buffers import blocks_of
 from symrt.storage.device import CPU, Device
 from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
@@ -31,19 +31,19 @@ def new_table(node: Node, like: Value, device: Device) -> SlotArray:
     return rows
 
 
-def undecided_table(node: Node, like: Value, device: Device, holders: int) -> Table:
+def undecided_table(node: Node, like: Value, device: Device, holders: int) -> ParameterTable:
     """A table with no rows, for a parameter that may be spread over so many ranks."""
     if node.growth is None:
-        return Table.undecided(node.name, like.shape, like.stype, like.dtype, device, holders)
-    return Table(node.name, like.shape, like.stype, new_table(node, like, device), Undecided(holders))
+        return ParameterTable.undecided(node.name, like.shape, like.stype, like.dtype, device, holders)
+    return ParameterTable(node.name, like.shape, like.stype, new_table(node, like, device), Undecided(holders))
 
 
-def empty_like(table: Table, device: Device) -> SlotArray:
+def empty_like(table: ParameterTable, device: Device) -> SlotArray:
     index = table.index
     return SlotArray.of_new_table(table.name, index.growth, index.start, table.shape, table.dtype, device)
 
 
-def set_start(table: Table, desc: InitDesc, initializer: Any) -> None:
+def set_start(table: ParameterTable, desc: InitDesc, initializer: Any) -> None:
     """Let an initializer say how new rows start, if it knows the parameter. The table's rows stay as they are."""
     table.placement.meet()
     trial = empty_like(table, CPU)
@@ -56,7 +56,7 @@ def set_start(table: Table, desc: InitDesc, initializer: Any) -> None:
     table.share_start(trial.index.start)
 
 
-def initialize(table: Table, desc: InitDesc, initializer: Any) -> None:
+def initialize(table: ParameterTable, desc: InitDesc, initializer: Any) -> None:
     """Empty a table, and let the first holder's initializer say how its rows start. `Load` gives it rows instead."""
     trial = empty_like(table, CPU)
     table.placement.attempt(lambda: None if table.placement.rank else _run(initializer, desc, trial))
@@ -86,7 +86,7 @@ class GrowingTable:
 
     lock: Any = contextlib.nullcontext()  # the Module's
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: ParameterTable) -> None:
         self._table = table
 
     def __len__(self) -> int:

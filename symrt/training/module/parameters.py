@@ -11,7 +11,7 @@ from typing import Any
 from symrt.frontend.context import cpu
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import KVStore, total
-from symrt.ops.growing.table import Table
+from symrt.ops.growing.table import ParameterTable
 from symrt.runtime.explain import Explanation, explain
 from symrt.storage.atomic import File, Path, atomic_write
 from symrt.storage.buffers import ROW_SPARSE, Buffer
@@ -150,7 +150,7 @@ class Parameters:
         )
 
     @property
-    def growing_tables(self) -> dict[str, Table]:
+    def growing_tables(self) -> dict[str, ParameterTable]:
         return {name: self.group.copies[name][0]._buffer.table for name in self.group.variables.growing}
 
     def table(self, name: str) -> growing.GrowingTable:
