@@ -243,10 +243,10 @@ class Symbol(Operand):
         """One integer or a name picks an output. Any other index is NumPy's, or else a slice of a list of outputs."""
         if not self._is_list and not isinstance(index, str | numbers.Integral):
             return symbol_indexing.select(self, index)
-        if not self._is_list and isinstance(index, numbers.Integral) and not self._is_output_number(index):
+        if not self._is_list and isinstance(index, numbers.Integral) and index not in (0, -1):
             raise MXNetKeyError(
                 f"[{index}] would select among the outputs of {self}, which is one tensor. "
-                f"For a row of it, write [{index}, ...]; for all of it, leave the index out"
+                f"For a row of it, write [{index}, ...]"
             )
         if isinstance(index, slice):
             if not self._heads[index]:
@@ -264,11 +264,6 @@ class Symbol(Operand):
         if not -len(self) <= int(index) < len(self):
             raise MXNetIndexError(f"there is no output {index}: the symbol has {len(self)}")
         return Symbol([self._heads[index]], is_list=False)
-
-    def _is_output_number(self, index: Any) -> bool:
-        """Nobody means a row of a loss, or of a loaded model, whose outputs the program may not have counted."""
-        node = self._heads[0].node
-        return index in (0, -1) and (node.line is None or bool(node.op and node.op.is_loss))
 
     def attr(self, key: str) -> str | None:
         """The text of one of the node's attributes, or None.
