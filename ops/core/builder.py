@@ -12,7 +12,7 @@ from symrt.ops.core import formula
 from symrt.ops.core.attributes import Attrs
 from symrt.ops.core.formula import Operand
 from symrt.ops.core.inference import broadcast_shapes, left_pad
-from symrt.ops.core.record import StorageRule
+from symrt.ops.core.storage_rule import StorageRule
 from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
 

@@ -4,49 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from symrt.ops.core.attributes import Attribute, Attrs, parse_attributes
+from symrt.ops.core.builder import Application, Builder, Value
 from symrt.ops.core.inference import DtypeRule, ShapeRule, all_same
 from symrt.ops.core.misfits import Misfit
+from symrt.ops.core.storage_rule import ANY as ANY  # so that writing a record takes one import
+from symrt.ops.core.storage_rule import StorageRule
+from symrt.ops.core.update_rule import UpdateRule
 from symrt.storage.buffers import DENSE
 from symrt.storage.device import Shape
 from symrt.storage.errors import MXNetError, MXNetValueError
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from symrt.ops.core.builder import Application, Builder, Value
-    from symrt.ops.core.kernel import Call, Step
-    from symrt.ops.core.update_rule import UpdateRule
-
-ANY = "any"  # in a storage rule, matches every storage type
-
 Names = Sequence[str] | Callable[[Attrs], Sequence[str]]
-Lowering = Callable[["Builder", "Application"], "Value | Sequence[Value]"]
-Gradient = Callable[["Builder", "Application", int], "Value | None"]
-
-
-@dataclass(frozen=True)
-class StorageRule:
-    """One row of an operator's storage table: these inputs give this output, without being made dense."""
-
-    inputs: tuple[str, ...] | str  # one name stands for all inputs; entries for absent optional inputs are ignored
-    output: str  # of the first output; any others are dense
-    reference: Callable[[Call], object] | None = None  # computes the result from buffers, unless the operator lowers
-    when: Callable[[Attrs, Sequence[Shape | None]], bool] | None = None  # the shapes may be None: not known
-    note: str = ""  # `when`, in words
-    pattern: int | str | None = None  # for elementwise operators: see `Builder.map`
-    dense_in_mxnet: bool = False  # programs may then use the sparse result as they would a dense one
-
-    def matches(self, attrs: Attrs, stypes: Sequence[str], shapes: Sequence[Shape | None]) -> bool:
-        wanted = (self.inputs,) * len(stypes) if isinstance(self.inputs, str) else self.inputs
-        if len(wanted) < len(stypes):
-            return False
-        for want, stype in zip(wanted, stypes):
-            if want not in (ANY, stype):
-                return False
-        return self.when is None or self.when(attrs, shapes)
+Lowering = Callable[[Builder, Application], Value | Sequence[Value]]
+Gradient = Callable[[Builder, Application, int], Value | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,8 +70,8 @@ class Operator:
     reference: Callable[..., Any] | None = None
     # Keywords that `reference` also gets: "rng", "training", "shape" (of the first output), "device".
     needs: tuple[str, ...] = ()
-    # For an operator that works on buffers, or keeps state between runs.
-    prepare: Callable[[Call], Step] | None = None
+    # For an operator that works on buffers, or keeps state between runs. It makes a step from a `Call` (kernel.py).
+    prepare: Callable[[Any], Callable[[], object]] | None = None
 
     # gradient(builder, node, i) gives the gradient of input i, or None for zero. It is called only for the inputs
     # that are asked for. The result may have the broadcast shape: the engine sums it back.

@@ -6,10 +6,6 @@ from pathlib import Path
 import networkx as nx
 
 ROOT = Path(__file__).parents[2]
-ALLOWED = {
-    ("symrt.ops.core.record", "symrt.ops.core.builder"),  # for annotations: a record's functions take these types,
-    ("symrt.ops.core.record", "symrt.ops.core.kernel"),  # which in turn hold the record
-}
 
 
 def module_name(path):
@@ -33,6 +29,4 @@ def import_graph():
 
 def test_no_files_import_each_other():
     graph = import_graph()
-    assert all(graph.has_edge(*edge) for edge in ALLOWED)
-    graph.remove_edges_from(ALLOWED)
     assert [sorted(part) for part in nx.strongly_connected_components(graph) if len(part) > 1] == []
