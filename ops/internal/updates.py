@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from symrt.ops.core.kernel import Call, Step, Steps, as_one_step, bind_kernel, t
 from symrt.ops.core.record import ANY, OPERATORS, StorageRule, define
 from symrt.ops.internal.apply_rule import UPDATE, clipping_factor
 from symrt.ops.internal.norms import scale
-from symrt.storage.buffers import DENSE, Buffer, RowSparseBase, read_rows
+from symrt.storage.buffers import DENSE, Buffer, Csr, RowSparseBase, read_rows
 from symrt.storage.device import Array
 
 
@@ -71,30 +71,54 @@ def _write_rows(target: Buffer, rows: Array, block: Array) -> None:
         target.dense_array()[rows] = block
 
 
-def rows_named_by(changed: Sequence[Any]) -> Array | None:
-    """By the last input of `_copy_update`. Without one, all rows are meant."""
-    if not changed:
-        return None
-    return changed[0].array if changed[0].stype == DENSE else changed[0].indices
+def follow_weight(master: Any, weight: Any, rows: Array | None) -> None:
+    """In some rows or all, take the weight's values wherever they are no longer the master's, rounded."""
+    xp = master.device.xp
+
+    def merged(wide: Array, narrow: Array) -> Array:
+        return xp.where(wide.astype(narrow.dtype) == narrow, wide, narrow)
+
+    with master.device.current():
+        if isinstance(master, Csr):
+            is_alike = master.values.shape == weight.values.shape
+            master.set(weight.pattern, merged(master.values, weight.values) if is_alike else weight.values.astype("f"))
+        elif isinstance(master, RowSparseBase) and not master.is_full:
+            rows = xp.unique(xp.concatenate([master.indices, weight.indices])) if rows is None else rows
+            master.write_rows(rows, merged(master.read_rows(rows), read_rows(weight, rows)))
+        elif rows is None:
+            master.dense_array()[...] = merged(master.dense_array(), weight.dense_array())
+        else:
+            master.dense_array()[rows] = merged(master.dense_array()[rows], read_rows(weight, rows))
 
 
-@tuned("cpu", "_copy_update")  # so that it is not prepared again for each number of rows
-def changed_rows(call: Call) -> Step:
-    target, source, *changed = call.inputs
-    return lambda: copy_update(target, source, rows_named_by(changed))
+def _define_copy(name: str, doc: str, copy: Callable[[Buffer, Buffer, Array | None], None]) -> None:
+    """With `lazy`, a last input says which rows matter: it is their numbers, or a row_sparse array that stores them."""
+
+    @tuned("cpu", name)  # so that it is not prepared again for each number of rows
+    def changed_rows(call: Call) -> Step:
+        if not call.attrs.lazy:
+            return lambda: copy(call.inputs[0], call.inputs[1], None)
+        target, source, rows = call.inputs
+        return lambda: copy(target, source, rows.array if rows.stype == DENSE else rows.indices)
+
+    define(
+        name,
+        doc,
+        internal=True,
+        inputs=lambda attrs: ["copy", "weight", *["rows"] * attrs.lazy],
+        outputs=(),
+        attrs={"lazy": attr.flag()},
+        storage=[StorageRule(ANY, DENSE)],
+        prepare=changed_rows,
+        mutates=(0,),
+    )
 
 
-define(
-    "_copy_update",
-    "Brings a copy of a weight, in any dtype and on any device, up to date. After a `lazy` update, the last input says "
-    "which rows have changed: it is their numbers, or a row_sparse array that stores them.",
-    internal=True,
-    inputs=lambda attrs: ["copy", "weight", *["rows"] * attrs.lazy],
-    outputs=(),
-    attrs={"lazy": attr.flag()},
-    storage=[StorageRule(ANY, DENSE)],
-    prepare=changed_rows,
-    mutates=(0,),
+_define_copy("_copy_update", "Brings a copy of a weight, in any dtype and on any device, up to date.", copy_update)
+_define_copy(
+    "_follow_weight",
+    "Before an update, gives a float16 weight's master whatever has been written to the weight since the last.",
+    follow_weight,
 )
 
 

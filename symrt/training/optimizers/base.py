@@ -11,8 +11,7 @@ from typing import Any, ClassVar
 from symrt.frontend.ndarray import NDArray
 from symrt.ops.core.update_rule import UpdateRule
 from symrt.ops.internal.apply_rule import apply_rule, check_operands, find_rule, is_lazy
-from symrt.ops.internal.masters import follow_weight
-from symrt.ops.internal.updates import copy_update
+from symrt.ops.internal.updates import copy_update, follow_weight
 from symrt.storage.buffers import DENSE, Buffer, RowSparse
 from symrt.storage.device import Array
 from symrt.storage.dtypes import FLOAT16, FLOAT32

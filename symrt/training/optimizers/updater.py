@@ -13,7 +13,7 @@ import numpy as np
 from symrt.frontend.ndarray import NDArray
 from symrt.kvstore.local import new_updater
 from symrt.ops.internal.finite import check_gradient
-from symrt.ops.internal.masters import follow_weight
+from symrt.ops.internal.updates import follow_weight
 from symrt.storage.atomic import Path
 from symrt.storage.buffers import Buffer
 from symrt.storage.dtypes import FLOAT16, FLOAT32
