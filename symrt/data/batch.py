@@ -229,6 +229,18 @@ class RestartingIter(WholeBatchIter):
         return batch
 
 
+class SeededIter(RestartingIter):
+    """An iterator whose epoch follows from one seed, which `reset` gives to `_set_order`."""
+
+    def _get_order(self) -> Order:
+        return {"seed": self._seed}
+
+    def _set_order(self, order: Order) -> None:
+        if "seed" in order:
+            self._seed = int(order["seed"])
+            self._rewind()
+
+
 def whole_number(name: str, value: Any, least: int = 1) -> int:
     """Check a count that the user gave."""
     try:

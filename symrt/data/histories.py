@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, whole_number
+from symrt.data.batch import DataBatch, DataDesc, SeededIter, whole_number
 from symrt.data.input_rows import to_ndarray
 from symrt.frontend.foreign import default_dtype, host_array, is_sparse_matrix
 from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
 
-class HistoryIter(RestartingIter):
+class HistoryIter(SeededIter):
     """Batches of histories. A batch has their tokens end to end and, as its last input `offsets`, where each starts.
 
     Integers become int64, and other numbers float32 unless that would round whole ones. The last batch may be smaller.
@@ -73,14 +73,6 @@ class HistoryIter(RestartingIter):
     def reset(self) -> None:
         """Start the next epoch."""
         self._set_order({"seed": CPU.rng.integers(2**63) if self.shuffle else 0})
-
-    def _get_order(self) -> Order:
-        return {"seed": self._seed}
-
-    def _set_order(self, order: Order) -> None:
-        if "seed" in order:
-            self._seed = int(order["seed"])
-            self._rewind()
 
     def _epoch(self, start: int) -> Iterator[DataBatch]:
         count, size = len(self._lengths), self.batch_size

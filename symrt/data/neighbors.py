@@ -9,7 +9,7 @@ import numpy as np
 
 from symrt.data.array_iter import named_arrays
 from symrt.data.background import ahead
-from symrt.data.batch import DataBatch, DataDesc, Order, RestartingIter, whole_number
+from symrt.data.batch import DataBatch, DataDesc, SeededIter, whole_number
 from symrt.data.input_rows import InputRows, SparseRows, rows_of, to_ndarray
 from symrt.data.kernels import compiled
 from symrt.frontend.context import cpu
@@ -18,7 +18,7 @@ from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetIndexError, MXNetTypeError, MXNetValueError
 
 
-class NeighborIter(RestartingIter):
+class NeighborIter(SeededIter):
     """Batches of `nodes`, with a CSR block of sampled edges for each layer of a graph network.
 
     The inputs are `block0`, `block1` and so on, then `data`. A block has a column for each node that its layer reads,
@@ -93,14 +93,6 @@ class NeighborIter(RestartingIter):
     def reset(self) -> None:
         """Start the next epoch, with new samples."""
         self._set_order({"seed": CPU.rng.integers(2**63)})
-
-    def _get_order(self) -> Order:
-        return {"seed": self._seed}
-
-    def _set_order(self, order: Order) -> None:
-        if "seed" in order:
-            self._seed = int(order["seed"])
-            self._rewind()
 
     def _epoch(self, start: int) -> Iterator[DataBatch]:
         rng = np.random.default_rng(self._seed)
