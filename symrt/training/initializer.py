@@ -521,3 +521,6 @@ def check_names(initializer: Any, names: Collection[str], everything: Collection
 
 def _some(names: Collection[str]) -> str:
     return ", ".join(map(repr, sorted(names)[:8])) + ", ..." * (len(names) > 8)
+
+
+DEFAULT_INITIALIZER = Uniform(0.01)  # a Module knows by its identity that the user chose none

@@ -40,6 +40,10 @@ class TableSource:
         """The rows that a growing table holds, in any order."""
         raise NotImplementedError
 
+    def stored_values(self) -> Iterator[np.ndarray]:
+        """The rows that it has, in blocks, in any order."""
+        return (values for _, values in self.parts()) if self.grows else self.blocks()
+
     def whole(self) -> NDArray:
         out = allocate(self.stype, self.shape, self.dtype, CPU)
         self.settle(out)

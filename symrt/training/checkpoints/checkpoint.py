@@ -18,7 +18,7 @@ from symrt.frontend.symbol import Symbol, load_json
 from symrt.frontend.symbol_functions import load
 from symrt.ops.internal.finite import NotFiniteError
 from symrt.storage.atomic import FileSet, Path, Writer, atomic_write, file_errors, reading, remove_files
-from symrt.storage.buffers import DENSE, Buffer, block_height
+from symrt.storage.buffers import DENSE, ROW_SPARSE, Buffer, block_height
 from symrt.storage.device import Array
 from symrt.storage.dtypes import FLOAT16
 from symrt.storage.errors import MXNetError, MXNetTypeError
@@ -169,8 +169,8 @@ def _has_overflowed(values: Array) -> bool:
 def _stored_values(buffer: Any) -> Iterable[Array]:
     """In blocks, wherever all of them at once would be a copy."""
     if source := source_of(buffer):
-        return (values for _, values in source.parts()) if source.grows else source.blocks()
-    if buffer.index is not None:
+        return source.stored_values()
+    if buffer.stype == ROW_SPARSE:
         return buffer.blocks(buffer.indices, block_height(buffer.shape, buffer.dtype))
     return [buffer.array if buffer.stype == DENSE else buffer.values]
 

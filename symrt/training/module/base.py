@@ -13,10 +13,11 @@ from symrt.frontend.context import Context
 from symrt.frontend.symbol import Symbol
 from symrt.storage.errors import MXNetValueError
 from symrt.training.arrays import Named, concatenate, copy_of, map_arrays
+from symrt.training.initializer import DEFAULT_INITIALIZER
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.declaration import DEFAULT_LABEL, BindOptions, Declaration
 from symrt.training.module.executor_group import ExecutorGroup
-from symrt.training.module.growing import DEFAULT_INITIALIZER, GrowingTable
+from symrt.training.module.growing import GrowingTable
 from symrt.training.module.optimizing import DEFAULT_OPTIMIZER_PARAMS, NO_CHOICE, find_store
 from symrt.training.module.padding import batch_axes
 from symrt.training.module.pairing import Pairing

@@ -16,9 +16,7 @@ from symrt.ops.growing.table import ParameterTable
 from symrt.storage.buffers import blocks_of
 from symrt.storage.device import CPU, Device
 from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
-from symrt.training.initializer import InitDesc, Uniform, UnknownParameter, random_start
-
-DEFAULT_INITIALIZER = Uniform(0.01)
+from symrt.training.initializer import DEFAULT_INITIALIZER, InitDesc, UnknownParameter, random_start
 
 
 def new_table(node: Node, like: Value, device: Device) -> SlotArray:

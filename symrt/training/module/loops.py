@@ -22,11 +22,11 @@ from symrt.training.arrays import concatenate, load_named, split_params
 from symrt.training.callback import BatchEndParam, EarlyStopping, Speedometer, StopTraining
 from symrt.training.checkpoints.checkpoint import Checkpoint
 from symrt.training.checkpoints.sharded_states import load_any_states
+from symrt.training.initializer import DEFAULT_INITIALIZER
 from symrt.training.metrics import base as metric_base
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module.base import BaseModule, RowIdFunction
 from symrt.training.module.batches import data_shapes_of, in_bound_order, rewound_if_spent
-from symrt.training.module.growing import DEFAULT_INITIALIZER
 from symrt.training.module.interrupts import uninterrupted
 from symrt.training.module.lending import call_with_values
 from symrt.training.module.losses import default_metric

@@ -13,13 +13,13 @@ from symrt.graph.symbolic import Entry
 from symrt.kvstore.local import KINDS, KVStore
 from symrt.storage.errors import MXNetError, MXNetValueError
 from symrt.training.checkpoints.random_state import get_random_state, set_random_state
+from symrt.training.initializer import DEFAULT_INITIALIZER
 from symrt.training.initializer import create as create_initializer
 from symrt.training.module.averaging import terms_in_gradient
 from symrt.training.module.batch_inputs import BatchInputs
 from symrt.training.module.callers import Callers
 from symrt.training.module.declaration import BindOptions, Declaration
 from symrt.training.module.executor_group import ExecutorGroup
-from symrt.training.module.growing import DEFAULT_INITIALIZER
 from symrt.training.module.interrupts import uninterrupted
 from symrt.training.module.locks import new_lock
 from symrt.training.module.optimizing import NO_CHOICE, OptimizerChoice, going_on_from
