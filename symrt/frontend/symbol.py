@@ -1,4 +1,4 @@
-"""Symbol, and operators applied to symbols."""
+"""Symbol: what a user can ask of a graph's outputs. symbol_building.py makes the nodes."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-import numpy as np
-
-from symrt.frontend import foreign, nodes, numpy_calls, operand, symbol_indexing
+from symrt.frontend import nodes, operand, symbol_indexing
 from symrt.frontend.absent import AbsentName, NotImplementedForSymbol
 from symrt.frontend.binding import bind_arrays, bind_shapes, match_variables
 from symrt.frontend.context import Context
@@ -17,32 +15,21 @@ from symrt.frontend.executor import Executor
 from symrt.frontend.functions import Arguments, Flavour
 from symrt.frontend.indexing import MXNetKeyError
 from symrt.frontend.operand import Binary, Operand, is_number
-from symrt.frontend.scopes import choose_name, scoped_attributes
-from symrt.frontend.sizes import SymbolicSize, shape_of
+from symrt.frontend.sizes import shape_of
+from symrt.frontend.symbol_building import binary_call, build, constant_call, single_entry, symbol_of
 from symrt.frontend.symbol_json import read_json, write_json
 from symrt.graph.inference import infer_dtypes, infer_partial_shapes, infer_shapes, infer_stypes
-from symrt.graph.lines import line_of_caller
 from symrt.graph.symbolic import Entry, Node, SymbolGraph, graph_of
 from symrt.ops.core.inference import is_complete
 from symrt.ops.core.record import OPERATORS
-from symrt.ops.library.broadcasting import PYTHON_OPERATORS
-from symrt.ops.library.constants import constant_attrs
-from symrt.ops.library.indexing import NUMPY_WHERE
 from symrt.storage.atomic import Path, atomic_write
-from symrt.storage.dtypes import BOOL, FLOAT32, INT64, as_dtype
-from symrt.storage.errors import MXNetError, MXNetIndexError, MXNetTypeError, MXNetValueError
-from symrt.storage.exact import exact_dtype
+from symrt.storage.dtypes import BOOL, as_dtype
+from symrt.storage.errors import MXNetIndexError, MXNetTypeError, MXNetValueError
 
 if TYPE_CHECKING:
     import networkx as nx
 
 Inferred = tuple[Any, Any, Any]  # a list each for the arguments, the outputs and the auxiliary states
-
-# What nodes made by Python's operators are named after, where that is not the operator.
-_HINTS = {"elemwise_add": "_plus", "elemwise_sub": "_minus", "elemwise_mul": "_mul", "elemwise_div": "_div"} | {
-    f"_{name}_scalar": f"_{name}scalar"
-    for name in "plus minus rminus mul div rdiv mod rmod power rpower maximum minimum hypot".split()  # noqa: SIM905
-}
 
 
 def constant(value: Any, dtype: Any = None, name: str | None = None) -> Symbol:
@@ -56,82 +43,14 @@ def constant(value: Any, dtype: Any = None, name: str | None = None) -> Symbol:
     dtype : by default, that of the symbols that it meets, or else float32. Integers that float32 would round are int64.
     name : the node's name; by default one is made up.
     """
-    if isinstance(value, Symbol | np.ma.MaskedArray) or foreign.is_sparse_matrix(value):
-        raise MXNetTypeError(f"a constant is a dense array, not {type(value).__name__}; make a variable and bind that")
-    array = np.atleast_1d(foreign.host_array(value))
-    array = array.astype(foreign.nearest_dtype(array.dtype), copy=False)
-    if dtype is None and array.dtype.kind != "f" and exact_dtype(array) != FLOAT32:
-        dtype = INT64
-    attrs = constant_attrs(array) | ({} if dtype is None else {"dtype": dtype})
-    return _build(Arguments(OPERATORS["_constant"], "constant", (), {}, attrs, {"name": name}))
-
-
-def _single_entry(value: Any, user: str) -> Entry:
-    if isinstance(value, np.ndarray):
-        value = constant(value)
-    elif isinstance(value, SymbolicSize):
-        value = value.as_symbol()
-    elif not isinstance(value, Symbol):
-        raise MXNetTypeError(
-            f"{user} takes symbols and NumPy arrays, not {type(value).__name__}. "
-            "Use sym.constant for a fixed value, or make a variable and bind arrays to it"
-        )
-    if len(value._heads) != 1:
-        raise MXNetError(f"{user} takes symbols with one output, but {value} has {len(value._heads)}; index it")
-    return value._heads[0]
-
-
-def _build(call: Arguments) -> Symbol:
-    numpy_calls.adapt(call, Symbol)
-    if call.op.name == "where" and any(isinstance(value, np.ndarray) for value in call.named.values()):
-        call.op = NUMPY_WHERE
-    op, given, name = call.op, call.attrs, call.options.get("name")
-    if name is not None and not isinstance(name, str):
-        raise MXNetTypeError(f"{op.name}: name must be a string, not {name!r:.100}")
-    if strays := [key for key, value in given.items() if isinstance(value, Symbol)]:
-        raise MXNetError(f"{op.name} has no input {strays[0]!r}")
-    if call.options.get("out") is not None:
-        raise MXNetTypeError(f"{op.name}: a symbol cannot be written to, so `out` must be None")
-    if (sized := numpy_calls.with_symbolic_sizes(call, Symbol)) is not None:
-        return sized
-    call.count_inputs()
-    notes = scoped_attributes(call.options.get("attr"))
-    # Notes on an operator that has attributes count as attributes, as they will when its file is read.
-    attrs = nodes.parse_parameters(op, notes | given if op.attrs else given)
-    text = {key: nodes.spell(op.attrs.get(key), value) for key, value in given.items() if key != "ctx"}
-    text = {nodes.stored_key(key): value for key, value in (notes | text).items()}
-    name, line = choose_name(name, call.called_as.lower()), line_of_caller()
-
-    def create(input_name: str) -> Symbol:
-        init = {"__init__": op.input_init[input_name]} if input_name in op.input_init else {}
-        return Symbol([Entry(nodes.variable_node(f"{name}_{input_name}", init | text, line))])
-
-    values = call.inputs(attrs, create)
-    for place, value in enumerate(values):
-        if isinstance(value, np.ndarray) and place in (*op.aux_inputs(attrs), *op.mutated_inputs(attrs)):
-            raise MXNetTypeError(f"{op.name} writes to {op.input_names(attrs)[place]}, so that must be a variable")
-    inputs = tuple([_single_entry(value, op.name) for value in values])
-    return symbol_of(nodes.visible_entries(Node(name, op, attrs, inputs, text, line=line)))
-
-
-def symbol_of(heads: Sequence[Entry]) -> Symbol:
-    """One output is a tensor, and several are a list. So is a split in one part."""
-    op = heads[0].node.op
-    return Symbol(heads, is_list=len(heads) > 1 or bool(op and op.attrs.keys() & {"num_outputs", "sections"}))
+    return build(constant_call(value, Symbol, dtype, name), Symbol)
 
 
 def combine(rule: Binary, left: Any, right: Any, hint: str | None = None) -> Any:
     """A function of two symbols, which are broadcast, or numbers."""
     if is_number(left) and is_number(right):
         return rule.on_numbers(left, right)
-    if is_number(right):
-        name, inputs, attrs = rule.scalar, [left], {"scalar": right}
-    elif is_number(left):
-        name, inputs, attrs = rule.reflected, [right], {"scalar": left}
-    else:
-        name, inputs, attrs = rule.same_shape, [left, right], {}
-    op = PYTHON_OPERATORS.get(name) or OPERATORS[name]
-    return _build(Arguments(op, hint or _HINTS.get(name, name), inputs, {}, attrs, {}))
+    return build(binary_call(rule, left, right, hint), Symbol)
 
 
 def _needs_values(name: str, alias: str | None = None) -> Callable[..., NoReturn]:
@@ -156,7 +75,7 @@ class Symbol(Operand):
             "out": "must be None",
         },
         lambda value: isinstance(value, Symbol),
-        _build,
+        lambda call: build(call, Symbol),
     )
 
     def __init__(self, heads: Iterable[Entry], is_list: bool = True) -> None:
@@ -303,7 +222,7 @@ class Symbol(Operand):
         """
         given = match_variables(self._graph, self._graph.inputs, args, kwargs)
         heads = nodes.substitute(
-            self._graph, {node: _single_entry(value, "composition") for node, value in given.items()}
+            self._graph, {node: single_entry(value, "composition", Symbol) for node, value in given.items()}
         )
         if name and (node := Symbol(heads)._node) and node.op:
             renamed = dataclasses.replace(node, name=name)
@@ -314,7 +233,7 @@ class Symbol(Operand):
         return combine(rule, left, right, "_rpower_scalar" if rule is operand.POWER and is_number(left) else None)
 
     def _matmul(self, left: Any, right: Any) -> Symbol:
-        return _build(Arguments(OPERATORS["_npi_matmul"], "dot", [left, right], {}, {}, {}))
+        return build(Arguments(OPERATORS["_npi_matmul"], "dot", [left, right], {}, {}, {}), Symbol)
 
     def _holds_truths(self) -> bool:
         node = self._heads[0].node
@@ -601,4 +520,4 @@ def load_json(json_str: str) -> Symbol:
     """
     if not isinstance(json_str, str):
         raise MXNetTypeError(f"load_json needs a string, not {type(json_str).__name__}")
-    return symbol_of(read_json(json_str, "the text"))
+    return symbol_of(read_json(json_str, "the text"), Symbol)

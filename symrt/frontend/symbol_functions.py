@@ -7,7 +7,8 @@ from typing import Any
 
 from symrt.frontend import nodes, operand
 from symrt.frontend.scopes import scoped_attributes
-from symrt.frontend.symbol import Symbol, combine, symbol_of
+from symrt.frontend.symbol import Symbol, combine
+from symrt.frontend.symbol_building import symbol_of
 from symrt.frontend.symbol_json import read_json
 from symrt.graph.lines import line_of_caller
 from symrt.graph.symbolic import Entry
@@ -99,7 +100,7 @@ def load(fname: Path) -> Symbol:
     fname : the file's path.
     """
     with file_errors("read", fname) as name, open(name, "rb") as stream:
-        return symbol_of(read_json(stream.read(), name))
+        return symbol_of(read_json(stream.read(), name), Symbol)
 
 
 def _create(op_name: str, dtype: Any, /, **attrs: Any) -> Symbol:
