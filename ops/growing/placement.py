@@ -17,7 +17,7 @@ class Placement:
 
     is_here = True
     rank, size = 0, 1
-    fetcher: Any  # gives a program the rows that are not here: see ops/internal/fetch.py
+    fetcher: Any  # gives a program the rows that are not here: see symrt/distributed/fetching.py
 
     # On all the holders together
 

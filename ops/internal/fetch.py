@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.inference import Dtypes, Shapes, like_input
 from symrt.ops.core.kernel import Call, Step, tuned
 from symrt.ops.core.record import ANY, StorageRule, define
 from symrt.ops.internal.sparse_map import STYPE_ATTRIBUTE
-from symrt.storage.buffers import DENSE, Buffer, Dense
+from symrt.storage.buffers import DENSE, Dense
 
 
 class Met(NamedTuple):
@@ -19,16 +18,6 @@ class Met(NamedTuple):
     name: str
     ids: Dense
     padding: int | None
-
-
-class Fetcher(Protocol):
-    def fetch_rows(
-        self, names: Sequence[str], rows: Sequence[Dense], outs: Sequence[Dense], met: Sequence[Met]
-    ) -> None:
-        """Write some rows of each table, in one exchange, once `met` are admitted. A name may be repeated."""
-
-    def fetch_table(self, name: str, out: Buffer, is_read_by_rows: bool) -> None:
-        """Write all of a table."""
 
 
 @tuned("cpu", "_fetch_rows")  # so that it is not prepared again for each number of rows

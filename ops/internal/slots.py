@@ -42,7 +42,7 @@ def _all_int64(dtypes: Dtypes) -> None:
     dtypes.outputs[:] = [INT64] * len(dtypes.outputs)
 
 
-FIND_SLOTS = define(
+define(
     "_find_slots",
     "The slot of each checked id in a growing table. The inputs are the table, an array of ids for each of `paddings`, "
     "and perhaps an array that must be computed first. If it `admits`, a training pass meets all the ids at once, but "

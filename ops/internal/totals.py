@@ -111,7 +111,7 @@ def _prepare(call: Call) -> Step:
     return storing(gradient, total, call.attrs.adds, call.sizes)
 
 
-ACCUMULATE = define(
+define(
     "_accumulate",
     "Writes a gradient to a total on any device or, if it `adds`, adds it. If both are on one device, the gradient "
     "may be `compact`.",

@@ -58,6 +58,7 @@ class RowFetcher:
     def fetch_rows(
         self, names: Sequence[str], rows: Sequence[Dense], outs: Sequence[Dense], met: Sequence[Met]
     ) -> None:
+        """Write some rows of each table, in one exchange, once `met` are admitted. A name may be repeated."""
         device = outs[0].device
         copies = {one: np.array(device.to_host(one.flat)) for one in dict.fromkeys([*rows, *(one.ids for one in met)])}
         wanted = _by_name(zip(names, map(copies.__getitem__, rows)))
