@@ -5,6 +5,9 @@ import pytest
 
 import symrt as mx
 
+# Otherwise a prediction's bits, and whether a kernel is tested at all, would depend on what is in the cache.
+os.environ["SYMRT_WAIT_FOR_KERNELS"] = "1"
+
 
 @pytest.fixture
 def ctx():

@@ -132,12 +132,16 @@ class _TypingContext(typing.BaseContext):
 class _Context(cpu.CPUContext):
     def init(self) -> None:
         self.is32bit, self._internal_codegen = False, _Codegen(NAME)
-        self.get_abi_sizeof = functools.cache(self.get_abi_sizeof)  # for each answer, LLVM parses a module
+        self._size_of = functools.cache(super().get_abi_sizeof)
         for name in _SUPPORT.split():
             importlib.import_module(f"numba.{name}")
 
     def load_additional_registries(self) -> None:
         self.install_registry(mathimpl.registry)
+
+    def get_abi_sizeof(self, kind: Any) -> int:
+        """For each answer, LLVM parses a module."""
+        return self._size_of(kind)
 
     def post_lowering(self, module: Any, library: Any) -> None:
         if self.fastmath:

@@ -15,9 +15,9 @@ from symrt.ops.core.extensible import Extensible
 from symrt.ops.core.launch import Chain, Count, Launch, Parts, rows_of
 from symrt.ops.core.sizes import Dimension, Size
 from symrt.ops.cpu import records
-from symrt.ops.cpu.jit import ONE, WORD, float_word, kernel
+from symrt.ops.cpu.jit import ONE, WORD, float_word
 from symrt.ops.cpu.threads import pool
-from symrt.ops.cpu.workers import load_all
+from symrt.ops.cpu.workers import load_all, replay_loop
 from symrt.storage.buffers import Dense
 from symrt.storage.device import CPU
 from symrt.storage.dtypes import INT64
@@ -49,7 +49,7 @@ class LaunchTable:
         sizes: SizeValues,
         versions: Callable[[Launch], tuple[int, int] | None] = lambda launch: None,
     ) -> None:
-        replay = kernel("replay", "replay")
+        replay = replay_loop()
         load_all([*(launch.kernel for chains in stages for chain in chains for launch in chain.launches), replay])
         self._sizes, self._versions = sizes, versions
         self._kept: list[Any] = []  # all that the words lead to

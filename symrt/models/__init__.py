@@ -5,6 +5,7 @@ The estimators need scikit-learn, which is imported when one is first named. The
 
 from typing import Any as _Any
 
+import symrt as mx
 from symrt.models import networks
 from symrt.models.encoder import Encoder
 from symrt.models.inputs import Inputs
@@ -26,6 +27,7 @@ __all__ = [
 
 def __getattr__(name: str) -> _Any:
     if name in ("SparseClassifier", "SparseRegressor"):
+        mx.base.compile_ahead()  # while scikit-learn is imported, which takes a second
         from symrt.models import estimators
 
         return getattr(estimators, name)

@@ -139,6 +139,7 @@ class Recommender(Ranker):
             items. Beside a matrix they have a row for each user or item, and may be matrices too.
         """
         self._check_settings()
+        mx.base.wait_for_kernels()
         rng = np.random.default_rng(self.random_state)
         log = read_log(interactions, Layout(columns, weight, time), self.read_options)
         if not log.weights.any():
@@ -180,6 +181,7 @@ class Recommender(Ranker):
             features = {"user_features": user_features, "item_features": item_features}
             return self.fit(interactions, columns=columns, weight=weight, time=time, **features)
         self._check_settings()
+        mx.base.wait_for_kernels()
         old = self._fitted
         if self.factors != (factors := self.item_vectors_.shape[1]):
             raise BadValue(f"the model was fitted with factors={factors}, which partial_fit cannot change; call fit")

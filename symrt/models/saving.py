@@ -13,7 +13,13 @@ import symrt as mx
 from symrt.models.errors import BadValue
 
 FORMAT, VERSION = "symrt model", 2
-_KINDS = ("Encoder", "NextItemRecommender", "Recommender", "SparseClassifier", "SparseRegressor")
+_KINDS = {  # and their modules
+    "Encoder": "encoder",
+    "NextItemRecommender": "next_item",
+    "Recommender": "recommender",
+    "SparseClassifier": "estimators",
+    "SparseRegressor": "estimators",
+}
 
 
 def save(path: Any, kind: str, state: dict[str, Any]) -> None:
@@ -32,7 +38,9 @@ def load(path: Any) -> Any:
     try:
         if saved["kind"] not in _KINDS:
             raise BadValue(f"it holds a {saved['kind']}, which a newer symrt may read")
-        return getattr(importlib.import_module("symrt.models"), saved["kind"]).from_state(saved["state"])
+        return getattr(importlib.import_module(f"symrt.models.{_KINDS[saved['kind']]}"), saved["kind"]).from_state(
+            saved["state"]
+        )
     except mx.MXNetError as error:
         raise BadValue(f"cannot load {path}: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,9 @@ from symrt.frontend import creation
 from symrt.frontend.context import Context, context_of, cpu, device_of
 from symrt.frontend.foreign import host_array, is_sparse_matrix
 from symrt.frontend.ndarray import NDArray
-from symrt.ops.cpu.jit import kernel
+from symrt.ops.cpu.jit import Compiled, kernel
+from symrt.ops.cpu.waiting import Awaited
+from symrt.retrieval import references
 from symrt.storage.device import CPU, Array, Device
 from symrt.storage.errors import MXNetTypeError, MXNetValueError
 
@@ -20,6 +24,7 @@ _KERNELS = Path(__file__).with_name("kernels.py")
 # A tile is large enough for BLAS to run at full speed, and small enough to stay in the last-level cache.
 _TILE_QUERIES = 1024
 _TILE_SCORES = 1 << 20
+_FOR_A_TERM, _FOR_A_SCORE = 1e-5, 1e-8  # seconds that the references take, roughly
 _LONGEST_FREE_K, _MOST_PADDING = 1000, 10_000_000
 
 
@@ -66,8 +71,10 @@ def top_k(
         with device.current():
             search(device, queries, items, (indptr, excluded), factors, best, ids)
         return ids, best
-    product = None if factors is None else _SparseProduct(*factors, dtype)
-    offer, sort = kernel(_KERNELS, "offer", dtype).run, kernel(_KERNELS, "sort", dtype).run
+    terms = 0 if factors is None else len(factors[0].values)
+    seconds = _FOR_A_TERM * (terms + 4 * len(queries)) + _FOR_A_SCORE * len(queries) * len(items)
+    offer, sort, *add = _functions(dtype, None if factors is None else factors[1].pattern.indices.dtype, seconds)
+    product = None if factors is None else _SparseProduct(factors[0], factors[1], dtype, *add)
     memory = np.empty(min(_TILE_SCORES, len(queries) * len(items)), dtype)
     for start in range(0, len(queries), _TILE_QUERIES):
         rows = slice(start, start + _TILE_QUERIES)
@@ -82,6 +89,23 @@ def top_k(
             offer(scores, first, len(some), cursors, ends, excluded, *heaps)
         sort(int(k), *heaps)
     return ids, best
+
+
+def search_kernels(dtype: np.dtype, index: np.dtype | None) -> list[Compiled]:
+    """`index` is the type of a sparse product's items, if there is one."""
+    adds = [] if index is None else [kernel(_KERNELS, "add_products", dtype, index)]
+    return [kernel(_KERNELS, "offer", dtype), kernel(_KERNELS, "sort", dtype), *adds]
+
+
+@functools.cache
+def _awaited(dtype: np.dtype, index: np.dtype | None) -> Awaited:
+    return Awaited(search_kernels(dtype, index))
+
+
+def _functions(dtype: np.dtype, index: np.dtype | None, seconds: float) -> list[Callable[..., Any]]:
+    """The kernels or, for a search that takes them about `seconds`, their references."""
+    are_due = _awaited(dtype, index).are_due(seconds)
+    return [one.run if are_due else getattr(references, one.name) for one in search_kernels(dtype, index)]
 
 
 def _vectors(name: str, given: Any, device: Device) -> Array:
@@ -125,11 +149,11 @@ def _factors(pair: Any, queries: int, items: int, device: Device) -> tuple[Any, 
 class _SparseProduct:
     """Adds its part to each tile of scores, without forming the product."""
 
-    def __init__(self, left: Any, right: Any, dtype: np.dtype) -> None:
+    def __init__(self, left: Any, right: Any, dtype: np.dtype, add: Callable[..., Any]) -> None:
         self._indptr, self._items, terms = left.pattern.indptr, right.pattern.indices, left.pattern.indices
         self._factors, self._values = (matrix.values.astype(dtype, copy=False) for matrix in (left, right))
         self._cursors, self._ends = right.pattern.indptr[terms], right.pattern.indptr[1:][terms]
-        self._add = kernel(_KERNELS, "add_products", dtype, self._items.dtype).run
+        self._add = add
 
     def add_to(self, scores: np.ndarray, start: int, first: int, width: int) -> None:
         indptr = self._indptr[start : start + len(scores) // width + 1]

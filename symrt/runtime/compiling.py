@@ -10,12 +10,17 @@ from typing import Any
 from symrt.graph.typed import Graph
 from symrt.ops.core.elastic import SizeValues
 from symrt.ops.core.kernel import LARGE
+from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import dimensions_in, estimate
+from symrt.ops.cpu import waiting, workers
+from symrt.runtime.tasks import Task
+from symrt.storage.buffers import DENSE
 
 # Compiling a kernel takes as long as NumPy needs for some hundred million elements, so a program starts on the
 # references unless it has an array this large. A Module's will run many times, and needs only one of LARGE elements.
 HOT_FROM = ContextVar("hot_from", default=2**17)
 _HOT_AFTER = 500  # forward passes
+_FOR_AN_INSTRUCTION, _FOR_AN_ELEMENT = 1e-5, 3e-9  # seconds that references take, roughly
 
 
 def is_hot_in_a_module(elements: Iterable[int]) -> bool:
@@ -32,6 +37,9 @@ class Compiling:
     def __init__(self, graph: Graph, sizes: SizeValues, is_module: bool, may_change: bool) -> None:
         self._sizes, self._is_module, self._runs = sizes, is_module, 0
         self._trains = is_module and bool(graph.gradients or graph.row_gradients)
+        if graph.gradients or graph.row_gradients:
+            waiting.wait_for_kernels()
+        self._graph, self._may_stand_in = graph, is_module and may_change
         self._hot_from = min(HOT_FROM.get(), LARGE) if is_module else HOT_FROM.get()
         shapes = {tensor.shape for step in graph.instructions for tensor in (*step.inputs, *step.outputs)}
         elements = [math.prod(shape) for shape in shapes]
@@ -46,6 +54,24 @@ class Compiling:
         is_hot = is_busy or max(map(self._sizes.of, self._elements), default=0) >= self._hot_from
         self.threshold = 0 if is_hot else math.inf
         self.is_settled = is_hot and not self._trains
+
+    def ask_for(self, tasks: Iterable[Task]) -> waiting.Awaited | None:
+        """Have a new link's kernels compiled. Returns them if references may stand in meanwhile."""
+        kernels = [step.kernel for task in tasks for step in task.steps if type(step) is Launch]
+        if not kernels or not (awaited := waiting.Awaited([workers.replay_loop(), *kernels])).missing:
+            return None
+        if self._may_stand_in and self.threshold != math.inf and waiting.may_stand_in():
+            awaited.order()
+            return awaited
+        workers.order_if_many(awaited.missing)
+        return None
+
+    def seconds_on_references(self) -> float:
+        """For the batch that is about to run."""
+        steps = [step for step in self._graph.instructions if not step.op.view]
+        shapes = [out.shape for step in steps for out in step.outputs if out.stype == DENSE]
+        elements = sum(self._sizes.of(math.prod(shape)) for shape in shapes)
+        return _FOR_AN_INSTRUCTION * len(steps) + _FOR_AN_ELEMENT * elements
 
 
 def _is_known_in_advance(size: Any) -> bool:

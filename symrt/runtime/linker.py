@@ -11,6 +11,7 @@ from symrt.graph.typed import BACKWARD, Graph, Instruction, Origin, Tensor
 from symrt.ops.core.elastic import view
 from symrt.ops.core.kernel import USE_TUNED, Mode, Plan, Planned, as_one_step
 from symrt.ops.core.record import OPERATORS
+from symrt.ops.cpu.waiting import Awaited
 from symrt.ops.internal.backlog import Backlog
 from symrt.ops.internal.csr import LendParts
 from symrt.ops.internal.totals import storing
@@ -55,8 +56,10 @@ class Linker:
             if tensor not in self.lasting:
                 self.lasting[tensor] = view(self.lasting[base], tensor.shape)
         self._links: dict[float, Linked] = {}  # by their `compiles_from`
+        self._awaited: Awaited | None = None  # the kernels of `latest`, while references stand in for them
+        self._stand_in: Linked | None = None
         self.latest = self._choose()
-        self.may_change = bool(tables.watched) or not compiling.is_settled
+        self.may_change = bool(tables.watched or self._awaited) or not compiling.is_settled
 
     def current(self) -> Linked:
         """For the forward pass that is about to run."""
@@ -68,6 +71,10 @@ class Linker:
             compiling.review()
         if self._links.get(compiling.threshold) is not self.latest:
             self.latest = self._choose()
+        if self._awaited and not self._awaited.are_due(compiling.seconds_on_references()):
+            self._stand_in = self._stand_in or self._link(replace(self.latest.context, compiles_from=math.inf))
+            return self._stand_in
+        self._awaited = self._stand_in = None
         return self.latest
 
     def follow_backlogs(self, may_link: bool) -> None:
@@ -80,7 +87,7 @@ class Linker:
             self._links.clear()
             self._tables.start()
             self.latest = self._choose()
-            self.may_change |= bool(self._tables.watched)
+            self.may_change |= bool(self._tables.watched or self._awaited)
         else:
             self.settled = list(readings.backlogs.values())
         self.backlogs_seen = changes
@@ -98,6 +105,7 @@ class Linker:
             self._links[threshold] = self._link(
                 replace(self._context, compiles_from=threshold, whole=self._tables.whole)
             )
+            self._awaited, self._stand_in = self._compiling.ask_for(self._links[threshold].tasks), None
         # Another link may have overwritten what this one keeps of a CSR matrix.
         for task in self._links[threshold].tasks:
             if task.steps and isinstance(task.steps[0], LendParts):

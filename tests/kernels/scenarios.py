@@ -25,7 +25,10 @@ def digest(names=("fm_b1024", "wide_deep_b1024")):
 
 def main(scenario):
     if scenario == "train":
-        print(digest(workloads.MODELS[2:] + workloads.OPERATORS), threading.active_count())
+        print(
+            digest(workloads.MODELS[2:] + workloads.OPERATORS),
+            1 + [thread.name for thread in threading.enumerate()].count("symrt"),
+        )
     elif scenario == "compile":
         logging.basicConfig(level=logging.DEBUG, stream=sys.stdout)  # which Numba must not flood
         matrix, table = mx.nd.ones((200, 30)).tostype("csr"), mx.nd.ones((30, 2))

@@ -14,7 +14,7 @@ import pytest
 from llvmlite import ir
 
 import symrt as mx
-from symrt.ops.cpu import generated, jit, traced
+from symrt.ops.cpu import cache, generated, processor, traced
 
 FOLDER = Path(generated.__file__).parent
 
@@ -62,11 +62,12 @@ def test_the_key_covers_every_file_that_writes_the_code(recipes):
 def test_another_process_compiles_them_without_numba_under_the_same_names(recipes, tmp_path, monkeypatch):
     monkeypatch.setenv("SYMRT_CACHE_DIR", str(tmp_path))
     program = (
-        "import pickle, sys; from symrt.ops.cpu import jit\n"
-        "assert all(map(jit.load, pickle.load(sys.stdin.buffer))) and 'numba' not in sys.modules"
+        "import pickle, sys; from symrt.ops.cpu import cache\n"
+        "assert all(cache.machine_code(one, cache.symbol_of(one)) for one in pickle.load(sys.stdin.buffer))\n"
+        "assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], input=pickle.dumps(recipes), check=True)
-    assert set(tmp_path.glob("*.kernel")) == set(map(jit._path, recipes))
+    assert {path.stem for path in tmp_path.glob("*.kernel")} == set(map(cache.symbol_of, recipes))
 
 
 def test_every_small_formula_of_a_large_program_has_a_kernel():
@@ -133,7 +134,7 @@ def test_traced_numbers_convert_as_numpy_does():
         for source, target in cases:
             array_of(target)[0] = array_of(source)[0]
         traced.builder().ret_void()
-    with llvm.create_mcjit_compiler(llvm.parse_assembly(str(code)), jit._machine()) as engine:
+    with llvm.create_mcjit_compiler(llvm.parse_assembly(str(code)), processor.target_machine()) as engine:
         ctypes.CFUNCTYPE(None)(engine.get_function_address("convert_all"))()
     for source, target in cases:
         assert target == source.astype(target.dtype), (source, target)

@@ -55,7 +55,7 @@ def test_other_sizes_bind_nothing_and_compile_nothing(monkeypatch):
     check(2000, 3)
     check(2000, 4)  # an axis other than the batch's becomes a symbol when it first changes
     monkeypatch.setattr(Program, "__init__", lambda *_: pytest.fail("bound again"))
-    monkeypatch.setattr(jit, "load", lambda recipe: pytest.fail(f"compiled {recipe.name}"))
+    monkeypatch.setattr(jit, "load", lambda recipe, *_: pytest.fail(f"compiled {recipe.name}"))
     for rows, bag in [(1, 2), (17, 9), (5000, 1), (2, 30), (2000, 3)]:
         check(rows, bag)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from symrt.ops.core.kernel import Call, tuned
 from symrt.ops.core.launch import Launch, Parts
 from symrt.ops.core.sizes import Size, estimate
@@ -22,15 +24,14 @@ _MULTIPLY_ADDS = 12  # in a unit of work
 _BLAS_FROM = 768  # a matrix with two sides this long outgrows the cache, and BLAS's blocking is then faster
 
 
-def _lanes(call: Call, width: Any) -> int:
+def _lanes(dtype: np.dtype, width: Any) -> int:
     """Six rows of sums must stay in registers."""
-    dtype = call.outputs[0].dtype
     return max(tiling(width, dtype, 256 if has_avx512() else 64)["LANES"], 32 // dtype.itemsize)
 
 
-def _kernel(call: Call, width: Any) -> Compiled:
-    lanes = _lanes(call, width)
-    return kernel("products", "matmul", call.outputs[0].dtype, LANES=lanes, ROOM=_RUN * lanes)
+def matmul_kernel(dtype: np.dtype, width: Any) -> Compiled:
+    lanes = _lanes(dtype, width)
+    return kernel("products", "matmul", dtype, LANES=lanes, ROOM=_RUN * lanes)
 
 
 def _accepts(call: Call, volume: Any) -> bool:
@@ -48,14 +49,18 @@ def tiled_product(call: Call) -> list[Launch] | None:
         return _by_rows(call, height, depth, width)
     if type(width) is Size:
         return None
-    tiles, work = -(-height // _BLOCK) * -(-width // _lanes(call, width)), height * depth * width
+    tiles, work = -(-height // _BLOCK) * -(-width // _lanes(out.dtype, width)), height * depth * width
     slabs = Parts(depth, _SLAB, min(-(-_ENOUGH_TILES // tiles), 64))
     target = out if count_of(slabs) == 1 else call.scratch((count_of(slabs) * height * width,), out.dtype)
     left = (1, height) if attrs.transpose_a else (depth, 1)
     right = (1, depth) if attrs.transpose_b else (width, 1)
     arguments = _BY_TILES, 0, slabs, height, depth, width, a, *left, b, *right, target
     launch = Launch(
-        _kernel(call, width), arguments, [target], slabs._replace(times=tiles), fraction(work, _MULTIPLY_ADDS)
+        matmul_kernel(out.dtype, width),
+        arguments,
+        [target],
+        slabs._replace(times=tiles),
+        fraction(work, _MULTIPLY_ADDS),
     )
     return [launch] if target is out else [launch, add_slabs(slabs, target, out, False)]
 
@@ -91,7 +96,10 @@ def _by_rows(call: Call, height: Any, depth: Any, width: Any) -> list[Launch]:
         1,
         out,
     )
-    return [*launches, Launch(_kernel(call, width), arguments, [out], height, work, height, [out] + [a] * is_plain)]
+    return [
+        *launches,
+        Launch(matmul_kernel(out.dtype, width), arguments, [out], height, work, height, [out] + [a] * is_plain),
+    ]
 
 
 @tuned("cpu", "batch_dot")
@@ -105,4 +113,4 @@ def product_of_each(call: Call) -> Launch | None:
     right = (1, depth) if attrs.transpose_b else (width, 1)
     arguments = _BY_MATRICES, 0, 1, height, depth, width, a, *left, b, *right, out
     work = fraction(volume + 12 * math.prod(a.dims) + 12 * math.prod(b.dims), _MULTIPLY_ADDS)
-    return Launch(_kernel(call, width), arguments, [out], math.prod(batch), work, batch[0], [a, b, out])
+    return Launch(matmul_kernel(out.dtype, width), arguments, [out], math.prod(batch), work, batch[0], [a, b, out])

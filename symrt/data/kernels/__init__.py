@@ -1,4 +1,4 @@
-"""The readers' compiled code. All but `codes`, `forms` and `scanning` are templates for ops/cpu/jit.py."""
+"""The readers' compiled code. All but `codes`, `forms`, `references` and `scanning` are templates for jit.py."""
 
 from __future__ import annotations
 
@@ -10,16 +10,34 @@ from typing import Any
 
 import numpy as np
 
-from symrt.ops.cpu.jit import kernel
+from symrt.ops.cpu.jit import Compiled, kernel
+from symrt.ops.cpu.waiting import Awaited
 
 _HERE = Path(__file__).parent
+_FOR_AN_ELEMENT = 3e-7  # seconds that a reference takes for each element of its arguments, roughly
+
+
+def reader_kernel(template: str, name: str, real: np.dtype | None = None, index: np.dtype | None = None) -> Compiled:
+    # A kernel is cached by its own source, so what it imports must show there too.
+    imported = zlib.crc32(b"".join((_HERE / name).read_bytes() for name in ("scanning.py", "codes.py", "forms.py")))
+    return kernel(_HERE / f"{template}.py", name, real, index, IMPORTED_SOURCES=imported)
 
 
 @functools.cache
 def compiled(
     template: str, name: str, real: np.dtype | None = None, index: np.dtype | None = None
 ) -> Callable[..., Any]:
-    """The function `name` of a template. It runs without the interpreter lock."""
-    # A kernel is cached by its own source, so what it imports must show there too.
-    imported = zlib.crc32(b"".join((_HERE / name).read_bytes() for name in ("scanning.py", "codes.py", "forms.py")))
-    return kernel(_HERE / f"{template}.py", name, real, index, IMPORTED_SOURCES=imported).run
+    """The function `name` of a template, which runs without the interpreter lock, or for now its reference."""
+    if (found := reader_kernel(template, name, real, index)).is_at_hand():
+        return found.run
+    from symrt.data.kernels.references import CLOSE, EXACT
+
+    if (reference := (EXACT | CLOSE).get(name)) is None:
+        return found.run
+    awaited = Awaited([found], is_exact=name in EXACT)
+
+    def run(*arguments: Any) -> Any:
+        seconds = _FOR_AN_ELEMENT * sum(one.size for one in arguments if isinstance(one, np.ndarray))
+        return (found.run if awaited.are_due(seconds) else reference)(*arguments)
+
+    return run

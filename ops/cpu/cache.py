@@ -1,0 +1,158 @@
+"""The folder that keeps kernels' machine code, and the orders by which processes share the work of making it.
+
+A kernel's file is named by a hash of all that it depends on, and starts with a hash of its content. So an edit never
+meets a stale binary, and a damaged one is compiled again.
+
+An order is a file that holds a recipe. Whoever compiles that kernel locks the file meanwhile, which is a *claim*. The
+system ends a claim with its process, so a crash blocks nobody.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from symrt.ops.cpu.processor import processor, target_machine
+from symrt.storage.atomic import atomic_write
+
+if CAN_CLAIM := sys.platform != "win32":
+    import fcntl
+
+_HERE = Path(__file__).parent
+_HASH_BYTES = 32
+_PATIENCE = 10  # seconds to wait for a claim, whose process may have been stopped
+
+
+class Recipe(NamedTuple):
+    """How any process makes a kernel's machine code: by `build(symbol, machine, *arguments)` of the module `builder`.
+
+    That returns an object file that defines `int32 symbol(int64 *result, void *unused, start, stop, block)`, which
+    returns 0. The `repr` of the arguments names the cached file, so it must say all about them, alike in every process.
+    """
+
+    name: str
+    builder: str  # it is imported only to compile
+    sources: tuple[str, ...]  # the files that decide the code, from this folder
+    arguments: tuple[Any, ...]
+
+
+def cache_folder() -> Path:
+    """$SYMRT_CACHE_DIR, or symrt/ in the user's cache folder."""
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("SYMRT_CACHE_DIR") or Path(base, "symrt")).absolute()
+
+
+def orders_folder() -> Path:
+    """Only processes of one installation, on one kind of processor, can fill each other's orders."""
+    digest = hashlib.sha256(f"{_environment(())}{sys.prefix}{_HERE}".encode(errors="replace")).hexdigest()
+    return cache_folder() / f"orders_{digest[:12]}"
+
+
+@functools.cache
+def _environment(sources: tuple[str, ...]) -> str:
+    import llvmlite
+
+    digest = hashlib.sha256(repr([llvmlite.__version__, sys.platform, object.__basicsize__, processor()]).encode())
+    for name in sources:
+        digest.update((_HERE / name).read_bytes())
+    return digest.hexdigest()
+
+
+def symbol_of(recipe: Recipe) -> str:
+    """The name of the kernel's function, of its file and of its order."""
+    digest = hashlib.sha256(f"{_environment(recipe.sources)}{recipe.arguments!r}".encode()).hexdigest()
+    return f"{recipe.name}_{digest[:24]}"
+
+
+def _path(symbol: str) -> Path:
+    return cache_folder() / f"{symbol}.kernel"
+
+
+def has(symbol: str) -> bool:
+    return os.access(_path(symbol), os.R_OK)
+
+
+def read(symbol: str) -> bytes | None:
+    try:
+        content = _path(symbol).read_bytes()
+    except OSError:
+        return None
+    return content[_HASH_BYTES:] if content[:_HASH_BYTES] == _seal(symbol, content[_HASH_BYTES:]) else None
+
+
+def write(symbol: str, code: bytes) -> None:
+    """The folder must exist."""
+    with atomic_write(_path(symbol)) as stream:
+        # Whoever can write to it can run code in this process. An image is often built and run by different users.
+        os.chmod(stream.name, 0o644)
+        stream.write(_seal(symbol, code) + code)
+
+
+def make_folder() -> None:
+    cache_folder().mkdir(parents=True, exist_ok=True, mode=0o755)
+
+
+def _seal(symbol: str, code: bytes) -> bytes:
+    return hashlib.sha256(symbol.encode() + code).digest()
+
+
+def build(recipe: Recipe, symbol: str) -> bytes:
+    return importlib.import_module(recipe.builder).build(symbol, target_machine(), *recipe.arguments)
+
+
+def machine_code(recipe: Recipe, symbol: str, waits: bool = True) -> bytes | None:
+    """From the cache, or newly compiled. Unless it `waits`, it is None while another process is compiling it."""
+    deadline = time.monotonic() + _PATIENCE
+    while (code := read(symbol)) is None:
+        with claim(orders_folder() / symbol) as order:
+            if order is not False or time.monotonic() > deadline:
+                return read(symbol) or _compile(recipe, symbol)
+        if not waits:
+            break
+        time.sleep(0.005)
+    return code
+
+
+def _compile(recipe: Recipe, symbol: str) -> bytes:
+    code = build(recipe, symbol)
+    with contextlib.suppress(OSError):  # without a cache, every process compiles
+        make_folder()
+        write(symbol, code)
+    return code
+
+
+def try_to_lock(stream: BinaryIO) -> bool:
+    """The lock lasts until every process that has this open file has closed it."""
+    try:
+        fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def claim(order: Path) -> Iterator[bytes | bool]:
+    """Gives the order's content, and removes it afterwards. Or False if another has it, or True if there is none."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stream = stack.enter_context(open(order, "r+b"))
+            content: bytes | bool = try_to_lock(stream) and stream.read()
+            if content is not False:
+                stream.truncate(0)  # so that a recipe that kills its process is not tried again
+                stack.callback(withdraw, order)
+        except OSError:
+            content = True
+        yield content
+
+
+def withdraw(order: Path) -> None:
+    with contextlib.suppress(OSError):
+        order.unlink()
