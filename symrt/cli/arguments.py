@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -33,6 +34,13 @@ def _setting(text: str) -> tuple[str, Any]:
         return name.replace("-", "_"), ast.literal_eval(value)
     except (ValueError, TypeError, SyntaxError, RecursionError):
         return name.replace("-", "_"), _WORDS.get(value.lower(), value)
+
+
+def _input(text: str) -> tuple[str, tuple[int, ...], str]:
+    found = re.fullmatch(r"(.+)=\(?([1-9]\d*(?:, ?[1-9]\d*)*),?\)?(?::(float(?:16|32|64)|int(?:8|32|64)|uint8))?", text)
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like data=1,1000 or ids=1,20:int64")
+    return found[1], tuple(map(int, found[2].split(","))), found[3] or "float32"
 
 
 def _add_pairs(command: argparse.ArgumentParser, flag: str, kind: Any, purpose: str) -> None:
@@ -81,6 +89,12 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     export = add("export", "write the model and its encoder as an ONNX file")
     export.add_argument("--output", "-o", required=True, metavar="ONNX", help="where to write it")
 
+    build = add("compile", "fill the kernel cache, so that no request of the model compiles anything")
+    build.add_argument("--epoch", type=int, metavar="N", help="MODEL is the prefix of a Module's checkpoint")
+    purpose = "with --epoch, an input as it is bound, such as ids=1,20:int64; may be repeated"
+    build.add_argument("--input", type=_input, action="append", default=[], metavar="NAME=SHAPE[:TYPE]", help=purpose)
+    build.add_argument("--quiet", "-q", action="store_true", help="show no summary")
+
     options = parser.parse_args(words)
     _check(commands.choices[options.command], options)
     return options
@@ -99,6 +113,8 @@ def _check(command: argparse.ArgumentParser, options: argparse.Namespace) -> Non
             command.error(f"--set {name} cannot be used with --resume, which holds no rows out")
     if "no_labels" in given and "libsvm" not in given:
         command.error("--no-labels is for --libsvm; a table needs no labels to be predicted")
+    if options.command == "compile" and (options.epoch is None) == bool(options.input):
+        command.error("a checkpoint needs both --epoch and --input, and any other model needs neither")
     if hasattr(options, "label") and not given & {"label", "libsvm"}:
         command.error("name the column to predict with --label")
     for flag, others in {"libsvm": ("label", "weight", "role", "keep"), "resume": ("task", "role", "eval")}.items():

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
+import symrt as mx
 from symrt.cli import main
 from symrt.models import Encoder, SparseClassifier, SparseRegressor, load
 
@@ -210,3 +211,20 @@ def test_libsvm_lines_need_no_labels_to_be_predicted(run, weight, read):
     Path("new").write_text("1:1\n2,3 3:1\n")
     assert "row 2" in run("predict model new --libsvm --no-labels", 1)
     assert "multilabel" not in run("score model new --libsvm", 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "cause"),
+    [
+        ("absent.model", 1, "absent.model"),
+        ("rows.csv", 1, "rows.csv"),
+        ("net --epoch 1", 2, "both --epoch and --input"),
+        ("net --epoch 1 --input data=1,x", 2, "is not like"),
+        ("net --epoch 2 --input data=1,3", 1, "net-0002"),
+        ("net --epoch 1 --input x=1,3", 1, "inputs are data"),
+    ],
+)
+def test_compile_names_what_is_wrong(run, line, code, cause):
+    symbol = mx.sym.dot(mx.sym.Variable("data"), mx.sym.Variable("weight", shape=(3, 1)))
+    mx.model.save_checkpoint("net", 1, symbol, {"weight": mx.nd.ones((3, 1))}, {})
+    assert cause in run(f"compile {line}", code)
