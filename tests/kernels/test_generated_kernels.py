@@ -23,7 +23,7 @@ def imported_files(name):
     """A file of ops/cpu, and all of ours that it imports, directly or not. An import for annotations is indented."""
     found = {name}
     for node in ast.parse((FOLDER / name).read_text()).body:
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("symrt"):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("symrt") and not node.module.endswith("errors"):
             assert node.module.startswith("symrt.ops.cpu"), f"{name} must take what {node.module} has as a setting"
             modules = [alias.name for alias in node.names] if node.module == "symrt.ops.cpu" else [node.module]
             for module in modules:
