@@ -10,6 +10,7 @@ import numpy as np
 
 PAIR_FACTOR = 2**31  # A key is the first id times this, plus the second. A single id is paired with itself.
 LOG_SCALE = 3.0  # It brings the logarithms of counts near the other inputs.
+IS_FRESH = "means_are_fresh"  # the input that is 1 for the rows which may train the layers that read the means
 _FOLDS = 32
 _MOST_FIELDS, _MOST_PAIRS = 16, 12
 _MOST_KEYS = 2**21
@@ -81,7 +82,7 @@ class LabelMeans:
 
     def after(
         self, ids: np.ndarray, targets: np.ndarray, weights: np.ndarray, first_ids: np.ndarray | None = None
-    ) -> tuple[Self, np.ndarray]:
+    ) -> tuple[Self, dict[str, np.ndarray]]:
         """The means with these rows too, which must be in random order, and the inputs to train on the rows with.
 
         A row must not see its own label. Nor should it see all but its own, since a network that has learned the whole
@@ -89,6 +90,8 @@ class LabelMeans:
 
         Rows that may have been given before come with `first_ids`, which they would have had before vocabularies grew.
         One that is like earlier rows does not see them, and is not counted again, unless there are many such.
+        Either way its means still depend on what may be its own label, so the layers that read them must not learn
+        from it.
         """
         own = np.column_stack([np.ones(len(ids)), weights, targets * weights[:, None]])
         row_keys, twins, first_twins = _row_keys(ids), np.zeros_like(own), np.zeros_like(own)
@@ -107,7 +110,9 @@ class LabelMeans:
             keys.append(distinct)
             sums.append(added)
         totals, rows = self.totals.plus(np.concatenate(keys), np.vstack(sums)), self.rows.plus(row_keys, own)
-        return replace(self, totals=totals, rows=rows), inputs.reshape(len(ids), self.width)
+        is_fresh = (twins[:, :1] + first_twins[:, :1] == 0).astype(np.float32)
+        means = replace(self, totals=totals, rows=rows)
+        return means, {"means": inputs.reshape(len(ids), self.width), IS_FRESH: is_fresh}
 
     def to_state(self) -> dict[str, Any]:
         return {"pairs": self.pairs, "totals": vars(self.totals), "rows": vars(self.rows)}

@@ -17,6 +17,7 @@ from symrt.models.encoded import Encoded, batches_of, count_of, taken
 from symrt.models.encoder import Encoder
 from symrt.models.errors import BadType, BadValue, Diverged
 from symrt.models.inputs import Inputs
+from symrt.models.label_means import IS_FRESH
 from symrt.models.objectives import Objective
 from symrt.models.shares import Occurrences
 
@@ -57,10 +58,14 @@ class Learner:
         inputs, no_rows = Inputs(encoder, objective.outputs, factors), _no_rows(encoder)
         with mx.name.NameManager():
             scores = _checked_scores(network(inputs), no_rows, objective.outputs)
+            bias = sym.Variable("base_bias", shape=(objective.outputs,))
             if encoder.label_means:
-                scores = scores + networks.of_label_means(objective.outputs)
-            scores = scores + sym.Variable("base_bias", shape=(objective.outputs,))
-            heads = [objective.loss(scores, *map(sym.Variable, _LABELS))]
+                term, is_fresh = networks.of_label_means(objective.outputs), sym.Variable(IS_FRESH)
+                trained = scores + term * is_fresh + sym.BlockGrad(term) * (1 - is_fresh) + bias
+                scores = scores + term + bias
+            else:
+                trained = scores = scores + bias
+            heads = [objective.loss(trained, *map(sym.Variable, _LABELS))]
             if (penalty := inputs.penalty(*penalties)) is not None:
                 heads.append(sym.MakeLoss(penalty))
             learner = cls(
@@ -170,7 +175,8 @@ class Learner:
 
 
 def _no_rows(encoder: Encoder) -> Encoded:
-    return taken(Occurrences(encoder, False, rows=1).with_shares(encoder.no_rows()), slice(0))
+    rows = taken(Occurrences(encoder, False, rows=1).with_shares(encoder.no_rows()), slice(0))
+    return rows | {IS_FRESH: np.zeros((0, 1), np.float32)}
 
 
 def _with_heights(symbol: Any, heights: dict[str, int]) -> Any:

@@ -51,7 +51,7 @@ class Variants:
             if means is None:
                 means = self._empty_means[number_ids] = LabelMeans.chosen_on(ids, targets)
             means, inputs = means.after(ids, targets, block["sample_weight"])
-            store.add(block | {"means": inputs})
+            store.add(block | inputs)
         self._with_means[number_ids] = encoder.with_label_means(means), replace(self.trainer, store=store)
 
 
@@ -73,4 +73,4 @@ def counted(encoder: Encoder, rows: Encoded, objective: Objective) -> tuple[Enco
             column[column >= start + encoding.size] = start + UNKNOWN
     targets = objective.targets(rows["label"])
     means, inputs = encoder.label_means.after(rows["ids"], targets, rows["sample_weight"], first_ids)
-    return encoder.with_label_means(means), rows | {"means": inputs}
+    return encoder.with_label_means(means), rows | inputs

@@ -37,7 +37,7 @@ def test_the_inputs_are_plain_sums_over_the_other_folds_and_the_earlier_rows():
 
     place = np.arange(300) - 200
     want = [list(plain(row, (place < 0) | (place % 32 != place[row] % 32))) for row in range(200, 300)]
-    np.testing.assert_allclose(inputs, want, atol=1e-5)
+    np.testing.assert_allclose(inputs["means"], want, atol=1e-5)
     np.testing.assert_allclose(means.inputs(ids[:9]), [list(plain(row, True)) for row in range(9)], atol=1e-5)
 
 
@@ -100,5 +100,20 @@ def test_a_row_that_comes_again_sees_nothing_of_its_label_through_its_twins():
     for own in (-1, 1):
         targets = np.array([[own], [1], [-1], [1], [-1]], float)
         means, _ = LabelMeans.chosen_on(ids, targets).after(ids, targets, weights)
-        seen.append(means.after(ids, targets, weights, first_ids=ids)[1][0])
+        seen.append(means.after(ids, targets, weights, first_ids=ids)[1]["means"][0])
     np.testing.assert_allclose(*seen, atol=1e-6)
+
+
+@pytest.mark.parametrize("users", [12, 40])
+def test_heavy_rows_that_come_again_teach_no_more_than_without_means(users):
+    """With 12 users a row has many twins, and with 40 a few. Means that showed its label would change its loss."""
+    rng = np.random.default_rng(0)
+    frame = {name: words(rng.integers(0, n, 1500)) for name, n in (("a", users), ("b", users // 4), ("c", 3))}
+    examples, losses = (frame, rng.integers(0, 2, 1500)), []
+    weights = rng.lognormal(sigma=2, size=1500)
+    for has_means in (False, True):
+        model = SparseClassifier(**MEANS | {"l2": 10, "label_means": has_means}).fit(*examples, weights)
+        for _ in range(12):
+            model.partial_fit(*examples, sample_weight=weights)
+        losses.append(model.evaluate(*examples, weights)["log_loss"])
+    assert losses[1] == pytest.approx(losses[0], abs=0.01)
