@@ -133,7 +133,7 @@ class Encoder:
         roles = {name: profile.role() for name, profile in profiles.items()}
         times = {name: reading for name, role in roles.items() if (reading := profiles[name].time_reading(role))}
         surveys = {
-            name: survey_for(profiles[name], role, name in times, self._settings, is_first_part)
+            name: survey_for(profiles[name], role, times.get(name), self._settings, is_first_part)
             for name, role in roles.items()
         }
         for frame in frames():

@@ -74,9 +74,9 @@ _PARAMETERS = """
     early_stopping : bool or "auto"
         Whether to hold rows out, by which to stop and to search. "auto" does from 500 rows on, or if `hold_out` or
         `scoring` is set.
-    hold_out : {"auto", "random", "latest", "latest:COLUMN", "mixed", "mixed:COLUMN", "last", "groups:COLUMN"}
-        Which rows: the latest by a column, half those and half random ones, the table's last, or all that share some
-        values of a column. "auto" is "mixed" if there is a column of dates, and otherwise "random".
+    hold_out : {"auto", "random", "latest", "latest:COLUMN", "last", "groups:COLUMN"}
+        Which rows: the latest by a column, the table's last, or all that share some values of a column. "auto" is
+        "latest" if there is a column of dates, and otherwise "random".
     scoring : str or scorer
         What the held-out rows judge by: "loss", the name of a scikit-learn scorer, or a result of `make_scorer`.
     validation_fraction : float
@@ -293,13 +293,19 @@ class SparseEstimator(BaseEstimator):
             ax = matplotlib.pyplot.subplots()[1]
         measure = "score" if "score" in curve else "loss"
         ax.plot(curve["epochs"], curve[measure], marker=".", label=self.choice_["model"])
+        if "levelled" in curve:
+            ax.plot(curve["epochs"], curve["levelled"], marker=".", label=f"{self.choice_['model']}, levelled")
+            ax.legend()
         ax.axvline(self.choice_["epochs"], color="gray", linestyle=":")
         ax.set(xlabel="epochs", ylabel=f"held-out {measure}")
         return ax
 
     @property
     def learning_curve_(self) -> dict[str, np.ndarray]:
-        """The chosen candidate's held-out `loss` after each of `epochs`, and its `score` if `scoring` is set."""
+        """The chosen candidate's held-out `loss` after each of `epochs`, and its `score` if `scoring` is set.
+
+        For the latest rows there is also `levelled`, which is what chose: the same, less each period's shared error.
+        """
         check_is_fitted(self)
         checks = self._fitted.curve
         return {name: np.array([check[name] for check in checks]) for name in checks[0]} if checks else {}

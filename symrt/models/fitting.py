@@ -122,7 +122,8 @@ class Fit:
 
         outcomes, learner = {}, None
         if held_out:
-            judge, encoder = Judge(objective, held_out, settings.scoring), variants.encoder
+            judge = Judge(objective, held_out, settings.scoring, hold_out.periods() if hold_out else ())
+            encoder = variants.encoder
             # A training row's means come from its future too, which a row in use does not have.
             tries_means = suits_means(encoder, objective) and not (hold_out and hold_out.is_by_time)
             search = Search(settings, encoder, store.values, tries_means, judge, attempt)

@@ -11,55 +11,50 @@ from symrt.data.hashing import keys_of
 from symrt.models.categories import UNKNOWN, Vocabulary
 from symrt.models.encoded import Encoded, count_of, joined, taken
 from symrt.models.encoder import Encoder
-from symrt.models.encodings import Binned
+from symrt.models.encodings import Binned, Scaled
 from symrt.models.errors import BadValue
 from symrt.models.timing import TimeProfile, TimeReading
 
 RANK = "rank"  # the key under which encoded rows bring their ranks to `HoldOut.split`
 _NEVER = -np.inf
+_MOST_PERIODS, _LEAST_ROWS_A_PERIOD = 8, 50
 
 
 def parsed(hold_out: Any) -> tuple[str, str]:
     """The method and the column, which may be blank."""
     method, _, column = hold_out.partition(":") if isinstance(hold_out, str) else ("", "", "")
-    if method not in (("latest", "mixed", "groups") if column else ("auto", "random", "latest", "mixed", "last")):
+    if method not in (("latest", "groups") if column else ("auto", "random", "latest", "last")):
         raise BadValue(
-            "hold_out must be 'auto', 'random', 'last', 'latest', 'mixed', 'latest:COLUMN', 'mixed:COLUMN' or "
-            f"'groups:COLUMN', not {hold_out!r}"
+            f"hold_out must be 'auto', 'random', 'last', 'latest', 'latest:COLUMN' or 'groups:COLUMN', not {hold_out!r}"
         )
     return method, column
 
 
 class HoldOut:
-    """Holds out the `wanted` rows of highest rank, among `count` that come in parts. Only those stay in memory.
-
-    "mixed" takes half of them by chance. The latest rows alone are one period, whose accidents would choose the model.
-    """
+    """Holds out the `wanted` rows of highest rank, among `count` that come in parts. Only those stay in memory."""
 
     def __init__(self, method: str, column: str, encoder: Encoder, wanted: int, count: int, rng: np.random.Generator):
-        self._method, self._column = method, column
-        self._by_rank = wanted - wanted // 2 if method == "mixed" else wanted
-        self._chance = (wanted - self._by_rank) / (count - self._by_rank)
+        self._method, self._column, self._wanted = method, column, wanted
         self._reading: TimeReading | None = encoder.times.get(column)
         self._chosen = np.sort(rng.choice(count, wanted, replace=False)) if method == "random" else np.zeros(0, int)
         self._rng = rng if method == "random" else np.random.default_rng(rng.integers(2**63))
         self._salt = np.uint64(0 if method == "random" else rng.integers(2**63) | 1)
-        self.is_by_time = method in ("latest", "mixed", "last")
+        self.is_by_time = method in ("latest", "last")
         self._seen, self._has_trained = 0, False
         self._held: list[Encoded] = []
 
     @classmethod
     def of(cls, hold_out: str, encoder: Encoder, wanted: int, count: int, rng: np.random.Generator) -> Self:
         method, column = parsed(hold_out)
-        if method in ("auto", "latest", "mixed") and not column:
+        if method in ("auto", "latest") and not column:
             column = _time_of_events(encoder)
             if method != "auto" and not column:
                 raise BadValue(
-                    f"hold_out={method!r} found no column of three or more dates; name one of times or numbers, as in "
-                    f"'{method}:day', or pass 'last' if the rows are in order of time"
+                    "hold_out='latest' found no column of three or more dates; name one of times or numbers, as in "
+                    "'latest:day', or pass 'last' if the rows are in order of time"
                 )
             if method == "auto":
-                method = "mixed" if column else "random"
+                method = "latest" if column else "random"
         return cls(method, column, encoder, wanted, count, rng)
 
     def __str__(self) -> str:
@@ -107,6 +102,16 @@ class HoldOut:
             )
         return held
 
+    def periods(self) -> list[np.ndarray]:
+        """The places among `rows()` of about equally many rows in each stretch of time. A moment is never cut."""
+        if not self.is_by_time:
+            return []
+        times = np.concatenate([rows[RANK] for rows in self._held])
+        if not (count := min(len(times) // _LEAST_ROWS_A_PERIOD, _MOST_PERIODS)):
+            return []
+        numbers = np.sort(times).searchsorted(times) * count // len(times)
+        return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
+
     def as_newcomers(self, rows: Encoded, encoder: Encoder, counts: np.ndarray | None) -> Encoded:
         """The held-out rows, as an encoder of the training rows alone would give them. `counts` are those rows' ids'.
 
@@ -124,12 +129,12 @@ class HoldOut:
         return rows | {"ids": ids}
 
     def _highest(self, ranks: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        highest = np.lexsort((chances, ranks))[-self._by_rank :]
+        highest = np.lexsort((chances, ranks))[-self._wanted :]
         if self._method == "groups":
             return ranks >= ranks[highest].min(initial=np.inf)
         is_held = np.zeros(len(ranks), bool)
         is_held[highest] = True
-        return (is_held | (chances < self._chance)) & (ranks > _NEVER)
+        return is_held & (ranks > _NEVER)
 
 
 def _unranked(rows: Encoded) -> Encoded:
@@ -138,9 +143,11 @@ def _unranked(rows: Encoded) -> Encoded:
 
 def _time_of_events(encoder: Encoder) -> str:
     """Of several columns of dates, the latest on average: a birth or a sign-up comes before the event."""
-    means = {
-        scaled.column: scaled.mean
-        for scaled in encoder.scaled
-        if scaled.column in encoder.times and encoder.times[scaled.column].has_date
-    }
-    return max(means, key=means.__getitem__, default="")
+    means = {}
+    for encoding in encoder.encodings:
+        if isinstance(encoding, Scaled):
+            means[encoding.column] = encoding.mean
+        elif isinstance(encoding, Binned) and len(encoding.edges) > 1:
+            means[encoding.column] = encoding.edges.mean()
+    dated = [name for name, reading in encoder.times.items() if reading.has_date and name in means]
+    return max(dated, key=means.__getitem__, default="")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +16,19 @@ from symrt.models.errors import BadValue
 from symrt.models.objectives import Classes, Objective
 
 _TOLERANCE = 2e-4  # To lower the loss by a smaller part of it does not count as doing better.
+_PART_AS_MADE = 0.01  # Levels still count a little, and so decide where nothing else tells models apart.
 
 
 @dataclass
 class Verdict:
-    """`losses` are those of the held-out rows, times their weights. `score` is the scorer's, if there is one."""
+    """`losses` are those of the held-out rows, times their weights. `score` is the scorer's, if there is one.
+
+    If they are those of levelled predictions, `as_made` is the verdict on the predictions themselves.
+    """
 
     losses: np.ndarray
     score: float | None = None
+    as_made: Verdict | None = None
 
     @property
     def loss(self) -> float:
@@ -35,6 +40,8 @@ class Verdict:
         return self.loss if self.score is None else -self.score
 
     def described(self) -> dict[str, float]:
+        if self.as_made:
+            return self.as_made.described() | {"levelled": self.loss if self.score is None else self.score}
         return {"loss": self.loss} if self.score is None else {"loss": self.loss, "score": self.score}
 
 
@@ -52,11 +59,16 @@ def scorer_of(scoring: Any) -> Callable[..., float] | None:
 
 
 class Judge:
-    """Gives verdicts on predictions for `rows`."""
+    """Gives verdicts on predictions for `rows`.
 
-    def __init__(self, objective: Objective, rows: Encoded, scoring: Any) -> None:
+    `periods` are the places of the rows of each stretch of time, if they are the latest. A period's rows share one
+    surprise, which counts as thousands of errors and would choose whichever model happens to lean its way. So its
+    predictions are *levelled*: moved together to where they suit its labels.
+    """
+
+    def __init__(self, objective: Objective, rows: Encoded, scoring: Any, periods: Sequence[np.ndarray] = ()) -> None:
         self._objective, self._labels, self._scorer = objective, rows["label"], scorer_of(scoring)
-        self._scoring = scoring
+        self._scoring, self._periods = scoring, periods
         self._weights = rows["sample_weight"] / rows["sample_weight"].mean()
         # This also finds a scorer that does not suit the labels, before any training.
         self._of_constant = self.verdict(np.tile(objective.first_prediction(), (count_of(rows), 1)))
@@ -70,10 +82,17 @@ class Judge:
         return max(_TOLERANCE * abs(verdict.cost), self._objective.least_gain * gained)
 
     def verdict(self, predictions: np.ndarray) -> Verdict:
-        losses = self._objective.row_losses(predictions, self._labels) * self._weights
-        if self._scorer is None or not np.isfinite(losses).all():
-            return Verdict(losses)
-        return Verdict(losses, self._score(self._scorer, self._objective.decode(predictions)))
+        as_made = self._plain_verdict(predictions)
+        if not self._periods or not np.isfinite(as_made.cost):
+            return as_made
+        levelled = predictions.astype(np.float64)
+        for rows in self._periods:
+            levelled[rows] = self._objective.levelled(levelled[rows], self._labels[rows], self._weights[rows])
+        verdict = self._plain_verdict(levelled)
+        losses, score = verdict.losses + _PART_AS_MADE * (as_made.losses - verdict.losses), verdict.score
+        if score is not None and as_made.score is not None:
+            score += _PART_AS_MADE * (as_made.score - score)
+        return Verdict(losses, score, as_made)
 
     def is_better(self, verdict: Verdict, other: Verdict) -> bool:
         if not np.isfinite(other.cost):
@@ -87,6 +106,12 @@ class Judge:
         with np.errstate(invalid="ignore"):
             gains = other.losses - verdict.losses
             return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+
+    def _plain_verdict(self, predictions: np.ndarray) -> Verdict:
+        losses = self._objective.row_losses(predictions, self._labels) * self._weights
+        if self._scorer is None or not np.isfinite(losses).all():
+            return Verdict(losses)
+        return Verdict(losses, self._score(self._scorer, self._objective.decode(predictions)))
 
     def _score(self, scorer: Callable[..., float], predictions: np.ndarray) -> float:
         objective, weights = self._objective, self._weights

@@ -22,6 +22,7 @@ _LEAST_REACH = 2000.0  # a thousand standard deviations
 _LEAST_LOG = -20.0  # of a prediction over the mean label
 _MOST_TARGET = 5.0  # standard deviations
 _SAMPLE_SIZE = 20_000
+_LEVELLING_ROUNDS = 4
 
 
 @dataclass
@@ -90,6 +91,15 @@ class Classes:
     def row_losses(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return -np.log(np.maximum(self.decode(predictions)[np.arange(len(labels)), labels.astype(int)], 1e-7))
 
+    def levelled(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The predictions, with the bias that suits these rows. One more row of each class keeps that finite."""
+        probabilities, factors = self.decode(predictions), np.ones(len(self.classes))
+        wanted = np.bincount(labels.astype(int), weights, len(self.classes))
+        for _ in range(_LEVELLING_ROUNDS):
+            found = (weights / (probabilities @ factors)) @ probabilities * factors
+            factors *= (wanted + 1) / (found + 1)
+        return (probabilities * factors / (probabilities @ factors)[:, None])[:, -self.outputs :]
+
     def to_state(self) -> dict[str, Any]:
         return vars(self) | {"classes": self.classes.tolist(), "dtype": self.classes.dtype.str}
 
@@ -152,6 +162,10 @@ class Quantity:
     def row_losses(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.square((predictions[:, 0].astype(np.float64) - labels) * self.unit)
 
+    def levelled(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The predictions, with the bias that suits these rows."""
+        return predictions + np.average(labels - predictions[:, 0], weights=weights)
+
     def to_state(self) -> dict[str, Any]:
         return dict(vars(self))
 
@@ -169,6 +183,10 @@ class Quantile(Quantity):
 
     def row_losses(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return self.losses(self.as_given(labels), self.decode(predictions))
+
+    def levelled(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        errors = labels - predictions[:, 0]
+        return predictions + np.quantile(errors, self.quantile, weights=weights, method="inverted_cdf")
 
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         errors = y - predicted
@@ -220,6 +238,12 @@ class Tweedie(Quantity):
 
     def row_losses(self, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return self.losses(self.as_given(labels), self.decode(predictions))
+
+    def levelled(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """One more row at the mean keeps the bias finite."""
+        means = self.decode(predictions) / self.mean
+        shares = weights * means ** (1 - self.power)
+        return predictions + np.log((shares @ labels + 1) / (shares @ means + 1)) / self.log_unit
 
     def losses(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """The deviance of each label from its predicted mean."""

@@ -14,8 +14,10 @@ from symrt.models.counting import NumberSample, ValueCounter
 from symrt.models.encodings import DAY, Bag, Binned, Calendar, Encoding, Scaled, Vector
 from symrt.models.errors import BadValue
 from symrt.models.roles import CATEGORIES, NUMBERS, Profile
+from symrt.models.timing import TimeReading
 
 _LEAST_REPEATS = 3  # How often its values occur on average, if a column of whole numbers may hold ids.
+_LEAST_SPAN_OF_A_TREND = 2 * 365 * DAY  # Over less, a slope may be a season's, which would go on for ever.
 
 
 class Settings(NamedTuple):
@@ -42,12 +44,14 @@ class Survey:
         return 1.0
 
 
-def survey_for(profile: Profile, role: str, is_time: bool, settings: Settings, is_first_part: bool) -> Survey:
+def survey_for(
+    profile: Profile, role: str, time: TimeReading | None, settings: Settings, is_first_part: bool
+) -> Survey:
     if role == "vector":
         return VectorSurvey(profile)
     if role in NUMBERS or role == "time":
-        return NumberSurvey(profile, role, settings, is_first_part)
-    return CategorySurvey(profile, role, is_time, settings)
+        return NumberSurvey(profile, role, time is not None and time.has_date, settings, is_first_part)
+    return CategorySurvey(profile, role, time is not None, settings)
 
 
 class CategorySurvey(Survey):
@@ -109,8 +113,8 @@ class CategorySurvey(Survey):
 class NumberSurvey(Survey):
     """For numbers and times. After a first part, later rows may vary in ways that it does not."""
 
-    def __init__(self, profile: Profile, role: str, settings: Settings, is_first_part: bool) -> None:
-        self._is_first_part = is_first_part
+    def __init__(self, profile: Profile, role: str, has_dates: bool, settings: Settings, is_first_part: bool) -> None:
+        self._has_dates, self._is_first_part = has_dates, is_first_part
         self._name, self._role, self._bins, self._sample = profile.name, role, settings.bins, NumberSample()
         self._ids = CategorySurvey(profile, role, False, settings) if profile.may_hold_ids else None
 
@@ -122,8 +126,10 @@ class NumberSurvey(Survey):
     def encodings(self) -> list[Encoding]:
         name, sample = self._name, self._sample.numbers
         chosen: list[Encoding] = [] if self._role == "scaled" else [Binned.fit(name, sample, self._bins)]
-        outruns_bins = self._is_first_part or len(np.unique(sample)) > 2
-        if self._role == "scaled" or (self._role != "binned" and outruns_bins):
+        has_slope = len(np.unique(sample)) > 2
+        if has_slope and self._role == "time" and self._has_dates:
+            has_slope = bool(np.ptp(np.quantile(sample, [0.005, 0.995])) >= _LEAST_SPAN_OF_A_TREND)
+        if self._role == "scaled" or (self._role != "binned" and (has_slope or self._is_first_part)):
             chosen.append(Scaled.fit(name, sample))
         if self._role == "time":
             has_hours = self._is_first_part or (sample % DAY).any()

@@ -1,13 +1,18 @@
 """Which rows judge a fit, what they judge by, and the curve that they leave."""
 
+import functools
 import io
 
 import numpy as np
 import pytest
+import scipy.optimize
+import scipy.special
 
 import symrt as mx
 from symrt.data.frames import frame_of
+from symrt.data.sources import column_of
 from symrt.models import Encoder, holding_out, load
+from symrt.models.judging import Judge
 from tests.models.tables import clicks, draw, pd, words
 
 from sklearn import metrics  # isort: skip
@@ -37,7 +42,7 @@ def held_out_by(rows=LOG, **settings):
 @pytest.mark.parametrize(
     ("settings", "name"),
     [
-        ({"hold_out": "latest"}, "latest:at"),
+        ({}, "latest:at"),
         ({"hold_out": "latest:day"}, "latest:day"),
         ({"hold_out": "latest:at", "columns": {"at": "drop"}}, "latest:at"),
     ],
@@ -49,10 +54,55 @@ def test_the_latest_rows_are_held_out(settings, name, tmp_path):
         assert found == name and (is_held == (DAYS >= 480)).all()
 
 
-def test_by_default_half_are_the_latest_and_half_are_random():
-    is_held, name = held_out_by()
-    assert name == "mixed:at" and is_held[DAYS >= 540].all()
-    assert 40 < is_held[DAYS < 540].sum() < 80 and 220 < DAYS[is_held & (DAYS < 540)].mean() < 320
+def test_a_surprise_that_the_latest_rows_share_does_not_choose_the_model():
+    """They all suit the labels' mean best, so the least that a model learns of its shops, the less it errs on them."""
+    rng, is_late = np.random.default_rng(0), np.arange(2000) >= 1600
+    is_dear = ~is_late & (rng.random(2000) < 0.8)
+    shops = np.where(is_dear, 2, rng.integers(0, 2, 2000))
+    y = np.array([0, 2, 5])[shops] + 3.2 * is_late + rng.normal(0, 0.1, 2000)
+    model = SparseRegressor(**ONE | {"l2": "auto", "hold_out": "last", "refit": True}).fit({"shop": words(shops)}, y)
+    best = min(model.candidates_, key=lambda one: one["levelled"])
+    assert model.choice_["l2"] < 20 and best["levelled"] < 0.2 and best["loss"] > 8
+
+
+@pytest.mark.parametrize(
+    ("estimator", "settings"),
+    [
+        (SparseRegressor, {}),
+        (SparseRegressor, {"loss": "quantile", "quantile": 0.8}),
+        (SparseRegressor, {"loss": "tweedie"}),
+        (SparseClassifier, {}),
+    ],
+)
+def test_each_period_is_levelled_by_the_bias_that_suits_it_best(estimator, settings):
+    rng = np.random.default_rng(0)
+    y, weights = rng.binomial(2, np.repeat([0.2, 0.7], 500)), rng.lognormal(size=1000)
+    survey = estimator(**settings)._new_survey(None, None)
+    survey.add(column := column_of("y", y), weights)
+    objective, periods = survey.objective(weights.mean()), np.arange(1000).reshape(2, 500)
+    rows = {"label": objective.encode(column), "sample_weight": weights}
+    scores, link = rng.normal(0, 0.5, (1000, objective.outputs)), np.asarray
+    if estimator is SparseClassifier:
+        link = functools.partial(scipy.special.softmax, axis=1)
+
+    def loss(bias, places):
+        return objective.row_losses(link(scores[places] + bias), rows["label"][places]) @ weights[places]
+
+    first = np.full(objective.outputs, 0.3)
+    least = sum(scipy.optimize.minimize(loss, first, (one,), "Nelder-Mead").fun for one in periods)
+    found = Judge(objective, rows, "loss", list(periods)).verdict(link(scores)).described()
+    assert found["levelled"] == pytest.approx(0.99 * least / weights.sum() + 0.01 * found["loss"], rel=1e-3)
+    assert found["loss"] == pytest.approx(loss(0, slice(None)) / weights.sum())
+
+
+@pytest.mark.parametrize(
+    ("days", "role", "goes_on"), [(600, "time", False), (900, "time", True), (600, "number", True)]
+)
+def test_a_slope_goes_on_only_if_it_cannot_be_a_season(days, role, goes_on):
+    times = pd.Timestamp("2000-01-01") + pd.to_timedelta(np.arange(days), "D")
+    model = SparseRegressor(columns={"at": role}, **ONE | {"refit": True}).fit({"at": times}, np.arange(days))
+    soon, later = model.predict({"at": pd.to_datetime(["2003-03-03", "2008-03-03"])})  # two Mondays
+    assert later > soon + 10 if goes_on else later == pytest.approx(soon)
 
 
 def test_the_last_rows_random_rows_and_whole_groups():
@@ -63,7 +113,7 @@ def test_the_last_rows_random_rows_and_whole_groups():
     assert 120 <= first.sum() < 160 and not set(LOG.shop[first]) & set(LOG.shop[~first]) and (first != second).any()
 
 
-@pytest.mark.parametrize("method", ["random", "last", "latest", "mixed", "groups:shop"])
+@pytest.mark.parametrize("method", ["random", "last", "latest", "groups:shop"])
 def test_parts_give_the_rows_that_the_whole_gives(method):
     log = LOG.assign(at=LOG["at"].str[:7].where(DAYS % 9 > 0) + "-01")  # with ties and gaps
     encoder, found = Encoder().fit(log), []
