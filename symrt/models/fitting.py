@@ -78,6 +78,7 @@ class Fit:
     """One call of `fit` or `partial_fit`. `settings` is the estimator, whose parameters have been checked."""
 
     def __init__(self, settings: Any, examples: Examples, context: Any, seed: int) -> None:
+        mx.base.wait_for_kernels()
         self._settings, self._examples, self._context, self._seed = settings, examples, context, seed
         self._rng, self.label_dtype = np.random.default_rng(seed), examples.label_dtype
 
