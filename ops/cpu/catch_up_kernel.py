@@ -43,7 +43,7 @@ def catch_up(
     later ones. That last loop waits for memory, so the shorter it is, the more rows are on their way at once.
     """
     whole, size, now = Span(lanes, lanes), lanes if exact else width, clock[0]
-    factor_numbers, numbers = read_constants(factor_constants), read_constants(constants, lanes)
+    factor_numbers, numbers = read_constants(factors, factor_constants), read_constants(results, constants, lanes)
     rows, times, spare = simd.on_stack(ids, _LISTED), simd.on_stack(stamps, _LISTED), simd.on_stack(stamps, 1)
     found = [simd.on_stack(arrays[0], _LISTED) for _ in factors.results]
     spare[0] = now
@@ -112,7 +112,8 @@ def note_step(
     block: int,
     least: float,
 ) -> None:
-    numbers, rates, now, entries = read_constants(constants), [settings[0], settings[1]], clock[0], len(identity)
+    numbers, rates = read_constants(advanced, constants), [settings[0], settings[1]]
+    now, entries = clock[0], len(identity)
     current = now // block
     for place in (current, block + now):
         for entry, value in enumerate(identity):

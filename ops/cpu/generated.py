@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,51 +15,50 @@ from symrt.storage.buffers import Buffer
 
 _SHARED_SOURCES = ("generator.py", "processor.py", "simd.py", "traced.py", "vector_math.py")
 
+Nesting = tuple[int | None, ...]  # for each argument, its length if it is a list
+
 
 class Formula(NamedTuple):
-    """A `formula.Code` without its constants, so that changing one compiles nothing."""
+    """A `formula.Code` without its constants' values, so that changing one compiles nothing."""
 
     assignments: tuple[tuple[str, str], ...]
     results: tuple[str, ...]
+    are_sizes: tuple[bool, ...]  # for each constant, whether it is a symbolic size
 
 
 @functools.lru_cache(1024)
 def split(results: tuple[Expr, ...]) -> tuple[Formula, tuple[Any, ...]]:
     """A formula's code, and its constants."""
     code = formula.print_code("vector", *results)
-    return Formula(tuple(code.assignments), tuple(code.results)), tuple(code.constants)
+    are_sizes = tuple(type(value) is Size for value in code.constants)
+    return Formula(tuple(code.assignments), tuple(code.results), are_sizes), tuple(code.constants)
 
 
 def as_arguments(constants: tuple[Any, ...], dtype: np.dtype) -> list[Any]:
-    """The numbers in an array, and then for each constant its symbolic size, or nothing."""
+    """The numbers in an array, with a gap for each symbolic size, and then those sizes."""
     numbers = np.array([0 if type(value) is Size else value for value in constants], dtype)
-    return [numbers, *([value] if type(value) is Size else [] for value in constants)]
+    return [numbers, *(value for value in constants if type(value) is Size)]
 
 
-def generate(module: str, name: str, arguments: list[Any], **settings: Any) -> tuple[Compiled, tuple[Any, ...]]:
+def generate(module: str, name: str, arguments: list[Any], **settings: Any) -> tuple[Compiled, list[Any]]:
     """The kernel that the traced function `name` of a module in this folder writes, and its arguments in a row.
 
     That function gets `start`, `stop`, `arguments` as traced arrays and ints in the same lists, and `settings`, which
     are the same in every launch of the kernel. Their `repr` is a part of its key in the cache.
     """
-    return _kernel(module, name, _kinds(arguments), *settings.items()), tuple(_flattened(arguments, list))
+    nesting, in_a_row = _flattened(arguments)
+    kinds = tuple([one.dtype if isinstance(one, (np.ndarray, Buffer)) else "int" for one in in_a_row])
+    return _kernel(module, name, kinds, nesting, *settings.items()), in_a_row
 
 
 @functools.cache
-def _kernel(module: str, name: str, kinds: tuple[Any, ...], *settings: tuple[str, Any]) -> Compiled:
-    sources, arguments = (*_SHARED_SOURCES, f"{module}.py"), (module, name, kinds, settings)
-    return Compiled(Recipe(name, "symrt.ops.cpu.generator", sources, arguments), tuple(_flattened(kinds, tuple)))
+def _kernel(module: str, name: str, kinds: tuple[Any, ...], nesting: Nesting, *settings: tuple[str, Any]) -> Compiled:
+    sources, arguments = (*_SHARED_SOURCES, f"{module}.py"), (module, name, kinds, nesting, settings)
+    return Compiled(Recipe(name, "symrt.ops.cpu.generator", sources, arguments), kinds)
 
 
-def _kinds(argument: Any) -> Any:
-    if type(argument) is list:
-        return tuple(map(_kinds, argument))
-    return argument.dtype if isinstance(argument, (np.ndarray, Buffer)) else "int"
-
-
-def _flattened(items: Any, container: type) -> Iterator[Any]:
-    for item in items:
-        if type(item) is container:
-            yield from _flattened(item, container)
-        else:
-            yield item
+def _flattened(arguments: list[Any]) -> tuple[Nesting, list[Any]]:
+    in_a_row: list[Any] = []
+    for one in arguments:
+        in_a_row += one if type(one) is list else [one]
+    return tuple([len(one) if type(one) is list else None for one in arguments]), in_a_row

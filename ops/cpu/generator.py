@@ -14,15 +14,16 @@ from symrt.ops.cpu import simd, traced, vector_math
 from symrt.ops.cpu.traced import INT32, INT64, Array, Value
 
 if TYPE_CHECKING:
-    from symrt.ops.cpu.generated import Formula
+    from symrt.ops.cpu.generated import Formula, Nesting
 
 _DATA = object.__basicsize__ // 8  # the word of a NumPy array object that has its data's address
 
 
-def read_constants(arguments: Sequence[Any], lanes: int = 0) -> list[Value]:
+def read_constants(formula: Formula, arguments: Sequence[Any], lanes: int = 0) -> list[Value]:
     """The values of what `as_arguments` gave, in vectors if there are `lanes`."""
-    numbers, *sizes = arguments
-    return [traced.convert(size[0] if size else numbers[i], numbers.dtype, lanes) for i, size in enumerate(sizes)]
+    numbers, sizes = arguments[0], iter(arguments[1:])
+    values = [next(sizes) if is_size else numbers[i] for i, is_size in enumerate(formula.are_sizes)]
+    return [traced.convert(value, numbers.dtype, lanes) for value in values]
 
 
 def evaluate(formula: Formula, arguments: Sequence[Value], constants: Sequence[Value]) -> list[Value]:
@@ -34,7 +35,7 @@ def evaluate(formula: Formula, arguments: Sequence[Value], constants: Sequence[V
     return [names[result] for result in formula.results]
 
 
-def build(symbol: str, machine: Any, module: str, name: str, kinds: Any, settings: Any) -> bytes:
+def build(symbol: str, machine: Any, module: str, name: str, kinds: Any, nesting: Nesting, settings: Any) -> bytes:
     """The object file of a `jit.Recipe`."""
     write, word = getattr(importlib.import_module(f"{__package__}.{module}"), name), traced.llvm_type(INT64)
     words, code = word.as_pointer(), ir.Module()
@@ -43,19 +44,22 @@ def build(symbol: str, machine: Any, module: str, name: str, kinds: Any, setting
     function.attributes.add("nounwind")
     result, _, start, stop, block = function.args
     with traced.tracing(ir.IRBuilder(function.append_basic_block())):
-        arguments = _read(kinds, map(Array(block, INT64).__getitem__, itertools.count()))
+        in_a_row = _read(kinds, Array(block, INT64))
+        arguments = [
+            next(in_a_row) if length is None else list(itertools.islice(in_a_row, length)) for length in nesting
+        ]
         write(Value(start, INT64), Value(stop, INT64), *arguments, **dict(settings))
         Array(result, INT64)[0] = 0
         traced.builder().ret(traced.convert(0, INT32).ir)
     return machine.emit_object(_optimized(llvm.parse_assembly(str(code)), machine))
 
 
-def _read(kind: Any, words: Iterator[Value]) -> Any:
-    """An argument, from the next words of the block that jit.py describes."""
-    if type(kind) is tuple:
-        return [_read(one, words) for one in kind]
-    first = _memory_at(next(words))[0]
-    return first * next(words) if isinstance(kind, str) else _memory_at(_memory_at(first)[_DATA], kind)
+def _read(kinds: Sequence[Any], block: Array) -> Iterator[Any]:
+    """The arguments, from the block of words that jit.py describes."""
+    places = itertools.count()
+    for kind in kinds:
+        first = _memory_at(block[next(places)])[0]
+        yield first * block[next(places)] if isinstance(kind, str) else _memory_at(_memory_at(first)[_DATA], kind)
 
 
 def _memory_at(address: Value, dtype: Any = INT64) -> Array:

@@ -37,7 +37,7 @@ def map_formula(
     The range is of the first axis. If that is summed, it is instead of `slabs` stretches of it, each with an output of
     its own, times the first axis that is kept or, if that is the last, its vectors.
     """
-    last, whole, numbers = len(sizes) - 1, Span(lanes, lanes), read_constants(constants, lanes)
+    last, whole, numbers = len(sizes) - 1, Span(lanes, lanes), read_constants(formula, constants, lanes)
     kept = [axis for axis, is_kept in enumerate(spans[-1]) if is_kept]
     summed = [axis for axis, is_kept in enumerate(spans[-1]) if not is_kept]
     if exact:

@@ -40,7 +40,8 @@ def update(
     If `per_row`, each state has one value a row, and the formula's last result is what to average over the row.
     `squares` is 0 unless the step is clipped. With `keeps_row`, the `kept_length` items from `kept` are left alone.
     """
-    whole, size, numbers = Span(lanes, lanes), lanes if exact else width, read_constants(constants, lanes)
+    whole, size = Span(lanes, lanes), lanes if exact else width
+    numbers = read_constants(formula, constants, lanes)
     clipping = 1 / simd.maximum(simd.absolute(settings[2]) * simd.sqrt(squares[0]), 1.0)
     rates = [simd.full(weight, value, whole) for value in (settings[0], settings[1], settings[2] * clipping)]
     tables, zero = [weight] if per_row else [weight, *states], simd.full(weight, 0, whole)
