@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from symrt.ops.cpu import simd
 from symrt.ops.cpu.generator import evaluate, read_constants
-from symrt.ops.cpu.traced import Array, Span, Value, Variable, loop, when
+from symrt.ops.cpu.traced import Mutable, Pointer, Span, Traced, loop, when
 
 if TYPE_CHECKING:
     from symrt.ops.cpu.generated import Formula
@@ -15,19 +15,19 @@ _LISTED, _STAMPS_AHEAD, _ROWS_AHEAD = 1024, 64, 16  # ids
 
 
 def catch_up(
-    start: Value,
-    stop: Value,
-    parts: Value,
-    count: Value,
-    ids: Array,
-    kept: Value,
-    clock: Array,
-    history: Array,
-    stamps: Array,
+    start: Traced,
+    stop: Traced,
+    parts: Traced,
+    count: Traced,
+    ids: Pointer,
+    kept: Traced,
+    clock: Pointer,
+    history: Pointer,
+    stamps: Pointer,
     factor_constants: list[Any],
     constants: list[Any],
-    width: Value,
-    arrays: list[Array],
+    width: Traced,
+    arrays: list[Pointer],
     *,
     factors: Formula,
     results: Formula,
@@ -48,8 +48,8 @@ def catch_up(
     found = [simd.on_stack(arrays[0], _LISTED) for _ in factors.results]
     spare[0] = now
 
-    def list_rows(first: Value) -> Value:
-        listed = Variable(0)
+    def list_rows(first: Traced) -> Traced:
+        listed = Mutable(0)
         for i in loop(first, simd.minimum(first + _LISTED, count)):
             row = ids[i]
             simd.prefetch(stamps, ids[simd.minimum(i + _STAMPS_AHEAD, count - 1)], Span(1, 1))
@@ -61,19 +61,19 @@ def catch_up(
             simd.prefetch(history, (block + since) * entries, Span(entries, 8))
         return listed
 
-    def find_factors(i: Value) -> None:
+    def find_factors(i: Traced) -> None:
         places = block + times[i], times[i] // block
         products = [history[place * entries + entry] for place in places for entry in range(entries)]
         for own, factor in zip(found, evaluate(factors, products, factor_numbers)):
             own[i] = _unless_tiny(factor, least)
 
-    def fetch(i: Value) -> None:
+    def fetch(i: Traced) -> None:
         begin = rows[i] * size
         for left in loop(0, size, lanes):
             for array in arrays:
                 simd.prefetch(array, begin + left, Span(size - left, lanes))
 
-    def move(i: Value) -> None:
+    def move(i: Traced) -> None:
         begin, of_row = rows[i] * size, [simd.full(own, own[i], whole) for own in found]
         for left in loop(0, size, lanes):
             part = Span(size - left, lanes)
@@ -81,7 +81,7 @@ def catch_up(
             for array, result in zip(arrays, evaluate(results, old + of_row, numbers)):
                 simd.store(array, begin + left, result, part)
 
-    first_behind = Variable(count)  # before an update, usually none is
+    first_behind = Mutable(count)  # before an update, usually none is
     for i in loop(0, first_behind):
         with when(stamps[ids[i]] != now):
             first_behind.set(i)
@@ -97,15 +97,15 @@ def catch_up(
 
 
 def note_step(
-    start: Value,
-    stop: Value,
-    count: Value,
-    ids: Array,
-    clock: Array,
-    history: Array,
-    stamps: Array,
+    start: Traced,
+    stop: Traced,
+    count: Traced,
+    ids: Pointer,
+    clock: Pointer,
+    history: Pointer,
+    stamps: Pointer,
     constants: list[Any],
-    settings: Array,
+    settings: Pointer,
     *,
     advanced: Formula,
     identity: tuple[float, ...],
@@ -128,5 +128,5 @@ def note_step(
     clock[0] = now + 1
 
 
-def _unless_tiny(value: Value, least: float) -> Value:
+def _unless_tiny(value: Traced, least: float) -> Traced:
     return simd.where(simd.absolute(value) > least, value, 0.0)

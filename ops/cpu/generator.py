@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from symrt.ops.cpu import simd, traced, vector_math
-from symrt.ops.cpu.traced import INT32, INT64, Array, Value
+from symrt.ops.cpu.traced import INT32, INT64, Pointer, Traced
 
 if TYPE_CHECKING:
     from symrt.ops.cpu.generated import Formula, Nesting
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 _DATA = object.__basicsize__ // 8  # the word of a NumPy array object that has its data's address
 
 
-def read_constants(formula: Formula, arguments: Sequence[Any], lanes: int = 0) -> list[Value]:
+def read_constants(formula: Formula, arguments: Sequence[Any], lanes: int = 0) -> list[Traced]:
     """The values of what `as_arguments` gave, in vectors if there are `lanes`."""
     numbers, sizes = arguments[0], iter(arguments[1:])
     values = [next(sizes) if is_size else numbers[i] for i, is_size in enumerate(formula.are_sizes)]
     return [traced.convert(value, numbers.dtype, lanes) for value in values]
 
 
-def evaluate(formula: Formula, arguments: Sequence[Value], constants: Sequence[Value]) -> list[Value]:
+def evaluate(formula: Formula, arguments: Sequence[Traced], constants: Sequence[Traced]) -> list[Traced]:
     names: dict[str, Any] = {"simd": simd, "vector_math": vector_math}
     names |= {f"x{i}": value for i, value in enumerate(arguments)}
     names |= {f"c{i}": value for i, value in enumerate(constants)}
@@ -44,17 +44,17 @@ def build(symbol: str, machine: Any, module: str, name: str, kinds: Any, nesting
     function.attributes.add("nounwind")
     result, _, start, stop, block = function.args
     with traced.tracing(ir.IRBuilder(function.append_basic_block())):
-        in_a_row = _read(kinds, Array(block, INT64))
+        in_a_row = _read(kinds, Pointer(block, INT64))
         arguments = [
             next(in_a_row) if length is None else list(itertools.islice(in_a_row, length)) for length in nesting
         ]
-        write(Value(start, INT64), Value(stop, INT64), *arguments, **dict(settings))
-        Array(result, INT64)[0] = 0
+        write(Traced(start, INT64), Traced(stop, INT64), *arguments, **dict(settings))
+        Pointer(result, INT64)[0] = 0
         traced.builder().ret(traced.convert(0, INT32).ir)
     return machine.emit_object(_optimized(llvm.parse_assembly(str(code)), machine))
 
 
-def _read(kinds: Sequence[Any], block: Array) -> Iterator[Any]:
+def _read(kinds: Sequence[Any], block: Pointer) -> Iterator[Any]:
     """The arguments, from the block of words that jit.py describes."""
     places = itertools.count()
     for kind in kinds:
@@ -62,8 +62,8 @@ def _read(kinds: Sequence[Any], block: Array) -> Iterator[Any]:
         yield first * block[next(places)] if isinstance(kind, str) else _memory_at(_memory_at(first)[_DATA], kind)
 
 
-def _memory_at(address: Value, dtype: Any = INT64) -> Array:
-    return Array(traced.builder().inttoptr(address.ir, traced.llvm_type(dtype).as_pointer()), dtype)
+def _memory_at(address: Traced, dtype: Any = INT64) -> Pointer:
+    return Pointer(traced.builder().inttoptr(address.ir, traced.llvm_type(dtype).as_pointer()), dtype)
 
 
 def _optimized(code: Any, machine: Any) -> Any:

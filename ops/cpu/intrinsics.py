@@ -22,7 +22,7 @@ from symrt.ops.cpu.numba_target import target
 _OPERATORS = "add iadd sub isub mul imul truediv itruediv lt le gt ge eq ne and_ iand or_ ior neg invert"
 
 
-class Vector(types.Type):
+class VectorType(types.Type):
     """`lanes` numbers or, if `dtype` is boolean, a mask."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
@@ -30,21 +30,21 @@ class Vector(types.Type):
         super().__init__(f"vector({dtype}, {lanes})")
 
 
-class Span(types.Type):
+class SpanType(types.Type):
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         super().__init__(f"span({lanes})")
 
 
-@register_model(Vector)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: Any, vector: VectorType) -> None:
         super().__init__(manager, vector, traced.llvm_type(as_dtype(vector.dtype), vector.lanes))
 
 
-@register_model(Span)
+@register_model(SpanType)
 class _SpanModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, span: Span) -> None:
+    def __init__(self, manager: Any, span: SpanType) -> None:
         super().__init__(manager, span, traced.llvm_type(traced.INT64))
 
 
@@ -60,7 +60,7 @@ def _teach(function: Any, patterns: Sequence[Any], takes_constants: bool = False
         key, prefer_literal = function, takes_constants
 
         def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
-            if keywords or (needs_vector and Vector not in map(type, kinds)):
+            if keywords or (needs_vector and VectorType not in map(type, kinds)):
                 return None
             return _result_type(function, tuple(kinds))(*kinds)
 
@@ -87,27 +87,28 @@ def _trace(function: Any, context: Any, builder: Any, kinds: Any, values: Any) -
         if result is None:
             return types.void, context.get_dummy_value()
         if isinstance(result, traced.Span):
-            return Span(result.lanes), traced.convert(result.length, traced.INT64).ir
+            return SpanType(result.lanes), traced.convert(result.length, traced.INT64).ir
         dtype = from_dtype(result.dtype)
-        if isinstance(result, traced.Value):
-            return Vector(dtype, result.lanes) if result.lanes else dtype, result.ir
+        if isinstance(result, traced.Traced):
+            return VectorType(dtype, result.lanes) if result.lanes else dtype, result.ir
         array = types.Array(dtype, 1, "C")
-        return array, context.data_model_manager[array].set(
-            builder, context.get_constant_null(array), result.ir, "data"
-        )
+        empty = context.get_constant_null(array)
+        return array, context.data_model_manager[array].set(builder, empty, result.ir, "data")
 
 
 def _from_numba(context: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, types.Literal):
         return kind.literal_value
     if isinstance(kind, types.Array):
-        return traced.Array(context.data_model_manager[kind].get(traced.builder(), value, "data"), as_dtype(kind.dtype))
-    if isinstance(kind, Span):
-        return traced.Span(traced.Value(value, traced.INT64), kind.lanes)
+        data = context.data_model_manager[kind].get(traced.builder(), value, "data")
+        return traced.Pointer(data, as_dtype(kind.dtype))
+    if isinstance(kind, SpanType):
+        return traced.Span(traced.Traced(value, traced.INT64), kind.lanes)
     if isinstance(kind, types.DTypeSpec):
         return as_dtype(kind.dtype)
-    return traced.Value(value, as_dtype(kind.dtype if isinstance(kind, Vector) else kind))
+    return traced.Traced(value, as_dtype(kind.dtype if isinstance(kind, VectorType) else kind))
 
 
+_WITH_A_VECTOR = (VectorType,), (VectorType, types.Any), (types.Number, VectorType)
 for _name in _OPERATORS.split():
-    _teach(getattr(operator, _name), [(Vector,), (Vector, types.Any), (types.Number, Vector)], needs_vector=True)
+    _teach(getattr(operator, _name), _WITH_A_VECTOR, needs_vector=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from symrt.ops.cpu import simd
 from symrt.ops.cpu.generator import evaluate, read_constants
-from symrt.ops.cpu.traced import FLOAT64, Array, Span, Value, Variable, convert, loop
+from symrt.ops.cpu.traced import FLOAT64, Mutable, Pointer, Span, Traced, convert, loop
 
 if TYPE_CHECKING:
     from symrt.ops.cpu.generated import Formula
@@ -17,13 +17,13 @@ Spans = tuple[bool, ...]  # for each axis of the domain, whether an array has it
 
 
 def map_formula(
-    start: Value,
-    stop: Value,
-    slabs: Value,
+    start: Traced,
+    stop: Traced,
+    slabs: Traced,
     sizes: list[Any],
     constants: list[Any],
-    inputs: list[Array],
-    out: Array,
+    inputs: list[Pointer],
+    out: Pointer,
     *,
     formula: Formula,
     spans: tuple[Spans, ...],
@@ -43,7 +43,7 @@ def map_formula(
     if exact:
         sizes[last] = lanes
     bounds: list[tuple[Any, Any]] = [(0, size) for size in sizes]
-    indices: dict[int, Value] = {}
+    indices: dict[int, Traced] = {}
     sum_type = FLOAT64 if wide and summed else out.dtype
 
     def over(axes: list[int]) -> Iterator[None]:
@@ -66,19 +66,19 @@ def map_formula(
                 place = place * sizes[axis] + indices[axis]
         return place
 
-    def read(array: Array, own: Spans) -> Value:
+    def read(array: Pointer, own: Spans) -> Traced:
         return convert(simd.load(array, offset(own), part()) if own[last] else array[offset(own)], out.dtype, lanes)
 
-    def term() -> Value:
+    def term() -> Traced:
         return evaluate(formula, list(map(read, inputs, spans)), numbers)[0]
 
-    def sum_of_terms() -> Value:
-        total = Variable(convert(0, sum_type, lanes))
+    def sum_of_terms() -> Traced:
+        total = Mutable(convert(0, sum_type, lanes))
         for _ in over(summed):
             total += convert(term() if last in kept else simd.where(simd.inside(part()), term(), 0), sum_type)
         return total
 
-    def fill(target: Array) -> None:
+    def fill(target: Pointer) -> None:
         for _ in over(kept):
             result, place = sum_of_terms() if summed else term(), offset(spans[-1])
             if last in kept:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Union
 import numpy as np
 from llvmlite import ir
 
-Operand = Union["Value", float]
+Operand = Union["Traced", float]
 
 BOOL, INT32, INT64, FLOAT64 = map(np.dtype, ("bool", "int32", "int64", "float64"))
 
@@ -48,29 +48,29 @@ def llvm_type(dtype: np.dtype, lanes: int = 0) -> Any:
     return ir.VectorType(element, lanes) if lanes else element
 
 
-def _arithmetic(on_integers: str, on_floats: str = "", reflected: bool = False) -> Callable[[Value, Operand], Value]:
-    def apply(a: Value, b: Operand) -> Value:
+def _arithmetic(on_integers: str, on_floats: str = "", reflected: bool = False) -> Callable[[Traced, Operand], Traced]:
+    def apply(a: Traced, b: Operand) -> Traced:
         left, right = alike(b, a) if reflected else alike(a, b)
         if left.dtype.kind == "f":
             instruction, flags = on_floats, ["contract"]  # a product and a sum may round once
         else:  # sums of indices never overflow, and LLVM makes better loops if it knows that
             instruction, flags = on_integers, ["nsw"] * (on_integers in ("add", "sub", "mul") and not left.lanes)
-        return Value(getattr(builder(), instruction)(left.ir, right.ir, flags=flags), left.dtype)
+        return Traced(getattr(builder(), instruction)(left.ir, right.ir, flags=flags), left.dtype)
 
     return apply
 
 
-def _comparison(symbol: str) -> Callable[[Value, Any], Any]:
-    def apply(a: Value, b: Operand) -> Value:
+def _comparison(symbol: str) -> Callable[[Traced, Any], Any]:
+    def apply(a: Traced, b: Operand) -> Traced:
         left, right = alike(a, b)
         on_floats = builder().fcmp_unordered if symbol == "!=" else builder().fcmp_ordered
         compare = on_floats if left.dtype.kind == "f" else builder().icmp_signed
-        return Value(compare(symbol, left.ir, right.ir), BOOL)
+        return Traced(compare(symbol, left.ir, right.ir), BOOL)
 
     return apply
 
 
-class Value:
+class Traced:
     """A number or, if it has `lanes`, a vector. `/` is for floats, and `//` and `%` for ints that are not negative."""
 
     def __init__(self, value: Any, dtype: np.dtype) -> None:
@@ -88,25 +88,25 @@ class Value:
     __and__, __or__ = map(_arithmetic, ("and_", "or_"))
     __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_comparison, ("<", "<=", ">", ">=", "==", "!="))
 
-    def __neg__(self) -> Value:
-        return Value(builder().fneg(self.ir), self.dtype)
+    def __neg__(self) -> Traced:
+        return Traced(builder().fneg(self.ir), self.dtype)
 
-    def __invert__(self) -> Value:
-        return Value(builder().not_(self.ir), self.dtype)
+    def __invert__(self) -> Traced:
+        return Traced(builder().not_(self.ir), self.dtype)
 
     def __bool__(self) -> bool:
         raise TypeError("a traced value is not known until the kernel runs; use when() or where()")
 
-    def view(self, dtype: np.dtype) -> Value:
+    def view(self, dtype: np.dtype) -> Traced:
         """The same bits as another type."""
-        return Value(builder().bitcast(self.ir, llvm_type(dtype, self.lanes)), dtype)
+        return Traced(builder().bitcast(self.ir, llvm_type(dtype, self.lanes)), dtype)
 
 
-class Variable(Value):
+class Mutable(Traced):
     """A value that `set` and `+=` change for the rest of a loop, or after a branch."""
 
-    def __init__(self, first: Value | int) -> None:
-        value = first if isinstance(first, Value) else convert(first, INT64)
+    def __init__(self, first: Traced | int) -> None:
+        value = first if isinstance(first, Traced) else convert(first, INT64)
         super().__init__(value.ir, value.dtype)
         self._slot = allocate(self._value.type)
         self.set(value)
@@ -118,12 +118,12 @@ class Variable(Value):
     def set(self, value: Operand) -> None:
         builder().store(convert(value, self.dtype, self.lanes).ir, self._slot)
 
-    def __iadd__(self, other: Operand) -> Variable:
+    def __iadd__(self, other: Operand) -> Mutable:
         self.set(self + other)
         return self
 
 
-class Array:
+class Pointer:
     """Where flat memory starts. Nothing checks an index, and a negative one does not count from the end."""
 
     def __init__(self, pointer: Any, dtype: np.dtype) -> None:
@@ -132,8 +132,8 @@ class Array:
     def address(self, index: Operand) -> Any:
         return builder().gep(self.ir, [convert(index, INT64).ir])
 
-    def __getitem__(self, index: Operand) -> Value:
-        return Value(builder().load(self.address(index)), self.dtype)
+    def __getitem__(self, index: Operand) -> Traced:
+        return Traced(builder().load(self.address(index)), self.dtype)
 
     def __setitem__(self, index: Operand, value: Operand) -> None:
         builder().store(convert(value, self.dtype).ir, self.address(index))
@@ -146,21 +146,21 @@ class Span(NamedTuple):
     lanes: int
 
 
-def convert(value: Operand, dtype: np.dtype, lanes: int = 0) -> Value:
+def convert(value: Operand, dtype: np.dtype, lanes: int = 0) -> Traced:
     """As C would convert it. With `lanes`, a number is repeated in each."""
-    if not isinstance(value, Value):
-        value = Value(llvm_type(dtype)(float(value) if dtype.kind == "f" else int(value)), dtype)
+    if not isinstance(value, Traced):
+        value = Traced(llvm_type(dtype)(float(value) if dtype.kind == "f" else int(value)), dtype)
     elif dtype == BOOL and value.dtype != BOOL:
         value = value != 0
     elif value.dtype != dtype:
-        value = Value(
+        value = Traced(
             getattr(builder(), _conversion(value.dtype, dtype))(value.ir, llvm_type(dtype, value.lanes)), dtype
         )
     if value.lanes or not lanes:
         return value
     unset = llvm_type(dtype, lanes)(ir.Undefined)
     first = builder().insert_element(unset, value.ir, llvm_type(INT32)(0))
-    return Value(builder().shuffle_vector(first, unset, llvm_type(INT32, lanes)(None)), dtype)
+    return Traced(builder().shuffle_vector(first, unset, llvm_type(INT32, lanes)(None)), dtype)
 
 
 def _conversion(given: np.dtype, wanted: np.dtype) -> str:
@@ -174,15 +174,15 @@ def _conversion(given: np.dtype, wanted: np.dtype) -> str:
     return "trunc" if is_narrower else "sext" if given.kind == "i" else "zext"
 
 
-def alike(*operands: Operand) -> list[Value]:
+def alike(*operands: Operand) -> list[Traced]:
     """In one type. A number takes that of a vector that it meets. Other numbers combine as they do in Numba."""
-    vectors = {(one.dtype, one.lanes) for one in operands if isinstance(one, Value) and one.lanes}
+    vectors = {(one.dtype, one.lanes) for one in operands if isinstance(one, Traced) and one.lanes}
     if len(vectors) > 1:
         raise TypeError(f"vectors of different types cannot be combined: {vectors}")
     if vectors:
         dtype, lanes = vectors.pop()
         return [convert(one, dtype, lanes) for one in operands]
-    dtype, *others = {one.dtype if isinstance(one, Value) else np.dtype(type(one)) for one in operands}
+    dtype, *others = {one.dtype if isinstance(one, Traced) else np.dtype(type(one)) for one in operands}
     if others or dtype.kind in "iu":
         dtype = FLOAT64 if any(one.kind == "f" for one in (dtype, *others)) else INT64
     return [convert(one, dtype) for one in operands]
@@ -211,13 +211,13 @@ def branches(condition: Operand) -> Any:
     return builder().if_else(convert(condition, BOOL).ir)
 
 
-def loop(start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
-    """`for i in loop(start, stop):` is a loop over a range. If `stop` is a `Variable`, the body may bring it closer."""
-    into, counter = builder(), Variable(convert(start, INT64))
+def loop(start: Traced | int, stop: Traced | int, step: int = 1) -> Iterator[Traced]:
+    """`for i in loop(start, stop):` is a loop over a range. If `stop` is a `Mutable`, the body may bring it closer."""
+    into, counter = builder(), Mutable(convert(start, INT64))
     test = into.append_basic_block()
     into.branch(test)
     into.position_at_end(test)
-    index = Value(counter.ir, INT64)
+    index = Traced(counter.ir, INT64)
     with when(index < stop):
         yield index
         counter.set(index + step)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from symrt.ops.cpu import simd
 from symrt.ops.cpu.generator import evaluate, read_constants
-from symrt.ops.cpu.traced import Array, Span, Value, Variable, loop
+from symrt.ops.cpu.traced import Mutable, Pointer, Span, Traced, loop
 
 if TYPE_CHECKING:
     from symrt.ops.cpu.generated import Formula
@@ -15,18 +15,18 @@ _AHEAD, _LEAST_AHEAD = 32, 12  # rows of one element, and of many
 
 
 def update(
-    start: Value,
-    stop: Value,
-    settings: Array,
-    squares: Array,
+    start: Traced,
+    stop: Traced,
+    settings: Pointer,
+    squares: Pointer,
     constants: list[Any],
-    width: Value,
-    kept: Value,
-    kept_length: Value,
-    rows: Array,
-    grad: Array,
-    weight: Array,
-    states: list[Array],
+    width: Traced,
+    kept: Traced,
+    kept_length: Traced,
+    rows: Pointer,
+    grad: Pointer,
+    weight: Pointer,
+    states: list[Pointer],
     *,
     formula: Formula,
     lazy: bool,
@@ -50,7 +50,7 @@ def update(
         """Columns `begin` to `end` of the weight's `row`, from the gradient's row `i`. The row `later` is fetched."""
         of_row = [simd.full(weight, state[row], whole) for state in states if per_row]
 
-        def results(left: Value, part: Span, mean: Value) -> list[Value]:
+        def results(left: Traced, part: Span, mean: Traced) -> list[Traced]:
             """The compiler drops those that a loop does not use."""
             gradient = simd.load(grad, i * size + left, part)
             old, *moving = (simd.load(table, row * size + left, part) for table in tables)
@@ -61,7 +61,7 @@ def update(
             if lazy:
                 for state in states:
                     simd.prefetch(state, later, Span(1, 1))
-            total = Variable(zero)
+            total = Mutable(zero)
             for left in loop(begin, end, lanes):
                 part = Span(end - left, lanes)
                 total += simd.where(simd.inside(part), results(left, part, zero)[-1], 0)

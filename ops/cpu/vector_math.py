@@ -14,7 +14,7 @@ import numpy as np
 
 from symrt.ops.cpu import traced
 from symrt.ops.cpu.simd import absolute, llvm_function, where
-from symrt.ops.cpu.traced import FLOAT64, INT32, INT64, Operand, Value, inlined
+from symrt.ops.cpu.traced import FLOAT64, INT32, INT64, Operand, Traced, inlined
 
 _LOG2_HIGH, _LOG2_LOW = 355 / 512, -2.1219444005469057e-4  # their sum is log(2), and the first has few digits
 
@@ -23,7 +23,7 @@ _with_sign_of = functools.partial(llvm_function, "copysign")
 
 
 @inlined
-def exp(x: Value) -> Value:
+def exp(x: Traced) -> Traced:
     if x.dtype == FLOAT64:
         return llvm_function("exp", x)
     # Results too small to be normal are 0: subnormal numbers are slow, and mean nothing here.
@@ -32,14 +32,14 @@ def exp(x: Value) -> Value:
 
 
 @inlined
-def expm1(x: Value) -> Value:
+def expm1(x: Traced) -> Traced:
     a, b, e = _split(where(x < -40, -40, _at_most(x, math.ceil(math.log(np.finfo(x.dtype).max)))))
     power = a * b
     return _with_sign_of(where(x > 40, _multiply_add(e, a, a) * b, _multiply_add(power, e, power - 1)), x)
 
 
 @inlined
-def tanh(x: Value) -> Value:
+def tanh(x: Traced) -> Traced:
     a, b, e = _split(_at_most(absolute(x), 20) * 2)
     power = a * b
     grown = _multiply_add(power, e, power - 1)
@@ -47,7 +47,7 @@ def tanh(x: Value) -> Value:
 
 
 @inlined
-def log(x: Value, correction: Operand = 0) -> Value:
+def log(x: Traced, correction: Operand = 0) -> Traced:
     """With x = 2**n * (1 + f) and f near 0, log(1 + f) is a series in s = f / (2 + f). `correction` is added to it."""
     digits, tiny = np.finfo(x.dtype).nmant, float(np.finfo(x.dtype).tiny)
     rounder = 1.5 * 2**digits
@@ -65,13 +65,13 @@ def log(x: Value, correction: Operand = 0) -> Value:
 
 
 @inlined
-def log1p(x: Value) -> Value:
+def log1p(x: Traced) -> Traced:
     rounded = x + 1
     return _with_sign_of(log(rounded, (x - (rounded - 1)) / rounded), x)
 
 
 @inlined
-def erf(x: Value) -> Value:
+def erf(x: Traced) -> Traced:
     if x.dtype == FLOAT64:
         return _by_lane("erf", x)
     size = _at_most(absolute(x), 4)
@@ -81,7 +81,7 @@ def erf(x: Value) -> Value:
     return _with_sign_of(where(size < 1, near, 1 - _multiply_add(e, a, a) * b), x)
 
 
-def _split(x: Value) -> tuple[Value, Value, Value]:
+def _split(x: Traced) -> tuple[Traced, Traced, Traced]:
     """Two powers of 2, `a` and `b`, and `e` near 0, for which exp(x) = a * b * (1 + e). One power might overflow."""
     limits = np.finfo(x.dtype)
     rounder = 1.5 * 2**limits.nmant + limits.maxexp - 1  # adding this leaves a biased exponent in the lowest bits
@@ -93,15 +93,15 @@ def _split(x: Value) -> tuple[Value, Value, Value]:
     return a, b, _multiply_add(r * r, series, r)
 
 
-def _at_most(x: Value, bound: float) -> Value:
+def _at_most(x: Traced, bound: float) -> Traced:
     return where(x > bound, bound, x)
 
 
-def _bits(x: Value) -> Value:
+def _bits(x: Traced) -> Traced:
     return x.view(INT64 if x.dtype == FLOAT64 else INT32)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Traced, coefficients: Sequence[float]) -> Traced:
     """The constant term comes first."""
     total = traced.convert(coefficients[-1], x.dtype, x.lanes)
     for coefficient in coefficients[-2::-1]:
@@ -115,10 +115,10 @@ def _fitted(function: Callable[[float], float], end: float, degree: int) -> Any:
     return series.convert(kind=np.polynomial.Polynomial).coef
 
 
-def _by_lane(name: str, x: Value) -> Value:
+def _by_lane(name: str, x: Traced) -> Traced:
     """A function of the C library, called for each lane."""
     builder, result = traced.builder(), x.ir
     for lane in map(traced.llvm_type(INT32), range(x.lanes)):
         value = traced.call(builder, name, traced.llvm_type(x.dtype), builder.extract_element(x.ir, lane))
         result = builder.insert_element(result, value, lane)
-    return Value(result, x.dtype)
+    return Traced(result, x.dtype)

@@ -128,7 +128,7 @@ def test_traced_numbers_convert_as_numpy_does():
     def array_of(values):
         address = traced.convert(values.ctypes.data, traced.INT64).ir
         pointer = traced.builder().inttoptr(address, traced.llvm_type(values.dtype).as_pointer())
-        return traced.Array(pointer, values.dtype)
+        return traced.Pointer(pointer, values.dtype)
 
     with traced.tracing(ir.IRBuilder(function.append_basic_block())):
         for source, target in cases:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from symrt.ops.cpu import simd
 from symrt.ops.cpu.compiler import Reals
 from symrt.ops.cpu.simd import put
-from symrt.ops.cpu.traced import Array, Span, Value, Variable, branches, inlined, loop, when
+from symrt.ops.cpu.traced import Mutable, Pointer, Span, Traced, branches, inlined, loop, when
 
 LANES = 16
 ROOM = 2048  # RUN * LANES
@@ -17,7 +17,7 @@ BY_ROWS, BY_TILES, BY_MATRICES = range(3)
 
 
 @inlined
-def fill_panel(panel: Array, run: Value, part: Span, b: Array, b_depth: Value, b_column: Value) -> None:
+def fill_panel(panel: Pointer, run: Traced, part: Span, b: Pointer, b_depth: Traced, b_column: Traced) -> None:
     """Copy `run` rows of `part` of the right matrix, each to a whole vector."""
     with branches(b_column == 1) as (contiguous, strided):
         with contiguous:
@@ -32,22 +32,22 @@ def fill_panel(panel: Array, run: Value, part: Span, b: Array, b_depth: Value, b
 
 @inlined
 def times_panel(
-    panel: Array,
-    run: Value,
+    panel: Pointer,
+    run: Traced,
     part: Span,
-    a: Array,
-    top: Value,
-    bottom: Value,
-    a_row: Value,
-    a_depth: Value,
-    out: Array,
-    width: Value,
-    adds: Value,
+    a: Pointer,
+    top: Traced,
+    bottom: Traced,
+    a_row: Traced,
+    a_depth: Traced,
+    out: Pointer,
+    width: Traced,
+    adds: Traced,
 ) -> None:
     """Write the product of rows `top` to `bottom` of the left matrix with a panel, or add it."""
     for first in loop(top, bottom, ROWS):
         rows = [simd.minimum(first + i, bottom - 1) for i in range(ROWS)]  # those beyond the end repeat the last one
-        totals = [Variable(simd.full(panel, 0, part)) for _ in rows]
+        totals = [Mutable(simd.full(panel, 0, part)) for _ in rows]
         for k in loop(0, run):
             of_panel = simd.load(panel, k * LANES, Span(LANES, LANES))
             for row, total in zip(rows, totals):
@@ -100,9 +100,8 @@ def matmul(
             run = min(RUN, end - first)
             for left in range(first_column, columns, LANES):
                 part = simd.span(width - left, LANES)
-                fill_panel(
-                    panel, run, part, simd.shifted(right_matrix, first * b_depth + left * b_column), b_depth, b_column
-                )
+                source = simd.shifted(right_matrix, first * b_depth + left * b_column)
+                fill_panel(panel, run, part, source, b_depth, b_column)
                 rows, target = simd.shifted(left_matrix, first * a_depth), simd.shifted(out, corner + left)
                 times_panel(panel, run, part, rows, top, bottom, a_row, a_depth, target, width, first > begin)
 
