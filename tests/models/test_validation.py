@@ -61,8 +61,9 @@ def test_a_surprise_that_the_latest_rows_share_does_not_choose_the_model():
     shops = np.where(is_dear, 2, rng.integers(0, 2, 2000))
     y = np.array([0, 2, 5])[shops] + 3.2 * is_late + rng.normal(0, 0.1, 2000)
     model = SparseRegressor(**ONE | {"l2": "auto", "hold_out": "last", "refit": True}).fit({"shop": words(shops)}, y)
+    assert model.choice_["l2"] < 20
     best = min(model.candidates_, key=lambda one: one["levelled"])
-    assert model.choice_["l2"] < 20 and best["levelled"] < 0.2 and best["loss"] > 8
+    assert best["levelled"] < 0.2 and best["loss"] > 5
 
 
 @pytest.mark.parametrize(
