@@ -131,7 +131,7 @@ class Elastic(Dense):
         self.base: Elastic | None = base and (base.base or base)
         self._memory: Memory | None = None
         # Each size as a number, or as the place of the symbol that it is. Anything else must be worked out.
-        self._recipe = [(size, sizes.places.get(symbol_of(size))) for size in dims]  # type: ignore[arg-type]
+        self._recipe = tuple([(size, sizes.places.get(symbol_of(size))) for size in dims])  # type: ignore[arg-type]
         self._source = self._array = None
         self._key: Shape | None = None
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.evaluate import evaluator
 from symrt.ops.core.inference import dtype_attribute, from_inputs, left_pad
 from symrt.ops.core.kernel import Call, Step
 from symrt.ops.core.record import define
-from symrt.storage.device import Shape
+from symrt.storage.buffers import Dense
+from symrt.storage.device import Array, Shape
 from symrt.storage.dtypes import FLOAT64
 
 
@@ -31,15 +33,15 @@ def merge_axes(domain: Shape, shapes: Sequence[Shape]) -> tuple[Shape, tuple[tup
     return tuple(sizes) or (1,), tuple(zip(*kinds or [(True,) * len(shapes)]))
 
 
+def _elementwise(evaluate: Callable[..., list[Array]], inputs: Sequence[Dense], out: Dense) -> None:
+    out.array[...] = out.device.castable(evaluate(*[buffer.array for buffer in inputs])[0], out.dtype)
+
+
 def _prepare(call: Call) -> Step:
     (out,), inputs, xp = call.outputs, call.inputs, call.device.xp
     domain, evaluate = call.attrs.domain, evaluator((call.attrs.expr,), out.dtype, call.device)
     if out.shape == domain:
-
-        def elementwise() -> None:
-            out.array[...] = out.device.castable(evaluate(*[buffer.array for buffer in inputs])[0], out.dtype)
-
-        return elementwise
+        return functools.partial(_elementwise, evaluate, inputs, out)
 
     axes = tuple(axis for axis, size in enumerate(domain) if out.shape[axis] != size)
     total = FLOAT64 if out.dtype.kind == "f" else None

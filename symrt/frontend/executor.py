@@ -87,10 +87,8 @@ class Executor:
         read = {tensor.base for step in typed.instructions if step.origin.backward for tensor in step.inputs}
         outputs = zip(self._output_names, typed.outputs, self._program.outputs)
         results = {name: buffer for name, tensor, buffer in outputs if tensor.base in read}
-        tensors, constant = (
-            self._program.compiled.tensors,
-            self._binding.arrays.keys() - self._program.changed_variables(),
-        )
+        tensors = self._program.compiled.tensors
+        constant = self._binding.arrays.keys() - self._program.changed_variables()
         needed = [node.name for node in constant if tensors[node].base in read]
         return Reader(results | self._arguments | self._aux, [*results, *needed])
 

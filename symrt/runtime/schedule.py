@@ -10,7 +10,7 @@ A GPU's stages have no chains: they hold the steps that only queue work.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,7 +33,7 @@ class Item:
     task: Task
     reads: set[Any]
     writes: set[Any]
-    by_row: set[Any]
+    by_row: Set[Any] = frozenset()
     level: int = 0
     chain: Chain | None = None
 
@@ -71,7 +71,7 @@ def _items(task: Task) -> Iterator[Item]:
             writes.update([instruction.attrs.count] if instruction.op.counts else [])
     for step in task.steps:
         if not isinstance(step, Launch):
-            yield Item(step, task, reads, writes, set())
+            yield Item(step, task, reads, writes)
             continue
         values = [*step.arguments, step.over, step.work]
         uses, own_rows = Counter(_keys(values)), Counter(_keys(step.by_row if rows_of(step) is not None else ()))
