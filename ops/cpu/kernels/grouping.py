@@ -25,6 +25,7 @@ from symrt.ops.cpu.simd import ahead, at, put
 MOST_PARTS = 64
 HOLDERS = 1  # the processes over which a table is sharded
 ON_STACK = 32768  # places of a hash table
+AHEAD = 192  # entries whose sums are being fetched. Each takes about a nanosecond, and a miss may take a hundred
 SCRAMBLE = 0x61C8864680B583EB  # 2**64 / the golden ratio squared; products wrap around
 SHUFFLE = 0x2545F4914F6CDD1D  # another odd number with no pattern, so that a part's rows do not collide
 UNUSED = -(2**31)  # the bits of -0.0, which no number is once 0.0 has been added to it
@@ -302,7 +303,7 @@ def sum_in_column(
     count, zero = 0, np.float32(0)
     for owner in range(height):
         term, end = at(terms, owner), at(indptr, owner + 1)
-        later = simd.shifted(keys, min(32, entries - end))
+        later = simd.shifted(keys, min(AHEAD, entries - end))
         for entry in range(at(indptr, owner), end):
             simd.prefetch(column, at(later, entry), simd.span(1, 1))
             key = at(keys, entry)

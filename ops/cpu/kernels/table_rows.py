@@ -13,7 +13,8 @@ WEIGHTED = True  # each entry has a weight
 MASKED = False  # and is left out if that is 0
 ARRANGED = False  # each group's entries are together
 
-AHEAD = 24  # entries
+AHEAD = 24  # entries, at least
+ELEMENTS_AHEAD = 3072  # where all the ids are known. An entry of a narrow row is over long before a miss would be
 
 
 def csr_dot(
@@ -31,9 +32,10 @@ def csr_dot(
 ) -> None:
     """A row's sum stays in registers."""
     size = LANES if EXACT else width
+    lead = max(ELEMENTS_AHEAD // max(size, 16), AHEAD)
     for row in range(start, stop):
         end = at(indptr, row + 1)
-        later = simd.shifted(columns, min(AHEAD, entries - end))
+        later = simd.shifted(columns, min(lead, entries - end))
         for left in range(0, size, LANES):
             part = simd.span(size - left, LANES)
             total = simd.full(table, 0, part)
@@ -117,9 +119,9 @@ def segment_sum(
     for number in range(start, stop):
         if ARRANGED:  # a group's sum stays in registers
             ends, entries = simd.shifted(layout, tile_start(parts, parts)), entries_before(layout, parts)
-            first = entries_before(layout, number)
+            first, lead = entries_before(layout, number), max(ELEMENTS_AHEAD // max(size, 16), AHEAD)
             for slot in range(at(layout, 1 + number), at(layout, 2 + number)):
-                later_owners = simd.shifted(owners, min(AHEAD, entries - at(ends, slot)))
+                later_owners = simd.shifted(owners, min(lead, entries - at(ends, slot)))
                 for left in range(0, size, LANES):
                     part = simd.span(size - left, LANES)
                     total = simd.load(out, slot * size + left, part) if adds else simd.full(out, 0, part)
