@@ -297,3 +297,17 @@ def test_times_may_not_gain_or_lose_their_zone():
     for model in small(), models.NextItemRecommender():
         with pytest.raises(mx.MXNetError, match="only some of the times"):
             model.fit({name: plain[name] + zoned[name] for name in plain}, time="t")
+
+
+def test_the_second_saved_format_still_loads_and_learns():
+    """It has weights, dates, a fitted blend and three new items. It gave these results when it was saved."""
+    model = models.load(FIXTURE.with_name("recommender_2.model"))
+    items, scores = model.recommend([0, 1], 3)
+    assert items.tolist() == [[15, 6, 9], [13, 2, 5]]
+    np.testing.assert_allclose(scores, [[0.82224, 0.75816, 0.66167], [0.55755, 0.06354, -0.00135]], atol=2e-5)
+    items, scores = model.recommend_for([2, 5], 3)
+    assert items.tolist() == [8, 14, 11]
+    np.testing.assert_allclose(scores, [1.62506, 1.62199, 1.62126], atol=2e-5)
+    day = {"user": [999], "item": [30], "w": [1], "t": ["2024-02-01"]}
+    model.partial_fit(day, item_features={"item": [31], "aisle": ["a1"]})
+    assert model.users_[-1] == 999 and model.items_[-2:].tolist() == [30, 31]
