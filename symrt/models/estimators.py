@@ -215,7 +215,7 @@ class SparseEstimator(BaseEstimator):
         check_is_fitted(self)
         exporting.export(self._fitted.encoder, self._fitted.learner, self._fitted.objective, path)
 
-    def explain(self, X: Any, background: Any = None) -> explaining.Explanation:
+    def explain(self, X: Any, background: Any = None) -> explaining.ScoreExplanation:
         """Each column's contribution to each row's score, as `columns`, `contributions` and `base`.
 
         The score is the log odds of the second class, the softmax's input for more classes, or the prediction (with
@@ -239,7 +239,7 @@ class SparseEstimator(BaseEstimator):
             raise BadValue("a sparse matrix is compared with an empty row, and takes no background")
         if len(base) == 1:
             values, base = values[..., 0] if columns else values[0], float(base[0])
-        return explaining.Explanation(columns, values, base)
+        return explaining.ScoreExplanation(columns, values, base)
 
     def importances(self, X: Any) -> np.ndarray:
         """`feature_importances_`, measured now, on up to 1,000 of these rows.

@@ -24,7 +24,7 @@ _VALUES_AT_ONCE = 1 << 21
 _IMPORTANCE_VALUES, _IMPORTANCE_ROWS = 2e7, (50, 1000)
 
 
-class Explanation(NamedTuple):
+class ScoreExplanation(NamedTuple):
     """A row's score is `base` plus the sum of its `contributions`, which has one for each of `columns`.
 
     With three or more classes, `base` and `contributions` have a last axis for them. For a sparse matrix,
@@ -49,7 +49,7 @@ def importances(score: Scorer, encoder: Encoder, rows: Encoded, rng: np.random.G
     return changes / (changes.sum() or 1)
 
 
-def by_column(score: Scorer, encoder: Encoder, rows: Encoded, background: Encoded) -> Explanation:
+def by_column(score: Scorer, encoder: Encoder, rows: Encoded, background: Encoded) -> ScoreExplanation:
     """Shapley values, by walks from a background row to each row, one column at a time.
 
     Every order is also walked in reverse. That is exact for what columns do alone and in pairs.
@@ -67,10 +67,10 @@ def by_column(score: Scorer, encoder: Encoder, rows: Encoded, background: Encode
                 after = ends if done == len(names) else score(_mixed(encoder, rows, others, set(names[:done])))
                 sums[:, encoder.names.index(name)] += after - before
                 before = after
-    return Explanation(list(encoder.names), sums / (2 * walks), starts.mean(axis=0))
+    return ScoreExplanation(list(encoder.names), sums / (2 * walks), starts.mean(axis=0))
 
 
-def by_entry(score: Scorer, encoder: Encoder, matrix: Any) -> Explanation:
+def by_entry(score: Scorer, encoder: Encoder, matrix: Any) -> ScoreExplanation:
     """The same for a sparse matrix, by a walk from an empty row through its entries, and one in reverse."""
     matrix = scipy.sparse.csr_array(matrix, copy=True)
     matrix.sum_duplicates()
@@ -90,7 +90,7 @@ def by_entry(score: Scorer, encoder: Encoder, matrix: Any) -> Explanation:
         forward = scores_of_runs(first, at + 1) - scores_of_runs(first, at)
         values[at] = (forward + scores_of_runs(at, end) - scores_of_runs(at + 1, end)) / 2
     matrices = [scipy.sparse.csr_array((column, matrix.indices, matrix.indptr), matrix.shape) for column in values.T]
-    return Explanation(None, matrices, base)
+    return ScoreExplanation(None, matrices, base)
 
 
 def unknown_row(encoder: Encoder) -> Encoded:
