@@ -4,6 +4,7 @@ import numpy as np
 
 from symrt.frontend.absent import NotImplementedForSymbol
 from symrt.ops.cpu.waiting import wait_for_kernels
+from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError
 
 __all__ = ["MXNetError", "NotImplementedForSymbol", "compile_ahead", "mx_real_t", "wait_for_kernels"]
@@ -22,4 +23,5 @@ def compile_ahead() -> None:
     if not workers.replay_loop().is_at_hand():
         from symrt.ops.cpu.tuned.usual import usual_kernels
 
-        workers.order_in_case([reader_kernel("values", "read_cells"), *usual_kernels()])
+        readers = reader_kernel("values", "read_cells"), reader_kernel("hashing", "xxh64", None, INT64)
+        workers.order_in_case([*readers, *usual_kernels()])

@@ -14,12 +14,12 @@ from symrt.ops.cpu import cache
 _LINGER = 2  # seconds. A model's next kernels are usually ordered within them, and starting again takes half of one
 
 
-def work(parent: int) -> None:
+def work(orders: str, parent: int) -> None:
     """Any error ends it, which tells its parent to start no more."""
     gc.disable()
-    folder, last_busy = cache.orders_folder(), time.monotonic()
+    folder, last_busy = Path(orders), time.monotonic()
     while True:
-        if any(map(_fill, waiting_orders(folder))):
+        if any(map(_fill, _oldest_first(folder))):
             last_busy = time.monotonic()
         elif os.getppid() != parent or time.monotonic() > last_busy + _LINGER:
             os._exit(0)  # tidying Numba away takes a tenth of a second
@@ -27,7 +27,7 @@ def work(parent: int) -> None:
             time.sleep(0.01)
 
 
-def waiting_orders(folder: Path) -> list[Path]:
+def _oldest_first(folder: Path) -> list[Path]:
     times = {}
     for order in folder.glob("[!.]*"):
         with contextlib.suppress(FileNotFoundError):

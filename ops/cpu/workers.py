@@ -11,6 +11,7 @@ import contextlib
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -27,12 +28,12 @@ _MOST_WORKERS = 5
 # The packages are left empty, since importing them whole would double the time that a worker takes to start.
 _PROGRAM = """
 import json, sys, types
-sys.path[:], packages, parent = json.loads(sys.argv[1])
+sys.path[:], packages, *arguments = json.loads(sys.argv[1])
 for name, path in packages.items():
     sys.modules[name] = types.ModuleType(name)
     sys.modules[name].__path__ = path
 from symrt.ops.cpu.worker import work
-work(parent)
+work(*arguments)
 """
 
 _starting = held_over_forks()  # or a forked child would hold a seat or an order's lock for life
@@ -49,9 +50,10 @@ def missing_among(kernels: Iterable[Compiled]) -> list[Compiled]:
 
 
 def load_all(kernels: Iterable[Compiled]) -> None:
+    """Workers start from the front, and this process, which starts sooner, from the end. So put the slowest there."""
     missing = missing_among(kernels)
-    order_if_many(missing[::-1])
-    for one in [one for one in missing if not one.load(waits=False)]:
+    order_if_many(missing)
+    for one in [one for one in reversed(missing) if not one.load(waits=False)]:
         one.load()
 
 
@@ -104,7 +106,7 @@ def _start_if_free(seat_path: Path) -> None:
         if not cache.try_to_lock(seat):
             return
         packages = {name: list(map(os.path.abspath, sys.modules[name].__path__)) for name in ("symrt", "symrt.ops")}
-        settings = json.dumps([list(map(os.path.abspath, sys.path)), packages, os.getpid()])
+        settings = json.dumps([list(map(os.path.abspath, sys.path)), packages, str(seat_path.parent), os.getpid()])
         variables = os.environ | {"SYMRT_CACHE_DIR": str(cache.cache_folder()), "OPENBLAS_NUM_THREADS": "1"}
         nowhere = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         command = [sys.executable, "-P", "-c", _PROGRAM, settings]
@@ -114,7 +116,7 @@ def _start_if_free(seat_path: Path) -> None:
 
 
 def _see_off(worker: subprocess.Popen[bytes]) -> None:
-    if worker.wait():
+    if worker.wait() not in (0, -signal.SIGINT):  # Ctrl-C in a notebook reaches it too
         _has_failed.set()
     _running.remove(worker)
 

@@ -58,7 +58,7 @@ class Compiling:
     def ask_for(self, tasks: Iterable[Task]) -> waiting.Awaited | None:
         """Have a new link's kernels compiled. Returns them if references may stand in meanwhile."""
         kernels = [step.kernel for task in tasks for step in task.steps if type(step) is Launch]
-        if not kernels or not (awaited := waiting.Awaited([workers.replay_loop(), *kernels])).missing:
+        if not kernels or not (awaited := waiting.Awaited([*kernels, workers.replay_loop()])).missing:
             return None
         if self._may_stand_in and self.threshold != math.inf and waiting.may_stand_in():
             awaited.order()

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import symrt as mx
-from symrt.ops.cpu import cache, processor
-from tests.kernels import requests
+from symrt.ops.cpu import cache, processor, table
+from symrt.ops.cpu.tuned.usual import usual_kernels
+from tests.kernels import serving
 
 ROOT = Path(__file__).resolve().parents[2]
 pytestmark = pytest.mark.skipif(not cache.CAN_CLAIM, reason="there are no workers on this system")
@@ -29,7 +30,7 @@ def run(folder, *words, **settings):
 
 def request(folder, scenario, **settings):
     """What it found, and last whether it imported Numba."""
-    return json.loads(run(folder, "tests.kernels.requests", scenario, **settings))
+    return json.loads(run(folder, "tests.kernels.serving", scenario, **settings))
 
 
 def test_requests_run_on_references_until_a_worker_has_filled_the_cache(tmp_path):
@@ -71,7 +72,7 @@ def test_after_symrt_compile_no_request_compiles_anything(tmp_path):
     (tmp_path / "rows.csv").write_text("site,price,id\nshop,1.5,3\n")
     shutil.copy(ROOT / "tests/retrieval/fixtures/recommender_1.model", tmp_path / "shop.model")
     shutil.copy(ROOT / "tests/histories/fixtures/next_item_2.model", tmp_path / "history.model")
-    mx.model.save_checkpoint(tmp_path / "net", 1, requests.network(), {"table": mx.nd.array(requests.TABLE)}, {})
+    mx.model.save_checkpoint(tmp_path / "net", 1, serving.network(), {"table": mx.nd.array(serving.TABLE)}, {})
     for words in ("table.model", "shop.model", "history.model", "net --epoch 1 --input data=1,3"):
         assert run(tmp_path, "symrt", "compile", "-q", *words.split()) == ""
     assert request(tmp_path, "saved_models") == [False]
@@ -87,3 +88,13 @@ def test_a_level_of_processors_is_compiled_for_only_where_it_can_run(monkeypatch
     monkeypatch.setenv("SYMRT_PROCESSOR", "pentium")
     with pytest.raises(mx.MXNetError, match="x86-64-v3 or x86-64-v4"):
         processor.processor.__wrapped__()
+
+
+def test_a_fit_uses_the_kernels_that_are_compiled_ahead(monkeypatch):
+    estimators = pytest.importorskip("symrt.models.estimators")
+    used, load_all = set(), table.load_all
+    monkeypatch.setattr(table, "load_all", lambda kernels: used.update(kernels) or load_all(kernels))
+    rng = np.random.default_rng(0)
+    rows = {name: rng.integers(50, size=600).astype(str) for name in "abc"} | {"price": rng.random(600)}
+    estimators.SparseClassifier("deepfm", epochs=1, random_state=0).fit(rows, rows["price"] > 0.5)
+    assert not [one.name for one in usual_kernels() if one not in used]

@@ -14,7 +14,7 @@ from symrt.ops.cpu.jit import Compiled, kernel
 from symrt.ops.cpu.waiting import Awaited
 
 _HERE = Path(__file__).parent
-_FOR_AN_ELEMENT = 3e-7  # seconds that a reference takes for each element of its arguments, roughly
+_FOR_AN_ELEMENT = 6e-7  # seconds that a reference takes for each element of its arguments, roughly
 
 
 def reader_kernel(template: str, name: str, real: np.dtype | None = None, index: np.dtype | None = None) -> Compiled:

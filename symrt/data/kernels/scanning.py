@@ -6,12 +6,14 @@ No loop here checks the text's length, so the text must end in a byte that is no
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import leading_zeros
 
 from symrt.ops.cpu.compiler import Bytes, helper
+from symrt.ops.cpu.traced import INT64, Operand, Pointer, Traced, builder, convert, inlined, llvm_type
 
 _PLUS, _MINUS, _ZERO, _LOWER_CASE, _E = b"+-0 e"
 FULL = 10**18  # A number below this can take one more digit in 64 bits.
@@ -30,20 +32,26 @@ _TWOS = 2.0 ** np.arange(-_MAX_SHIFT, _MAX_SHIFT + 1)
 _EXACT_POWERS = np.array([float(10**k) for k in range(23)])
 
 
-@helper
-def byte_at(text: Bytes, at: int) -> Any:
-    return np.int64(text[np.uint64(at)])  # Unsigned, so that Numba adds no test for a negative index.
+def _load(text: Pointer, at: Operand, dtype: str) -> Traced:
+    """The first byte is the lowest."""
+    kind = np.dtype(dtype)
+    word = builder().load(builder().bitcast(text.address(at), llvm_type(kind).as_pointer()), align=1)
+    return Traced(word if sys.byteorder == "little" else builder().bswap(word), kind)
 
 
-@helper
-def word_at(text: Bytes, at: int) -> Any:
-    """Four bytes, the first lowest. The compiler makes this one load."""
-    return byte_at(text, at) | byte_at(text, at + 1) << 8 | byte_at(text, at + 2) << 16 | byte_at(text, at + 3) << 24
+@inlined
+def byte_at(text: Pointer, at: Operand) -> Traced:
+    return convert(text[at], INT64)
 
 
-@helper
-def long_word_at(text: Bytes, at: int) -> Any:
-    return np.uint64(word_at(text, at) | word_at(text, at + 4) << 32)
+@inlined
+def word_at(text: Pointer, at: Operand) -> Traced:
+    return convert(_load(text, at, "uint32"), INT64)
+
+
+@inlined
+def long_word_at(text: Pointer, at: Operand) -> Traced:
+    return _load(text, at, "uint64")
 
 
 @helper
