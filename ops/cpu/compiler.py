@@ -108,14 +108,14 @@ def _optimise(module: Any, machine: Any) -> None:
 
 @contextlib.contextmanager
 def _without_debugging_aids() -> Iterator[None]:
-    """NUMBA_DISABLE_JIT and NUMBA_BOUNDSCHECK are for the program's own functions. Kernels run only as machine code."""
+    """They are for the program's own functions. A kernel is cached for every program, and runs only as machine code."""
     config.reload_config()  # or the compiler would, if the environment has changed
-    chosen = config.DISABLE_JIT, config.BOUNDSCHECK
-    config.DISABLE_JIT, config.BOUNDSCHECK = 0, None
+    chosen = config.DISABLE_JIT, config.BOUNDSCHECK, config.DEBUGINFO_DEFAULT
+    config.DISABLE_JIT, config.BOUNDSCHECK, config.DEBUGINFO_DEFAULT = 0, None, 0
     try:
         yield
     finally:
-        config.DISABLE_JIT, config.BOUNDSCHECK = chosen
+        config.DISABLE_JIT, config.BOUNDSCHECK, config.DEBUGINFO_DEFAULT = chosen
 
 
 def _loads(kinds: Sequence[Any]) -> Iterator[str]:

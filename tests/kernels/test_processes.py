@@ -51,8 +51,11 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
 
 
 def test_numbas_debugging_aids_apply_to_the_program_and_not_to_kernels(tmp_path):
-    aids = {"NUMBA_DISABLE_JIT": 1, "NUMBA_BOUNDSCHECK": 1}
+    aids = {"NUMBA_DISABLE_JIT": 1, "NUMBA_BOUNDSCHECK": 1, "NUMBA_DEBUGINFO": 1}
     assert finish(start("debug", SYMRT_CACHE_DIR=tmp_path, **aids)) == ["12.0", "function"]
+    kernels = [path.read_bytes() for path in tmp_path.glob("*.kernel")]
+    assert kernels
+    assert not any(b"debug_info" in code for code in kernels)
 
 
 def test_the_programs_own_numba_functions_keep_all_of_numba(tmp_path):
