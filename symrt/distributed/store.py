@@ -158,7 +158,7 @@ class DistributedKVStore(KVStore):
         if isinstance(parameters, JobParameters):
             return parameters
         held = JobParameters(parameters.group, loaded)
-        held.drawn = parameters.drawn
+        held.drawn, held.changed_at = parameters.drawn, parameters.changed_at
         return held
 
     def _open(self) -> None:

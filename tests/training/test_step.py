@@ -326,3 +326,42 @@ def test_backward_refuses_parameters_that_were_set_after_forward():
     module.forward(batch, is_train=True)
     module.backward()
     assert module._exec_group.execs[0].grad_dict["w_weight"].asscalar() == 10
+
+
+def squares(*names, shared=None, accumulate=1):
+    """A module whose loss is the sum of the squares of its weights."""
+    loss = sym.var("data") * sum(sym.var(name, shape=(1,)) ** 2 for name in names)
+    module = mx.mod.Module(sym.MakeLoss(loss), label_names=None)
+    module.bind([("data", (1,))], shared_module=shared)
+    if shared is None:
+        module.init_params(mx.init.One())
+        module.init_optimizer(optimizer="sgd", accumulate=accumulate)
+    return module
+
+
+@pytest.mark.parametrize("change", ["own update", "sharer's update", "sharer's set_params"])
+def test_backward_refuses_a_change_by_any_module_that_has_the_parameter(change):
+    module, batch = squares("a_weight", "b_weight"), mx.io.DataBatch([np.ones(1)])
+    changer = module if change == "own update" else squares("b_weight", shared=module)
+    changer.forward_backward(batch)
+    module.forward(batch, is_train=True)
+    if change.endswith("update"):
+        changer.update()
+    else:
+        changer.set_params({"b_weight": mx.nd.array([5])}, {})
+    with pytest.raises(mx.MXNetError, match=r"_weight' has been updated or set since forward"):
+        module.backward()
+    module.forward(batch, is_train=True)
+    module.backward()
+    assert module.get_grads()["b_weight"].asscalar() == 2 * module.get_params()[0]["b_weight"].asscalar() != 2
+
+
+def test_backward_may_follow_an_update_that_leaves_its_parameters_alone():
+    owner, batch = squares("a_weight", "b_weight"), mx.io.DataBatch([np.ones(1)])
+    collecting = squares("a_weight", accumulate=2)
+    for module, changer in (squares("a_weight", shared=owner), squares("b_weight", shared=owner)), [collecting] * 2:
+        changer.forward_backward(batch)
+        module.forward(batch, is_train=True)
+        changer.update()
+        module.backward()
+        assert module.get_grads()["a_weight"].asscalar() == 2

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 
 from symrt.storage.errors import MXNetError
 
+tick = itertools.count(1).__next__  # puts forward passes and changes of parameters in order
+
 
 class _Caller:
-    has_run = False  # a forward pass, ever
+    forward_at = 0  # the tick of its latest forward pass, if it has run one
     awaits_update = False  # of gradients that it computed
 
 
@@ -25,11 +28,10 @@ class Callers:
         self.forward_by: _Caller | None = None  # None until a forward pass has reached its end
         self.backward_by: _Caller | None = None  # None once `update` has used the gradients
         self.is_prediction = False  # the latest forward pass was part of `predict` or `score`
-        self.have_values_changed = False  # the user has set parameters since that pass
 
     def note_forward(self, and_backward: bool) -> None:
         self.forward_by = caller = self._this.caller
-        caller.has_run, self.is_prediction, self.have_values_changed = True, False, False
+        caller.forward_at, self.is_prediction = tick(), False
         if and_backward:
             self.backward_by, caller.awaits_update = caller, True
 
@@ -55,7 +57,7 @@ class Callers:
         caller = self._this.caller
         if self.forward_by is None:
             raise MXNetError(f"{method} needs a completed forward pass first")
-        if caller.has_run and self.forward_by is not caller:
+        if caller.forward_at and self.forward_by is not caller:
             raise MXNetError(
                 f"another thread has called forward since this one did, so {method} would use that thread's batch. "
                 "Threads that share a Module should call predict or score"

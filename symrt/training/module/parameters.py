@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from symrt.frontend.context import cpu
@@ -23,6 +23,7 @@ from symrt.training.checkpoints.states_file import write_states
 from symrt.training.initializer import InitDesc
 from symrt.training.metrics.base import EvalMetric
 from symrt.training.module import growing
+from symrt.training.module.callers import tick
 from symrt.training.module.executor_group import ExecutorGroup
 from symrt.training.module.step import TrainingStep, own_rows
 from symrt.training.optimizers.base import Index
@@ -47,6 +48,7 @@ class Parameters:
         self.accumulate = 1  # how many calls of `update` make one step
         self.step: TrainingStep | None = None
         self.drawn: set[str] = set()  # the parameters that still have a random initializer's values
+        self.changed_at: dict[tuple[str, ...], int] = {}  # for parameters that change together, the latest tick
         self._sharers = weakref.WeakSet([self])  # all that hold these arrays
 
     def use_store(self, store: KVStore | None) -> None:
@@ -58,7 +60,7 @@ class Parameters:
     def shared_with(self, group: ExecutorGroup) -> Parameters:
         """For another module, whose executors hold the same arrays."""
         shared = self._another(group)
-        shared.drawn, shared._sharers = self.drawn, self._sharers
+        shared.drawn, shared.changed_at, shared._sharers = self.drawn, self.changed_at, self._sharers
         self._sharers.add(shared)
         return shared
 
@@ -99,6 +101,16 @@ class Parameters:
                 weight = own_rows(self.group.copies[name][0])
                 stack.enter_context(updater._keeping_state_in_step(index, weight, is_drawn))
             yield
+
+    def note_change(self, names: Iterable[str]) -> None:
+        self.changed_at[tuple(names)] = tick()
+
+    def changed_since(self, moment: int) -> str | None:
+        """A parameter of this module that it, or one that shares it, has updated or set since a `tick`."""
+        for names, changed_at in self.changed_at.items():
+            if changed_at > moment and (own := set(names).intersection(self.group.param_names)):
+                return min(own)
+        return None
 
     def _updaters_of(self, name: str) -> dict[Updater, Index]:
         """Those that train a parameter, here or in a module that shares it, and what each calls it."""
@@ -234,11 +246,14 @@ class Parameters:
     def update(self) -> None:
         self.step.update()  # type: ignore[union-attr]
         self.drawn.clear()
+        if not self.step.collected:  # type: ignore[union-attr]
+            self.changed_at[tuple(self.group.variables.trained)] = tick()  # `note_change`, without its calls
 
     def flush(self) -> None:
         """Take a step with the batches collected so far, if there are any."""
-        if self.step is not None:
+        if self.step is not None and self.step.collected:
             self.step.flush()
+            self.note_change(self.group.trained)
 
     def explain(self, timed: bool) -> Explanation:
         return self.step.explain(timed) if self.step else explain(self.group.execs[0].program, timed)

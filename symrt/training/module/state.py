@@ -157,7 +157,7 @@ class ModuleState:
         if not draws and initializer is not None and initializer is not DEFAULT_INITIALIZER:
             self._obey_late_initializer(initializer, sources, unfilled)
         if self.has_values:
-            self.callers.have_values_changed = True
+            self.parameters.note_change(self.group.param_names)
             uninterrupted(write_values, self.parameters, sources, initializer if draws else None)
         else:
             write_values(self.parameters, sources, initializer if draws else None)
@@ -309,8 +309,8 @@ class ModuleState:
         self.callers.check_forward("backward")
         if self.callers.is_prediction:
             raise MXNetError("backward must follow forward, but predict or score has run another batch since")
-        if self.callers.have_values_changed:
-            raise MXNetError("parameters have been set since forward, so run forward again before backward")
+        if name := self.parameters.changed_since(self.callers.forward_by.forward_at):  # type: ignore[union-attr]
+            raise MXNetError(f"{name!r} has been updated or set since forward, so run forward again before backward")
         self.group.backward(out_grads)
         self.callers.note_backward()
 
