@@ -22,7 +22,8 @@ from symrt.ops.core.record import OPERATORS
 from symrt.runtime.explain import Explanation, explain
 from symrt.runtime.fallback import enforce
 from symrt.runtime.program import Program, Request
-from symrt.storage.buffers import Buffer, Dense, Sparse
+from symrt.storage.buffers import Buffer, Csr, Dense, Sparse
+from symrt.storage.device import CPU
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
 from symrt.storage.writes import Reader, note_write
 
@@ -66,6 +67,7 @@ class Executor:
         self._arguments = {name: array._buffer for name, array in arguments.items()}
         self._aux = {name: array._buffer for name, array in aux.items()}
         self._output_names = nodes.output_names(graph.heads)
+        self._needed = self._read_by_backward() if binding.requests else {}
         self._reader, self._turns = self._watch(), Turns(self._outputs)
         self._monitor: Callable[[], None] | None = None
         # By output, for an executor from `reshape`: the parent's memory, at whose start the output is shown.
@@ -79,18 +81,19 @@ class Executor:
         requests = {node: Request(request, gradients.get(node)) for node, request in binding.requests.items()}
         return Program(heads, variables, requests, binding.device, precision=binding.precision)
 
-    def _watch(self) -> Reader:
-        """A reader of all that must not change between forward and backward."""
-        if not self._binding.requests:
-            return Reader({})
-        typed = self._program.graph
+    def _read_by_backward(self) -> dict[str, Buffer]:
+        """The outputs that it reads, and the variables that it reads and the program does not change."""
+        typed, arrays = self._program.graph, self._binding.arrays
         read = {tensor.base for step in typed.instructions if step.origin.backward for tensor in step.inputs}
         outputs = zip(self._output_names, typed.outputs, self._program.outputs)
         results = {name: buffer for name, tensor, buffer in outputs if tensor.base in read}
-        tensors = self._program.compiled.tensors
-        constant = self._binding.arrays.keys() - self._program.changed_variables()
-        needed = [node.name for node in constant if tensors[node].base in read]
-        return Reader(results | self._arguments | self._aux, [*results, *needed])
+        tensors, constant = self._program.compiled.tensors, arrays.keys() - self._program.changed_variables()
+        return results | {node.name: arrays[node]._buffer for node in constant if tensors[node].base in read}
+
+    def _watch(self) -> Reader:
+        """A reader of all that must not change between forward and backward, from now on."""
+        needed = {name: snapshot(one) if type(one) is Elastic else one for name, one in self._needed.items()}
+        return Reader(needed | self._arguments | self._aux if self._binding.requests else {}, needed)
 
     @property
     def outputs(self) -> list[NDArray]:
@@ -128,7 +131,10 @@ class Executor:
             for array, head in zip(self._outputs, self._binding.graph.heads):
                 if head.node.op:  # another executor may read it
                     note_write(array._buffer)
-            self._reader.start()
+            if self._resized:  # their memory may have moved
+                self._reader = self._watch()
+            else:
+                self._reader.start()
             if self._monitor:
                 self._monitor()
             return [array.copy() for array in self._outputs] if self._turns.overtaken else list(self._outputs)
@@ -309,7 +315,8 @@ def _array(name: str, value: Any) -> Any:
 def _source_for(name: str, target: Buffer, value: Any) -> Buffer:
     """`value` as a buffer that can be assigned to `target` without fail."""
     cure = "Give the argument a dtype that can, in type_dict or in its Variable"
-    source = exact_buffer(_array(name, value), target.dtype, target.device, f"the array for {name!r}", cure)
+    earlier = target if isinstance(target, Csr) and target.device is CPU else None
+    source = exact_buffer(_array(name, value), target.dtype, target.device, f"the array for {name!r}", cure, earlier)
     try:
         if source.shape != target.shape:
             raise MXNetValueError(f"the shape must be {target.shape}, as when it was bound, but it is {source.shape}")

@@ -17,7 +17,7 @@ from symrt.ops.core.inference import Dtypes
 from symrt.ops.core.masks import operand_dtypes, result_is_of_masks
 from symrt.ops.core.record import OPERATORS, Operator
 from symrt.runtime.eager import invoke
-from symrt.storage.buffers import DENSE, Buffer, Dense
+from symrt.storage.buffers import DENSE, Buffer, Csr, Dense
 from symrt.storage.device import CPU, Device, Shape
 from symrt.storage.dtypes import BOOL, as_dtype
 from symrt.storage.errors import MXNetError, MXNetTypeError, MXNetValueError
@@ -122,13 +122,18 @@ def as_buffer(value: Any, dtype: np.dtype, device: Device) -> Buffer:
     return value._buffer if isinstance(value, NDArray) else foreign.copy_in(value, dtype, device)
 
 
-def exact_buffer(value: Any, dtype: np.dtype, device: Device, what: str = "the array", cure: str = "") -> Buffer:
-    """`as_buffer`, for a value that is to become `dtype`. It raises if that would change an id."""
+def exact_buffer(
+    value: Any, dtype: np.dtype, device: Device, what: str = "the array", cure: str = "", earlier: Csr | None = None
+) -> Buffer:
+    """`as_buffer`, for a value that is to become `dtype`. It raises if that would change an id.
+
+    For `earlier`, see `csr_from_scipy`.
+    """
     if isinstance(value, NDArray):
         check_fits(value._buffer, dtype, what, cure)
-    else:
-        foreign.check_readable(value, dtype, what, cure)
-    return as_buffer(value, dtype, device)
+        return value._buffer
+    foreign.check_readable(value, dtype, what, cure)
+    return foreign.copy_in(value, dtype, device, earlier)
 
 
 def scalar_for(value: Any, dtype: np.dtype) -> Any:

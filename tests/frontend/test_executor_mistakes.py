@@ -234,3 +234,19 @@ def test_shared_memory_that_holds_nan_has_not_changed(ctx):
     executor.forward(is_train=True)
     executor.backward(np.ones(2))
     assert executor.grad_dict["a"].asnumpy()[1] == 4
+
+
+@pytest.mark.parametrize("writer", ["numpy", "symrt"])
+def test_backward_watches_an_output_whose_length_follows_a_graph(writer):
+    scores = sym.exp(sym.sparse.values(sym.var("graph", stype="csr")) * sym.var("w", shape=(1,)))
+    graph = nd.array(np.tri(9, k=-4)).tostype("csr")
+    executor = scores.bind(mx.cpu(), {"graph": graph, "w": nd.zeros(1)}, {"w": nd.zeros(1)})
+    for diagonal in -4, -6, 8, 0:
+        graph = nd.array(np.tri(9, k=diagonal)).tostype("csr")
+        (output,) = executor.forward(is_train=True, graph=graph)
+        target = np.asarray(output, copy=False) if writer == "numpy" else output
+        executor.backward(np.ones(len(output)))
+        assert executor.grad_dict["w"].asscalar() == np.tri(9, k=diagonal).sum()
+        target[:] = 7
+        with pytest.raises(mx.MXNetError, match="has been written to"):
+            executor.backward(np.ones(len(output)))

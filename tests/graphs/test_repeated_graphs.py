@@ -46,6 +46,18 @@ def test_an_unchanged_pattern_is_not_taken_for_a_new_one(layout, dtype, monkeypa
     assert anything == ((1, 1, 1, 2) if dtype == "float32" else (1, 2, 3, 4))
 
 
+def test_an_executor_keeps_an_unchanged_pattern_and_sees_a_change(monkeypatch):
+    seen, lend = [], LendParts.__call__
+    monkeypatch.setattr(LendParts, "__call__", lambda step: (lend(step), seen.append(tuple(step.versions))))
+    executor = mx.sym.dot(GRAPH, mx.sym.Variable("w")).simple_bind(mx.cpu(), "null", graph=(NODES, NODES), w=(NODES, 3))
+    graph = sp.csr_array(np.tri(NODES, k=-2))
+    for part, change in (graph.data, 0), (graph.data, 0), (graph.data, 1), (graph.indices, 1):
+        part[-1] += change
+        output = executor.forward(graph=graph, w=WEIGHT)[0]
+        np.testing.assert_allclose(output.asnumpy(), graph @ WEIGHT, atol=1e-5)
+    assert seen == [(1, 1), (1, 1), (1, 2), (3, 3)]
+
+
 def test_a_change_in_place_is_seen_wherever_it_is(ctx):
     module, graph = squared_product(ctx), sp.csr_array(np.tri(NODES, k=-2, dtype="float32") / NODES)
     check_step(module, graph)
