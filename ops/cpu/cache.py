@@ -1,10 +1,10 @@
-"""The folder that keeps kernels' machine code, and the orders by which processes share the work of making it.
+"""The folder that keeps kernels' machine code, and the claims by which processes share the work of making it.
 
 A kernel's file is named by a hash of all that it depends on, and starts with a hash of its content. So an edit never
 meets a stale binary, and a damaged one is compiled again.
 
-An order is a file that holds a recipe. Whoever compiles that kernel locks the file meanwhile, which is a *claim*. The
-system ends a claim with its process, so a crash blocks nobody.
+Whoever compiles a kernel locks an empty file meanwhile, which is a *claim*. The system ends a claim with its process,
+so a crash blocks nobody.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from symrt.ops.cpu.processor import processor, target_machine
-from symrt.storage.atomic import atomic_write
+from symrt.storage.atomic import atomic_write, remove_files
 
 if CAN_CLAIM := sys.platform != "win32":
     import fcntl
@@ -50,12 +50,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SYMRT_CACHE_DIR") or Path(base, "symrt")).absolute()
 
 
-def orders_folder() -> Path:
-    """Only processes of one installation, on one kind of processor, can fill each other's orders."""
-    digest = hashlib.sha256(f"{_environment(())}{sys.prefix}{_HERE}".encode(errors="replace")).hexdigest()
-    return cache_folder() / f"orders_{digest[:12]}"
-
-
 @functools.cache
 def _environment(sources: tuple[str, ...]) -> str:
     import llvmlite
@@ -67,7 +61,7 @@ def _environment(sources: tuple[str, ...]) -> str:
 
 
 def symbol_of(recipe: Recipe) -> str:
-    """The name of the kernel's function, of its file and of its order."""
+    """The name of the kernel's function and of its file."""
     digest = hashlib.sha256(f"{_environment(recipe.sources)}{recipe.arguments!r}".encode()).hexdigest()
     return f"{recipe.name}_{digest[:24]}"
 
@@ -112,8 +106,8 @@ def machine_code(recipe: Recipe, symbol: str, waits: bool = True) -> bytes | Non
     """From the cache, or newly compiled. Unless it `waits`, it is None while another process is compiling it."""
     deadline = time.monotonic() + _PATIENCE
     while (code := read(symbol)) is None:
-        with claim(orders_folder() / symbol) as order:
-            if order is not False or time.monotonic() > deadline:
+        with claim(symbol) as is_mine:
+            if is_mine or time.monotonic() > deadline:
                 return read(symbol) or _compile(recipe, symbol)
         if not waits:
             break
@@ -139,20 +133,11 @@ def try_to_lock(stream: BinaryIO) -> bool:
 
 
 @contextlib.contextmanager
-def claim(order: Path) -> Iterator[bytes | bool]:
-    """Gives the order's content, and removes it afterwards. Or False if another has it, or True if there is none."""
+def claim(symbol: str) -> Iterator[bool]:
+    """Whether this process may compile that kernel. Where there can be no claims, every process may."""
+    path, is_mine = cache_folder() / f".{symbol}.claim", True
     with contextlib.ExitStack() as stack:
-        try:
-            stream = stack.enter_context(open(order, "r+b"))
-            content: bytes | bool = try_to_lock(stream) and stream.read()
-            if content is not False:
-                stream.truncate(0)  # so that a recipe that kills its process is not tried again
-                stack.callback(withdraw, order)
-        except OSError:
-            content = True
-        yield content
-
-
-def withdraw(order: Path) -> None:
-    with contextlib.suppress(OSError):
-        order.unlink()
+        with contextlib.suppress(OSError):
+            if CAN_CLAIM and (is_mine := try_to_lock(stack.enter_context(open(path, "ab")))):
+                stack.callback(remove_files, [str(path)])
+        yield is_mine

@@ -1,7 +1,7 @@
 """Decides whether to wait for kernels that are not in the cache, or to run on references until workers have made them.
 
 Kernels and references round differently, and any prediction may steer training: as a validation score, a teacher's
-label or a mined example. So a process that has begun to train always waits, and its bits never depend on the cache.
+label or a mined example. So a process that has begun to train always waits, unless the reference is exact.
 """
 
 from __future__ import annotations

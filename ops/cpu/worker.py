@@ -1,46 +1,56 @@
-"""A worker's whole life: it fills the orders in the cache, the oldest first, and ends soon after they run out."""
+"""A worker's whole life: it compiles what its starter has ordered, in turn, and ends soon after the orders run out."""
 
 from __future__ import annotations
 
-import contextlib
 import gc
+import io
 import os
 import pickle
 import time
-from pathlib import Path
+from collections.abc import Iterator
 
 from symrt.ops.cpu import cache
 
 _LINGER = 2  # seconds. A model's next kernels are usually ordered within them, and starting again takes half of one
+_BOOK = 0  # the standard input, whose position is the starter's
 
 
-def work(orders: str, parent: int) -> None:
-    """Any error ends it, which tells its parent to start no more."""
+def work(starter: int) -> None:
+    """Any error ends it. It makes no folder, so it does not bring back a cache that has been deleted."""
     gc.disable()
-    folder, last_busy = Path(orders), time.monotonic()
+    for symbol, recipe, is_needed in _orders(starter):
+        if not cache.has(symbol) and (is_needed or _is_alive(starter)):
+            _fill(symbol, recipe)
+    os._exit(0)  # tidying Numba away takes a tenth of a second
+
+
+def _orders(starter: int) -> Iterator[tuple[str, cache.Recipe, bool]]:
+    place, last_busy = 0, time.monotonic()
     while True:
-        if any(map(_fill, _oldest_first(folder))):
-            last_busy = time.monotonic()
-        elif os.getppid() != parent or time.monotonic() > last_busy + _LINGER:
-            os._exit(0)  # tidying Numba away takes a tenth of a second
-        else:
+        may_get_more = _is_alive(starter) and time.monotonic() < last_busy + _LINGER
+        rest = io.BytesIO(os.pread(_BOOK, os.fstat(_BOOK).st_size - place, place))
+        try:
+            order = pickle.load(rest)
+        except (EOFError, pickle.UnpicklingError):  # there is none, or it is being written
+            if not may_get_more:
+                return
             time.sleep(0.01)
+            continue
+        yield order
+        place, last_busy = place + rest.tell(), time.monotonic()
 
 
-def _oldest_first(folder: Path) -> list[Path]:
-    times = {}
-    for order in folder.glob("[!.]*"):
-        with contextlib.suppress(FileNotFoundError):
-            times[order] = order.stat().st_mtime_ns
-    return sorted(times, key=times.__getitem__)
-
-
-def _fill(order: Path) -> bool:
-    with cache.claim(order) as content:
-        if not (isinstance(content, bytes) and content) or cache.has(order.name):
-            return False
-        recipe = pickle.loads(content)  # whoever can write it can also write machine code beside it
-        if cache.symbol_of(recipe) != order.name:
-            raise RuntimeError("symrt's files have changed since the process that gave this order started")
-        cache.write(order.name, cache.build(recipe, order.name))
+def _is_alive(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError:
+        return False
     return True
+
+
+def _fill(symbol: str, recipe: cache.Recipe) -> None:
+    if cache.symbol_of(recipe) != symbol:
+        raise RuntimeError("symrt's files have changed since the process that gave this order started")
+    with cache.claim(symbol) as is_mine:
+        if is_mine and not cache.has(symbol):
+            cache.write(symbol, cache.build(recipe, symbol))

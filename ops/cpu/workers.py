@@ -2,22 +2,23 @@
 
 Workers only fill the cache. A process that needs a kernel compiles it unless another has claimed it, so nothing depends
 on them. Each holds one of a few seats, which all processes that use the cache share, so a crowd starts no more.
+
+A recipe is code, so a worker takes them only from the process that started it, through a file that has no name. Unlike
+a pipe, that never blocks the writer. A worker is not that process's child, which the program's `os.wait()` would get.
 """
 
 from __future__ import annotations
 
-import atexit
-import contextlib
+import collections
 import json
 import os
 import pickle
-import signal
 import subprocess
 import sys
-import threading
-import time
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from symrt.ops.cpu import cache
 from symrt.ops.cpu.jit import Compiled, held_over_forks, kernel
@@ -25,20 +26,40 @@ from symrt.ops.cpu.threads import pool
 
 _KERNELS_EACH = 4  # of Numba's. Starting a worker takes as long as compiling about three
 _MOST_WORKERS = 5
-# The packages are left empty, since importing them whole would double the time that a worker takes to start.
+_MOST_TRIES = 3  # to start workers for one kernel. They may be killed, or be unable to run or to write at all
+# Its starter waits for the fork, so `site` comes later. Importing the packages whole would double the time to start.
 _PROGRAM = """
-import json, sys, types
-sys.path[:], packages, *arguments = json.loads(sys.argv[1])
+import os
+if os.fork():
+    os._exit(0)
+import json, site, sys, types
+site.main()
+sys.path[:], packages, starter = json.loads(sys.argv[1])
 for name, path in packages.items():
     sys.modules[name] = types.ModuleType(name)
     sys.modules[name].__path__ = path
 from symrt.ops.cpu.worker import work
-work(*arguments)
+work(starter)
 """
 
-_starting = held_over_forks()  # or a forked child would hold a seat or an order's lock for life
-_running: list[subprocess.Popen[bytes]] = []
-_has_failed = threading.Event()
+_starting = held_over_forks()  # or a forked child would hold a seat for life
+_books: dict[Path, _OrderBook] = {}  # of the worker that this process last started in each seat
+_tries = collections.Counter[str]()  # by symbol
+
+
+class _OrderBook:
+    """A worker's input. This process appends to it."""
+
+    def __init__(self) -> None:
+        with tempfile.TemporaryFile(dir=cache.cache_folder()) as stream:
+            self.descriptor = os.dup(stream.fileno())
+        self._ordered: set[tuple[str, bool]] = set()
+
+    def add(self, kernels: Sequence[Compiled], is_needed: bool) -> None:
+        for one in kernels:
+            if (one.symbol, is_needed) not in self._ordered:
+                os.write(self.descriptor, pickle.dumps((one.symbol, one.recipe, is_needed)))
+                self._ordered.add((one.symbol, is_needed))
 
 
 def replay_loop() -> Compiled:
@@ -57,75 +78,77 @@ def load_all(kernels: Iterable[Compiled]) -> None:
         one.load()
 
 
-def order_if_many(missing: Sequence[Compiled]) -> None:
+def order_if_many(missing: Sequence[Compiled], is_needed: bool = True) -> None:
     """For a process that will soon wait for these kernels, and then compile those that are left."""
-    if missing and pool.size > 1 and (_running or _workers_for(missing)):
-        order(missing)
+    if pool.size > 1 and (_books or _workers_for(missing)):
+        order(missing, is_needed, insists=False)
 
 
 def order_in_case(kernels: Iterable[Compiled]) -> None:
-    """Kernels that may never be needed. The orders that are left when this process ends are withdrawn."""
-    missing = missing_among(kernels)
-    order_if_many(missing)
-    for one in missing:
-        atexit.register(cache.withdraw, cache.orders_folder() / one.symbol)
+    """Kernels that may never be needed. Those that are left when this process ends are not compiled."""
+    order_if_many(missing_among(kernels), is_needed=False)
 
 
-def order(missing: Sequence[Compiled]) -> bool:
-    """Returns at once, with whether a worker will compile these kernels."""
+def order(missing: Sequence[Compiled], is_needed: bool = True, insists: bool = True) -> bool:
+    """Returns at once, with whether these kernels may come. While others hold the seats, it must be called again.
+
+    Unless it `insists`, kernels too few to repay a worker's start go only to those that are running.
+    """
     is_embedded = not os.path.basename(sys.executable or "").lower().startswith("python")
-    if is_embedded or _has_failed.is_set() or not cache.CAN_CLAIM:
+    if not missing or is_embedded or not cache.CAN_CLAIM:
         return False
+    count = max(min(_workers_for(missing), pool.size - 1, _MOST_WORKERS), int(insists))
     try:
         cache.make_folder()
-        (folder := cache.orders_folder()).mkdir(exist_ok=True, mode=0o700)
         with _starting:
-            for one in missing:
-                _place(folder / one.symbol, pickle.dumps(one.recipe))
-            for seat in range(max(min(_workers_for(missing), pool.size - 1, _MOST_WORKERS), 1)):
-                _start_if_free(folder / f".seat{seat}")
-    except (OSError, RuntimeError):  # the cache cannot be written, or the system allows no more processes or threads
+            for book in _books.values():
+                book.add(missing, is_needed)
+            return _fill_seats(count, missing, is_needed)
+    except OSError:  # the cache cannot be written, or the system allows no more processes
         return False
-    return True
 
 
 def _workers_for(missing: Sequence[Compiled]) -> int:
     return sum(one.is_of_numba for one in missing) // _KERNELS_EACH
 
 
-def _place(path: Path, content: bytes) -> None:
-    with contextlib.suppress(FileExistsError, FileNotFoundError), open(path, "xb") as stream:
-        if cache.try_to_lock(stream):
-            stream.write(content)
-            stream.flush()
-            os.utime(path, ns=(time.time_ns(),) * 2)  # a file's own clock is too coarse to keep their order
+def _fill_seats(count: int, missing: Sequence[Compiled], is_needed: bool) -> bool:
+    """False if no more workers are to be tried."""
+    symbols, has_started = {one.symbol for one in missing}, False
+    for number in range(count):
+        with open(path := cache.cache_folder() / f".seat{number}", "ab") as seat:
+            if not cache.try_to_lock(seat):
+                continue
+            if not has_started:
+                _tries.update(symbols)
+            if max(_tries[symbol] for symbol in symbols) > _MOST_TRIES:
+                return False
+            if path in _books:
+                os.close(_books.pop(path).descriptor)
+            _books[path], has_started = _OrderBook(), True
+            _books[path].add(missing, is_needed)
+            _start(seat, _books[path])
+    return True
 
 
-def _start_if_free(seat_path: Path) -> None:
-    with open(seat_path, "ab") as seat:
-        if not cache.try_to_lock(seat):
-            return
-        packages = {name: list(map(os.path.abspath, sys.modules[name].__path__)) for name in ("symrt", "symrt.ops")}
-        settings = json.dumps([list(map(os.path.abspath, sys.path)), packages, str(seat_path.parent), os.getpid()])
-        variables = os.environ | {"SYMRT_CACHE_DIR": str(cache.cache_folder()), "OPENBLAS_NUM_THREADS": "1"}
-        nowhere = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        command = [sys.executable, "-P", "-c", _PROGRAM, settings]
-        worker = subprocess.Popen(command, cwd=os.sep, env=variables, pass_fds=[seat.fileno()], **nowhere)  # type: ignore[call-overload]
-    _running.append(worker)
-    threading.Thread(target=_see_off, args=(worker,), name="symrt compiler", daemon=True).start()
+def _start(seat: BinaryIO, book: _OrderBook) -> None:
+    packages = {name: list(map(os.path.abspath, sys.modules[name].__path__)) for name in ("symrt", "symrt.ops")}
+    settings = json.dumps([list(map(os.path.abspath, sys.path)), packages, os.getpid()])
+    subprocess.call(
+        [sys.executable, "-P", "-S", "-c", _PROGRAM, settings],
+        stdin=book.descriptor,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd=os.sep,
+        env=os.environ | {"SYMRT_CACHE_DIR": str(cache.cache_folder()), "OPENBLAS_NUM_THREADS": "1"},
+        pass_fds=[seat.fileno()],
+    )
 
 
-def _see_off(worker: subprocess.Popen[bytes]) -> None:
-    if worker.wait() not in (0, -signal.SIGINT):  # Ctrl-C in a notebook reaches it too
-        _has_failed.set()
-    _running.remove(worker)
-
-
-def _disown() -> None:
-    for worker in _running:
-        worker.returncode = 0  # or Python warns that it is still running
-    _running.clear()
+def _close_books() -> None:
+    while _books:
+        os.close(_books.popitem()[1].descriptor)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+    os.register_at_fork(after_in_child=_close_books)

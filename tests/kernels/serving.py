@@ -2,13 +2,17 @@
 
 import json
 import os
+import shutil
+import signal
 import sys
-import threading
 
 import numpy as np
 
 import symrt as mx
 from symrt.ops.cpu import cache, waiting, workers
+
+if cache.CAN_CLAIM:
+    import fcntl
 
 HEIGHT = 5000
 TABLE = np.random.default_rng(0).normal(size=(HEIGHT, 4)).astype("f")
@@ -32,10 +36,10 @@ def runs_on_kernels(module, rows=5):
     return not any("reference" in row.kernel for row in module.explain().rows)
 
 
-def outlive_workers():
-    for thread in threading.enumerate():
-        if thread.name == "symrt compiler":
-            thread.join()
+def outlive_workers(folder=None):
+    for path in (folder or cache.cache_folder()).glob(".seat*"):
+        with open(path, "ab") as seat:
+            fcntl.flock(seat, fcntl.LOCK_EX)
 
 
 def has_children():
@@ -46,34 +50,75 @@ def has_children():
     return True
 
 
+def hold_workers():
+    """Until what this returns is called. They open a named pipe before they read their orders."""
+    os.mkfifo(gate := os.path.abspath("gate"))
+    program = workers._PROGRAM
+    workers._PROGRAM = program.replace("work(starter)", f"open({gate!r}).close(); work(starter)")
+
+    def release():
+        workers._PROGRAM = program
+        open(gate, "w").close()
+
+    return release
+
+
 def change_over():
-    """With the seats taken, as by other processes' workers, and then with them free."""
-    cache.orders_folder().mkdir(parents=True)
-    with open(cache.orders_folder() / ".seat0", "wb") as seat:
+    """With the seat taken, as by another process's worker, and then with it free."""
+    cache.make_folder()
+    waiting._BETWEEN_ORDERS, release = -1, hold_workers()
+    with open(cache.cache_folder() / ".seat0", "wb") as seat:
         assert cache.try_to_lock(seat)
         module = predictor()
-        found = [runs_on_kernels(module), has_children()]
-    waiting._BETWEEN_ORDERS = -1
-    found += [runs_on_kernels(module), has_children()]
+        found = [runs_on_kernels(module), bool(workers._books)]
+    found += [runs_on_kernels(module), bool(workers._books), has_children()]
     if not (child := os.fork()):
         runs_on_kernels(module)
-        os._exit("numba" in sys.modules)
-    assert os.waitpid(child, 0)[1] == 0
+        os._exit("numba" in sys.modules or bool(workers._books))
+    ended = os.wait()
+    found.append(any(path.stat().st_size for path in cache.cache_folder().rglob("*")))
+    release()
     outlive_workers()
-    return [*found, runs_on_kernels(module), has_children()]
+    assert ended == (child, 0)
+    return [*found, runs_on_kernels(module)]
+
+
+def killed_worker():
+    program = workers._PROGRAM
+    waiting._BETWEEN_ORDERS = -1
+    workers._PROGRAM = program.replace(
+        "work(starter)", "sys.modules['symrt.ops.cpu.cache'].build = lambda *_: os.kill(os.getpid(), 9); work(starter)"
+    )
+    module = predictor()
+    outlive_workers()
+    workers._PROGRAM = program
+    found = [runs_on_kernels(module)]
+    outlive_workers()
+    return [*found, runs_on_kernels(module)]
+
+
+def deleted_cache():
+    release = hold_workers()
+    predictor()
+    with open(cache.cache_folder() / ".seat0", "ab") as seat:
+        shutil.rmtree(cache.cache_folder())
+        release()
+        fcntl.flock(seat, fcntl.LOCK_EX)
+    return [cache.cache_folder().exists()]
 
 
 def without_workers():
     """Nothing ever arrives, so kernels are used only by waiting for them."""
-    module = predictor()
-    outlive_workers()
     waiting._BETWEEN_ORDERS = -1
+    module = predictor()
     found = [runs_on_kernels(module), "numba" in sys.modules]
     waiting._TO_START, waiting._FOR_EACH = 0.01, 0
     return found + [any(runs_on_kernels(module) for _ in range(1000))]
 
 
 def broken_workers():
+    """With no exit status to tell by."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     workers._PROGRAM = "raise SystemExit(1)"
     return without_workers()
 
@@ -85,7 +130,7 @@ def embedded():
 
 def reasons_to_wait():
     """The seat is never free, and kernels are only noted."""
-    waiting.order = workers.order = lambda missing: True
+    waiting.order = workers.order = lambda *_, **__: True
     module, found = predictor(), []
     (replica,) = module._state.group.replicas
 

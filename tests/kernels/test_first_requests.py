@@ -24,6 +24,7 @@ def run(folder, *words, **settings):
     variables = os.environ | {name: str(value) for name, value in variables.items()}
     command = [sys.executable, "-W", "error::ResourceWarning", "-m", *words]
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, timeout=600, check=False)
+    serving.outlive_workers(folder / "cache")
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
@@ -35,8 +36,16 @@ def request(folder, scenario, **settings):
 
 def test_requests_run_on_references_until_a_worker_has_filled_the_cache(tmp_path):
     found = request(tmp_path, "change_over", OMP_NUM_THREADS=1)
-    assert found == [False, False, False, True, True, False, False]
-    assert [path.name for path in tmp_path.glob("cache/orders*/*")] == [".seat0"]
+    assert found == [False, False, False, True, False, False, True, False]
+    assert [path.name for path in tmp_path.glob("cache/*") if path.suffix != ".kernel"] == [".seat0"]
+
+
+def test_a_killed_worker_is_replaced(tmp_path):
+    assert request(tmp_path, "killed_worker", OMP_NUM_THREADS=1) == [False, True, False]
+
+
+def test_a_worker_does_not_bring_back_a_deleted_cache(tmp_path):
+    assert request(tmp_path, "deleted_cache", OMP_NUM_THREADS=1) == [False, False]
 
 
 @pytest.mark.parametrize("scenario", ["without_workers", "broken_workers", "embedded"])
@@ -53,14 +62,12 @@ def test_a_large_batch_waits_and_so_does_every_batch_once_the_process_trains(tmp
 def test_a_kernel_that_another_has_claimed_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
     monkeypatch.setenv("SYMRT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache, "build", lambda *_: b"code")
-    cache.orders_folder().mkdir()
-    (order := cache.orders_folder() / "symbol").write_bytes(b"recipe")
-    with cache.claim(order) as content:
-        assert content == b"recipe"
+    with cache.claim("symbol") as is_mine:
+        assert is_mine
         assert cache.machine_code(None, "symbol", waits=False) is None
         monkeypatch.setattr(cache, "_PATIENCE", 0.01)
         assert cache.machine_code(None, "symbol") == b"code"
-    assert not order.exists() and cache.read("symbol") == b"code"
+    assert os.listdir(tmp_path) == ["symbol.kernel"] and cache.read("symbol") == b"code"
 
 
 def test_after_symrt_compile_no_request_compiles_anything(tmp_path):
