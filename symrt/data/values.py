@@ -29,6 +29,7 @@ UUID_BYTES = 16
 PADDING = " \t\r\n\N{NO-BREAK SPACE}"
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE](?P<sign>[+-]?)(?P<exponent>[0-9]+))?")
+_KEPT_DIGITS = decimal.Context(19, decimal.ROUND_DOWN, traps=[])
 _LIST_ITEM = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s,"']+))\s*,?""", re.DOTALL)
 _TUPLE = re.compile(r"\((|[^,]+,|[^,]+, .+)\)")  # and not (1,200), which an account has for a negative number
 _BARE_WORDS = re.compile(r"""[\[{][^][{}"':,]+(,[^][{}"':,]+)+[]}]|\[[^][{}"':,\s]+\]""")
@@ -88,7 +89,7 @@ def read(text: str, point: str = ".") -> CellValue:
         return word
     plain = text.replace("\N{MINUS SIGN}", "-")
     plain = plain if point == "." else plain.replace(".", "!").replace(point, ".")
-    if not (match := _NUMBER.fullmatch(plain)) or math.isinf(number := float(plain)):
+    if not (match := _NUMBER.fullmatch(plain)) or math.isinf(number := _float(plain)):
         return CellValue(forms.TEXT, text, math.nan)
     if plain.isdigit():
         return CellValue(forms.CODE if plain[0] == "0" and len(plain) > 1 else forms.INTEGER, plain, number)
@@ -102,6 +103,11 @@ def read(text: str, point: str = ".") -> CellValue:
     digits = format(decimal.Decimal(plain), "f")
     digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
     return CellValue(form, "0" if digits == "-0" else digits, number)
+
+
+def _float(text: str) -> float:
+    """As in the kernels, the first 19 significant digits count."""
+    return float(_KEPT_DIGITS.create_decimal(text) if len(text) > _KEPT_DIGITS.prec else text)
 
 
 def folded(name: str) -> str:

@@ -50,7 +50,7 @@ def test_the_kernel_reads_cells_as_the_plain_rule_does(point):
     cells = ["".join(rng.choice(pieces, rng.integers(1, 6))) for _ in range(20_000)]
     column, want = Column.of_objects("x", cells).but(decimal=point), [values.read(cell, point) for cell in cells]
     assert column.forms.tolist() == [value.form for value in want]
-    np.testing.assert_allclose(column.loose_numbers, [value.number for value in want], rtol=1e-15)
+    np.testing.assert_array_equal(column.loose_numbers, [value.number for value in want])
     rows = np.flatnonzero(column.forms != forms.ROUNDED)
     assert column.take(rows).texts() == [want[row].text for row in rows]
 

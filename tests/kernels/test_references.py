@@ -6,6 +6,7 @@ import scipy.sparse
 
 import symrt as mx
 from symrt.data import kernels
+from symrt.data.columns import Column
 from symrt.models import Encoder
 from symrt.ops.cpu.jit import Compiled
 from symrt.ops.cpu.waiting import Awaited
@@ -71,6 +72,15 @@ def test_an_encoders_inputs(both_ways):
     rows = {"word": np.array(cells * 4), "price": np.array([f"{x:.3f}" for x in rng.normal(size=4 * len(cells))])}
     encoder = Encoder({"word": "category"}).fit(rows)
     both_ways(lambda: encoder.transform(rows))
+
+
+def test_numbers_that_are_long_or_tiny(both_ways):
+    rng = np.random.default_rng(0)
+    digits = ["".join(row) for row in rng.integers(10, size=(1500, 24)).astype(str)]
+    shapes = ("{}", "{:.20}", "-0.{}", "0.000{}", "7.{}e-40", "1.{:.15}e-308", "2.{}e-320")
+    cells = [shape.format(one) for shape in shapes for one in digits]
+    cells += ["1e" + "9" * 30, "1.0e-" + "9" * 30, "-0." + "0" * 30, "4503599627370497.5", "4.9e-324"]
+    both_ways(lambda: ((column := Column.of_objects("x", cells)).forms, column.loose_numbers))
 
 
 @pytest.mark.parametrize("k", [1, 7, 150])

@@ -30,11 +30,11 @@ def compiled(
     """The function `name` of a template, which runs without the interpreter lock, or for now its reference."""
     if (found := reader_kernel(template, name, real, index)).is_at_hand():
         return found.run
-    from symrt.data.kernels.references import CLOSE, EXACT
+    from symrt.data.kernels.references import REFERENCES
 
-    if (reference := (EXACT | CLOSE).get(name)) is None:
+    if (reference := REFERENCES.get(name)) is None:
         return found.run
-    awaited = Awaited([found], is_exact=name in EXACT)
+    awaited = Awaited([found], is_exact=True)
 
     def run(*arguments: Any) -> Any:
         seconds = _FOR_AN_ELEMENT * sum(one.size for one in arguments if isinstance(one, np.ndarray))

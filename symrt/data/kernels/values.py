@@ -12,7 +12,7 @@ from symrt.data.kernels.scanning import byte_at, is_digit, read_number
 from symrt.ops.cpu.compiler import Bytes, Float64s, Int64s, helper
 
 _SPACE, _MINUS, _PLUS, _ZERO, _A, _Z, _E = b" -+0AZe"
-_EXACT = 2.0**53
+_EXACT, _LEAST_NORMAL = 2.0**53, 2.0**-1022
 
 
 @helper
@@ -64,7 +64,7 @@ def _read_number(text: Bytes, start: int, end: int, point: int, scratch: Bytes) 
         if math.isinf(number):
             return TEXT, np.nan
         return INTEGER if number < _EXACT and number == np.floor(number) else REAL, number
-    if not abs(number) < _EXACT:
+    if not abs(number) < _EXACT or 0 < abs(number) <= _LEAST_NORMAL:  # the smallest have been rounded twice
         return UNSURE, np.nan
     if digits == size - 1 and scratch[0] == _MINUS and scratch[1] != _ZERO:
         return INTEGER, number
