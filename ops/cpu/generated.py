@@ -9,9 +9,10 @@ import numpy as np
 
 from symrt.ops.core import formula
 from symrt.ops.core.formula import Expr
-from symrt.ops.core.sizes import Size
+from symrt.ops.core.sizes import Dimension, Size
 from symrt.ops.cpu.jit import Compiled, Recipe
 from symrt.storage.buffers import Buffer
+from symrt.storage.dtypes import INT64
 
 _SHARED_SOURCES = ("generator.py", "processor.py", "simd.py", "traced.py", "vector_math.py")
 
@@ -47,8 +48,14 @@ def generate(module: str, name: str, arguments: list[Any], **settings: Any) -> t
     are the same in every launch of the kernel. Their `repr` is a part of its key in the cache.
     """
     nesting, in_a_row = _flattened(arguments)
-    kinds = tuple([one.dtype if isinstance(one, (np.ndarray, Buffer)) else "int" for one in in_a_row])
-    return _kernel(module, name, kinds, nesting, *settings.items()), in_a_row
+    return _kernel(module, name, tuple(map(_kind, in_a_row)), nesting, *settings.items()), in_a_row
+
+
+def _kind(argument: Any) -> Any:
+    """A symbol stands for an array of its one value, which the kernel sets."""
+    if isinstance(argument, (np.ndarray, Buffer)):
+        return argument.dtype
+    return INT64 if type(argument) is Dimension else "int"
 
 
 @functools.cache

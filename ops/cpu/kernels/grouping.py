@@ -25,10 +25,8 @@ from symrt.ops.cpu.simd import ahead, at, put
 MOST_PARTS = 64
 HOLDERS = 1  # the processes over which a table is sharded
 ON_STACK = 32768  # places of a hash table
-AHEAD = 192  # entries whose sums are being fetched. Each takes about a nanosecond, and a miss may take a hundred
 SCRAMBLE = 0x61C8864680B583EB  # 2**64 / the golden ratio squared; products wrap around
 SHUFFLE = 0x2545F4914F6CDD1D  # another odd number with no pattern, so that a part's rows do not collide
-UNUSED = -(2**31)  # the bits of -0.0, which no number is once 0.0 has been added to it
 
 
 def deal(
@@ -279,42 +277,4 @@ def group_and_sum(
     for slot in range(count):
         put(rows, slot, at(pair_keys, at(places, slot)) - 1)
         put(sums, slot, at(pair_sums, at(places, slot) + 1))
-    put(total, 0, count)
-
-
-def sum_in_column(
-    height: int,
-    indptr: Int64s,
-    entries: int,
-    keys: Indices,
-    values: Reals,
-    terms: Reals,
-    column_bits: Int32s,
-    column: Reals,
-    used: Int32s,
-    rows: Int64s,
-    sums: Reals,
-    total: Int64s,
-) -> None:
-    """The result of `group_and_sum`, with no hashing. `column` has a float32 for each row of the table.
-
-    `column_bits` is the same memory. All of it is UNUSED before and after, so nothing costs the table's height.
-    """
-    count, zero = 0, np.float32(0)
-    for owner in range(height):
-        term, end = at(terms, owner), at(indptr, owner + 1)
-        later = simd.shifted(keys, min(AHEAD, entries - end))
-        for entry in range(at(indptr, owner), end):
-            simd.prefetch(column, at(later, entry), simd.span(1, 1))
-            key = at(keys, entry)
-            is_new = at(column_bits, key) == UNUSED
-            put(column, key, at(column, key) + term * at(values, entry) + zero)
-            put(used, count, key)
-            count += is_new
-    for slot in range(count):
-        put(rows, slot, at(used, slot))
-    for slot in range(count):
-        key = at(used, slot)
-        put(sums, slot, at(column, key))
-        put(column_bits, key, UNUSED)
     put(total, 0, count)
