@@ -52,20 +52,10 @@ def check_array(call: Call) -> None:
 
 def check_sums(call: Call) -> None:
     (terms, *_), sizes = call.inputs, call.sizes
-    if call.device.kind == "cpu" and all(math.isfinite(one.flat.dot(one.flat)) for one in (terms, *call.inputs[4:])):
-        return
     # A term that no entry owns, as that of an empty CSR row, may be anything. So the sums decide.
     sums = Dense(call.device.empty(tuple(map(sizes.of, call.attrs.summing.shape)), terms.dtype), call.device)
     prepare_reference(replace(call, op=OPERATORS["_segment_sum"], attrs=call.attrs.summing, outputs=[sums]))()
     _refuse_large(call, sums.array)
-
-
-def check_siblings(call: Call) -> None:
-    terms, *groupings = call.inputs
-    if math.isfinite(terms.flat.dot(terms.flat)):
-        return
-    for place, attrs in enumerate(call.attrs.checks):
-        check_sums(replace(call, op=CHECK_TERMS, attrs=attrs, inputs=[terms, *groupings[3 * place : 3 * place + 3]]))
 
 
 _ATTRIBUTES = {"subject": attr.opaque(), "may_be_huge": attr.flag()}
@@ -89,17 +79,6 @@ CHECK_TERMS = define(
     outputs=(),
     attrs={"num_args": attr.integer(), "summing": attr.opaque(), **_ATTRIBUTES},
     prepare=lambda call: functools.partial(check_sums, call),
-    observes=True,
-)
-CHECK_SIBLINGS = define(
-    "_check_siblings",
-    "Several `_check_terms`, with the attributes `checks`, whose terms are columns of the first input. Then come the "
-    "three other inputs of each.",
-    internal=True,
-    variadic="num_args",
-    outputs=(),
-    attrs={"num_args": attr.integer(), "checks": attr.opaque()},
-    prepare=lambda call: functools.partial(check_siblings, call),
     observes=True,
 )
 

@@ -29,9 +29,7 @@ def sum_and_update_calls(call: Call) -> tuple[Call, Call]:
     return summing, replace(call, op=UPDATE, attrs=attrs.updating, inputs=inputs, outputs=())
 
 
-@tuned("cpu", "_sum_and_update")
-def part_by_part(call: Call) -> Steps:
-    """The two launches join one chain, so a thread updates some rows while their sums are in its cache."""
+def _sum_then_update(call: Call) -> Steps:
     return [step for one in sum_and_update_calls(call) for step in bind_kernel(one)[1]]
 
 
@@ -44,7 +42,7 @@ SUM_AND_UPDATE = define(
     inputs=lambda attrs: [*UPDATE.input_names(attrs.updating), *(f"sum{i}" for i in range(1, attrs.summing.num_args))],
     attrs={"summing": attr.opaque(), "updating": attr.opaque()},
     storage=[StorageRule(ANY, DENSE)],
-    prepare=lambda call: as_one_step(part_by_part(call), call.sizes),
+    prepare=lambda call: as_one_step(_sum_then_update(call), call.sizes),
     mutates=lambda attrs: UPDATE.mutated_inputs(attrs.updating),
 )
 

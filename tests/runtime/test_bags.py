@@ -223,5 +223,5 @@ def test_a_whole_run_learns_what_the_plain_program_does(optimizer, ctx):
     module = trained(ctx, optimizer, shapes)
     for name, array in module.get_params()[0].items():
         np.testing.assert_allclose(array.asnumpy(), plain[name].asnumpy(), 1e-3, 1e-4, err_msg=name)
-    checks = [row for row in module.explain().rows if row.kernel.startswith("check_terms")]
-    assert {row.shape[-1] for row in checks} == {8}
+    sums = [row for row in module.explain().rows if row.kernel.startswith(("segment_sum", "check_terms"))]
+    assert {row.shape[-1] for row in sums} == {8}

@@ -84,13 +84,13 @@ def test_a_batch_may_come_already_split():
     assert metric.get()[1] == pytest.approx(np.abs(errors).mean())
 
 
-@pytest.mark.parametrize(("switched_off", "deferred"), [((), "update"), (("sum_while_grouping",), "sum_and_update")])
+@pytest.mark.parametrize(("switched_off", "deferred"), [((), []), (("sum_while_grouping",), ["segment_sum"])])
 def test_a_compact_gradient_is_whole_when_it_is_read(switched_off, deferred):
     with passes.without(*switched_off):
         module, one = bound(), batch(8)
     module.init_optimizer()
     updating = [row.kernel.split()[0] for row in module.explain().rows if row.phase == "update"]
-    assert updating == [updating[0], "check_finite", deferred, "update"] and updating[0].startswith("check")
+    assert updating == [*deferred, "check_finite", "check_finite", "update", "update"]
     module.forward_backward(one)
     module.forward(batch(8, 1), is_train=False)
     grad = module.get_grads()["w_weight"]

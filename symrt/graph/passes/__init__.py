@@ -12,7 +12,7 @@ from symrt.graph.autodiff import differentiate, keep_losses
 from symrt.graph.passes.bag_gradients import read_terms_in_place
 from symrt.graph.passes.bags import batch_lookups, pool_bags
 from symrt.graph.passes.cleanup import check_ids_alike, merge_duplicates, remove_dead
-from symrt.graph.passes.deferral import check_siblings_together, defer_sums, drop_unused_sums, fuse_sums
+from symrt.graph.passes.deferral import defer_sums, drop_unused_sums, fuse_sums
 from symrt.graph.passes.entries import map_entries
 from symrt.graph.passes.fusion import fuse_maps
 from symrt.graph.passes.growing import drop_absent, read_slots, tall_tensors
@@ -153,7 +153,6 @@ def compile_graph(graph: Graph, goal: Goal) -> Outcome:
 def finish_step(graph: Graph, is_for_cpu: bool) -> None:
     """The rewrites of what follows the backward pass."""
     drop_unused_sums(graph)
-    if fuse_sums.__name__ not in _switched_off.get():
+    # A CPU stores the sums anyway, and checks each while it is in the cache. The terms are more, and lie further away.
+    if not is_for_cpu and fuse_sums.__name__ not in _switched_off.get():
         fuse_sums(graph)
-    if is_for_cpu:
-        check_siblings_together(graph)

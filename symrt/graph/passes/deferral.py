@@ -8,7 +8,7 @@ from dataclasses import replace
 from symrt.graph.typed import SUM, Graph, Instruction, Origin, RowGradient, Tensor
 from symrt.ops.core.record import OPERATORS
 from symrt.ops.core.sizes import dimensions_in
-from symrt.ops.internal.finite import CHECK_SIBLINGS, CHECK_TERMS
+from symrt.ops.internal.finite import CHECK_TERMS
 from symrt.ops.internal.updates import SUM_AND_UPDATE
 
 
@@ -85,23 +85,6 @@ def fuse_sums(graph: Graph) -> None:
         if summing and summing.origin.step and [user.op.name for user in users] == ["_check_finite", "_update"]:
             check, update = users
             replaced |= {summing: None, check: _on_terms(check, summing), update: _with_sum(update, summing)}
-    graph.instructions = [new for step in graph.instructions if (new := replaced.get(step, step))]
-
-
-def check_siblings_together(graph: Graph) -> None:
-    """Concatenated lookups have their terms in one array. A CPU reads that much faster whole than table by table."""
-    by_terms: dict[Tensor, list[Instruction]] = defaultdict(list)
-    for step in graph.instructions:
-        if step.op is CHECK_TERMS and len(step.inputs) == 4:  # so the terms have no weights
-            by_terms[step.inputs[0]].append(step)
-    replaced: dict[Instruction, Instruction | None] = {}
-    for terms, checks in by_terms.items():
-        if len(checks) > 1:
-            inputs = [terms, *(tensor for check in checks for tensor in check.inputs[1:])]
-            attrs = CHECK_SIBLINGS.parse({"num_args": len(inputs), "checks": tuple(check.attrs for check in checks)})
-            origins = tuple(check.origin for check in checks)
-            replaced |= dict.fromkeys(checks)
-            replaced[checks[0]] = replace(checks[0], op=CHECK_SIBLINGS, attrs=attrs, inputs=inputs, absorbed=origins)
     graph.instructions = [new for step in graph.instructions if (new := replaced.get(step, step))]
 
 
