@@ -20,6 +20,7 @@ from symrt.storage.device import Array
 from symrt.storage.dtypes import INT64, column_dtype
 
 USUAL_ROW = 32  # entries; a guess, for choices that are made before any batch is seen
+_AT_ONCE = 2**20  # elements
 
 
 class CsrParts(NamedTuple):
@@ -112,16 +113,21 @@ define(
 )
 
 
+def stretches(count: int, width: int) -> list[slice]:
+    """Of `count` items of this `width`, for a reference that would otherwise hold them all at once."""
+    step = max(_AT_ONCE // max(width, 1), 1)
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
 def csr_times(indptr: Any, columns: Any, values: Any, table: Any) -> Array:
     """The product of a CSR matrix's parts and a table, as a matrix."""
-    device, dtype = table.device, working_dtype(table.dtype)
-    entries, width = len(values.array), math.prod(table.shape[1:])
-    terms = read_rows(table, columns.array).astype(dtype).reshape(entries, width)
-    rows, sums = (
-        Pattern(indptr.array, columns.array).entry_rows(device),
-        device.xp.zeros((indptr.shape[0] - 1, width), dtype),
-    )
-    device.xp.add.at(sums, rows, terms * values.array.astype(dtype).reshape(entries, 1))
+    device, dtype, width = table.device, working_dtype(table.dtype), math.prod(table.shape[1:])
+    rows = Pattern(indptr.array, columns.array).entry_rows(device)
+    sums = device.xp.zeros((indptr.shape[0] - 1, width), dtype)
+    for some in stretches(len(rows), width):
+        factors = values.array[some].astype(dtype).reshape(-1, 1)
+        terms = read_rows(table, columns.array[some]).astype(dtype, copy=False).reshape(len(factors), width)
+        device.xp.add.at(sums, rows[some], terms * factors)
     return sums
 
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from symrt.ops.core import attributes as attr
 from symrt.ops.core.attributes import Attrs
+from symrt.ops.core.builder import Application
 from symrt.ops.core.evaluate import working_dtype
 from symrt.ops.core.inference import dtype_attribute, like_input, shape_attribute
 from symrt.ops.core.kernel import Call
 from symrt.ops.core.record import ANY, StorageRule, define
-from symrt.ops.internal.csr import csr_times
+from symrt.ops.internal.csr import csr_times, stretches
 from symrt.ops.internal.grouped import weighted
 from symrt.storage.buffers import DENSE, read_rows
 from symrt.storage.device import Array
@@ -32,7 +33,7 @@ class Part(NamedTuple):
     is_masked: bool = False  # an entry whose weight is 0 is left out
 
 
-def placed_parts(call: Call) -> Iterator[tuple[Part, Sequence[Any], int]]:
+def placed_parts(call: Call | Application) -> Iterator[tuple[Part, Sequence[Any], int]]:
     """Each part, with its inputs and its first column."""
     first = column = 0
     for part in call.attrs.parts:
@@ -41,12 +42,16 @@ def placed_parts(call: Call) -> Iterator[tuple[Part, Sequence[Any], int]]:
 
 
 def _sum_bags(part: Part, table: Any, ids: Any, weights: Any = None) -> Array:
-    rows = read_rows(table, ids.flat).astype(working_dtype(table.dtype), copy=False)
-    if weights is not None:
-        rows = weighted(table.device.xp, rows, weights.flat, part.is_masked)
-    if ids.shape[-1] == 1:
-        return rows
-    return rows.reshape(math.prod(ids.shape[:-1]), ids.shape[-1], part.width).sum(1)
+    xp, dtype, count, length = table.device.xp, working_dtype(table.dtype), math.prod(ids.shape[:-1]), ids.shape[-1]
+    sums = xp.empty((count, part.width), dtype)
+    for some in stretches(count, length * part.width):
+        entries = slice(some.start * length, some.stop * length)
+        rows = read_rows(table, ids.flat[entries]).astype(dtype, copy=False)
+        if weights is not None:
+            rows = weighted(xp, rows, weights.flat[entries], part.is_masked)
+        bags = rows.reshape(len(sums[some]), length, part.width)
+        sums[some] = bags[:, 0] if length == 1 else bags.sum(1)
+    return sums
 
 
 def _pool_rows(call: Call) -> None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from symrt.graph.typed import Graph
+from symrt.graph.typed import Graph, Instruction, Tensor
 from symrt.ops.core.elastic import SizeValues
 from symrt.ops.core.kernel import LARGE
 from symrt.ops.core.launch import Launch
-from symrt.ops.core.sizes import dimensions_in, estimate
+from symrt.ops.core.sizes import Size, dimensions_in, estimate
 from symrt.ops.cpu import waiting, workers
+from symrt.ops.internal.pooled import ARRAY, PRODUCT, placed_parts
 from symrt.runtime.tasks import Task
 from symrt.storage.buffers import DENSE
 
@@ -21,6 +22,7 @@ from symrt.storage.buffers import DENSE
 HOT_FROM = ContextVar("hot_from", default=2**17)
 _HOT_AFTER = 500  # forward passes
 _FOR_AN_INSTRUCTION, _FOR_AN_ELEMENT = 1e-5, 3e-9  # seconds that references take, roughly
+_FOR_A_TERM = 5  # of a sparse product, as a number of elements
 
 
 def is_hot_in_a_module(elements: Iterable[int]) -> bool:
@@ -66,12 +68,28 @@ class Compiling:
         workers.order_if_many(awaited.missing)
         return None
 
-    def seconds_on_references(self) -> float:
-        """For the batch that is about to run."""
+    def seconds_on_references(self, buffers: Mapping[Tensor, Any]) -> float:
+        """For the batch that is about to run, whose inputs are among the `buffers`."""
         steps = [step for step in self._graph.instructions if not step.op.view]
-        shapes = [out.shape for step in steps for out in step.outputs if out.stype == DENSE]
-        elements = sum(self._sizes.of(math.prod(shape)) for shape in shapes)
+        counts = dict(zip(self._sizes.places, self._sizes.values))
+        for step in steps:
+            if step.op.name == "_csr_parts" and step.inputs[0] in buffers:  # it has not yet counted this batch's
+                counts[step.attrs.count] = len(buffers[step.inputs[0]].values)
+        work = map(_work_of_reference, steps)
+        elements = sum(one.evaluate(counts.__getitem__) if type(one) is Size else one for one in work)
         return _FOR_AN_INSTRUCTION * len(steps) + _FOR_AN_ELEMENT * elements
+
+
+def _work_of_reference(step: Instruction) -> Any:
+    """In elements: those that it writes, and those of the rows that it sums."""
+    work = sum(math.prod(out.shape) for out in step.outputs if out.stype == DENSE)
+    if step.op.name == "_csr_dot":
+        work += _FOR_A_TERM * step.inputs[1].shape[0] * math.prod(step.output.shape[1:])
+    if step.op.name == "_pool_rows":
+        for part, inputs, _ in placed_parts(step.application()):
+            if part.kind != ARRAY:
+                work += (_FOR_A_TERM if part.kind == PRODUCT else 1) * math.prod(inputs[1].shape) * part.width
+    return work
 
 
 def _is_known_in_advance(size: Any) -> bool:

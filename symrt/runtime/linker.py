@@ -71,7 +71,7 @@ class Linker:
             compiling.review()
         if self._links.get(compiling.threshold) is not self.latest:
             self.latest = self._choose()
-        if self._awaited and not self._awaited.are_due(compiling.seconds_on_references()):
+        if self._awaited and not self._awaited.are_due(compiling.seconds_on_references(self.lasting)):
             self._stand_in = self._stand_in or self._link(replace(self.latest.context, compiles_from=math.inf))
             return self._stand_in
         self._awaited = self._stand_in = None

@@ -1,4 +1,6 @@
-"""The references that stand in for the readers' and the search's kernels give what those give."""
+"""The references that stand in for kernels give what those give."""
+
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from symrt.data.columns import Column
 from symrt.models import Encoder
 from symrt.ops.cpu.jit import Compiled
 from symrt.ops.cpu.waiting import Awaited
+from symrt.ops.internal import csr
 from symrt.retrieval import search
 
 
@@ -92,3 +95,36 @@ def test_a_search_across_tiles_with_ties(both_ways, monkeypatch, k):
     items[40] = np.nan
     excluded, *plus = (scipy.sparse.csr_array(rng.random(n) < 0.3, dtype="f") for n in [(21, 130), (21, 9), (9, 130)])
     both_ways(lambda: mx.retrieval.top_k(queries, items, k, excluded, plus))
+
+
+@pytest.mark.parametrize("kind", ["product", "bags"])
+def test_long_rows_take_little_memory_and_count_as_long_work(monkeypatch, kind):
+    expected_seconds = []
+    monkeypatch.setattr(csr, "_AT_ONCE", 2**16)
+    monkeypatch.setattr("symrt.ops.cpu.waiting.may_stand_in", lambda: True)
+    monkeypatch.setattr(Compiled, "is_at_hand", lambda _: False)
+    monkeypatch.setattr(Awaited, "order", lambda _: None)
+    monkeypatch.setattr(Awaited, "are_due", lambda _, seconds: expected_seconds.append(seconds))
+    rng = np.random.default_rng(0)
+    table, ids = rng.integers(-3, 4, (900, 128)).astype("f"), rng.permuted(np.tile(np.arange(900), (50, 1)), axis=1)
+    weight, data = (
+        mx.sym.var("weight", shape=table.shape),
+        mx.sym.var("data", stype="csr" if kind == "product" else None),
+    )
+    net = mx.sym.dot(data, weight) if kind == "product" else mx.sym.sum(mx.sym.take(weight, data), axis=1)
+    module = mx.mod.Module(net, label_names=None)
+    for length in (4, 401):
+        chosen, dense = ids[:, :length], np.zeros(ids.shape, "f")
+        np.put_along_axis(dense, chosen, 1, axis=1)
+        batch = mx.nd.array(dense).tostype("csr") if kind == "product" else mx.nd.array(chosen)
+        module.bind([("data", batch.shape)], for_training=False, force_rebind=True)
+        module.set_params({"weight": table}, {})
+        tracemalloc.start()
+        try:
+            module.forward(mx.io.DataBatch([batch]))
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        np.testing.assert_array_equal(module.get_outputs()[0].asnumpy(), dense @ table)
+    assert peak < table[chosen].nbytes / 3
+    assert expected_seconds[-1] > 20 * expected_seconds[0]
