@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -17,8 +18,11 @@ from tqdm import tqdm
 import symrt as mx
 from symrt.cli.results import write_rows
 from symrt.data.columns import Column
+from symrt.data.files import line_error, read_blocks
+from symrt.data.folders import file_names
 from symrt.data.frames import Frame, frames_of
 from symrt.data.kernels import forms
+from symrt.data.options import checked_encoding
 from symrt.data.sources import column_of
 from symrt.models import SparseClassifier, SparseRegressor, load
 from symrt.storage.atomic import atomic_write
@@ -28,6 +32,7 @@ _ESTIMATORS = {"classify": SparseClassifier, "regress": SparseRegressor}
 _TASKS_OF_SETTINGS = {"class_weight": "classify", "loss": "regress"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet"}
 _LIBSVM_OPTIONS = {"num_features", "one_based", "weights", "header", "encoding"}
+_BLANK_LINE = re.compile(rb"^[ \t\r]*\n", re.MULTILINE)
 # The reader advises an option that no estimator can use.
 _LIBSVM_ADVICE = {
     "multilabel=True if a line may have no label": "--no-labels to predict lines that have no label",
@@ -145,7 +150,20 @@ def _libsvm_features(options: Namespace, model: Any) -> Any:
     matrix, labels, *_ = _load_libsvm(options.files, read, model.n_features_in_, multilabel=True)
     if len(labelled := labels.asscipy().nonzero()[0]):
         raise MXNetValueError(f"--no-labels was given, but row {labelled[0] + 1} does not start with index:value")
+    for name in filter(os.path.isfile, file_names(options.files)):  # A pipe cannot be read twice.
+        _refuse_blank_rows(name, checked_encoding(read.get("encoding") or "utf-8"))
     return matrix
+
+
+def _refuse_blank_rows(path: str, encoding: str) -> None:
+    """Without a label, a row of zeros is a blank line. To skip it would pair later rows with the wrong predictions."""
+    line = 0
+    for block in read_blocks(path, encoding):
+        found = None if line else _BLANK_LINE.search(block.text)
+        if found:
+            line = block.lines_before + block.text.count(b"\n", 0, found.end())
+        if line and block.text[found.end() if found else 0 :].strip():
+            raise line_error(path, line, "a blank line may be a row of zeros; write such a row as 1:0, or delete it")
 
 
 def _read_libsvm(files: list[str], read_options: dict[str, Any] | None, width: int | None) -> tuple[Any, Any, Any]:

@@ -208,6 +208,10 @@ def test_libsvm_lines_need_no_labels_to_be_predicted(run, weight, read):
     labelled = run(f"predict model train --libsvm {read}")
     assert run("predict model new --libsvm --no-labels").splitlines() == labelled.splitlines()[:3]
     assert "--no-labels to predict" in run("predict model new --libsvm", 1)
+    Path("new").write_text("1:1\n\n3:1\n")
+    assert "line 2: a blank line" in run("predict model new --libsvm --no-labels", 1)
+    Path("new").write_text("1:1\n1:0\n3:1\n\n")
+    assert len(run("predict model new --libsvm --no-labels").splitlines()) == 4
     Path("new").write_text("1:1\n2,3 3:1\n")
     assert "row 2" in run("predict model new --libsvm --no-labels", 1)
     assert "multilabel" not in run("score model new --libsvm", 1)
