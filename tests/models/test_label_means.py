@@ -69,11 +69,11 @@ def test_a_file_is_counted_block_by_block(tmp_path, monkeypatch):
     assert model.score(*matches(1000, 1)) > 0.9 and model.encoder_.label_means.totals.sums[:, 0].sum() == 8000 * 6
 
 
-def test_noise_teaches_nothing_even_if_its_rows_come_again():
+def test_noise_teaches_nothing_even_if_its_rows_come_again(ctx):
     """A network that could read a row's label in its means would be sure of the rows that the means have counted."""
     rng = np.random.default_rng(0)
     frame = {name: words(rng.integers(0, values, 2000)) for name, values in (("a", 100), ("b", 100), ("rare", 3000))}
-    model = SparseClassifier(**MEANS).fit(frame, y := rng.integers(0, 2, 2000))
+    model = SparseClassifier(device=ctx, **MEANS).fit(frame, y := rng.integers(0, 2, 2000))
     for _ in range(4):
         assert model.evaluate(frame, y)["log_loss"] > 0.5
         model.partial_fit(frame, y)
