@@ -48,11 +48,15 @@ class EncodedStore:
     """
 
     def __init__(self, may_spill: bool, rng: np.random.Generator) -> None:
-        self.count = self.values = 0
         self._may_spill, self._rng = may_spill, rng
-        self._held: list[Encoded] = []
-        self._held_values = 0
         self._file: IO[bytes] | None = None
+        self.clear()
+
+    def clear(self) -> None:
+        self.close()
+        self.count = self.values = self._held_values = 0
+        self._held: list[Encoded] = []
+        self._file = None
         self._offsets: list[int] = []
 
     def add(self, rows: Encoded) -> None:

@@ -91,6 +91,7 @@ class Encoder:
             check_count(name, getattr(self._settings, name))
         self._given_roles, self.read_options = dict(columns or {}), dict(read_options or {})
         self._shares: dict[str, float] = {}
+        self.filled: dict[str, float] = {}  # each column's share of cells that had a value. It is not saved
         self._complete: list[str] = []  # the columns in which no fitted value was missing
         self._blank: list[str] = []  # those that were taken as categories for want of any value
         self._room: dict[str, int] = {}  # the heights of the tables that have grown, by input
@@ -144,6 +145,7 @@ class Encoder:
         self.names, self.has_names, self.roles, self.times = names, first.has_names, roles, times
         self.dtypes = {name: survey.dtype for name, survey in surveys.items()}
         self._shares = {name: survey.known_share() for name, survey in surveys.items()}
+        self.filled = {name: profile.filled_share for name, profile in profiles.items()}
         self._complete = [name for name, profile in profiles.items() if not profile.has_missing]
         self._blank, self._room = [name for name, profile in profiles.items() if profile.is_blank], {}
         self.label_means = None
@@ -191,7 +193,7 @@ class Encoder:
         if isinstance(matrix := self.encodings[0], Matrix):
             for frame in frames:
                 matrix = matrix.with_columns_of(self._matched(frame).matrix)
-            return self if matrix is self.encodings[0] else self._with_encodings([matrix])
+            return self if matrix is self.encodings[0] else self.with_encodings([matrix])
         extended, next_id = list(self.encodings), self._layout.used
         starts = {id(encoding): start for encoding, start in self.id_fields}
         for place, counter in self._count_unknown(frames).items():
@@ -202,7 +204,7 @@ class Encoder:
             elif values and isinstance(encoding, Bag) and isinstance(encoding.items, Vocabulary):
                 extended[place] = dataclasses.replace(encoding, items=encoding.items.extended(values, keys, {}))
         is_same = all(new is old for new, old in zip(extended, self.encodings))
-        return self if is_same else self._with_encodings(extended)
+        return self if is_same else self.with_encodings(extended)
 
     def no_rows(self) -> Encoded:
         """The inputs for no rows, which show their shapes and dtypes."""
@@ -210,7 +212,22 @@ class Encoder:
 
     def without_number_ids(self) -> Self:
         """A copy that takes whole numbers as numbers alone, and not as ids too. Its `ids` lack the last columns."""
-        return self._with_encodings([encoding for encoding in self.encodings if not _is_number_id(encoding)])
+        return self.with_encodings([encoding for encoding in self.encodings if not _is_number_id(encoding)])
+
+    def with_encodings(self, new: list[Encoding]) -> Self:
+        """A copy that encodes the same columns in these ways.
+
+        Parameters
+        ----------
+        new : list
+            Takes the place of `encodings`.
+        """
+        encoder, before = copy.copy(self), self.heights
+        vars(encoder).pop("_layout", None)
+        encoder.encodings = new
+        outgrown = {name: int(height * _GROWTH) for name, height in encoder.heights.items() if height > before[name]}
+        encoder._room = self._room | outgrown
+        return encoder
 
     def with_label_means(self, label_means: LabelMeans | None) -> Self:
         """A copy that makes the input `means` from these.
@@ -309,14 +326,6 @@ class Encoder:
             end = end if encoding.size == GROWING_HEIGHT else max(end, start + encoding.size)
         used = end + sum(len(encoding.later_ids) for encoding, _ in fields if isinstance(encoding, Vocabulary))
         return _Layout(fields, used, max([used, *(encoding.size for encoding, _ in fields)]))
-
-    def _with_encodings(self, new: list[Encoding]) -> Self:
-        encoder, before = copy.copy(self), self.heights
-        vars(encoder).pop("_layout", None)
-        encoder.encodings = new
-        outgrown = {name: int(height * _GROWTH) for name, height in encoder.heights.items() if height > before[name]}
-        encoder._room = self._room | outgrown
-        return encoder
 
     def _count_unknown(self, frames: Iterable[Frame]) -> dict[int, ValueCounter]:
         """The values that each vocabulary lacks and has room for, by the place of its encoding."""

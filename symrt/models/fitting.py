@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -21,14 +22,17 @@ from symrt.models.holding_out import RANK, HoldOut
 from symrt.models.judging import Judge
 from symrt.models.learner import Learner
 from symrt.models.objectives import Classes, ClassSurvey, Objective, QuantitySurvey, objective_from_state
-from symrt.models.search import Candidate, Search, default_candidate
+from symrt.models.search import USUAL_L2, Candidate, Search, default_candidate
 from symrt.models.shares import Occurrences
 from symrt.models.training import Trainer, TrainingResult
+from symrt.models.trends import with_trends
 from symrt.models.variants import MOST_OUTPUTS_OF_MEANS, Variants, counted, suits_means, with_means
 
 _LEAST_ROWS_TO_HOLD_OUT, _MOST_HELD_OUT = 500, 50_000
 _LINEAR_RATE = 3  # The weights alone must explain everything, so they have further to go.
+_LEAST_LINEAR_STEPS = 400
 _HEAVIEST = 1e6  # times the mean weight. One such row would stop AdaGrad from learning its weights again.
+_LIGHTEST = 1e-30  # float32 would round a much smaller weight to 0.
 _PLAIN_EPOCHS, _PLAIN_ROWS = 20, 1_000_000  # With no held-out rows, training ends after the fewer of these.
 
 
@@ -85,15 +89,19 @@ class Fit:
     def whole(self, encoder: Encoder, labels: ClassSurvey | QuantitySurvey, eval_set: Examples | None) -> Fitted:
         with self._progress() as bar, contextlib.closing(EncodedStore(self._examples.is_streamed, self._rng)) as store:
             objective, mean_weight, count = self._survey(encoder, labels, bar)
+            encoder = with_trends(encoder, self._examples, objective)
             if self._settings.label_means is True and not suits_means(encoder, objective):
                 raise BadValue(
                     f"label_means=True needs a column of categories, and at most {MOST_OUTPUTS_OF_MEANS} classes"
                 )
             held_out = self._encoded_eval_set(eval_set, encoder, objective, mean_weight) if eval_set else {}
-            hold_out = None if eval_set else self._hold_out(encoder, count)
-            occurrences = Occurrences(encoder, is_exact=True)
-            parts = _encoded(self._examples, encoder, objective, mean_weight, hold_out)
-            _fill(store, occurrences, parts, hold_out, count, bar)
+            hold_out = None if eval_set else self._hold_out(encoder, count, self._settings.hold_out)
+            parts = functools.partial(_encoded, self._examples, encoder, objective, mean_weight)
+            occurrences = _fill(store, encoder, parts(hold_out), hold_out, count, bar)
+            if self._settings.hold_out == "auto" and hold_out and hold_out.is_by_time and hold_out.is_one_sided():
+                store.clear()
+                hold_out = self._hold_out(encoder, count, "random")
+                occurrences = _fill(store, encoder, parts(hold_out), hold_out, count, bar)
             trainer = Trainer(store, occurrences, self._batch_size(count), int(self._rng.integers(2**63)), bar.update)
             with contextlib.closing(Variants(encoder, objective, trainer, self._examples.is_streamed)) as variants:
                 fitted = self._best(variants, hold_out.rows() if hold_out else held_out, hold_out, bar)
@@ -108,25 +116,33 @@ class Fit:
         settings, objective, store = self._settings, variants.objective, variants.trainer.store
 
         judged, refits = held_out, bool(hold_out and settings.refit)
+        is_by_time = bool(hold_out and hold_out.is_by_time)
         if hold_out and refits:
             judged = hold_out.as_newcomers(held_out, variants.encoder, variants.trainer.occurrences.counts.get("ids"))
 
         def start(candidate: Candidate) -> tuple[Learner, Encoder, Trainer]:
             bar.set_description(_name_of(candidate.model), refresh=False)
             encoder, trainer = variants.of(candidate)
-            return self._new_learner(candidate, encoder, objective), encoder, trainer
+            own_l2 = {}
+            if hold_out and settings.l2 == "auto" and candidate.l2 > USUAL_L2:
+                # A penalty that suits noise in other columns would flatten a change that only the refit meets.
+                own_l2 = dict.fromkeys(hold_out.unjudged_fields(encoder), USUAL_L2)
+            return self._new_learner(candidate, encoder, objective, own_l2), encoder, trainer
 
         def attempt(candidate: Candidate, most_epochs: int) -> tuple[Learner, TrainingResult]:
             learner, encoder, trainer = start(candidate)
             rows, most_epochs = with_means(judged, encoder.label_means), settings.epochs or most_epochs
-            return learner, trainer.run_until_no_better(learner, rows, judge, most_epochs, settings.patience)
+            # The refit needs time to learn what is new in the latest rows. The search for `l2` keeps that safe.
+            is_patient = refits and is_by_time and candidate.model == "linear" and settings.l2 == "auto"
+            steps = _LEAST_LINEAR_STEPS if is_patient else 0
+            return learner, trainer.run_until_no_better(learner, rows, judge, most_epochs, settings.patience, steps)
 
         outcomes, learner = {}, None
         if held_out:
             judge = Judge(objective, held_out, settings.scoring, hold_out.periods() if hold_out else ())
             encoder = variants.encoder
             # A training row's means come from its future too, which a row in use does not have.
-            tries_means = suits_means(encoder, objective) and not (hold_out and hold_out.is_by_time)
+            tries_means = suits_means(encoder, objective) and not is_by_time
             search = Search(settings, encoder, store.values, tries_means, judge, attempt)
             chosen, outcomes = search.best(), search.outcomes
             if not (epochs := outcomes[chosen].epochs):
@@ -153,7 +169,7 @@ class Fit:
         with self._progress() as bar:
             objective, mean_weight, _ = self._survey(encoder, labels, bar, is_first_part=True)
         chosen = default_candidate(self._settings, encoder)
-        learner = self._new_learner(chosen, encoder, objective)
+        learner = self._new_learner(chosen, encoder, objective, {})
         return Fitted(encoder, objective, learner, mean_weight, 0, _described(chosen, 1), [])
 
     def one_pass(self, fitted: Fitted) -> Fitted:
@@ -209,13 +225,13 @@ class Fit:
             raise BadValue("the sample weight of every row is zero")
         return labels.objective(total / count), total / count, count
 
-    def _hold_out(self, encoder: Encoder, count: int) -> HoldOut | None:
+    def _hold_out(self, encoder: Encoder, count: int, which: str) -> HoldOut | None:
         settings = self._settings
         holds_out = settings.early_stopping
         if holds_out == "auto":
             holds_out = count >= _LEAST_ROWS_TO_HOLD_OUT or (settings.hold_out, settings.scoring) != ("auto", "loss")
         wanted = min(max(round(count * settings.validation_fraction), 1), _MOST_HELD_OUT, count - 1)
-        return HoldOut.of(settings.hold_out, encoder, wanted, count, self._rng) if holds_out and wanted else None
+        return HoldOut.of(which, encoder, wanted, count, self._rng) if holds_out and wanted else None
 
     def _encoded_eval_set(
         self, eval_set: Examples, encoder: Encoder, objective: Objective, mean_weight: float
@@ -228,14 +244,16 @@ class Fit:
             raise BadValue("eval_set is empty, or the weight of each of its rows is zero")
         return joined(parts)
 
-    def _new_learner(self, candidate: Candidate, encoder: Encoder, objective: Objective) -> Learner:
+    def _new_learner(
+        self, candidate: Candidate, encoder: Encoder, objective: Objective, own_l2: dict[int, float]
+    ) -> Learner:
         mx.random.seed(self._seed)  # of the fit's own generators, so that a candidate that is trained again repeats
         return Learner.of_network(
             getattr(networks, candidate.model) if isinstance(candidate.model, str) else candidate.model,
             encoder,
             objective,
             factors=self._settings.factors,
-            penalties=(candidate.l2, candidate.factor_l2),
+            penalties=(candidate.l2, candidate.factor_l2, own_l2),
             rate=self._rate(_name_of(candidate.model)),
             context=self._context,
             precision=self._settings.precision,
@@ -260,7 +278,7 @@ def _encoded(
         rows, weights = encoder.transform(frame) | {"label": objective.encode(y)}, weights / mean_weight
         if isinstance(objective, Classes):
             weights = weights * objective.weights_of(rows["label"])
-        rows["sample_weight"] = weights.astype(np.float32)
+        rows["sample_weight"] = np.maximum(weights, _LIGHTEST).astype(np.float32)
         if hold_out:
             rows[RANK] = hold_out.ranks(frame)
         yield rows if weights.all() else taken(rows, weights > 0)
@@ -268,15 +286,15 @@ def _encoded(
 
 def _fill(
     store: EncodedStore,
-    occurrences: Occurrences,
+    encoder: Encoder,
     parts: Iterator[Encoded],
     hold_out: HoldOut | None,
     count: int,
     bar: tqdm,
-) -> None:
+) -> Occurrences:
     """Store and count the rows that are not held out."""
     bar.set_description("encoding", refresh=False)
-    found = 0
+    occurrences, found = Occurrences(encoder, is_exact=True), 0
     for rows in parts:
         found += count_of(rows)
         bar.update(count_of(rows))
@@ -287,6 +305,7 @@ def _fill(
         raise BadValue(
             f"the file had {count:,} rows, and then {found:,}; it is read several times, so it must not change"
         )
+    return occurrences
 
 
 def _name_of(model: Any) -> str:

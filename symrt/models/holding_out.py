@@ -18,6 +18,7 @@ from symrt.models.timing import TimeProfile, TimeReading
 RANK = "rank"  # the key under which encoded rows bring their ranks to `HoldOut.split`
 _NEVER = -np.inf
 _MOST_PERIODS, _LEAST_ROWS_A_PERIOD = 8, 50
+_LEAST_FILLED, _NEARLY = 0.5, 0.9  # An event's date is in that share of the rows, and in nearly as many as any date.
 
 
 def parsed(hold_out: Any) -> tuple[str, str]:
@@ -40,7 +41,7 @@ class HoldOut:
         self._rng = rng if method == "random" else np.random.default_rng(rng.integers(2**63))
         self._salt = np.uint64(0 if method == "random" else rng.integers(2**63) | 1)
         self.is_by_time = method in ("latest", "last")
-        self._seen, self._has_trained = 0, False
+        self._seen, self._trained_labels = 0, np.zeros(0)  # up to two distinct ones
         self._held: list[Encoded] = []
 
     @classmethod
@@ -50,8 +51,8 @@ class HoldOut:
             column = _time_of_events(encoder)
             if method != "auto" and not column:
                 raise BadValue(
-                    "hold_out='latest' found no column of three or more dates; name one of times or numbers, as in "
-                    "'latest:day', or pass 'last' if the rows are in order of time"
+                    "hold_out='latest' found no column of three or more dates that most rows have; name one of times "
+                    "or numbers, as in 'latest:day', or pass 'last' if the rows are in order of time"
                 )
             if method == "auto":
                 method = "latest" if column else "random"
@@ -88,19 +89,23 @@ class HoldOut:
             rows = joined([*self._held, rows | {"chance": self._rng.random(len(places))}])
             earlier, is_held = [], self._highest(rows[RANK], rows["chance"])
         self._held = [*earlier, taken(rows, is_held)]
-        self._has_trained = self._has_trained or not is_held.all()
+        self._trained_labels = np.union1d(self._trained_labels, rows["label"][~is_held])[:2]
         return _unranked(taken(rows, ~is_held))
 
     def rows(self) -> Encoded:
         held = _unranked(joined(self._held))
         if not count_of(held):
             raise BadValue(f"column {self._column!r} is blank, so there are no latest rows to hold out")
-        if not self._has_trained:
+        if not len(self._trained_labels):
             raise BadValue(
                 f"column {self._column!r} has too few groups: holding out whole ones left no row to train on; "
                 "lower validation_fraction, or pass an eval_set"
             )
         return held
+
+    def is_one_sided(self) -> bool:
+        """Whether the held-out rows all have one label, or the others have. Then nothing can be judged by them."""
+        return len(self._trained_labels) < 2 or not np.ptp(self.rows()["label"])
 
     def periods(self) -> list[np.ndarray]:
         """The places among `rows()` of about equally many rows in each stretch of time. A moment is never cut."""
@@ -111,6 +116,13 @@ class HoldOut:
             return []
         numbers = np.sort(times).searchsorted(times) * count // len(times)
         return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
+
+    def unjudged_fields(self, encoder: Encoder) -> list[int]:
+        """The places among `ids` of the bins of time itself. The latest rows lie beyond those that are trained on."""
+        if self._method != "latest":
+            return []
+        fields = enumerate(encoding for encoding, _ in encoder.id_fields)
+        return [place for place, one in fields if isinstance(one, Binned) and one.column == self._column]
 
     def as_newcomers(self, rows: Encoded, encoder: Encoder, counts: np.ndarray | None) -> Encoded:
         """The held-out rows, as an encoder of the training rows alone would give them. `counts` are those rows' ids'.
@@ -142,7 +154,10 @@ def _unranked(rows: Encoded) -> Encoded:
 
 
 def _time_of_events(encoder: Encoder) -> str:
-    """Of several columns of dates, the latest on average: a birth or a sign-up comes before the event."""
+    """Of several columns of dates, the latest on average: a birth or a sign-up comes before the event.
+
+    A date that many rows lack, such as a cancellation's, is not the event's. Its latest rows are unlike the others.
+    """
     means = {}
     for encoding in encoder.encodings:
         if isinstance(encoding, Scaled):
@@ -150,4 +165,6 @@ def _time_of_events(encoder: Encoder) -> str:
         elif isinstance(encoding, Binned) and len(encoding.edges) > 1:
             means[encoding.column] = encoding.edges.mean()
     dated = [name for name, reading in encoder.times.items() if reading.has_date and name in means]
+    least = max([_LEAST_FILLED, *(_NEARLY * encoder.filled[name] for name in dated)])
+    dated = [name for name in dated if encoder.filled[name] >= least]
     return max(dated, key=means.__getitem__, default="")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import symrt as mx
@@ -99,12 +100,18 @@ class Inputs:
             )
         return sum(parts[1:], parts[0])
 
-    def penalty(self, l2: float, factor_l2: float) -> Symbol | None:
+    def penalty(self, l2: float, factor_l2: float, own_l2: Mapping[int, float] | None = None) -> Symbol | None:
         """A batch's part of `l2 / 2` times the sum of the squared linear weights. `factor_l2` is for the other tables.
 
         A step must not visit every row. So each time that a feature occurs, it pays a share of its row's penalty: one
         over the number of times that it occurs in all. The input `NAME_share` holds that for each entry of `NAME`,
         and `row_share` is one over the number of rows.
+
+        Parameters
+        ----------
+        l2, factor_l2 : float
+        own_l2 : dict, optional
+            What takes the place of `l2` for some columns of `ids`, by their places.
         """
         shares = {
             source: sym.Variable(f"{source}_share", stype=None if source == "ids" else "csr")
@@ -119,6 +126,8 @@ class Inputs:
             else:
                 paid = shares[source] @ table.square()
             terms.append(sym.sum(paid) * ((l2 if name == "linear" else factor_l2) / 2))
+            if (name, source) == ("linear", "ids") and own_l2:
+                terms += [sym.sum(paid[:, place]) * ((own - l2) / 2) for place, own in own_l2.items()]
         return sym.add_n(*terms) if terms else None
 
     def table_sources(self) -> dict[str, str]:

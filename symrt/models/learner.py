@@ -49,7 +49,7 @@ class Learner:
         objective: Objective,
         *,
         factors: int,
-        penalties: tuple[float, float],
+        penalties: tuple[float, float, dict[int, float]],
         rate: float,
         context: Any,
         precision: str,

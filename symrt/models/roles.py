@@ -122,6 +122,10 @@ class Profile:
         return "float64" if self._largest < EXACT else "str"
 
     @property
+    def filled_share(self) -> float:
+        return float(1 - self.counts[forms.MISSING] / max(self.counts.sum(), 1))
+
+    @property
     def is_blank(self) -> bool:
         """Whether its role had to be guessed without a single value."""
         return self.given == "auto" and self.items is None and self._has_only()

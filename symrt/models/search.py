@@ -13,7 +13,7 @@ from symrt.models.learner import Learner
 from symrt.models.training import TrainingResult
 
 # Where the search starts, and what is used without one. More fields make more pairs, which need a larger penalty.
-_L2, _FACTOR_L2_A_FIELD, _LEAST_FACTOR_L2 = 3.0, 3.0, 15.0
+USUAL_L2, _FACTOR_L2_A_FIELD, _LEAST_FACTOR_L2 = 3.0, 3.0, 15.0
 _STEP, _MOST_STEPS = 2.5, 5
 _MOST_FFM_FIELDS = 16  # Its cost grows as the square of the fields.
 _EPOCH_LIMITS = 10, 100  # for the largest tables, and for the smallest
@@ -37,7 +37,7 @@ def default_candidate(settings: Any, encoder: Encoder) -> Candidate:
     factor_l2 = max(_FACTOR_L2_A_FIELD * len(encoder.encodings), _LEAST_FACTOR_L2)
     return Candidate(
         ("fm" if encoder.dtypes else "linear") if settings.model == "auto" else settings.model,
-        _L2 if settings.l2 == "auto" else settings.l2,
+        USUAL_L2 if settings.l2 == "auto" else settings.l2,
         factor_l2 if settings.factor_l2 == "auto" else settings.factor_l2,
         label_means=settings.label_means is True,
     )

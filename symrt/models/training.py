@@ -45,15 +45,17 @@ class Trainer:
         learner.set_params(next(average for done, average in self._averages(learner, epochs) if done >= epochs))
 
     def run_until_no_better(
-        self, learner: Learner, held_out: Encoded, judge: Judge, most_epochs: float, patience: int
+        self, learner: Learner, held_out: Encoded, judge: Judge, most_epochs: float, patience: int, least_steps: int
     ) -> TrainingResult:
-        """Leave the learner with the average that does best on the held-out rows."""
+        """Leave the learner with the average that does best on the held-out rows, from `least_steps` on."""
+        # Every row is worth one look.
+        least_epochs = max(min(least_steps * self.batch_size / self.store.count, most_epochs), 1)
         stopper = mx.callback.EarlyStopping(patience, mode="min")
         predictor, best_params, done = learner.new_predictor(), None, 0.0
         best = TrainingResult(0, 0, Verdict(np.full(count_of(held_out), np.inf)), [])
         with contextlib.suppress(Diverged):  # Another candidate may do better.
             for done, average in self._averages(learner, most_epochs):
-                if done < 1:  # Every row is worth one look.
+                if done < least_epochs:
                     continue
                 predictor.set_params(*average)
                 verdict = judge.verdict(learner.predict(held_out, predictor))

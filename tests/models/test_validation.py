@@ -96,14 +96,25 @@ def test_each_period_is_levelled_by_the_bias_that_suits_it_best(estimator, setti
     assert found["loss"] == pytest.approx(loss(0, slice(None)) / weights.sum())
 
 
-@pytest.mark.parametrize(
-    ("days", "role", "goes_on"), [(600, "time", False), (900, "time", True), (600, "number", True)]
-)
-def test_a_slope_goes_on_only_if_it_cannot_be_a_season(days, role, goes_on):
-    times = pd.Timestamp("2000-01-01") + pd.to_timedelta(np.arange(days), "D")
-    model = SparseRegressor(columns={"at": role}, **ONE | {"refit": True}).fit({"at": times}, np.arange(days))
-    soon, later = model.predict({"at": pd.to_datetime(["2003-03-03", "2008-03-03"])})  # two Mondays
-    assert later > soon + 10 if goes_on else later == pytest.approx(soon)
+@pytest.mark.parametrize(("share", "dropped", "name"), [(0.1, ["at"], "random"), (0.7, [], "latest:at")])
+def test_a_date_that_many_rows_lack_is_not_the_time_of_events(share, dropped, name):
+    cancelled = (pd.to_datetime(LOG["at"]) + pd.Timedelta(days=200)).where(np.arange(600) < 600 * share)
+    log = LOG[["at", "shop"]].assign(cancelled=cancelled).drop(columns=dropped)
+    assert SparseRegressor(**ONE).fit(log, DAYS % 5).hold_out_ == name
+
+
+@pytest.mark.parametrize("is_in_burst", [DAYS >= 500, DAYS < 200])
+def test_random_rows_judge_if_the_latest_or_the_others_have_one_label(is_in_burst):
+    y, settings = is_in_burst & (DAYS % 2 == 0), ONE | {"scoring": "roc_auc"}
+    model = SparseClassifier(**settings).fit(LOG[["at", "shop"]], y)
+    assert model.hold_out_ == "random" and model.learning_curve_["score"].max() > 0.7
+    assert SparseClassifier(hold_out="latest", **ONE).fit(LOG[["at", "shop"]], y).hold_out_ == "latest:at"
+
+
+def test_a_period_may_have_weights_too_small_for_float32():
+    weights = np.where(DAYS < 540, 1, 1e-60)
+    model = SparseRegressor(**ONE).fit(LOG[["at", "shop"]], DAYS % 5, weights)
+    assert np.isfinite(model.learning_curve_["levelled"]).all()
 
 
 def test_the_last_rows_random_rows_and_whole_groups():
@@ -121,9 +132,9 @@ def test_parts_give_the_rows_that_the_whole_gives(method):
     for size in (600, 70):
         hold_out = holding_out.HoldOut.of(method, encoder, 100, 600, np.random.default_rng(0))
         parts = (log[at : at + size] for at in range(0, 600, size))
-        trained = [hold_out.split({"n": one.index.values, "rank": hold_out.ranks(frame_of(one))}) for one in parts]
-        found.append(sorted(hold_out.rows()["n"]))
-        assert sorted([*found[-1], *np.concatenate([rows["n"] for rows in trained])]) == list(range(600))
+        trained = [hold_out.split({"label": one.index.values, "rank": hold_out.ranks(frame_of(one))}) for one in parts]
+        found.append(sorted(hold_out.rows()["label"]))
+        assert sorted([*found[-1], *np.concatenate([rows["label"] for rows in trained])]) == list(range(600))
     assert found[0] == found[1]
 
 
