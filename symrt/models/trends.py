@@ -15,6 +15,7 @@ from symrt.models.examples import Examples
 from symrt.models.objectives import Objective
 
 _LEAST_SPAN_OF_SEASONS = 270 * DAY  # Over less, no month comes again within a quarter of a year.
+_ROWS_AT_ONCE = 8192  # Each has a target for every class.
 _LEAST_PERIODS, _MOST_PERIODS = 5, 16
 # The parts of the periods' differences, beyond chance, that a fit must explain. Of a year's sine wave, a curve that
 # goes one way explains under 0.8. Of a single step, a line explains up to 0.75.
@@ -28,9 +29,12 @@ def with_trends(encoder: Encoder, examples: Examples, objective: Objective) -> E
     if not courses:
         return encoder
     for frame, y, weights in examples:
-        targets = objective.targets(objective.encode(y))
+        labels = objective.encode(y)
         for name, course in courses.items():
-            course.add(encoder.times[name].seconds(frame.column(name)).numbers, targets, weights)
+            times = encoder.times[name].seconds(frame.column(name)).numbers
+            for start in range(0, frame.rows, _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                course.add(times[rows], objective.targets(labels[rows]), weights[rows])
     encodings = list(encoder.encodings)
     for name, course in courses.items():
         month = next(place for place, one in enumerate(encodings) if _is_month_of(one, name))
