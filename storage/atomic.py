@@ -66,10 +66,11 @@ def reading(file: File) -> Iterator[tuple[BinaryIO, str]]:
 
 
 @contextlib.contextmanager
-def atomic_write(file: File, like: Iterable[str] = ()) -> Iterator[BinaryIO]:
-    """Open a binary file that takes the place of `file`, durably, when the block ends without an exception.
+def atomic_write(file: File, like: Iterable[str] = (), is_durable: bool = True) -> Iterator[BinaryIO]:
+    """Open a binary file that takes the place of `file` when the block ends without an exception.
 
-    It gets the permissions of the file that it replaces, or else of the first of `like` that exists.
+    It gets the permissions of the file that it replaces, or else of the first of `like` that exists. Unless it
+    `is_durable`, nothing waits for the disk, and a power cut may damage it.
     """
     if is_open(file):
         with file_errors("write", name_of(file)):
@@ -92,9 +93,10 @@ def atomic_write(file: File, like: Iterable[str] = ()) -> Iterator[BinaryIO]:
                 if model:
                     _copy_permissions(model, temporary)
                 yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            _rename(temporary, target)
+                if is_durable:
+                    stream.flush()
+                    os.fsync(stream.fileno())
+            (_rename if is_durable else os.replace)(temporary, target)
         except BaseException:
             remove_files([temporary])
             raise

@@ -84,7 +84,7 @@ def read(symbol: str) -> bytes | None:
 
 def write(symbol: str, code: bytes) -> None:
     """The folder must exist."""
-    with atomic_write(_path(symbol)) as stream:
+    with atomic_write(_path(symbol), is_durable=False) as stream:  # the seal shows any damage
         # Whoever can write to it can run code in this process. An image is often built and run by different users.
         os.chmod(stream.name, 0o644)
         stream.write(_seal(symbol, code) + code)
