@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import symrt as mx
-from symrt.data import kernels
+from symrt.data import kernels, values
 from symrt.data.columns import Column
 from symrt.models import Encoder
 from symrt.ops.cpu.jit import Compiled
@@ -75,6 +75,12 @@ def test_an_encoders_inputs(both_ways):
     rows = {"word": np.array(cells * 4), "price": np.array([f"{x:.3f}" for x in rng.normal(size=4 * len(cells))])}
     encoder = Encoder({"word": "category"}).fit(rows)
     both_ways(lambda: encoder.transform(rows))
+
+
+def test_text_that_starts_with_a_letter(both_ways):
+    words = [*values.WORDS, *map(str.upper, values.WORDS), "inf", "e5", "E", "Zoe", "new", "a b", "a\x7f"]
+    cells = [f"{word}{end}" for word in words for end in ("", " ", "\t", "\xa0", "\u0301", "é")]
+    both_ways(lambda: ((column := Column.of_objects("x", cells)).forms, column.loose_numbers, column.texts()))
 
 
 def test_numbers_that_are_long_or_tiny(both_ways):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
-import struct
-from collections.abc import Callable
+import string
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from symrt.data.kernels.forms import UNSURE
+from symrt.data.kernels.forms import TEXT, UNSURE
 
-_MASK_32, _MASK_64 = 2**32 - 1, 2**64 - 1
+_MASK_32 = 2**32 - 1
 _PRIME_1, _PRIME_2, _PRIME_3 = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
 _PRIME_4, _PRIME_5 = 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
 _WHOLE_NUMBER = re.compile(rb"(-?\d+)\.0+")
@@ -29,9 +29,18 @@ def join_cells(text: np.ndarray, starts: np.ndarray, ends: np.ndarray, joined: n
 
 
 def read_cells(*arguments: Any) -> None:
-    """The caller reads what is unsure by the rule itself."""
-    *_, forms, numbers = arguments
+    """It is sure only of visible ASCII whose first letter starts no word. The caller reads the rest by the rule."""
+    text, starts, ends, first, step, _, words, *_, forms, numbers = arguments
     forms[:], numbers[:] = UNSURE, np.nan
+    cells = first + step * np.arange(len(forms))
+    starts, lengths = starts[cells], ends[cells] - starts[cells]
+    initials = bytes(word.to_bytes(8).lstrip(b"\0")[0] for word in words.tolist() if word)
+    letters = [letter for letter in string.ascii_letters.encode() if letter | 0x20 not in initials]
+    rows = np.flatnonzero(lengths)
+    rows = rows[np.isin(text[starts[rows]], letters, kind="table")]
+    content = text[_stretches(starts[rows], lengths[rows])]
+    forms[rows] = TEXT
+    forms[np.repeat(rows, lengths[rows])[(content <= ord(" ")) | (content > ord("~"))]] = UNSURE
 
 
 def locate(indptr: np.ndarray, rows: np.ndarray, starts: np.ndarray, new_indptr: np.ndarray) -> int:
@@ -73,8 +82,8 @@ def spell_integers(numbers: np.ndarray, signed: bool, text: np.ndarray, starts: 
     ends[:] = starts + np.char.str_len(spelled)
 
 
-def _rotated(word: int, bits: int, size: int) -> int:
-    word &= (1 << size) - 1
+def _rotated(word: Any, bits: int, size: int) -> Any:
+    word = word & (1 << size) - 1
     return (word << bits | word >> size - bits) & (1 << size) - 1
 
 
@@ -92,55 +101,71 @@ def _murmur3(data: bytes) -> int:
     return min(state, 2**32 - state)  # its size as a signed number
 
 
-def _round(state: int, word: int) -> int:
+def _round(state: Any, word: np.ndarray) -> np.ndarray:
     return _rotated(state + word * _PRIME_2, 31, 64) * _PRIME_1
 
 
-def _xxh64(data: bytes, seed: int) -> int:
-    state, rest = seed + _PRIME_5, data[len(data) // 32 * 32 :]
-    if len(data) >= 32:
-        lanes = [seed + _PRIME_1 + _PRIME_2, seed + _PRIME_2, seed, seed - _PRIME_1]
-        for words in struct.iter_unpack("<4Q", data[: len(data) - len(rest)]):
-            lanes = list(map(_round, lanes, words))
-        state = sum(_rotated(lane, bits, 64) for lane, bits in zip(lanes, (1, 7, 12, 18)))
-        for lane in lanes:
-            state = (state ^ _round(0, lane)) * _PRIME_1 + _PRIME_4
-    state += len(data)
-    while len(rest) >= 8:
-        state = _rotated(state ^ _round(0, int.from_bytes(rest[:8], "little")), 27, 64) * _PRIME_1 + _PRIME_4
-        rest = rest[8:]
-    if len(rest) >= 4:
-        state = _rotated(state ^ int.from_bytes(rest[:4], "little") * _PRIME_1, 23, 64) * _PRIME_2 + _PRIME_3
-        rest = rest[4:]
-    for byte in rest:
-        state = _rotated(state ^ byte * _PRIME_5, 11, 64) * _PRIME_1
-    state &= _MASK_64
-    state = (state ^ state >> 33) * _PRIME_2 & _MASK_64
-    state = (state ^ state >> 29) * _PRIME_3 & _MASK_64
+def _xxh64(text: np.ndarray, starts: np.ndarray, ends: np.ndarray, seed: int) -> np.ndarray:
+    """Of all the cells at once."""
+    places = starts.copy()
+
+    def pieces(size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Again and again, the cells that have so many bytes left, and a row of words for each."""
+        cells = np.arange(len(places))
+        while len(cells := cells[places[cells] + size <= ends[cells]]):
+            yield cells, text[places[cells, None] + np.arange(size)].view(f"<u{min(size, 8)}").astype(np.uint64)
+            places[cells] += size
+
+    state = np.full(len(starts), seed, np.uint64)
+    lanes = state[:, None] + np.array([_PRIME_1 + _PRIME_2 - 2**64, _PRIME_2, 0, 2**64 - _PRIME_1], np.uint64)
+    for cells, words in pieces(32):
+        lanes[cells] = _round(lanes[cells], words)
+    state += _PRIME_5
+    if (is_long := places > starts).any():
+        merged = sum(_rotated(lane, bits, 64) for lane, bits in zip(lanes.T, (1, 7, 12, 18)))
+        for lane in lanes.T:
+            merged = (merged ^ _round(0, lane)) * _PRIME_1 + _PRIME_4
+        state = np.where(is_long, merged, state)
+    state += (ends - starts).astype(np.uint64)
+    for cells, words in pieces(8):
+        state[cells] = _rotated(state[cells] ^ _round(0, words[:, 0]), 27, 64) * _PRIME_1 + _PRIME_4
+    for cells, words in pieces(4):
+        state[cells] = _rotated(state[cells] ^ words[:, 0] * _PRIME_1, 23, 64) * _PRIME_2 + _PRIME_3
+    for cells, words in pieces(1):
+        state[cells] = _rotated(state[cells] ^ words[:, 0] * _PRIME_5, 11, 64) * _PRIME_1
+    state = (state ^ state >> 33) * _PRIME_2
+    state = (state ^ state >> 29) * _PRIME_3
     return state ^ state >> 32
 
 
-def _hash_fields(hash_for: Callable[[bytes], Callable[[bytes], int]], *arguments: Any) -> None:
-    """`hash_for` takes a field's name, and gives the function that hashes its values."""
+def _hash_fields(hashes: Callable[[bytes, np.ndarray, np.ndarray, np.ndarray], np.ndarray], *arguments: Any) -> None:
+    """`hashes` takes a field's name, the text, and where its values start and end."""
     names, name_ends, text, starts, ends, firsts, step, rows, width, places, ids = arguments
-    data = text.tobytes()
     for field, first in enumerate(firsts):
-        hashed = functools.cache(hash_for(names[name_ends[field] : name_ends[field + 1]].tobytes()))
+        name = names[name_ends[field] : name_ends[field + 1]].tobytes()
         cells, out = first + step * np.arange(rows), places[field] * rows
-        bounds = zip(starts[cells].tolist(), ends[cells].tolist())
-        ids[out : out + rows] = [hashed(data[start:end]) % int(width) for start, end in bounds]
+        ids[out : out + rows] = hashes(name, text, starts[cells], ends[cells]) % np.uint64(width)
 
 
 def murmur3(*arguments: Any) -> None:
-    _hash_fields(lambda name: lambda value: _murmur3(name + value), *arguments)
+    def hashes(name: bytes, text: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        hashed, data = functools.cache(_murmur3), text.data
+        return np.array([hashed(name + data[a:b]) for a, b in zip(starts.tolist(), ends.tolist())], np.uint64)
+
+    _hash_fields(hashes, *arguments)
 
 
 def xxh64(*arguments: Any) -> None:
-    def hash_for(name: bytes) -> Callable[[bytes], int]:
-        seed = _xxh64(name, 0)
-        return lambda value: _xxh64(whole[1] if (whole := _WHOLE_NUMBER.fullmatch(value)) else value, seed)
+    def hashes(name: bytes, text: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        cells, data = np.flatnonzero(ends > starts), text.data
+        cells = cells[text[ends[cells] - 1] == ord("0")]
+        for cell, start, end in zip(cells.tolist(), starts[cells].tolist(), ends[cells].tolist()):
+            if whole := _WHOLE_NUMBER.fullmatch(data, start, end):
+                ends[cell] = whole.end(1)
+        (seed,) = _xxh64(np.frombuffer(name, np.uint8), np.array([0]), np.array([len(name)]), 0)
+        return _xxh64(text, starts, ends, seed)
 
-    _hash_fields(hash_for, *arguments)
+    _hash_fields(hashes, *arguments)
 
 
 # Each gives its kernel's very bits, so it may stand in even while the process trains.
