@@ -10,13 +10,9 @@ import numpy as np
 from symrt.ops.core import formula
 from symrt.ops.core.formula import Expr
 from symrt.ops.core.sizes import Dimension, Size
-from symrt.ops.cpu.jit import Compiled, Recipe
+from symrt.ops.cpu.jit import Compiled, Nesting, traced_kernel
 from symrt.storage.buffers import Buffer
 from symrt.storage.dtypes import INT64
-
-_SHARED_SOURCES = ("generator.py", "processor.py", "simd.py", "traced.py", "vector_math.py")
-
-Nesting = tuple[int | None, ...]  # for each argument, its length if it is a list
 
 
 class Formula(NamedTuple):
@@ -48,7 +44,7 @@ def generate(module: str, name: str, arguments: list[Any], **settings: Any) -> t
     are the same in every launch of the kernel. Their `repr` is a part of its key in the cache.
     """
     nesting, in_a_row = _flattened(arguments)
-    return _kernel(module, name, tuple(map(_kind, in_a_row)), nesting, *settings.items()), in_a_row
+    return traced_kernel(module, name, tuple(map(_kind, in_a_row)), nesting, *settings.items()), in_a_row
 
 
 def _kind(argument: Any) -> Any:
@@ -56,12 +52,6 @@ def _kind(argument: Any) -> Any:
     if isinstance(argument, (np.ndarray, Buffer)):
         return argument.dtype
     return INT64 if type(argument) is Dimension else "int"
-
-
-@functools.cache
-def _kernel(module: str, name: str, kinds: tuple[Any, ...], nesting: Nesting, *settings: tuple[str, Any]) -> Compiled:
-    sources, arguments = (*_SHARED_SOURCES, f"{module}.py"), (module, name, kinds, nesting, settings)
-    return Compiled(Recipe(name, "symrt.ops.cpu.generator", sources, arguments), kinds)
 
 
 def _flattened(arguments: list[Any]) -> tuple[Nesting, list[Any]]:

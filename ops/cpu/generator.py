@@ -1,11 +1,11 @@
-"""Turns the traced function of a generated kernel into machine code. It needs llvmlite, but not Numba."""
+"""Turns the traced function of a kernel into machine code. It needs llvmlite, but not Numba."""
 
 from __future__ import annotations
 
 import importlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -14,7 +14,14 @@ from symrt.ops.cpu import simd, traced, vector_math
 from symrt.ops.cpu.traced import INT32, INT64, Pointer, Traced
 
 if TYPE_CHECKING:
-    from symrt.ops.cpu.generated import Formula, Nesting
+    from symrt.ops.cpu.generated import Formula
+    from symrt.ops.cpu.jit import Nesting
+
+# The arrays of a traced kernel of kernels/, named as in compiler.py.
+Reals: TypeAlias = Pointer
+Indices: TypeAlias = Pointer
+Int32s: TypeAlias = Pointer
+Int64s: TypeAlias = Pointer
 
 _DATA = object.__basicsize__ // 8  # the word of a NumPy array object that has its data's address
 
@@ -36,8 +43,9 @@ def evaluate(formula: Formula, arguments: Sequence[Traced], constants: Sequence[
 
 
 def build(symbol: str, machine: Any, module: str, name: str, kinds: Any, nesting: Nesting, settings: Any) -> bytes:
-    """The object file of a `jit.Recipe`."""
-    write, word = getattr(importlib.import_module(f"{__package__}.{module}"), name), traced.llvm_type(INT64)
+    """The object file of a `jit.Recipe`. A module that sets `UNROLLS = False` keeps LLVM from unrolling its loops."""
+    source = importlib.import_module(f"{__package__}.{module}")
+    write, word = getattr(source, name), traced.llvm_type(INT64)
     words, code = word.as_pointer(), ir.Module()
     code.triple, code.data_layout = machine.triple, str(machine.target_data)
     function = ir.Function(code, ir.FunctionType(traced.llvm_type(INT32), [words, words, word, word, words]), symbol)
@@ -51,7 +59,7 @@ def build(symbol: str, machine: Any, module: str, name: str, kinds: Any, nesting
         write(Traced(start, INT64), Traced(stop, INT64), *arguments, **dict(settings))
         Pointer(result, INT64)[0] = 0
         traced.builder().ret(traced.convert(0, INT32).ir)
-    return machine.emit_object(_optimized(llvm.parse_assembly(str(code)), machine))
+    return machine.emit_object(_optimized(llvm.parse_assembly(str(code)), machine, getattr(source, "UNROLLS", True)))
 
 
 def _read(kinds: Sequence[Any], block: Pointer) -> Iterator[Any]:
@@ -66,7 +74,9 @@ def _memory_at(address: Traced, dtype: Any = INT64) -> Pointer:
     return Pointer(traced.builder().inttoptr(address.ir, traced.llvm_type(dtype).as_pointer()), dtype)
 
 
-def _optimized(code: Any, machine: Any) -> Any:
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+def _optimized(code: Any, machine: Any, unrolls: bool) -> Any:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_unrolling = unrolls
+    passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(code, passes)
     return code

@@ -36,8 +36,12 @@ _SHARED_SOURCES = (
     "intrinsics.py",
     "numba_target.py",
 )
+_TRACING_SOURCES = ("generator.py", "layout.py", "processor.py", "simd.py", "traced.py", "vector_math.py")
 _ARRAYS = {"Int32s": INT32, "Int64s": INT64, "Float64s": FLOAT64, "Bytes": UINT8}
+_NUMBERS = {"int": "int", "bool": "bool", "float": "float", "Traced": "int"}
 _NUMBA_BUILDER = "symrt.ops.cpu.compiler"
+
+Nesting = tuple[int | None, ...]  # for each argument of a traced function, its length if it is a list
 
 WORD = 8  # bytes
 _one = array.array("q", [1])
@@ -131,18 +135,31 @@ def kernel(
 
     Its parameters are annotated with the types of compiler.py, where `Reals` and `Indices` stand for flat arrays of
     `real` and `index`. It returns an int or nothing. `constants` replace the template's module-level ones.
+
+    A function of kernels/ whose ints are `Traced` is traced instead, without Numba. It takes a range and returns
+    nothing, and `constants` are its keyword-only arguments, in lower case.
     """
     path = _HERE / "kernels" / f"{template}.py" if isinstance(template, str) else template
-    settings = "".join(f"{key} = {value!r}\n" for key, value in constants.items())
-    source = f"{_read(path)}\n\n{settings}"
-    found = re.search(rf"^def {name}\(([^)]*)\)", source, re.MULTILINE)
+    found = re.search(rf"^def {name}\(([^)*]*)", _read(path), re.MULTILINE)
     assert found, f"{name} is not a kernel of this source"
     parameters = dict(re.findall(r"(\w+): (\w+)", found[1]))
     is_ranged = list(parameters)[:2] == ["start", "stop"]
-    named = _ARRAYS | {"Reals": real, "Indices": index, "int": "int", "bool": "bool", "float": "float"}
+    named = _ARRAYS | _NUMBERS | {"Reals": real, "Indices": index}
     kinds = tuple(named[kind] for kind in parameters.values())[2 * is_ranged :]
+    if parameters.get("start") == "Traced":
+        keywords = [(key.lower(), value) for key, value in constants.items()]
+        return traced_kernel(f"kernels.{template}", name, kinds, (None,) * len(kinds), *keywords)
+    settings = "".join(f"{key} = {value!r}\n" for key, value in constants.items())
+    source = f"{_read(path)}\n\n{settings}"
     recipe = Recipe(name, _NUMBA_BUILDER, _SHARED_SOURCES, (source, name, kinds, is_ranged))
     return Compiled(recipe, kinds, is_ranged)
+
+
+@functools.cache
+def traced_kernel(module: str, name: str, kinds: tuple[Any, ...], nesting: Nesting, *settings: Any) -> Compiled:
+    """The traced function `name` of a module in this package. `settings` are pairs of a keyword and its value."""
+    sources = (*_TRACING_SOURCES, f"{module.replace('.', '/')}.py")
+    return Compiled(Recipe(name, "symrt.ops.cpu.generator", sources, (module, name, kinds, nesting, settings)), kinds)
 
 
 @functools.cache

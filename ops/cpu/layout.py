@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from symrt.ops.cpu.compiler import Int32s, helper
-from symrt.ops.cpu.simd import at
+from symrt.ops.cpu.traced import Mutable, Pointer, Traced, inlined, loop
 
 
-@helper
-def tile_start(parts: int, tile: int) -> int:
+@inlined
+def tile_start(parts: Traced, tile: Traced) -> Traced:
     """Where a tile's offsets are."""
     return 2 * parts + 2 + tile * (parts + 1)
 
 
-@helper
-def entries_before(layout: Int32s, part: int) -> int:
+@inlined
+def entries_before(layout: Pointer, part: Traced) -> Traced:
     """How many entries the earlier parts have."""
-    parts, total, tile = at(layout, 0), 0, 0
-    while tile < parts:
-        offsets = 2 * parts + 2 + tile * (parts + 1)
-        total, tile = total + at(layout, offsets + part) - at(layout, offsets), tile + 1
-    return total
+    parts, total = layout[0], Mutable(0)
+    for tile in loop(0, parts):
+        total += layout[tile_start(parts, tile) + part] - layout[tile_start(parts, tile)]
+    return Traced(total.ir, total.dtype)

@@ -14,7 +14,8 @@ import pytest
 from llvmlite import ir
 
 import symrt as mx
-from symrt.ops.cpu import cache, generated, processor, traced
+from symrt.ops.cpu import cache, generated, jit, processor, traced
+from symrt.storage.dtypes import FLOAT32, INT64
 
 FOLDER = Path(generated.__file__).parent
 
@@ -33,8 +34,8 @@ def imported_files(name):
 
 @pytest.fixture(scope="module")
 def recipes():
-    """Of the generated kernels of a step that has each kind."""
-    found, make = {}, generated._kernel
+    """Of the generated kernels of a step that has each kind, and of a kernel from each traced file of kernels/."""
+    found, make = {}, generated.traced_kernel
 
     def noting(*arguments):
         kernel = make(*arguments)
@@ -44,19 +45,24 @@ def recipes():
     rows = mx.sym.take(mx.sym.var("weight", shape=(20_000, 16)), mx.sym.var("data"))
     module = mx.mod.Module(mx.sym.MakeLoss(mx.sym.tanh(rows)), label_names=None)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(generated, "_kernel", noting)
+        patch.setattr(generated, "traced_kernel", noting)
         module.bind([("data", (64,))])
         module.init_params()
         module.init_optimizer(optimizer="adam")
         module.forward_backward(mx.io.DataBatch([mx.nd.arange(64)]))
         module.update()
     assert set(found) == {"map_formula", "update", "catch_up", "note_step"}
-    return list(found.values())
+    written = [
+        jit.kernel("products", "dots", FLOAT32),
+        jit.kernel("blocks", "copy_block", FLOAT32, VECTOR=16),
+        jit.kernel("table_rows", "take_rows", FLOAT32, INT64, LANES=16, EXACT=True),
+    ]
+    return [*found.values(), *(one.recipe for one in written)]
 
 
 def test_the_key_covers_every_file_that_writes_the_code(recipes):
     for recipe in recipes:
-        assert imported_files(f"{recipe.arguments[0]}.py") <= set(recipe.sources)
+        assert imported_files(recipe.arguments[0].replace(".", "/") + ".py") <= set(recipe.sources)
 
 
 def test_another_process_compiles_them_without_numba_under_the_same_names(recipes, tmp_path, monkeypatch):

@@ -81,3 +81,11 @@ def locate(ids: Indices, stored: Int64s, slots: Int32s, out: Indices) -> bool:
             return False
         put(out, i, at(slots, slot))
     return True
+
+
+def bags_of(start: int, stop: int, owners: Int32s, length: int, inner: int, out: Int32s) -> None:
+    """Multiplying floats is much quicker than dividing integers, and as exact for numbers of 30 bits."""
+    per_outer, per_inner = 1.0 / max(length * inner, 1), 1.0 / max(inner, 1)
+    for i in range(start, stop):
+        middle = at(owners, i) + 0.5
+        put(out, i, at(owners, i) + (int(middle * per_outer) - int(middle * per_inner)) * inner)

@@ -60,7 +60,7 @@ def copy_block(dims: Shape, source: ArrayBlock, out: ArrayBlock, when: Any = 0) 
     sizes, here, there = zip(first, *[(1, 0, 0)] * (_AXES - 1 - len(rest)), *rest)
     arguments = when, *sizes[1:], source.buffer, source.first, *here, out.buffer, out.first, *there
     # A short run that is one whole vector needs no loop and no mask.
-    exact = {"LANES": sizes[-1], "EXACT": True} if here[-1] == there[-1] == 1 and sizes[-1] in _VECTORS else {}
+    exact = {"VECTOR": sizes[-1]} if here[-1] == there[-1] == 1 and sizes[-1] in _VECTORS else {}
     run, total = kernel("blocks", "copy_block", _CARRIERS[out.buffer.dtype.itemsize], **exact), math.prod(dims)
     by_row = [block.buffer for block in (source, out) if _keeps_rows(block, dims[0])]
     work = total * (1 if here[-1] == there[-1] == 1 else 4)
@@ -74,7 +74,7 @@ def _keeps_rows(block: ArrayBlock, rows: Any) -> bool:
 
 def fill(out: Buffer, value: float) -> Launch:
     element, size = np.array([cast_scalar(value, out.dtype)]), elements(out)
-    run = kernel("blocks", "fill", _CARRIERS[out.dtype.itemsize])
+    run = kernel("elements", "fill", _CARRIERS[out.dtype.itemsize])
     return Launch(run, (element, out), [out], size, size, out.dims[0], [out])
 
 
@@ -114,7 +114,7 @@ def converted_copy(call: Call) -> Launch | None:
     if not (_accepts(call) and {data.dtype.kind, out.dtype.kind} <= {"f", "i"}):
         return None
     limit = float(2 ** (8 * out.dtype.itemsize - 1)) if (data.dtype.kind, out.dtype.kind) == ("f", "i") else 0.0
-    run = kernel("blocks", "convert", out.dtype, data.dtype, LIMIT=limit)
+    run = kernel("elements", "convert", out.dtype, data.dtype, LIMIT=limit)
     # What a float that does not fit becomes is left to the reference. That may come too late for a chain's next launch.
     rows = None if limit else out.dims[0]
     return Launch(run, (data, out), [out], size, size, rows, [data, out], on_failure=ForEachSize(call))

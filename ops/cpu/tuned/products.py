@@ -16,7 +16,7 @@ from symrt.ops.cpu.tuned.blocks import ArrayBlock, copy_block, strides_of
 from symrt.ops.cpu.tuned.common import REALS, add_slabs, count_of, fraction, tiling
 
 _BY_ROWS, _BY_TILES, _BY_MATRICES = range(3)  # as in kernels/products.py
-_RUN, _BLOCK = 128, 96
+_BLOCK = 96
 _FEW = 4  # with fewer rows or columns than this, a result is computed element by element
 _SLAB = 256  # of the depth, at least
 _ENOUGH_TILES = 128  # for any number of threads
@@ -30,8 +30,7 @@ def _lanes(dtype: np.dtype, width: Any) -> int:
 
 
 def matmul_kernel(dtype: np.dtype, width: Any) -> Compiled:
-    lanes = _lanes(dtype, width)
-    return kernel("products", "matmul", dtype, LANES=lanes, ROOM=_RUN * lanes)
+    return kernel("products", "matmul", dtype, LANES=_lanes(dtype, width))
 
 
 def _accepts(call: Call, volume: Any) -> bool:

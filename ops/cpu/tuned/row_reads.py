@@ -11,9 +11,9 @@ import numpy as np
 from symrt.ops.core.kernel import LARGE, Call, ForEachSize, Step, Steps, tuned
 from symrt.ops.core.launch import Launch
 from symrt.ops.core.sizes import estimate
-from symrt.ops.cpu.jit import kernel
+from symrt.ops.cpu.jit import Compiled, kernel
 from symrt.ops.cpu.tuned.blocks import ArrayBlock, copy_block, strides_of
-from symrt.ops.cpu.tuned.common import MISS, REALS, as_dense, elements, has_real_rows, row_kernel, row_width
+from symrt.ops.cpu.tuned.common import MISS, REALS, as_dense, elements, has_real_rows, row_kernel, row_width, tiling
 from symrt.ops.internal.pooled import ARRAY, PRODUCT, Part, placed_parts
 from symrt.ops.internal.sparse_map import SUM
 from symrt.ops.library.lookups import MODES, refused_from
@@ -21,13 +21,17 @@ from symrt.storage.buffers import CSR, ROW_SPARSE, Dense, Pattern, RowSparse
 from symrt.storage.dtypes import INT32, INT64
 
 
+def positions_kernel(dtype: np.dtype, mode: str, size: int) -> Compiled:
+    limit = refused_from(dtype, mode, size)
+    return kernel("ids", "positions", dtype, MODE=MODES.index(mode), FLOATING=dtype in REALS, REFUSED_FROM=limit)
+
+
 @tuned("cpu", "_positions")
 def checked_ids(call: Call) -> Launch | None:
     (ids,), (out,), size, count = call.inputs, call.outputs, call.attrs.size, elements(call.inputs[0])
     if ids.dtype not in (*REALS, INT32, INT64) or not call.is_worth_compiling(count):
         return None
-    mode, limit = MODES.index(call.attrs.mode), refused_from(ids.dtype, call.attrs.mode, estimate(size))
-    run = kernel("ids", "positions", ids.dtype, MODE=mode, FLOATING=ids.dtype in REALS, REFUSED_FROM=limit)
+    run = positions_kernel(ids.dtype, call.attrs.mode, estimate(size))
     # The reference names the id that was refused.
     return Launch(run, (ids, size, out), [out], count, 4 * count, ids.dims[0], [ids, out], on_failure=ForEachSize(call))
 
@@ -146,7 +150,7 @@ def divided(call: Call) -> Launch | None:
     if not call.is_worth_compiling(entries):
         return None
     return Launch(
-        kernel("table_rows", "bags_of"), (owners, call.attrs.length, call.attrs.inner, out), [out], entries, 2 * entries
+        kernel("ids", "bags_of"), (owners, call.attrs.length, call.attrs.inner, out), [out], entries, 2 * entries
     )
 
 
@@ -181,7 +185,7 @@ def merge_rows(call: Call) -> Step | None:
         return None
     a: RowSparse
     b: RowSparse
-    (a, b), add = call.inputs, row_kernel("add_row_sparse", out)
+    (a, b), add = call.inputs, kernel("merging", "add_row_sparse", out.dtype, **tiling(row_width(out), out.dtype))
 
     def step() -> None:
         if not (a.count_rows() and b.count_rows()):
