@@ -4,7 +4,6 @@ import numpy as np
 
 from symrt.frontend.absent import NotImplementedForSymbol
 from symrt.ops.cpu.waiting import wait_for_kernels
-from symrt.storage.dtypes import INT64
 from symrt.storage.errors import MXNetError
 
 __all__ = ["MXNetError", "NotImplementedForSymbol", "compile_ahead", "mx_real_t", "wait_for_kernels"]
@@ -17,11 +16,9 @@ def compile_ahead() -> None:
 
     It returns at once.
     """
-    from symrt.data.kernels import reader_kernel
     from symrt.ops.cpu import workers
 
     if not workers.replay_loop().is_at_hand():
         from symrt.ops.cpu.tuned.usual import usual_kernels
 
-        readers = reader_kernel("values", "read_cells"), reader_kernel("hashing", "xxh64", None, INT64)
-        workers.order_in_case([*readers, *usual_kernels()])
+        workers.order_in_case(usual_kernels())

@@ -1,7 +1,9 @@
-"""A worker's whole life: it compiles what its starter has ordered, in turn, and ends soon after the orders run out."""
+"""A worker's whole life: it compiles what its starter has ordered, and ends soon after the orders run out."""
 
 from __future__ import annotations
 
+import contextlib
+import enum
 import gc
 import io
 import os
@@ -15,29 +17,45 @@ _LINGER = 2  # seconds. A model's next kernels are usually ordered within them, 
 _BOOK = 0  # the standard input, whose position is the starter's
 
 
+class Need(enum.IntEnum):
+    """Why a kernel is ordered. The lower ones are compiled first."""
+
+    WAITED_FOR = 0
+    IN_CASE = 1  # it is dropped when the starter ends
+    STOOD_IN_FOR = 2  # a reference does its work meanwhile
+
+
+Order = tuple[Need, str, cache.Recipe]  # the second is the kernel's symbol
+
+
 def work(starter: int) -> None:
     """Any error ends it. It makes no folder, so it does not bring back a cache that has been deleted."""
     gc.disable()
-    for symbol, recipe, is_needed in _orders(starter):
-        if not cache.has(symbol) and (is_needed or _is_alive(starter)):
+    for need, symbol, recipe in _orders(starter):
+        if not cache.has(symbol) and (need != Need.IN_CASE or _is_alive(starter)):
             _fill(symbol, recipe)
     os._exit(0)  # tidying Numba away takes a tenth of a second
 
 
-def _orders(starter: int) -> Iterator[tuple[str, cache.Recipe, bool]]:
+def _orders(starter: int) -> Iterator[Order]:
+    """By their need, and then the oldest first."""
+    left: list[Order] = []
     place, last_busy = 0, time.monotonic()
     while True:
         may_get_more = _is_alive(starter) and time.monotonic() < last_busy + _LINGER
-        rest = io.BytesIO(os.pread(_BOOK, os.fstat(_BOOK).st_size - place, place))
-        try:
-            order = pickle.load(rest)
-        except (EOFError, pickle.UnpicklingError):  # there is none, or it is being written
-            if not may_get_more:
-                return
+        rest, first = io.BytesIO(os.pread(_BOOK, os.fstat(_BOOK).st_size - place, place)), place
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):  # there is no other, or it is being written
+            while True:
+                left.append(pickle.load(rest))
+                place = first + rest.tell()
+        if left:
+            left.sort(key=lambda order: order[0])
+            yield left.pop(0)
+            last_busy = time.monotonic()
+        elif may_get_more:
             time.sleep(0.01)
-            continue
-        yield order
-        place, last_busy = place + rest.tell(), time.monotonic()
+        else:
+            return
 
 
 def _is_alive(process: int) -> bool:

@@ -23,6 +23,7 @@ from typing import BinaryIO
 from symrt.ops.cpu import cache
 from symrt.ops.cpu.jit import Compiled, held_over_forks, kernel
 from symrt.ops.cpu.threads import pool
+from symrt.ops.cpu.worker import Need
 
 _KERNELS_EACH = 4  # of Numba's. Starting a worker takes as long as compiling about three
 _MOST_WORKERS = 5
@@ -53,13 +54,13 @@ class _OrderBook:
     def __init__(self) -> None:
         with tempfile.TemporaryFile(dir=cache.cache_folder()) as stream:
             self.descriptor = os.dup(stream.fileno())
-        self._ordered: set[tuple[str, bool]] = set()
+        self._ordered: set[tuple[str, Need]] = set()
 
-    def add(self, kernels: Sequence[Compiled], is_needed: bool) -> None:
+    def add(self, kernels: Sequence[Compiled], need: Need) -> None:
         for one in kernels:
-            if (one.symbol, is_needed) not in self._ordered:
-                os.write(self.descriptor, pickle.dumps((one.symbol, one.recipe, is_needed)))
-                self._ordered.add((one.symbol, is_needed))
+            if (one.symbol, need) not in self._ordered:
+                os.write(self.descriptor, pickle.dumps((need, one.symbol, one.recipe)))
+                self._ordered.add((one.symbol, need))
 
 
 def replay_loop() -> Compiled:
@@ -72,38 +73,43 @@ def missing_among(kernels: Iterable[Compiled]) -> list[Compiled]:
 
 def load_all(kernels: Iterable[Compiled]) -> None:
     """Workers start from the front, and this process, which starts sooner, from the end. So put the slowest there."""
-    missing = missing_among(kernels)
+    missing = _numba_first(missing_among(kernels))
     order_if_many(missing)
     for one in [one for one in reversed(missing) if not one.load(waits=False)]:
         one.load()
 
 
-def order_if_many(missing: Sequence[Compiled], is_needed: bool = True) -> None:
+def _numba_first(kernels: Iterable[Compiled]) -> list[Compiled]:
+    """Those go to the workers, so that this process may not have to import Numba at all."""
+    return sorted(kernels, key=lambda one: not one.is_of_numba)
+
+
+def order_if_many(missing: Sequence[Compiled], need: Need = Need.WAITED_FOR) -> None:
     """For a process that will soon wait for these kernels, and then compile those that are left."""
     if pool.size > 1 and (_books or _workers_for(missing)):
-        order(missing, is_needed, insists=False)
+        order(_numba_first(missing), need)
 
 
 def order_in_case(kernels: Iterable[Compiled]) -> None:
     """Kernels that may never be needed. Those that are left when this process ends are not compiled."""
-    order_if_many(missing_among(kernels), is_needed=False)
+    order_if_many(missing_among(kernels), Need.IN_CASE)
 
 
-def order(missing: Sequence[Compiled], is_needed: bool = True, insists: bool = True) -> bool:
+def order(missing: Sequence[Compiled], need: Need = Need.STOOD_IN_FOR) -> bool:
     """Returns at once, with whether these kernels may come. While others hold the seats, it must be called again.
 
-    Unless it `insists`, kernels too few to repay a worker's start go only to those that are running.
+    Kernels too few to repay a worker's start go only to those that are running, unless a reference stands in for them.
     """
     is_embedded = not os.path.basename(sys.executable or "").lower().startswith("python")
     if not missing or is_embedded or not cache.CAN_CLAIM:
         return False
-    count = max(min(_workers_for(missing), pool.size - 1, _MOST_WORKERS), int(insists))
+    count = max(min(_workers_for(missing), pool.size - 1, _MOST_WORKERS), int(need == Need.STOOD_IN_FOR))
     try:
         cache.make_folder()
         with _starting:
             for book in _books.values():
-                book.add(missing, is_needed)
-            return _fill_seats(count, missing, is_needed)
+                book.add(missing, need)
+            return _fill_seats(count, missing, need)
     except OSError:  # the cache cannot be written, or the system allows no more processes
         return False
 
@@ -112,7 +118,7 @@ def _workers_for(missing: Sequence[Compiled]) -> int:
     return sum(one.is_of_numba for one in missing) // _KERNELS_EACH
 
 
-def _fill_seats(count: int, missing: Sequence[Compiled], is_needed: bool) -> bool:
+def _fill_seats(count: int, missing: Sequence[Compiled], need: Need) -> bool:
     """False if no more workers are to be tried."""
     symbols, has_started = {one.symbol for one in missing}, False
     for number in range(count):
@@ -126,7 +132,7 @@ def _fill_seats(count: int, missing: Sequence[Compiled], is_needed: bool) -> boo
             if path in _books:
                 os.close(_books.pop(path).descriptor)
             _books[path], has_started = _OrderBook(), True
-            _books[path].add(missing, is_needed)
+            _books[path].add(missing, need)
             _start(seat, _books[path])
     return True
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import symrt as mx
-from symrt.ops.cpu import cache, processor, table
+from symrt.ops.cpu import cache, processor, table, worker, workers
 from symrt.ops.cpu.tuned.usual import usual_kernels
 from tests.kernels import serving
 
@@ -105,3 +105,17 @@ def test_a_fit_uses_the_kernels_that_are_compiled_ahead(monkeypatch):
     rows = {name: rng.integers(50, size=600).astype(str) for name in "abc"} | {"price": rng.random(600)}
     estimators.SparseClassifier("deepfm", epochs=1, random_state=0).fit(rows, rows["price"] > 0.5)
     assert not [one.name for one in usual_kernels() if one not in used]
+
+
+def test_a_worker_starts_with_what_is_waited_for_and_ends_with_what_has_a_stand_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYMRT_CACHE_DIR", str(tmp_path))
+    book, (a, b, c, d, e) = workers._OrderBook(), usual_kernels()[:5]
+    monkeypatch.setattr(worker, "_BOOK", book.descriptor)
+    monkeypatch.setattr(worker, "_is_alive", lambda _: False)
+    book.add([a], worker.Need.STOOD_IN_FOR)
+    book.add([b, c], worker.Need.IN_CASE)
+    orders = worker._orders(0)
+    assert next(orders)[1] == b.symbol
+    book.add([d, e], worker.Need.WAITED_FOR)
+    assert [symbol for _, symbol, _ in orders] == [one.symbol for one in (d, e, c, a)]
+    os.close(book.descriptor)
