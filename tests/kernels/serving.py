@@ -51,16 +51,12 @@ def has_children():
 
 
 def hold_workers():
-    """Until what this returns is called. They open a named pipe before they read their orders."""
-    os.mkfifo(gate := os.path.abspath("gate"))
-    program = workers._PROGRAM
-    workers._PROGRAM = program.replace("work(starter)", f"open({gate!r}).close(); work(starter)")
-
-    def release():
-        workers._PROGRAM = program
-        open(gate, "w").close()
-
-    return release
+    """Before they read their orders, until what this returns is called or this process ends."""
+    gate = os.open(path := os.path.abspath("gate"), os.O_CREAT | os.O_WRONLY)
+    fcntl.flock(gate, fcntl.LOCK_EX)
+    wait = f"import fcntl; fcntl.flock(open({path!r}), fcntl.LOCK_SH)"
+    workers._PROGRAM = workers._PROGRAM.replace("work(starter)", f"{wait}; work(starter)")
+    return lambda: os.close(gate)
 
 
 def change_over():
