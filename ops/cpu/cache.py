@@ -30,6 +30,8 @@ _HERE = Path(__file__).parent
 _HASH_BYTES = 32
 _PATIENCE = 10  # seconds to wait for a claim, whose process may have been stopped
 
+failed_writes: list[str] = []  # why kernels that this process compiled were not kept
+
 
 class Recipe(NamedTuple):
     """How any process makes a kernel's machine code: by `build(symbol, machine, *arguments)` of the module `builder`.
@@ -117,9 +119,11 @@ def machine_code(recipe: Recipe, symbol: str, waits: bool = True) -> bytes | Non
 
 def _compile(recipe: Recipe, symbol: str) -> bytes:
     code = build(recipe, symbol)
-    with contextlib.suppress(OSError):  # without a cache, every process compiles
+    try:
         make_folder()
         write(symbol, code)
+    except OSError as error:  # without a cache, every process compiles
+        failed_writes.append(str(error))
     return code
 
 

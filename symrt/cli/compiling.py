@@ -32,9 +32,9 @@ def fill_cache(options: Namespace) -> None:
         raise MXNetError(f"cannot write to {folder}; set SYMRT_CACHE_DIR to another folder")
     mx.base.wait_for_kernels()
     contextvars.copy_context().run(_make_request, options)
-    workers.load_all(others := list(_for_other_requests()))
-    if not all(cache.has(one.symbol) for one in others):
-        raise MXNetError(f"could not keep the kernels in {folder}; the disk may be full")
+    workers.load_all(_for_other_requests())
+    if cache.failed_writes:
+        raise MXNetError(f"could not keep the kernels: {cache.failed_writes[0]}")
     if not options.quiet:
         print(f"The kernels for {processor()[0]} are in {folder}", file=sys.stderr)
 

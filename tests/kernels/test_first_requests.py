@@ -1,5 +1,6 @@
 """A request does not wait for kernels, and `symrt compile` leaves it none to wait for."""
 
+import argparse
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import symrt as mx
+from symrt.cli import compiling
 from symrt.ops.cpu import cache, processor, table, worker, workers
 from symrt.ops.cpu.tuned.usual import usual_kernels
 from tests.kernels import serving
@@ -83,6 +85,20 @@ def test_after_symrt_compile_no_request_compiles_anything(tmp_path):
     for words in ("table.model", "shop.model", "history.model", "net --epoch 1 --input data=1,3"):
         assert run(tmp_path, "symrt", "compile", "-q", *words.split()) == ""
     assert request(tmp_path, "saved_models") == [False]
+
+
+def test_symrt_compile_fails_if_any_kernel_is_not_kept(tmp_path, monkeypatch):
+    def write(symbol, code):
+        raise OSError("No space left on device")
+
+    monkeypatch.setenv("SYMRT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "failed_writes", [])
+    monkeypatch.setattr(cache, "build", lambda *_: b"code")
+    monkeypatch.setattr(cache, "write", write)
+    monkeypatch.setattr(compiling, "_make_request", lambda _: cache.machine_code(None, "symbol"))
+    monkeypatch.setattr(compiling, "_for_other_requests", list)
+    with pytest.raises(mx.MXNetError, match="could not keep the kernels: No space left"):
+        compiling.fill_cache(argparse.Namespace(quiet=True))
 
 
 @pytest.mark.parametrize(("lacks", "expected"), [("", "x86-64-v3"), ("fma", "own")])
