@@ -100,8 +100,13 @@ def _seal(symbol: str, code: bytes) -> bytes:
     return hashlib.sha256(symbol.encode() + code).digest()
 
 
+_machine = functools.cache(
+    target_machine
+)  # a new one sets up its tables again, which adds a millisecond to each kernel
+
+
 def build(recipe: Recipe, symbol: str) -> bytes:
-    return importlib.import_module(recipe.builder).build(symbol, target_machine(), *recipe.arguments)
+    return importlib.import_module(recipe.builder).build(symbol, _machine(), *recipe.arguments)
 
 
 def machine_code(recipe: Recipe, symbol: str, waits: bool = True) -> bytes | None:
