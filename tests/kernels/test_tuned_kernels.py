@@ -194,6 +194,15 @@ def test_tiled_products(rows, features, width, transposed):
     close(grad.T if transposed else grad, np.float64(x).T @ head)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_batch_of_products(transposed):
+    x, w, head = normal((40, 7, 130)), normal((40, 130, 50), seed=1), normal((40, 7, 50), seed=2)
+    net = sym.batch_dot(sym.var("x"), sym.var("w"), transpose_b=transposed)
+    output, grad = run(net, {"x": x, "w": w.mT.copy() if transposed else w}, head, ["product_of_each"])
+    close(output, np.float64(x) @ w)
+    close(grad.mT if transposed else grad, np.float64(x).mT @ head)
+
+
 def test_a_deep_tiled_product_rounds_no_worse_than_a_shallow_one():
     x, w = normal((1024, 4096)), normal((4096, 16), seed=1)
     executor, exact = sym.dot(sym.var("x"), sym.var("w")).bind(mx.cpu(), {"x": x, "w": w}), np.float64(x) @ w
