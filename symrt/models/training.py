@@ -111,4 +111,9 @@ class Trainer:
 
 
 def _blend(old: mx.nd.NDArray, new: mx.nd.NDArray, step: float) -> mx.nd.NDArray:
-    return old * (1 - step) + new * step
+    if new.stype != "default":
+        return old * (1 - step) + new * step
+    # Most parameters are small, so the calls cost more than the arithmetic, and NumPy's are quicker.
+    blended = np.asarray(old, copy=False) * (1 - step)
+    blended += np.asarray(new, copy=False) * step
+    return mx.nd.from_numpy(blended)
