@@ -9,10 +9,9 @@ import numpy as np
 
 from symrt.ops.core import formula
 from symrt.ops.core.formula import Expr
-from symrt.ops.core.sizes import Dimension, Size
+from symrt.ops.core.sizes import Size
 from symrt.ops.cpu.jit import Compiled, Nesting, traced_kernel
 from symrt.storage.buffers import Buffer
-from symrt.storage.dtypes import INT64
 
 
 class Formula(NamedTuple):
@@ -48,10 +47,7 @@ def generate(module: str, name: str, arguments: list[Any], **settings: Any) -> t
 
 
 def _kind(argument: Any) -> Any:
-    """A symbol stands for an array of its one value, which the kernel sets."""
-    if isinstance(argument, (np.ndarray, Buffer)):
-        return argument.dtype
-    return INT64 if type(argument) is Dimension else "int"
+    return argument.dtype if isinstance(argument, (np.ndarray, Buffer)) else "int"
 
 
 def _flattened(arguments: list[Any]) -> tuple[Nesting, list[Any]]:

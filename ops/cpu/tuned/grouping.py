@@ -9,7 +9,6 @@ import numpy as np
 from symrt.ops.core.kernel import Call, Steps, tuned
 from symrt.ops.core.launch import Count, Launch, Parts
 from symrt.ops.core.sizes import estimate
-from symrt.ops.cpu.generated import generate
 from symrt.ops.cpu.jit import kernel
 from symrt.ops.cpu.threads import pool
 from symrt.ops.cpu.tuned.blocks import fill
@@ -77,8 +76,9 @@ def sums_in_a_column(call: Call) -> Launch | None:
     column = call.device.empty((size,), sums.dtype)
     column.fill(-0.0)
     outputs = [rows, sums, call.attrs.count]
-    arguments = [indptr.dims[0] - 1, indptr, entries, columns, values, terms, column, *outputs]
-    return Launch(*generate("column_kernel", "sum_in_column", arguments), outputs, 1, 12 * entries)
+    arguments = indptr.dims[0] - 1, indptr, entries, columns, values, terms, column, *outputs
+    run = kernel("column_sums", "sum_in_column", sums.dtype, columns.dtype)
+    return Launch(run, arguments, outputs, 1, 12 * entries)
 
 
 @tuned("cpu", "_group_and_sum")

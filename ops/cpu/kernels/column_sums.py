@@ -1,11 +1,12 @@
-"""The kernel of a linear model's gradient: the result of kernels/grouping.py's `group_and_sum`, with no hashing."""
+"""The traced kernel of a linear model's gradient: the result of grouping.py's `group_and_sum`, with no hashing."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from symrt.ops.cpu import simd
-from symrt.ops.cpu.traced import INT32, INT64, Mutable, Pointer, Span, Traced, convert, loop
+from symrt.ops.cpu.generator import Indices, Int64s, Reals
+from symrt.ops.cpu.traced import INT32, INT64, Mutable, Span, Traced, convert, loop
 
 _AHEAD = 192  # entries whose sums are being fetched. Each takes about a nanosecond, and a miss may take a hundred
 _BLOCK = 4  # keys that are read before any of their sums is stored, so that fewer loads wait for a store
@@ -16,15 +17,15 @@ def sum_in_column(
     start: Traced,
     stop: Traced,
     height: Traced,
-    indptr: Pointer,
+    indptr: Int64s,
     entries: Traced,
-    keys: Pointer,
-    values: Pointer,
-    terms: Pointer,
-    column: Pointer,
-    rows: Pointer,
-    sums: Pointer,
-    total: Pointer,
+    keys: Indices,
+    values: Reals,
+    terms: Reals,
+    column: Reals,
+    rows: Int64s,
+    sums: Reals,
+    total: Int64s,
 ) -> None:
     """It is one task, so it has no use for a range.
 
